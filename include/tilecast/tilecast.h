@@ -1,0 +1,12 @@
+/** The whole C API of tilecast. C++ programs may prefer the wrappers in tilecast.hpp. */
+#ifndef TILECAST_TILECAST_H
+#define TILECAST_TILECAST_H
+
+#include "tilecast/config.h"
+#include "tilecast/device.h"
+#include "tilecast/kernels.h"
+#include "tilecast/quantize.h"
+#include "tilecast/status.h"
+#include "tilecast/tensor.h"
+
+#endif

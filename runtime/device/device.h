@@ -1,0 +1,71 @@
+// The one interface behind which a GPU and the emulator look alike.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "codegen/codegen.h"
+#include "tilecast/device.h"
+
+namespace tilecast::runtime {
+
+struct DeviceInfo {
+  tilecast_device id = TILECAST_DEVICE_EMULATOR;
+  std::string name;
+  codegen::Target target = codegen::Target::emulator();
+  int sm_count = 0;
+  std::int64_t memory_bytes = 0;
+  int driver_version = 0;
+};
+
+/// A kernel loaded on one device.
+class LoadedKernel {
+ public:
+  virtual ~LoadedKernel() = default;
+
+  /// `parameters` points at the value of each parameter. Allocates nothing on a GPU.
+  virtual void launch(std::uint32_t blocks, void** parameters, tilecast_stream stream) const = 0;
+};
+
+/// Thread-safe. Devices live until the process ends, and are never destroyed.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+
+  /// Names the compiler and its options, for cache keys.
+  virtual std::string compiler_identity() = 0;
+  virtual std::string compile(const codegen::GeneratedKernel& kernel) = 0;
+  virtual std::unique_ptr<LoadedKernel> load(std::string_view binary,
+                                             const codegen::LaunchDescription& launch) = 0;
+
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void free(void* memory) = 0;
+  virtual void copy(void* destination, const void* source, std::size_t bytes,
+                    tilecast_stream stream) = 0;
+  /// Sets `bytes` bytes in each of `rows` rows that lie `pitch` bytes apart.
+  virtual void fill(void* memory, std::uint8_t value, std::size_t bytes, std::size_t rows,
+                    std::size_t pitch, tilecast_stream stream) = 0;
+  virtual void synchronize(tilecast_stream stream) = 0;
+};
+
+/// Takes no lock once the device is open. Throws if there is no such device.
+Device& get_device(tilecast_device id);
+
+/// Whether the environment has TILECAST_DEVICE=emulator. Throws on a value that it does not know.
+bool emulator_requested();
+
+/// The GPU that can address `pointer`, or nothing for ordinary host memory. Throws, naming the
+/// emulator as the way out, if there is no driver or GPU.
+std::optional<tilecast_device> gpu_holding(const void* pointer);
+
+/// Like gpu_holding(), but only for memory that the host cannot touch, and it never loads or
+/// initializes the driver: the emulator uses it to refuse device pointers.
+bool is_gpu_only_memory(const void* pointer);
+
+}  // namespace tilecast::runtime

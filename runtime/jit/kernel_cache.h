@@ -1,0 +1,29 @@
+// From a spec to a kernel that can be launched: memory, then disk, then the compiler.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "codegen/codegen.h"
+#include "runtime/device/device.h"
+
+namespace tilecast::runtime {
+
+/// Lives until the process ends.
+struct Kernel {
+  std::string spec_text;
+  codegen::LaunchDescription description;
+  std::unique_ptr<LoadedKernel> loaded;
+
+  /// Launches over `rows` rows. Each of `arguments` holds a value in its low bytes.
+  void launch(std::int64_t rows, std::span<std::uint64_t> arguments, tilecast_stream stream) const;
+};
+
+/// Finds the kernel for each of `specs`, which need not be resolved but name the device's target,
+/// and builds those that are missing side by side. A warm call takes no lock and allocates nothing.
+void find_kernels(Device& device, std::span<const codegen::KernelSpec> specs,
+                  std::span<const Kernel*> kernels);
+
+}  // namespace tilecast::runtime

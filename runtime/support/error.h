@@ -1,0 +1,52 @@
+// Errors travel inside the library as exceptions, and become status codes at the C API.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "tilecast/status.h"
+
+namespace tilecast::runtime {
+
+struct Error : std::runtime_error {
+  Error(tilecast_status code, const std::string& message) : runtime_error(message), status(code) {}
+  tilecast_status status;
+};
+
+template <class... Args>
+[[noreturn, gnu::cold]] void fail(tilecast_status status, fmt::format_string<Args...> format,
+                                  Args&&... args) {
+  throw Error(status, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Refuses a bad argument. The message names it, what was found and what would work.
+template <class... Args>
+[[noreturn, gnu::cold]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  fail(TILECAST_ERROR_INVALID_ARGUMENT, format, std::forward<Args>(args)...);
+}
+
+/// Makes "`call`: reason" of the exception being handled this thread's last error.
+tilecast_status report_current_exception(const char* call) noexcept;
+
+/// Runs the body of the C function `call`.
+template <class Body>
+tilecast_status guard(const char* call, Body&& body) noexcept {
+  try {
+    std::forward<Body>(body)();
+    return TILECAST_OK;
+  } catch (...) {
+    return report_current_exception(call);
+  }
+}
+
+/// Dereferences a pointer argument of the C API.
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) refuse("{} is null", name);
+  return *pointer;
+}
+
+}  // namespace tilecast::runtime

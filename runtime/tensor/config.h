@@ -1,0 +1,23 @@
+// What a config handle stands for. tilecast/config.h explains the options.
+#pragma once
+
+#include <limits>
+
+#include "tilecast/config.h"
+
+namespace tilecast::runtime {
+
+struct Config {
+  bool power_of_two_scales = false;
+  bool current_scaling = false;
+  float amax_epsilon = 0;
+  float group_eps = 1e-10F;
+  float fp8_min = -std::numeric_limits<float>::infinity();
+  float fp8_max = std::numeric_limits<float>::infinity();
+  tilecast_tensor noop = nullptr;
+};
+
+/// Gives the defaults for null. Takes no lock and allocates nothing. Throws if `handle` is stale.
+const Config& find_config(tilecast_config handle);
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,54 @@
+// What a tensor handle stands for.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <boost/container/small_vector.hpp>
+#include <cstddef>
+#include <cstdint>
+
+#include "tilecast/tensor.h"
+
+namespace tilecast::runtime {
+
+using Shape = boost::container::small_vector<std::int64_t, 3>;
+
+inline constexpr std::size_t slot_count = 7;
+
+/// A checked tilecast_buffer: its dtype is known, no extent is negative, and its bytes, strides
+/// included, can be counted in 63 bits.
+struct Slot {
+  void* data = nullptr;
+  tilecast_dtype dtype = TILECAST_DTYPE_FP32;
+  /// The GPU that holds `data` once an operation has asked the driver, else TILECAST_DEVICE_AUTO.
+  mutable std::atomic<tilecast_device> located{TILECAST_DEVICE_AUTO};
+  Shape shape{0};
+  std::int64_t rows = 1;
+  std::int64_t width = 0;
+  std::int64_t given_row_stride = 0;
+
+  [[nodiscard]] bool present() const { return data != nullptr || shape.size() != 1 || width != 0; }
+  [[nodiscard]] std::int64_t elements() const { return rows * width; }
+  [[nodiscard]] std::int64_t row_stride() const {
+    return given_row_stride != 0 ? given_row_stride : width;
+  }
+};
+
+struct Tensor {
+  tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR;
+  tilecast_device device = TILECAST_DEVICE_AUTO;
+  tilecast_scale_layout scale_layout = TILECAST_SCALES_ROW_MAJOR;
+  std::int64_t group_size = 128;
+  std::array<Slot, slot_count> slots;
+
+  const Slot& operator[](tilecast_slot slot) const { return slots[slot]; }
+};
+
+/// Looks up the argument called `name`, with no lock and no allocation. Throws if it is stale.
+Tensor& find_tensor(tilecast_tensor handle, const char* name);
+
+/// Names as messages show them: "BF16", "scale_inv".
+const char* dtype_name(tilecast_dtype dtype);
+const char* slot_name(tilecast_slot slot);
+
+}  // namespace tilecast::runtime
