@@ -1,3 +1,17 @@
 # What more than one folder uses. MLIR is found by codegen/, which alone may use it.
-find_package(fmt REQUIRED)
+# Third-party code is header-only or linked statically, so that the binaries can be copied to a
+# machine that has none of it.
 find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
+
+find_path(TILECAST_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+add_library(tilecast_xxhash INTERFACE)
+target_include_directories(tilecast_xxhash SYSTEM INTERFACE ${TILECAST_XXHASH_INCLUDE_DIR})
+target_compile_definitions(tilecast_xxhash INTERFACE XXH_INLINE_ALL=)
+
+include(CudaHeaders)
+include(JinjaPython)
