@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# The oracle. It takes the public API's enums and nothing else from the library.
+file(GLOB reference_sources CONFIGURE_DEPENDS reference/*.cpp)
+list(FILTER reference_sources EXCLUDE REGEX "_test\\.cpp$")
+add_library(tilecast_reference STATIC ${reference_sources})
+target_include_directories(tilecast_reference PUBLIC ${PROJECT_SOURCE_DIR}
+                                                     ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(tilecast_reference PUBLIC -ffp-contract=off)
+
+file(GLOB test_sources CONFIGURE_DEPENDS reference/*_test.cpp support/*.cpp ops/*.cpp handles/*.cpp
+     runtime/*.cpp)
+add_executable(tilecast-tests ${test_sources})
+target_link_libraries(
+  tilecast-tests
+  PRIVATE tilecast::tilecast tilecast_reference tilecast_cuda_headers GTest::gmock GTest::gtest_main
+          fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+
+# Two properties, because gtest_discover_tests() cannot pass a list as the value of one.
+set(test_environment ENVIRONMENT TILECAST_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+cmake_path(SET golden_directory NORMALIZE ${PROJECT_SOURCE_DIR}/../shared/golden)
+if(IS_DIRECTORY ${golden_directory})
+  list(APPEND test_environment ENVIRONMENT_MODIFICATION
+       TILECAST_TEST_GOLDEN=set:${golden_directory})
+endif()
+gtest_discover_tests(tilecast-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                     PROPERTIES TIMEOUT 600 ${test_environment})
+
+add_subdirectory(cli)
+add_subdirectory(install)
+add_subdirectory(lit)

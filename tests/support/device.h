@@ -1,0 +1,26 @@
+// Where the tests run.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "tilecast/tilecast.hpp"
+
+namespace tilecast::test {
+
+/// GPU 0 if there is one and TILECAST_DEVICE does not ask for the emulator; else the emulator.
+tilecast_device device();
+
+inline bool on_gpu() { return device() != TILECAST_DEVICE_EMULATOR; }
+
+bool has_nvrtc();
+
+/// An empty tensor on device().
+Tensor make_tensor(tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR);
+
+}  // namespace tilecast::test
+
+#define TILECAST_SKIP_WITHOUT_GPU() \
+  if (!::tilecast::test::on_gpu()) GTEST_SKIP() << "needs a GPU"
+
+#define TILECAST_SKIP_WITHOUT_NVRTC() \
+  if (!::tilecast::test::has_nvrtc()) GTEST_SKIP() << "needs NVRTC"
