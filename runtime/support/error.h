@@ -31,6 +31,9 @@ template <class... Args>
 /// Makes "`call`: reason" of the exception being handled this thread's last error.
 tilecast_status report_current_exception(const char* call) noexcept;
 
+/// This thread's last error; empty if it has had none.
+const char* last_error() noexcept;
+
 /// Runs the body of the C function `call`.
 template <class Body>
 tilecast_status guard(const char* call, Body&& body) noexcept {

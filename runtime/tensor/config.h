@@ -1,6 +1,7 @@
 // What a config handle stands for. tilecast/config.h explains the options.
 #pragma once
 
+#include <cstdint>
 #include <limits>
 
 #include "tilecast/config.h"
@@ -19,5 +20,14 @@ struct Config {
 
 /// Gives the defaults for null. Takes no lock and allocates nothing. Throws if `handle` is stale.
 const Config& find_config(tilecast_config handle);
+
+tilecast_config create_config();
+void destroy_config(tilecast_config handle);
+
+/// `Value` is std::int64_t, float or tilecast_tensor, and must be the option's type.
+template <class Value>
+void set_option(tilecast_config handle, tilecast_config_option option, Value value);
+template <class Value>
+Value get_option(tilecast_config handle, tilecast_config_option option);
 
 }  // namespace tilecast::runtime

@@ -6,6 +6,7 @@
 #include <boost/container/small_vector.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "tilecast/tensor.h"
 
@@ -50,5 +51,21 @@ Tensor& find_tensor(tilecast_tensor handle, const char* name);
 /// Names as messages show them: "BF16", "scale_inv".
 const char* dtype_name(tilecast_dtype dtype);
 const char* slot_name(tilecast_slot slot);
+
+// The rest checks what the caller gave, and changes nothing if it throws.
+
+void create_tensors(tilecast_recipe recipe, std::span<tilecast_tensor> handles);
+void destroy_tensors(std::span<const tilecast_tensor> handles);
+
+void set_slot(Tensor& tensor, tilecast_slot slot, const tilecast_buffer& buffer);
+tilecast_buffer get_slot(const Tensor& tensor, tilecast_slot slot);
+/// As tilecast_tensor_get_shape() describes it.
+tilecast_buffer logical_shape(const Tensor& tensor);
+
+void set_attribute(Tensor& tensor, tilecast_tensor_attribute attribute, std::int64_t value);
+std::int64_t get_attribute(const Tensor& tensor, tilecast_tensor_attribute attribute);
+
+/// 0 for an unknown dtype.
+int dtype_bits(tilecast_dtype dtype);
 
 }  // namespace tilecast::runtime

@@ -1,0 +1,128 @@
+#include "runtime/tensor/config.h"
+
+#include <array>
+#include <type_traits>
+#include <variant>
+
+#include "runtime/tensor/enum_table.h"
+#include "runtime/tensor/handle_table.h"
+#include "runtime/tensor/tensor.h"
+
+namespace tilecast::runtime {
+namespace {
+
+constinit HandleTable<HandleKind::config, tilecast_config, Config> configs;
+
+// One struct for each type of option: where it is stored, and what it accepts.
+
+struct FlagOption {
+  using Value = std::int64_t;
+  static constexpr const char* type = "int";
+  bool Config::* field;
+
+  void set(Config& config, const char* name, Value value) const {
+    if (value != 0 && value != 1) refuse("{} is {}, but must be 0 or 1", name, value);
+    config.*field = value == 1;
+  }
+};
+
+struct FloatOption {
+  using Value = float;
+  static constexpr const char* type = "float";
+  float Config::* field;
+  float min;
+  float max;
+  const char* range;
+
+  void set(Config& config, const char* name, Value value) const {
+    const bool in_range = value >= min && value <= max;  // False for NaN.
+    if (!in_range) refuse("{} is {}, but must be {}", name, value, range);
+    config.*field = value;
+  }
+};
+
+struct TensorOption {
+  using Value = tilecast_tensor;
+  static constexpr const char* type = "tensor";
+  tilecast_tensor Config::* field;
+
+  void set(Config& config, const char* name, Value value) const {
+    if (value != nullptr) find_tensor(value, name);
+    config.*field = value;
+  }
+};
+
+struct Option {
+  const char* name;
+  std::variant<FlagOption, FloatOption, TensorOption> storage;
+};
+
+constexpr float largest = std::numeric_limits<float>::max();
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// In the order of tilecast_config_option.
+constexpr auto options = std::to_array<Option>({
+    {"power_of_two_scales", FlagOption{&Config::power_of_two_scales}},
+    {"amax_epsilon", FloatOption{&Config::amax_epsilon, 0, largest, "finite and at least 0"}},
+    {"noop", TensorOption{&Config::noop}},
+    {"current_scaling", FlagOption{&Config::current_scaling}},
+    {"group_eps", FloatOption{&Config::group_eps, 0, largest, "finite and at least 0"}},
+    {"fp8_min", FloatOption{&Config::fp8_min, -infinity, 0, "at most 0"}},
+    {"fp8_max", FloatOption{&Config::fp8_max, 0x1p-16F, infinity, "at least 2^-16"}},
+});
+
+/// Calls `use(storage, name)` if the option holds a `Value`.
+template <class Value, class Use>
+void use_option(tilecast_config_option option, Use use) {
+  const Option& row = row_of(options, option, "option");
+  std::visit(
+      [&]<class Storage>(const Storage& storage) {
+        if constexpr (std::is_same_v<typename Storage::Value, Value>) {
+          use(storage, row.name);
+        } else {
+          refuse("{0} has type {1}: use tilecast_config_set_{1} and tilecast_config_get_{1}",
+                 row.name, Storage::type);
+        }
+      },
+      row.storage);
+}
+
+}  // namespace
+
+const Config& find_config(tilecast_config handle) {
+  static constexpr Config defaults;
+  return handle == nullptr ? defaults : configs.find(handle, "config");
+}
+
+tilecast_config create_config() {
+  tilecast_config handle = nullptr;
+  configs.create({&handle, 1});
+  return handle;
+}
+
+void destroy_config(tilecast_config handle) { configs.destroy({&handle, 1}, "config"); }
+
+template <class Value>
+void set_option(tilecast_config handle, tilecast_config_option option, Value value) {
+  Config& config = configs.find(handle, "config");
+  use_option<Value>(
+      option, [&](const auto& storage, const char* name) { storage.set(config, name, value); });
+}
+
+template <class Value>
+Value get_option(tilecast_config handle, tilecast_config_option option) {
+  const Config& config = find_config(handle);
+  Value value{};
+  use_option<Value>(option,
+                    [&](const auto& storage, const char*) { value = config.*storage.field; });
+  return value;
+}
+
+template void set_option(tilecast_config, tilecast_config_option, std::int64_t);
+template void set_option(tilecast_config, tilecast_config_option, float);
+template void set_option(tilecast_config, tilecast_config_option, tilecast_tensor);
+template std::int64_t get_option(tilecast_config, tilecast_config_option);
+template float get_option(tilecast_config, tilecast_config_option);
+template tilecast_tensor get_option(tilecast_config, tilecast_config_option);
+
+}  // namespace tilecast::runtime
