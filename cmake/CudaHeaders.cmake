@@ -1,8 +1,8 @@
 # Defines tilecast_cuda_headers. Only headers are needed: the libraries are opened at run time.
-# tools/run searches the same toolkit folders, in the same order.
+# tools/run also runs this file as a script, whose exit status says whether it must fetch them.
 set(cuda_roots
     ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /usr
-    ${PROJECT_SOURCE_DIR}/.deps/cuda)
+    ${CMAKE_CURRENT_LIST_DIR}/../.deps/cuda)
 
 function(tilecast_has_cuda_headers result root)
   foreach(header cuda.h nvrtc.h nvtx3/nvToolsExt.h)
@@ -27,7 +27,7 @@ endif()
 foreach(root IN LISTS cuda_roots)
   tilecast_has_cuda_headers(cuda_headers_found ${root})
   if(cuda_headers_found)
-    set(cuda_include_dir ${root}/include)
+    cmake_path(SET cuda_include_dir NORMALIZE ${root}/include)
     break()
   endif()
 endforeach()
@@ -41,5 +41,7 @@ if(NOT cuda_headers_found)
 endif()
 message(STATUS "CUDA headers: ${cuda_include_dir}")
 
-add_library(tilecast_cuda_headers INTERFACE)
-target_include_directories(tilecast_cuda_headers SYSTEM INTERFACE ${cuda_include_dir})
+if(NOT CMAKE_SCRIPT_MODE_FILE)
+  add_library(tilecast_cuda_headers INTERFACE)
+  target_include_directories(tilecast_cuda_headers SYSTEM INTERFACE ${cuda_include_dir})
+endif()

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs, moves the prefix, and uses it from outside the tree as a user would.
+set -euo pipefail
+cmake=$1 source=$2 build=$3 libdir=$4
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+prefix="$work/moved prefix"
+export TILECAST_CACHE_DIR=$work/cache
+
+"$cmake" --install "$build" --prefix "$work/installed"
+mv "$work/installed" "$prefix"
+if grep -rIF -e "$source/" -e "$build/" -e "$work/installed" "$prefix"; then
+  echo "The package names a path of the machine that built it." >&2
+  exit 1
+fi
+# With no toolkit, a GPU needs the NVRTC that tools/run put beside the library.
+find "$build/lib" -name 'libnvrtc*' -exec cp -P {} "$prefix/$libdir" \;
+
+loaded=$(ldd "$prefix/bin/tilecast")
+grep -F "libtilecast.so.0 => $prefix/" <<<"$loaded"
+"$prefix/bin/tilecast" info
+
+"$CXX" -std=c++17 -Wall -Wextra -pedantic -Werror -fsyntax-only -I"$prefix/include" \
+  -x c++ - <<<'#include <tilecast/tilecast.hpp>'
+
+cp -r "$source/examples" "$work/examples"
+"$cmake" -S "$work/examples" -B "$work/build" -DCMAKE_PREFIX_PATH="$prefix" \
+  -DCMAKE_C_FLAGS="-Wall -Wextra -pedantic -Werror"
+"$cmake" --build "$work/build"
+"$work/build/quantize-example"
