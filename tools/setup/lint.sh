@@ -1,0 +1,49 @@
+# Part of tools/run: every static check, on all code.
+
+install_linters() {
+  install_packages "clang-format-$llvm_version" "clang-tidy-$llvm_version" git:git \
+    shellcheck:shellcheck
+  if [[ ! -x $deps/venv/bin/ruff || ! -x $deps/venv/bin/mypy ]]; then
+    say "installing ruff and mypy in $deps/venv"
+    # mypy reads Jinja2's own annotations.
+    pip_install --quiet ruff==0.17.8 mypy==2.5.0 jinja2
+  fi
+}
+
+# Runs a command on the files, tracked or new, that match the patterns before `--`.
+check_files() {
+  local patterns=() files=() file
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  shift
+  while IFS= read -r -d '' file; do
+    if [[ -f $file ]]; then files+=("$file"); fi
+  done < <(git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}")
+  say "${1##*/} $2: ${#files[@]} files"
+  ((${#files[@]} == 0)) || "$@" "${files[@]}"
+}
+
+clang_tidy() {
+  printf '%s\0' "${@:2}" | xargs -0 -n 1 -P "$jobs" "clang-tidy-$llvm_version" "$1" -p "$build"
+}
+
+# Runs all the checks even if one fails, so that one run shows everything.
+lint() {
+  install_linters
+  cd "$root" || exit
+  git rev-parse --git-dir >/dev/null || die "lint needs a git checkout, to list the files"
+  local failed=() bin=$deps/venv/bin
+  check_files '*.c' '*.cpp' '*.h' '*.hpp' -- "clang-format-$llvm_version" --dry-run --Werror ||
+    failed+=(clang-format)
+  # The parts of tools/run are checked through it, where their variables are defined.
+  check_files tools/run .ci/run '*.sh' ':!tools/setup' -- shellcheck --check-sourced -x ||
+    failed+=(shellcheck)
+  check_files '*.py' -- "$bin/ruff" check --no-cache || failed+=("ruff check")
+  check_files '*.py' -- "$bin/ruff" format --no-cache --diff || failed+=("ruff format")
+  check_files '*.py' ':!tests' -- "$bin/mypy" --strict --cache-dir "$deps/mypy" || failed+=(mypy)
+  check_files '*.c' '*.cpp' -- clang_tidy --quiet || failed+=(clang-tidy)
+  ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
+  say "lint passed"
+}
