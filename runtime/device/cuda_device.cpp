@@ -1,0 +1,196 @@
+#include "runtime/device/cuda_device.h"
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include "runtime/device/cuda_context.h"
+#include "runtime/device/cuda_driver.h"
+#include "runtime/jit/nvrtc.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+CUdeviceptr address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+/// A CUkernel serves every context, unlike a CUfunction.
+class CudaKernel final : public LoadedKernel {
+ public:
+  CudaKernel(const GpuContext& gpu, CUkernel kernel, const codegen::LaunchDescription& launch,
+             bool dependent_launch)
+      : gpu_(gpu), kernel_(kernel) {
+    overlap_.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap_.value.programmaticStreamSerializationAllowed = 1;
+    config_.gridDimY = config_.gridDimZ = config_.blockDimY = config_.blockDimZ = 1;
+    config_.blockDimX = launch.threads;
+    config_.sharedMemBytes = launch.shared_bytes;
+    config_.attrs = &overlap_;
+    config_.numAttrs = dependent_launch ? 1 : 0;
+  }
+  CudaKernel(const CudaKernel&) = delete;
+  CudaKernel& operator=(const CudaKernel&) = delete;
+
+  void launch(std::uint32_t blocks, void** parameters, tilecast_stream stream) const override {
+    CUlaunchConfig config = config_;
+    config.gridDimX = blocks;
+    config.hStream = static_cast<CUstream>(stream);
+    const ContextScope scope = gpu_.enter(config.hStream);
+    gpu_.api.check(gpu_.api.cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(kernel_),
+                                             parameters, nullptr),
+                   "launch a kernel");
+  }
+
+ private:
+  const GpuContext& gpu_;
+  CUkernel kernel_;
+  CUlaunchAttribute overlap_{};
+  CUlaunchConfig config_{};
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(const Driver& api, int ordinal, CUdevice device) : api_(api), gpu_(api, device) {
+    std::array<char, 256> name{};
+    api_.check(api_.cuDeviceGetName(name.data(), name.size() - 1, device), "read the GPU's name");
+    std::size_t memory_bytes = 0;
+    api_.check(api_.cuDeviceTotalMem(&memory_bytes, device), "read the GPU's memory size");
+    const int sm = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    info_ = {.id = ordinal,
+             .name = name.data(),
+             .target = {static_cast<std::uint8_t>(sm), sm == 90 ? 'a' : '\0'},
+             .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+             .memory_bytes = static_cast<std::int64_t>(memory_bytes),
+             .driver_version = api_.version};
+  }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  std::string compiler_identity() override { return nvrtc_identity(); }
+
+  std::string compile(const codegen::GeneratedKernel& kernel) override {
+    require_loadable_cubins(info_.target, api_.version);
+    return nvrtc_compile(kernel.source, info_.target, NvrtcOutput::cubin);
+  }
+
+  std::unique_ptr<LoadedKernel> load(std::string_view binary,
+                                     const codegen::LaunchDescription& launch) override {
+    const ContextScope scope = gpu_.enter();
+    const RelaxedCapture relaxed(api_);
+    const std::string aligned_image(binary);
+    CUlibrary library = nullptr;
+    api_.check(api_.cuLibraryLoadData(&library, aligned_image.data(), nullptr, nullptr, 0, nullptr,
+                                      nullptr, 0),
+               "load a kernel");
+    try {
+      return std::make_unique<CudaKernel>(gpu_, prepare(library, launch), launch,
+                                          info_.target.sm >= 90);
+    } catch (...) {
+      api_.cuLibraryUnload(library);
+      throw;
+    }
+  }
+
+  void* allocate(std::size_t bytes) override {
+    const ContextScope scope = gpu_.enter();
+    CUdeviceptr memory = 0;
+    api_.check(api_.cuMemAlloc(&memory, bytes),
+               fmt::format("allocate {} bytes on GPU {}", bytes, info_.id).c_str());
+    return reinterpret_cast<void*>(memory);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void free(void* memory) override {
+    const ContextScope scope = gpu_.enter();
+    const CUresult result = api_.cuMemFree(address(memory));
+    if (result == CUDA_ERROR_INVALID_VALUE) {
+      refuse("memory {} was not allocated on GPU {}, or is already freed", memory, info_.id);
+    }
+    api_.check(result, "free memory");
+  }
+
+  void copy(void* destination, const void* source, std::size_t bytes,
+            tilecast_stream stream) override {
+    auto* const queue = static_cast<CUstream>(stream);
+    const ContextScope scope = gpu_.enter(queue);
+    api_.check(api_.cuMemcpyAsync(address(destination), address(source), bytes, queue),
+               "copy memory");
+    synchronize(stream);
+  }
+
+  void fill(void* memory, std::uint8_t value, std::size_t bytes, std::size_t rows,
+            std::size_t pitch, tilecast_stream stream) override {
+    if (bytes == 0 || rows == 0) return;
+    auto* const queue = static_cast<CUstream>(stream);
+    const ContextScope scope = gpu_.enter(queue);
+    api_.check(rows == 1 || pitch == bytes
+                   ? api_.cuMemsetD8Async(address(memory), value, bytes * rows, queue)
+                   : api_.cuMemsetD2D8Async(address(memory), pitch, value, bytes, rows, queue),
+               "fill memory");
+  }
+
+  void synchronize(tilecast_stream stream) override {
+    auto* const queue = static_cast<CUstream>(stream);
+    const ContextScope scope = gpu_.enter(queue);
+    api_.check(api_.cuStreamSynchronize(queue), "finish the stream's work");
+  }
+
+ private:
+  [[nodiscard]] int attribute(CUdevice_attribute which) const {
+    int value = 0;
+    api_.check(api_.cuDeviceGetAttribute(&value, which, gpu_.device), "read a GPU attribute");
+    return value;
+  }
+
+  [[nodiscard]] CUkernel prepare(CUlibrary library,
+                                 const codegen::LaunchDescription& launch) const {
+    CUkernel kernel = nullptr;
+    api_.check(api_.cuLibraryGetKernel(&kernel, library, launch.entry.c_str()), "find a kernel");
+    constexpr std::uint32_t default_shared_limit = 48 << 10;
+    if (launch.shared_bytes > default_shared_limit) {
+      const int wanted = static_cast<int>(launch.shared_bytes);
+      const int limit = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+      if (wanted > limit) {
+        fail(TILECAST_ERROR_UNSUPPORTED, "kernel {} needs {} bytes of shared memory, but {} has {}",
+             launch.entry, wanted, info_.name, limit);
+      }
+      api_.check(api_.cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, wanted,
+                                           kernel, gpu_.device),
+                 "raise a kernel's shared memory limit");
+    }
+    // Left to itself the driver would load the code in the first launch, outside the relaxed mode.
+    CUfunction function = nullptr;
+    api_.check(api_.cuKernelGetFunction(&function, kernel), "load a kernel");
+    if (api_.load_function != nullptr) api_.check(api_.load_function(function), "load a kernel");
+    return kernel;
+  }
+
+  const Driver& api_;
+  GpuContext gpu_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+
+Device& cuda_device(int ordinal) {
+  const Driver& api = driver();
+  if (ordinal >= api.device_count) {
+    refuse("device is {}, but the GPUs are numbered 0 to {}", ordinal, api.device_count - 1);
+  }
+  static auto* const devices = new std::vector<std::atomic<Device*>>(api.device_count);
+  std::atomic<Device*>& slot = (*devices)[ordinal];
+  if (Device* device = slot.load(std::memory_order_acquire)) return *device;
+
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (slot == nullptr) {
+    CUdevice device = 0;
+    api.check(api.cuDeviceGet(&device, ordinal), "open the GPU");
+    slot = new CudaDevice(api, ordinal, device);
+  }
+  return *slot;
+}
+
+}  // namespace tilecast::runtime

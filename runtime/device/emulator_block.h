@@ -1,0 +1,33 @@
+// Runs a kernel's thread blocks on the host, each GPU thread as a fiber.
+#pragma once
+
+#include <cstdint>
+
+#include "codegen/codegen.h"
+
+namespace tilecast::runtime {
+
+/// What the prelude's `emulator::` functions call. The prelude declares the same layout.
+struct EmulatorCalls {
+  unsigned (*thread_index)();
+  unsigned (*block_index)();
+  unsigned (*block_count)();
+  char* (*shared_memory)();
+  void (*barrier)();
+  const unsigned* (*warp_gather)(unsigned value);
+  void (*trap)(const char* reason);
+};
+
+EmulatorCalls emulator_calls();
+
+struct EmulatedGrid {
+  void (*thread_body)(void** parameters);
+  void** parameters;
+  const codegen::LaunchDescription& description;
+  std::uint32_t blocks;
+};
+
+/// Runs blocks `first` to `last - 1` on this thread. Throws on a trap or a deadlock.
+void run_blocks(const EmulatedGrid& grid, std::uint32_t first, std::uint32_t last);
+
+}  // namespace tilecast::runtime

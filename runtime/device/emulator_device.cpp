@@ -1,0 +1,161 @@
+#include "runtime/device/emulator_device.h"
+
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <future>
+#include <mutex>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "runtime/device/emulator_block.h"
+#include "runtime/device/emulator_prelude.h"
+#include "runtime/jit/host_compiler.h"
+#include "runtime/support/error.h"
+#include "runtime/support/files.h"
+#include "runtime/support/shared_library.h"
+
+namespace tilecast::runtime {
+namespace {
+
+/// The loader takes a path that it has seen for the same library, and descriptor numbers recur. So
+/// each path spells a serial number in steps that lead nowhere: "/" for 0 and "/." for 1.
+std::string unique_path(const File& file) {
+  static std::atomic<std::uint64_t> next_serial{1};
+  // By process ID, because a debugger would take "self" to mean itself.
+  std::string path = std::filesystem::canonical("/proc/self/fd");
+  for (std::uint64_t serial = next_serial++; serial != 0; serial /= 2) {
+    path += serial % 2 == 0 ? "/" : "/.";
+  }
+  return fmt::format("{}/{}", path, file.descriptor());
+}
+
+SharedLibrary load_from_memory(std::string_view binary) {
+  const File file(memfd_create("tilecast-kernel", MFD_CLOEXEC), "memfd_create");
+  file.write(binary);
+  return {unique_path(file), "an emulator kernel"};
+}
+
+std::uint32_t host_threads_for(const EmulatedGrid& grid) {
+  // About a millisecond of work, against the tens of microseconds that starting a thread takes.
+  constexpr std::uint64_t least_fibers = 8192;
+  constexpr std::uint64_t most_threads = 16;
+  const std::uint64_t worthwhile =
+      std::uint64_t{grid.blocks} * grid.description.threads / least_fibers;
+  cpu_set_t cores;
+  if (worthwhile < 2 || sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
+  return std::min({worthwhile, most_threads, static_cast<std::uint64_t>(CPU_COUNT(&cores))});
+}
+
+class EmulatorKernel final : public LoadedKernel {
+ public:
+  EmulatorKernel(const SharedLibrary& library, codegen::LaunchDescription description)
+      : thread_body_(library.get<void(void**)>("tilecast_emulator_thread")),
+        description_(std::move(description)) {
+    *library.get<EmulatorCalls>("tilecast_emulator_calls") = emulator_calls();
+  }
+
+  void launch(std::uint32_t blocks, void** parameters, tilecast_stream /*stream*/) const override {
+    const EmulatedGrid grid{thread_body_, parameters, description_, blocks};
+    const std::uint32_t shares = host_threads_for(grid);
+    const auto run_share = [&](std::uint64_t share) {
+      run_blocks(grid, blocks * share / shares, blocks * (share + 1) / shares);
+    };
+    std::vector<std::future<void>> helpers;
+    for (std::uint32_t share = 1; share < shares; ++share) {
+      helpers.push_back(std::async(std::launch::async | std::launch::deferred, run_share, share));
+    }
+    run_share(0);
+    for (std::future<void>& helper : helpers) helper.get();
+  }
+
+ private:
+  void (*thread_body_)(void**);
+  codegen::LaunchDescription description_;
+};
+
+void require_host_memory(const void* pointer, const char* name) {
+  if (is_gpu_only_memory(pointer)) refuse("{} is on a GPU, but the device is the emulator", name);
+}
+
+class EmulatorDevice final : public Device {
+ public:
+  EmulatorDevice() { info_.name = "emulator"; }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  std::string compiler_identity() override {
+    return fmt::format("{} prelude={}", host_compiler_identity(),
+                       hash_text(fmt::format("{}{}", emulator_prelude, emulator_thunk)));
+  }
+
+  std::string compile(const codegen::GeneratedKernel& kernel) override {
+    return compile_host_library(std::string(emulator_prelude) + kernel.source +
+                                fmt::format(emulator_thunk, kernel.launch.entry));
+  }
+
+  std::unique_ptr<LoadedKernel> load(std::string_view binary,
+                                     const codegen::LaunchDescription& launch) override {
+    if (launch.threads == 0 || launch.threads > 1024 || launch.threads % 32 != 0) {
+      fail(TILECAST_ERROR_INTERNAL, "kernel {} has {} threads, not 1 to 32 whole warps",
+           launch.entry, launch.threads);
+    }
+    return std::make_unique<EmulatorKernel>(load_from_memory(binary), launch);
+  }
+
+  void* allocate(std::size_t bytes) override {
+    void* memory = nullptr;
+    if (posix_memalign(&memory, 256, bytes) != 0) {
+      fail(TILECAST_ERROR_OUT_OF_MEMORY, "the emulator cannot allocate {} bytes", bytes);
+    }
+    const std::scoped_lock lock(mutex_);
+    allocations_.insert(memory);
+    return memory;
+  }
+
+  void free(void* memory) override {
+    const std::scoped_lock lock(mutex_);
+    if (allocations_.erase(memory) == 0) {
+      refuse("memory {} was not allocated on the emulator, or is already freed", memory);
+    }
+    std::free(memory);
+  }
+
+  void copy(void* destination, const void* source, std::size_t bytes,
+            tilecast_stream /*stream*/) override {
+    require_host_memory(destination, "destination");
+    require_host_memory(source, "source");
+    std::memmove(destination, source, bytes);
+  }
+
+  void fill(void* memory, std::uint8_t value, std::size_t bytes, std::size_t rows,
+            std::size_t pitch, tilecast_stream /*stream*/) override {
+    if (bytes == 0 || rows == 0) return;
+    require_host_memory(memory, "memory");
+    for (std::size_t row = 0; row < rows; ++row) {
+      std::memset(static_cast<char*>(memory) + row * pitch, value, bytes);
+    }
+  }
+
+  void synchronize(tilecast_stream /*stream*/) override {}
+
+ private:
+  DeviceInfo info_;
+  std::mutex mutex_;
+  std::unordered_set<void*> allocations_;
+};
+
+}  // namespace
+
+Device& emulator_device() {
+  static auto* const device = new EmulatorDevice;
+  return *device;
+}
+
+}  // namespace tilecast::runtime

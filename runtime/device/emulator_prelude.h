@@ -1,0 +1,68 @@
+// The text round a generated kernel that makes it a host library. It includes no header, so that it
+// compiles quickly.
+#pragma once
+
+#include <string_view>
+
+namespace tilecast::runtime {
+
+inline constexpr std::string_view emulator_prelude = R"(#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __noinline__
+#define __grid_constant__
+#define __launch_bounds__(...)
+
+struct EmulatorCalls {
+  unsigned (*thread_index)();
+  unsigned (*block_index)();
+  unsigned (*block_count)();
+  char* (*shared_memory)();
+  void (*barrier)();
+  const unsigned* (*warp_gather)(unsigned);
+  void (*trap)(const char*);
+};
+__attribute__((visibility("default"))) EmulatorCalls tilecast_emulator_calls;
+
+namespace emulator {
+inline unsigned thread_index() { return tilecast_emulator_calls.thread_index(); }
+inline unsigned block_index() { return tilecast_emulator_calls.block_index(); }
+inline unsigned block_count() { return tilecast_emulator_calls.block_count(); }
+inline char* shared_memory() { return tilecast_emulator_calls.shared_memory(); }
+inline void barrier() { tilecast_emulator_calls.barrier(); }
+inline const unsigned* warp_gather(unsigned value) {
+  return tilecast_emulator_calls.warp_gather(value);
+}
+[[noreturn]] inline void trap(const char* reason) {
+  tilecast_emulator_calls.trap(reason);
+  __builtin_trap();
+}
+}  // namespace emulator
+
+// Converts to whatever type the kernel's parameter has.
+struct TilecastValue {
+  void* bytes;
+  template <class T>
+  operator T() const {
+    return *static_cast<T*>(bytes);
+  }
+};
+
+template <class... Parameters, class... Loaded>
+inline void tilecast_call(void (*kernel)(Parameters...), void** values, Loaded... loaded) {
+  if constexpr (sizeof...(Loaded) == sizeof...(Parameters)) {
+    kernel(loaded...);
+  } else {
+    tilecast_call(kernel, values + 1, loaded..., TilecastValue{*values});
+  }
+}
+)";
+
+/// Follows the kernel, whose name replaces the placeholder.
+inline constexpr std::string_view emulator_thunk = R"(
+extern "C" __attribute__((visibility("default"))) void tilecast_emulator_thread(void** values) {{
+  tilecast_call({}, values);
+}}
+)";
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,40 @@
+#include "runtime/support/environment.h"
+
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/trim.hpp>
+#include <cstdlib>
+#include <locale>
+#include <sstream>
+
+namespace tilecast::runtime {
+namespace {
+
+std::string read_variable(const char* name) {
+  // These settings choose code to load, so a setuid program must not take them from its caller.
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
+
+std::string environment_keyword(const char* name) {
+  const std::locale& ascii = std::locale::classic();
+  return boost::to_lower_copy(boost::trim_copy(read_variable(name), ascii), ascii);
+}
+
+std::optional<std::filesystem::path> environment_path(const char* name) {
+  std::string value = read_variable(name);
+  if (value.empty()) return std::nullopt;
+  return value;
+}
+
+std::vector<std::filesystem::path> environment_paths(const char* name) {
+  std::vector<std::filesystem::path> paths;
+  std::istringstream list(read_variable(name));
+  for (std::string part; std::getline(list, part, ':');) {
+    if (!part.empty()) paths.emplace_back(part);
+  }
+  return paths;
+}
+
+}  // namespace tilecast::runtime

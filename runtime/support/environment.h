@@ -1,0 +1,19 @@
+// Settings from the environment. An empty variable counts as unset.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tilecast::runtime {
+
+/// The value in lower case, without the white space round it. Empty if unset.
+std::string environment_keyword(const char* name);
+
+std::optional<std::filesystem::path> environment_path(const char* name);
+
+/// The non-empty parts of a list separated by colons.
+std::vector<std::filesystem::path> environment_paths(const char* name);
+
+}  // namespace tilecast::runtime

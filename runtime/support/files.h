@@ -1,0 +1,41 @@
+// The little file handling that the JIT needs. Failures throw std::system_error.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace tilecast::runtime {
+
+/// Throws errno as a std::system_error about `subject`.
+[[noreturn]] void throw_errno(const std::string& subject);
+
+class File {
+ public:
+  /// Opens `path` with the flags of open(2). A new file is private to the user.
+  File(const std::filesystem::path& path, int flags);
+  /// Takes over `descriptor`, the result of a call that may have failed.
+  File(int descriptor, std::string name);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] std::size_t size() const;
+  /// Reads the first `limit` bytes, or all of a shorter file.
+  [[nodiscard]] std::string read(std::size_t limit = std::string::npos) const;
+  void write(std::string_view bytes) const;
+
+ private:
+  int descriptor_;
+  std::string name_;
+};
+
+/// 32 hexadecimal digits.
+std::string hash_text(std::string_view bytes);
+
+/// Tells builds of a program or library apart, whatever their paths and times, in microseconds.
+std::string fingerprint_binary(const std::filesystem::path& path);
+
+}  // namespace tilecast::runtime
