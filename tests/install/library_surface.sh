@@ -16,6 +16,7 @@ fi
 
 # Static TLS is scarce, and a library that wants it can fail to load into Python.
 if grep STATIC_TLS <<<"$dynamic"; then
-  echo "The library holds code that was not compiled with -fPIC." >&2
+  echo "The library holds code not compiled with -fPIC. In Debian's libboost_context.a that is" \
+    "stack_traits, which protected_fixedsize_stack calls: map stacks with mmap instead." >&2
   exit 1
 fi
