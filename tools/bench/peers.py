@@ -1,0 +1,186 @@
+#!/usr/bin/env python3
+"""Times tilecast beside a device copy and torch.compile, in one process, on BF16 and E4M3.
+
+Every output is checked against eager PyTorch first. Prints Markdown; the exit status is 1 if a
+job failed.
+"""
+
+import argparse
+import fnmatch
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from harness import COPY_RATE_SHAPE, Bench, Case
+from jobs import JOBS, Job
+
+T = TypeVar("T")
+
+ROWS = [128, 2048, 16384]
+WIDTHS = [7168]
+SWEEP_ROWS = [16384]
+# Common widths, and multiples of 16 just off a power of two.
+SWEEP_WIDTHS = [
+    *(1024, 1040, 1536, 2048, 2064, 2880, 3072, 4096, 4112),
+    *(5120, 7168, 8192, 8208, 11008, 12288, 14336, 16368, 16384),
+]
+
+
+@dataclass
+class Result:
+    job: str
+    rows: int
+    width: int
+    tilecast_us: float | None = None
+    share_of_copy_rate: float | None = None
+    copy_us: float | None = None
+    compiled_us: float | None = None
+    error: str | None = None
+
+
+def measure(bench: Bench, job: Job, rows: int, width: int, with_compile: bool) -> Result:
+    result = Result(job.name, rows, width)
+    step = "tilecast"
+    try:
+        case = Case(bench, job, rows, width)
+        case.check()
+        result.tilecast_us = case.time()
+        result.share_of_copy_rate = bench.share(case.moved_bytes, result.tilecast_us)
+        if with_compile:
+            step = "torch.compile"
+            result.compiled_us = case.time_compiled()
+    except Exception as error:  # noqa: BLE001 - one job's failure must not cost the others
+        result.error = f"{step}: {type(error).__name__}: {error}"
+        print(f"{job.name}, {rows} x {width}: {result.error}", file=sys.stderr)
+    return result
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(title: str, columns: list[str]) -> None:
+    print(f"\n{title}\n")
+    print_row(columns)
+    print("|" + "---|" * len(columns))
+
+
+def cell(value: float | None, form: str) -> str:
+    return "failed" if value is None else format(value, form)
+
+
+def compare(
+    bench: Bench, jobs: list[Job], rows: int, width: int, with_compile: bool
+) -> list[Result]:
+    copy_us = bench.time_copy(rows, width)
+    columns = ["Job", "tilecast, µs", "Share of copy rate", "Time over the copy's"]
+    if with_compile:
+        columns += ["torch.compile, µs", "Speed-up"]
+    print_header(f"{rows} x {width}; a device copy of the input takes {copy_us:.2f} µs", columns)
+    results = []
+    for job in jobs:
+        result = measure(bench, job, rows, width, with_compile)
+        result.copy_us = copy_us
+        ours, theirs = result.tilecast_us, result.compiled_us
+        cells = [job.name, cell(ours, ".2f"), cell(result.share_of_copy_rate, ".1%")]
+        cells.append(cell(ours and ours / copy_us, ".2f"))
+        if with_compile:
+            cells += [cell(theirs, ".2f"), cell(ours and theirs and theirs / ours, ".2f")]
+        print_row(cells)
+        results.append(result)
+    return results
+
+
+def sweep(bench: Bench, jobs: list[Job], rows: int, widths: list[int]) -> list[Result]:
+    print_header(f"Percent of the copy rate at {rows} rows", ["Job", *map(str, widths), "Minimum"])
+    results = []
+    for job in jobs:
+        line = [measure(bench, job, rows, width, with_compile=False) for width in widths]
+        percents = [each.share_of_copy_rate and 100 * each.share_of_copy_rate for each in line]
+        least = None if None in percents else min(filter(None, percents))
+        print_row([job.name, *(cell(percent, ".1f") for percent in [*percents, least])])
+        results += line
+    return results
+
+
+def positive_numbers(text: str) -> list[int]:
+    numbers = [int(word) for word in text.split(",") if word.strip()]
+    if not numbers or min(numbers) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list of positive numbers")
+    return numbers
+
+
+def job_names(text: str) -> list[str]:
+    names = []
+    for pattern in text.lower().replace(",", " ").split():
+        matches = fnmatch.filter(JOBS, pattern)
+        if not matches:
+            raise argparse.ArgumentTypeError(f"no job is called '{pattern}': {', '.join(JOBS)}")
+        names += matches
+    return names
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--library", type=Path, default="build/lib/libtilecast.so", help="default: %(default)s")
+    add("--jobs", type=job_names, nargs="+", help=f"names or globs; default: {', '.join(JOBS)}")
+    add("--rows", type=positive_numbers, nargs="+", help=f"default: {ROWS}")
+    add("--widths", type=positive_numbers, nargs="+", help=f"default: {WIDTHS}")
+    add("--no-compile", action="store_true", help="skip torch.compile, which takes seconds a job")
+    add(
+        "--sweep",
+        action="store_true",
+        help="tilecast alone, by default at 16384 rows and sampled widths from 1024 to 16384",
+    )
+    add("--json", type=Path, metavar="FILE", help="also write the results to FILE")
+    arguments = parser.parse_args()
+    if not arguments.library.is_file():
+        parser.error(f"{arguments.library} is not a file; give libtilecast.so with --library")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"the folder of {arguments.json} does not exist")
+    return arguments
+
+
+def flatten(lists: list[list[T]] | None, default: list[T]) -> list[T]:
+    return list(dict.fromkeys(item for each in lists or [default] for item in each))
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    jobs = [JOBS[name] for name in flatten(arguments.jobs, list(JOBS))]
+    row_counts = flatten(arguments.rows, SWEEP_ROWS if arguments.sweep else ROWS)
+    widths = flatten(arguments.widths, SWEEP_WIDTHS if arguments.sweep else WIDTHS)
+
+    bench = Bench(arguments.library)
+    bench.precompile((job, rows, width) for rows in row_counts for width in widths for job in jobs)
+    gigabytes_per_second = bench.copy_rate / 1e3
+    print(f"On {bench.name}, with PyTorch {torch.__version__}.")
+    print("Copy rate ({} x {}): {:.0f} GB/s.".format(*COPY_RATE_SHAPE, gigabytes_per_second))
+
+    results: list[Result] = []
+    for rows in row_counts:
+        if arguments.sweep:
+            results += sweep(bench, jobs, rows, widths)
+        else:
+            for width in widths:
+                results += compare(bench, jobs, rows, width, not arguments.no_compile)
+
+    if arguments.json:
+        report = {
+            "version": 1,
+            "device": bench.name,
+            "torch": torch.__version__,
+            "copy_rate_gb_per_s": gigabytes_per_second,
+            "results": [asdict(result) for result in results],
+        }
+        arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+    return 1 if any(result.error for result in results) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
