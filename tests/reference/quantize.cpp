@@ -110,7 +110,7 @@ Block block_of(const Scheme& scheme, int64_t rows, int64_t width) {
     case TILECAST_RECIPE_PER_TENSOR:
       return {std::max<int64_t>(rows, 1), std::max<int64_t>(width, 1)};
     case TILECAST_RECIPE_PER_GROUP:
-      return {1, scheme.group_size};
+      return {1, std::clamp<int64_t>(width, 1, scheme.group_size)};
     case TILECAST_RECIPE_PER_ROW:
       return {1, std::max<int64_t>(width, 1)};
     case TILECAST_RECIPE_BLOCK_1X128:

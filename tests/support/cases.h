@@ -19,9 +19,6 @@ inline constexpr tilecast_dtype e5m2 = TILECAST_DTYPE_E5M2;
 
 inline constexpr std::array wide_dtypes{fp32, fp16, bf16};
 inline constexpr std::array fp8_dtypes{e4m3, e5m2};
-inline constexpr std::array block_recipes{TILECAST_RECIPE_PER_GROUP, TILECAST_RECIPE_PER_ROW,
-                                          TILECAST_RECIPE_BLOCK_1X128,
-                                          TILECAST_RECIPE_BLOCK_128X128};
 inline constexpr std::array scale_layouts{TILECAST_SCALES_ROW_MAJOR, TILECAST_SCALES_COLUMN_MAJOR,
                                           TILECAST_SCALES_PACKED_UE8M0, TILECAST_SCALES_PADDED};
 

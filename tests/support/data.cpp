@@ -47,8 +47,8 @@ class BlockSource {
     if (kind_ == Values::all_nan || (has_nans && random_.one_in(16))) return with_sign(draw_nan());
     if (kind_ == Values::some_infinite && random_.one_in(64)) return peak();
     if (peak_ == 0 || random_.one_in(32)) return with_sign(0);
-    const bool has_ties =
-        kind_ == Values::ties || kind_ == Values::extreme_ties || kind_ == Values::mixed;
+    const bool has_ties = kind_ == Values::ties || kind_ == Values::extreme_ties ||
+                          kind_ == Values::under_power_of_two || kind_ == Values::mixed;
     const uint32_t code = has_ties ? draw_tie() : draw_ordinary();
     return with_sign(std::min(code < peak_ ? code : draw_ordinary(), peak_ - 1));
   }

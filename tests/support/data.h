@@ -59,7 +59,7 @@ enum class Values {
   tiny,
   /// The peak is the dtype's largest value.
   largest,
-  /// The peak is one ulp under a power of two, or under that times the output's largest value.
+  /// Ties, with a peak one ulp under a power of two, or under that times the output's largest.
   under_power_of_two,
   some_nan,
   some_infinite,
