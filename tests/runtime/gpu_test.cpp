@@ -1,0 +1,219 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "tests/runtime/driver.h"
+#include "tests/runtime/process.h"
+
+namespace tilecast::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Gpu : public ProcessTest {
+ protected:
+  void SetUp() override {
+    TILECAST_SKIP_WITHOUT_GPU();
+    use_test_device();
+  }
+};
+
+/// Several kernels, each of which needs the result of the one before.
+Case current_scaling(uint64_t seed = 1) {
+  return {.scheme = {.current_scaling = true},
+          .shape = {300, 4096},
+          .values = Values::ordinary,
+          .seed = seed};
+}
+
+void copy_elements(const Buffer& destination, const Buffer& source) {
+  check(tilecast_memory_copy(device(), destination.data, source.data, source.bytes(), nullptr));
+}
+
+TEST_F(Gpu, FactsAreTheDrivers) {
+  const auto ours = [](tilecast_device_attribute attribute) {
+    int64_t value = 0;
+    check(tilecast_device_get_attribute(device(), attribute, &value));
+    return value;
+  };
+  const auto theirs = [](CUdevice_attribute attribute) {
+    int value = 0;
+    CU(cuDeviceGetAttribute, &value, attribute, device());
+    return value;
+  };
+  EXPECT_EQ(ours(TILECAST_DEVICE_SM_COUNT), theirs(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  EXPECT_EQ(ours(TILECAST_DEVICE_COMPUTE_CAPABILITY),
+            10 * theirs(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                theirs(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  int version = 0;
+  CU(cuDriverGetVersion, &version);
+  EXPECT_EQ(ours(TILECAST_DEVICE_DRIVER_VERSION), version);
+  size_t bytes = 0;
+  CU(cuDeviceTotalMem, &bytes, device());
+  EXPECT_EQ(ours(TILECAST_DEVICE_MEMORY_BYTES), bytes);
+}
+
+TEST_F(Gpu, RunsOnASideStreamAndKeepsTheContext) {
+  const SideStream stream;
+  auto* const context = current_context();
+  const QuantizeJob job(current_scaling());
+  check(job.run(stream.get()));
+  EXPECT_EQ(current_context(), context);
+  check(tilecast_stream_synchronize(device(), stream.get()));
+  EXPECT_TRUE(job.matches_reference());
+}
+
+TEST_F(Gpu, AFreshThreadWorksAndIsLeftWithoutAContext) {
+  const SideStream stream;
+  for (auto* const queue : {CUstream{}, stream.get(), CU_STREAM_PER_THREAD}) {
+    const QuantizeJob job(group_case(4, 640));
+    std::jthread([&] {
+      EXPECT_EQ(job.run(queue), TILECAST_OK) << tilecast_last_error();
+      EXPECT_EQ(tilecast_stream_synchronize(device(), queue), TILECAST_OK);
+      EXPECT_EQ(current_context(), nullptr);
+    }).join();
+    EXPECT_TRUE(job.matches_reference());
+  }
+}
+
+const Scenario first_call_in_capture("first_call_in_capture", [] {
+  const SideStream stream;
+  const QuantizeJob job(current_scaling());
+  const Graph graph(stream, [&] { check(job.run(stream.get())); });
+  // So nothing ran on another stream.
+  EXPECT_TRUE(job.untouched());
+  graph.replay();
+  EXPECT_TRUE(job.matches_reference());
+});
+
+TEST_F(Gpu, TheFirstCallCanBeCapturedCompiledOrFromDisk) {
+  const Outcome cold = run(first_call_in_capture);
+  ASSERT_EQ(cold.status, 0) << cold;
+  EXPECT_GT(cold.compiles, 0);
+  EXPECT_THAT(run(first_call_in_capture), SucceededWith(0, cold.compiles));
+}
+
+TEST_F(Gpu, AFirstCallLeavesAnotherThreadsCaptureIntact) {
+  const SideStream capturing;
+  const SideStream other;
+  const QuantizeJob captured(group_case());
+  const QuantizeJob eager(group_case(4, 1664));
+  const Graph graph(capturing, [&] {
+    check(captured.run(capturing.get()));
+    std::jthread([&] { EXPECT_EQ(eager.run(other.get()), TILECAST_OK); }).join();
+  });
+  graph.replay();
+  other.wait();
+  EXPECT_TRUE(captured.matches_reference());
+  EXPECT_TRUE(eager.matches_reference());
+}
+
+TEST_F(Gpu, AReplayReadsNewData) {
+  const SideStream stream;
+  const QuantizeJob job(current_scaling());
+  const Graph graph(stream, [&] { check(job.run(stream.get())); });
+  for (const uint64_t seed : {2, 3, 4}) {
+    const QuantizeJob next(current_scaling(seed));
+    copy_elements(job.wide.buffer(), next.wide.buffer());
+    graph.replay();
+    EXPECT_TRUE(job.data.holds(next.expected.data));
+    EXPECT_TRUE(job.scale_inv.holds(next.expected.scale_inv));
+  }
+}
+
+// Each kernel may start while the one before still runs. Here each reads what that one writes, and
+// overwrites what it reads, so a kernel that fails to wait mixes the two inputs.
+TEST_F(Gpu, ChainedLaunchesWaitForEachOther) {
+  const SideStream stream;
+  for (Case c : {current_scaling(), group_case(300, 4096)}) {
+    const QuantizeJob first(c);
+    c.seed = 2;
+    const QuantizeJob second(c);
+    std::vector<DequantizeJob> results;
+    results.reserve(16);
+    while (results.size() < 16) results.emplace_back(c, first.expected);
+    const auto source = [&](size_t i) -> const QuantizeJob& { return i % 2 == 0 ? first : second; };
+    const auto chain = [&] {
+      for (size_t i = 0; i < results.size(); ++i) {
+        quantize(source(i).input, first.output, first.config, stream.get());
+        dequantize(first.output, results[i].output, stream.get());
+      }
+    };
+    const std::array expected{reference::dequantize(first.expected, c.scheme, c.wide_dtype),
+                              reference::dequantize(second.expected, c.scheme, c.wide_dtype)};
+    const auto verify_and_clear = [&] {
+      stream.wait();
+      for (size_t i = 0; i < results.size(); ++i) {
+        EXPECT_TRUE(results[i].wide.holds(expected.at(i % 2))) << c << " step " << i;
+        results[i].output.zero(stream.get());
+      }
+    };
+    chain();
+    verify_and_clear();
+    Graph(stream, chain).replay();
+    verify_and_clear();
+    stream.wait();
+  }
+}
+
+TEST_F(Gpu, HostMemoryIsRefused) {
+  QuantizeJob job(group_case());
+  std::vector<uint16_t> host(size_t{4} * 256);
+  job.input.set_data(host.data(), bf16, {4, 256});
+  EXPECT_EQ(job.run(), TILECAST_ERROR_INVALID_ARGUMENT);
+  EXPECT_THAT(tilecast_last_error(), HasSubstr("host"));
+  EXPECT_TRUE(job.untouched());
+  EXPECT_EQ(tilecast_memory_fill(device(), host.data(), 1, 2, nullptr),
+            TILECAST_ERROR_INVALID_ARGUMENT);
+}
+
+TEST_F(Gpu, TheEmulatorRefusesGpuMemory) {
+  QuantizeJob job(group_case());
+  job.input.set_attribute(TILECAST_TENSOR_DEVICE, TILECAST_DEVICE_EMULATOR);
+  job.output.set_attribute(TILECAST_TENSOR_DEVICE, TILECAST_DEVICE_EMULATOR);
+  EXPECT_EQ(job.run(), TILECAST_ERROR_INVALID_ARGUMENT);
+  EXPECT_EQ(tilecast_memory_fill(TILECAST_DEVICE_EMULATOR, job.data.buffer().data, 1, 2, nullptr),
+            TILECAST_ERROR_INVALID_ARGUMENT);
+  EXPECT_TRUE(job.untouched());
+}
+
+TEST_F(Gpu, WorksWhileAnotherGpuIsCurrentButRefusesItsStream) {
+  int count = 0;
+  check(tilecast_device_count(&count));
+  if (count < 2) GTEST_SKIP() << "needs two GPUs";
+  const QuantizeJob job(group_case());
+  const SideStream foreign((device() + 1) % count);
+  auto* const context = current_context();
+  EXPECT_EQ(job.run(foreign.get()), TILECAST_ERROR_INVALID_ARGUMENT);
+  EXPECT_THAT(tilecast_last_error(), HasSubstr("stream is on GPU"));
+  EXPECT_TRUE(job.untouched());
+  EXPECT_TRUE(runs_exactly(job));
+  EXPECT_EQ(current_context(), context);
+}
+
+void expect_in_fork(bool (*condition)()) {
+  const pid_t child = fork();
+  if (child == 0) _exit(condition() ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+const Scenario fork_before_and_after("fork_before_and_after", [] {
+  emit("quantize recipe=group width=256", TILECAST_STAGE_CUBIN);
+  expect_in_fork([] { return static_cast<bool>(quantizes_exactly(group_case())); });
+  static const auto* const job = new QuantizeJob(group_case());
+  check(job->run());
+  expect_in_fork([] {
+    return job->run() == TILECAST_ERROR_UNAVAILABLE &&
+           count_of(tilecast_last_error(), "forked") > 0;
+  });
+});
+
+TEST_F(Gpu, AForkedChildWorksUntilTheParentUsesAGpuAndIsThenToldWhyNot) {
+  EXPECT_THAT(run(fork_before_and_after), HitTheDisk());
+}
+
+}  // namespace
+}  // namespace tilecast::test
