@@ -1,0 +1,125 @@
+// The command line itself, and `info`, `emit`, `bench` and `demo`.
+#include "tests/cli/command.h"
+#include "tilecast/tilecast.hpp"
+
+namespace tilecast::test {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+
+using Cli = CommandTest;
+
+const Conditions without_gpu{
+    .environment = {{"CUDA_VISIBLE_DEVICES", ""}, {"TILECAST_DEVICE", ""}}};
+
+bool has_nvrtc() {
+  int64_t version = 0;
+  check(tilecast_device_get_attribute(TILECAST_DEVICE_EMULATOR, TILECAST_DEVICE_NVRTC_VERSION,
+                                      &version));
+  return version != 0;
+}
+
+TEST_F(Cli, HelpHasExamplesAndTheVersionIsTheLibrarys) {
+  EXPECT_THAT(run({"--help"}).output, HasSubstr("tilecast demo"));
+  EXPECT_THAT(run({"--help"}).output, Not(HasSubstr("internal")));
+  for (const std::string command : {"emit", "bench", "quantize"}) {
+    const Outcome outcome = run({command, "--help"});
+    EXPECT_TRUE(succeeded(outcome));
+    EXPECT_THAT(outcome.output, HasSubstr("Examples:\n  tilecast " + command));
+  }
+  EXPECT_EQ(run({"--version"}).output, "tilecast " + std::string(tilecast_version()) + "\n");
+}
+
+TEST_F(Cli, AWrongCommandLineIsExplainedWithStatusTwo) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
+      {{}, "Usage"},
+      {{"quantise"}, "quantise"},
+      {{"emit"}, "SPEC"},
+      {{"emit", "quantize", "--stage", "sass"}, "cubin"},
+      {{"bench", "--rows", "0"}, "'0' is not a whole number"},
+      {{"bench", "--widths", "12k"}, "'12k' is not a whole number"},
+      {{"bench", "--rows", "99999999999999999999"}, "is not a whole number"},
+      {{"bench", "--dtype", "int8"}, "bf16"},
+      {{"quantize", "in", "out"}, "--format"},
+      {{"quantize", "in", "out", "--format", "fp8"}, "fp8-block"},
+      {{"quantize", "in", "out", "--format", "fp8-row", "--group-size", "64"}, "has no groups"},
+  };
+  for (const auto& [arguments, cause] : cases) {
+    const Outcome outcome = run(arguments);
+    EXPECT_TRUE(failed(outcome, 2, cause));
+    EXPECT_THAT(outcome.output, IsEmpty());
+  }
+}
+
+TEST_F(Cli, InfoSaysWhereKernelsRun) {
+  for (const char* setting : {"", "auto", "Emulator"}) {
+    Conditions conditions = without_gpu;
+    conditions.environment["TILECAST_DEVICE"] = setting;
+    const Outcome outcome = run({"info"}, conditions);
+    EXPECT_TRUE(succeeded(outcome));
+    EXPECT_THAT(outcome.output, ContainsRegex("GPU +none found\nRuns on +the emulator"));
+  }
+  EXPECT_TRUE(failed(run({"info"}, {.environment = {{"TILECAST_DEVICE", "tpu"}}}), 1, "'tpu'"));
+}
+
+TEST_F(Cli, EmitJoinsItsWordsAndGivesEachStage) {
+  const std::string spec = "quantize recipe=group width=7168 target=sm_89";
+  const std::map<std::string, tilecast_stage> stages{{"SPEC", TILECAST_STAGE_SPEC},
+                                                     {"Tile", TILECAST_STAGE_TILE_IR},
+                                                     {"thread", TILECAST_STAGE_THREAD_IR},
+                                                     {"cuda", TILECAST_STAGE_CUDA}};
+  for (const auto& [name, stage] : stages) {
+    const Outcome outcome =
+        run({"emit", "quantize", "Recipe=GROUP width=7168", "--stage", name, "--target", "SM_89"});
+    EXPECT_TRUE(succeeded(outcome));
+    EXPECT_THAT(outcome.output, testing::StartsWith(emit(spec, stage))) << name;
+  }
+}
+
+TEST_F(Cli, EmitCompilesWithNoGpu) {
+  if (!has_nvrtc()) GTEST_SKIP() << "needs NVRTC";
+  EXPECT_THAT(run({"emit", "amax width=256", "--stage", "ptx"}, without_gpu).output,
+              HasSubstr(".target sm_90a"));
+  EXPECT_TRUE(succeeded(run({"emit", "amax width=256", "--stage", "cubin", "-o", "k"})));
+  EXPECT_THAT(read("k"), testing::StartsWith("\177ELF"));
+}
+
+TEST_F(Cli, EmitReportsFailuresAndKeepsAnOldFile) {
+  write("kernel", "old");
+  EXPECT_TRUE(failed(run({"emit", "quantize width=8 colour=red", "-o", "kernel"}), 1, "colour"));
+  EXPECT_EQ(read("kernel"), "old");
+  EXPECT_TRUE(failed(run({"emit", "quantize width=8", "-o", "absent/k"}), 1, "No such file"));
+}
+
+TEST_F(Cli, BenchTimesEachJobBesideACopy) {
+  const Outcome outcome = run(
+      {"bench", "--formats", "FP8-ROW", "--rows", "64,130", "--widths", "4096", "--dtype", "fp16"});
+  ASSERT_TRUE(succeeded(outcome));
+  for (const std::string job : {"device copy", "fp8-row"}) {
+    EXPECT_THAT(outcome.output, ContainsRegex(job + " +[|] +64 [|] +4096 [|] +[0-9.]+ [|]"));
+    EXPECT_THAT(outcome.output, ContainsRegex(job + " +[|] +130 [|]"));
+  }
+  EXPECT_THAT(outcome.output, ContainsRegex("From disk cache.*fp8-row +[|] +1 [|] +[0-9.]+ [|]"));
+}
+
+TEST_F(Cli, BenchRefusesASizeThatWouldExhaustMemory) {
+  EXPECT_TRUE(failed(run({"bench", "--rows", "9223372036854775807"}), 1, "over the limit"));
+}
+
+TEST_F(Cli, DemoWorksWithNoGpuAndLeavesNothingBehind) {
+  Conditions conditions = without_gpu;
+  conditions.environment["TILECAST_CACHE_DIR"] = folder / "cache";
+  conditions.environment["TMPDIR"] = folder;
+  const Outcome outcome = run({"demo"}, conditions);
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.errors, HasSubstr("no GPU was found"));
+  EXPECT_THAT(outcome.output, HasSubstr("sm_90a"));
+  EXPECT_THAT(outcome.output, ContainsRegex("runs on the emulator.*fp8-block .* 2[.][0-9]+% [|]"));
+  EXPECT_THAT(files(), IsEmpty());
+}
+
+}  // namespace
+}  // namespace tilecast::test

@@ -1,0 +1,251 @@
+// `tilecast quantize` on sound files.
+#include "tests/reference/quantize.h"
+
+#include <sys/stat.h>
+
+#include <cmath>
+#include <csignal>
+
+#include "tests/cli/checkpoint.h"
+#include "tests/cli/command.h"
+
+namespace tilecast::test {
+namespace {
+
+namespace fs = std::filesystem;
+using reference::Matrix;
+using reference::Scheme;
+using testing::ContainsRegex;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+using testing::Pair;
+
+const std::map<std::string, Scheme> schemes{
+    {"fp8-tensor", {.recipe = TILECAST_RECIPE_PER_TENSOR, .current_scaling = true}},
+    {"fp8-row", {.recipe = TILECAST_RECIPE_PER_ROW}},
+    {"fp8-group", {.recipe = TILECAST_RECIPE_PER_GROUP}},
+    {"fp8-block", {.recipe = TILECAST_RECIPE_BLOCK_128X128}},
+};
+
+Entry small_matrix() { return random_entry(TILECAST_DTYPE_BF16, 3, 256); }
+
+void expect_reference(const Checkpoint& source, const Checkpoint& output, const Scheme& scheme) {
+  std::map<std::string, Entry> expected = source.tensors;
+  for (const auto& [name, entry] : source.tensors) {
+    if (const std::optional<Matrix> matrix = entry.matrix()) {
+      const reference::Quantized quantized = reference::quantize(*matrix, scheme);
+      expected[name] = Entry::of(quantized.data);
+      Entry& scales = expected[name + "_scale_inv"] = Entry::of(quantized.scale_inv);
+      if (scheme.recipe == TILECAST_RECIPE_PER_TENSOR) scales.shape = {1};
+    }
+  }
+  ASSERT_GT(expected.size(), source.tensors.size()) << "the source has no matrix";
+  ASSERT_EQ(output.tensors.size(), expected.size());
+  for (const auto& [name, entry] : expected) {
+    EXPECT_EQ(output.tensors.at(name).shape, entry.shape) << name;
+    EXPECT_TRUE(output.tensors.at(name) == entry) << name;
+  }
+}
+
+class CliQuantize : public CommandTest {
+ protected:
+  Outcome quantize(const Checkpoint& source, std::vector<std::string> options = {},
+                   const Conditions& conditions = {}) const {
+    write("in", source.serialize());
+    if (options.empty() || options.front() != "--format") {
+      options.insert(options.begin(), {"--format", "fp8-group"});
+    }
+    options.insert(options.begin(), {"quantize", "in", "out"});
+    return run(options, conditions);
+  }
+
+  Checkpoint output() const { return Checkpoint::parse(read("out")); }
+
+  void expect_reference_in_all_formats(const std::string& path) const {
+    const Checkpoint source = Checkpoint::parse(read(path));
+    for (const auto& [format, scheme] : schemes) {
+      SCOPED_TRACE(format);
+      ASSERT_TRUE(succeeded(run({"quantize", path, "out", "--format", format})));
+      expect_reference(source, output(), scheme);
+    }
+  }
+};
+
+TEST_F(CliQuantize, MatchesTheReferenceAndCopiesTheRest) {
+  write("in", Checkpoint{{{"a.flag", {"BOOL", {3}, std::string("\1\0\1", 3)}},
+                          {"bias", {"F32", {2}, "12345678"}},
+                          {"double", {"F64", {1, 2}, "0123456789abcdef"}},
+                          {"empty", {"BF16", {0, 16}, ""}},
+                          {"experts", {"F16", {2, 1, 2}, "abcdefgh"}},
+                          {"ids", {"I32", {1, 1}, "wxyz"}},
+                          {"scalar", {"F32", {}, "0000"}},
+                          {"w.bf16", random_entry(TILECAST_DTYPE_BF16, 3, 256)},
+                          {"w.fp16", random_entry(TILECAST_DTYPE_FP16, 129, 143)},
+                          {"w.fp32", random_entry(TILECAST_DTYPE_FP32, 1, 1)}}}
+                  .serialize());
+  expect_reference_in_all_formats("in");
+}
+
+TEST_F(CliQuantize, TensorsLargerThanAChunkMatchTheReference) {
+  // The amax is in the last chunk, and a chunk's worth of rows is no multiple of 128.
+  Entry large = random_entry(TILECAST_DTYPE_BF16, 4100, 1040);
+  large.bytes.back() = 0x44;
+  Entry long_copy{"U8", {17'000'000}, std::string(17'000'000, 'a')};
+  long_copy.bytes.back() = 'z';
+  write("in", Checkpoint{{{"large", large}, {"long", long_copy}}}.serialize());
+  expect_reference_in_all_formats("in");
+}
+
+TEST_F(CliQuantize, ARealModelMatchesTheReference) {
+  const char* model = std::getenv("TILECAST_TEST_MODEL");
+  if (model == nullptr) GTEST_SKIP() << "TILECAST_TEST_MODEL names no safetensors file";
+  ASSERT_TRUE(fs::is_regular_file(model)) << model;
+  expect_reference_in_all_formats(fs::absolute(model));
+}
+
+TEST_F(CliQuantize, RecordsTheGroupSizeAndKeepsTheMetadata) {
+  const Checkpoint source{{{"w", small_matrix()}}, {{"author", "Zoë"}}};
+  ASSERT_TRUE(succeeded(quantize(source, {"--format", "FP8-Group", "--group-size", "0100"})));
+  expect_reference(source, output(), {.recipe = TILECAST_RECIPE_PER_GROUP, .group_size = 100});
+  EXPECT_THAT(
+      output().metadata,
+      ElementsAre(Pair("author", "Zoë"), Pair("format", "pt"), Pair("tilecast.format", "fp8-group"),
+                  Pair("tilecast.group_size", "100"), Pair("tilecast.version", "1")));
+}
+
+TEST_F(CliQuantize, ShowsEachTensorsErrorOrWhyItWasCopied) {
+  // The scale is 1, and 272 rounds to 256: 16 / |(448, 272)| = 3.05%.
+  Matrix known = Matrix::zeros(TILECAST_DTYPE_BF16, 3, 256);
+  const Entry zeros = Entry::of(known);
+  known.set(0, 0, 448);
+  known.set(0, 1, 272);
+  const Outcome outcome = quantize(
+      {{{"double", {"F64", {1, 1}, "12345678"}}, {"known", Entry::of(known)}, {"zeros", zeros}}});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.output, ContainsRegex("1/3. double +F64 .1, 1. +copied: not F32"));
+  EXPECT_THAT(outcome.output, ContainsRegex("2/3. known +BF16 .3, 256. +error 3.05%"));
+  EXPECT_THAT(outcome.output, ContainsRegex("3/3. zeros +BF16 .3, 256. +error 0.00%"));
+}
+
+TEST_F(CliQuantize, PointsOutNanAndInf) {
+  for (const tilecast_dtype dtype : {TILECAST_DTYPE_BF16, TILECAST_DTYPE_FP16}) {
+    Matrix matrix = Matrix::zeros(dtype, 3, 256);
+    matrix.set(0, 0, NAN);
+    matrix.set(2, 255, -INFINITY);
+    const Outcome outcome = quantize({{{"bad", Entry::of(matrix)}, {"good", small_matrix()}}});
+    ASSERT_TRUE(succeeded(outcome));
+    EXPECT_THAT(outcome.errors, HasSubstr("'bad' has NaN or Inf in 2 of"));
+    EXPECT_THAT(outcome.errors, Not(HasSubstr("good")));
+  }
+}
+
+TEST_F(CliQuantize, SkipsWhatMatchesAndWarnsOfPatternsThatDoNot) {
+  const Entry matrix = small_matrix();
+  write("in", Checkpoint{{{"a[0]", matrix}, {"lm_head.w", matrix}, {"w", matrix}}}.serialize());
+  const Outcome outcome = run({"quantize", "--skip", "lm_*", "in", "out", "--skip", "a[0]",
+                               "--skip", "head", "--format", "fp8-group"});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_TRUE(output().tensors.at("a[0]") == matrix);
+  EXPECT_TRUE(output().tensors.at("lm_head.w") == matrix);
+  EXPECT_EQ(output().tensors.at("w").dtype, "F8_E4M3");
+  EXPECT_THAT(outcome.errors, HasSubstr("--skip 'head' matches no tensor"));
+  EXPECT_THAT(outcome.errors, Not(HasSubstr("'lm_*' matches no")));
+}
+
+TEST_F(CliQuantize, AFileWithNothingToQuantizeIsCopiedUnmarked) {
+  const Outcome outcome = quantize({{{"w", small_matrix()}}}, {"--skip", "*"});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.errors, HasSubstr("no tensor to quantize"));
+  EXPECT_TRUE(output().tensors.at("w") == small_matrix());
+  EXPECT_TRUE(output().metadata.empty());
+}
+
+TEST_F(CliQuantize, NamesAreKeptButCannotControlTheTerminal) {
+  const std::string name = "a\x1B[2J\r\n\x7F\u009B{}";
+  const Outcome outcome = quantize({{{name, small_matrix()}}});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.output, HasSubstr(R"(a\u001b[2J\r\n\u007f\u009b{})"));
+  EXPECT_TRUE(output().tensors.contains(name + "_scale_inv"));
+}
+
+TEST_F(CliQuantize, RefusesAQuantizedSourceAndNameCollisions) {
+  const Entry byte{"U8", {1}, "x"};
+  const std::string quantized = "already quantized";
+  EXPECT_TRUE(failed(quantize({{{"w", {"F8_E5M2", {1}, "x"}}}}), 1, quantized));
+  EXPECT_TRUE(failed(quantize({{{"up.qweight", byte}}}), 1, quantized));
+  EXPECT_TRUE(failed(quantize({{{"w", byte}}, {{"tilecast.format", "fp8-row"}}}), 1, quantized));
+  EXPECT_TRUE(failed(quantize({{{"w", small_matrix()}, {"w_scale_inv", byte}}}), 1,
+                     "'w_scale_inv', but a tensor already has that name"));
+  EXPECT_THAT(files(), ElementsAre("in"));
+}
+
+TEST_F(CliQuantize, RefusesARowOfBlocksThatWouldTakeTooMuchMemory) {
+  const std::string header =
+      frame(R"({"w":{"dtype":"F16","shape":[128,1048577],"data_offsets":[0,268435712]}})");
+  write("in", header);
+  fs::resize_file(folder / "in", header.size() + 268435712);
+  EXPECT_TRUE(failed(run({"quantize", "in", "out", "--format", "fp8-block"}), 1, "too wide"));
+}
+
+TEST_F(CliQuantize, RefusesPathsThatCannotWork) {
+  const std::string source = Checkpoint{{{"w", small_matrix()}}}.serialize();
+  write("in", source);
+  fs::create_symlink("in", folder / "soft");
+  fs::create_hard_link(folder / "in", folder / "hard");
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  const std::vector<std::array<std::string, 3>> cases{
+      {"in", "./in", "same file"},
+      {"in", "soft", "same file"},
+      {"in", "hard", "same file"},
+      {"in", ".", "is a folder"},
+      {"in", "new/", "is a folder"},
+      {"in", "pipe", "pipe or a device"},
+      {"in", "absent/out", "in absent: No such file"},
+      {"absent", "out", "read absent: No such file"},
+      {".", "out", "is a folder"},
+      {"pipe", "out", "pipe or a device"},
+  };
+  for (const auto& [from, to, cause] : cases) {
+    EXPECT_TRUE(failed(run({"quantize", from, to, "--format", "fp8-row"}), 1, cause));
+  }
+  EXPECT_TRUE(read("in") == source);
+  EXPECT_THAT(files(), ElementsAre("hard", "in", "pipe", "soft"));
+}
+
+TEST_F(CliQuantize, LackOfSpaceKeepsTheOldOutput) {
+  write("out", "old");
+  const Checkpoint source{{{"long", {"U8", {100'000}, std::string(100'000, 'a')}}}};
+  EXPECT_TRUE(failed(quantize(source, {}, {.file_size_limit = 50'000}), 1, "File too large"));
+  EXPECT_EQ(read("out"), "old");
+  EXPECT_THAT(files(), ElementsAre("in", "out"));
+}
+
+TEST_F(CliQuantize, ASignalKeepsTheOldOutput) {
+  Checkpoint source;
+  for (int i = 0; i < 6000; ++i) {
+    source.tensors[std::string(200, 'n') + std::to_string(i)] = {"U8", {1}, "x"};
+  }
+  write("out", "old");
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGKILL}) {
+    EXPECT_EQ(quantize(source, {}, {.signal = signal}).status, -signal);
+    EXPECT_EQ(read("out"), "old");
+    // Where the file system has no nameless files, nothing can tidy up after SIGKILL.
+    if (signal != SIGKILL) {
+      EXPECT_THAT(files(), ElementsAre("in", "out"));
+    }
+  }
+}
+
+TEST_F(CliQuantize, ReplacingAPrivateFileKeepsItPrivate) {
+  write("out", "old");
+  const fs::perms owner_only = fs::perms::owner_read | fs::perms::owner_write;
+  fs::permissions(folder / "out", owner_only);
+  ASSERT_TRUE(succeeded(quantize({{{"w", small_matrix()}}})));
+  EXPECT_EQ(output().tensors.size(), 2U);
+  EXPECT_EQ(fs::status(folder / "out").permissions(), owner_only);
+  EXPECT_THAT(files(), ElementsAre("in", "out"));
+}
+
+}  // namespace
+}  // namespace tilecast::test

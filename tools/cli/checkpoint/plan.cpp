@@ -1,0 +1,128 @@
+#include "tools/cli/checkpoint/plan.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "tools/cli/terminal.h"
+
+namespace tilecast::cli {
+namespace {
+
+// A chunk is at least one row of blocks, so this bounds the memory.
+constexpr int64_t max_band_elements = int64_t{1} << 27;
+
+constexpr const char* version_key = "tilecast.version";
+constexpr const char* format_key = "tilecast.format";
+constexpr const char* group_size_key = "tilecast.group_size";
+
+constexpr std::array quantized_dtype_prefixes{"F8_", "F6_", "F4"};
+// Other tools store their codes as plain integers, which only these names give away.
+constexpr std::array quantized_name_suffixes{".qweight", ".weight_packed", ".weight_scale",
+                                             ".weight.absmax", ".SCB"};
+
+void refuse_if_quantized(const Header& source, const std::string& file) {
+  if (const auto found = source.metadata.find(format_key); found != source.metadata.end()) {
+    fail("{} is already quantized, to {}; start from the original", file, printable(found->second));
+  }
+  for (const StoredTensor& tensor : source.tensors) {
+    const auto begins_dtype = [&](const char* text) { return tensor.dtype.starts_with(text); };
+    const auto ends_name = [&](const char* text) { return tensor.name.ends_with(text); };
+    if (std::ranges::any_of(quantized_dtype_prefixes, begins_dtype) ||
+        std::ranges::any_of(quantized_name_suffixes, ends_name)) {
+      fail("{} is already quantized: it has the tensor '{}', {}; start from the original", file,
+           printable(tensor.name), tensor.describe());
+    }
+  }
+}
+
+bool matches(const std::string& pattern, const StoredTensor& tensor) {
+  return pattern == tensor.name || fnmatch(pattern.c_str(), tensor.name.c_str(), 0) == 0;
+}
+
+void warn_of_unused_patterns(const Header& source, const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(source.tensors, [&](auto& each) { return matches(pattern, each); })) {
+      continue;
+    }
+    report("warning", fmt::format("--skip '{}' matches no tensor; a pattern must match a whole "
+                                  "name, in its letter case, as '*lm_head*' does",
+                                  printable(pattern)));
+  }
+}
+
+std::vector<int64_t> scale_shape(const Format& format, const MatrixShape& matrix) {
+  if (format.needs_tensor_amax()) return {1};
+  return {divide_up(matrix.rows, format.block_rows),
+          format.block_width == Format::whole ? 1 : divide_up(matrix.width, format.block_width)};
+}
+
+Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
+  const auto copy = [&](std::string_view why) { return Step{tensor, tensor, {}, {}, why}; };
+  if (std::ranges::any_of(options.skip, [&](auto& each) { return matches(each, tensor); })) {
+    return copy("skipped");
+  }
+  if (tensor.shape.size() != 2) return copy("not 2-D");
+  const auto type = std::ranges::find(input_types, tensor.dtype, &InputType::stored_name);
+  if (type == input_types.end()) return copy("not F32, F16 or BF16");
+  if (tensor.bytes == 0) return copy("empty");
+
+  const Format& format = options.format;
+  const MatrixShape matrix{type->dtype, tensor.shape[0], tensor.shape[1]};
+  if (std::clamp<int64_t>(format.block_rows, 1, matrix.rows) * matrix.width > max_band_elements) {
+    fail("tensor '{}', {}, is too wide: a row of blocks may hold {} elements; use --skip on it",
+         printable(tensor.name), tensor.describe(), max_band_elements);
+  }
+  return {tensor,
+          {tensor.name, std::string(format.output.stored_name), tensor.shape},
+          matrix,
+          {tensor.name + "_scale_inv", "F32", scale_shape(format, matrix)},
+          {}};
+}
+
+void refuse_name_collisions(const std::vector<Step>& steps) {
+  std::set<std::string_view> names;
+  for (const Step& step : steps) names.insert(step.source.name);
+  for (const Step& step : steps) {
+    if (step.matrix && names.contains(step.scales.name)) {
+      fail("the scales of '{}' would be called '{}', but a tensor already has that name",
+           printable(step.source.name), printable(step.scales.name));
+    }
+  }
+}
+
+Metadata record_format(Metadata metadata, const Format& format) {
+  metadata.try_emplace("format", "pt");
+  metadata[version_key] = "1";
+  metadata[format_key] = format.name;
+  if (format.has_groups()) metadata[group_size_key] = std::to_string(format.block_width);
+  return metadata;
+}
+
+}  // namespace
+
+Plan make_plan(const Header& source, const QuantizeOptions& options) {
+  refuse_if_quantized(source, options.source);
+  warn_of_unused_patterns(source, options.skip);
+
+  Plan plan;
+  for (const StoredTensor& each : source.tensors) plan.steps.push_back(plan_step(each, options));
+  refuse_name_collisions(plan.steps);
+
+  std::vector<StoredTensor*> outputs;
+  for (Step& step : plan.steps) {
+    outputs.push_back(&step.output);
+    if (step.matrix) outputs.push_back(&step.scales);
+  }
+  const bool only_copies = outputs.size() == plan.steps.size();
+  if (only_copies) report("warning", "there is no tensor to quantize, so the output is a copy");
+  plan.header = lay_out(
+      only_copies ? source.metadata : record_format(source.metadata, options.format), outputs);
+  plan.output_bytes = plan.header.size();
+  for (const StoredTensor* output : outputs) plan.output_bytes += output->bytes;
+  return plan;
+}
+
+}  // namespace tilecast::cli

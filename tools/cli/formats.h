@@ -1,0 +1,63 @@
+// The tables of what the command quantizes from and to.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "tilecast/tensor.h"
+
+namespace tilecast::cli {
+
+struct InputType {
+  std::string_view name;
+  std::string_view stored_name;  ///< In safetensors files.
+  tilecast_dtype dtype;
+};
+
+inline constexpr std::array input_types{
+    InputType{"bf16", "BF16", TILECAST_DTYPE_BF16},
+    InputType{"fp16", "F16", TILECAST_DTYPE_FP16},
+    InputType{"fp32", "F32", TILECAST_DTYPE_FP32},
+};
+
+struct OutputType {
+  std::string_view stored_name;
+  tilecast_dtype dtype;
+  /// The most that rounding changes a value that does not underflow, as a share of it.
+  float rounding_error;
+};
+
+inline constexpr OutputType e4m3{"F8_E4M3", TILECAST_DTYPE_E4M3, 1.0F / 16};
+
+struct Format {
+  /// As the extent of a block: the tensor's.
+  static constexpr int64_t whole = 0;
+
+  std::string_view name;
+  std::string_view summary;
+  std::string_view spec_fields;  ///< What selects its kernel in a spec line.
+  tilecast_recipe recipe;
+  OutputType output;
+  int64_t block_rows;
+  int64_t block_width;
+
+  /// Whether the input is read twice: for its amax, then to be scaled.
+  [[nodiscard]] bool needs_tensor_amax() const { return block_rows == whole; }
+  [[nodiscard]] bool has_groups() const { return recipe == TILECAST_RECIPE_PER_GROUP; }
+};
+
+inline constexpr std::array formats{
+    Format{"fp8-tensor", "E4M3, one scale for the tensor", "recipe=tensor scale=current",
+           TILECAST_RECIPE_PER_TENSOR, e4m3, Format::whole, Format::whole},
+    Format{"fp8-row", "E4M3, a scale for each row", "recipe=row", TILECAST_RECIPE_PER_ROW, e4m3, 1,
+           Format::whole},
+    Format{"fp8-group", "E4M3, a scale for each group of 128 in a row", "recipe=group",
+           TILECAST_RECIPE_PER_GROUP, e4m3, 1, 128},
+    Format{"fp8-block", "E4M3, a scale for each block of 128 x 128", "recipe=128x128",
+           TILECAST_RECIPE_BLOCK_128X128, e4m3, 128, 128},
+};
+
+constexpr int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b == 0 ? 0 : 1); }
+
+}  // namespace tilecast::cli

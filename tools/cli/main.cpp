@@ -1,0 +1,224 @@
+// The command line: its grammar, its help and its exit statuses.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <memory>
+
+#include "tools/cli/commands.h"
+#include "tools/cli/measure/first_call.h"
+#include "tools/cli/terminal.h"
+
+namespace tilecast::cli {
+namespace {
+
+constexpr int exit_failure = 1;
+constexpr int exit_usage = 2;
+
+struct Stage {
+  std::string_view name;
+  tilecast_stage value;
+};
+
+constexpr std::array stages{
+    Stage{"spec", TILECAST_STAGE_SPEC},        Stage{"tile", TILECAST_STAGE_TILE_IR},
+    Stage{"thread", TILECAST_STAGE_THREAD_IR}, Stage{"cuda", TILECAST_STAGE_CUDA},
+    Stage{"ptx", TILECAST_STAGE_PTX},          Stage{"cubin", TILECAST_STAGE_CUBIN},
+};
+
+/// Accepts the name of an entry of `table` in any letter case, and makes it the exact name.
+CLI::Validator one_of(const auto& table) {
+  std::vector<std::string> names;
+  for (const auto& entry : table) names.emplace_back(entry.name);
+  return CLI::IsMember(names, CLI::ignore_case);
+}
+
+/// For a name that one_of() has passed.
+auto named(const auto& table, std::string_view name) {
+  return *std::ranges::find_if(table, [&](const auto& entry) { return entry.name == name; });
+}
+
+/// CLI11's own conversion would read 010 as octal.
+CLI::Validator positive_decimal() {
+  const auto normalize = [](std::string& text) -> std::string {
+    const std::string digits = CLI::detail::trim_copy(text);
+    const char* end = digits.data() + digits.size();
+    int64_t value = 0;
+    if (std::from_chars(digits.data(), end, value).ptr != end || value < 1) {
+      return fmt::format("'{}' is not a whole number from 1 to 2^63 - 1", text);
+    }
+    text = std::to_string(value);
+    return "";
+  };
+  return {normalize, ""};
+}
+
+std::string list_formats() {
+  std::string text = "Formats:\n";
+  for (const Format& each : formats) text += fmt::format("  {:<12}{}\n", each.name, each.summary);
+  return text;
+}
+
+void add_emit(CLI::App& app) {
+  struct Arguments : EmitOptions {
+    std::string stage_name = "cuda";
+  };
+  auto arguments = std::make_shared<Arguments>();
+  CLI::App* command = app.add_subcommand("emit", "Print a kernel's IR, CUDA or PTX; needs no GPU");
+  command->add_option("SPEC", arguments->words, "An operation, then FIELD=VALUE words")->required();
+  command->add_option("--stage", arguments->stage_name, "How far to take it (default: cuda)")
+      ->transform(one_of(stages));
+  command->add_option("--target", arguments->target, "Such as sm_89, sm_90a (default) or sm_120");
+  command->add_option("-o,--output", arguments->output, "Write to a file")->type_name("FILE");
+  command->footer(R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax
+
+Main fields (only width is required; --stage spec shows the rest, docs/kernels.md explains them):
+  width=N     elements in a row
+  in=, out=   fp32, fp16, bf16, e4m3 or e5m2
+  recipe=     tensor, group, row, 1x128 or 128x128
+  group=N     elements in a group
+  scales=     row-major, column-major, packed-ue8m0 or padded
+  scale=      one, given or current
+
+Examples:
+  tilecast emit quantize recipe=group in=bf16 out=e4m3 width=7168
+  tilecast emit quantize recipe=128x128 width=4096 --stage tile
+  tilecast emit quantize recipe=row width=2880 --target sm_120 --stage cubin -o row.cubin)");
+  command->callback([arguments] {
+    arguments->stage = named(stages, arguments->stage_name).value;
+    run_emit(*arguments);
+  });
+}
+
+/// Adds the options that choose what to measure, and has `command` pass them to `run`.
+void add_jobs(CLI::App& command, void (*run)(BenchOptions)) {
+  struct Arguments : BenchOptions {
+    std::vector<std::string> format_names;
+    std::string type_name = "bf16";
+  };
+  auto arguments = std::make_shared<Arguments>();
+  command.add_option("--formats", arguments->format_names, "Default: all")
+      ->delimiter(',')
+      ->transform(one_of(formats));
+  command.add_option("--rows", arguments->rows, "Default: 128,2048,16384; on the emulator 128")
+      ->delimiter(',')
+      ->transform(positive_decimal());
+  command.add_option("--widths", arguments->widths, "Default: 7168; on the emulator 1024")
+      ->delimiter(',')
+      ->transform(positive_decimal());
+  command.add_option("--dtype", arguments->type_name, "The input's type (default: bf16)")
+      ->transform(one_of(input_types));
+  command.callback([arguments, run] {
+    for (const std::string& name : arguments->format_names) {
+      arguments->formats.push_back(named(formats, name));
+    }
+    arguments->type = named(input_types, arguments->type_name);
+    run(*arguments);
+  });
+}
+
+void add_bench(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("bench", "Time quantization beside a device copy");
+  add_jobs(*command, run_bench);
+  command->footer(list_formats() + R"(
+Outputs are checked first. On a GPU, buffers rotate over 400 MB and the time is the median replay
+of a CUDA graph. A second table has the first call, a call from the disk cache and a warm call.
+
+Examples:
+  tilecast bench
+  tilecast bench --formats fp8-group,fp8-row --rows 128,16384 --widths 4096 --dtype fp16)");
+
+  CLI::App* child = app.add_subcommand(first_call_command)->group("");
+  add_jobs(*child, [](BenchOptions jobs) {
+    run_first_calls(jobs.formats, jobs.type, jobs.widths.front());
+  });
+  child->get_option("--widths")->required();
+}
+
+void add_quantize(CLI::App& app) {
+  struct Arguments : QuantizeOptions {
+    std::string format_name;
+    int64_t group_size = 0;
+  };
+  auto arguments = std::make_shared<Arguments>();
+  CLI::App* command = app.add_subcommand("quantize", "Quantize the matrices of a safetensors file");
+  command->add_option("SRC", arguments->source, "The file to read")->required()->type_name("FILE");
+  command->add_option("DST", arguments->destination, "The file to write, or to replace")
+      ->required()
+      ->type_name("FILE");
+  command->add_option("--format", arguments->format_name, "See below")
+      ->required()
+      ->transform(one_of(formats));
+  command
+      ->add_option("--skip", arguments->skip, "Copy tensors whose whole name matches; repeatable")
+      ->type_name("GLOB")
+      ->allow_extra_args(false);
+  command->add_option("--group-size", arguments->group_size, "For fp8-group (default: 128)")
+      ->transform(positive_decimal());
+  command->footer(list_formats() + R"(
+Each 2-D tensor in F32, F16 or BF16 is quantized and gains NAME_scale_inv, by which its values are
+multiplied to restore them. The rest is copied. DST appears only when it is complete.
+
+Examples:
+  tilecast quantize model.safetensors fp8.safetensors --format fp8-block
+  tilecast quantize in.safetensors out.safetensors --format fp8-row --skip '*embed*' --skip 'lm_head.*')");
+  command->callback([arguments] {
+    arguments->format = named(formats, arguments->format_name);
+    if (arguments->group_size != 0) {
+      if (!arguments->format.has_groups()) {
+        throw CLI::ValidationError("--group-size", arguments->format_name + " has no groups");
+      }
+      arguments->format.block_width = arguments->group_size;
+    }
+    run_quantize(*arguments);
+  });
+}
+
+int run(int count, char** words) {
+  CLI::App app("Generates, compiles and runs GPU kernels for low-precision formats.", "tilecast");
+  app.ignore_case();
+  app.require_subcommand(0, 1);
+  app.add_subcommand("info", "Show the GPUs and the versions in use")->callback(run_info);
+  app.add_subcommand("demo", "Generate, compile, run and check a few kernels")->callback(run_demo);
+  add_emit(app);
+  add_bench(app);
+  add_quantize(app);
+  // After the subcommands, which would inherit it.
+  app.footer(R"(With no GPU, or with TILECAST_DEVICE=emulator, kernels run on the CPU.
+The exit status is 0 on success, 1 on failure and 2 for a wrong command line.
+
+Examples:
+  tilecast demo
+  tilecast quantize model.safetensors fp8.safetensors --format fp8-block
+  tilecast emit --help)");
+  app.set_version_flag("--version", fmt::format("tilecast {}", tilecast_version()));
+
+  try {
+    app.parse(count, words);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = app.get_subcommands();
+    report("error", fmt::format("{}\nSee 'tilecast {}--help'.", error.what(),
+                                chosen.empty() ? "" : chosen.front()->get_name() + " "));
+    return exit_usage;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  fmt::print(stderr, "{}", app.help());
+  return exit_usage;
+}
+
+}  // namespace
+}  // namespace tilecast::cli
+
+int main(int count, char** words) {
+  try {
+    return tilecast::cli::run(count, words);
+  } catch (const std::bad_alloc&) {
+    tilecast::cli::report("error", "the host is out of memory");
+  } catch (const std::exception& error) {
+    tilecast::cli::report("error", error.what());
+  }
+  return tilecast::cli::exit_failure;
+}

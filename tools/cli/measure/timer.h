@@ -1,0 +1,31 @@
+// Times work on a device.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "tools/cli/device.h"
+
+namespace tilecast::cli {
+
+class Timer {
+ public:
+  /// Enqueues the job on stream(), for one set of buffers.
+  using Launch = std::function<void(size_t set)>;
+
+  virtual ~Timer() = default;
+
+  [[nodiscard]] virtual tilecast_stream stream() const = 0;
+  /// Enqueues a copy within the device.
+  virtual void copy(void* destination, const void* source, size_t bytes) const = 0;
+  /// How many sets of buffers to rotate over.
+  [[nodiscard]] virtual size_t count_sets(size_t set_bytes) const = 0;
+  /// Launches each set at least once, and waits. Earlier work on the device is finished first.
+  [[nodiscard]] virtual double microseconds_per_launch(size_t sets, const Launch& launch) const = 0;
+};
+
+/// Takes the median of a few runs by the host's clock.
+std::unique_ptr<Timer> make_emulator_timer();
+
+}  // namespace tilecast::cli
