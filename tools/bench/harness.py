@@ -67,13 +67,14 @@ class Bench:
 
     def precompile(self, problems: Iterable[tuple[Job, int, int]]) -> None:
         """Compiles the kernels for each (job, rows, width) side by side, only to save time."""
+        stream = self._stream
+        if stream is None:
+            return
 
         def launch_once(job: Job, rows: int, width: int) -> None:
-            torch.cuda.set_stream(self._stream)
+            torch.cuda.set_stream(stream)
             Call(self, job, rows, width).launch()
 
-        if self._stream is None:
-            return
         with ThreadPoolExecutor(max_workers=12) as threads:
             # A job that fails here fails again, and is reported, when it is measured.
             for problem in problems:
