@@ -30,6 +30,7 @@ constexpr std::array stages{
 /// Accepts the name of an entry of `table` in any letter case, and makes it the exact name.
 CLI::Validator one_of(const auto& table) {
   std::vector<std::string> names;
+  names.reserve(table.size());
   for (const auto& entry : table) names.emplace_back(entry.name);
   return CLI::IsMember(names, CLI::ignore_case);
 }

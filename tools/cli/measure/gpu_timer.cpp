@@ -61,6 +61,7 @@ class GpuTimer final : public Timer {
  private:
   double replay_milliseconds(CUgraphExec graph) const {
     std::vector<driver::Owned<CUevent>> events;
+    events.reserve(warm_replays + timed_replays);
     for (int i = 0; i < warm_replays + timed_replays; ++i) {
       events.push_back(driver::own(driver::destroy_event, [](CUevent* event) {
         driver::create_event(event, CU_EVENT_DEFAULT);
