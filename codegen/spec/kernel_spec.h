@@ -26,6 +26,17 @@ enum class ScaleSource : std::uint8_t { one, given, current, current_kept };
 /// Whether the job is too small to fill a GPU, so that latency counts for more than throughput.
 enum class JobSize : std::uint8_t { large, small };
 
+constexpr bool is_quantized(Format format) { return format >= Format::e4m3; }
+constexpr bool is_current(ScaleSource source) { return source >= ScaleSource::current; }
+
+/// The most elements in a tensor: with more, the blocks might not fit in one grid.
+inline constexpr std::int64_t max_elements = std::int64_t{1} << 37;
+
+/// Whether an index, padding included, might not fit in 32 bits.
+constexpr bool needs_wide_indices(std::int64_t rows, std::int64_t width) {
+  return rows >= 1 << 24 || width >= 1 << 24 || rows * width >= std::int64_t{1} << 31;
+}
+
 struct Target {
   std::uint8_t sm = 90;  ///< 10 * major + minor, or 0 for the emulator.
   char suffix = 'a';     ///< 'a', 'f' or 0.
@@ -44,7 +55,9 @@ struct AxisSchedule {
   std::uint8_t warps = 1;
   std::uint8_t repeats = 1;
 
-  [[nodiscard]] std::int64_t extent() const { return std::int64_t{vector} * lanes * warps * repeats; }
+  [[nodiscard]] std::int64_t extent() const {
+    return std::int64_t{vector} * lanes * warps * repeats;
+  }
   bool operator==(const AxisSchedule&) const = default;
 };
 
@@ -55,7 +68,9 @@ struct Schedule {
   AxisSchedule columns;
   std::uint16_t threads = 0;  ///< In a block; 0 leaves the whole schedule to the cost model.
 
-  [[nodiscard]] int team() const { return rows.lanes * rows.warps * columns.lanes * columns.warps; }
+  [[nodiscard]] std::int64_t team() const {
+    return std::int64_t{rows.lanes} * rows.warps * columns.lanes * columns.warps;
+  }
   bool operator==(const Schedule&) const = default;
 };
 

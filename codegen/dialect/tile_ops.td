@@ -1,0 +1,96 @@
+// The operations that programs are written in. Arithmetic is upstream's, on f32, i32 and i1.
+
+include "codegen/dialect/tile_base.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Tile_Tile : Type<And<[AnyStaticShapeTensor.predicate, HasAnyRankOfPred<[2]>]>,
+                     "static 2-D tensor", "::mlir::RankedTensorType">;
+def Tile_FloatTile : Type<And<[Tile_Tile.predicate, TensorOf<[F32]>.predicate]>,
+                          "static 2-D tensor of f32", "::mlir::RankedTensorType">;
+
+def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads the entries of a view that the tile covers";
+  let description = [{ Entries past the domain's edge read as zero bits. }];
+  let arguments = (ins Tile_ViewType:$view);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$view attr-dict `:` qualified(type($view)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_StoreOp : Tile_Op<"store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes the entries of a view that the tile covers";
+  let description = [{
+    Entries past the domain's edge are not written. An entry that spans several tiles is written by
+    the first of them.
+  }];
+  let arguments = (ins Tile_Tile:$value, Tile_ViewType:$view);
+  let assemblyFormat = "$value `,` $view attr-dict `:` type($value) `->` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_RaiseOp : Tile_Op<"raise", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Atomically raises one f32 in memory to the largest magnitude in a tile";
+  let description = [{ NaN, and elements past the domain's edge, do not contribute. }];
+  let arguments = (ins Tile_FloatTile:$value, Tile_ViewType:$view);
+  let assemblyFormat = "$value `,` $view attr-dict `:` type($value) `->` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+  let summary = "Reduces each block of a tile to one value";
+  let description = [{
+    `block` must divide the tile: [1, 32] turns 64x128 into 64x4.
+    Elements past the domain's edge do not contribute.
+  }];
+  let arguments = (ins Tile_Combiner:$combiner, Tile_FloatTile:$input, DenseI64ArrayAttr:$block);
+  let results = (outs Tile_FloatTile:$result);
+  let assemblyFormat = [{
+    $combiner $input `over` $block attr-dict `:` type($input) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure]> {
+  let summary = "Repeats each element over a block, or a scalar over the whole result";
+  let arguments = (ins AnyTypeOf<[Tile_Tile, F32, I32, I1]>:$input);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
+  let summary = "Converts between f32 and a narrow format";
+  let description = [{
+    Widening is exact. Narrowing rounds to nearest, ties to even. To FP8 it saturates, infinity
+    included, and NaN becomes 0x7F. To E8M0 it keeps the exponent field and drops the rest.
+  }];
+  let arguments = (ins AnyType:$input);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ExitIfOp : Tile_Op<"exit_if"> {
+  let summary = "Ends the kernel if a flag in memory is 1.0";
+  let arguments = (ins Tile_ViewType:$view);
+  let assemblyFormat = "$view attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_SweepOp : Tile_Op<"sweep", [RecursiveMemoryEffects, SingleBlock]> {
+  let summary = "Runs its body for each strip of a tile that is too wide for registers";
+  let description = [{
+    In the body, the tile is the strip. With a `combiner`, the result is the reduction of what all
+    the strips yield. Made by tile-strip-mine.
+  }];
+  let arguments = (ins OptionalAttr<Tile_Combiner>:$combiner);
+  let results = (outs Optional<Tile_FloatTile>:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "($combiner^)? (`->` type($result)^)? $region attr-dict";
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"SweepOp">]> {
+  let summary = "Ends a strip of a sweep";
+  let arguments = (ins Optional<Tile_FloatTile>:$value);
+  let assemblyFormat = "attr-dict ($value^ `:` type($value))?";
+}

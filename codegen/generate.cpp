@@ -1,0 +1,150 @@
+// Runs a program through the passes and prints the result.
+#include <fmt/format.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/StringSet.h>
+#include <mlir/Dialect/EmitC/IR/EmitC.h>
+#include <mlir/IR/Verifier.h>
+#include <mlir/Pass/PassManager.h>
+#include <mlir/Target/Cpp/CppEmitter.h>
+
+#include "codegen/codegen.h"
+#include "codegen/dialect/tile.h"
+#include "codegen/passes/passes.h"
+#include "codegen/primitives.h"
+#include "codegen/programs/programs.h"
+
+namespace tilecast::codegen {
+namespace {
+
+using llvm::StringRef;
+
+/// One kernel on its way through the passes. Each has a context of its own, so none is shared
+/// between threads and nothing outlives the call.
+class Compilation {
+ public:
+  explicit Compilation(const KernelSpec& spec)
+      : context_(mlir::MLIRContext::Threading::DISABLED),
+        handler_(&context_, [this](mlir::Diagnostic& it) { diagnostics_ += "\n" + it.str(); }),
+        module_(mlir::ModuleOp::create(mlir::UnknownLoc::get(&context_))),
+        name_(to_text(spec)) {
+    context_.loadDialect<tile::TileDialect>();
+    context_.printOpOnDiagnostic(false);
+    build_program(spec, *module_);
+    check(mlir::verify(*module_));
+  }
+
+  void run(void (*add_passes)(mlir::OpPassManager&)) {
+    mlir::PassManager passes(&context_);
+    add_passes(passes);
+    check(passes.run(*module_));
+  }
+
+  std::string ir() {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    module_->getBody()->front().print(stream, mlir::OpPrintingFlags().useLocalScope());
+    return text + "\n";
+  }
+
+  std::string cpp() {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    check(mlir::emitc::translateToCpp(*module_, stream));
+    return text;
+  }
+
+  mlir::emitc::FuncOp function() { return *module_->getOps<mlir::emitc::FuncOp>().begin(); }
+
+ private:
+  void check(mlir::LogicalResult result) const {
+    if (failed(result)) throw GenerationError("cannot generate '" + name_ + "':" + diagnostics_);
+  }
+
+  mlir::MLIRContext context_;
+  std::string diagnostics_;
+  mlir::ScopedDiagnosticHandler handler_;
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+  std::string name_;
+};
+
+/// Splits source into identifiers and what lies between them.
+void for_each_token(StringRef source, llvm::function_ref<void(StringRef)> visit) {
+  const auto in_word = [](char c) { return llvm::isAlnum(c) || c == '_'; };
+  while (!source.empty()) {
+    const StringRef token =
+        in_word(source.front()) ? source.take_while(in_word) : source.take_until(in_word);
+    visit(token);
+    source = source.drop_front(token.size());
+  }
+}
+
+/// EmitC numbers all values, the parameters first.
+std::string with_parameter_names(StringRef source, mlir::emitc::FuncOp function) {
+  llvm::StringMap<StringRef> names;
+  for (const mlir::BlockArgument argument : function.getArguments()) {
+    names[fmt::format("v{}", argument.getArgNumber() + 1)] =
+        llvm::cast<mlir::NameLoc>(argument.getLoc()).getName();
+  }
+  std::string named;
+  for_each_token(source, [&](StringRef token) {
+    const StringRef name = names.lookup(token);
+    named += name.empty() ? token : name;
+  });
+  return named;
+}
+
+std::string primitives_used_by(StringRef source, const Target& target) {
+  llvm::StringSet<> used;
+  const auto note = [&](StringRef token) { used.insert(token); };
+  for_each_token(source, note);
+  std::string text;
+  for (const Primitive& primitive : llvm::reverse(primitives())) {
+    if (!used.contains(primitive.name)) continue;
+    const std::string_view definition = target.is_emulator() ? primitive.host : primitive.cuda;
+    for_each_token(definition, note);
+    text.insert(0, std::string(definition) + "\n\n");
+  }
+  return text;
+}
+
+LaunchDescription describe(mlir::emitc::FuncOp function) {
+  auto domain = function->getAttrOfType<tile::DomainAttr>(tile::domain_name);
+  auto schedule = function->getAttrOfType<tile::ScheduleAttr>(tile::schedule_name);
+  LaunchDescription launch;
+  launch.entry = function.getName();
+  launch.threads = schedule.getThreads();
+  launch.shared_bytes =
+      function->getAttrOfType<mlir::IntegerAttr>(tile::shared_bytes_name).getInt();
+  launch.tile_rows = domain.getTile().rows;
+  launch.tiles_per_row = llvm::divideCeilSigned(domain.getWidth(), domain.getTile().columns);
+  launch.tiles_per_block = schedule.getThreads() / schedule.getWalk().getValue().team();
+  for (unsigned i = 0; i < function.getNumArguments(); ++i) {
+    launch.parameters.push_back(
+        function.getArgAttrOfType<mlir::IntegerAttr>(i, tile::argument_name).getInt());
+  }
+  return launch;
+}
+
+}  // namespace
+
+GeneratedKernel generate(const KernelSpec& spec) {
+  Compilation compilation(spec);
+  compilation.run(tile::add_thread_lowering);
+  compilation.run(tile::add_emitc_lowering);
+  const LaunchDescription launch = describe(compilation.function());
+  const std::string kernel = with_parameter_names(compilation.cpp(), compilation.function());
+  return {fmt::format("// {}\n// Launch {} threads, with {} bytes of shared memory, for each {} "
+                      "tile(s).\n// Every {} row(s) have {} tile(s).\n\n{}{}",
+                      to_text(spec), launch.threads, launch.shared_bytes, launch.tiles_per_block,
+                      launch.tile_rows, launch.tiles_per_row,
+                      primitives_used_by(kernel, spec.target), kernel),
+          launch};
+}
+
+std::string print_ir(const KernelSpec& spec, IrLevel level) {
+  Compilation compilation(spec);
+  if (level == IrLevel::thread) compilation.run(tile::add_thread_lowering);
+  return compilation.ir();
+}
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,23 @@
+// Loads and stores, as each thread's accesses to device memory.
+#pragma once
+
+#include "codegen/passes/distribute/position.h"
+
+namespace tilecast::tile {
+
+/// A view with its run-time arguments.
+struct BoundView {
+  ViewType type;
+  Value address;
+  Value pitch;  ///< Bytes from one row in memory to the next.
+};
+
+Registers load_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile);
+
+void store_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
+                 const Registers& elements);
+
+/// Zeroes the view's padding, which is shared out among all the threads whatever their tiles.
+void zero_padding(ThreadBuilder& b, const Position& position, const BoundView& view);
+
+}  // namespace tilecast::tile

@@ -1,0 +1,171 @@
+#include "codegen/passes/distribute/reduction.h"
+
+#include <llvm/ADT/MapVector.h>
+
+namespace tilecast::tile {
+namespace {
+
+/// Whether a value is sure to be zero past the edge, so that reducing it needs no mask.
+bool is_zero_outside(Value tile) {
+  if (auto convert = tile.getDefiningOp<ConvertOp>()) {
+    const bool has_zero = !llvm::isa<mlir::Float8E8M0FNUType>(
+        llvm::cast<mlir::ShapedType>(convert.getInput().getType()).getElementType());
+    return has_zero && is_zero_outside(convert.getInput());
+  }
+  if (auto load = tile.getDefiningOp<LoadOp>()) {
+    const Extents per = load.getView().getType().getPer();
+    return per.rows != 0 && per.columns != 0;
+  }
+  return tile.getDefiningOp<ReduceOp>() != nullptr;
+}
+
+Value combine_all(ThreadBuilder& b, Combiner combiner, llvm::ArrayRef<Value> values) {
+  if (values.size() == 1) return values.front();
+  const std::size_t half = values.size() / 2;
+  const Value first = combine_all(b, combiner, values.take_front(half));
+  return combine(b, combiner, first, combine_all(b, combiner, values.drop_front(half)));
+}
+
+/// Reduces `elements` to `count` values; element i goes to `targets[i]`.
+Registers reduce_into(ThreadBuilder& b, const Position& position, Combiner combiner, Value input,
+                      const Registers& elements, llvm::ArrayRef<std::size_t> targets,
+                      std::size_t count) {
+  Share share(b, position, input);
+  const Value always = is_zero_outside(input) ? b.truth() : Value();
+  // Elements that are inside or outside together are reduced first and masked once.
+  std::vector<llvm::MapVector<Value, Registers>> runs(count);
+  for (const auto [offset, element, target] : llvm::zip(share.registers, elements, targets)) {
+    runs[target][always ? always : share.inside(offset)].push_back(element);
+  }
+  return llvm::map_to_vector(runs, [&](const llvm::MapVector<Value, Registers>& by_mask) {
+    Registers parts;
+    for (const auto& [inside, run] : by_mask) {
+      const Value part = combiner == Combiner::absmax ? AbsMaxOp::create(b, b.getF32Type(), run)
+                                                      : combine_all(b, combiner, run);
+      parts.push_back(b.select(inside, part, b.real(0)));
+    }
+    return combine_all(b, combiner, parts);
+  });
+}
+
+/// `lanes` has a bit for each lane digit to reduce over.
+Value reduce_lanes(ThreadBuilder& b, Combiner combiner, Value part, unsigned lanes) {
+  if (combiner == Combiner::absmax && lanes == warp_size - 1) {
+    return b.run("warp_max", b.getF32Type(), part);
+  }
+  for (unsigned bit = 1; bit < warp_size; bit *= 2) {
+    if ((lanes & bit) == 0) continue;
+    part = combine(b, combiner, part, b.run("shuffle_xor", b.getF32Type(), {part, b.word(bit)}));
+  }
+  return part;
+}
+
+/// Where the warps leave their parts of `results` results, `warps` parts for each.
+struct Exchange {
+  Exchange(ThreadBuilder& builder, std::int64_t results, std::int64_t warp_count)
+      : b(builder),
+        warps(warp_count),
+        slots(warps <= 2 ? warps : llvm::divideCeilSigned(warps, 4) * 4),
+        buffer(SharedOp::create(b, b.getI32Type(), results * slots * 4)) {}
+
+  void leave(Value result, Value warp, Value writes, Value part) const {
+    b.write(buffer, b.mul(b.add(b.mul(result, slots), warp), 4), writes, part);
+  }
+
+  [[nodiscard]] Value collect(Combiner combiner, Value result) const {
+    const Registers parts =
+        b.read(buffer, b.mul(result, slots * 4), b.truth(), b.getF32Type(), slots);
+    return combine_all(b, combiner, llvm::ArrayRef(parts).take_front(warps));
+  }
+
+  ThreadBuilder& b;
+  std::int64_t warps;
+  std::int64_t slots;
+  Value buffer;
+};
+
+}  // namespace
+
+std::vector<std::size_t> enclosing_registers(Value fine, Value coarse) {
+  const std::vector<Extents> candidates = layout_of(coarse).registers();
+  const Extents fine_shape = shape_of(fine);
+  const Extents shape = shape_of(coarse);
+  std::vector<std::size_t> numbers;
+  for (Extents offset : layout_of(fine).registers()) {
+    for (const int axis : {row_axis, column_axis}) {
+      offset[axis] = shape[axis] == 1 ? 0 : offset[axis] / (fine_shape[axis] / shape[axis]);
+    }
+    numbers.push_back(llvm::find(candidates, offset) - candidates.begin());
+  }
+  return numbers;
+}
+
+Value combine(ThreadBuilder& b, Combiner combiner, Value first, Value second) {
+  if (combiner == Combiner::add) return mlir::arith::AddFOp::create(b, first, second);
+  return mlir::arith::MaxNumFOp::create(b, first, second);
+}
+
+Registers reduce_registers(ThreadBuilder& b, const Position& position, Combiner combiner,
+                           Value input, const Registers& elements, Value result) {
+  return reduce_into(b, position, combiner, input, elements, enclosing_registers(input, result),
+                     count(layout_of(result).reg));
+}
+
+Registers reduce_threads(ThreadBuilder& b, const Position& position, Combiner combiner, Value input,
+                         Registers parts, Value result) {
+  const Layout layout = layout_of(result);
+  const Digits before = layout_of(input).thread_digits();
+  const Digits after = layout.thread_digits();
+  unsigned lanes = 0;
+  std::int64_t warps = 1;
+  std::vector<std::int64_t> warp_weights(after.size());
+  for (std::size_t i = 0; i < after.size(); ++i) {
+    if (before[i].stride == 0 || after[i].stride != 0) continue;
+    if (i < layout.lane.size()) {
+      lanes |= 1U << i;
+    } else {
+      warp_weights[i] = warps;
+      warps *= after[i].radix;
+    }
+  }
+  for (Value& part : parts) part = reduce_lanes(b, combiner, part, lanes);
+  if (warps == 1) return parts;
+
+  const Extents cover = layout.cover();
+  const std::int64_t teams = position.threads / layout.team();
+  const Exchange exchange(b, teams * cover.rows * cover.columns, warps);
+  const auto weigh = [&](auto weight) { return weigh_digits(b, position.thread, after, weight); };
+  Value first = weigh([&](std::size_t i) {
+    return after[i].stride * (after[i].axis == row_axis ? cover.columns : 1);
+  });
+  if (teams > 1) {
+    first = b.add(first, b.mul(b.div(position.thread, layout.team()), cover.rows * cover.columns));
+  }
+  const Value warp = weigh([&](std::size_t i) { return warp_weights[i]; });
+  const Value copy = weigh([&](std::size_t i) {
+    return after[i].stride == 0 && warp_weights[i] == 0 ? std::int64_t{1} << i : 0;
+  });
+  const Registers numbers = llvm::map_to_vector(layout.registers(), [&](Extents offset) {
+    return b.add(first, offset.rows * cover.columns + offset.columns);
+  });
+  for (const auto [number, part] : llvm::zip(numbers, parts)) {
+    exchange.leave(number, warp, b.equal(copy, 0), part);
+  }
+  return llvm::map_to_vector(numbers, [&](Value n) { return exchange.collect(combiner, n); });
+}
+
+void raise_to_absmax(ThreadBuilder& b, const Position& position, Value input,
+                     const Registers& elements, Value address) {
+  const std::vector<std::size_t> targets(elements.size(), 0);
+  Value amax = reduce_into(b, position, Combiner::absmax, input, elements, targets, 1).front();
+  amax = reduce_lanes(b, Combiner::absmax, amax, warp_size - 1);
+  if (position.threads > warp_size) {
+    const Exchange exchange(b, 1, position.threads / warp_size);
+    exchange.leave(b.word(0), b.div(position.thread, warp_size),
+                   b.equal(b.rem(position.thread, warp_size), 0), amax);
+    amax = exchange.collect(Combiner::absmax, b.word(0));
+  }
+  b.run("atomic_raise", {}, {address, amax, b.equal(position.thread, 0)});
+}
+
+}  // namespace tilecast::tile

@@ -1,0 +1,80 @@
+#include "codegen/passes/distribute/thread_builder.h"
+
+#include <mlir/Dialect/SCF/IR/SCF.h>
+
+namespace tilecast::tile {
+namespace {
+
+constexpr std::int64_t word_bits = 32;
+constexpr std::int64_t access_bits = 128;
+
+}  // namespace
+
+Value ThreadBuilder::resize(Value value, mlir::Type type) {
+  if (value.getType() == type) return value;
+  if (value.getType().getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth()) {
+    return createOrFold<mlir::arith::ExtUIOp>(type, value);
+  }
+  return createOrFold<mlir::arith::TruncIOp>(type, value);
+}
+
+Registers ThreadBuilder::pack(llvm::ArrayRef<Value> elements) {
+  const std::size_t per_word = word_bits / elements.front().getType().getIntOrFloatBitWidth();
+  Registers words;
+  for (std::size_t first = 0; first < elements.size(); first += per_word) {
+    words.push_back(
+        per_word == 1
+            ? bitcast(elements[first], getI32Type())
+            : PackOp::create(*this, getI32Type(), elements.drop_front(first).take_front(per_word)));
+  }
+  return words;
+}
+
+Registers ThreadBuilder::unpack(mlir::ValueRange words, mlir::Type element, std::int64_t count) {
+  const std::int64_t per_word = word_bits / element.getIntOrFloatBitWidth();
+  Registers elements;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const Value holder = words[i / per_word];
+    elements.push_back(per_word == 1 ? bitcast(holder, element)
+                                     : ExtractOp::create(*this, element, holder, i % per_word));
+  }
+  return elements;
+}
+
+Registers ThreadBuilder::read(Value base, Value offset, Value inside, mlir::Type element,
+                              std::int64_t count) {
+  const std::int64_t total = count * element.getIntOrFloatBitWidth();
+  const std::int64_t bits = std::min(total, access_bits);
+  const llvm::SmallVector<mlir::Type> types(llvm::divideCeil(bits, word_bits), getI32Type());
+  Registers words;
+  for (std::int64_t done = 0; done < total; done += bits) {
+    llvm::append_range(
+        words,
+        ReadOp::create(*this, types, base, add(offset, done / 8), inside, bits / 8).getWords());
+  }
+  return unpack(words, element, count);
+}
+
+void ThreadBuilder::write(Value base, Value offset, Value inside, llvm::ArrayRef<Value> elements) {
+  const std::int64_t total = std::ssize(elements) * elements[0].getType().getIntOrFloatBitWidth();
+  const std::int64_t bits = std::min(total, access_bits);
+  const Registers words = pack(elements);
+  for (std::int64_t done = 0; done < total; done += bits) {
+    WriteOp::create(
+        *this, base, add(offset, done / 8), inside, bits / 8,
+        llvm::ArrayRef(words).slice(done / word_bits, llvm::divideCeil(bits, word_bits)));
+  }
+}
+
+Registers ThreadBuilder::loop(Value begin, Value end, Value step, mlir::ValueRange carried,
+                              llvm::function_ref<Registers(Value, mlir::ValueRange)> body) {
+  auto op = mlir::scf::ForOp::create(
+      *this, begin, end, step, carried,
+      [&](mlir::OpBuilder& /*this*/, mlir::Location, Value index, mlir::ValueRange values) {
+        mlir::scf::YieldOp::create(*this, body(index, values));
+      },
+      /*unsignedCmp=*/true);
+  return llvm::to_vector_of<Value>(op.getResults());
+}
+
+}  // namespace tilecast::tile

@@ -1,0 +1,55 @@
+// With programmatic dependent launch a kernel may start once its predecessor allows it, and must
+// wait for that one to finish before it touches device memory.
+//
+// A kernel allows its successor only after its own wait. So in a chain that one call launches, all
+// earlier work is complete when the second kernel starts, and the second and later ones may read
+// the call's input (a settled view) before they wait.
+#include "codegen/passes/distribute/thread_builder.h"
+#include "codegen/passes/passes.h"
+
+namespace tilecast::tile {
+namespace {
+
+bool is_settled(mlir::func::FuncOp kernel, Value address) {
+  auto argument = llvm::dyn_cast<mlir::BlockArgument>(address);
+  return argument && argument.getOwner() == &kernel.front() &&
+         kernel.getArgAttr(argument.getArgNumber(), settled_name);
+}
+
+bool must_wait(mlir::func::FuncOp kernel, mlir::Operation* op) {
+  if (auto read = llvm::dyn_cast<ReadOp>(op)) {
+    return read.getBase().getType().isInteger(64) && !is_settled(kernel, read.getBase());
+  }
+  if (auto write = llvm::dyn_cast<WriteOp>(op)) return write.getBase().getType().isInteger(64);
+  if (auto run = llvm::dyn_cast<RunOp>(op)) {
+    return llvm::any_of(run.getInputs().getTypes(), [](mlir::Type t) { return t.isInteger(64); });
+  }
+  return llvm::isa<ReturnIfOp, mlir::func::ReturnOp>(op);
+}
+
+}  // namespace
+
+mlir::LogicalResult place_launch_waits(mlir::func::FuncOp kernel) {
+  mlir::Operation* first_early_read = nullptr;
+  for (mlir::Operation& op : kernel.front()) {
+    const auto check = [&](mlir::Operation* inner) {
+      return must_wait(kernel, inner) ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+    };
+    if (op.walk(check).wasInterrupted()) {
+      ThreadBuilder b(op.getLoc(), &op);
+      b.run("wait_for_previous_kernel", {});
+      if (first_early_read != nullptr) b.setInsertionPoint(first_early_read);
+      b.run("allow_next_kernel", {});
+      break;
+    }
+    op.walk([&](ReadOp read) {
+      if (!is_settled(kernel, read.getBase())) return;
+      // Only the wait is sure to drop what L1 remembers of older contents.
+      read.setUncached(true);
+      if (first_early_read == nullptr) first_early_read = &op;
+    });
+  }
+  return mlir::success();
+}
+
+}  // namespace tilecast::tile

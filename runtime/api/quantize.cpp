@@ -1,0 +1,39 @@
+#include "tilecast/quantize.h"
+
+#include "runtime/ops/operations.h"
+#include "runtime/support/error.h"
+
+using namespace tilecast::runtime;
+
+tilecast_status tilecast_quantize(tilecast_tensor input, tilecast_tensor output,
+                                  tilecast_config config, tilecast_stream stream) {
+  return guard(__func__, [&] {
+    quantize({input, "input"}, {output, "output"}, find_config(config), stream);
+  });
+}
+
+tilecast_status tilecast_dequantize(tilecast_tensor input, tilecast_tensor output,
+                                    tilecast_stream stream) {
+  return guard(__func__, [&] { dequantize({input, "input"}, {output, "output"}, stream); });
+}
+
+tilecast_status tilecast_compute_amax(tilecast_tensor input, tilecast_tensor output,
+                                      tilecast_config config, tilecast_stream stream) {
+  return guard(__func__, [&] {
+    compute_amax({input, "input"}, {output, "output"}, find_config(config), stream);
+  });
+}
+
+tilecast_status tilecast_compute_scale(tilecast_tensor tensor, tilecast_config config,
+                                       tilecast_stream stream) {
+  return guard(__func__, [&] { compute_scale({tensor, "tensor"}, find_config(config), stream); });
+}
+
+tilecast_status tilecast_tensor_zero(tilecast_tensor tensor, tilecast_stream stream) {
+  return guard(__func__, [&] { zero({tensor, "tensor"}, stream); });
+}
+
+tilecast_status tilecast_tensor_plan_slot(tilecast_tensor tensor, tilecast_slot slot,
+                                          tilecast_buffer* needed) {
+  return guard(__func__, [&] { required(needed, "needed") = plan_slot({tensor, "tensor"}, slot); });
+}

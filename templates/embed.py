@@ -1,0 +1,56 @@
+"""Renders the device primitives, for CUDA and for the emulator, into a C++ source file."""
+
+import argparse
+import hashlib
+import re
+from pathlib import Path
+
+import jinja2
+
+# What the `primitive` macro writes before each definition.
+MARKER = re.compile(r"^@@ (\w+)$", re.MULTILINE)
+
+
+def render(*, host: bool) -> dict[str, str]:
+    """Maps each primitive's name to its definition, in the order of the templates."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals["host"] = host
+    _, *parts = MARKER.split(environment.get_template("primitives.j2").render())
+    return {name: text.strip() for name, text in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--salt", required=True, help="what else decides the generator's output")
+    parser.add_argument("sources", type=Path, nargs="+", help="the generator's own sources")
+    arguments = parser.parse_args()
+
+    identity = hashlib.sha256(arguments.salt.encode())
+    for source in arguments.sources:
+        identity.update(source.read_bytes())
+    host = render(host=True)
+    entries = "".join(
+        f'    {{"{name}", R"cuda({cuda})cuda", R"host({host[name]})host"}},\n'
+        for name, cuda in render(host=False).items()
+    )
+    arguments.output.write_text(
+        '#include "codegen/codegen.h"\n'
+        '#include "codegen/primitives.h"\n\n'
+        "namespace tilecast::codegen {\n\n"
+        f"static constexpr Primitive table[] = {{\n{entries}}};\n\n"
+        "std::span<const Primitive> primitives() { return table; }\n"
+        f'std::string_view generator_identity() {{ return "{identity.hexdigest()[:32]}"; }}\n\n'
+        "}\n",
+        encoding="utf-8",
+    )
+
+
+if __name__ == "__main__":
+    main()
