@@ -83,7 +83,7 @@ install_build_packages() {
     "libmlir-$llvm_version-dev" "mlir-$llvm_version-tools" \
     "llvm-$llvm_version-dev" "llvm-$llvm_version-tools" libzstd-dev zlib1g-dev \
     libboost-context-dev libcli11-dev libfmt-dev libxxhash-dev nlohmann-json3-dev \
-    libgmock-dev libgtest-dev librapidcheck-dev
+    libgmock-dev libgtest-dev
 }
 
 # Installs the given requirements in a virtual environment of our own, $deps/venv.
