@@ -99,7 +99,7 @@ class CudaDevice final : public Device {
     CUdeviceptr memory = 0;
     api_.check(api_.cuMemAlloc(&memory, bytes),
                fmt::format("allocate {} bytes on GPU {}", bytes, info_.id).c_str());
-    return reinterpret_cast<void*>(memory);  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<void*>(memory);
   }
 
   void free(void* memory) override {

@@ -116,7 +116,7 @@ void Kernel::launch(std::int64_t rows, std::span<std::uint64_t> arguments,
                     tilecast_stream stream) const {
   const std::int64_t blocks = description.blocks(rows);
   if (blocks == 0) return;
-  std::array<void*, codegen::max_parameters> parameters;  // NOLINT(*-member-init)
+  std::array<void*, codegen::max_parameters> parameters;
   std::size_t count = 0;
   for (const std::uint16_t index : description.parameters) {
     if (index >= arguments.size()) {

@@ -48,6 +48,8 @@ void run_two_kernels_twice() {
 const Scenario two_kernels_twice("two_kernels_twice", run_two_kernels_twice);
 
 const Scenario with_no_space("with_no_space", [] {
+  // The driver may make files of its own while it creates the context.
+  const Memory first_use(1, device());
   std::signal(SIGXFSZ, SIG_IGN);
   const rlimit limit{2048, 2048};
   ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);

@@ -13,8 +13,9 @@ class Emulator : public ProcessTest {
  protected:
   /// Makes every thread of every kernel start with `statement`.
   void inject(const std::string& statement) {
-    wrap_compiler("sed -i '/void tilecast_emulator_thread/a using namespace emulator; " +
-                  statement + "' \"$1\"");
+    const std::string names =
+        "using emulator::thread_index, emulator::barrier, emulator::warp_gather, emulator::trap;";
+    wrap_compiler("sed -i '/void tilecast_emulator_thread/a " + names + statement + "' \"$1\"");
   }
 };
 

@@ -17,7 +17,7 @@ const Scenario racing_threads("racing_threads", [] {
   threads.reserve(count);
   for (int i = 0; i < count; ++i) {
     threads.emplace_back([&, i] {
-      const QuantizeJob job(group_case(4, 128 * (1 + i % 3)));
+      const QuantizeJob job(group_case(4, int64_t{128} * (1 + i % 3)));
       ready.arrive_and_wait();
       EXPECT_TRUE(runs_exactly(job));
     });

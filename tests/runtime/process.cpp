@@ -35,7 +35,7 @@ class ScenarioRunner : public testing::Environment {
     } catch (const Error& error) {
       ADD_FAILURE() << "status " << error.status() << ": " << error.what();
     }
-    std::cout << counters_label << ' ' << compiles() << ' ' << disk_hits() << std::endl;
+    std::cout << counters_label << ' ' << compiles() << ' ' << disk_hits() << '\n';
     std::exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
   }
 };
