@@ -19,9 +19,8 @@ std::string target_for(Device device) {
   return fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
 }
 
-std::string spec_for(const Format& format, const std::string& target) {
-  return fmt::format("quantize {} in={} width={} target={}", format.spec_fields, input.name, width,
-                     target);
+std::string spec_for(std::string_view fields, const std::string& target) {
+  return fmt::format("quantize {} in={} width={} target={}", fields, input.name, width, target);
 }
 
 std::string count_lines(const std::string& text) {
@@ -29,7 +28,8 @@ std::string count_lines(const std::string& text) {
 }
 
 void show_program(const std::string& target) {
-  const std::string spec = spec_for(*std::ranges::find_if(formats, &Format::has_groups), target);
+  // The shortest program, which fits on a screen.
+  const std::string spec = spec_for("recipe=tensor scale=given", target);
   print_line("1. A kernel starts as one line, from which the generator makes a tile program.\n");
   print_line(fmt::format("$ tilecast emit {} --stage tile", spec));
   print_line(emit(spec, TILECAST_STAGE_TILE_IR));
@@ -42,7 +42,7 @@ void show_compilation(Device device, const std::string& target) {
   if (!has_nvrtc) report("warning", "NVRTC was not found, so this step stops at CUDA source");
   const Table table({"Format", "Lines of CUDA", "Generate, ms", "With NVRTC, ms", "Cubin size"});
   for (const Format& format : formats) {
-    const std::string spec = spec_for(format, target);
+    const std::string spec = spec_for(format.spec_fields, target);
     std::string output;
     const auto milliseconds_to = [&](tilecast_stage stage) {
       return fmt::format("{:.1f}", wall_microseconds([&] { output = emit(spec, stage); }) / 1e3);
