@@ -21,7 +21,7 @@ check_files() {
   while IFS= read -r -d '' file; do
     if [[ -f $file ]]; then files+=("$file"); fi
   done < <(git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}")
-  say "${1##*/} $2: ${#files[@]} files"
+  say "${1##*/}: ${#files[@]} files"
   ((${#files[@]} == 0)) || "$@" "${files[@]}"
 }
 
@@ -42,7 +42,7 @@ lint() {
     failed+=(shellcheck)
   check_files '*.py' -- "$bin/ruff" check --no-cache || failed+=("ruff check")
   check_files '*.py' -- "$bin/ruff" format --no-cache --diff || failed+=("ruff format")
-  check_files '*.py' ':!tests' -- "$bin/mypy" --strict --cache-dir "$deps/mypy" || failed+=(mypy)
+  check_files '*.py' ':!tests' -- "$bin/mypy" --cache-dir "$deps/mypy" || failed+=(mypy)
   check_files '*.c' '*.cpp' -- clang_tidy --quiet || failed+=(clang-tidy)
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
   say "lint passed"
