@@ -12,7 +12,7 @@ if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
 endif()
 
 # Packaged MLIR names the 150 MB shared LLVM, of which it needs only the support library.
-foreach(library IN LISTS MLIR_ALL_LIBS)
+foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
   get_target_property(dependencies ${library} INTERFACE_LINK_LIBRARIES)
   if(dependencies)
     list(TRANSFORM dependencies REPLACE "^LLVM$" LLVMSupport)
