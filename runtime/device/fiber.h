@@ -2,9 +2,11 @@
 // through it; a trapped kernel has nothing to destroy, so its fibers are simply started afresh.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <boost/context/detail/fcontext.hpp>
-#include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstddef>
+#include <new>
 
 #include "runtime/support/sanitizer.h"
 
@@ -18,8 +20,14 @@ class Fiber {
   /// Maps a stack, which is never unmapped. Fibers that take turns should differ in `index`.
   explicit Fiber(std::size_t index) {
     constexpr std::size_t stack_bytes = std::size_t{512} << 10;
-    const auto stack = boost::context::protected_fixedsize_stack(stack_bytes).allocate();
-    bottom_ = static_cast<char*>(stack.sp) - stack_bytes;
+    constexpr std::size_t guard_bytes = std::size_t{64} << 10;
+    // Boost's stack allocators bring static TLS from Debian's archive, which can fail dlopen.
+    void* memory = mmap(nullptr, guard_bytes + stack_bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    if (memory == MAP_FAILED || mprotect(memory, guard_bytes, PROT_NONE) != 0) {
+      throw std::bad_alloc();
+    }
+    bottom_ = static_cast<char*>(memory) + guard_bytes;
     // Stacks that start at one offset in their pages would compete for the same cache sets.
     size_ = stack_bytes - index * 320 % 4096;
   }
