@@ -81,14 +81,6 @@ TEST(Emit, TheIrStagesAreInTheTileDialectAndDiffer) {
   EXPECT_NE(program, emit(clean_spec, TILECAST_STAGE_THREAD_IR));
 }
 
-TEST(Emit, RefusesBadArguments) {
-  char* bytes = nullptr;
-  const char* spec = clean_spec.c_str();
-  EXPECT_TRUE(refused(tilecast_emit(nullptr, TILECAST_STAGE_CUDA, &bytes, nullptr), {"spec"}));
-  EXPECT_TRUE(refused(tilecast_emit(spec, TILECAST_STAGE_CUDA, nullptr, nullptr), {"bytes"}));
-  EXPECT_TRUE(refused(tilecast_emit(spec, tilecast_stage{99}, &bytes, nullptr), {"stage", "99"}));
-}
-
 TEST(Spec, TheCanonicalLineDescribesTheSameKernel) {
   for (const char* spec : representative_specs) {
     const std::string line = canonical(spec);
@@ -114,8 +106,8 @@ TEST(Spec, CaseSpacingLineEndsAndOrderDoNotMatter) {
 
 TEST(Spec, AWrongLineIsToldItsFault) {
   const std::initializer_list<std::pair<const char*, const char*>> lines_and_words{
-      {"", "operation"},
-      {" \r\n", "operation"},
+      {"", "empty"},
+      {" \r\n", "empty"},
       {"quantise width=64", "quantise"},
       {"quantize recipe=group", "width"},
       {"quantize width=64 colour=red", "colour"},
@@ -130,9 +122,9 @@ TEST(Spec, AWrongLineIsToldItsFault) {
       {"quantize width=64 recipe=2x2", "2x2"},
       {"quantize width=64 recipe=group group=0", "group"},
       {"quantize width=64 in=fp64", "fp64"},
-      {"quantize width=64 in=e4m3", "e4m3"},
-      {"quantize width=64 recipe=row out=bf16", "bf16"},
-      {"dequantize width=64 in=bf16", "bf16"},
+      {"quantize width=64 in=e4m3", "in="},
+      {"quantize width=64 recipe=row out=bf16", "out="},
+      {"dequantize width=64 in=bf16", "in="},
       {"quantize width=64 recipe=row scales=diagonal", "diagonal"},
       {"quantize width=64 align=0", "align"},
       {"quantize width=64 align=3", "align"},

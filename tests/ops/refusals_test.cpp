@@ -27,7 +27,6 @@ void edit_slot(Tensor& tensor, tilecast_slot slot, const BufferEdit& edit) {
 
 /// Ways to spoil any slot whose elements are wider than a byte.
 const std::vector<std::pair<const char*, BufferEdit>> spoilers{
-    {"null data", [](Buffer& buffer) { buffer.data = nullptr; }},
     {"odd address", [](Buffer& buffer) { buffer.data = static_cast<char*>(buffer.data) + 1; }},
     {"integer dtype", [](Buffer& buffer) { buffer.dtype = TILECAST_DTYPE_INT16; }},
     {"more rows", [](Buffer& buffer) { ++buffer.shape[0]; }},
@@ -130,6 +129,29 @@ TEST_P(Refusals, OverlappingInputAndOutput) {
   }
 }
 
+template <typename Job>
+testing::AssertionResult refuses_null(Tensor Job::* tensor, tilecast_slot slot, Words words) {
+  Job job(full_case(given_scaling));
+  edit_slot(job.*tensor, slot, [](Buffer& buffer) { buffer.data = nullptr; });
+  return refuses(job, words);
+}
+
+TEST(Refusal, ANullAddressForElements) {
+  EXPECT_TRUE(refuses_null(&QuantizeJob::input, TILECAST_SLOT_DATA, {"input.data"}));
+  EXPECT_TRUE(refuses_null(&QuantizeJob::output, TILECAST_SLOT_DATA, {"output.data"}));
+  EXPECT_TRUE(refuses_null(&QuantizeJob::output, TILECAST_SLOT_SCALE_INV, {"output.scale_inv"}));
+  EXPECT_TRUE(refuses_null(&QuantizeJob::noop_flag, TILECAST_SLOT_DATA, {"noop"}));
+  EXPECT_TRUE(refuses_null(&DequantizeJob::input, TILECAST_SLOT_DATA, {"input.data"}));
+  EXPECT_TRUE(refuses_null(&DequantizeJob::input, TILECAST_SLOT_SCALE_INV, {"input.scale_inv"}));
+  EXPECT_TRUE(refuses_null(&DequantizeJob::output, TILECAST_SLOT_DATA, {"output.data"}));
+}
+
+// Such a slot is present, and ignoring it would quantize with the wrong scale or lose the amax.
+TEST(Refusal, ANullAddressInAnOptionalSlot) {
+  EXPECT_TRUE(refuses_null(&QuantizeJob::output, TILECAST_SLOT_SCALE, {"output.scale"}));
+  EXPECT_TRUE(refuses_null(&QuantizeJob::output, TILECAST_SLOT_AMAX, {"output.amax"}));
+}
+
 TEST(Refusal, ScalesInAnotherLayoutAreToldTheShapeNeeded) {
   QuantizeJob job(full_case(per_group));
   job.output.set_attribute(TILECAST_TENSOR_SCALE_LAYOUT, TILECAST_SCALES_COLUMN_MAJOR);
@@ -200,6 +222,8 @@ TEST(Refusal, NullAndDestroyedHandles) {
 TEST(Refusal, TensorsOnDifferentDevices) {
   TILECAST_SKIP_WITHOUT_GPU();
   QuantizeJob job(full_case(per_group));
+  const std::vector<uint8_t> host = job.values.bytes();
+  job.input.set_data(host.data(), bf16, job.description.shape);
   job.input.set_attribute(TILECAST_TENSOR_DEVICE, TILECAST_DEVICE_EMULATOR);
   EXPECT_TRUE(refuses(job, {"input", "output"}));
 }

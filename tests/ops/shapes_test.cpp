@@ -42,8 +42,12 @@ TEST_P(Shapes, RowCounts) {
 }
 
 TEST_P(Shapes, LargeJobs) {
-  EXPECT_TRUE(converts_exactly({.scheme = GetParam(), .shape = large_shape(7168)}));
-  Case c = varied_case(1, large_shape(1040));
+  Case c{.scheme = GetParam(), .shape = large_shape(7168)};
+  EXPECT_TRUE(converts_exactly(c));
+  c.values = per_tensor() ? Values::some_infinite : Values::hostile;
+  EXPECT_TRUE(quantizes_exactly(c));
+
+  c = varied_case(1, large_shape(1040));
   c.amax = 0;
   c.wide_placement.gap = 16;
   EXPECT_TRUE(quantizes_exactly(c));

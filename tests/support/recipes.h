@@ -6,6 +6,15 @@
 
 #include "tests/support/cases.h"
 
+namespace tilecast::reference {
+
+/// What GoogleTest shows of a test's parameter.
+inline void PrintTo(const Scheme& scheme, std::ostream* stream) {
+  *stream << test::name_of(scheme.recipe);
+}
+
+}  // namespace tilecast::reference
+
 namespace tilecast::test {
 
 // Each distinct width, dtype, layout and alignment costs a compile, while rows and data are free.
