@@ -92,16 +92,17 @@ TEST(Spec, TheCanonicalLineDescribesTheSameKernel) {
 TEST(Spec, CaseSpacingLineEndsAndOrderDoNotMatter) {
   const std::string expected = canonical(clean_spec);
   EXPECT_THAT(expected, StartsWith("quantize "));
-  for (const std::string& spec : std::initializer_list<std::string>{
-           clean_spec + "\r\n", "\n  " + clean_spec + " \n\n",
-           "QUANTIZE Recipe=Group IN=BF16 out=E4M3 width=7168 group=128 scales=Row-Major "
-           "target=SM_90A",
-           "quantize\trecipe=group   in=bf16 out=e4m3\r\nwidth=7168 group=128 scales=row-major "
-           "target=sm_90a",
-           "quantize target=sm_90a scales=row-major group=128 width=7168 out=e4m3 in=bf16 "
-           "recipe=group"}) {
-    EXPECT_EQ(canonical(spec), expected) << spec;
-  }
+  EXPECT_EQ(canonical(clean_spec + "\r\n"), expected);
+  EXPECT_EQ(canonical("\n  " + clean_spec + " \n\n"), expected);
+  EXPECT_EQ(canonical("QUANTIZE Recipe=Group IN=BF16 out=E4M3 width=7168 group=128 "
+                      "scales=Row-Major target=SM_90A"),
+            expected);
+  EXPECT_EQ(canonical("quantize\trecipe=group   in=bf16 out=e4m3\r\nwidth=7168 group=128 "
+                      "scales=row-major target=sm_90a"),
+            expected);
+  EXPECT_EQ(canonical("quantize target=sm_90a scales=row-major group=128 width=7168 out=e4m3 "
+                      "in=bf16 recipe=group"),
+            expected);
 }
 
 TEST(Spec, AWrongLineIsToldItsFault) {
