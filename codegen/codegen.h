@@ -17,7 +17,7 @@ struct GenerationError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-inline constexpr std::size_t max_parameters = 64;
+inline constexpr std::size_t max_parameters = 80;
 
 /// All that the runtime must know to launch a kernel.
 struct LaunchDescription {
@@ -25,13 +25,14 @@ struct LaunchDescription {
   std::uint32_t threads = 0;
   std::uint32_t shared_bytes = 0;  ///< Dynamic shared memory.
   std::int64_t tile_rows = 1;
-  std::int64_t tiles_per_row = 1;
+  std::int64_t tile_columns = 1;
   std::uint32_t tiles_per_block = 1;
   /// For each parameter in order, the index of its value among the call's arguments.
   std::vector<std::uint16_t> parameters;
 
-  [[nodiscard]] std::int64_t blocks(std::int64_t rows) const {
-    const std::int64_t tiles = (rows + tile_rows - 1) / tile_rows * tiles_per_row;
+  [[nodiscard]] std::int64_t blocks(std::int64_t rows, std::int64_t width) const {
+    const std::int64_t tiles =
+        (rows + tile_rows - 1) / tile_rows * ((width + tile_columns - 1) / tile_columns);
     return (tiles + tiles_per_block - 1) / tiles_per_block;
   }
 };

@@ -1,4 +1,23 @@
 // The values that a call hands to its kernels. A launch description picks those that it needs.
+//
+// The rows and width of a launch are those of the quantized matrix, except where noted:
+//
+//   quantize         input -> output, scale_inv, columnwise_data, columnwise_scale_inv; whatever
+//                    else the spec's flags name. Per-tensor FP8 writes both inverse scales, which
+//                    may be one.
+//   dequantize       input and scale_inv, or (if not rowwise) columnwise_data and
+//                    columnwise_scale_inv -> output. NVFP4 reads amax, if the spec has it.
+//   amax             input -> amax, columnwise_amax. `recipe` says whether a prologue's result is
+//                    rounded first. Always launched right after clear_amax.
+//   clear_amax       amax, columnwise_amax; scale_from_amax: amax, epsilon -> scale. A row for each
+//                    member, so the pitch counts; width 1.
+//   transpose        input -> output, in the shape of the input.
+//   convert_scales   input -> output, the scale slots of one direction.
+//   sum_rows         bias_partials, whose rows the launch has -> output.
+//   update_scales    input (history), scale, factor, amax (reduced, optional) -> output, new_scale.
+//                    S rows, and the history's length as width. Vectors have a pitch of 4.
+//   reserve_random   input (generator), count -> output. One row of width 1.
+//   program          the kernel's arguments, by position.
 #pragma once
 
 #include <array>
@@ -9,24 +28,66 @@ namespace tilecast::codegen {
 
 /// The views and scalars of the built-in programs.
 enum class Operand : std::uint8_t {
+  // Each member has its own.
   input,
   output,
   scale_inv,
   scale,
   amax,
+  columnwise_data,
+  columnwise_scale_inv,
+  columnwise_amax,
+  // All members share these views.
   noop,
+  random_state,
+  first_dims,
+  last_dims,
+  offsets,
+  gate,  ///< The second half of the input's rows.
+  gradient,
+  bias_partials,
+  residual,
+  residual_output,
+  gamma,
+  beta,
+  mean,
+  rsigma,
+  new_scale,
+  // f32
   epsilon,
   fp8_min,
   fp8_max,
+  norm_epsilon,
+  alpha,
+  limit,
+  factor,  ///< The FP8 maximum times 2^-margin.
+  // i32
+  signs,
+  count,
 };
-inline constexpr std::size_t max_operands = 16;
+inline constexpr std::size_t max_operands = 32;
+inline constexpr std::size_t member_operands = static_cast<std::size_t>(Operand::noop);
 
+/// With members whose sizes are read on the device, these two are bounds on them.
 inline constexpr std::size_t rows_argument = 0;
+inline constexpr std::size_t width_argument = 1;
+inline constexpr std::size_t members_argument = 2;
 /// A view's address, or a scalar's bits.
-constexpr std::size_t value_argument(std::size_t operand) { return 1 + 2 * operand; }
-/// The bytes from one row of a view in memory to the next.
-constexpr std::size_t pitch_argument(std::size_t operand) { return 2 + 2 * operand; }
+constexpr std::size_t value_argument(std::size_t operand) { return 3 + 2 * operand; }
+/// The bytes from one row of a view in memory to the next. For the data and scales of a grouped
+/// tensor, whose kernels work out each member's pitch, the buffer's size in bytes.
+constexpr std::size_t pitch_argument(std::size_t operand) { return value_argument(operand) + 1; }
 
 using Arguments = std::array<std::uint64_t, value_argument(max_operands)>;
+
+// A grouped kernel may have any number of blocks, and loops if it has too few. A list's kernel has
+// its members' blocks one after the other, and takes a table that follows the arguments. A member's
+// record is the start of its own arguments, with its first block in place of the member count.
+inline constexpr std::size_t max_list_members = 64;
+inline constexpr std::size_t record_words = value_argument(member_operands);
+inline constexpr std::size_t first_block_argument = members_argument;
+inline constexpr std::size_t table_argument = std::tuple_size_v<Arguments>;
+/// Kernels are told the member their table starts at, which keys their random bits, as `count`.
+using ListArguments = std::array<std::uint64_t, table_argument + max_list_members * record_words>;
 
 }  // namespace tilecast::codegen

@@ -1,6 +1,7 @@
 // What identifies a kernel. Row counts and addresses are run-time arguments, never part of it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -14,13 +15,52 @@ struct SpecError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Operation : std::uint8_t { quantize, dequantize, amax, clear_amax, scale_from_amax };
-enum class Format : std::uint8_t { fp32, fp16, bf16, e4m3, e5m2 };
-enum class Recipe : std::uint8_t { tensor, group, row, block_1x128, block_128x128 };
-enum class ScaleLayout : std::uint8_t { row_major, column_major, packed_ue8m0, padded };
+/// arguments.h lists the operands of each.
+enum class Operation : std::uint8_t {
+  quantize,
+  dequantize,
+  amax,
+  clear_amax,
+  scale_from_amax,
+  transpose,
+  convert_scales,
+  sum_rows,
+  update_scales,
+  reserve_random,
+  program,
+};
+
+// These follow the order of the public enums.
+enum class Format : std::uint8_t { fp32, fp16, bf16, e4m3, e5m2, e8m0, e2m1 };
+enum class Recipe : std::uint8_t {
+  tensor,
+  group,
+  row,
+  block_1x128,
+  block_128x128,
+  mxfp8,
+  mxfp4,
+  nvfp4,
+};
+enum class ScaleLayout : std::uint8_t {
+  row_major,
+  column_major,
+  packed_ue8m0,
+  padded,
+  swizzled_128x4,
+  swizzled_8x4,
+};
+enum class Activation : std::uint8_t { none, gelu, qgelu, silu, relu, srelu, clamped_swiglu };
+enum class Norm : std::uint8_t { none, rms, layer };
+
+/// Whether there is columnwise data, and how it is stored.
+enum class Columnwise : std::uint8_t { no, transposed, untransposed };
+
+/// How many matrices a launch works on: one, those of a grouped tensor, or a table of them.
+enum class Members : std::uint8_t { one, grouped, list };
 
 /// Where per-tensor scaling gets its scale. `current` derives it from the amax, and `current_kept`
-/// also stores it.
+/// also stores it. For NVFP4, `current` says that the amax kernel runs just before.
 enum class ScaleSource : std::uint8_t { one, given, current, current_kept };
 
 /// Whether the job is too small to fill a GPU, so that latency counts for more than throughput.
@@ -74,12 +114,38 @@ struct Schedule {
   bool operator==(const Schedule&) const = default;
 };
 
+/// What happens to the input before it is quantized, in this order.
+struct Prologue {
+  bool residual = false;
+  bool residual_output = false;
+  Norm norm = Norm::none;
+  Format weights = Format::bf16;  ///< Of gamma and beta.
+  bool zero_centered = false;
+  bool beta = false;
+  bool mean = false;    ///< Stores it.
+  bool rsigma = false;  ///< Stores it.
+  Activation activation = Activation::none;
+  bool gated = false;
+  bool backward = false;
+  bool bias_gradient = false;  ///< Stores the sums of each `bias_partial_rows` rows.
+
+  [[nodiscard]] constexpr bool any() const {
+    return residual || norm != Norm::none || activation != Activation::none || bias_gradient;
+  }
+  bool operator==(const Prologue&) const = default;
+};
+
+inline constexpr std::int64_t bias_partial_rows = 32;
+
 /// Has no padding, so that a warm call can hash and compare its bytes.
 struct KernelSpec {
+  /// Of the matrix that is quantized. 0 only with members whose widths differ.
   std::int64_t width = 0;
   std::int64_t group = 0;  ///< Elements in a group of Recipe::group.
+  std::array<std::uint64_t, 2> program{};  ///< Operation::program: the hash of its text.
   Schedule schedule;
   Target target;
+  Prologue prologue;
   Operation operation = Operation::quantize;
   Recipe recipe = Recipe::tensor;
   Format input = Format::bf16;
@@ -87,16 +153,51 @@ struct KernelSpec {
   ScaleLayout scales = ScaleLayout::row_major;
   ScaleSource scale = ScaleSource::one;
   JobSize size = JobSize::large;
-  /// The most elements, up to 16, at whose multiples every row of data starts and ends.
+  bool rowwise = true;
+  Columnwise columnwise = Columnwise::no;
+  /// The most elements, up to 16, at whose multiples every row of untransposed data, gamma and
+  /// beta starts and ends.
   std::uint8_t align = 16;
+  /// The same for transposed data, so it also divides the row count.
+  std::uint8_t row_align = 16;
   bool power_of_two = false;
-  bool amax = false;  ///< Also raises the tensor's amax.
+  bool mx_floor = false;
+  bool nvfp4_2d = false;
+  bool nvfp4_reciprocal = false;
+  bool stochastic = false;
+  bool seeded = false;  ///< Stochastic rounding reads a state.
+  bool hadamard = false;
+  bool amax = false;  ///< Uses the amax: NVFP4 reads it, and the others raise it.
+  bool columnwise_amax = false;
   bool noop = false;  ///< Reads the no-op flag.
   bool wide = false;  ///< Counts rows, columns and tiles in 64 bits.
+  Members members = Members::one;
+  bool first_dims = false;  ///< Grouped: reads each member's rows.
+  bool offsets = false;     ///< Grouped: reads each member's offset.
+  /// Operation::convert_scales: the input's layout, and whether its columnwise data is transposed.
+  ScaleLayout from_scales = ScaleLayout::row_major;
+  Columnwise from_columnwise = Columnwise::no;
+  bool most_recent = false;  ///< Operation::update_scales.
+  std::array<std::uint8_t, 4> unused{};
 
   bool operator==(const KernelSpec&) const = default;
 };
 static_assert(std::has_unique_object_representations_v<KernelSpec>);
+
+/// Whether columnwise blocks are too long, or too odd, to share a tile with rowwise ones. Then each
+/// direction needs a kernel of its own.
+constexpr bool columnwise_runs_alone(const KernelSpec& spec) {
+  return spec.columnwise != Columnwise::no &&
+         (spec.recipe == Recipe::row || (spec.recipe == Recipe::group && 128 % spec.group != 0));
+}
+
+/// Whether no tile can hold both what the prologue needs and a block. Then one kernel must write
+/// the prologue's result in the input's format, and others quantize that, with the same outcome.
+constexpr bool prologue_runs_alone(const KernelSpec& spec) {
+  const bool long_groups = spec.recipe == Recipe::group && spec.group > 1024;
+  return (spec.prologue.any() && columnwise_runs_alone(spec)) ||
+         (spec.prologue.norm != Norm::none && long_groups && spec.group < spec.width);
+}
 
 /// Checks `spec` and fills in its schedule if it has none. Throws SpecError.
 KernelSpec resolve(KernelSpec spec);

@@ -14,6 +14,26 @@
 
 typedef struct tilecast_config_handle* tilecast_config;
 
+TILECAST_ENUM(tilecast_activation){
+    TILECAST_ACTIVATION_NONE = 0,
+    /** The tanh approximation. */
+    TILECAST_ACTIVATION_GELU = 1,
+    /** x * sigmoid(alpha * x). */
+    TILECAST_ACTIVATION_QGELU = 2,
+    TILECAST_ACTIVATION_SILU = 3,
+    TILECAST_ACTIVATION_RELU = 4,
+    /** ReLU, squared. */
+    TILECAST_ACTIVATION_SRELU = 5,
+    /** qgelu(min(u, limit)) * (clamp(g, -limit, limit) + 1). Always gated. */
+    TILECAST_ACTIVATION_CLAMPED_SWIGLU = 6,
+};
+
+TILECAST_ENUM(tilecast_norm){
+    TILECAST_NORM_NONE = 0,
+    TILECAST_NORM_RMS = 1,
+    TILECAST_NORM_LAYER = 2,
+};
+
 /** Each option has one type, and only that type's setter and getter accept it. */
 TILECAST_ENUM(tilecast_config_option){
     /** int, 0 (default) or 1: round inverse scales up to powers of two. */
@@ -22,7 +42,7 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_AMAX_EPSILON = 1,
     /** tensor, null by default: one FP32 on the device. If it is 1, a call writes nothing. */
     TILECAST_CONFIG_NOOP = 2,
-    /** int, 0 (default) or 1: per-tensor scaling takes its scale from this input's amax. */
+    /** int, 0 (default) or 1: per-tensor and NVFP4 scaling first compute this input's amax. */
     TILECAST_CONFIG_CURRENT_SCALING = 3,
     /** float, finite and at least 0, 1e-10 by default: the floor on amax in groups and rows. */
     TILECAST_CONFIG_GROUP_EPS = 4,
@@ -33,6 +53,77 @@ TILECAST_ENUM(tilecast_config_option){
      * default +infinity: the output dtype's largest value. A finite value above that is refused.
      */
     TILECAST_CONFIG_FP8_MAX = 6,
+
+    /** int, 0 (default) or 1: MX scales are the OCP specification's floor, not rounded up. */
+    TILECAST_CONFIG_MX_FLOOR_SCALES = 7,
+    /** int, 0 (default) or 1: NVFP4 blocks are 16x16. Each of their rows stores the scale. */
+    TILECAST_CONFIG_NVFP4_2D = 8,
+    /** int, 0 (default) or 1: NVFP4 block scales are a * (S * (1/6)), not (a / 6) * S. */
+    TILECAST_CONFIG_NVFP4_RECIPROCAL_ORDER = 9,
+    /** int, 0 (default) or 1: E2M1 is rounded stochastically. Refused for any other dtype. */
+    TILECAST_CONFIG_STOCHASTIC_ROUNDING = 10,
+    /** tensor: INT64 [seed, offset] on the device, which is only read. Null (default) is zeros. */
+    TILECAST_CONFIG_RANDOM_STATE = 11,
+
+    /*
+     * Fusions, in the order in which they apply. Their tensors are null by default, and use the
+     * data slot. Matrices among them have the input's dtype.
+     */
+
+    /** tensor: added to the input; the sum is rounded to the input's dtype. */
+    TILECAST_CONFIG_RESIDUAL = 12,
+    /** tensor: gets that sum. May be exactly the residual, or the input. */
+    TILECAST_CONFIG_RESIDUAL_OUTPUT = 13,
+    /** int, a tilecast_norm: normalizes each row. */
+    TILECAST_CONFIG_NORM = 14,
+    /** float, finite and at least 0, 1e-5 by default. */
+    TILECAST_CONFIG_NORM_EPSILON = 15,
+    /** tensor, [width] in FP32, FP16 or BF16; a norm needs it. */
+    TILECAST_CONFIG_GAMMA = 16,
+    /** tensor, like gamma; optional. */
+    TILECAST_CONFIG_BETA = 17,
+    /** int, 0 (default) or 1: the norm multiplies by gamma + 1. */
+    TILECAST_CONFIG_ZERO_CENTERED_GAMMA = 18,
+    /** tensor, FP32 [rows]; optional: gets LayerNorm's means. */
+    TILECAST_CONFIG_MEAN = 19,
+    /** tensor, FP32 [rows]; optional: gets the norm's reciprocal deviations. */
+    TILECAST_CONFIG_RSIGMA = 20,
+    /** int, a tilecast_activation. */
+    TILECAST_CONFIG_ACTIVATION = 21,
+    /**
+     * int, 0 (default) or 1: each input row is [u | g], and the output, half as wide, is f(u) * g.
+     * Not with a residual or a norm.
+     */
+    TILECAST_CONFIG_GATED = 22,
+    /** float, finite, 1.702 by default: for QGELU and clamped SwiGLU. */
+    TILECAST_CONFIG_ALPHA = 23,
+    /** float, at least 0, 7 by default: for clamped SwiGLU. */
+    TILECAST_CONFIG_LIMIT = 24,
+    /**
+     * tensor, in the shape of the activation's result: selects the backward form, whose output is
+     * the input's gradient. Not with a residual or a norm.
+     */
+    TILECAST_CONFIG_GRADIENT = 25,
+    /** tensor, [output width] in FP32, FP16 or BF16: gets the column sums of the result. */
+    TILECAST_CONFIG_BIAS_GRADIENT = 26,
+    /**
+     * int, 0 (default) or 1: the columnwise direction is that of the 16-point Hadamard transform
+     * down the columns. Rows must be a multiple of 16.
+     */
+    TILECAST_CONFIG_HADAMARD = 27,
+    /** int, 0 (default) to 65,535: bit k negates input k of the transform. */
+    TILECAST_CONFIG_HADAMARD_SIGNS = 28,
+
+    /**
+     * tensor, dense, of any dtype: scratch memory of tilecast_quantize_workspace_size() bytes, at
+     * any address. By default the library provides it.
+     */
+    TILECAST_CONFIG_WORKSPACE = 29,
+
+    /** int, 0 (default) or 1: delayed scaling follows the newest amax, not the history's largest. */
+    TILECAST_CONFIG_MOST_RECENT_AMAX = 30,
+    /** float, finite, 0 by default: delayed scaling leaves a headroom of 2^margin. */
+    TILECAST_CONFIG_MARGIN = 31,
 };
 
 TILECAST_API tilecast_status tilecast_config_create(tilecast_config* config);

@@ -49,9 +49,21 @@ TILECAST_ENUM(tilecast_recipe){
     TILECAST_RECIPE_BLOCK_1X128 = 3,
     /** Transformer Engine's 128x128 blocks. */
     TILECAST_RECIPE_BLOCK_128X128 = 4,
+    /** E4M3 or E5M2, with an E8M0 scale for each 1x32. */
+    TILECAST_RECIPE_MXFP8 = 5,
+    /** E2M1, with an E8M0 scale for each 1x32. */
+    TILECAST_RECIPE_MXFP4 = 6,
+    /** E2M1, with an E4M3 scale for each 1x16, under a global scale that the amax slot gives. */
+    TILECAST_RECIPE_NVFP4 = 7,
 };
 
-/** How the [R, C] grid of a tensor's block scales is stored. Quantizing zeroes all padding. */
+/**
+ * How the [R, C] grid of a tensor's block scales is stored. Quantizing zeroes all padding.
+ *
+ * Columnwise scales are the scales of the transposed matrix, stored in the same way. Where the
+ * columnwise data is not transposed, row-major and padded scales are not either: they have the
+ * transpose of the shape below.
+ */
 TILECAST_ENUM(tilecast_scale_layout){
     /** [R, C]. Transformer Engine's COMPACT. */
     TILECAST_SCALES_ROW_MAJOR = 0,
@@ -59,17 +71,21 @@ TILECAST_ENUM(tilecast_scale_layout){
     TILECAST_SCALES_COLUMN_MAJOR = 1,
     /**
      * INT32 [C / 4 rounded up, R rounded up to 4]: the exponent bytes of four neighbours in a row
-     * share a word, the first in the low byte. Implies power-of-two scales.
+     * share a word, the first in the low byte. Implies power-of-two scales. Not for NVFP4.
      */
     TILECAST_SCALES_PACKED_UE8M0 = 2,
-    /** [R, C rounded up to 4]. Transformer Engine's layout for 128x128. */
+    /** [R, C rounded up to 4], and for MX and NVFP4 R rounded up to 128: Transformer Engine's. */
     TILECAST_SCALES_PADDED = 3,
+    /** MX and NVFP4: dense [R rounded up to 128, C rounded up to 4], in swizzled 128x4 tiles. */
+    TILECAST_SCALES_SWIZZLED_128X4 = 4,
+    /** MX and NVFP4: dense [R rounded up to 8, C rounded up to 4], in row-major 8x4 tiles. */
+    TILECAST_SCALES_SWIZZLED_8X4 = 5,
 };
 
 TILECAST_ENUM(tilecast_slot){
     /** The elements, row by row. */
     TILECAST_SLOT_DATA = 0,
-    /** The elements quantized along columns, stored as the transpose. */
+    /** The elements quantized along columns; see TILECAST_TENSOR_COLUMNWISE_TRANSPOSED. */
     TILECAST_SLOT_COLUMNWISE_DATA = 1,
     /** Per-tensor: the FP32 factor applied before the cast. */
     TILECAST_SLOT_SCALE = 2,
@@ -78,7 +94,14 @@ TILECAST_ENUM(tilecast_slot){
     /** What the elements of TILECAST_SLOT_DATA are multiplied by to dequantize them. */
     TILECAST_SLOT_SCALE_INV = 4,
     TILECAST_SLOT_COLUMNWISE_SCALE_INV = 5,
+    /** The amax of what the columnwise data encodes, which a Hadamard transform changes. */
     TILECAST_SLOT_COLUMNWISE_AMAX = 6,
+    /** Grouped: INT64 [members] on the device, each member's rows. Empty if all have the same. */
+    TILECAST_SLOT_FIRST_DIMS = 7,
+    /** Grouped: likewise each member's width. */
+    TILECAST_SLOT_LAST_DIMS = 8,
+    /** Grouped: likewise the element at which each member starts. Empty if they lie back to back. */
+    TILECAST_SLOT_OFFSETS = 9,
 };
 
 TILECAST_ENUM(tilecast_tensor_attribute){
@@ -90,6 +113,34 @@ TILECAST_ENUM(tilecast_tensor_attribute){
     TILECAST_TENSOR_GROUP_SIZE = 2,
     /** A tilecast_scale_layout; row-major by default. Per-tensor scaling ignores it. */
     TILECAST_TENSOR_SCALE_LAYOUT = 3,
+    /**
+     * 1 (default): columnwise data is [width, rows]. 0: it is [rows, width], as in Transformer
+     * Engine's MXFP8 and COMPACT.
+     */
+    TILECAST_TENSOR_COLUMNWISE_TRANSPOSED = 4,
+    /**
+     * 0 (default), or 1 to 65,536 to make this a grouped tensor: that many dense matrices in one
+     * buffer, each quantized by itself.
+     *
+     * The data slot is dense, and its shape is the capacity: [all rows, width]; [rows, all widths]
+     * if only the widths vary; [1, all elements] if both do. With neither dims slot the rows are
+     * shared out equally. The columnwise data slot has the same shape, and holds each member at the
+     * same offset. The members' inverse scales lie back to back, each in the scale layout, in a
+     * vector of the length that tilecast_tensor_plan_slot() gives. Scale and amax slots are
+     * [members].
+     *
+     * Kernels read the dims, so a graph replay follows new sizes. The input and output of a call
+     * share them: either may set those slots, and if both do they must be the same. A member that
+     * is empty, has a negative size or does not fit the capacity is skipped.
+     */
+    TILECAST_TENSOR_MEMBERS = 5,
+    /**
+     * Grouped: a promise that all values in the dims and offsets slots are multiples of this power
+     * of two, 1 by default; 16 allows the widest accesses. E2M1 implies 2 where a value decides
+     * how elements pair up, and the Hadamard transform implies 16 for rows. A member that breaks
+     * the promise may be skipped.
+     */
+    TILECAST_TENSOR_MEMBER_ALIGNMENT = 6,
 };
 
 /**
@@ -141,7 +192,8 @@ TILECAST_API tilecast_status tilecast_tensor_get_attribute(tilecast_tensor tenso
 
 /**
  * Gives the tensor's dtype and logical shape, with null `data`: those of the data slot, or, where
- * only columnwise data is present, its dtype and its shape [a, b, ...] turned into [b, ..., a].
+ * only columnwise data is present, its dtype and its shape, [a, b, ...] turned into [b, ..., a] if
+ * it is transposed and the tensor is not grouped.
  */
 TILECAST_API tilecast_status tilecast_tensor_get_shape(tilecast_tensor tensor,
                                                        tilecast_buffer* shape);

@@ -5,7 +5,9 @@
 #include "tilecast/config.h"
 #include "tilecast/device.h"
 #include "tilecast/kernels.h"
+#include "tilecast/layouts.h"
 #include "tilecast/quantize.h"
+#include "tilecast/state.h"
 #include "tilecast/status.h"
 #include "tilecast/tensor.h"
 

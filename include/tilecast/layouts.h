@@ -1,0 +1,27 @@
+/** Moving data and scales between layouts. The rules of quantize.h apply. */
+#ifndef TILECAST_LAYOUTS_H
+#define TILECAST_LAYOUTS_H
+
+#include "tilecast/config.h"
+#include "tilecast/device.h"
+#include "tilecast/status.h"
+#include "tilecast/tensor.h"
+
+/**
+ * Writes the transpose of `input`'s data, of any dtype up to 32 bits, to `output`'s data. Scales
+ * are not touched. Of `config` only the no-op flag applies.
+ */
+TILECAST_API tilecast_status tilecast_transpose(tilecast_tensor input, tilecast_tensor output,
+                                                tilecast_config config, tilecast_stream stream);
+
+/**
+ * Swizzles, unswizzles or repacks: copies the inverse scales of `input` into the scale layout of
+ * `output`, for each direction that `output` has a scale slot for, and zeroes the padding.
+ *
+ * Both have the same block recipe. `input`'s data slots give the shape, but are not read. FP32
+ * scales keep only their exponents in the packed layout.
+ */
+TILECAST_API tilecast_status tilecast_convert_scales(tilecast_tensor input, tilecast_tensor output,
+                                                     tilecast_stream stream);
+
+#endif
