@@ -77,7 +77,7 @@ void check_cell(NamedSlot slot) {
 }
 
 bool has_cell(NamedSlot slot) {
-  if (slot->data == nullptr) return false;
+  if (!slot->present()) return false;
   check_cell(slot);
   return true;
 }
