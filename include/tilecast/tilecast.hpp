@@ -261,6 +261,86 @@ inline void compute_scale(const Tensor& tensor, const Config& config,
   check(tilecast_compute_scale(tensor.handle(), config.handle(), stream));
 }
 
+inline size_t quantize_workspace_size(const Tensor& input, const Tensor& output,
+                                      const Config& config) {
+  size_t bytes = 0;
+  check(tilecast_quantize_workspace_size(input.handle(), output.handle(), config.handle(), &bytes));
+  return bytes;
+}
+
+/** Handles that stay their owners'. */
+using TensorList = std::vector<tilecast_tensor>;
+
+namespace detail {
+
+inline size_t common_length(const TensorList& inputs, const TensorList& outputs) {
+  if (inputs.size() != outputs.size()) {
+    throw Error(TILECAST_ERROR_INVALID_ARGUMENT,
+                "tilecast: the lists have " + std::to_string(inputs.size()) + " inputs, but " +
+                    std::to_string(outputs.size()) + " outputs");
+  }
+  return inputs.size();
+}
+
+}  // namespace detail
+
+inline void quantize_list(const TensorList& inputs, const TensorList& outputs,
+                          tilecast_stream stream = nullptr) {
+  check(tilecast_quantize_list(inputs.data(), outputs.data(),
+                               detail::common_length(inputs, outputs), nullptr, stream));
+}
+
+inline void quantize_list(const TensorList& inputs, const TensorList& outputs, const Config& config,
+                          tilecast_stream stream = nullptr) {
+  check(tilecast_quantize_list(inputs.data(), outputs.data(),
+                               detail::common_length(inputs, outputs), config.handle(), stream));
+}
+
+inline void dequantize_list(const TensorList& inputs, const TensorList& outputs,
+                            tilecast_stream stream = nullptr) {
+  check(tilecast_dequantize_list(inputs.data(), outputs.data(),
+                                 detail::common_length(inputs, outputs), stream));
+}
+
+inline void compute_amax_list(const TensorList& inputs, const TensorList& outputs,
+                              tilecast_stream stream = nullptr) {
+  check(tilecast_compute_amax_list(inputs.data(), outputs.data(),
+                                   detail::common_length(inputs, outputs), nullptr, stream));
+}
+
+inline void compute_amax_list(const TensorList& inputs, const TensorList& outputs,
+                              const Config& config, tilecast_stream stream = nullptr) {
+  check(tilecast_compute_amax_list(inputs.data(), outputs.data(),
+                                   detail::common_length(inputs, outputs), config.handle(),
+                                   stream));
+}
+
+inline void transpose(const Tensor& input, const Tensor& output, tilecast_stream stream = nullptr) {
+  check(tilecast_transpose(input.handle(), output.handle(), nullptr, stream));
+}
+
+inline void transpose(const Tensor& input, const Tensor& output, const Config& config,
+                      tilecast_stream stream = nullptr) {
+  check(tilecast_transpose(input.handle(), output.handle(), config.handle(), stream));
+}
+
+inline void convert_scales(const Tensor& input, const Tensor& output,
+                           tilecast_stream stream = nullptr) {
+  check(tilecast_convert_scales(input.handle(), output.handle(), stream));
+}
+
+/** In place, with no reduced amaxes; the C function has the other forms. */
+inline void update_scales(const Tensor& history, const Tensor& scales, tilecast_dtype dtype,
+                          const Config& config, tilecast_stream stream = nullptr) {
+  check(tilecast_update_scales(history.handle(), scales.handle(), nullptr, nullptr, nullptr, dtype,
+                               config.handle(), stream));
+}
+
+inline void reserve_random(const Tensor& generator, int64_t count, const Tensor& state,
+                           tilecast_stream stream = nullptr) {
+  check(tilecast_reserve_random(generator.handle(), count, state.handle(), stream));
+}
+
 inline std::string emit(const std::string& spec, tilecast_stage stage) {
   char* bytes = nullptr;
   size_t size = 0;
