@@ -33,6 +33,8 @@ Format format_of(tilecast_dtype dtype) {
       return {3, 7, 0x80, 0x7E, false, true};
     case TILECAST_DTYPE_E5M2:
       return {2, 15, 0x80, 0x7B, true, true};
+    case TILECAST_DTYPE_E2M1:
+      return {1, 1, 0x8, 0x7, false, true};
     default:
       throw std::invalid_argument("the reference has no arithmetic for this dtype");
   }
@@ -77,15 +79,28 @@ int element_bytes(tilecast_dtype dtype) {
       return 4;
     case TILECAST_DTYPE_FP16:
     case TILECAST_DTYPE_BF16:
+    case TILECAST_DTYPE_INT16:
       return 2;
     case TILECAST_DTYPE_UINT8:
     case TILECAST_DTYPE_E4M3:
     case TILECAST_DTYPE_E5M2:
     case TILECAST_DTYPE_E8M0:
+    case TILECAST_DTYPE_E2M1:
       return 1;
     default:
       throw std::invalid_argument("the reference cannot store this dtype");
   }
+}
+
+int64_t bytes_of(tilecast_dtype dtype, int64_t count) {
+  return dtype == TILECAST_DTYPE_E2M1 ? (count + 1) / 2 : count * element_bytes(dtype);
+}
+
+bool is_integer(tilecast_dtype dtype) { return dtype <= TILECAST_DTYPE_INT64; }
+
+bool is_wide(tilecast_dtype dtype) {
+  return dtype == TILECAST_DTYPE_FP32 || dtype == TILECAST_DTYPE_FP16 ||
+         dtype == TILECAST_DTYPE_BF16;
 }
 
 bool is_fp8(tilecast_dtype dtype) {

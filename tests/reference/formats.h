@@ -7,7 +7,16 @@
 
 namespace tilecast::reference {
 
+/// For E2M1, those of a pair.
 int element_bytes(tilecast_dtype dtype);
+
+/// The bytes of `count` adjacent elements.
+int64_t bytes_of(tilecast_dtype dtype, int64_t count);
+
+bool is_integer(tilecast_dtype dtype);
+
+/// FP32, FP16 or BF16.
+bool is_wide(tilecast_dtype dtype);
 
 bool is_fp8(tilecast_dtype dtype);
 
@@ -17,7 +26,7 @@ float largest(tilecast_dtype dtype);
 /// Widens exactly.
 float decode(tilecast_dtype dtype, uint32_t code);
 
-/// Rounds to nearest, ties to even. FP8 saturates; FP16 and BF16 overflow to infinity.
+/// Rounds to nearest, ties to even. FP8 and E2M1 saturate; FP16 and BF16 overflow to infinity.
 uint32_t encode(tilecast_dtype dtype, float value);
 
 }  // namespace tilecast::reference

@@ -28,7 +28,9 @@ struct Matrix {
   /// Rounds `value` to the dtype.
   void set(int64_t row, int64_t column, float value) { code(row, column) = encode(dtype, value); }
 
+  /// Each row starts a byte, which matters only to an odd width of E2M1.
   std::vector<uint8_t> bytes() const;
+  Matrix rounded_to(tilecast_dtype other) const;
   Matrix transposed() const;
 };
 

@@ -1,28 +1,10 @@
 // The oracle: every recipe in plain scalar FP32. It must share no code with the generator.
 #pragma once
 
-#include <limits>
-#include <optional>
-
 #include "tests/reference/matrix.h"
+#include "tests/reference/scaling.h"
 
 namespace tilecast::reference {
-
-/// All that decides the result of a quantization, with the library's defaults.
-struct Scheme {
-  tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR;
-  tilecast_dtype dtype = TILECAST_DTYPE_E4M3;
-  tilecast_scale_layout layout = TILECAST_SCALES_ROW_MAJOR;
-  int64_t group_size = 128;
-  bool power_of_two = false;
-  bool current_scaling = false;
-  /// The scale that per-tensor scaling is given.
-  std::optional<float> scale = std::nullopt;
-  float amax_epsilon = 0;
-  float group_eps = 1e-10F;
-  float fp8_min = -std::numeric_limits<float>::infinity();
-  float fp8_max = std::numeric_limits<float>::infinity();
-};
 
 /// The extent of the elements that share a scale.
 struct Block {
@@ -30,10 +12,19 @@ struct Block {
   int64_t width;
 };
 
+/// One direction, as it is stored.
 struct Quantized {
   Matrix data;
-  /// As stored: in the scheme's layout.
   Matrix scale_inv;
+};
+
+/// All that a quantization gives. A direction that the scheme lacks has no elements.
+struct Result {
+  Quantized rowwise;
+  Quantized columnwise;
+  /// Of the values that each direction quantizes, or would.
+  float amax = 0;
+  float columnwise_amax = 0;
 };
 
 /// For a [rows, width] tensor, whose edges may cut blocks short.
@@ -42,14 +33,18 @@ Block block_of(const Scheme& scheme, int64_t rows, int64_t width);
 /// The largest magnitude, NaNs apart.
 float amax(const Matrix& input);
 
-/// The scale that current scaling derives from `amax`.
-float current_scale(float amax, const Scheme& scheme);
+/// `values` is an input of `input_dtype`, or what fusions made of one, in FP32 and not yet rounded.
+/// `member` selects the random bits.
+Result quantize_fully(const Matrix& values, tilecast_dtype input_dtype, const Scheme& scheme,
+                      int64_t member = 0);
 
-/// The inverse scale of a block of `input_dtype` whose largest magnitude is `amax`.
-float inverse_scale(float amax, tilecast_dtype input_dtype, const Scheme& scheme);
-
+/// The direction that dequantize() reads: rowwise if the scheme has that, else columnwise.
 Quantized quantize(const Matrix& input, const Scheme& scheme);
 
+/// Zeros, in the dtypes and shapes of the result for a [rows, width] input.
+Result blank_result(int64_t rows, int64_t width, const Scheme& scheme);
+
+/// NVFP4 takes the scheme's global amaxes as they are, with current scaling too.
 Matrix dequantize(const Quantized& input, const Scheme& scheme, tilecast_dtype dtype);
 
 }  // namespace tilecast::reference

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <utility>
 
 namespace tilecast::test {
@@ -11,45 +10,29 @@ namespace {
 
 const Scheme defaults;
 
-/// Gathers the failures among a job's buffers.
-class Findings {
- public:
-  Findings& add(const char* buffer, const testing::AssertionResult& result) {
-    if (!result) text_ += fmt::format("\n  {}: {}", buffer, result.message());
-    return *this;
-  }
-
-  testing::AssertionResult verdict(const Case& c) const {
-    if (text_.empty()) return testing::AssertionSuccess();
-    return testing::AssertionFailure() << c << text_;
-  }
-
- private:
-  std::string text_;
-};
-
-DeviceMatrix scalar_slot(std::optional<float> value) {
-  return value ? DeviceMatrix::output(Matrix::scalar(*value)) : DeviceMatrix::output(fp32, 1, 1);
-}
-
-bool is_per_tensor(const Case& c) { return c.scheme.recipe == TILECAST_RECIPE_PER_TENSOR; }
-
-bool scales_currently(const Case& c) { return is_per_tensor(c) && c.scheme.current_scaling; }
-
-/// Per-tensor scaling has its one inverse scale even where there are no elements.
-Matrix stored_scales(const Case& c, const Quantized& quantized) {
-  const bool missing = is_per_tensor(c) && quantized.scale_inv.codes.empty();
-  return missing ? Matrix::scalar(1) : quantized.scale_inv;
-}
-
-DeviceMatrix blank_like(const Matrix& matrix, Placement placement) {
-  return DeviceMatrix::output(matrix.dtype, matrix.rows, matrix.width, placement);
-}
-
 }  // namespace
 
+std::vector<tilecast_scale_layout> layouts_of(const Scheme& scheme) {
+  if (scheme.is_per_tensor()) return {TILECAST_SCALES_ROW_MAJOR};
+  std::vector layouts(scale_layouts.begin(), scale_layouts.end());
+  if (scheme.is_nvfp4()) std::erase(layouts, TILECAST_SCALES_PACKED_UE8M0);
+  if (scheme.is_nvfp4() || scheme.is_mx()) {
+    layouts.insert(layouts.end(), {TILECAST_SCALES_SWIZZLED_128X4, TILECAST_SCALES_SWIZZLED_8X4});
+  }
+  return layouts;
+}
+
 Matrix Case::make_input() const {
-  return test::make_input(wide_dtype, rows(), width(), scheme, values, seed);
+  return test::make_input(wide_dtype, rows(), width(), settled().scheme, values, seed);
+}
+
+Case Case::settled() const {
+  Case c = *this;
+  if (!scheme.is_nvfp4()) return c;
+  c.amax = c.scheme.global_amax = amax ? amax : scheme.global_amax;
+  c.columnwise_amax = c.scheme.columnwise_global_amax =
+      columnwise_amax ? columnwise_amax : scheme.columnwise_global_amax;
+  return c;
 }
 
 std::ostream& operator<<(std::ostream& stream, const Case& c) {
@@ -72,10 +55,21 @@ std::ostream& operator<<(std::ostream& stream, const Case& c) {
   show(s.group_eps != defaults.group_eps, "group_eps", s.group_eps);
   show(s.fp8_min != defaults.fp8_min, "fp8_min", s.fp8_min);
   show(s.fp8_max != defaults.fp8_max, "fp8_max", s.fp8_max);
+  show(!s.rowwise, "rowwise", "no");
+  show(s.has_columnwise(), "columnwise",
+       s.columnwise == Columnwise::transposed ? "transposed" : "untransposed");
+  show(s.mx_floor, "floor", "yes");
+  show(s.nvfp4_2d, "2d", "yes");
+  show(s.nvfp4_reciprocal, "reciprocal", "yes");
+  const auto [seed, offset] = s.random_state.value_or(reference::RandomState{});
+  show(s.stochastic, "stochastic", fmt::format("{:#x},{:#x}", seed, offset));
+  show(s.hadamard, "hadamard", fmt::format("{:#x}", s.hadamard_signs));
+  show(c.columnwise_amax.has_value(), "columnwise_amax", c.columnwise_amax.value_or(0));
   show(c.amax.has_value(), "amax", c.amax.value_or(0));
   show(c.noop.has_value(), "noop", c.noop.value_or(0));
   show_placement("wide", c.wide_placement);
   show_placement("data", c.data_placement);
+  show_placement("columnwise_data", c.columnwise_placement);
   show_placement("scale_inv", c.scale_placement);
   return stream << " values=" << static_cast<int>(c.values) << " seed=" << c.seed;
 }
@@ -88,13 +82,25 @@ Tensor make_tensor(const Scheme& scheme) {
   if (scheme.layout != defaults.layout) {
     tensor.set_attribute(TILECAST_TENSOR_SCALE_LAYOUT, scheme.layout);
   }
+  if (scheme.columnwise == Columnwise::untransposed) {
+    tensor.set_attribute(TILECAST_TENSOR_COLUMNWISE_TRANSPOSED, 0);
+  }
   return tensor;
 }
 
 Config make_config(const Scheme& scheme) {
   Config config;
-  if (scheme.power_of_two) config.set_int(TILECAST_CONFIG_POWER_OF_TWO_SCALES, 1);
-  if (scheme.current_scaling) config.set_int(TILECAST_CONFIG_CURRENT_SCALING, 1);
+  for (const auto& [option, value] : std::initializer_list<std::pair<tilecast_config_option, int>>{
+           {TILECAST_CONFIG_POWER_OF_TWO_SCALES, scheme.power_of_two},
+           {TILECAST_CONFIG_CURRENT_SCALING, scheme.current_scaling},
+           {TILECAST_CONFIG_MX_FLOOR_SCALES, scheme.mx_floor},
+           {TILECAST_CONFIG_NVFP4_2D, scheme.nvfp4_2d},
+           {TILECAST_CONFIG_NVFP4_RECIPROCAL_ORDER, scheme.nvfp4_reciprocal},
+           {TILECAST_CONFIG_STOCHASTIC_ROUNDING, scheme.stochastic},
+           {TILECAST_CONFIG_HADAMARD, scheme.hadamard},
+           {TILECAST_CONFIG_HADAMARD_SIGNS, scheme.hadamard_signs}}) {
+    if (value != 0) config.set_int(option, value);
+  }
   for (const auto& [option, field] :
        {std::pair{TILECAST_CONFIG_AMAX_EPSILON, &Scheme::amax_epsilon},
         std::pair{TILECAST_CONFIG_GROUP_EPS, &Scheme::group_eps},
@@ -103,104 +109,6 @@ Config make_config(const Scheme& scheme) {
     if (scheme.*field != defaults.*field) config.set_float(option, scheme.*field);
   }
   return config;
-}
-
-QuantizeJob::QuantizeJob(const Case& c, Matrix input_values)
-    : description(c),
-      values(std::move(input_values)),
-      expected(reference::quantize(values, c.scheme)),
-      wide(DeviceMatrix::input(values, c.wide_placement)),
-      data(blank_like(expected.data, c.data_placement)),
-      scale_inv(blank_like(stored_scales(c, expected), c.scale_placement)),
-      scale(scalar_slot(c.scheme.scale)),
-      amax(scalar_slot(c.amax)),
-      noop(scalar_slot(c.noop)),
-      output(make_tensor(c.scheme)),
-      config(make_config(c.scheme)) {
-  input.set_slot(TILECAST_SLOT_DATA, wide.buffer(c.shape));
-  output.set_slot(TILECAST_SLOT_DATA, data.buffer(c.shape));
-  if (reference::is_fp8(c.scheme.dtype)) {
-    output.set_slot(TILECAST_SLOT_SCALE_INV, scale_inv.buffer());
-  }
-  if (c.scheme.scale || c.keeps_scale) output.set_slot(TILECAST_SLOT_SCALE, scale.buffer({1}));
-  if (c.amax || scales_currently(c)) output.set_slot(TILECAST_SLOT_AMAX, amax.buffer({1}));
-  if (c.noop) {
-    noop_flag.set_slot(TILECAST_SLOT_DATA, noop.buffer({1}));
-    config.set_tensor(TILECAST_CONFIG_NOOP, noop_flag);
-  }
-}
-
-tilecast_status QuantizeJob::run(tilecast_stream stream) const {
-  return tilecast_quantize(input.handle(), output.handle(), config.handle(), stream);
-}
-
-testing::AssertionResult QuantizeJob::matches_reference() const {
-  const Case& c = description;
-  if (c.noop == 1.0F || values.codes.empty()) return untouched();
-
-  const bool current = scales_currently(c);
-  const bool writes_amax = current || c.amax;
-  const bool writes_scale = current && (c.keeps_scale || c.scheme.scale);
-  const float new_amax =
-      writes_amax ? std::max(reference::amax(values), current ? 0 : c.amax.value_or(0)) : 0;
-  return Findings()
-      .add("amax", writes_amax ? amax.holds(Matrix::scalar(new_amax)) : amax.untouched())
-      .add("scale", writes_scale
-                        ? scale.holds(Matrix::scalar(reference::current_scale(new_amax, c.scheme)))
-                        : scale.untouched())
-      .add("scale_inv", reference::is_fp8(c.scheme.dtype) ? scale_inv.holds(expected.scale_inv)
-                                                          : scale_inv.untouched())
-      .add("data", data.holds(expected.data, &values))
-      .add("input", wide.untouched())
-      .add("noop", noop.untouched())
-      .verdict(c);
-}
-
-testing::AssertionResult QuantizeJob::untouched() const {
-  return Findings()
-      .add("amax", amax.untouched())
-      .add("scale", scale.untouched())
-      .add("scale_inv", scale_inv.untouched())
-      .add("data", data.untouched())
-      .add("input", wide.untouched())
-      .add("noop", noop.untouched())
-      .verdict(description);
-}
-
-DequantizeJob::DequantizeJob(const Case& c)
-    : DequantizeJob(c, make_quantized(c.rows(), c.width(), c.scheme, c.seed)) {}
-
-DequantizeJob::DequantizeJob(const Case& c, Quantized input_values)
-    : description(c),
-      values(std::move(input_values)),
-      data(DeviceMatrix::input(values.data, c.data_placement)),
-      scale_inv(DeviceMatrix::input(stored_scales(c, values), c.scale_placement)),
-      wide(DeviceMatrix::output(c.wide_dtype, c.rows(), c.width(), c.wide_placement)),
-      input(make_tensor(c.scheme)) {
-  input.set_slot(TILECAST_SLOT_DATA, data.buffer(c.shape));
-  input.set_slot(TILECAST_SLOT_SCALE_INV, scale_inv.buffer());
-  output.set_slot(TILECAST_SLOT_DATA, wide.buffer(c.shape));
-}
-
-tilecast_status DequantizeJob::run(tilecast_stream stream) const {
-  return tilecast_dequantize(input.handle(), output.handle(), stream);
-}
-
-testing::AssertionResult DequantizeJob::matches_reference() const {
-  const Matrix expected = reference::dequantize(values, description.scheme, description.wide_dtype);
-  return Findings()
-      .add("dequantized", wide.holds(expected, &values.data))
-      .add("data", data.untouched())
-      .add("scale_inv", scale_inv.untouched())
-      .verdict(description);
-}
-
-testing::AssertionResult DequantizeJob::untouched() const {
-  return Findings()
-      .add("dequantized", wide.untouched())
-      .add("data", data.untouched())
-      .add("scale_inv", scale_inv.untouched())
-      .verdict(description);
 }
 
 }  // namespace tilecast::test

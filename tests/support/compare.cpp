@@ -10,14 +10,12 @@ namespace tilecast::test {
 namespace {
 
 bool is_wide_nan(tilecast_dtype dtype, uint32_t code) {
-  const bool wide =
-      dtype == TILECAST_DTYPE_FP32 || dtype == TILECAST_DTYPE_FP16 || dtype == TILECAST_DTYPE_BF16;
-  return wide && std::isnan(reference::decode(dtype, code));
+  return reference::is_wide(dtype) && std::isnan(reference::decode(dtype, code));
 }
 
 std::string show(const Matrix& matrix, size_t index) {
   const uint32_t code = matrix.codes[index];
-  if (matrix.dtype == TILECAST_DTYPE_INT32) return fmt::format("{:#010x}", code);
+  if (reference::is_integer(matrix.dtype)) return fmt::format("{:#010x}", code);
   return fmt::format("{:#x} ({})", code, reference::decode(matrix.dtype, code));
 }
 
@@ -34,11 +32,14 @@ std::string_view name_of(tilecast_dtype dtype) {
 }
 
 std::string_view name_of(tilecast_recipe recipe) {
-  return std::array{"tensor", "group", "row", "1x128", "128x128"}.at(recipe);
+  return std::array{"tensor", "group", "row", "1x128", "128x128", "mxfp8", "mxfp4", "nvfp4"}.at(
+      recipe);
 }
 
 std::string_view name_of(tilecast_scale_layout layout) {
-  return std::array{"row-major", "column-major", "packed-ue8m0", "padded"}.at(layout);
+  return std::array{"row-major", "column-major",   "packed-ue8m0",
+                    "padded",    "swizzled-128x4", "swizzled-8x4"}
+      .at(layout);
 }
 
 testing::AssertionResult same_codes(const Matrix& actual, const Matrix& expected,

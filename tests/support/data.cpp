@@ -26,7 +26,10 @@ float power_of_two(Random& random, int low, int high) {
 class BlockSource {
  public:
   BlockSource(tilecast_dtype dtype, const Scheme& scheme, Random& random)
-      : dtype_(dtype), scheme_(scheme), random_(random) {}
+      : dtype_(dtype), scheme_(scheme), random_(random), may_saturate_(!scheme.current_scaling) {
+    // Some blocks will have this peak, and none a higher one.
+    if (scheme.current_scaling) scheme_.global_amax = 300;
+  }
 
   void start_block(Values kind) {
     kind_ = kind;
@@ -97,7 +100,19 @@ class BlockSource {
   /// Gives a scale that is a power of two, under which narrow inputs reach exact ties too.
   float draw_exact_peak() { return largest(scheme_.dtype) * power_of_two(random_, -20, 0); }
 
+  /// Across the range of the block scales, and often where those are rounding ties themselves.
+  float draw_nvfp4_peak() {
+    const float global = std::fmin(scheme_.global_amax.value_or(2688), 1e38F);
+    if (random_.one_in(16)) return global * (may_saturate_ ? significand(random_) : 1);
+    const auto below = static_cast<uint32_t>(random_.between(0, 0x7D));
+    const double low = decode(TILECAST_DTYPE_E4M3, below);
+    const double high = decode(TILECAST_DTYPE_E4M3, below + 1);
+    const double share = random_.one_in(2) ? 0.5 : significand(random_) - 1;
+    return static_cast<float>((low + share * (high - low)) * global / 448);
+  }
+
   float draw_usual_peak() {
+    if (scheme_.is_nvfp4()) return draw_nvfp4_peak();
     if (scheme_.recipe == TILECAST_RECIPE_PER_TENSOR && !scheme_.current_scaling) {
       // The scale is fixed: go somewhat past saturation.
       return largest(scheme_.dtype) / scheme_.scale.value_or(1) * significand(random_);
@@ -109,8 +124,9 @@ class BlockSource {
   }
 
   tilecast_dtype dtype_;
-  const Scheme& scheme_;
+  Scheme scheme_;
   Random& random_;
+  bool may_saturate_;
   uint32_t sign_bit_ = encode(dtype_, -0.0F);
   uint32_t infinity_code_ = encode(dtype_, infinity);
   uint32_t output_codes_ = largest_code(scheme_.dtype);
@@ -139,10 +155,8 @@ uint32_t draw_scale(Random& random) {
   return encode(TILECAST_DTYPE_FP32, scale * power_of_two(random, -24, 8));
 }
 
-}  // namespace
-
-Matrix make_input(tilecast_dtype dtype, int64_t rows, int64_t width, const Scheme& scheme,
-                  Values values, uint64_t seed) {
+Matrix make_rows(tilecast_dtype dtype, int64_t rows, int64_t width, const Scheme& scheme,
+                 Values values, uint64_t seed) {
   Matrix matrix = Matrix::zeros(dtype, rows, width);
   Random random(seed);
   BlockSource source(dtype, scheme, random);
@@ -166,15 +180,31 @@ Matrix make_input(tilecast_dtype dtype, int64_t rows, int64_t width, const Schem
   return matrix;
 }
 
+}  // namespace
+
+Matrix make_input(tilecast_dtype dtype, int64_t rows, int64_t width, const Scheme& scheme,
+                  Values values, uint64_t seed) {
+  const bool by_columns = scheme.has_columnwise() && (!scheme.rowwise || seed % 2 == 0);
+  return by_columns ? make_rows(dtype, width, rows, scheme, values, seed).transposed()
+                    : make_rows(dtype, rows, width, scheme, values, seed);
+}
+
 Quantized make_quantized(int64_t rows, int64_t width, const Scheme& scheme, uint64_t seed) {
   Random random(seed);
-  Quantized result = reference::quantize(Matrix::zeros(TILECAST_DTYPE_FP32, rows, width), scheme);
-  for (uint32_t& code : result.data.codes) code = random.between(0, 255);
-  const bool packed = result.scale_inv.dtype == TILECAST_DTYPE_INT32;
-  for (uint32_t& code : result.scale_inv.codes) {
-    code = packed ? static_cast<uint32_t>(random.bits()) : draw_scale(random);
+  Result blank = reference::blank_result(rows, width, scheme);
+  Quantized result = std::move(scheme.rowwise ? blank.rowwise : blank.columnwise);
+  randomize(result.data, random);
+  if (result.scale_inv.dtype == TILECAST_DTYPE_FP32) {
+    for (uint32_t& code : result.scale_inv.codes) code = draw_scale(random);
+  } else {
+    randomize(result.scale_inv, random);
   }
   return result;
+}
+
+void randomize(Matrix& matrix, Random& random) {
+  const int64_t bits = 4 * reference::bytes_of(matrix.dtype, 2);
+  for (uint32_t& code : matrix.codes) code = static_cast<uint32_t>(random.bits() >> (64 - bits));
 }
 
 }  // namespace tilecast::test

@@ -10,8 +10,10 @@
 
 namespace tilecast::test {
 
+using reference::Columnwise;
 using reference::Matrix;
 using reference::Quantized;
+using reference::Result;
 using reference::Scheme;
 
 /// Avoids the standard distributions, whose results differ between libraries.
@@ -66,11 +68,15 @@ enum class Values {
   all_nan,
 };
 
+/// With both directions, an even seed follows the columnwise blocks and an odd one the rowwise.
 Matrix make_input(tilecast_dtype dtype, int64_t rows, int64_t width, const Scheme& scheme,
                   Values values, uint64_t seed);
 
 /// Arbitrary codes and scales, which no quantization need have produced. The scales' padding is
-/// arbitrary too.
+/// arbitrary too. The direction is the one that dequantizing reads.
 Quantized make_quantized(int64_t rows, int64_t width, const Scheme& scheme, uint64_t seed);
+
+/// Gives every element any code of its dtype.
+void randomize(Matrix& matrix, Random& random);
 
 }  // namespace tilecast::test

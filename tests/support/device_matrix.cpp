@@ -19,7 +19,7 @@ DeviceMatrix::DeviceMatrix(tilecast_dtype dtype, int64_t rows, int64_t width, Pl
 
 DeviceMatrix DeviceMatrix::input(const Matrix& values, Placement placement) {
   DeviceMatrix matrix(values.dtype, values.rows, values.width, placement, 0);
-  if (values.dtype != TILECAST_DTYPE_INT32) {
+  if (reference::is_wide(values.dtype) || reference::is_fp8(values.dtype)) {
     // 0xFF is NaN in every floating-point dtype, but amax ignores NaN: two in three become huge.
     Matrix huge = Matrix::zeros(values.dtype, 1, 1);
     huge.set(0, 0, -reference::largest(values.dtype));
@@ -52,7 +52,8 @@ Buffer DeviceMatrix::buffer() const { return buffer({rows_, width_}); }
 Buffer DeviceMatrix::buffer(const std::vector<int64_t>& shape) const {
   const uint8_t* data =
       rows_ * width_ == 0 ? nullptr : static_cast<uint8_t*>(memory_.data()) + row_start(0);
-  return {data, dtype_, shape, placement_.gap == 0 ? 0 : width_ + placement_.gap};
+  const int64_t gap = placement_.gap * (dtype_ == TILECAST_DTYPE_E2M1 ? 2 : 1);
+  return {data, dtype_, shape, gap == 0 ? 0 : width_ + gap};
 }
 
 Matrix DeviceMatrix::read() const { return take_elements(download()); }
@@ -71,11 +72,11 @@ testing::AssertionResult DeviceMatrix::untouched() const {
 }
 
 size_t DeviceMatrix::row_start(int64_t row) const {
-  const int64_t elements = placement_.offset + row * (width_ + placement_.gap);
-  return guard_bytes_ + elements * reference::element_bytes(dtype_);
+  const int64_t skipped = placement_.offset + row * placement_.gap;
+  return guard_bytes_ + row * row_bytes() + skipped * reference::element_bytes(dtype_);
 }
 
-size_t DeviceMatrix::row_bytes() const { return width_ * reference::element_bytes(dtype_); }
+size_t DeviceMatrix::row_bytes() const { return reference::bytes_of(dtype_, width_); }
 
 std::vector<uint8_t> DeviceMatrix::download() const {
   std::vector<uint8_t> image(initial_.size());

@@ -9,7 +9,7 @@
 
 namespace tilecast::test {
 
-/// Where a matrix lies in its memory, in elements.
+/// Where a matrix lies in its memory, in elements; for E2M1 in pairs of them.
 struct Placement {
   /// From a 256-byte boundary to the first element.
   int64_t offset = 0;

@@ -30,8 +30,14 @@ inline constexpr Scheme per_row{.recipe = TILECAST_RECIPE_PER_ROW};
 inline constexpr Scheme blocks_1x128{.recipe = TILECAST_RECIPE_BLOCK_1X128};
 inline constexpr Scheme blocks_128x128{.recipe = TILECAST_RECIPE_BLOCK_128X128};
 
+inline constexpr Scheme mxfp8{.recipe = TILECAST_RECIPE_MXFP8};
+inline constexpr Scheme mxfp4{.recipe = TILECAST_RECIPE_MXFP4, .dtype = e2m1};
+inline constexpr Scheme nvfp4{.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .global_amax = 37.5F};
+
+/// Those whose scales are FP32, and those whose scales are bytes.
 inline constexpr std::array all_recipes{given_scaling, current_scaling, per_group,
                                         per_row,       blocks_1x128,    blocks_128x128};
+inline constexpr std::array microscaled_recipes{mxfp8, mxfp4, nvfp4};
 
 inline Case usual_case(const Scheme& scheme) {
   return {.scheme = scheme, .shape = {usual_rows, usual_width}};
