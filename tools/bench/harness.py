@@ -12,17 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from formulas import Buffers
-from jobs import Job
-from library import Config, Library, Tensor
+from blocks import Buffers
+from checks import as_bytes, require_close, require_match, require_same_bytes
+from inductor import compile_job
+from inputs import make_inputs, random_values
+from jobs import RAGGED_MEMBERS, Job
+from library import SLOTS, TENSOR_OPTIONS, Attribute, Config, Library, Option, Tensor
 from timing import count_sets, microseconds_per_launch
 
 COPY_RATE_SHAPE = (16384, 7168)
 POOL_BYTES = 12 << 30
-# No power of two, so that scaling rounds; the largest inputs saturate.
-DELAYED_SCALE = 97.3
-# Inductor divides approximately, which moves values that lie near a tie to the next code.
-COMPILED_TOLERANCE = 0.02
 
 
 class Bench:
@@ -44,16 +43,13 @@ class Bench:
             pool_bytes = min(POOL_BYTES, torch.cuda.mem_get_info()[0] // 2)
             torch.empty(pool_bytes, dtype=torch.uint8, device=self.device)
 
-    def random(self, rows: int, width: int) -> torch.Tensor:
-        return torch.randn(rows, width, dtype=torch.bfloat16, device=self.device)
-
     def time_copy(self, rows: int, width: int) -> float:
         """Microseconds for a device copy of a BF16 matrix."""
         sets = count_sets(4 * rows * width, self.device)
-        sources = [self.random(rows, width) for _ in range(sets)]
+        sources = [random_values(rows, width, device=self.device) for _ in range(sets)]
         copies = [torch.empty_like(source) for source in sources]
         time = microseconds_per_launch(lambda i: copies[i].copy_(sources[i]), sets, self.device)
-        _require_same_bytes("the copy", copies[-1], sources[-1])
+        require_same_bytes("the copy", copies[-1], sources[-1])
         return time
 
     @functools.cached_property
@@ -81,22 +77,53 @@ class Bench:
                 threads.submit(launch_once, *problem)
 
 
+def _allocate(job: Job, name: str, rows: int, width: int, device: torch.device) -> torch.Tensor:
+    """Zeroed memory for any buffer but inverse scales, whose shapes tilecast plans."""
+    if name.endswith("data"):
+        shape = [rows, width // 2 if Option.GATED in job.options else width]
+        if name == "columnwise_data" and job.columnwise_transposed:
+            shape.reverse()
+        if job.is_fp4 and shape[1] % 2 != 0:
+            raise ValueError(f"FP4 {name} needs an even width, not {shape[1]}")
+        stored = torch.zeros(shape[0], shape[1] >> job.is_fp4, dtype=torch.uint8, device=device)
+        return stored if job.is_fp4 else stored.view(torch.float8_e4m3fn)
+    if name.endswith(("scale", "amax")):
+        return torch.zeros(1, device=device)
+    if count := {"random_state": 2, "first_dims": RAGGED_MEMBERS}.get(name):
+        return torch.zeros(count, dtype=torch.int64, device=device)
+    shape = [width] if name == "gamma" else [rows, width]
+    return torch.zeros(shape, dtype=torch.bfloat16, device=device)
+
+
 class Call:
-    """One set of uninitialized buffers, and tilecast's call on them."""
+    """One set of buffers, and tilecast's call on them."""
 
     def __init__(self, bench: Bench, job: Job, rows: int, width: int) -> None:
         self._bench = bench
         self._job = job
-        self.buffers = {
-            "values": torch.empty(rows, width, dtype=torch.bfloat16, device=bench.device),
-            "data": torch.empty(rows, width, dtype=torch.float8_e4m3fn, device=bench.device),
-        }
-        self._plain = Tensor(bench.library, self.buffers["values"])
-        self._quantized = Tensor(bench.library, self.buffers["data"], job.recipe, job.layout)
         self._config = Config(bench.library, job.options)
-        for name in job.reads + job.writes:
-            if name not in self.buffers:
-                self.buffers[name] = self._quantized.allocate(name)
+        self._plain = Tensor(bench.library, bench.device)
+        self._quantized = Tensor(bench.library, bench.device, job.recipe)
+        self._quantized.set_attribute(Attribute.SCALE_LAYOUT, job.layout)
+        self._quantized.set_attribute(Attribute.COLUMNWISE_TRANSPOSED, job.columnwise_transposed)
+        if job.plain:
+            for tensor in (self._plain, self._quantized):
+                tensor.set_attribute(Attribute.MEMBERS, RAGGED_MEMBERS)
+
+        names = job.reads + job.writes
+        scales = [name for name in names if name.endswith("scale_inv")]
+        self.buffers = {
+            name: _allocate(job, name, rows, width, bench.device)
+            for name in names
+            if name not in scales
+        }
+        for name, memory in self.buffers.items():
+            if name in SLOTS:
+                self._quantized.set_slot(name, memory)
+            if name in TENSOR_OPTIONS:
+                self._config.set_tensor(name, memory)
+        self._plain.set_slot("data", self.buffers["values"])
+        self.buffers.update({name: self._quantized.allocate_scales(name) for name in scales})
 
     @property
     def inputs(self) -> Buffers:
@@ -107,14 +134,14 @@ class Call:
         for name in self._job.reads:
             self.buffers[name].copy_(inputs[name])
         for name in self._job.writes:
-            _bytes(self.buffers[name]).fill_(0 if name in self._job.accumulates else 0xFF)
+            as_bytes(self.buffers[name]).fill_(0 if name in self._job.accumulates else 0xFF)
 
     def launch(self) -> None:
         library, stream = self._bench.library, self._bench.stream_handle
         if self._job.dequantizes:
             library.call("dequantize", self._quantized, self._plain, stream)
         else:
-            library.call("quantize", self._plain, self._quantized, self._config, stream)
+            library.call(self._job.operation, self._plain, self._quantized, self._config, stream)
 
 
 class Case:
@@ -123,16 +150,12 @@ class Case:
     def __init__(self, bench: Bench, job: Job, rows: int, width: int) -> None:
         self._device = bench.device
         self._job = job
-        inputs = {
-            "values": bench.random(rows, width),
-            "scale": torch.full((1,), DELAYED_SCALE, device=bench.device),
-        }
-        self._inputs = job.quantize(inputs) if job.dequantizes else inputs
+        first = Call(bench, job, rows, width)
+        self._inputs = make_inputs(job, rows, width, bench.device)
         self._expected = job.formula(self._inputs)
 
-        first = Call(bench, job, rows, width)
-        read_bytes = sum(first.buffers[name].nbytes for name in job.reads)
-        written_bytes = sum(first.buffers[name].nbytes for name in job.writes)
+        read_bytes = sum(self._inputs[name].nbytes for name in job.reads)
+        written_bytes = sum(self._expected[name].nbytes for name in job.writes)
         self.moved_bytes = job.passes * read_bytes + written_bytes
         sets = count_sets(read_bytes + written_bytes, bench.device)
         self._calls = [first, *(Call(bench, job, rows, width) for _ in range(sets - 1))]
@@ -140,7 +163,7 @@ class Case:
             call.load(self._inputs)
 
     def check(self) -> None:
-        """Raises unless tilecast writes the same bytes as eager PyTorch."""
+        """Raises unless tilecast's output matches eager PyTorch's."""
         self._calls[0].load(self._inputs)
         self._calls[0].launch()
         self._require_expected(self._calls[0])
@@ -155,11 +178,9 @@ class Case:
 
     def time_compiled(self) -> float:
         """torch.compile's microseconds, after a check of its output."""
-        # Afresh for each case, so that shapes are static and no recompile limit is reached.
-        torch.compiler.reset()
-        compiled = torch.compile(self._job.formula, fullgraph=True, dynamic=False)
+        compiled = compile_job(self._job)
         inputs = [call.inputs for call in self._calls]
-        self._require_close(compiled(inputs[0]))
+        require_close(self._job, self._inputs, compiled(inputs[0]), self._expected)
 
         # Holding the results makes each launch write to other memory, with no copy.
         held: dict[int, Buffers] = {}
@@ -175,34 +196,4 @@ class Case:
             torch.cuda.empty_cache()
 
     def _require_expected(self, call: Call) -> None:
-        for name in self._job.writes:
-            _require_same_bytes(name, call.buffers[name], self._expected[name])
-
-    def _require_close(self, outputs: Buffers) -> None:
-        found, expected = (
-            (each if self._job.dequantizes else self._job.dequantize(each))["values"].float()
-            for each in (outputs, self._expected)
-        )
-        error = float((found - expected).norm() / expected.norm())
-        if not error <= COMPILED_TOLERANCE:
-            raise ValueError(f"the output is off eager PyTorch's by {error:.3g} of its norm")
-
-
-def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.flatten().view(torch.uint8)
-
-
-def _require_same_bytes(name: str, found: torch.Tensor, expected: torch.Tensor) -> None:
-    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
-        raise ValueError(
-            f"{name} is {found.dtype} {list(found.shape)}, "
-            f"not {expected.dtype} {list(expected.shape)}"
-        )
-    if torch.equal(_bytes(found), _bytes(expected)):
-        return
-    wrong = (_bytes(found) != _bytes(expected)).nonzero()
-    first = int(wrong[0]) // found.element_size()
-    raise ValueError(
-        f"{len(wrong)} bytes of {name} differ; element {first} of {list(found.shape)} is "
-        f"{found.flatten()[first].item()}, not {expected.flatten()[first].item()}"
-    )
+        require_match(self._job, self._inputs, call.buffers, self._expected)

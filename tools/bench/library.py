@@ -9,16 +9,31 @@ import torch
 
 DEVICE_EMULATOR = -2
 MAX_RANK = 15
+NORM_RMS = 1
+ACTIVATION_SILU = 3
 DTYPE_CODES = {
     torch.int32: 2,
+    torch.int64: 3,
     torch.float32: 4,
     torch.float16: 5,
     torch.bfloat16: 6,
     torch.float8_e4m3fn: 7,
     torch.float8_e5m2: 8,
 }
-DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
-SLOTS = {"data": 0, "scale": 2, "amax": 3, "scale_inv": 4}
+E2M1 = 10
+# E4M3 and E8M0 scales are held as bytes.
+SCALE_DTYPES = {2: torch.int32, 4: torch.float32, 7: torch.uint8, 9: torch.uint8}
+SLOTS = {
+    "data": 0,
+    "columnwise_data": 1,
+    "scale": 2,
+    "amax": 3,
+    "scale_inv": 4,
+    "columnwise_scale_inv": 5,
+    "columnwise_amax": 6,
+    "first_dims": 7,
+}
+TENSOR_OPTIONS = {"random_state": 11, "residual": 12, "residual_output": 13, "gamma": 16}
 
 
 class Recipe(enum.IntEnum):
@@ -27,6 +42,9 @@ class Recipe(enum.IntEnum):
     PER_ROW = 2
     BLOCK_1X128 = 3
     BLOCK_128X128 = 4
+    MXFP8 = 5
+    MXFP4 = 6
+    NVFP4 = 7
 
 
 class Layout(enum.IntEnum):
@@ -34,15 +52,24 @@ class Layout(enum.IntEnum):
     COLUMN_MAJOR = 1
     PACKED_UE8M0 = 2
     PADDED = 3
+    SWIZZLED_128X4 = 4
 
 
 class Attribute(enum.IntEnum):
     DEVICE = 1
     SCALE_LAYOUT = 3
+    COLUMNWISE_TRANSPOSED = 4
+    MEMBERS = 5
 
 
 class Option(enum.IntEnum):
     CURRENT_SCALING = 3
+    STOCHASTIC_ROUNDING = 10
+    NORM = 14
+    ACTIVATION = 21
+    GATED = 22
+    HADAMARD = 27
+    HADAMARD_SIGNS = 28
 
 
 class Buffer(ctypes.Structure):
@@ -65,6 +92,8 @@ _ARGUMENTS: dict[str, list[type]] = {
     "config_create": [ctypes.POINTER(_HANDLE)],
     "config_destroy": [_HANDLE],
     "config_set_int": [_HANDLE, ctypes.c_int, ctypes.c_int64],
+    "config_set_tensor": [_HANDLE, ctypes.c_int, _HANDLE],
+    "compute_amax": [_HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
     "quantize": [_HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
     "dequantize": [_HANDLE, _HANDLE, ctypes.c_void_p],
 }
@@ -95,40 +124,51 @@ class Handle:
         self._library.call(f"{self._kind}_destroy", self._as_parameter_)
 
 
-class Config(Handle):
-    def __init__(self, library: Library, options: Mapping[Option, int]) -> None:
-        super().__init__(library, "config")
-        for option, value in options.items():
-            library.call("config_set_int", self, option, value)
-
-
 class Tensor(Handle):
     """The caller keeps the memory alive."""
 
     def __init__(
-        self,
-        library: Library,
-        data: torch.Tensor,
-        recipe: Recipe = Recipe.PER_TENSOR,
-        layout: Layout = Layout.ROW_MAJOR,
+        self, library: Library, device: torch.device, recipe: Recipe = Recipe.PER_TENSOR
     ) -> None:
         super().__init__(library, "tensor", recipe)
-        self._device = data.device
-        if not data.is_cuda:
-            library.call("tensor_set_attribute", self, Attribute.DEVICE, DEVICE_EMULATOR)
-        library.call("tensor_set_attribute", self, Attribute.SCALE_LAYOUT, layout)
-        self._set_slot("data", data)
+        self._device = device
+        if device.type != "cuda":
+            self.set_attribute(Attribute.DEVICE, DEVICE_EMULATOR)
 
-    def allocate(self, slot: str) -> torch.Tensor:
+    def set_attribute(self, attribute: Attribute, value: int) -> None:
+        self._library.call("tensor_set_attribute", self, attribute, value)
+
+    def set_slot(self, slot: str, memory: torch.Tensor) -> None:
+        """Bytes are taken for pairs of E2M1."""
+        shape = (ctypes.c_int64 * MAX_RANK)(*memory.shape)
+        packed = memory.dtype == torch.uint8
+        if packed:
+            shape[memory.dim() - 1] *= 2
+        dtype = E2M1 if packed else DTYPE_CODES[memory.dtype]
+        buffer = Buffer(memory.data_ptr(), dtype, memory.dim(), shape, 0)
+        self._library.call("tensor_set_slot", self, SLOTS[slot], ctypes.byref(buffer))
+
+    def allocate_scales(self, slot: str) -> torch.Tensor:
         """Gives the slot new memory of the shape that the recipe needs."""
         needed = Buffer()
         self._library.call("tensor_plan_slot", self, SLOTS[slot], ctypes.byref(needed))
         shape = needed.shape[: needed.rank]
-        memory = torch.empty(shape, dtype=DTYPES[needed.dtype], device=self._device)
-        self._set_slot(slot, memory)
+        memory = torch.empty(shape, dtype=SCALE_DTYPES[needed.dtype], device=self._device)
+        needed.data = memory.data_ptr()
+        self._library.call("tensor_set_slot", self, SLOTS[slot], ctypes.byref(needed))
         return memory
 
-    def _set_slot(self, slot: str, memory: torch.Tensor) -> None:
-        shape = (ctypes.c_int64 * MAX_RANK)(*memory.shape)
-        buffer = Buffer(memory.data_ptr(), DTYPE_CODES[memory.dtype], memory.dim(), shape, 0)
-        self._library.call("tensor_set_slot", self, SLOTS[slot], ctypes.byref(buffer))
+
+class Config(Handle):
+    def __init__(self, library: Library, options: Mapping[Option, int]) -> None:
+        super().__init__(library, "config")
+        self._tensors: list[Tensor] = []
+        for option, value in options.items():
+            library.call("config_set_int", self, option, value)
+
+    def set_tensor(self, name: str, memory: torch.Tensor) -> None:
+        """The caller keeps the memory alive."""
+        tensor = Tensor(self._library, memory.device)
+        tensor.set_slot("data", memory)
+        self._tensors.append(tensor)
+        self._library.call("config_set_tensor", self, TENSOR_OPTIONS[name], tensor)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times tilecast beside a device copy and torch.compile, in one process, on BF16 and E4M3.
+"""Times tilecast beside a device copy and torch.compile, in one process, from and to BF16.
 
 Every output is checked against eager PyTorch first. Prints Markdown; the exit status is 1 if a
 job failed.
@@ -9,14 +9,15 @@ import argparse
 import fnmatch
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import inductor
 import torch
 from harness import COPY_RATE_SHAPE, Bench, Case
-from jobs import JOBS, Job
+from jobs import COMPILED_JOBS, JOBS, Job
 
 T = TypeVar("T")
 
@@ -39,6 +40,7 @@ class Result:
     share_of_copy_rate: float | None = None
     copy_us: float | None = None
     compiled_us: float | None = None
+    plain_tensor_us: float | None = None
     error: str | None = None
 
 
@@ -74,25 +76,41 @@ def cell(value: float | None, form: str) -> str:
 
 
 def compare(
-    bench: Bench, jobs: list[Job], rows: int, width: int, with_compile: bool
+    bench: Bench, jobs: list[Job], rows: int, width: int, compiled: Collection[str]
 ) -> list[Result]:
     copy_us = bench.time_copy(rows, width)
     columns = ["Job", "tilecast, µs", "Share of copy rate", "Time over the copy's"]
-    if with_compile:
+    if compiled:
         columns += ["torch.compile, µs", "Speed-up"]
     print_header(f"{rows} x {width}; a device copy of the input takes {copy_us:.2f} µs", columns)
     results = []
     for job in jobs:
-        result = measure(bench, job, rows, width, with_compile)
+        result = measure(bench, job, rows, width, job.name in compiled)
         result.copy_us = copy_us
         ours, theirs = result.tilecast_us, result.compiled_us
         cells = [job.name, cell(ours, ".2f"), cell(result.share_of_copy_rate, ".1%")]
         cells.append(cell(ours and ours / copy_us, ".2f"))
-        if with_compile:
+        if job.name in compiled:
             cells += [cell(theirs, ".2f"), cell(ours and theirs and theirs / ours, ".2f")]
+        elif compiled:
+            cells += ["", ""]
         print_row(cells)
         results.append(result)
+    compare_with_plain(results)
     return results
+
+
+def compare_with_plain(results: list[Result]) -> None:
+    times = {result.job: result.tilecast_us for result in results}
+    for result in results:
+        if plain := JOBS[result.job].plain:
+            ours = result.tilecast_us
+            theirs = result.plain_tensor_us = times[plain]
+            extra = ours and theirs and ours / theirs - 1
+            print(
+                f"\n{result.job}: {cell(ours, '.2f')} µs, and one plain tensor",
+                f"{cell(theirs, '.2f')} µs ({cell(extra, '+.1%')}).",
+            )
 
 
 def sweep(bench: Bench, jobs: list[Job], rows: int, widths: list[int]) -> list[Result]:
@@ -131,7 +149,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--jobs", type=job_names, nargs="+", help=f"names or globs; default: {', '.join(JOBS)}")
     add("--rows", type=positive_numbers, nargs="+", help=f"default: {ROWS}")
     add("--widths", type=positive_numbers, nargs="+", help=f"default: {WIDTHS}")
-    add("--no-compile", action="store_true", help="skip torch.compile, which takes seconds a job")
+    compiling = parser.add_mutually_exclusive_group().add_argument
+    compiling("--no-compile", action="store_true", help="skip torch.compile, which takes seconds")
+    compiling("--compile-all", action="store_true", help=f"not only {', '.join(COMPILED_JOBS)}")
     add(
         "--sweep",
         action="store_true",
@@ -150,14 +170,20 @@ def flatten(lists: list[list[T]] | None, default: list[T]) -> list[T]:
     return list(dict.fromkeys(item for each in lists or [default] for item in each))
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    jobs = [JOBS[name] for name in flatten(arguments.jobs, list(JOBS))]
+def run(arguments: argparse.Namespace, inductor_cache: Path) -> int:
+    chosen = flatten(arguments.jobs, list(JOBS))
+    # A job on a grouped tensor brings along the one that it is compared with.
+    jobs = [JOBS[name] for name in flatten([[JOBS[n].plain or n, n] for n in chosen], [])]
+    compiled = [job.name for job in jobs if arguments.compile_all or job.name in COMPILED_JOBS]
+    if arguments.sweep or arguments.no_compile:
+        compiled = []
     row_counts = flatten(arguments.rows, SWEEP_ROWS if arguments.sweep else ROWS)
     widths = flatten(arguments.widths, SWEEP_WIDTHS if arguments.sweep else WIDTHS)
 
-    bench = Bench(arguments.library)
-    bench.precompile((job, rows, width) for rows in row_counts for width in widths for job in jobs)
+    problems = [(job, rows, width) for job in jobs for rows in row_counts for width in widths]
+    with inductor.warming(inductor_cache, [each for each in problems if each[0].name in compiled]):
+        bench = Bench(arguments.library)
+        bench.precompile(problems)
     gigabytes_per_second = bench.copy_rate / 1e3
     print(f"On {bench.name}, with PyTorch {torch.__version__}.")
     print("Copy rate ({} x {}): {:.0f} GB/s.".format(*COPY_RATE_SHAPE, gigabytes_per_second))
@@ -168,7 +194,7 @@ def main() -> int:
             results += sweep(bench, jobs, rows, widths)
         else:
             for width in widths:
-                results += compare(bench, jobs, rows, width, not arguments.no_compile)
+                results += compare(bench, jobs, rows, width, compiled)
 
     if arguments.json:
         report = {
@@ -180,6 +206,12 @@ def main() -> int:
         }
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")
     return 1 if any(result.error for result in results) else 0
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    with inductor.private_cache() as cache:
+        return run(arguments, cache)
 
 
 if __name__ == "__main__":
