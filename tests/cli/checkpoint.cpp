@@ -12,10 +12,10 @@ namespace {
 using nlohmann::json;
 using reference::Matrix;
 
-const std::map<tilecast_dtype, std::string> stored_names{{TILECAST_DTYPE_FP32, "F32"},
-                                                         {TILECAST_DTYPE_FP16, "F16"},
-                                                         {TILECAST_DTYPE_BF16, "BF16"},
-                                                         {TILECAST_DTYPE_E4M3, "F8_E4M3"}};
+const std::map<tilecast_dtype, std::string> stored_names{
+    {TILECAST_DTYPE_FP32, "F32"},     {TILECAST_DTYPE_FP16, "F16"},
+    {TILECAST_DTYPE_BF16, "BF16"},    {TILECAST_DTYPE_E4M3, "F8_E4M3"},
+    {TILECAST_DTYPE_E8M0, "F8_E8M0"}, {TILECAST_DTYPE_E2M1, "F4"}};
 
 }  // namespace
 
@@ -28,7 +28,7 @@ Entry Entry::of(const Matrix& matrix) {
 
 std::optional<Matrix> Entry::matrix() const {
   for (const auto& [type, name] : stored_names) {
-    if (name != dtype || reference::is_fp8(type) || shape.size() != 2 || bytes.empty()) continue;
+    if (name != dtype || !reference::is_wide(type) || shape.size() != 2 || bytes.empty()) continue;
     return Matrix::from_bytes(type, shape[0], shape[1],
                               {reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()});
   }
@@ -79,7 +79,7 @@ Checkpoint Checkpoint::parse(const std::string& file) {
     const Entry entry{fields["dtype"], fields["shape"], file.substr(start + begin, end - begin)};
     size_t elements = 1;
     for (const int64_t extent : entry.shape) elements *= extent;
-    if (checkpoint.metadata.contains("tilecast.format") && elements != 0) {
+    if (checkpoint.metadata.contains("tilecast.format") && elements != 0 && entry.dtype != "F4") {
       EXPECT_EQ((start + begin) % (entry.bytes.size() / elements), 0U) << name;
     }
     used += entry.bytes.size();

@@ -105,6 +105,18 @@ TEST_F(Cli, BenchTimesEachJobBesideACopy) {
   EXPECT_THAT(outcome.output, ContainsRegex("From disk cache.*fp8-row +[|] +1 [|] +[0-9.]+ [|]"));
 }
 
+TEST_F(Cli, BenchChecksBlockFormatsAndLeavesOutFp4AtOddWidths) {
+  const Outcome outcome =
+      run({"bench", "--formats", "mxfp8,mxfp4,nvfp4", "--rows", "40", "--widths", "33,256"});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.output, ContainsRegex("mxfp8 +[|] +40 [|] +33 [|]"));
+  for (const std::string job : {"mxfp4", "nvfp4"}) {
+    EXPECT_THAT(outcome.output, ContainsRegex(job + " +[|] +40 [|] +256 [|]"));
+    EXPECT_THAT(outcome.output, Not(ContainsRegex(job + " +[|] +40 [|] +33 [|]")));
+    EXPECT_THAT(outcome.errors, HasSubstr(job + " needs an even width, and is left out at 33"));
+  }
+}
+
 TEST_F(Cli, BenchRefusesASizeThatWouldExhaustMemory) {
   EXPECT_TRUE(failed(run({"bench", "--rows", "9223372036854775807"}), 1, "over the limit"));
 }
@@ -118,6 +130,7 @@ TEST_F(Cli, DemoWorksWithNoGpuAndLeavesNothingBehind) {
   EXPECT_THAT(outcome.errors, HasSubstr("no GPU was found"));
   EXPECT_THAT(outcome.output, HasSubstr("sm_90a"));
   EXPECT_THAT(outcome.output, ContainsRegex("runs on the emulator.*fp8-block .* 2[.][0-9]+% [|]"));
+  EXPECT_THAT(outcome.output, ContainsRegex("runs on the emulator.*mxfp4 .* 11[.][0-9]+% [|]"));
   EXPECT_THAT(files(), IsEmpty());
 }
 

@@ -26,6 +26,10 @@ const std::map<std::string, Scheme> schemes{
     {"fp8-row", {.recipe = TILECAST_RECIPE_PER_ROW}},
     {"fp8-group", {.recipe = TILECAST_RECIPE_PER_GROUP}},
     {"fp8-block", {.recipe = TILECAST_RECIPE_BLOCK_128X128}},
+    {"mxfp8", {.recipe = TILECAST_RECIPE_MXFP8}},
+    {"mxfp4", {.recipe = TILECAST_RECIPE_MXFP4, .dtype = TILECAST_DTYPE_E2M1}},
+    {"nvfp4",
+     {.recipe = TILECAST_RECIPE_NVFP4, .dtype = TILECAST_DTYPE_E2M1, .current_scaling = true}},
 };
 
 Entry small_matrix() { return random_entry(TILECAST_DTYPE_BF16, 3, 256); }
@@ -34,10 +38,16 @@ void expect_reference(const Checkpoint& source, const Checkpoint& output, const 
   std::map<std::string, Entry> expected = source.tensors;
   for (const auto& [name, entry] : source.tensors) {
     if (const std::optional<Matrix> matrix = entry.matrix()) {
+      if (scheme.dtype == TILECAST_DTYPE_E2M1 && matrix->width % 2 != 0) continue;
       const reference::Quantized quantized = reference::quantize(*matrix, scheme);
       expected[name] = Entry::of(quantized.data);
       Entry& scales = expected[name + "_scale_inv"] = Entry::of(quantized.scale_inv);
       if (scheme.recipe == TILECAST_RECIPE_PER_TENSOR) scales.shape = {1};
+      if (scheme.is_nvfp4()) {
+        Entry& amax = expected[name + "_amax"] =
+            Entry::of(Matrix::scalar(reference::amax(*matrix)));
+        amax.shape = {1};
+      }
     }
   }
   ASSERT_GT(expected.size(), source.tensors.size()) << "the source has no matrix";
@@ -81,6 +91,7 @@ TEST_F(CliQuantize, MatchesTheReferenceAndCopiesTheRest) {
                           {"ids", {"I32", {1, 1}, "wxyz"}},
                           {"scalar", {"F32", {}, "0000"}},
                           {"w.bf16", random_entry(TILECAST_DTYPE_BF16, 3, 256)},
+                          {"w.even", random_entry(TILECAST_DTYPE_FP16, 5, 70)},
                           {"w.fp16", random_entry(TILECAST_DTYPE_FP16, 129, 143)},
                           {"w.fp32", random_entry(TILECAST_DTYPE_FP32, 1, 1)}}}
                   .serialize());
@@ -126,6 +137,30 @@ TEST_F(CliQuantize, ShowsEachTensorsErrorOrWhyItWasCopied) {
   EXPECT_THAT(outcome.output, ContainsRegex("1/3. double +F64 .1, 1. +copied: not F32"));
   EXPECT_THAT(outcome.output, ContainsRegex("2/3. known +BF16 .3, 256. +error 3.05%"));
   EXPECT_THAT(outcome.output, ContainsRegex("3/3. zeros +BF16 .3, 256. +error 0.00%"));
+}
+
+TEST_F(CliQuantize, Fp4CopiesATensorOfOddWidthAndSaysSo) {
+  const Entry odd = random_entry(TILECAST_DTYPE_BF16, 2, 255);
+  const Outcome outcome = quantize({{{"odd", odd}, {"w", small_matrix()}}}, {"--format", "MXFP4"});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.output, ContainsRegex("odd .* copied: FP4 needs an even width"));
+  EXPECT_TRUE(output().tensors.at("odd") == odd);
+  EXPECT_EQ(output().tensors.at("w").dtype, "F4");
+  EXPECT_EQ(output().metadata.at("tilecast.format"), "mxfp4");
+}
+
+TEST_F(CliQuantize, Nvfp4StoresTheKnownBytes) {
+  Matrix known = Matrix::zeros(TILECAST_DTYPE_BF16, 1, 256);
+  known.set(0, 0, 6);
+  known.set(0, 1, -3);
+  const Outcome outcome = quantize({{{"w", Entry::of(known)}}}, {"--format", "nvfp4"});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.output, HasSubstr("error 0.00%"));
+  const auto tensors = output().tensors;
+  EXPECT_TRUE((tensors.at("w") == Entry{"F4", {1, 256}, '\xD7' + std::string(127, 0)}));
+  EXPECT_TRUE(
+      (tensors.at("w_scale_inv") == Entry{"F8_E4M3", {1, 16}, '\x7E' + std::string(15, 0)}));
+  EXPECT_TRUE((tensors.at("w_amax") == Entry{"F32", {1}, std::string("\0\0\xC0\x40", 4)}));
 }
 
 TEST_F(CliQuantize, PointsOutNanAndInf) {
@@ -177,6 +212,8 @@ TEST_F(CliQuantize, RefusesAQuantizedSourceAndNameCollisions) {
   EXPECT_TRUE(failed(quantize({{{"w", byte}}, {{"tilecast.format", "fp8-row"}}}), 1, quantized));
   EXPECT_TRUE(failed(quantize({{{"w", small_matrix()}, {"w_scale_inv", byte}}}), 1,
                      "'w_scale_inv', but a tensor already has that name"));
+  EXPECT_TRUE(failed(quantize({{{"w", small_matrix()}, {"w_amax", byte}}}, {"--format", "nvfp4"}),
+                     1, "'w_amax', but a tensor already has that name"));
   EXPECT_THAT(files(), ElementsAre("in"));
 }
 

@@ -77,6 +77,7 @@ void print_throughput(Device device, const Timer& timer, const BenchOptions& opt
       const HostMatrix values = random_matrix({options.type.dtype, rows, width});
       print("device copy", values.shape, time_copy(device, timer, values));
       for (const Format& format : options.formats) {
+        if (!format.fits(width)) continue;
         print(format.name, values.shape, time_format(device, timer, format, values));
       }
     }
@@ -93,6 +94,7 @@ void print_call_costs(Device device, const Timer& timer, const BenchOptions& opt
   }
   const Table table(titles);
   for (const Format& format : options.formats) {
+    if (!format.fits(shape.width)) continue;
     const auto [cold, cached] = time_first_calls({&format, 1}, options.type, shape.width).front();
     std::vector<std::string> cells{std::string(format.name), std::to_string(cold.compiles),
                                    fmt::format("{:.1f}", cold.milliseconds),
@@ -119,6 +121,16 @@ void refuse_oversized(const BenchOptions& options) {
   }
 }
 
+void note_odd_widths(const BenchOptions& options) {
+  for (const Format& format : options.formats) {
+    for (const int64_t width : options.widths) {
+      if (format.fits(width)) continue;
+      report("note",
+             fmt::format("{} needs an even width, and is left out at {}", format.name, width));
+    }
+  }
+}
+
 }  // namespace
 
 void run_bench(BenchOptions options) {
@@ -130,6 +142,7 @@ void run_bench(BenchOptions options) {
     options.rows = emulated ? std::vector<int64_t>{128} : std::vector<int64_t>{128, 2048, 16384};
   }
   refuse_oversized(options);
+  note_odd_widths(options);
 
   print_line(fmt::format("Quantizing {} on {}.", options.type.name, device.name()));
   if (emulated) print_line("These are wall-clock times on the CPU, and say nothing about a GPU.");

@@ -13,6 +13,12 @@ namespace {
 constexpr int64_t width = 7168;
 constexpr InputType input = input_types.front();
 
+std::vector<Format> shown_formats() {
+  std::vector<Format> shown(formats.begin(), formats.end());
+  std::erase_if(shown, [](const Format& format) { return format.spec_fields.empty(); });
+  return shown;
+}
+
 std::string target_for(Device device) {
   const int64_t capability =
       device.is_emulator() ? 90 : device.attribute(TILECAST_DEVICE_COMPUTE_CAPABILITY);
@@ -41,7 +47,7 @@ void show_compilation(Device device, const std::string& target) {
       fmt::format("2. Programs are lowered to CUDA, and NVRTC compiles that for {}.\n", target));
   if (!has_nvrtc) report("warning", "NVRTC was not found, so this step stops at CUDA source");
   const Table table({"Format", "Lines of CUDA", "Generate, ms", "With NVRTC, ms", "Cubin size"});
-  for (const Format& format : formats) {
+  for (const Format& format : shown_formats()) {
     const std::string spec = spec_for(format.spec_fields, target);
     std::string output;
     const auto milliseconds_to = [&](tilecast_stage stage) {
@@ -61,16 +67,17 @@ void show_runs(Device device) {
                   "empty cache,\n   then in a second that finds the kernels on disk.\n",
                   device.name(), first_call_rows, width));
   show_progress("compiling and running...");
-  const std::vector<ColdAndCached> calls = time_first_calls(formats, input, width);
+  const std::vector<Format> shown = shown_formats();
+  const std::vector<ColdAndCached> calls = time_first_calls(shown, input, width);
   const Table table({"Format", "Kernels", "Cold call, ms", "Cached call, ms", "Relative error"});
   for (size_t i = 0; i < calls.size(); ++i) {
     const auto& [cold, cached] = calls[i];
-    table.print_row({std::string(formats[i].name), std::to_string(cold.compiles),
+    table.print_row({std::string(shown[i].name), std::to_string(cold.compiles),
                      fmt::format("{:.1f}", cold.milliseconds),
                      fmt::format("{:.2f}", cached.milliseconds),
                      fmt::format("{:.2f}%", 100 * cached.relative_error)});
   }
-  print_line("\nChecked: every value, dequantized again, is within FP8 rounding of the input.");
+  print_line("\nChecked: every value, dequantized again, is within rounding of the input.");
   if (device.is_emulator()) {
     print_line(
         "The emulator builds the same kernels with the host's compiler and runs them on the "

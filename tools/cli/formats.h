@@ -26,9 +26,12 @@ struct OutputType {
   tilecast_dtype dtype;
   /// The most that rounding changes a value that does not underflow, as a share of it.
   float rounding_error;
+  /// Among normally distributed values of unit size, smaller ones than this may underflow.
+  float least_magnitude;
 };
 
-inline constexpr OutputType e4m3{"F8_E4M3", TILECAST_DTYPE_E4M3, 1.0F / 16};
+inline constexpr OutputType e4m3{"F8_E4M3", TILECAST_DTYPE_E4M3, 1.0F / 16, 1e-3F};
+inline constexpr OutputType e2m1{"F4", TILECAST_DTYPE_E2M1, 1.0F / 4, 1};
 
 struct Format {
   /// As the extent of a block: the tensor's.
@@ -36,15 +39,24 @@ struct Format {
 
   std::string_view name;
   std::string_view summary;
-  std::string_view spec_fields;  ///< What selects its kernel in a spec line.
+  /// What selects its kernel in a spec line; empty if the demo leaves it out.
+  std::string_view spec_fields;
   tilecast_recipe recipe;
   OutputType output;
   int64_t block_rows;
   int64_t block_width;
+  std::string_view stored_scale_name = "F32";
 
+  [[nodiscard]] bool has_one_scale() const { return block_rows == whole; }
+  /// Whether restoring the values takes the tensor's amax as well as the scales.
+  [[nodiscard]] bool keeps_amax() const { return recipe == TILECAST_RECIPE_NVFP4; }
   /// Whether the input is read twice: for its amax, then to be scaled.
-  [[nodiscard]] bool needs_tensor_amax() const { return block_rows == whole; }
+  [[nodiscard]] bool needs_tensor_amax() const { return has_one_scale() || keeps_amax(); }
   [[nodiscard]] bool has_groups() const { return recipe == TILECAST_RECIPE_PER_GROUP; }
+  /// Whether each row fills whole bytes.
+  [[nodiscard]] bool fits(int64_t width) const {
+    return output.dtype != TILECAST_DTYPE_E2M1 || width % 2 == 0;
+  }
 };
 
 inline constexpr std::array formats{
@@ -56,6 +68,12 @@ inline constexpr std::array formats{
            TILECAST_RECIPE_PER_GROUP, e4m3, 1, 128},
     Format{"fp8-block", "E4M3, a scale for each block of 128 x 128", "recipe=128x128",
            TILECAST_RECIPE_BLOCK_128X128, e4m3, 128, 128},
+    Format{"mxfp8", "E4M3, a power-of-two scale for each 32 in a row", "", TILECAST_RECIPE_MXFP8,
+           e4m3, 1, 32, "F8_E8M0"},
+    Format{"mxfp4", "E2M1, a power-of-two scale for each 32 in a row", "recipe=mxfp4 out=e2m1",
+           TILECAST_RECIPE_MXFP4, e2m1, 1, 32, "F8_E8M0"},
+    Format{"nvfp4", "E2M1, an E4M3 scale for each 16 in a row, and the tensor's amax", "",
+           TILECAST_RECIPE_NVFP4, e2m1, 1, 16, "F8_E4M3"},
 };
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b == 0 ? 0 : 1); }

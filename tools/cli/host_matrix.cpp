@@ -9,9 +9,6 @@
 namespace tilecast::cli {
 namespace {
 
-// Values smaller than this may underflow, and their error is taken relative to it.
-constexpr double least_magnitude = 1e-3;
-
 float widen(tilecast_dtype dtype, uint32_t code) {
   if (dtype == TILECAST_DTYPE_FP32) return std::bit_cast<float>(code);
   if (dtype == TILECAST_DTYPE_BF16) return std::bit_cast<float>(code << 16);
@@ -76,7 +73,7 @@ void RoundTripError::add(const HostMatrix& original, std::span<const float> rest
     const double error = std::abs(restored[i] - value);
     squared_error_ += error * error;
     squared_values_ += value * value;
-    worst_ = std::max(worst_, error / std::max(std::abs(value), least_magnitude));
+    worst_ = std::max(worst_, error / std::max(std::abs(value), least_magnitude_));
   }
 }
 

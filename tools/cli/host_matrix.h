@@ -34,6 +34,9 @@ HostMatrix random_matrix(const MatrixShape& shape);
 /// How far values are from what they were before a round trip through a format.
 class RoundTripError {
  public:
+  /// In worst(), the errors of smaller values are taken relative to `least_magnitude`.
+  explicit RoundTripError(double least_magnitude) : least_magnitude_(least_magnitude) {}
+
   void add(const HostMatrix& original, std::span<const float> restored);
 
   /// The norm of the error over the norm of the values, counting the finite values.
@@ -44,6 +47,7 @@ class RoundTripError {
   [[nodiscard]] int64_t non_finite() const { return non_finite_; }
 
  private:
+  double least_magnitude_;
   double squared_error_ = 0;
   double squared_values_ = 0;
   double worst_ = 0;

@@ -159,7 +159,8 @@ void add_quantize(CLI::App& app) {
       ->transform(positive_decimal());
   command->footer(list_formats() + R"(
 Each 2-D tensor in F32, F16 or BF16 is quantized and gains NAME_scale_inv, by which its values are
-multiplied to restore them. The rest is copied. DST appears only when it is complete.
+multiplied to restore them; nvfp4 also gains NAME_amax, and multiplies by that over 2688. The rest
+is copied, as is a tensor of odd width in an FP4 format. DST appears only when it is complete.
 
 Examples:
   tilecast quantize model.safetensors fp8.safetensors --format fp8-block

@@ -57,8 +57,10 @@ float Operands::compute_amax() {
 
 void Operands::use_tensor_amax(float amax) {
   amax_.copy_from(&amax, sizeof amax);
-  scale_ = attach(TILECAST_SLOT_SCALE);
-  compute_scale(output_);
+  if (format_.has_one_scale()) {
+    scale_ = attach(TILECAST_SLOT_SCALE);
+    compute_scale(output_);
+  }
   config_.set_int(TILECAST_CONFIG_CURRENT_SCALING, 0);
   wait();
 }
@@ -73,7 +75,7 @@ void Operands::measure_error(const HostMatrix& original, RoundTripError& error) 
 }
 
 double Operands::verify(const HostMatrix& original) const {
-  RoundTripError error;
+  RoundTripError error(format_.output.least_magnitude);
   measure_error(original, error);
   if (error.worst() > format_.output.rounding_error) {
     fail("{} of {} x {} is wrong: a value is off by {:.3g} of its size, where rounding explains {}",

@@ -47,15 +47,14 @@ RoundTripError Converter::quantize(const Step& step) {
       amax = std::max(amax, operands.compute_amax());
     });
   }
-  RoundTripError error;
+  if (step.amax) output_.write(step.amax->offset, std::as_bytes(std::span(&amax, 1)));
+  RoundTripError error(format_.output.least_magnitude);
   uint64_t codes_offset = step.output.offset;
   uint64_t scales_offset = step.scales.offset;
   for_each_chunk(step, [&](const HostMatrix& values, Operands& operands) {
-    if (format_.needs_tensor_amax()) {
-      operands.use_tensor_amax(amax);
-      // Every chunk gives the same one scale.
-      scales_offset = step.scales.offset;
-    }
+    if (format_.needs_tensor_amax()) operands.use_tensor_amax(amax);
+    // Every chunk gives the same one scale.
+    if (format_.has_one_scale()) scales_offset = step.scales.offset;
     operands.quantize();
     append(operands.codes(), codes_offset);
     append(operands.scales(), scales_offset);

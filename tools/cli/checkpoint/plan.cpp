@@ -54,13 +54,13 @@ void warn_of_unused_patterns(const Header& source, const std::vector<std::string
 }
 
 std::vector<int64_t> scale_shape(const Format& format, const MatrixShape& matrix) {
-  if (format.needs_tensor_amax()) return {1};
+  if (format.has_one_scale()) return {1};
   return {divide_up(matrix.rows, format.block_rows),
           format.block_width == Format::whole ? 1 : divide_up(matrix.width, format.block_width)};
 }
 
 Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
-  const auto copy = [&](std::string_view why) { return Step{tensor, tensor, {}, {}, why}; };
+  const auto copy = [&](std::string_view why) { return Step{tensor, tensor, {}, {}, {}, why}; };
   if (std::ranges::any_of(options.skip, [&](auto& each) { return matches(each, tensor); })) {
     return copy("skipped");
   }
@@ -71,14 +71,19 @@ Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
 
   const Format& format = options.format;
   const MatrixShape matrix{type->dtype, tensor.shape[0], tensor.shape[1]};
+  if (!format.fits(matrix.width)) return copy("FP4 needs an even width");
   if (std::clamp<int64_t>(format.block_rows, 1, matrix.rows) * matrix.width > max_band_elements) {
     fail("tensor '{}', {}, is too wide: a row of blocks may hold {} elements; use --skip on it",
          printable(tensor.name), tensor.describe(), max_band_elements);
   }
+  std::optional<StoredTensor> amax;
+  if (format.keeps_amax()) amax = StoredTensor{tensor.name + "_amax", "F32", {1}};
   return {tensor,
           {tensor.name, std::string(format.output.stored_name), tensor.shape},
           matrix,
-          {tensor.name + "_scale_inv", "F32", scale_shape(format, matrix)},
+          {tensor.name + "_scale_inv", std::string(format.stored_scale_name),
+           scale_shape(format, matrix)},
+          amax,
           {}};
 }
 
@@ -86,10 +91,13 @@ void refuse_name_collisions(const std::vector<Step>& steps) {
   std::set<std::string_view> names;
   for (const Step& step : steps) names.insert(step.source.name);
   for (const Step& step : steps) {
-    if (step.matrix && names.contains(step.scales.name)) {
-      fail("the scales of '{}' would be called '{}', but a tensor already has that name",
-           printable(step.source.name), printable(step.scales.name));
-    }
+    const auto refuse_if_taken = [&](std::string_view what, const StoredTensor& added) {
+      if (!names.contains(added.name)) return;
+      fail("the {} of '{}' would be called '{}', but a tensor already has that name", what,
+           printable(step.source.name), printable(added.name));
+    };
+    if (step.matrix) refuse_if_taken("scales", step.scales);
+    if (step.amax) refuse_if_taken("amax", *step.amax);
   }
 }
 
@@ -115,6 +123,7 @@ Plan make_plan(const Header& source, const QuantizeOptions& options) {
   for (Step& step : plan.steps) {
     outputs.push_back(&step.output);
     if (step.matrix) outputs.push_back(&step.scales);
+    if (step.amax) outputs.push_back(&*step.amax);
   }
   const bool only_copies = outputs.size() == plan.steps.size();
   if (only_copies) report("warning", "there is no tensor to quantize, so the output is a copy");

@@ -17,6 +17,7 @@ struct Step {
   /// Set if the tensor is quantized, and then `scales` counts too.
   std::optional<MatrixShape> matrix;
   StoredTensor scales;
+  std::optional<StoredTensor> amax;
   std::string_view why_copied;
 };
 
