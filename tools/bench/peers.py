@@ -15,9 +15,12 @@ from pathlib import Path
 from typing import TypeVar
 
 import inductor
-import torch
 from harness import COPY_RATE_SHAPE, Bench, Case
 from jobs import COMPILED_JOBS, JOBS, Job
+
+# Not `import torch`: Inductor's cache keys name the first module that has a `torch`, and the main
+# module's place differs in the processes that fill the cache.
+from torch import __version__ as torch_version
 
 T = TypeVar("T")
 
@@ -185,7 +188,7 @@ def run(arguments: argparse.Namespace, inductor_cache: Path) -> int:
         bench = Bench(arguments.library)
         bench.precompile(problems)
     gigabytes_per_second = bench.copy_rate / 1e3
-    print(f"On {bench.name}, with PyTorch {torch.__version__}.")
+    print(f"On {bench.name}, with PyTorch {torch_version}.")
     print("Copy rate ({} x {}): {:.0f} GB/s.".format(*COPY_RATE_SHAPE, gigabytes_per_second))
 
     results: list[Result] = []
@@ -200,7 +203,7 @@ def run(arguments: argparse.Namespace, inductor_cache: Path) -> int:
         report = {
             "version": 1,
             "device": bench.name,
-            "torch": torch.__version__,
+            "torch": torch_version,
             "copy_rate_gb_per_s": gigabytes_per_second,
             "results": [asdict(result) for result in results],
         }
