@@ -111,6 +111,23 @@ class CudaDevice final : public Device {
     api_.check(result, "free memory");
   }
 
+  void* borrow(std::size_t bytes, tilecast_stream stream) override {
+    auto* const queue = static_cast<CUstream>(stream);
+    const ContextScope scope = gpu_.enter(queue);
+    const RelaxedCapture relaxed(api_);
+    CUdeviceptr memory = 0;
+    api_.check(api_.cuMemAllocFromPoolAsync(&memory, bytes, pool(), queue),
+               "allocate workspace (config.workspace can supply it)");
+    return reinterpret_cast<void*>(memory);
+  }
+
+  void give_back(void* memory, tilecast_stream stream) override {
+    auto* const queue = static_cast<CUstream>(stream);
+    const ContextScope scope = gpu_.enter(queue);
+    const RelaxedCapture relaxed(api_);
+    api_.check(api_.cuMemFreeAsync(address(memory), queue), "free workspace");
+  }
+
   void copy(void* destination, const void* source, std::size_t bytes,
             tilecast_stream stream) override {
     auto* const queue = static_cast<CUstream>(stream);
@@ -144,6 +161,24 @@ class CudaDevice final : public Device {
     return value;
   }
 
+  /// Private, so that keeping its memory between calls changes no setting of the application's.
+  CUmemoryPool pool() {
+    const std::scoped_lock lock(pool_mutex_);
+    if (pool_ != nullptr) return pool_;
+    CUmemPoolProps properties{};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location.id = info_.id;
+    CUmemoryPool created = nullptr;
+    api_.check(api_.cuMemPoolCreate(&created, &properties),
+               "create a memory pool for workspace (config.workspace can supply it)");
+    pool_ = created;
+    cuuint64_t kept_bytes = cuuint64_t{1} << 30;
+    api_.check(api_.cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
+               "set up a memory pool");
+    return pool_;
+  }
+
   [[nodiscard]] CUkernel prepare(CUlibrary library,
                                  const codegen::LaunchDescription& launch) const {
     CUkernel kernel = nullptr;
@@ -170,6 +205,8 @@ class CudaDevice final : public Device {
   const Driver& api_;
   GpuContext gpu_;
   DeviceInfo info_;
+  std::mutex pool_mutex_;
+  CUmemoryPool pool_ = nullptr;
 };
 
 }  // namespace

@@ -42,6 +42,10 @@ struct Driver {
   TILECAST_IMPORT(cuPointerGetAttributes);
   TILECAST_IMPORT(cuMemAlloc);
   TILECAST_IMPORT(cuMemFree);
+  TILECAST_IMPORT(cuMemPoolCreate);
+  TILECAST_IMPORT(cuMemPoolSetAttribute);
+  TILECAST_IMPORT(cuMemAllocFromPoolAsync);
+  TILECAST_IMPORT(cuMemFreeAsync);
   TILECAST_IMPORT(cuMemcpyAsync);
   TILECAST_IMPORT(cuMemsetD8Async);
   TILECAST_IMPORT(cuMemsetD2D8Async);

@@ -46,6 +46,10 @@ class Device {
 
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* memory) = 0;
+  /// Scratch memory for the work that is put on `stream` between
+  /// these two calls. Neither waits, and both can be captured in a graph.
+  virtual void* borrow(std::size_t bytes, tilecast_stream stream) = 0;
+  virtual void give_back(void* memory, tilecast_stream stream) = 0;
   virtual void copy(void* destination, const void* source, std::size_t bytes,
                     tilecast_stream stream) = 0;
   /// Sets `bytes` bytes in each of `rows` rows that lie `pitch` bytes apart.

@@ -127,6 +127,10 @@ class EmulatorDevice final : public Device {
     std::free(memory);
   }
 
+  // Launches are over when they return, so there is nothing to order.
+  void* borrow(std::size_t bytes, tilecast_stream /*stream*/) override { return allocate(bytes); }
+  void give_back(void* memory, tilecast_stream /*stream*/) override { free(memory); }
+
   void copy(void* destination, const void* source, std::size_t bytes,
             tilecast_stream /*stream*/) override {
     require_host_memory(destination, "destination");

@@ -13,9 +13,9 @@ std::string header_for(std::string_view body) { return "tilecast-kernel 1 " + ha
 /// Stops compiling when the description gains a field, which must then be stored too.
 template <class Description>
 auto fields(Description& description) {
-  auto& [entry, threads, shared_bytes, tile_rows, tiles_per_row, tiles_per_block, parameters] =
+  auto& [entry, threads, shared_bytes, tile_rows, tile_columns, tiles_per_block, parameters] =
       description;
-  return std::tie(entry, threads, shared_bytes, tile_rows, tiles_per_row, tiles_per_block,
+  return std::tie(entry, threads, shared_bytes, tile_rows, tile_columns, tiles_per_block,
                   parameters);
 }
 
@@ -26,7 +26,7 @@ std::string_view take_line(std::string_view& text) {
 }
 
 bool is_launchable(const codegen::LaunchDescription& launch) {
-  return launch.tile_rows > 0 && launch.tiles_per_row > 0 && launch.tiles_per_block > 0 &&
+  return launch.tile_rows > 0 && launch.tile_columns > 0 && launch.tiles_per_block > 0 &&
          launch.parameters.size() <= codegen::max_parameters;
 }
 

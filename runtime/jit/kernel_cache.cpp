@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "codegen/spec/arguments.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
@@ -112,10 +113,13 @@ void find_kernels(Device& device, std::span<const KernelSpec> specs,
   if (!all_found) build_missing(device, specs, kernels);
 }
 
-void Kernel::launch(std::int64_t rows, std::span<std::uint64_t> arguments,
+void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
                     tilecast_stream stream) const {
-  const std::int64_t blocks = description.blocks(rows);
   if (blocks == 0) return;
+  if (blocks > max_blocks) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "'{}' needs {} thread blocks, over the limit of {}", spec_text,
+         blocks, max_blocks);
+  }
   std::array<void*, codegen::max_parameters> parameters;
   std::size_t count = 0;
   for (const std::uint16_t index : description.parameters) {
@@ -125,8 +129,8 @@ void Kernel::launch(std::int64_t rows, std::span<std::uint64_t> arguments,
     }
     parameters[count++] = &arguments[index];
   }
-  log(LogLevel::debug, "launch rows={} blocks={} threads={} stream={}: {}", rows, blocks,
-      description.threads, stream, spec_text);
+  log(LogLevel::debug, "launch rows={} blocks={} threads={} stream={}: {}",
+      arguments[codegen::rows_argument], blocks, description.threads, stream, spec_text);
   const TraceRange range(spec_text.c_str());
   loaded->launch(static_cast<std::uint32_t>(blocks), parameters.data(), stream);
 }

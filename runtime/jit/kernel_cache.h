@@ -11,14 +11,17 @@
 
 namespace tilecast::runtime {
 
+inline constexpr std::int64_t max_blocks = (std::int64_t{1} << 31) - 1;
+
 /// Lives until the process ends.
 struct Kernel {
   std::string spec_text;
   codegen::LaunchDescription description;
   std::unique_ptr<LoadedKernel> loaded;
 
-  /// Launches over `rows` rows. Each of `arguments` holds a value in its low bytes.
-  void launch(std::int64_t rows, std::span<std::uint64_t> arguments, tilecast_stream stream) const;
+  /// Each of `arguments` holds a value in its low bytes.
+  void launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
+              tilecast_stream stream) const;
 };
 
 /// Finds the kernel for each of `specs`, which need not be resolved but name the device's target,

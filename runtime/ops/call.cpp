@@ -5,16 +5,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/spec/schedules.h"
-#include "runtime/jit/kernel_cache.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
 namespace {
-
-std::string device_text(tilecast_device device) {
-  return device == TILECAST_DEVICE_EMULATOR ? "the emulator" : fmt::format("GPU {}", device);
-}
 
 tilecast_device device_of(NamedSlot slot) {
   const tilecast_device declared = slot.tensor->device;
@@ -42,6 +36,10 @@ tilecast_device device_of(NamedSlot slot) {
 
 }  // namespace
 
+std::string device_text(tilecast_device device) {
+  return device == TILECAST_DEVICE_EMULATOR ? "the emulator" : fmt::format("GPU {}", device);
+}
+
 std::string NamedSlot::name() const { return fmt::format("{}.{}", tensor_name, slot_name(which)); }
 
 std::string NamedSlot::shape_text() const {
@@ -53,47 +51,72 @@ std::int64_t bytes_of(tilecast_dtype dtype, std::int64_t elements) {
   return bits < 8 ? (elements + 1) / 2 : elements * (bits / 8);
 }
 
-std::uint8_t alignment_of(NamedSlot slot) {
+std::uint8_t alignment_of(const Matrix& matrix) {
+  const NamedSlot slot = matrix.slot;
   constexpr std::uint64_t widest_access = 16;
   const std::uint64_t starts = std::bit_cast<std::uintptr_t>(slot->data) |
-                               bytes_of(slot->dtype, slot->row_stride()) | widest_access;
+                               bytes_of(slot->dtype, matrix.stride) | widest_access;
   const std::uint64_t bytes = std::uint64_t{1} << std::countr_zero(starts);
   if (bytes == widest_access) return 16;
   return std::clamp<std::uint64_t>(bytes * 8 / dtype_bits(slot->dtype), 1, 16);
 }
 
-void Call::bind(codegen::Operand operand, NamedSlot slot, Access access, std::int64_t pitch) {
-  if (slot->data == nullptr) {
-    refuse("{} has shape {}, but its address is null", slot.name(), slot.shape_text());
+Place Call::add(std::optional<codegen::Operand> operand, const Matrix& matrix, Access access,
+                std::int64_t alignment) {
+  const auto address = std::bit_cast<std::uintptr_t>(matrix.slot->data);
+  const std::uint64_t row_bytes = bytes_of(matrix.slot->dtype, matrix.width);
+  const std::uint64_t pitch = bytes_of(matrix.slot->dtype, matrix.stride);
+  if (matrix.rows != 0 && matrix.width != 0) {
+    bound_.push_back({matrix.slot, operand, access, static_cast<std::uint8_t>(alignment), address,
+                      row_bytes, pitch, (matrix.rows - 1) * pitch + row_bytes});
   }
-  const auto address = std::bit_cast<std::uintptr_t>(slot->data);
-  const std::uint64_t element_bytes = bytes_of(slot->dtype, 1);
-  if ((address & (element_bytes - 1)) != 0) {
-    refuse("{} is at {}, but {} needs an address aligned to {} bytes", slot.name(), slot->data,
-           dtype_name(slot->dtype), element_bytes);
-  }
-  const std::uint64_t row_bytes = bytes_of(slot->dtype, slot->width);
-  const std::uint64_t own_pitch = bytes_of(slot->dtype, slot->row_stride());
-  const Bound added{slot,      access,    address,
-                    row_bytes, own_pitch, (slot->rows - 1) * own_pitch + row_bytes};
-  for (const Bound& other : bound_) {
-    if ((access == Access::write || other.access == Access::write) &&
-        (added.holds(other.address) || other.holds(address))) {
-      refuse("{} overlaps {}", slot.name(), other.slot.name());
-    }
-  }
-  bound_.push_back(added);
-  arguments_[codegen::value_argument(static_cast<std::size_t>(operand))] = address;
-  arguments_[codegen::pitch_argument(static_cast<std::size_t>(operand))] =
-      pitch != 0 ? pitch : own_pitch;
+  return {address, pitch};
+}
+
+void Call::bind(codegen::Operand operand, const Matrix& matrix, Access access, std::int64_t pitch) {
+  Place where = add(operand, matrix, access, bytes_of(matrix.slot->dtype, 1));
+  if (pitch != 0) where.pitch = pitch;
+  bind(operand, where);
 }
 
 void Call::bind(codegen::Operand operand, float value) {
-  arguments_[codegen::value_argument(static_cast<std::size_t>(operand))] =
-      std::bit_cast<std::uint32_t>(value);
+  bind(operand, std::bit_cast<std::uint32_t>(value));
+}
+
+void Call::include(NamedSlot slot, std::int64_t alignment) {
+  add(std::nullopt, Matrix(slot), Access::write, alignment);
+}
+
+bool Call::may_coincide(const Bound& first, const Bound& second) const {
+  const bool identical = first.address == second.address && first.span == second.span;
+  return identical && std::ranges::any_of(identical_, [&](const auto& pair) {
+           return (pair.first == first.operand && pair.second == second.operand) ||
+                  (pair.first == second.operand && pair.second == first.operand);
+         });
+}
+
+void Call::check_addresses() const {
+  for (auto one = bound_.begin(); one != bound_.end(); ++one) {
+    const NamedSlot slot = one->slot;
+    if (one->address == 0) {
+      refuse("{} has shape {}, but its address is null", slot.name(), slot.shape_text());
+    }
+    if ((one->address & (one->alignment - 1U)) != 0) {
+      refuse("{} is at {}, but {} needs an address aligned to {} bytes", slot.name(), slot->data,
+             dtype_name(slot->dtype), one->alignment);
+    }
+    for (auto other = bound_.begin(); other != one; ++other) {
+      if ((one->access == Access::write || other->access == Access::write) &&
+          (one->holds(other->address) || other->holds(one->address)) &&
+          !may_coincide(*one, *other)) {
+        refuse("{} overlaps {}", slot.name(), other->slot.name());
+      }
+    }
+  }
 }
 
 Device& Call::device() const {
+  check_addresses();
   const tilecast_device id = device_of(bound_.front().slot);
   for (const Bound& other : std::span(bound_.data(), bound_.size()).subspan(1)) {
     if (const tilecast_device other_id = device_of(other.slot); other_id != id) {
@@ -102,18 +125,6 @@ Device& Call::device() const {
     }
   }
   return get_device(id);
-}
-
-void Call::launch(std::span<codegen::KernelSpec> specs, std::int64_t rows, tilecast_stream stream) {
-  Device& chosen = device();
-  for (codegen::KernelSpec& spec : specs) spec.target = chosen.info().target;
-  std::array<const Kernel*, max_kernels> kernels{};
-  find_kernels(chosen, specs, std::span(kernels).first(specs.size()));
-  for (std::size_t i = 0; i < specs.size(); ++i) {
-    const std::int64_t domain_rows = is_scalar(specs[i]) ? 1 : rows;
-    arguments_[codegen::rows_argument] = domain_rows;
-    kernels[i]->launch(domain_rows, arguments_, stream);
-  }
 }
 
 }  // namespace tilecast::runtime

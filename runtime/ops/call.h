@@ -1,10 +1,10 @@
-// One operation on its way to a launch: it gathers the buffers, checks them together, and starts
-// the kernels.
+// The buffers and scalars of one operation, which are checked together and become its arguments.
 #pragma once
 
 #include <boost/container/static_vector.hpp>
 #include <cstdint>
-#include <span>
+#include <optional>
+#include <utility>
 
 #include "codegen/spec/arguments.h"
 #include "runtime/device/device.h"
@@ -19,6 +19,9 @@ struct NamedSlot {
   tilecast_slot which = TILECAST_SLOT_DATA;
 
   const Slot* operator->() const { return &(*tensor)[which]; }
+  [[nodiscard]] NamedSlot sibling(tilecast_slot other) const {
+    return {tensor, tensor_name, other};
+  }
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::string shape_text() const;
 };
@@ -37,26 +40,69 @@ struct NamedTensor {
 
 enum class Access : std::uint8_t { read, write };
 
-/// Allocates nothing.
+/// A slot seen as a matrix, whose shape may differ from the slot's own.
+struct Matrix {
+  explicit Matrix(NamedSlot whole)
+      : Matrix(whole, whole->rows, whole->width, whole->row_stride()) {}
+  Matrix(NamedSlot whole, std::int64_t row_count, std::int64_t columns, std::int64_t row_stride)
+      : slot(whole), rows(row_count), width(columns), stride(row_stride) {}
+
+  NamedSlot slot;
+  std::int64_t rows;
+  std::int64_t width;
+  std::int64_t stride;
+};
+
+/// Where a view is, as kernels are told.
+struct Place {
+  std::uint64_t address = 0;
+  std::uint64_t pitch = 0;
+};
+
+inline void set_place(codegen::Arguments& arguments, codegen::Operand operand, Place place) {
+  arguments[codegen::value_argument(static_cast<std::size_t>(operand))] = place.address;
+  arguments[codegen::pitch_argument(static_cast<std::size_t>(operand))] = place.pitch;
+}
+
+/// Allocates nothing. Binding looks at no address; device() checks them all.
 class Call {
  public:
-  static constexpr std::size_t max_kernels = 3;
-
-  /// Hands a slot to the kernels; `pitch` defaults to the slot's own. Refuses a null or misaligned
-  /// address, and a written buffer that overlaps another.
-  void bind(codegen::Operand operand, NamedSlot slot, Access access, std::int64_t pitch = 0);
+  /// Hands a slot to the kernels; `pitch` defaults to the slot's own.
+  void bind(codegen::Operand operand, const Matrix& matrix, Access access, std::int64_t pitch = 0);
+  void bind(codegen::Operand operand, NamedSlot slot, Access access, std::int64_t pitch = 0) {
+    bind(operand, Matrix(slot), access, pitch);
+  }
   void bind(codegen::Operand operand, float value);
+  void bind(codegen::Operand operand, std::uint32_t value) { bind(operand, Place{value, 0}); }
+  /// For memory that is the library's own, or is bound already.
+  void bind(codegen::Operand operand, Place place) { set_place(arguments, operand, place); }
 
-  /// The device that all the bound slots are on.
+  /// Has a written slot checked with the others, though it is no operand. Its address must be a
+  /// multiple of `alignment` bytes.
+  void include(NamedSlot slot, std::int64_t alignment);
+
+  /// Lets two operands be the very same matrix, though one is written.
+  void allow_identical(codegen::Operand first, codegen::Operand second) {
+    identical_.emplace_back(first, second);
+  }
+
+  [[nodiscard]] Place place(codegen::Operand operand) const {
+    const auto index = static_cast<std::size_t>(operand);
+    return {arguments[codegen::value_argument(index)], arguments[codegen::pitch_argument(index)]};
+  }
+
+  /// The device that all the slots are on. Refuses a null or misaligned address, and a written
+  /// buffer that overlaps another. Slots with no elements do not count, and one must have some.
   [[nodiscard]] Device& device() const;
 
-  /// Finds all the kernels, and only then launches them in order, over `rows` rows.
-  void launch(std::span<codegen::KernelSpec> specs, std::int64_t rows, tilecast_stream stream);
+  codegen::Arguments arguments{};
 
  private:
   struct Bound {
     NamedSlot slot;
+    std::optional<codegen::Operand> operand;
     Access access;
+    std::uint8_t alignment;
     std::uint64_t address;
     std::uint64_t row_bytes;
     std::uint64_t pitch;
@@ -67,13 +113,21 @@ class Call {
     }
   };
 
-  codegen::Arguments arguments_{};
+  Place add(std::optional<codegen::Operand> operand, const Matrix& matrix, Access access,
+            std::int64_t alignment);
+  void check_addresses() const;
+  [[nodiscard]] bool may_coincide(const Bound& first, const Bound& second) const;
+
   boost::container::static_vector<Bound, codegen::max_operands> bound_;
+  boost::container::static_vector<std::pair<codegen::Operand, codegen::Operand>, 4> identical_;
 };
+
+/// "the emulator" or "GPU 0".
+std::string device_text(tilecast_device device);
 
 std::int64_t bytes_of(tilecast_dtype dtype, std::int64_t elements);
 
 /// The most elements, up to 16, that may be accessed together at their multiples in every row.
-std::uint8_t alignment_of(NamedSlot slot);
+std::uint8_t alignment_of(const Matrix& matrix);
 
 }  // namespace tilecast::runtime

@@ -1,23 +1,19 @@
 #include "runtime/ops/checks.h"
 
-#include "runtime/ops/scales.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
-namespace {
 
-/// Below this many elements a job is over before it has filled the GPU twice.
-constexpr std::int64_t small_job_elements = std::int64_t{1} << 22;
-
-codegen::Format format_of(tilecast_dtype dtype) {
-  return static_cast<codegen::Format>(dtype - TILECAST_DTYPE_FP32);
+tile::Extents logical_matrix(NamedTensor tensor) {
+  const NamedSlot data = leading_data(tensor);
+  if (!data->present()) refuse("{} is not set, so the tensor has no shape yet", data.name());
+  const tilecast_buffer shape = logical_shape(*tensor.tensor);
+  tile::Extents matrix{1, 1};
+  for (int axis = 0; axis < shape.rank; ++axis) {
+    (axis + 1 == shape.rank ? matrix.columns : matrix.rows) *= shape.shape[axis];
+  }
+  return matrix;
 }
-
-void check_present(NamedSlot data) {
-  if (!data->present()) refuse("{} is not set", data.name());
-}
-
-}  // namespace
 
 bool is_plain(tilecast_dtype dtype) {
   return dtype >= TILECAST_DTYPE_FP32 && dtype <= TILECAST_DTYPE_BF16;
@@ -29,46 +25,62 @@ codegen::Format plain_format(NamedSlot data) {
     refuse("{} is {}, but must be FP32, FP16 or BF16", data.name(), dtype_name(data->dtype));
   }
   if (data.tensor->recipe != TILECAST_RECIPE_PER_TENSOR) {
-    refuse("{} is {}, which has no scales, so the recipe of {} must be per-tensor", data.name(),
-           dtype_name(data->dtype), data.tensor_name);
+    refuse("{} is {}, which has no scales, so the recipe of {} must be per-tensor, not {}",
+           data.name(), dtype_name(data->dtype), data.tensor_name,
+           recipe_name(data.tensor->recipe));
   }
   return format_of(data->dtype);
 }
 
 codegen::Format quantized_format(NamedSlot data) {
   check_present(data);
-  if (data->dtype != TILECAST_DTYPE_E4M3 && data->dtype != TILECAST_DTYPE_E5M2) {
-    refuse("{} is {}, but must be E4M3 or E5M2", data.name(), dtype_name(data->dtype));
+  const tilecast_recipe recipe = data.tensor->recipe;
+  const bool four_bits = recipe == TILECAST_RECIPE_MXFP4 || recipe == TILECAST_RECIPE_NVFP4;
+  const bool is_fp8 = data->dtype == TILECAST_DTYPE_E4M3 || data->dtype == TILECAST_DTYPE_E5M2;
+  if (four_bits ? data->dtype != TILECAST_DTYPE_E2M1 : !is_fp8) {
+    refuse("{} is {}, but must be {} in the {} recipe", data.name(), dtype_name(data->dtype),
+           four_bits ? "E2M1" : "E4M3 or E5M2", recipe_name(recipe));
   }
   return format_of(data->dtype);
 }
 
-void check_same_matrix(NamedSlot model, NamedSlot other) {
-  if (other->rows != model->rows || other->width != model->width) {
-    refuse("{} has shape {}, but needs the rows and width of {}, which has shape {}", other.name(),
-           other.shape_text(), model.name(), model.shape_text());
+float largest_fp8(tilecast_dtype dtype) { return dtype == TILECAST_DTYPE_E4M3 ? 448 : 57344; }
+
+const char* recipe_name(tilecast_recipe recipe) {
+  static constexpr std::array names{"per-tensor",    "per-group", "per-row", "1x128 block",
+                                    "128x128 block", "MXFP8",     "MXFP4",   "NVFP4"};
+  return names.at(recipe);
+}
+
+void check_present(NamedSlot slot) {
+  if (!slot->present()) refuse("{} is not set", slot.name());
+}
+
+void check_same_dtype(NamedSlot slot, NamedSlot model) {
+  if (slot->dtype != model->dtype) {
+    refuse("{} is {}, but must be {} like {}", slot.name(), dtype_name(slot->dtype),
+           dtype_name(model->dtype), model.name());
   }
 }
 
-void describe_matrix(NamedSlot data, codegen::KernelSpec& spec) {
-  if (data->elements() > codegen::max_elements) {
-    fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} elements, over the limit of {}", data.name(),
-         data->elements(), codegen::max_elements);
+void check_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count) {
+  if (slot->dtype != dtype || slot->elements() != count) {
+    const std::string needed = count == 1 ? fmt::format("one {}", dtype_name(dtype))
+                                          : fmt::format("{} [{}]", dtype_name(dtype), count);
+    if (!slot->present()) refuse("{} is not set, but must be {}", slot.name(), needed);
+    refuse("{} is {} of shape {}, but must be {}", slot.name(), dtype_name(slot->dtype),
+           slot.shape_text(), needed);
   }
-  spec.width = data->width;
-  spec.align = alignment_of(data);
-  spec.wide = codegen::needs_wide_indices(data->rows, data->width);
-  spec.size =
-      data->elements() < small_job_elements ? codegen::JobSize::small : codegen::JobSize::large;
+  if (!slot->dense()) {
+    refuse("{} has row_stride {}, but must be dense", slot.name(), slot->row_stride());
+  }
 }
 
-bool bind_noop(Call& call, const Config& config) {
-  if (config.noop == nullptr) return false;
-  const NamedSlot flag = NamedTensor(config.noop, "config.noop")[TILECAST_SLOT_DATA];
-  if (!flag->present()) return false;
-  check_cell(flag);
-  call.bind(codegen::Operand::noop, flag, Access::read);
-  return true;
+void check_not_grouped(NamedTensor tensor) {
+  if (tensor->members != 0) {
+    refuse("{} is grouped, with {} members, but this call takes plain tensors", tensor.name,
+           tensor->members);
+  }
 }
 
 }  // namespace tilecast::runtime

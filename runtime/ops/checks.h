@@ -1,26 +1,54 @@
-// Checks of data slots that several operations share.
+// Checks of single slots that several operations share.
 #pragma once
 
+#include "codegen/dialect/layout.h"
 #include "runtime/ops/call.h"
-#include "runtime/tensor/config.h"
 
 namespace tilecast::runtime {
+
+/// The data slot of the argument called `name`.
+inline NamedSlot data_of(tilecast_tensor handle, const char* name) {
+  return NamedTensor(handle, name)[TILECAST_SLOT_DATA];
+}
+
+/// The data slot, unless only the columnwise one is set.
+inline NamedSlot leading_data(NamedTensor tensor) {
+  const NamedSlot data = tensor[TILECAST_SLOT_DATA];
+  const NamedSlot columnwise = tensor[TILECAST_SLOT_COLUMNWISE_DATA];
+  return !data->present() && columnwise->present() ? columnwise : data;
+}
+
+/// The rows and width of the tensor's logical shape. Refuses a tensor with no data slot set.
+tile::Extents logical_matrix(NamedTensor tensor);
+
+bool is_plain(tilecast_dtype dtype);
 
 /// The format of a data slot that must be FP32, FP16 or BF16, in a tensor with no scaling.
 codegen::Format plain_format(NamedSlot data);
 
-/// The format of a data slot that must hold quantized codes.
+/// The format of a data slot that must hold the codes of its tensor's recipe.
 codegen::Format quantized_format(NamedSlot data);
 
-bool is_plain(tilecast_dtype dtype);
+/// The largest value of E4M3 or E5M2.
+float largest_fp8(tilecast_dtype dtype);
 
-/// Refuses `other` unless it has the rows and width of `model`.
-void check_same_matrix(NamedSlot model, NamedSlot other);
+/// As messages show it: "MXFP8", "per-row".
+const char* recipe_name(tilecast_recipe recipe);
 
-/// Sets the fields of `spec` that depend on the size and alignment of `data`, the first data slot.
-void describe_matrix(NamedSlot data, codegen::KernelSpec& spec);
+void check_present(NamedSlot slot);
+void check_same_dtype(NamedSlot slot, NamedSlot model);
 
-/// Hands the config's no-op flag, if it has one, to the kernels, and says whether it has.
-bool bind_noop(Call& call, const Config& config);
+/// Refuses a slot that is not `count` adjacent elements of `dtype`, in any shape.
+void check_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count);
+
+void check_not_grouped(NamedTensor tensor);
+
+// The generator's formats are the public floating-point dtypes, in the same order.
+inline codegen::Format format_of(tilecast_dtype dtype) {
+  return static_cast<codegen::Format>(dtype - TILECAST_DTYPE_FP32);
+}
+inline tilecast_dtype dtype_of(codegen::Format format) {
+  return static_cast<tilecast_dtype>(TILECAST_DTYPE_FP32 + static_cast<int>(format));
+}
 
 }  // namespace tilecast::runtime

@@ -1,85 +1,105 @@
 #include "runtime/ops/scales.h"
 
-#include "codegen/spec/schedules.h"
+#include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
 namespace {
 
-std::int64_t ceil_div(std::int64_t value, std::int64_t unit) {
-  return value / unit + (value % unit != 0 ? 1 : 0);
+using codegen::Direction;
+using codegen::KernelSpec;
+using codegen::ScaleLayout;
+
+bool is_swizzled(ScaleLayout layout) { return layout >= ScaleLayout::swizzled_128x4; }
+
+std::string found_text(NamedSlot scales) {
+  return scales->present() ? "has shape " + scales.shape_text() : "is not set";
 }
 
-std::int64_t round_up(std::int64_t value, std::int64_t unit) {
-  return ceil_div(value, unit) * unit;
-}
-
-tile::Extents block_of(const Tensor& tensor) {
-  codegen::KernelSpec spec;
-  describe_scaling(tensor, spec);
-  return codegen::scale_block(spec);
+[[noreturn]] void refuse_shape(NamedSlot scales, tile::Extents block, tile::Extents matrix,
+                               tile::Extents needed) {
+  refuse("{} {}, but a [{}, {}] matrix in {}x{} blocks needs [{}, {}] in this scale layout",
+         scales.name(), found_text(scales), matrix.rows, matrix.columns,
+         block.rows == 0 ? matrix.rows : block.rows,
+         block.columns == 0 ? matrix.columns : block.columns, needed.rows, needed.columns);
 }
 
 }  // namespace
 
-void describe_scaling(const Tensor& tensor, codegen::KernelSpec& spec) {
+void describe_scaling(NamedTensor tensor, KernelSpec& spec) {
   // The generator's enums list the same things in the same order as the public ones.
-  spec.recipe = static_cast<codegen::Recipe>(tensor.recipe);
-  spec.scales = static_cast<codegen::ScaleLayout>(tensor.scale_layout);
-  spec.group = tensor.group_size;
-}
-
-SlotPlan plan_scales(const Tensor& tensor, std::int64_t rows, std::int64_t width) {
-  if (tensor.recipe == TILECAST_RECIPE_PER_TENSOR) return {};
-  const tile::Extents block = block_of(tensor);
-  const std::int64_t down = ceil_div(rows, block.rows);
-  const std::int64_t across = block.columns == 0 ? 1 : ceil_div(width, block.columns);
-  switch (tensor.scale_layout) {
-    case TILECAST_SCALES_COLUMN_MAJOR:
-      return {TILECAST_DTYPE_FP32, across, round_up(down, 4)};
-    case TILECAST_SCALES_PACKED_UE8M0:
-      return {TILECAST_DTYPE_INT32, ceil_div(across, 4), round_up(down, 4)};
-    case TILECAST_SCALES_PADDED:
-      return {TILECAST_DTYPE_FP32, down, round_up(across, 4)};
-    default:
-      return {TILECAST_DTYPE_FP32, down, across};
+  spec.recipe = static_cast<codegen::Recipe>(tensor->recipe);
+  if (spec.recipe == codegen::Recipe::tensor) return;
+  spec.scales = static_cast<ScaleLayout>(tensor->scale_layout);
+  if (spec.recipe == codegen::Recipe::group) spec.group = tensor->group_size;
+  if (is_swizzled(spec.scales) && !codegen::has_byte_scales(spec.recipe)) {
+    refuse(
+        "{} has a swizzled scale layout, which is for MX and NVFP4, but the {} recipe has FP32 "
+        "scales",
+        tensor.name, recipe_name(tensor->recipe));
+  }
+  if (spec.scales == ScaleLayout::packed_ue8m0 && spec.recipe == codegen::Recipe::nvfp4) {
+    refuse("{} has the packed UE8M0 scale layout, which cannot hold the E4M3 scales of NVFP4",
+           tensor.name);
   }
 }
 
-std::int64_t check_scales(NamedSlot scales, std::int64_t rows, std::int64_t width) {
-  if (scales.tensor->recipe == TILECAST_RECIPE_PER_TENSOR) {
-    check_cell(scales);
-    return 0;
+codegen::Columnwise columnwise_storage(NamedTensor tensor) {
+  return tensor->columnwise_transposed ? codegen::Columnwise::transposed
+                                       : codegen::Columnwise::untransposed;
+}
+
+ScalePlan plan_scales(const KernelSpec& spec, Direction direction, const Domain& domain) {
+  const codegen::ViewShape view = codegen::scale_view(spec, direction);
+  const tile::Extents shape = domain.grouped() ? tile::Extents{1, domain.entries(view)}
+                                               : codegen::stored_shape(view, domain.whole);
+  if (view.packing == codegen::Packing::words) {
+    return {TILECAST_DTYPE_INT32, {shape.rows, shape.columns / 4}};
   }
-  const SlotPlan plan = plan_scales(*scales.tensor, rows, width);
-  // A single column may also be given as a vector.
-  const bool is_vector = plan.width == 1 && scales->shape.size() == 1 && scales->width == plan.rows;
-  if (!is_vector && (scales->rows != plan.rows || scales->width != plan.width)) {
-    const tile::Extents block = block_of(*scales.tensor);
-    refuse("{} {}, but a [{}, {}] matrix in {}x{} blocks needs [{}, {}] in this scale layout",
-           scales.name(), scales->present() ? "has shape " + scales.shape_text() : "is not set",
-           rows, width, block.rows, block.columns == 0 ? width : block.columns, plan.rows,
-           plan.width);
+  return {dtype_of(codegen::scale_format(spec)), shape};
+}
+
+void bind_block_scales(Job& job, codegen::Operand operand, NamedSlot scales, const KernelSpec& spec,
+                       Access access) {
+  const Direction direction =
+      scales.which == TILECAST_SLOT_SCALE_INV ? Direction::rowwise : Direction::columnwise;
+  const auto [dtype, needed] = plan_scales(spec, direction, job.domain);
+  Matrix matrix(scales);
+  if (job.domain.grouped()) {
+    if (scales->elements() < needed.columns) {
+      refuse("{} {}, but these members may need {} entries in this scale layout", scales.name(),
+             found_text(scales), needed.columns);
+    }
+    matrix = {scales, 1, scales->elements(), scales->elements()};
+  } else if (needed.columns == 1 && scales->shape.size() == 1 && scales->width == needed.rows) {
+    matrix = {scales, needed.rows, 1, 1};  // A single column may also be given as a vector.
+  } else if (scales->rows != needed.rows || scales->width != needed.columns) {
+    refuse_shape(scales, codegen::scale_block(spec, direction), job.domain.whole, needed);
   }
-  if (scales->dtype != plan.dtype) {
+  if (scales->dtype != dtype) {
     refuse("{} is {}, but this recipe and scale layout need {}", scales.name(),
-           dtype_name(scales->dtype), dtype_name(plan.dtype));
+           dtype_name(scales->dtype), dtype_name(dtype));
   }
-  return bytes_of(plan.dtype, is_vector ? 1 : scales->row_stride());
+  if ((job.domain.grouped() || is_swizzled(spec.scales)) && !scales->dense()) {
+    refuse("{} has row_stride {}, but {} scales must be dense", scales.name(), scales->row_stride(),
+           job.domain.grouped() ? "grouped" : "swizzled");
+  }
+  const std::int64_t entries = scales->elements() * (dtype == TILECAST_DTYPE_INT32 ? 4 : 1);
+  job.spec.wide = job.spec.wide || entries >= std::int64_t{1} << 31;
+  job.call.bind(operand, matrix, access);
 }
 
-void check_cell(NamedSlot slot) {
-  if (!slot->present()) refuse("{} is not set, but must be one FP32", slot.name());
-  if (slot->dtype != TILECAST_DTYPE_FP32 || slot->elements() != 1) {
-    refuse("{} is {} of shape {}, but must be one FP32", slot.name(), dtype_name(slot->dtype),
-           slot.shape_text());
+void bind_scales(Job& job, NamedTensor tensor, Direction direction, Access access) {
+  const bool rowwise = direction == Direction::rowwise;
+  const auto operand =
+      rowwise ? codegen::Operand::scale_inv : codegen::Operand::columnwise_scale_inv;
+  const NamedSlot scales =
+      tensor[rowwise ? TILECAST_SLOT_SCALE_INV : TILECAST_SLOT_COLUMNWISE_SCALE_INV];
+  if (job.spec.recipe == codegen::Recipe::tensor) {
+    job.bind_cells(operand, scales, access);
+  } else {
+    bind_block_scales(job, operand, scales, job.spec, access);
   }
-}
-
-bool has_cell(NamedSlot slot) {
-  if (!slot->present()) return false;
-  check_cell(slot);
-  return true;
 }
 
 }  // namespace tilecast::runtime

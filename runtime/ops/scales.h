@@ -1,29 +1,31 @@
-// What a tensor's recipe and layout ask of its scale slots.
+// What a tensor's recipe and layout ask of its inverse scales.
 #pragma once
 
-#include "runtime/ops/call.h"
+#include "runtime/ops/job.h"
 
 namespace tilecast::runtime {
 
-/// Sets the fields of `spec` that say how `tensor` is scaled.
-void describe_scaling(const Tensor& tensor, codegen::KernelSpec& spec);
+/// Sets the spec's recipe, group and scale layout. Refuses a layout that the recipe cannot have.
+void describe_scaling(NamedTensor tensor, codegen::KernelSpec& spec);
 
-struct SlotPlan {
-  tilecast_dtype dtype = TILECAST_DTYPE_FP32;
-  std::int64_t rows = 1;
-  std::int64_t width = 1;
+/// How the tensor stores columnwise data.
+codegen::Columnwise columnwise_storage(NamedTensor tensor);
+
+struct ScalePlan {
+  tilecast_dtype dtype;
+  /// A grouped tensor's scales are one row.
+  tile::Extents shape;
 };
 
-/// The inverse scales of a `rows` x `width` matrix.
-SlotPlan plan_scales(const Tensor& tensor, std::int64_t rows, std::int64_t width);
+/// The block scales that `spec` has over `domain`.
+ScalePlan plan_scales(const codegen::KernelSpec& spec, codegen::Direction direction,
+                      const Domain& domain);
 
-/// Refuses inverse scales that do not fit a `rows` x `width` matrix. Returns their pitch in bytes.
-std::int64_t check_scales(NamedSlot scales, std::int64_t rows, std::int64_t width);
+/// Binds the inverse scales of a direction, as the job's spec describes them, or refuses them.
+void bind_scales(Job& job, NamedTensor tensor, codegen::Direction direction, Access access);
 
-/// Refuses a slot that is not one FP32.
-void check_cell(NamedSlot slot);
-
-/// Whether an optional slot of one FP32 is in use; refuses one that is set wrongly.
-bool has_cell(NamedSlot slot);
+/// The same, with any operand, for the scales that `spec` describes.
+void bind_block_scales(Job& job, codegen::Operand operand, NamedSlot scales,
+                       const codegen::KernelSpec& spec, Access access);
 
 }  // namespace tilecast::runtime

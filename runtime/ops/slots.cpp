@@ -1,15 +1,33 @@
 // Operations on one tensor's slots that need no kernel.
+#include "runtime/ops/checks.h"
 #include "runtime/ops/operations.h"
 #include "runtime/ops/scales.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
+namespace {
+
+std::int64_t cells_of(NamedTensor tensor) { return std::max<std::int64_t>(tensor->members, 1); }
+
+Domain planned_domain(NamedTensor tensor) {
+  Domain domain{.whole = logical_matrix(tensor), .members = tensor->members};
+  check_size(leading_data(tensor));
+  if (!domain.grouped()) return domain;
+  domain.widths_vary = tensor[TILECAST_SLOT_LAST_DIMS]->present();
+  // The other tensor of a call may bring first_dims, and this bound covers equal members too.
+  domain.rows_vary = tensor[TILECAST_SLOT_FIRST_DIMS]->present() || !domain.widths_vary;
+  domain.promise = tensor->member_alignment;
+  return domain;
+}
+
+}  // namespace
 
 void zero(NamedTensor tensor, tilecast_stream stream) {
   const NamedSlot data = tensor[TILECAST_SLOT_DATA];
   const NamedSlot amax = tensor[TILECAST_SLOT_AMAX];
   const bool has_data = data->elements() != 0;
-  const bool has_amax = has_cell(amax);
+  const bool has_amax = amax->present();
+  if (has_amax) check_vector(amax, TILECAST_DTYPE_FP32, cells_of(tensor));
   if (!has_data && !has_amax) return;
   const bool dense = data->row_stride() == data->width;
   if (has_data && !dense && dtype_bits(data->dtype) < 8 &&
@@ -26,11 +44,14 @@ void zero(NamedTensor tensor, tilecast_stream stream) {
     device.fill(data->data, 0, bytes, dense ? 1 : data->rows,
                 dense ? bytes : bytes_of(data->dtype, data->row_stride()), stream);
   }
-  if (has_amax) device.fill(amax->data, 0, sizeof(float), 1, sizeof(float), stream);
+  if (has_amax) {
+    const std::size_t bytes = bytes_of(amax->dtype, amax->elements());
+    device.fill(amax->data, 0, bytes, 1, bytes, stream);
+  }
 }
 
 tilecast_buffer plan_slot(NamedTensor tensor, tilecast_slot slot) {
-  tilecast_buffer needed{nullptr, TILECAST_DTYPE_FP32, 1, {1}, 0};
+  tilecast_buffer needed{nullptr, TILECAST_DTYPE_FP32, 1, {cells_of(tensor)}, 0};
   if (slot == TILECAST_SLOT_SCALE || slot == TILECAST_SLOT_AMAX ||
       slot == TILECAST_SLOT_COLUMNWISE_AMAX) {
     return needed;
@@ -39,18 +60,17 @@ tilecast_buffer plan_slot(NamedTensor tensor, tilecast_slot slot) {
     refuse("slot is {}, but must be a scale or amax slot", static_cast<int>(slot));
   }
   if (tensor->recipe == TILECAST_RECIPE_PER_TENSOR) return needed;
-  if (!tensor[TILECAST_SLOT_DATA]->present() && !tensor[TILECAST_SLOT_COLUMNWISE_DATA]->present()) {
-    refuse("{} is not set, so the tensor has no shape yet", tensor[TILECAST_SLOT_DATA].name());
-  }
-  const tilecast_buffer shape = logical_shape(*tensor.tensor);
-  std::int64_t rows = 1;
-  std::int64_t width = 1;
-  for (int axis = 0; axis < shape.rank; ++axis) {
-    (axis + 1 == shape.rank ? width : rows) *= shape.shape[axis];
-  }
-  if (slot == TILECAST_SLOT_COLUMNWISE_SCALE_INV) std::swap(rows, width);
-  const SlotPlan plan = plan_scales(*tensor.tensor, rows, width);
-  return {nullptr, plan.dtype, 2, {plan.rows, plan.width}, 0};
+  codegen::KernelSpec spec;
+  describe_scaling(tensor, spec);
+  spec.columnwise = columnwise_storage(tensor);
+  const Domain domain = planned_domain(tensor);
+  const auto [dtype, shape] =
+      plan_scales(spec,
+                  slot == TILECAST_SLOT_SCALE_INV ? codegen::Direction::rowwise
+                                                  : codegen::Direction::columnwise,
+                  domain);
+  if (domain.grouped()) return {nullptr, dtype, 1, {shape.columns}, 0};
+  return {nullptr, dtype, 2, {shape.rows, shape.columns}, 0};
 }
 
 }  // namespace tilecast::runtime

@@ -26,6 +26,18 @@ struct FlagOption {
   }
 };
 
+struct IntOption {
+  using Value = std::int64_t;
+  static constexpr const char* type = "int";
+  Value Config::* field;
+  Value max;
+
+  void set(Config& config, const char* name, Value value) const {
+    if (value < 0 || value > max) refuse("{} is {}, but must be 0 to {}", name, value, max);
+    config.*field = value;
+  }
+};
+
 struct FloatOption {
   using Value = float;
   static constexpr const char* type = "float";
@@ -54,7 +66,7 @@ struct TensorOption {
 
 struct Option {
   const char* name;
-  std::variant<FlagOption, FloatOption, TensorOption> storage;
+  std::variant<FlagOption, IntOption, FloatOption, TensorOption> storage;
 };
 
 constexpr float largest = std::numeric_limits<float>::max();
@@ -69,7 +81,33 @@ constexpr auto options = std::to_array<Option>({
     {"group_eps", FloatOption{&Config::group_eps, 0, largest, "finite and at least 0"}},
     {"fp8_min", FloatOption{&Config::fp8_min, -infinity, 0, "at most 0"}},
     {"fp8_max", FloatOption{&Config::fp8_max, 0x1p-16F, infinity, "at least 2^-16"}},
+    {"mx_floor_scales", FlagOption{&Config::mx_floor_scales}},
+    {"nvfp4_2d", FlagOption{&Config::nvfp4_2d}},
+    {"nvfp4_reciprocal_order", FlagOption{&Config::nvfp4_reciprocal_order}},
+    {"stochastic_rounding", FlagOption{&Config::stochastic_rounding}},
+    {"random_state", TensorOption{&Config::random_state}},
+    {"residual", TensorOption{&Config::residual}},
+    {"residual_output", TensorOption{&Config::residual_output}},
+    {"norm", IntOption{&Config::norm, TILECAST_NORM_LAYER}},
+    {"norm_epsilon", FloatOption{&Config::norm_epsilon, 0, largest, "finite and at least 0"}},
+    {"gamma", TensorOption{&Config::gamma}},
+    {"beta", TensorOption{&Config::beta}},
+    {"zero_centered_gamma", FlagOption{&Config::zero_centered_gamma}},
+    {"mean", TensorOption{&Config::mean}},
+    {"rsigma", TensorOption{&Config::rsigma}},
+    {"activation", IntOption{&Config::activation, TILECAST_ACTIVATION_CLAMPED_SWIGLU}},
+    {"gated", FlagOption{&Config::gated}},
+    {"alpha", FloatOption{&Config::alpha, -largest, largest, "finite"}},
+    {"limit", FloatOption{&Config::limit, 0, infinity, "at least 0"}},
+    {"gradient", TensorOption{&Config::gradient}},
+    {"bias_gradient", TensorOption{&Config::bias_gradient}},
+    {"hadamard", FlagOption{&Config::hadamard}},
+    {"hadamard_signs", IntOption{&Config::hadamard_signs, 65535}},
+    {"workspace", TensorOption{&Config::workspace}},
+    {"most_recent_amax", FlagOption{&Config::most_recent_amax}},
+    {"margin", FloatOption{&Config::margin, -largest, largest, "finite"}},
 });
+static_assert(options.size() == TILECAST_CONFIG_MARGIN + 1);
 
 /// Calls `use(storage, name)` if the option holds a `Value`.
 template <class Value, class Use>

@@ -16,6 +16,34 @@ struct Config {
   float fp8_min = -std::numeric_limits<float>::infinity();
   float fp8_max = std::numeric_limits<float>::infinity();
   tilecast_tensor noop = nullptr;
+
+  bool mx_floor_scales = false;
+  bool nvfp4_2d = false;
+  bool nvfp4_reciprocal_order = false;
+  bool stochastic_rounding = false;
+  tilecast_tensor random_state = nullptr;
+
+  tilecast_tensor residual = nullptr;
+  tilecast_tensor residual_output = nullptr;
+  std::int64_t norm = TILECAST_NORM_NONE;
+  float norm_epsilon = 1e-5F;
+  bool zero_centered_gamma = false;
+  tilecast_tensor gamma = nullptr;
+  tilecast_tensor beta = nullptr;
+  tilecast_tensor mean = nullptr;
+  tilecast_tensor rsigma = nullptr;
+  std::int64_t activation = TILECAST_ACTIVATION_NONE;
+  bool gated = false;
+  float alpha = 1.702F;
+  float limit = 7;
+  tilecast_tensor gradient = nullptr;
+  tilecast_tensor bias_gradient = nullptr;
+  bool hadamard = false;
+  std::int64_t hadamard_signs = 0;
+
+  tilecast_tensor workspace = nullptr;
+  bool most_recent_amax = false;
+  float margin = 0;
 };
 
 /// Gives the defaults for null. Takes no lock and allocates nothing. Throws if `handle` is stale.

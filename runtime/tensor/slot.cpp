@@ -31,8 +31,16 @@ constexpr auto dtypes = std::to_array<Dtype>({
 
 /// In the order of tilecast_slot.
 constexpr std::array slot_names{
-    "data",      "columnwise_data",      "scale",           "amax",
-    "scale_inv", "columnwise_scale_inv", "columnwise_amax",
+    "data",
+    "columnwise_data",
+    "scale",
+    "amax",
+    "scale_inv",
+    "columnwise_scale_inv",
+    "columnwise_amax",
+    "first_dims",
+    "last_dims",
+    "offsets",
 };
 static_assert(slot_names.size() == slot_count);
 
@@ -111,11 +119,11 @@ tilecast_buffer get_slot(const Tensor& tensor, tilecast_slot slot) {
 }
 
 tilecast_buffer logical_shape(const Tensor& tensor) {
-  const bool transposed =
+  const bool columnwise =
       !tensor[TILECAST_SLOT_DATA].present() && tensor[TILECAST_SLOT_COLUMNWISE_DATA].present();
   tilecast_buffer buffer =
-      get_slot(tensor, transposed ? TILECAST_SLOT_COLUMNWISE_DATA : TILECAST_SLOT_DATA);
-  if (transposed && buffer.rank > 1) {
+      get_slot(tensor, columnwise ? TILECAST_SLOT_COLUMNWISE_DATA : TILECAST_SLOT_DATA);
+  if (columnwise && tensor.columnwise_transposed && tensor.members == 0 && buffer.rank > 1) {
     std::rotate(buffer.shape, buffer.shape + 1, buffer.shape + buffer.rank);
   }
   buffer.data = nullptr;

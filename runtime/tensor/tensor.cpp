@@ -1,6 +1,7 @@
 // The life of a tensor handle, and its attributes.
 #include "runtime/tensor/tensor.h"
 
+#include <bit>
 #include <limits>
 #include <type_traits>
 
@@ -38,11 +39,15 @@ constexpr Attribute describe(const char* name, std::int64_t min, std::int64_t ma
 
 /// In the order of tilecast_tensor_attribute.
 constexpr std::array attributes{
-    describe<&Tensor::recipe>("recipe", 0, TILECAST_RECIPE_BLOCK_128X128),
+    describe<&Tensor::recipe>("recipe", 0, TILECAST_RECIPE_NVFP4),
     describe<&Tensor::device>("device", TILECAST_DEVICE_EMULATOR,
                               std::numeric_limits<tilecast_device>::max()),
     describe<&Tensor::group_size>("group_size", 1, std::numeric_limits<std::int64_t>::max()),
-    describe<&Tensor::scale_layout>("scale_layout", 0, TILECAST_SCALES_PADDED),
+    describe<&Tensor::scale_layout>("scale_layout", 0, TILECAST_SCALES_SWIZZLED_8X4),
+    describe<&Tensor::columnwise_transposed>("columnwise_transposed", 0, 1),
+    describe<&Tensor::members>("members", 0, 65536),
+    describe<&Tensor::member_alignment>("member_alignment", 1,
+                                        std::numeric_limits<std::int64_t>::max()),
 };
 
 }  // namespace
@@ -62,6 +67,10 @@ void destroy_tensors(std::span<const tilecast_tensor> handles) {
 void set_attribute(Tensor& tensor, tilecast_tensor_attribute attribute, std::int64_t value) {
   const Attribute& row = row_of(attributes, attribute, "attribute");
   row.check(value);
+  if (attribute == TILECAST_TENSOR_MEMBER_ALIGNMENT &&
+      !std::has_single_bit(static_cast<std::uint64_t>(value))) {
+    refuse("{} is {}, but must be a power of two", row.name, value);
+  }
   row.set(tensor, value);
 }
 

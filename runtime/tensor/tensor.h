@@ -14,7 +14,7 @@ namespace tilecast::runtime {
 
 using Shape = boost::container::small_vector<std::int64_t, 3>;
 
-inline constexpr std::size_t slot_count = 7;
+inline constexpr std::size_t slot_count = 10;
 
 /// A checked tilecast_buffer: its dtype is known, no extent is negative, and its bytes, strides
 /// included, can be counted in 63 bits.
@@ -30,6 +30,7 @@ struct Slot {
 
   [[nodiscard]] bool present() const { return data != nullptr || shape.size() != 1 || width != 0; }
   [[nodiscard]] std::int64_t elements() const { return rows * width; }
+  [[nodiscard]] bool dense() const { return rows <= 1 || row_stride() == width; }
   [[nodiscard]] std::int64_t row_stride() const {
     return given_row_stride != 0 ? given_row_stride : width;
   }
@@ -39,7 +40,10 @@ struct Tensor {
   tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR;
   tilecast_device device = TILECAST_DEVICE_AUTO;
   tilecast_scale_layout scale_layout = TILECAST_SCALES_ROW_MAJOR;
+  bool columnwise_transposed = true;
   std::int64_t group_size = 128;
+  std::int64_t members = 0;
+  std::int64_t member_alignment = 1;
   std::array<Slot, slot_count> slots;
 
   const Slot& operator[](tilecast_slot slot) const { return slots[slot]; }

@@ -1,0 +1,90 @@
+// The amax pass, and the scale that follows from it.
+#include "runtime/ops/checks.h"
+#include "runtime/ops/fusions.h"
+#include "runtime/ops/jobs.h"
+#include "runtime/ops/operations.h"
+#include "runtime/ops/scales.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+
+using codegen::KernelSpec;
+using codegen::Operand;
+using codegen::Operation;
+
+void bind_amaxes(Job& job, NamedTensor output, Access access) {
+  const NamedSlot amax = output[TILECAST_SLOT_AMAX];
+  const NamedSlot columnwise = output[TILECAST_SLOT_COLUMNWISE_AMAX];
+  job.spec.amax = amax->present();
+  job.spec.columnwise_amax = columnwise->present();
+  if (job.spec.amax) job.bind_cells(Operand::amax, amax, access);
+  if (job.spec.columnwise_amax) {
+    job.bind_cells(Operand::columnwise_amax, columnwise, access);
+    if (!job.spec.hadamard) job.call.allow_identical(Operand::amax, Operand::columnwise_amax);
+  }
+}
+
+void add_amax_kernels(Sequence& sequence, const KernelSpec& spec) {
+  KernelSpec clear;
+  clear.operation = Operation::clear_amax;
+  clear.width = 1;
+  clear.amax = spec.amax;
+  clear.columnwise_amax = spec.columnwise_amax;
+  clear.noop = spec.noop;
+  if (spec.members == codegen::Members::list) clear.members = spec.members;
+  sequence.add(clear);
+
+  KernelSpec amax = spec;
+  amax.operation = Operation::amax;
+  sequence.add(amax);
+}
+
+void prepare_amax(Job& job, NamedTensor input, NamedTensor output, const Config& config) {
+  const NamedSlot source = input[TILECAST_SLOT_DATA];
+  job.spec.operation = Operation::amax;
+  job.spec.input = plain_format(source);
+  job.spec.hadamard = config.hadamard;
+  describe_scaling(output, job.spec);
+  job.domain = bind_domain(job.call, source, output);
+  bind_prologue_inputs(job, source, config);
+  bind_amaxes(job, output, Access::write);
+  if (config.hadamard) {
+    if (!job.spec.columnwise_amax) {
+      refuse("the Hadamard transform (config.hadamard) needs {}, which is not set",
+             output[TILECAST_SLOT_COLUMNWISE_AMAX].name());
+    }
+    bind_hadamard(job, source, config);
+  } else if (!job.spec.amax && !job.spec.columnwise_amax) {
+    check_vector(output[TILECAST_SLOT_AMAX], TILECAST_DTYPE_FP32, job.domain.cells());
+  }
+  if (!job.empty()) job.bind_noop(config);
+}
+
+void compute_amax(NamedTensor input, NamedTensor output, const Config& config,
+                  tilecast_stream stream) {
+  Job job;
+  prepare_amax(job, input, output, config);
+  if (job.empty()) return;
+  Sequence sequence;
+  add_amax_kernels(sequence, job.spec);
+  sequence.launch(job.call.device(), job, stream);
+}
+
+void compute_scale(NamedTensor tensor, const Config& config, tilecast_stream stream) {
+  if (tensor->recipe != TILECAST_RECIPE_PER_TENSOR) {
+    refuse("{} has no scale of its own: its recipe must be per-tensor", tensor.name);
+  }
+  Job job;
+  job.domain.members = tensor->members;
+  job.spec.operation = Operation::scale_from_amax;
+  job.spec.width = 1;
+  job.spec.output = quantized_format(leading_data(tensor));
+  job.spec.power_of_two = config.power_of_two_scales;
+  job.bind_cells(Operand::amax, tensor[TILECAST_SLOT_AMAX], Access::read);
+  job.bind_cells(Operand::scale, tensor[TILECAST_SLOT_SCALE], Access::write);
+  job.call.bind(Operand::epsilon, config.amax_epsilon);
+  job.bind_noop(config);
+  launch(job, stream);
+}
+
+}  // namespace tilecast::runtime

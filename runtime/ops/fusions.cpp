@@ -1,0 +1,168 @@
+#include "runtime/ops/fusions.h"
+
+#include <algorithm>
+
+#include "runtime/ops/checks.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::Operand;
+
+/// The name of the first prologue option that is set, or null.
+const char* first_fusion(const Config& config) {
+  if (config.residual != nullptr) return "residual";
+  if (config.norm != TILECAST_NORM_NONE) return "norm";
+  if (config.activation != TILECAST_ACTIVATION_NONE) return "activation";
+  if (config.bias_gradient != nullptr) return "bias_gradient";
+  if (config.residual_output != nullptr) return "residual_output";
+  if (config.gamma != nullptr) return "gamma";
+  if (config.beta != nullptr) return "beta";
+  if (config.mean != nullptr) return "mean";
+  if (config.rsigma != nullptr) return "rsigma";
+  if (config.gated) return "gated";
+  if (config.gradient != nullptr) return "gradient";
+  return nullptr;
+}
+
+void check_needs(bool set, const char* option, bool has, const char* needed) {
+  if (set && !has) refuse("config.{} is set, but needs {}", option, needed);
+}
+
+codegen::Prologue read_prologue(const Config& config) {
+  codegen::Prologue prologue;
+  prologue.residual = config.residual != nullptr;
+  prologue.norm = static_cast<codegen::Norm>(config.norm);
+  prologue.beta = config.beta != nullptr;
+  prologue.activation = static_cast<codegen::Activation>(config.activation);
+  prologue.gated = config.gated || prologue.activation == codegen::Activation::clamped_swiglu;
+  prologue.backward = config.gradient != nullptr;
+
+  const bool norm = prologue.norm != codegen::Norm::none;
+  const bool activation = prologue.activation != codegen::Activation::none;
+  prologue.zero_centered = norm && config.zero_centered_gamma;
+  check_needs(config.gated, "gated", activation, "config.activation");
+  check_needs(prologue.backward, "gradient", activation, "config.activation");
+  if ((prologue.gated || prologue.backward) && (prologue.residual || norm)) {
+    refuse("config.{} cannot go with {}", prologue.residual ? "residual" : "norm",
+           prologue.backward ? (prologue.gated ? "a gated backward activation (config.gradient)"
+                                               : "a backward activation (config.gradient)")
+                             : "a gated activation");
+  }
+  check_needs(config.residual_output != nullptr, "residual_output", prologue.residual,
+              "config.residual");
+  check_needs(norm, "norm", config.gamma != nullptr, "config.gamma");
+  check_needs(config.gamma != nullptr, "gamma", norm, "config.norm");
+  check_needs(prologue.beta, "beta", norm, "config.norm");
+  check_needs(config.rsigma != nullptr, "rsigma", norm, "config.norm");
+  check_needs(config.mean != nullptr, "mean", prologue.norm == codegen::Norm::layer,
+              "LayerNorm as config.norm");
+  return prologue;
+}
+
+/// A matrix in the dtype and rows of the input.
+void bind_companion(Job& job, Operand operand, NamedSlot slot, Access access, NamedSlot source,
+                    std::int64_t width) {
+  check_present(slot);
+  check_same_dtype(slot, source);
+  job.bind_matrix(operand, slot, access, source, {source->rows, width});
+}
+
+void bind_weights(Job& job, const Config& config, std::int64_t width) {
+  const NamedSlot gamma = data_of(config.gamma, "config.gamma");
+  if (width != 0) job.spec.prologue.weights = plain_format(gamma);
+  const auto bind = [&](Operand operand, NamedSlot slot) {
+    check_vector(slot, gamma->dtype, width);
+    const Matrix row(slot, 1, width, width);
+    job.call.bind(operand, row, Access::read);
+    job.spec.align = std::min(job.spec.align, alignment_of(row));
+  };
+  bind(Operand::gamma, gamma);
+  if (config.beta != nullptr) bind(Operand::beta, data_of(config.beta, "config.beta"));
+  job.call.bind(Operand::norm_epsilon, config.norm_epsilon);
+}
+
+/// Returns the width of the activation's result.
+std::int64_t bind_gate(Job& job, NamedSlot source) {
+  if (source->width % 2 != 0) {
+    refuse("{} has width {}, but a gated activation needs an even one", source.name(),
+           source->width);
+  }
+  const std::int64_t half = source->width / 2;
+  Place gate = job.call.place(Operand::input);
+  gate.address += bytes_of(source->dtype, half);
+  job.call.bind(Operand::gate, gate);
+  job.spec.align = std::min(job.spec.align, alignment_of(half));
+  return half;
+}
+
+bool bind_statistic(Job& job, Operand operand, tilecast_tensor tensor, const char* name) {
+  if (tensor == nullptr) return false;
+  const NamedSlot slot = data_of(tensor, name);
+  check_vector(slot, TILECAST_DTYPE_FP32, job.domain.whole.rows);
+  job.call.bind(operand, slot, Access::write, sizeof(float));
+  return true;
+}
+
+}  // namespace
+
+void check_no_prologue(const Config& config, const char* what) {
+  if (const char* option = first_fusion(config)) {
+    refuse("config.{} is set, but the only fusion for {} is the Hadamard transform", option, what);
+  }
+}
+
+void bind_prologue_inputs(Job& job, NamedSlot source, const Config& config) {
+  job.bind_matrix(Operand::input, source, Access::read, source, job.domain.whole);
+  job.describe_domain();
+  if (first_fusion(config) == nullptr) return;
+  if (job.domain.grouped()) check_no_prologue(config, "grouped tensors");
+
+  const codegen::Prologue& prologue = job.spec.prologue = read_prologue(config);
+  if (prologue.residual) {
+    bind_companion(job, Operand::residual, data_of(config.residual, "config.residual"),
+                   Access::read, source, source->width);
+  }
+  if (prologue.norm != codegen::Norm::none) bind_weights(job, config, source->width);
+  const std::int64_t width = prologue.gated ? bind_gate(job, source) : source->width;
+  if (prologue.backward) {
+    bind_companion(job, Operand::gradient, data_of(config.gradient, "config.gradient"),
+                   Access::read, source, width);
+  } else {
+    job.spec.width = job.domain.whole.columns = width;
+  }
+  job.call.bind(Operand::alpha, config.alpha);
+  job.call.bind(Operand::limit, config.limit);
+}
+
+void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config) {
+  codegen::Prologue& prologue = job.spec.prologue;
+  if (config.residual_output != nullptr) {
+    prologue.residual_output = true;
+    bind_companion(job, Operand::residual_output,
+                   data_of(config.residual_output, "config.residual_output"), Access::write, source,
+                   source->width);
+    job.call.allow_identical(Operand::residual_output, Operand::residual);
+    job.call.allow_identical(Operand::residual_output, Operand::input);
+  }
+  prologue.mean = bind_statistic(job, Operand::mean, config.mean, "config.mean");
+  prologue.rsigma = bind_statistic(job, Operand::rsigma, config.rsigma, "config.rsigma");
+  if (config.bias_gradient != nullptr && job.domain.whole.columns != 0) {
+    prologue.bias_gradient = true;
+    const NamedSlot sums = data_of(config.bias_gradient, "config.bias_gradient");
+    check_vector(sums, dtype_of(plain_format(sums)), job.domain.whole.columns);
+    job.call.include(sums, bytes_of(sums->dtype, 1));
+  }
+}
+
+void bind_hadamard(Job& job, NamedSlot source, const Config& config) {
+  const std::int64_t rows = job.domain.member().rows;
+  if (!job.domain.rows_vary && rows % 16 != 0) {
+    refuse("{} has {} rows{}, but the Hadamard transform (config.hadamard) needs a multiple of 16",
+           source.name(), rows, job.domain.grouped() ? " in each member" : "");
+  }
+  job.call.bind(Operand::signs, static_cast<std::uint32_t>(config.hadamard_signs));
+}
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,21 @@
+// The fusions that a config names: which can go together, and the tensors that they use.
+#pragma once
+
+#include "runtime/ops/job.h"
+
+namespace tilecast::runtime {
+
+/// Binds `source` as the input, with all that the prologue reads, and fills in the spec's prologue.
+/// The job's domain, which was the input's, becomes that of the prologue's result.
+void bind_prologue_inputs(Job& job, NamedSlot source, const Config& config);
+
+/// Then adds what the prologue writes, apart from its result.
+void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config);
+
+/// Refuses every fusion but the Hadamard transform, as not for `what`.
+void check_no_prologue(const Config& config, const char* what);
+
+/// Checks the rows of a job that has the transform, and binds its signs.
+void bind_hadamard(Job& job, NamedSlot source, const Config& config);
+
+}  // namespace tilecast::runtime

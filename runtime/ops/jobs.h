@@ -1,0 +1,23 @@
+// The halves of the operations that plain tensors and lists share: checking one pair of tensors,
+// and choosing the kernels. Nothing more is checked once a job turns out to be empty.
+#pragma once
+
+#include "runtime/ops/sequence.h"
+
+namespace tilecast::runtime {
+
+void prepare_quantize(Job& job, NamedTensor input, NamedTensor output, const Config& config);
+void prepare_dequantize(Job& job, NamedTensor input, NamedTensor output);
+void prepare_amax(Job& job, NamedTensor input, NamedTensor output, const Config& config);
+
+/// Binds the amax slots of `output` that are set, and notes them in the spec.
+void bind_amaxes(Job& job, NamedTensor output, Access access);
+
+/// Adds the two kernels that overwrite the amaxes of `spec`.
+void add_amax_kernels(Sequence& sequence, const codegen::KernelSpec& spec);
+
+/// Adds the kernels of a quantization whose prologue does not run alone, all but the bias
+/// gradient's sum. If `input` has an address, they read that.
+void add_quantize_kernels(Sequence& sequence, const codegen::KernelSpec& spec, Place input = {});
+
+}  // namespace tilecast::runtime
