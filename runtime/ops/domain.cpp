@@ -35,7 +35,7 @@ bool bind_shared_slot(Call& call, codegen::Operand operand, NamedSlot first, Nam
 std::int64_t Domain::blocks(const codegen::LaunchDescription& launch) const {
   const auto [rows, width] = member();
   if (!grouped()) return launch.blocks(rows, width);
-  // A grouped kernel loops if it has too few blocks, so an estimate only costs time.
+  // Where widths vary the kernel loops if it has too few blocks. Otherwise this must be a bound.
   std::int64_t count = 0;
   if (rows_vary && widths_vary) {
     const auto side = static_cast<std::int64_t>(std::sqrt(elements() / members)) + 1;

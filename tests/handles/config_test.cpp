@@ -1,4 +1,5 @@
 #include <limits>
+#include <string>
 #include <vector>
 
 #include "tests/handles/helpers.h"
@@ -19,13 +20,39 @@ Value get(tilecast_status (*getter)(tilecast_config, tilecast_config_option, Val
 
 TEST(ConfigOptions, FlagsTakeOnlyZeroOrOne) {
   Config config;
-  for (const auto option : {TILECAST_CONFIG_POWER_OF_TWO_SCALES, TILECAST_CONFIG_CURRENT_SCALING}) {
+  for (const auto option :
+       {TILECAST_CONFIG_POWER_OF_TWO_SCALES, TILECAST_CONFIG_CURRENT_SCALING,
+        TILECAST_CONFIG_MX_FLOOR_SCALES, TILECAST_CONFIG_NVFP4_2D,
+        TILECAST_CONFIG_NVFP4_RECIPROCAL_ORDER, TILECAST_CONFIG_STOCHASTIC_ROUNDING,
+        TILECAST_CONFIG_ZERO_CENTERED_GAMMA, TILECAST_CONFIG_GATED, TILECAST_CONFIG_HADAMARD,
+        TILECAST_CONFIG_MOST_RECENT_AMAX}) {
     EXPECT_EQ(get(tilecast_config_get_int, config.handle(), option), 0);
     config.set_int(option, 1);
     for (const int64_t bad : {int64_t{-1}, int64_t{2}, int64_t{1} << 32}) {
       EXPECT_TRUE(bad_argument(tilecast_config_set_int(config.handle(), option, bad), "0 or 1"));
     }
     EXPECT_EQ(get(tilecast_config_get_int, config.handle(), option), 1);
+  }
+}
+
+TEST(ConfigOptions, IntsTakeTheirRange) {
+  struct Case {
+    tilecast_config_option option;
+    std::string name;
+    int64_t largest;
+  };
+  Config config;
+  for (const Case& each :
+       {Case{TILECAST_CONFIG_NORM, "norm", TILECAST_NORM_LAYER},
+        {TILECAST_CONFIG_ACTIVATION, "activation", TILECAST_ACTIVATION_CLAMPED_SWIGLU},
+        {TILECAST_CONFIG_HADAMARD_SIGNS, "hadamard_signs", 65535}}) {
+    EXPECT_EQ(get(tilecast_config_get_int, config.handle(), each.option), 0);
+    config.set_int(each.option, each.largest);
+    for (const int64_t bad : {int64_t{-1}, each.largest + 1, int64_t{1} << 32}) {
+      EXPECT_TRUE(bad_argument(tilecast_config_set_int(config.handle(), each.option, bad),
+                               each.name + " is " + std::to_string(bad)));
+    }
+    EXPECT_EQ(get(tilecast_config_get_int, config.handle(), each.option), each.largest);
   }
 }
 
@@ -41,6 +68,10 @@ TEST(ConfigOptions, FloatsHaveDefaultsAndKeepTheirValueWhenRefused) {
       {TILECAST_CONFIG_GROUP_EPS, "group_eps", 1e-10F, {0, 2}, {-1, infinity}},
       {TILECAST_CONFIG_FP8_MIN, "fp8_min", -infinity, {-infinity, 0, -224}, {1e-45F, infinity}},
       {TILECAST_CONFIG_FP8_MAX, "fp8_max", infinity, {infinity, 0x1p-16F}, {0, 0x1.fffffep-17F}},
+      {TILECAST_CONFIG_NORM_EPSILON, "norm_epsilon", 1e-5F, {0, 3}, {-1, infinity}},
+      {TILECAST_CONFIG_ALPHA, "alpha", 1.702F, {0, -2}, {-infinity, infinity}},
+      {TILECAST_CONFIG_LIMIT, "limit", 7, {0, infinity}, {-1}},
+      {TILECAST_CONFIG_MARGIN, "margin", 0, {-1, 2.5F}, {-infinity, infinity}},
   };
   Config config;
   for (const Case& each : cases) {
@@ -67,6 +98,24 @@ TEST(ConfigOptions, NoopTakesALiveTensorOrNull) {
   EXPECT_EQ(get(tilecast_config_get_tensor, config.handle(), noop), flag.handle());
   EXPECT_EQ(tilecast_config_set_tensor(config.handle(), noop, nullptr), TILECAST_OK);
   EXPECT_EQ(get(tilecast_config_get_tensor, config.handle(), noop), nullptr);
+}
+
+TEST(ConfigOptions, EachTensorOptionKeepsItsOwnHandle) {
+  const std::vector options{TILECAST_CONFIG_NOOP,     TILECAST_CONFIG_RANDOM_STATE,
+                            TILECAST_CONFIG_RESIDUAL, TILECAST_CONFIG_RESIDUAL_OUTPUT,
+                            TILECAST_CONFIG_GAMMA,    TILECAST_CONFIG_BETA,
+                            TILECAST_CONFIG_MEAN,     TILECAST_CONFIG_RSIGMA,
+                            TILECAST_CONFIG_GRADIENT, TILECAST_CONFIG_BIAS_GRADIENT,
+                            TILECAST_CONFIG_WORKSPACE};
+  const std::vector<Tensor> tensors(options.size());
+  Config config;
+  for (size_t i = 0; i < options.size(); ++i) {
+    EXPECT_EQ(get(tilecast_config_get_tensor, config.handle(), options[i]), nullptr);
+    config.set_tensor(options[i], tensors[i]);
+  }
+  for (size_t i = 0; i < options.size(); ++i) {
+    EXPECT_EQ(get(tilecast_config_get_tensor, config.handle(), options[i]), tensors[i].handle());
+  }
 }
 
 TEST(ConfigOptions, WrongTypeNamesTheRightCall) {

@@ -11,7 +11,7 @@ namespace {
 
 using Extents = std::vector<int64_t>;
 
-constexpr int slots = TILECAST_SLOT_COLUMNWISE_AMAX + 1;
+constexpr int slots = TILECAST_SLOT_OFFSETS + 1;
 constexpr int64_t huge = int64_t{1} << 40;
 constexpr int64_t largest = std::numeric_limits<int64_t>::max();
 
@@ -106,6 +106,17 @@ TEST(TensorShape, ComesFromDataOrElseFromColumnwiseData) {
   EXPECT_EQ(fields(tensor.shape()), fields({nullptr, TILECAST_DTYPE_UINT8, {}}));
 }
 
+TEST(TensorShape, IsNotRotatedForUntransposedOrGroupedData) {
+  const Buffer stored(nullptr, TILECAST_DTYPE_E4M3, {6, 4});
+  Tensor tensor;
+  tensor.set_slot(TILECAST_SLOT_COLUMNWISE_DATA, stored);
+  tensor.set_attribute(TILECAST_TENSOR_COLUMNWISE_TRANSPOSED, 0);
+  EXPECT_EQ(fields(tensor.shape()), fields(stored));
+  tensor.set_attribute(TILECAST_TENSOR_COLUMNWISE_TRANSPOSED, 1)
+      .set_attribute(TILECAST_TENSOR_MEMBERS, 2);
+  EXPECT_EQ(fields(tensor.shape()), fields(stored));
+}
+
 TEST(TensorAttributes, HaveDefaultsAndKeepTheirValueWhenRefused) {
   struct Case {
     tilecast_tensor_attribute attribute;
@@ -117,8 +128,8 @@ TEST(TensorAttributes, HaveDefaultsAndKeepTheirValueWhenRefused) {
       {TILECAST_TENSOR_RECIPE,
        "recipe",
        TILECAST_RECIPE_PER_ROW,
-       TILECAST_RECIPE_BLOCK_128X128,
-       {-1, 1000, huge}},
+       TILECAST_RECIPE_NVFP4,
+       {-1, 8, 1000, huge}},
       {TILECAST_TENSOR_DEVICE,
        "device",
        TILECAST_DEVICE_AUTO,
@@ -128,8 +139,11 @@ TEST(TensorAttributes, HaveDefaultsAndKeepTheirValueWhenRefused) {
       {TILECAST_TENSOR_SCALE_LAYOUT,
        "scale_layout",
        TILECAST_SCALES_ROW_MAJOR,
-       TILECAST_SCALES_PADDED,
-       {-1, 1000, huge}},
+       TILECAST_SCALES_SWIZZLED_8X4,
+       {-1, 6, 1000, huge}},
+      {TILECAST_TENSOR_COLUMNWISE_TRANSPOSED, "columnwise_transposed", 1, 0, {-1, 2}},
+      {TILECAST_TENSOR_MEMBERS, "members", 0, 65536, {-1, 65537}},
+      {TILECAST_TENSOR_MEMBER_ALIGNMENT, "member_alignment", 1, 128, {0, -16, 3, 48}},
   };
   Tensor tensor(TILECAST_RECIPE_PER_ROW);
   for (const Case& each : cases) {
