@@ -10,12 +10,22 @@ target_include_directories(tilecast_reference PUBLIC ${PROJECT_SOURCE_DIR}
 target_compile_options(tilecast_reference PUBLIC -ffp-contract=off)
 
 file(GLOB test_sources CONFIGURE_DEPENDS reference/*_test.cpp support/*.cpp ops/*.cpp handles/*.cpp
-     runtime/*.cpp)
+     runtime/*.cpp fusions/*.cpp members/*.cpp)
 add_executable(tilecast-tests ${test_sources})
 target_link_libraries(
   tilecast-tests
   PRIVATE tilecast::tilecast tilecast_reference tilecast_cuda_headers GTest::gmock GTest::gtest_main
           fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+
+# NVIDIA's wheels, and toolkits before 12.8, lack some of what these headers need.
+include(CheckIncludeFileCXX)
+get_target_property(CMAKE_REQUIRED_INCLUDES tilecast_cuda_headers INTERFACE_INCLUDE_DIRECTORIES)
+check_include_file_cxx(cuda_fp4.h TILECAST_HAS_CUDA_CASTS)
+unset(CMAKE_REQUIRED_INCLUDES)
+if(TILECAST_HAS_CUDA_CASTS)
+  set_source_files_properties(reference/cuda_casts_test.cpp
+                              PROPERTIES COMPILE_DEFINITIONS TILECAST_HAS_CUDA_CASTS)
+endif()
 
 # Two properties, because gtest_discover_tests() cannot pass a list as the value of one.
 set(test_environment ENVIRONMENT TILECAST_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
