@@ -109,7 +109,8 @@ bool bind_statistic(Job& job, Operand operand, tilecast_tensor tensor, const cha
 
 void check_no_prologue(const Config& config, const char* what) {
   if (const char* option = first_fusion(config)) {
-    refuse("config.{} is set, but the only fusion for {} is the Hadamard transform", option, what);
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "config.{} is set, but the only fusion for {} is the Hadamard transform", option, what);
   }
 }
 
