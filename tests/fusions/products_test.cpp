@@ -64,6 +64,14 @@ TEST(Fused, NormsIntoGroupsOfAnySize) {
   }
 }
 
+TEST(Fused, LargeJobs) {
+  const Scheme both = with(mxfp8, &Scheme::columnwise, Columnwise::untransposed);
+  for (const auto& [scheme, fusion] :
+       {std::pair{per_group, swiglu}, {per_group, add_rms}, {both, bias_of_gelu}}) {
+    EXPECT_TRUE(runs_exactly(FusedJob({.scheme = scheme, .shape = large_shape(7168)}, fusion)));
+  }
+}
+
 /// Each of these reads its input in more than one kernel, or passes values between kernels.
 std::vector<std::pair<Case, Fusion>> sequences() {
   Scheme columns = per_row;

@@ -16,7 +16,7 @@ constexpr double unit = 0x1p-24;
 /// Absolute, for products that are subnormal.
 constexpr double underflow = 0x1p-149;
 /// Absolute: below this the exponential has overflowed, or the reciprocal is flushed.
-constexpr double least_sigmoid = 0x1p-126;
+constexpr double least_sigmoid = 0x1p-125;
 /// In units, of the sum of magnitudes.
 constexpr double sum_error = 8;
 

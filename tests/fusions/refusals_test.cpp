@@ -1,7 +1,7 @@
 // A fusion that cannot exist, or has a wrong tensor, is refused by name and changes nothing.
 #include "tests/fusions/fused_job.h"
+#include "tests/support/edits.h"
 #include "tests/support/recipes.h"
-#include "tests/support/refusal.h"
 
 namespace tilecast::test {
 namespace {
@@ -11,13 +11,6 @@ constexpr Fusion whole_norm{
     .residual = Residual::stored, .norm = TILECAST_NORM_LAYER, .beta = true};
 constexpr Fusion whole_backward{
     .activation = TILECAST_ACTIVATION_SILU, .gated = true, .backward = true, .bias_gradient = fp32};
-
-testing::AssertionResult refuses(const FusedJob& job, std::initializer_list<std::string_view> words,
-                                 tilecast_status status = TILECAST_ERROR_INVALID_ARGUMENT) {
-  if (auto result = refused(job.run(), words, status); !result)
-    return result << " in" << job.fusion;
-  return job.untouched();
-}
 
 TEST(FusionRefusals, GatedOrBackwardWithAResidualOrNorm) {
   for (const bool backward : {false, true}) {

@@ -1,7 +1,7 @@
 // A wrong grouped tensor is refused by name, and nothing changes.
 #include "tests/members/grouped_job.h"
+#include "tests/support/edits.h"
 #include "tests/support/recipes.h"
-#include "tests/support/refusal.h"
 
 namespace tilecast::test {
 namespace {
@@ -18,18 +18,10 @@ constexpr std::array dims_slots{std::pair{TILECAST_SLOT_FIRST_DIMS, "first_dims"
                                 std::pair{TILECAST_SLOT_LAST_DIMS, "last_dims"},
                                 std::pair{TILECAST_SLOT_OFFSETS, "offsets"}};
 
-testing::AssertionResult refuses(const GroupedJob& job,
-                                 std::initializer_list<std::string_view> words,
+testing::AssertionResult refuses(const GroupedJob& job, Words words,
                                  tilecast_status status = TILECAST_ERROR_INVALID_ARGUMENT) {
   if (auto result = refused(job.quantize(), words, status); !result) return result;
   return job.untouched();
-}
-
-template <typename Edit>
-void edit_slot(Tensor& tensor, tilecast_slot slot, Edit edit) {
-  Buffer buffer = tensor.slot(slot);
-  edit(buffer);
-  tensor.set_slot(slot, buffer);
 }
 
 TEST(GroupedRefusals, ASpoiledDimsSlot) {

@@ -83,6 +83,13 @@ Partition with_rows(const Grouping& grouping, const std::vector<int64_t>& rows) 
                                          : std::vector<int64_t>{200, 72});
 }
 
+TEST(Grouped, ALargeJob) {
+  const Case c{.scheme = mxfp8, .shape = {200, 1024}, .values = Values::ordinary};
+  const Grouping experts{.members = 64};
+  Random random(1);
+  expect_round_trip(GroupedJob(c, experts, draw_partition(c, experts, random)));
+}
+
 TEST(Grouped, AllMembersMayBeEmpty) {
   for (const Grouping& grouping : {by_rows, anywhere}) {
     GroupedJob job(training_case(), grouping, with_rows(grouping, {0, 0, 0, 0, 0}));
