@@ -10,7 +10,7 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 
 TILECAST_RECIPE_SUITE(Amax);
 
-// Current scaling overwrites the slot; the harness expects that.
+// Current scaling overwrites the slot, and NVFP4 only reads it; the harness expects that.
 TEST_P(Amax, RisesAndNeverFalls) {
   Case c = usual_case(GetParam());
   for (const float before : {0.0F, 1e-40F, 1.5F, 3e38F, infinity}) {
@@ -50,7 +50,8 @@ TILECAST_RECIPE_SUITE(Noop);
 
 TEST_P(Noop, OnlyAFlagOfOneStopsTheWrites) {
   Case c = usual_case(GetParam());
-  c.scheme.layout = TILECAST_SCALES_PACKED_UE8M0;
+  c.scheme.layout =
+      GetParam().is_nvfp4() ? TILECAST_SCALES_SWIZZLED_128X4 : TILECAST_SCALES_PACKED_UE8M0;
   c.amax = 0.25F;
   c.keeps_scale = c.scheme.current_scaling;
   for (const float flag : {1.0F, 0.0F, 2.0F, -1.0F}) {

@@ -33,6 +33,23 @@ constexpr std::array representative_specs{
     "dequantize recipe=tensor in=e5m2 out=fp16 width=7168",
     "dequantize recipe=group in=e4m3 out=bf16 width=7168 group=128 scales=packed-ue8m0",
     "dequantize recipe=128x128 in=e4m3 out=fp32 width=50257 scales=padded",
+    "quantize recipe=mxfp8 in=bf16 out=e4m3 width=7168 scales=swizzled-128x4 "
+    "columnwise=untransposed",
+    "quantize recipe=mxfp4 in=fp32 out=e2m1 width=46 scales=swizzled-8x4 stochastic=yes size=small",
+    "quantize recipe=nvfp4 in=bf16 out=e2m1 width=7168 scales=swizzled-128x4 amax=yes "
+    "columnwise=transposed hadamard=yes",
+    "quantize recipe=tensor in=bf16 out=bf16 width=2880 rowwise=no columnwise=transposed "
+    "hadamard=yes",
+    "quantize recipe=row in=fp16 out=e5m2 width=1040 rowwise=no columnwise=transposed",
+    "quantize recipe=group in=bf16 out=e4m3 width=7168 group=128 activation=silu gated=yes",
+    "quantize recipe=mxfp8 in=bf16 out=e5m2 width=4096 activation=gelu backward=yes "
+    "bias-gradient=yes",
+    "quantize recipe=group in=bf16 out=e4m3 width=7168 group=128 residual=yes norm=rms",
+    "quantize recipe=nvfp4 in=fp16 out=e2m1 width=4096 norm=layer",
+    "quantize recipe=mxfp8 in=bf16 out=e4m3 width=7168 members=grouped first-dims=yes",
+    "quantize recipe=1x128 in=bf16 out=e4m3 width=2048 members=list columnwise=transposed",
+    "dequantize recipe=nvfp4 in=e2m1 out=bf16 width=7168 scales=swizzled-128x4 amax=yes",
+    "dequantize recipe=mxfp4 in=e2m1 out=fp32 width=576 rowwise=no columnwise=transposed",
     "amax in=bf16 width=7168",
     "clear-amax width=1 noop=yes",
     "scale-from-amax out=e4m3 width=1 pow2=yes",

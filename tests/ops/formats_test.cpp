@@ -1,5 +1,6 @@
-// Each recipe with each dtype and scale layout.
+// Each recipe with each pair of dtypes, and the golden file.
 #include <numeric>
+#include <set>
 
 #include "tests/support/golden.h"
 #include "tests/support/recipes.h"
@@ -7,28 +8,23 @@
 namespace tilecast::test {
 namespace {
 
-class Formats : public RecipeTest {
- protected:
-  static std::vector<Case> combinations() {
-    std::vector<Case> cases;
-    for (const tilecast_dtype wide_dtype : wide_dtypes) {
-      for (const tilecast_dtype dtype : fp8_dtypes) {
-        for (const tilecast_scale_layout layout : layouts()) {
-          Case& c = cases.emplace_back(usual_case(GetParam()));
-          c.wide_dtype = wide_dtype;
-          c.scheme.dtype = dtype;
-          c.scheme.layout = layout;
-          c.seed = cases.size();
-        }
-      }
+TILECAST_RECIPE_SUITE(Formats);
+
+std::vector<Case> combinations(const Scheme& scheme) {
+  std::vector<Case> cases;
+  for (const tilecast_dtype wide_dtype : wide_dtypes) {
+    for (const tilecast_dtype dtype : {e4m3, e5m2, e2m1}) {
+      if ((dtype == e2m1) != (scheme.dtype == e2m1)) continue;
+      Case& c = cases.emplace_back(usual_case(with(scheme, &Scheme::dtype, dtype)));
+      c.wide_dtype = wide_dtype;
+      c.seed = cases.size();
     }
-    return cases;
   }
-};
-INSTANTIATE_TEST_SUITE_P(, Formats, testing::ValuesIn(all_recipes), RecipeTest::name);
+  return cases;
+}
 
 TEST_P(Formats, Quantize) {
-  for (Case c : combinations()) {
+  for (Case c : combinations(GetParam())) {
     for (const Values values : {Values::mixed, Values::hostile}) {
       c.values = values;
       EXPECT_TRUE(quantizes_exactly(c));
@@ -37,15 +33,15 @@ TEST_P(Formats, Quantize) {
 }
 
 TEST_P(Formats, Dequantize) {
-  for (const Case& c : combinations()) {
+  for (const Case& c : combinations(GetParam())) {
     EXPECT_TRUE(dequantizes_exactly(c));
     EXPECT_TRUE(runs_exactly(DequantizeJob(c, reference::quantize(c.make_input(), c.scheme))));
   }
 }
 
 TEST_P(Formats, QuantizeEvery16BitValue) {
-  for (Case c : combinations()) {
-    if (c.wide_dtype == fp32 || c.scheme.layout != TILECAST_SCALES_ROW_MAJOR) continue;
+  for (Case c : combinations(GetParam())) {
+    if (c.wide_dtype == fp32) continue;
     Matrix input = c.make_input();
     ASSERT_GE(input.codes.size(), 1U << 16);
     std::iota(input.codes.begin(), input.codes.begin() + (1 << 16), 0);
@@ -57,21 +53,29 @@ TEST_P(Formats, QuantizeEvery16BitValue) {
 // Formats.Quantize shows that the library equals the reference; this ties both to the file.
 using LibraryGolden = GoldenTest;
 
-TEST_F(LibraryGolden, ReproducesTheRowwiseOutputs) {
+TEST_F(LibraryGolden, ReproducesEveryOutput) {
   const Matrix& input = golden_.at("input");
+  std::set<std::string> checked{"input"};
   for (const auto& [name, scheme] : golden_cases()) {
-    SCOPED_TRACE(name);
     Case c{.scheme = scheme, .shape = {input.rows, input.width}};
     c.keeps_scale = scheme.current_scaling;
-    if (scheme.recipe == TILECAST_RECIPE_PER_TENSOR) c.amax = 0;
+    if (scheme.is_per_tensor()) c.amax = 0;
     const QuantizeJob job(c, input);
     check(job.run());
-    EXPECT_TRUE(job.data.holds(golden_.at(name + ".data"), &input));
-    EXPECT_TRUE(job.scale_inv.holds(golden_.at(name + ".scale_inv")));
-    if (scheme.recipe != TILECAST_RECIPE_PER_TENSOR) continue;
-    EXPECT_TRUE(job.amax.holds(golden_.at(name + ".amax")));
-    EXPECT_TRUE(job.scale.holds(golden_.at(name + ".scale")));
+    for (const auto& [slot, memory] :
+         {std::pair{".data", scheme.rowwise ? &job.data : &job.columnwise_data},
+          {".col_data", &job.columnwise_data},
+          {".scale_inv", &job.scale_inv},
+          {".col_scale_inv", &job.columnwise_scale_inv},
+          {".scale", &job.scale},
+          {".amax", &job.amax}}) {
+      const std::string key = name + slot;
+      if (!golden_.contains(key)) continue;
+      EXPECT_TRUE(memory->holds(expected(key))) << key;
+      checked.insert(key);
+    }
   }
+  EXPECT_EQ(checked.size(), golden_.size());
 }
 
 }  // namespace

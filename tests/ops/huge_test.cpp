@@ -10,8 +10,8 @@ namespace {
 constexpr int64_t width = 7168;
 /// Whole blocks, and no divisor of 2^31 elements, so that an index that wraps reads other values.
 constexpr int64_t pattern_rows = 384;
-/// These end the tensor, and hold its amax.
-constexpr int64_t tail_rows = 131;
+/// These end the tensor, and hold its amax. Even, for transposed E2M1.
+constexpr int64_t tail_rows = 134;
 
 int64_t memory_gib() {
   int64_t bytes = 0;
@@ -24,7 +24,7 @@ void copy(void* to, const void* from, size_t bytes) {
 }
 
 Matrix download(const void* from, tilecast_dtype dtype, int64_t rows, int64_t columns) {
-  std::vector<uint8_t> bytes(rows * columns * reference::element_bytes(dtype));
+  std::vector<uint8_t> bytes(rows * reference::bytes_of(dtype, columns));
   copy(bytes.data(), from, bytes.size());
   return Matrix::from_bytes(dtype, rows, columns, bytes);
 }
@@ -64,8 +64,19 @@ class RepeatedMatrix {
         << "a write past the end";
   }
 
+  /// The same where the memory holds the transpose, as `sample` does.
+  void expect_to_repeat_transposed(const Matrix& sample) const {
+    Matrix expected = Matrix::zeros(dtype_, 1, rows());
+    for (const int64_t column : {int64_t{0}, width / 2 - 1, width / 2, width - 2, width - 1}) {
+      for (int64_t row = 0; row < rows(); ++row)
+        expected.codes[row] = sample.code(column, row_in_sample(row));
+      const uint8_t* start = at(0) + column * reference::bytes_of(dtype_, rows());
+      ASSERT_TRUE(same_codes(download(start, dtype_, 1, rows()), expected)) << "column " << column;
+    }
+  }
+
  private:
-  size_t bytes_in(int64_t rows) const { return rows * width * reference::element_bytes(dtype_); }
+  size_t bytes_in(int64_t rows) const { return rows * reference::bytes_of(dtype_, width); }
   uint8_t* at(int64_t row) const { return static_cast<uint8_t*>(data()) + bytes_in(row); }
 
   std::vector<int64_t> rows_to_check() const {
@@ -103,6 +114,14 @@ void expect_scales_to_repeat(const Buffer& slot, const Matrix& sample_scales, co
   EXPECT_TRUE(same_codes(actual, expected));
 }
 
+/// Gives the slot blank memory of the size that it needs.
+Memory plan(Tensor& tensor, tilecast_slot slot) {
+  Memory memory(tensor.plan_slot(slot).bytes(), device());
+  memory.fill(0xFF);
+  tensor.set_planned_slot(slot, memory.data());
+  return memory;
+}
+
 class Huge : public testing::Test {
  protected:
   void SetUp() override {
@@ -130,9 +149,7 @@ class Huge : public testing::Test {
     plain.set_data(wide.data(), bf16, shape);
     Tensor quantized = make_tensor(scheme);
     quantized.set_data(data.data(), scheme.dtype, shape);
-    Memory scale_inv(quantized.plan_slot(TILECAST_SLOT_SCALE_INV).bytes(), device());
-    scale_inv.fill(0xFF);
-    quantized.set_planned_slot(TILECAST_SLOT_SCALE_INV, scale_inv.data());
+    const Memory scale_inv = plan(quantized, TILECAST_SLOT_SCALE_INV);
     const DeviceMatrix amax = DeviceMatrix::output(Matrix::scalar(0));
     quantized.set_slot(TILECAST_SLOT_AMAX, amax.buffer());
     const DeviceMatrix scale = DeviceMatrix::input(Matrix::scalar(scheme.scale.value_or(1)));
@@ -149,6 +166,48 @@ class Huge : public testing::Test {
     wide.expect_to_repeat(reference::dequantize(expected, scheme, bf16));
   }
 
+  /// The scales are too many to read back, and show in what each direction dequantizes to.
+  void expect_both_directions_exact(Scheme scheme) const {
+    SCOPED_TRACE((Case{.scheme = scheme, .shape = {rows(), width}}));
+    const Matrix sample =
+        make_input(bf16, pattern_rows + tail_rows, width, scheme, Values::mixed, 1);
+    const Result expected = reference::quantize_fully(sample, bf16, scheme);
+    const bool transposed = scheme.columnwise == Columnwise::transposed;
+
+    RepeatedMatrix wide(bf16, repeated_rows_);
+    RepeatedMatrix data(scheme.dtype, repeated_rows_);
+    RepeatedMatrix columns(scheme.dtype, repeated_rows_);
+    wide.fill_from(sample);
+    data.blank();
+    columns.blank();
+    Tensor plain = make_tensor();
+    plain.set_data(wide.data(), bf16, {rows(), width});
+    Tensor quantized = make_tensor(scheme);
+    quantized.set_data(data.data(), scheme.dtype, {rows(), width});
+    quantized.set_slot(TILECAST_SLOT_COLUMNWISE_DATA,
+                       {columns.data(), scheme.dtype,
+                        transposed ? std::vector{width, rows()} : std::vector{rows(), width}});
+    const Memory row_scales = plan(quantized, TILECAST_SLOT_SCALE_INV);
+    const Memory column_scales = plan(quantized, TILECAST_SLOT_COLUMNWISE_SCALE_INV);
+    const DeviceMatrix amax = DeviceMatrix::input(Matrix::scalar(scheme.global_amax.value_or(0)));
+    if (scheme.global_amax) quantized.set_slot(TILECAST_SLOT_AMAX, amax.buffer());
+
+    quantize(plain, quantized, make_config(scheme));
+    data.expect_to_repeat(expected.rowwise.data);
+    if (transposed) {
+      columns.expect_to_repeat_transposed(expected.columnwise.data);
+    } else {
+      columns.expect_to_repeat(expected.columnwise.data);
+    }
+    for (const Quantized* direction : {&expected.rowwise, &expected.columnwise}) {
+      wide.blank();
+      dequantize(quantized, plain);
+      wide.expect_to_repeat(reference::dequantize(*direction, scheme, bf16));
+      quantized.clear_slot(TILECAST_SLOT_DATA).clear_slot(TILECAST_SLOT_SCALE_INV);
+      scheme.rowwise = false;
+    }
+  }
+
  private:
   int64_t repeated_rows_ = 0;
 };
@@ -156,12 +215,16 @@ class Huge : public testing::Test {
 // One test for all recipes, so that a parallel run does not hold one such tensor for each.
 TEST_F(Huge, EveryRecipe) {
   size_t turn = 0;
-  for (Scheme scheme : all_recipes) {
+  for (Scheme scheme : float_scaled_recipes) {
     if (scheme.recipe != TILECAST_RECIPE_PER_TENSOR) {
       scheme.layout = scale_layouts[turn++ % scale_layouts.size()];
     }
     expect_exact(scheme, {rows(), width});
   }
+  expect_both_directions_exact(with(with(mxfp8, &Scheme::layout, TILECAST_SCALES_PADDED),
+                                    &Scheme::columnwise, Columnwise::untransposed));
+  expect_both_directions_exact(with(with(nvfp4, &Scheme::layout, TILECAST_SCALES_SWIZZLED_128X4),
+                                    &Scheme::columnwise, Columnwise::transposed));
 }
 
 TEST_F(Huge, OneRowAndOneColumn) {

@@ -17,15 +17,13 @@ bool all_finite(const Matrix& matrix) {
 }
 
 void expect_exact_on_edges(Case c) {
-  using enum Values;
-  for (const Values values : {ties, extreme_ties, zeros, subnormal, tiny, largest,
-                              under_power_of_two, some_nan, some_infinite, all_nan}) {
+  for (const Values values : edge_values) {
     c.values = values;
     EXPECT_TRUE(quantizes_exactly(c));
   }
 }
 
-TILECAST_RECIPE_SUITE(Numerics);
+TILECAST_SUITE_OF(Numerics, float_scaled_recipes);
 
 TEST_P(Numerics, EdgeValues) {
   Case c = usual_case(GetParam());

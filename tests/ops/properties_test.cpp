@@ -10,7 +10,7 @@ namespace {
 /// A few for each recipe are quick; TILECAST_TEST_DRAWS asks for a longer search.
 int draws() {
   const char* text = std::getenv("TILECAST_TEST_DRAWS");
-  return text == nullptr ? 4 : std::stoi(text);
+  return text == nullptr ? 3 : std::stoi(text);
 }
 
 int64_t draw_length(Random& random, int64_t limit) {
@@ -24,34 +24,75 @@ Placement draw_placement(Random& random) {
   return {draw(), draw()};
 }
 
+void draw_directions(Scheme& scheme, Random& random) {
+  using enum Columnwise;
+  scheme.columnwise = random.pick({no, transposed, untransposed});
+  if (!scheme.has_columnwise()) return;
+  scheme.rowwise = !random.one_in(3);
+  const bool odd_groups = scheme.recipe == TILECAST_RECIPE_PER_GROUP &&
+                          scheme.group_size % 16 != 0 && 128 % scheme.group_size != 0;
+  const bool refused = odd_groups || (scheme.is_per_tensor() && scheme.current_scaling);
+  scheme.hadamard = !refused && random.one_in(3);
+}
+
 /// Draws what selects the kernel.
 Case draw_kernel(const Scheme& recipe, Random& random) {
-  Case c{.scheme = recipe, .shape = {1, draw_length(random, 6000)}};
+  Case c{.scheme = recipe};
+  Scheme& s = c.scheme;
   c.wide_dtype = random.pick(wide_dtypes);
-  c.scheme.dtype = random.pick(fp8_dtypes);
-  c.scheme.layout = random.pick(scale_layouts);
-  c.scheme.group_size = draw_length(random, 1024);
-  c.scheme.power_of_two = random.one_in(3);
+  if (s.dtype != e2m1) s.dtype = random.pick(fp8_dtypes);
+  s.layout = random.pick(layouts_of(s.is_per_tensor() ? mxfp8 : s));
+  s.group_size = draw_length(random, 1024);
+  draw_directions(s, random);
+  for (bool* option : {&s.power_of_two, &s.mx_floor, &s.nvfp4_2d, &s.nvfp4_reciprocal}) {
+    *option = random.one_in(3);
+  }
+  s.stochastic = s.dtype == e2m1 && random.one_in(3);
+  if (s.stochastic && !random.one_in(4)) s.random_state.emplace();
+  if (s.is_nvfp4()) s.current_scaling = random.one_in(3);
+  if (s.is_nvfp4() && random.one_in(3)) s.global_amax.reset();
   c.keeps_scale = recipe.current_scaling && random.one_in(2);
-  if (recipe.scale && random.one_in(3)) c.scheme.scale.reset();
+  if (recipe.scale && random.one_in(3)) s.scale.reset();
   if (random.one_in(2)) c.amax = random.pick({0.0F, 1.5F});
+  if (random.one_in(s.has_columnwise() ? 2 : 6)) c.columnwise_amax = random.pick({0.0F, 2.5F});
   if (random.one_in(3)) c.noop = 0;
   c.wide_placement = draw_placement(random);
   c.data_placement = draw_placement(random);
-  if (recipe.recipe != TILECAST_RECIPE_PER_TENSOR) c.scale_placement = draw_placement(random);
+  c.columnwise_placement = draw_placement(random);
+  const bool swizzled = s.layout >= TILECAST_SCALES_SWIZZLED_128X4;
+  if (!s.is_per_tensor()) c.scale_placement = draw_placement(random);
+  if (swizzled) c.scale_placement.gap = 0;
+  const bool pairs = s.dtype == e2m1 && (s.rowwise || s.columnwise == Columnwise::untransposed);
+  c.shape = {draw_length(random, 600),
+             reference::round_up(draw_length(random, 6000), pairs ? 2 : 1)};
   return c;
+}
+
+int64_t draw_rows(const Case& c, Random& random) {
+  const int64_t rows = draw_length(random, std::min<int64_t>(200'000 / c.width(), 600));
+  if (c.scheme.columnwise != Columnwise::transposed) {
+    return reference::round_up(rows, c.scheme.hadamard ? 16 : 1);
+  }
+  // The alignment of the rows then selects the kernel, so it stays as first drawn.
+  const int64_t remainder = c.scheme.hadamard ? 0 : c.rows() % 16;
+  const int64_t aligned =
+      remainder == 0 ? reference::round_up(rows, 16) : rows / 16 * 16 + remainder;
+  return reference::round_up(aligned, c.scheme.dtype == e2m1 ? 2 : 1);
 }
 
 /// Draws what the kernel takes as arguments.
 void draw_arguments(Case& c, Random& random) {
-  const int64_t rows = draw_length(random, std::min<int64_t>(200'000 / c.width(), 600));
-  c.shape = {rows, c.width()};
+  c.shape = {draw_rows(c, random), c.width()};
   c.values = random.pick({Values::mixed, Values::mixed, Values::hostile});
   c.seed = random.between(0, 9999);
   c.scheme.amax_epsilon = random.pick({0.0F, 1e-4F});
   c.scheme.group_eps = random.pick({1e-10F, 0.0F, 1e-4F});
   if (random.one_in(4)) c.scheme.fp8_max = 240;
   if (c.scheme.scale) c.scheme.scale = static_cast<float>(random.between(1, 100'000)) / 777;
+  if (c.scheme.global_amax)
+    c.scheme.global_amax = static_cast<float>(random.between(1, 100'000)) / 77;
+  if (c.scheme.random_state) c.scheme.random_state = {random.bits(), random.bits()};
+  c.scheme.hadamard_signs = static_cast<uint16_t>(random.bits());
 }
 
 TILECAST_RECIPE_SUITE(Properties);

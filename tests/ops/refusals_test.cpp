@@ -1,29 +1,12 @@
 // A wrong call gets a message that names the argument, and changes nothing.
-#include <functional>
-
+#include "tests/support/edits.h"
 #include "tests/support/recipes.h"
-#include "tests/support/refusal.h"
 
 namespace tilecast::test {
 namespace {
 
-using Words = std::initializer_list<std::string_view>;
-using BufferEdit = std::function<void(Buffer&)>;
-
-template <typename Job>
-testing::AssertionResult refuses(const Job& job, Words words,
-                                 tilecast_status status = TILECAST_ERROR_INVALID_ARGUMENT) {
-  if (auto result = refused(job.run(), words, status); !result) {
-    return result << "\n  in " << job.description;
-  }
-  return job.untouched();
-}
-
-void edit_slot(Tensor& tensor, tilecast_slot slot, const BufferEdit& edit) {
-  Buffer buffer = tensor.slot(slot);
-  edit(buffer);
-  tensor.set_slot(slot, buffer);
-}
+constexpr Tensor QuantizeJob::* quantized = &QuantizeJob::output;
+constexpr Tensor QuantizeJob::* noop_flag = &QuantizeJob::noop_flag;
 
 /// Ways to spoil any slot whose elements are wider than a byte.
 const std::vector<std::pair<const char*, BufferEdit>> spoilers{
@@ -60,16 +43,16 @@ Case full_case(const Scheme& scheme) {
           .noop = 0};
 }
 
-TILECAST_RECIPE_SUITE(Refusals);
+TILECAST_SUITE_OF(Refusals, float_scaled_recipes);
 
 TEST_P(Refusals, QuantizeWithASpoiledSlot) {
   const Case c = full_case(GetParam());
-  const auto output = &QuantizeJob::output;
   expect_spoiled_slot_refused(c, &QuantizeJob::input, TILECAST_SLOT_DATA, {"input"});
-  expect_spoiled_slot_refused(c, output, TILECAST_SLOT_SCALE_INV, {"output.scale_inv"});
-  expect_spoiled_slot_refused(c, output, TILECAST_SLOT_AMAX, {"output.amax"});
-  expect_spoiled_slot_refused(c, &QuantizeJob::noop_flag, TILECAST_SLOT_DATA, {"noop"});
-  if (per_tensor()) expect_spoiled_slot_refused(c, output, TILECAST_SLOT_SCALE, {"output.scale"});
+  expect_spoiled_slot_refused(c, quantized, TILECAST_SLOT_SCALE_INV, {"output.scale_inv"});
+  expect_spoiled_slot_refused(c, quantized, TILECAST_SLOT_AMAX, {"output.amax"});
+  expect_spoiled_slot_refused(c, noop_flag, TILECAST_SLOT_DATA, {"noop"});
+  if (per_tensor())
+    expect_spoiled_slot_refused(c, quantized, TILECAST_SLOT_SCALE, {"output.scale"});
 }
 
 TEST_P(Refusals, DequantizeWithASpoiledSlot) {
@@ -82,8 +65,8 @@ TEST_P(Refusals, DequantizeWithASpoiledSlot) {
 TEST_P(Refusals, AMissingSlot) {
   const Case c = full_case(GetParam());
   expect_empty_slot_refused(c, &QuantizeJob::input, TILECAST_SLOT_DATA, {"input.data"});
-  expect_empty_slot_refused(c, &QuantizeJob::output, TILECAST_SLOT_DATA, {"output.data"});
-  expect_empty_slot_refused(c, &QuantizeJob::output, TILECAST_SLOT_SCALE_INV, {"output.scale_inv"});
+  expect_empty_slot_refused(c, quantized, TILECAST_SLOT_DATA, {"output.data"});
+  expect_empty_slot_refused(c, quantized, TILECAST_SLOT_SCALE_INV, {"output.scale_inv"});
   expect_empty_slot_refused(c, &DequantizeJob::input, TILECAST_SLOT_DATA, {"input.data"});
   expect_empty_slot_refused(c, &DequantizeJob::input, TILECAST_SLOT_SCALE_INV, {"input.scale_inv"});
   expect_empty_slot_refused(c, &DequantizeJob::output, TILECAST_SLOT_DATA, {"output.data"});
@@ -138,9 +121,9 @@ testing::AssertionResult refuses_null(Tensor Job::* tensor, tilecast_slot slot, 
 
 TEST(Refusal, ANullAddressForElements) {
   EXPECT_TRUE(refuses_null(&QuantizeJob::input, TILECAST_SLOT_DATA, {"input.data"}));
-  EXPECT_TRUE(refuses_null(&QuantizeJob::output, TILECAST_SLOT_DATA, {"output.data"}));
-  EXPECT_TRUE(refuses_null(&QuantizeJob::output, TILECAST_SLOT_SCALE_INV, {"output.scale_inv"}));
-  EXPECT_TRUE(refuses_null(&QuantizeJob::noop_flag, TILECAST_SLOT_DATA, {"noop"}));
+  EXPECT_TRUE(refuses_null(quantized, TILECAST_SLOT_DATA, {"output.data"}));
+  EXPECT_TRUE(refuses_null(quantized, TILECAST_SLOT_SCALE_INV, {"output.scale_inv"}));
+  EXPECT_TRUE(refuses_null(noop_flag, TILECAST_SLOT_DATA, {"noop"}));
   EXPECT_TRUE(refuses_null(&DequantizeJob::input, TILECAST_SLOT_DATA, {"input.data"}));
   EXPECT_TRUE(refuses_null(&DequantizeJob::input, TILECAST_SLOT_SCALE_INV, {"input.scale_inv"}));
   EXPECT_TRUE(refuses_null(&DequantizeJob::output, TILECAST_SLOT_DATA, {"output.data"}));
@@ -148,8 +131,8 @@ TEST(Refusal, ANullAddressForElements) {
 
 // Such a slot is present, and ignoring it would quantize with the wrong scale or lose the amax.
 TEST(Refusal, ANullAddressInAnOptionalSlot) {
-  EXPECT_TRUE(refuses_null(&QuantizeJob::output, TILECAST_SLOT_SCALE, {"output.scale"}));
-  EXPECT_TRUE(refuses_null(&QuantizeJob::output, TILECAST_SLOT_AMAX, {"output.amax"}));
+  EXPECT_TRUE(refuses_null(quantized, TILECAST_SLOT_SCALE, {"output.scale"}));
+  EXPECT_TRUE(refuses_null(quantized, TILECAST_SLOT_AMAX, {"output.amax"}));
 }
 
 TEST(Refusal, ScalesInAnotherLayoutAreToldTheShapeNeeded) {

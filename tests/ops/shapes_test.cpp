@@ -6,12 +6,7 @@
 namespace tilecast::test {
 namespace {
 
-/// Above this the library has a schedule for large jobs.
-constexpr int64_t large_job_elements = 5'000'000;
-
-std::vector<int64_t> large_shape(int64_t width) { return {large_job_elements / width + 1, width}; }
-
-TILECAST_RECIPE_SUITE(Shapes);
+TILECAST_SUITE_OF(Shapes, float_scaled_recipes);
 
 TEST_P(Shapes, Widths) {
   size_t index = 0;

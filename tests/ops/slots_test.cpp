@@ -10,17 +10,24 @@ TEST_P(PlanSlot, GivesTheShapeOfTheReferenceScales) {
   Random random(5);
   Scheme scheme = GetParam();
   for (int draw = 0; draw < 100; ++draw) {
-    scheme.layout = random.pick(scale_layouts);
+    scheme.layout = random.pick(per_tensor() ? layouts_of(mxfp8) : layouts());
+    scheme.columnwise = random.pick({Columnwise::transposed, Columnwise::untransposed});
     scheme.group_size = random.between(1, 300);
-    const std::vector shape{random.between(1, 3), random.between(1, 90), random.between(1, 700)};
-    const Matrix scales =
-        reference::quantize(Matrix::zeros(fp32, shape[0] * shape[1], shape[2]), scheme).scale_inv;
-    const Buffer planned =
-        make_tensor(scheme).set_data(nullptr, e4m3, shape).plan_slot(TILECAST_SLOT_SCALE_INV);
+    const int64_t unit = scheme.dtype == e2m1 ? 2 : 1;
+    const std::vector shape{random.between(1, 3), unit * random.between(1, 90),
+                            unit * random.between(1, 700)};
+    const Result blank = reference::blank_result(shape[0] * shape[1], shape[2], scheme);
+    Tensor tensor = make_tensor(scheme);
+    tensor.set_data(nullptr, scheme.dtype, shape);
     SCOPED_TRACE((Case{.scheme = scheme, .shape = shape}));
-    ASSERT_EQ(planned.dtype, scales.dtype);
-    ASSERT_EQ(planned.rows(), scales.rows);
-    ASSERT_EQ(planned.width(), scales.width);
+    for (const auto& [slot, scales] :
+         {std::pair{TILECAST_SLOT_SCALE_INV, &blank.rowwise.scale_inv},
+          {TILECAST_SLOT_COLUMNWISE_SCALE_INV, &blank.columnwise.scale_inv}}) {
+      const Buffer planned = tensor.plan_slot(slot);
+      ASSERT_EQ(planned.dtype, scales->dtype);
+      ASSERT_EQ(planned.rows(), scales->rows);
+      ASSERT_EQ(planned.width(), scales->width);
+    }
   }
 }
 
@@ -35,7 +42,7 @@ TEST_P(PlanSlot, PlannedSlotsAreAccepted) {
 }
 
 TEST(TensorZero, ClearsTheElementsAndTheAmaxOnly) {
-  for (const tilecast_dtype dtype : {e4m3, bf16, fp32}) {
+  for (const tilecast_dtype dtype : {e2m1, e4m3, bf16, fp32}) {
     for (const Placement placement : {Placement{}, Placement{.offset = 1, .gap = 3}}) {
       Case c{.scheme = given_scaling, .shape = {3, 5, 46}, .amax = 9, .data_placement = placement};
       c.scheme.dtype = dtype;

@@ -6,8 +6,9 @@
 
 #include "tests/reference/quantize.h"
 #include "tests/reference/scale_layouts.h"
-#include "tests/support/cases.h"
+#include "tests/reference/stochastic.h"
 #include "tests/support/golden.h"
+#include "tests/support/recipes.h"
 
 namespace tilecast::test {
 namespace {
@@ -32,9 +33,10 @@ TEST_F(ReferenceGolden, ReproducesEveryOutput) {
   const float amax = reference::amax(input);
   std::map<std::string, Matrix> computed{{"input", input}};
   for (const auto& [name, scheme] : golden_cases()) {
-    const Quantized rowwise = reference::quantize(input, scheme);
-    const Quantized columnwise = reference::quantize(input.transposed(), scheme);
-    computed[name + ".data"] = rowwise.data;
+    const Result result = reference::quantize_fully(input, input.dtype, scheme);
+    const Quantized& rowwise = result.rowwise;
+    const Quantized& columnwise = result.columnwise;
+    computed[name + ".data"] = scheme.rowwise ? rowwise.data : columnwise.data;
     computed[name + ".scale_inv"] = rowwise.scale_inv;
     computed[name + ".col_data"] = columnwise.data;
     computed[name + ".col_scale_inv"] = columnwise.scale_inv;
@@ -42,9 +44,8 @@ TEST_F(ReferenceGolden, ReproducesEveryOutput) {
     computed[name + ".scale"] =
         Matrix::scalar(scheme.scale.value_or(reference::current_scale(amax, scheme)));
   }
-  for (const auto& [key, expected] : golden_) {
-    if (key.starts_with("rht_")) continue;
-    EXPECT_TRUE(same_codes(computed.at(key), expected)) << key;
+  for (const auto& [key, tensor] : golden_) {
+    EXPECT_TRUE(same_codes(computed.at(key), expected(key))) << key;
   }
 }
 
@@ -75,7 +76,7 @@ TEST(Reference, OnlyFp8Saturates) {
 }
 
 TEST(Reference, EveryTieGoesToTheEvenCode) {
-  for (const tilecast_dtype dtype : {e4m3, e5m2, fp16, bf16}) {
+  for (const tilecast_dtype dtype : {e2m1, e4m3, e5m2, fp16, bf16}) {
     SCOPED_TRACE(name_of(dtype));
     for (uint32_t code = 0; code < encode(dtype, reference::largest(dtype)); ++code) {
       const float low = decode(dtype, code);
@@ -124,6 +125,42 @@ TEST(Reference, TieDataTellsDivisionFromMultiplication) {
     }
   }
   EXPECT_GT(differences, 100);
+}
+
+TEST(Reference, TieDataTellsTheOrdersOfNvfp4Apart) {
+  const Matrix input = make_input(fp32, usual_rows, usual_width, nvfp4, Values::ties, 1);
+  const Scheme reciprocal = with(nvfp4, &Scheme::nvfp4_reciprocal, true);
+  EXPECT_FALSE(same_codes(reference::quantize(input, nvfp4).scale_inv,
+                          reference::quantize(input, reciprocal).scale_inv));
+}
+
+// The known answers that the generator's authors publish.
+TEST(Reference, PhiloxGivesItsKnownAnswers) {
+  using Words = std::array<uint32_t, 4>;
+  EXPECT_EQ(reference::philox({}, {}), (Words{0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8}));
+  EXPECT_EQ(reference::philox({~0U, ~0U, ~0U, ~0U}, {~0U, ~0U}),
+            (Words{0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD}));
+  EXPECT_EQ(
+      reference::philox({0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344}, {0xA4093822, 0x299F31D0}),
+      (Words{0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1}));
+}
+
+TEST(Reference, RandomBitsAreTheHalfWordsInOrder) {
+  const reference::RandomBits bits{.state = {0x299F31D0A4093822, 0x85A008D3243F6A88}, .member = 3};
+  Codes halves;
+  for (int64_t k = 0; k < 8; ++k)
+    halves.push_back(bits.at(0x03707344, int64_t{0x13198A2E} * 8 + k));
+  EXPECT_EQ(halves, (Codes{0xFE09, 0xD16C, 0xCCEB, 0x94FD, 0xE420, 0x5001, 0x6EA1, 0x2412}));
+}
+
+TEST(Reference, StochasticRoundingAveragesToTheValueOverAllBits) {
+  for (const float value :
+       {0.0F, 0.01F, -0.3F, 0.5F, 1.26F, 1.999F, -2.0F, 2.7F, 4.1F, 5.9F, 6.0F}) {
+    double sum = 0;
+    for (int bits = 0; bits < 65536; ++bits)
+      sum += decode(e2m1, reference::round_stochastically(value, bits));
+    EXPECT_NEAR(sum / 65536, value, 0x1p-16);
+  }
 }
 
 }  // namespace

@@ -117,8 +117,8 @@ TEST_F(Gpu, AReplayReadsNewData) {
     const QuantizeJob next(current_scaling(seed));
     copy_elements(job.wide.buffer(), next.wide.buffer());
     graph.replay();
-    EXPECT_TRUE(job.data.holds(next.expected.data));
-    EXPECT_TRUE(job.scale_inv.holds(next.expected.scale_inv));
+    EXPECT_TRUE(job.data.holds(next.expected.rowwise.data));
+    EXPECT_TRUE(job.scale_inv.holds(next.expected.rowwise.scale_inv));
   }
 }
 
@@ -132,7 +132,7 @@ TEST_F(Gpu, ChainedLaunchesWaitForEachOther) {
     const QuantizeJob second(c);
     std::vector<DequantizeJob> results;
     results.reserve(16);
-    while (results.size() < 16) results.emplace_back(c, first.expected);
+    while (results.size() < 16) results.emplace_back(c, first.expected.rowwise);
     const auto source = [&](size_t i) -> const QuantizeJob& { return i % 2 == 0 ? first : second; };
     const auto chain = [&] {
       for (size_t i = 0; i < results.size(); ++i) {
@@ -140,8 +140,8 @@ TEST_F(Gpu, ChainedLaunchesWaitForEachOther) {
         dequantize(first.output, results[i].output, stream.get());
       }
     };
-    const std::array expected{reference::dequantize(first.expected, c.scheme, c.wide_dtype),
-                              reference::dequantize(second.expected, c.scheme, c.wide_dtype)};
+    const std::array expected{reference::dequantize(first.expected.rowwise, c.scheme, c.wide_dtype),
+                              reference::dequantize(second.expected.rowwise, c.scheme, c.wide_dtype)};
     const auto verify_and_clear = [&] {
       stream.wait();
       for (size_t i = 0; i < results.size(); ++i) {

@@ -107,6 +107,7 @@ struct QuantizeJob : QuantizeOutput {
   testing::AssertionResult untouched() const;
 
   Matrix values;
+  Result expected;
   DeviceMatrix wide;
   Tensor input = make_tensor();
 };

@@ -158,6 +158,7 @@ testing::AssertionResult QuantizeOutput::untouched() const {
 QuantizeJob::QuantizeJob(const Case& c, Matrix input_values)
     : QuantizeOutput(c),
       values(std::move(input_values)),
+      expected(expected_for(values)),
       wide(DeviceMatrix::input(values, c.wide_placement)) {
   input.set_slot(TILECAST_SLOT_DATA, wide.buffer(c.shape));
 }
@@ -167,7 +168,7 @@ tilecast_status QuantizeJob::run(tilecast_stream stream) const {
 }
 
 testing::AssertionResult QuantizeJob::matches_reference() const {
-  if (auto result = holds(expected_for(values), &values); !result) return result;
+  if (auto result = holds(expected, &values); !result) return result;
   return Findings().add("input", wide.untouched()).verdict(description);
 }
 
