@@ -116,7 +116,7 @@ LaunchDescription describe(mlir::emitc::FuncOp function) {
   launch.shared_bytes =
       function->getAttrOfType<mlir::IntegerAttr>(tile::shared_bytes_name).getInt();
   launch.tile_rows = domain.getTile().rows;
-  launch.tiles_per_row = llvm::divideCeilSigned(domain.getWidth(), domain.getTile().columns);
+  launch.tile_columns = domain.getTile().columns;
   launch.tiles_per_block = schedule.getThreads() / schedule.getWalk().getValue().team();
   for (unsigned i = 0; i < function.getNumArguments(); ++i) {
     launch.parameters.push_back(
@@ -133,12 +133,13 @@ GeneratedKernel generate(const KernelSpec& spec) {
   compilation.run(tile::add_emitc_lowering);
   const LaunchDescription launch = describe(compilation.function());
   const std::string kernel = with_parameter_names(compilation.cpp(), compilation.function());
-  return {fmt::format("// {}\n// Launch {} threads, with {} bytes of shared memory, for each {} "
-                      "tile(s).\n// Every {} row(s) have {} tile(s).\n\n{}{}",
-                      to_text(spec), launch.threads, launch.shared_bytes, launch.tiles_per_block,
-                      launch.tile_rows, launch.tiles_per_row,
-                      primitives_used_by(kernel, spec.target), kernel),
-          launch};
+  return {
+      fmt::format("// {}\n// A block has {} threads, {} bytes of shared memory and {} tile(s) of "
+                  "{} x {}.\n\n{}{}",
+                  to_text(spec), launch.threads, launch.shared_bytes, launch.tiles_per_block,
+                  launch.tile_rows, launch.tile_columns, primitives_used_by(kernel, spec.target),
+                  kernel),
+      launch};
 }
 
 std::string print_ir(const KernelSpec& spec, IrLevel level) {

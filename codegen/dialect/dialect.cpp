@@ -122,6 +122,7 @@ llvm::StringRef narrow_format_name(mlir::Type type) {
       .Case([](mlir::Float8E4M3FNType) { return "e4m3"; })
       .Case([](mlir::Float8E5M2Type) { return "e5m2"; })
       .Case([](mlir::Float8E8M0FNUType) { return "e8m0"; })
+      .Case([](mlir::Float4E2M1FNType) { return "e2m1"; })
       .Default([](mlir::Type) { return ""; });
 }
 
@@ -150,7 +151,7 @@ void LayoutAttr::print(mlir::AsmPrinter& printer) const {
 
 LogicalResult ViewType::verify(ErrorEmitter error, mlir::Type element, Extents per,
                                bool /*transposed*/, Packing packing, Extents pad,
-                               std::int64_t align) {
+                               std::int64_t align, std::int64_t wrap, std::int64_t shift) {
   if (!element.isF32() && !element.isSignlessInteger(32) && narrow_format_name(element).empty()) {
     return error() << "a view cannot hold " << element;
   }
@@ -160,12 +161,18 @@ LogicalResult ViewType::verify(ErrorEmitter error, mlir::Type element, Extents p
     return error() << "only 8-bit entries can be packed";
   }
   if (align < 1 || !llvm::isPowerOf2_64(align)) return error() << "`align` must be a power of two";
+  if (wrap < 0 || wrap > max_extent || shift < 0 || shift > wrap || wrap % align != 0 ||
+      shift % align != 0 || (wrap != 0 && per.columns != 1)) {
+    return error()
+           << "`wrap` and `shift` must be multiples of `align`, in a view of single columns";
+  }
   return success();
 }
 
 LogicalResult DomainAttr::verify(ErrorEmitter error, Extents tile, std::int64_t width,
-                                 Extents align) {
-  if (!within(tile, 1, max_extent) || width < 1 || width > max_extent) {
+                                 Extents align, Members /*members*/, bool /*first_dims*/,
+                                 bool /*offsets*/) {
+  if (!within(tile, 1, max_extent) || width < 0 || width > max_extent) {
     return error() << "`tile` and `width` must lie between 1 and 2^40";
   }
   if (!within(align, 1, max_extent) || tile.rows % align.rows != 0 ||
@@ -175,13 +182,18 @@ LogicalResult DomainAttr::verify(ErrorEmitter error, Extents tile, std::int64_t 
   return success();
 }
 
-LogicalResult ScheduleAttr::verify(ErrorEmitter error, LayoutAttr walk, std::int64_t threads,
-                                   std::int64_t strip, bool /*wide*/, bool /*reverse*/) {
+LogicalResult ScheduleAttr::verify(ErrorEmitter error, LayoutAttr walk, LayoutAttr cross,
+                                   std::int64_t threads, std::int64_t strip, Axis sweep,
+                                   bool /*wide*/, bool /*reverse*/) {
   const Layout layout = walk.getValue();
   if (threads < 1 || threads > 1024 || threads % warp_size != 0 || threads % layout.team() != 0) {
     return error() << "`threads` must be whole warps and whole teams, at most 1024";
   }
-  if (strip < 0 || strip > layout.cover().columns) {
+  if (cross &&
+      (cross.getValue().team() != layout.team() || cross.getValue().cover() != layout.cover())) {
+    return error() << "`cross` must have the threads and the shape of `walk`";
+  }
+  if (strip < 0 || strip > layout.cover()[static_cast<int>(sweep)]) {
     return error() << "`strip` must not be wider than `walk`";
   }
   return success();

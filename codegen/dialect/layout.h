@@ -21,6 +21,7 @@ namespace tilecast::tile {
 inline constexpr int row_axis = 0;
 inline constexpr int column_axis = 1;
 inline constexpr int warp_size = 32;
+inline constexpr int hadamard_size = 16;
 
 /// A shape, or a position in one.
 struct Extents {

@@ -18,12 +18,23 @@ bool divides(Extents part, Extents whole) {
          whole.columns % part.columns == 0;
 }
 
-LogicalResult verify_access(mlir::Operation* op, ViewType view, mlir::Value value) {
+LogicalResult verify_in_kernel(mlir::Operation* op) {
   auto kernel = llvm::dyn_cast<mlir::func::FuncOp>(
       llvm::isa<SweepOp>(op->getParentOp()) ? op->getParentOp()->getParentOp() : op->getParentOp());
   if (!kernel || !domain_of(kernel) || (op->getParentOp() != kernel && !schedule_of(kernel))) {
     return op->emitOpError("must be in the body of a function with a tile.domain");
   }
+  return success();
+}
+
+LogicalResult verify_whole_tile(mlir::Operation* op) {
+  if (failed(verify_in_kernel(op))) return mlir::failure();
+  if (shape_of(op->getResult(0)) == tile_around(op)) return success();
+  return op->emitOpError("needs the shape of the tile");
+}
+
+LogicalResult verify_access(mlir::Operation* op, ViewType view, mlir::Value value) {
+  if (failed(verify_in_kernel(op))) return mlir::failure();
   if (getElementTypeOrSelf(value) != view.getElement()) {
     return op->emitOpError("has elements of ")
            << getElementTypeOrSelf(value) << ", but the view holds " << view.getElement();
@@ -54,7 +65,8 @@ Extents tile_around(mlir::Operation* op) {
   auto kernel = op->getParentOfType<mlir::func::FuncOp>();
   Extents tile = domain_of(kernel).getTile();
   if (op->getParentOfType<SweepOp>()) {
-    tile.columns = std::max<std::int64_t>(schedule_of(kernel).getStrip(), 1);
+    const ScheduleAttr schedule = schedule_of(kernel);
+    tile[sweep_axis(schedule)] = std::max<std::int64_t>(schedule.getStrip(), 1);
   }
   return tile;
 }
@@ -75,6 +87,18 @@ LogicalResult StoreOp::verify() { return verify_access(*this, getView().getType(
 LogicalResult RaiseOp::verify() { return verify_one_number(*this, getView().getType()); }
 
 LogicalResult ExitIfOp::verify() { return verify_one_number(*this, getView().getType()); }
+
+LogicalResult HadamardOp::verify() {
+  if (shape_of(getInput()).rows % hadamard_size != 0) return emitOpError("needs rows in sixteens");
+  return verify_whole_tile(*this);
+}
+
+LogicalResult IndexOp::verify() {
+  if (!getType().getElementType().isSignlessInteger(32)) return emitOpError("gives i32");
+  return verify_whole_tile(*this);
+}
+
+LogicalResult RandomOp::verify() { return verify_whole_tile(*this); }
 
 LogicalResult ReduceOp::verify() {
   if (getBlock().size() != 2) return emitOpError("needs a block of two extents");

@@ -50,6 +50,8 @@ inline ScheduleAttr schedule_of(mlir::func::FuncOp kernel) {
   return kernel->getAttrOfType<ScheduleAttr>(schedule_name);
 }
 
+inline int sweep_axis(ScheduleAttr schedule) { return static_cast<int>(schedule.getSweep()); }
+
 inline Extents shape_of(mlir::Value tile) {
   auto type = llvm::cast<mlir::RankedTensorType>(tile.getType());
   return {type.getDimSize(row_axis), type.getDimSize(column_axis)};

@@ -61,13 +61,64 @@ def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure]> {
 def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
   let summary = "Converts between f32 and a narrow format";
   let description = [{
-    Widening is exact. Narrowing rounds to nearest, ties to even. To FP8 it saturates, infinity
-    included, and NaN becomes 0x7F. To E8M0 it keeps the exponent field and drops the rest.
+    Widening is exact. Narrowing rounds to nearest, ties to even. To FP8 and FP4 it saturates,
+    infinity included, and NaN becomes 0x7F or 7. To E8M0 it keeps the exponent field and drops the rest.
   }];
   let arguments = (ins AnyType:$input);
   let results = (outs AnyType:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
+}
+
+def Tile_HadamardOp : Tile_Op<"hadamard", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Applies the orthonormal 16-point Hadamard transform down the columns";
+  let description = [{
+    Row k of each 16 is multiplied by 1/4, or by -1/4 if bit k of `signs` is set. Butterflies of
+    stride 1, 2, 4 and 8 follow, in that order. No result is -0.
+  }];
+  let arguments = (ins Tile_FloatTile:$input, I32:$signs);
+  let results = (outs Tile_FloatTile:$result);
+  let assemblyFormat = "$input `,` $signs attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
+def Tile_IndexOp : Tile_Op<"index", [Pure]> {
+  let summary = "Gives each element its row or column in the domain, modulo 2^32";
+  let arguments = (ins Tile_Axis:$axis);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$axis attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_RandomOp : Tile_Op<"random", [MemoryEffects<[MemRead]>]> {
+  let summary = "Gives each element of the tile one of 65,536 evenly spaced numbers in (0, 1)";
+  let description = [{
+    The number depends only on the element's place, on `axis`, along which eight elements share a
+    Philox block, and on the 64-bit seed and offset that `state` starts with (zeros if absent).
+  }];
+  let arguments = (ins Tile_Axis:$axis, Optional<Tile_ViewType>:$state);
+  let results = (outs Tile_FloatTile:$result);
+  let assemblyFormat = [{
+    $axis (`from` $state^ `:` qualified(type($state)))? attr-dict `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ReserveOp : Tile_Op<"reserve", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Copies a seed and offset to `state`, and atomically advances that offset";
+  let arguments = (ins Tile_ViewType:$generator, I32:$count, Tile_ViewType:$state);
+  let assemblyFormat = [{
+    $count `from` $generator `into` $state attr-dict `:` qualified(type($generator)) `,`
+    qualified(type($state))
+  }];
+}
+
+def Tile_RelayoutOp : Tile_Op<"relayout", [Pure]> {
+  let summary = "Passes a value to other threads, through shared memory";
+  let description = [{ Made by tile-assign-layouts. }];
+  let arguments = (ins Tile_Tile:$input);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
 def Tile_ExitIfOp : Tile_Op<"exit_if"> {

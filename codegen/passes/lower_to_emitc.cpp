@@ -22,6 +22,7 @@ using mlir::Value;
 using Values = llvm::SmallVector<Value>;
 
 Type c_type(Type type) {
+  if (type.isInteger(128)) return emitc::OpaqueType::get(type.getContext(), "Words");
   if (!type.isSignlessInteger() || type.isInteger(1)) return type;
   return mlir::IntegerType::get(type.getContext(), type.getIntOrFloatBitWidth(),
                                 mlir::IntegerType::Unsigned);
@@ -57,6 +58,11 @@ llvm::StringRef primitive_for(Operation* op) {
       .Case("arith.maxui", "max_unsigned")
       .Case("arith.minui", "min_unsigned")
       .Case("math.fma", "multiply_add")
+      .Case("math.absf", "magnitude")
+      .Case("math.exp", "exponential")
+      .Case("math.floor", "round_down")
+      .Case("math.rsqrt", "reciprocal_root")
+      .Case("math.tanh", "hyperbolic_tangent")
       .Default("");
 }
 
@@ -125,7 +131,7 @@ class Lowering {
       comment_on(op);
       const std::optional<Values> results =
           llvm::TypeSwitch<Operation*, std::optional<Values>>(&op)
-              .Case<ReadOp, WriteOp, RunOp, ReturnIfOp, mlir::scf::ForOp>(
+              .Case<ReadOp, WriteOp, RunOp, ReturnIfOp, mlir::scf::IfOp, mlir::scf::ForOp>(
                   [&](auto it) { return lower(it); })
               .Default([&](Operation* it) -> std::optional<Values> {
                 if (const Value value = lower_expression(it)) return Values{value};
@@ -149,6 +155,10 @@ class Lowering {
       const auto kind = comparison_for(predicate);
       return kind ? emitc::CmpOp::create(b_, type, *kind, in[0], in[1]) : Value();
     };
+    if (auto divide = llvm::dyn_cast<arith::DivFOp>(op);
+        divide && bitEnumContainsAll(divide.getFastmath(), arith::FastMathFlags::afn)) {
+      return call("divide_roughly", type, in);
+    }
     return llvm::TypeSwitch<Operation*, Value>(op)
         .Case([&](arith::ConstantOp it) {
           return emitc::LiteralOp::create(b_, type, literal_text(it.getValue()));
@@ -194,8 +204,7 @@ class Lowering {
         "read_{}_{}", op.getUncached() ? "uncached" : space_of(op.getBase()), op.getBytes());
     const Type word = c_type(b_.getI32Type());
     if (op.getNumResults() == 1) return {call(primitive, word, address_of(op))};
-    const Value words =
-        call(primitive, emitc::OpaqueType::get(b_.getContext(), "Words"), address_of(op));
+    const Value words = call(primitive, c_type(b_.getIntegerType(128)), address_of(op));
     Values results;
     for (const mlir::OpResult result : op.getWords()) {
       const Value number =
@@ -221,6 +230,14 @@ class Lowering {
   Values lower(ReturnIfOp op) {
     emitc::VerbatimOp::create(b_, "if ({}) return;", lookup(op.getCondition()));
     return {};
+  }
+
+  std::optional<Values> lower(mlir::scf::IfOp op) {
+    auto branch = emitc::IfOp::create(b_, lowered_.lookup(op.getCondition()), false);
+    b_.setInsertionPointToStart(&branch.getThenRegion().front());
+    if (!lower_block(*op.thenBlock())) return std::nullopt;
+    b_.setInsertionPointAfter(branch);
+    return Values();
   }
 
   /// Carried values become variables.

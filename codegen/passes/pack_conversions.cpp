@@ -45,6 +45,17 @@ Value lower(ThreadBuilder& b, AbsMaxOp op) {
   return result;
 }
 
+Value gather_nibbles(ThreadBuilder& b, mlir::ValueRange elements) {
+  Value word = b.word(0);
+  for (const Value element : llvm::reverse(elements)) {
+    auto extract = element.getDefiningOp<ExtractOp>();
+    const Value nibble =
+        b.rem(b.div(extract.getWord(), std::int64_t{1} << 4 * extract.getPosition()), 16);
+    word = b.add(b.mul(word, 16), nibble);
+  }
+  return word;
+}
+
 /// A word whose lowest elements are `elements`, which come from any words, by byte permutes.
 Value gather(ThreadBuilder& b, mlir::ValueRange elements) {
   auto head = elements.front().getDefiningOp<ExtractOp>();
@@ -59,6 +70,7 @@ Value gather(ThreadBuilder& b, mlir::ValueRange elements) {
     return extract.getWord() == head.getWord() && extract.getPosition() == entry.index();
   });
   if (in_place) return head.getWord();
+  if (bytes == 0) return gather_nibbles(b, elements);
 
   const std::size_t half = (elements.size() + 1) / 2;
   const auto [low, low_byte] = source_of(elements.take_front(half));

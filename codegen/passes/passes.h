@@ -13,7 +13,8 @@ namespace tilecast::tile {
 /// across the whole width, and a last one for the stores. Each recomputes what it needs.
 mlir::LogicalResult strip_mine(mlir::func::FuncOp kernel);
 
-/// Gives every value a layout.
+/// Gives every value a layout, from the schedule's walk or its cross, with a relayout where they
+/// meet.
 mlir::LogicalResult assign_layouts(mlir::func::FuncOp kernel);
 
 /// Rewrites the program as what one thread does, on scalars.

@@ -1,9 +1,9 @@
 // With programmatic dependent launch a kernel may start once its predecessor allows it, and must
 // wait for that one to finish before it touches device memory.
 //
-// A kernel allows its successor only after its own wait. So in a chain that one call launches, all
-// earlier work is complete when the second kernel starts, and the second and later ones may read
-// the call's input (a settled view) before they wait.
+// An ordinary kernel allows its successor only after its own wait. So in a chain that one call
+// launches, all earlier work is complete when the second kernel starts. That one and later ones may
+// read the call's input (a settled view), and allow their successors, before they wait.
 #include "codegen/passes/distribute/thread_builder.h"
 #include "codegen/passes/passes.h"
 

@@ -1,3 +1,5 @@
+#include <mlir/Dialect/SCF/IR/SCF.h>
+
 #include "codegen/passes/distribute/thread_builder.h"
 #include "codegen/passes/passes.h"
 
@@ -19,17 +21,18 @@ class BarrierPlacer {
       } else if (auto run = llvm::dyn_cast<RunOp>(op); run && run.getPrimitive() == "barrier") {
         forget();
       }
-      for (mlir::Region& loop : op.getRegions()) visit_loop(loop.front());
+      if (op.getNumRegions() != 0)
+        visit_body(op.getRegion(0).front(), llvm::isa<mlir::scf::ForOp>(op));
     }
   }
 
  private:
   using Buffers = llvm::SmallDenseSet<Value>;
 
-  void visit_loop(mlir::Block& body) {
+  void visit_body(mlir::Block& body, bool repeats) {
     const BarrierPlacer if_skipped = *this;
     visit(body);
-    visit(body);  // Meets the next iteration's accesses.
+    if (repeats) visit(body);  // Meets the next iteration's accesses.
     written_.insert_range(if_skipped.written_);
     read_.insert_range(if_skipped.read_);
   }

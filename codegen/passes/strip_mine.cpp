@@ -9,18 +9,21 @@ namespace {
 using mlir::Operation;
 using mlir::Value;
 
-/// Whether `value` differs from strip to strip.
-bool varies(Value value) {
-  return llvm::isa<mlir::RankedTensorType>(value.getType()) && shape_of(value).columns > 1;
-}
-
 class StripMiner {
  public:
-  StripMiner(mlir::func::FuncOp kernel, std::int64_t strip)
-      : builder_(kernel.getContext()), width_(domain_of(kernel).getTile().columns), strip_(strip) {}
+  explicit StripMiner(mlir::func::FuncOp kernel)
+      : builder_(kernel.getContext()),
+        axis_(sweep_axis(schedule_of(kernel))),
+        length_(domain_of(kernel).getTile()[axis_]),
+        strip_(schedule_of(kernel).getStrip()) {}
+
+  /// Whether `value` differs from strip to strip.
+  [[nodiscard]] bool varies(Value value) const {
+    return llvm::isa<mlir::RankedTensorType>(value.getType()) && shape_of(value)[axis_] > 1;
+  }
 
   [[nodiscard]] bool fits_strip(Value value) const {
-    return !varies(value) || strip_ % (width_ / shape_of(value).columns) == 0;
+    return !varies(value) || strip_ % (length_ / shape_of(value)[axis_]) == 0;
   }
 
   void sweep_reduction(ReduceOp reduce) {
@@ -52,16 +55,16 @@ class StripMiner {
     if (!varies(value) || in_strip_.contains(value)) return;
     Operation* op = value.getDefiningOp();
     for (const Value operand : op->getOperands()) recompute(operand);
-    const Extents shape = shape_of(value);
+    Extents shape = shape_of(value);
+    shape[axis_] = strip_ / (length_ / shape[axis_]);
     auto type = llvm::cast<mlir::RankedTensorType>(value.getType());
-    builder_.clone(*op, in_strip_)
-        ->getResult(0)
-        .setType(type.clone({shape.rows, strip_ / (width_ / shape.columns)}));
+    builder_.clone(*op, in_strip_)->getResult(0).setType(type.clone({shape.rows, shape.columns}));
   }
 
   mlir::OpBuilder builder_;
   mlir::IRMapping in_strip_;
-  std::int64_t width_;
+  int axis_;
+  std::int64_t length_;
   std::int64_t strip_;
 };
 
@@ -70,14 +73,15 @@ class StripMiner {
 mlir::LogicalResult strip_mine(mlir::func::FuncOp kernel) {
   const std::int64_t strip = schedule_of(kernel).getStrip();
   if (strip == 0) return mlir::success();
-  StripMiner miner(kernel, strip);
+  StripMiner miner(kernel);
+  const auto varies = [&](Value value) { return miner.varies(value); };
   mlir::Block& body = kernel.front();
 
   llvm::SmallVector<Operation*> replaced;
   llvm::SmallVector<Operation*> writes;
   for (Operation& op : body) {
     if (!llvm::all_of(op.getResults(), [&](Value result) { return miner.fits_strip(result); })) {
-      return op.emitError("has blocks that straddle strips of ") << strip << " columns";
+      return op.emitError("has blocks that straddle strips of ") << strip;
     }
     if (llvm::none_of(op.getOperands(), varies) && llvm::none_of(op.getResults(), varies)) continue;
     replaced.push_back(&op);

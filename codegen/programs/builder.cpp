@@ -11,8 +11,38 @@ namespace {
 namespace arith = mlir::arith;
 using mlir::Value;
 
-constexpr std::array operand_names{"input", "output",  "scale_inv", "scale",  "amax",
-                                   "noop",  "epsilon", "fp8_min",   "fp8_max"};
+constexpr std::array<const char*, max_operands> operand_names{"input",
+                                                              "output",
+                                                              "scale_inv",
+                                                              "scale",
+                                                              "amax",
+                                                              "columnwise_data",
+                                                              "columnwise_scale_inv",
+                                                              "columnwise_amax",
+                                                              "noop",
+                                                              "random_state",
+                                                              "first_dims",
+                                                              "last_dims",
+                                                              "offsets",
+                                                              "gate",
+                                                              "gradient",
+                                                              "bias_partials",
+                                                              "residual",
+                                                              "residual_output",
+                                                              "gamma",
+                                                              "beta",
+                                                              "mean",
+                                                              "rsigma",
+                                                              "new_scale",
+                                                              "epsilon",
+                                                              "fp8_min",
+                                                              "fp8_max",
+                                                              "norm_epsilon",
+                                                              "alpha",
+                                                              "limit",
+                                                              "factor",
+                                                              "signs",
+                                                              "count"};
 
 mlir::RankedTensorType tile_type(Extents shape, mlir::Type element) {
   return mlir::RankedTensorType::get({shape.rows, shape.columns}, element);
@@ -63,6 +93,22 @@ Tile bitcast(Tile x, mlir::Type element) {
           arith::BitcastOp::create(x.program->b, tile_type(x.shape(), element), x.value)};
 }
 
+Tile convert_to(Tile x, mlir::Type element) {
+  if (mlir::getElementTypeOrSelf(x.value) == element) return x;
+  return {x.program, tile::ConvertOp::create(x.program->b, tile_type(x.shape(), element), x.value)};
+}
+
+Tile reduce(tile::Combiner combiner, Tile x, Extents block) {
+  Extents shape = x.shape();
+  for (const int axis : {tile::row_axis, tile::column_axis}) {
+    if (block[axis] == 0) block[axis] = shape[axis];
+    shape[axis] /= block[axis];
+  }
+  auto& b = x.program->b;
+  return {x.program, tile::ReduceOp::create(b, tile_type(shape, b.getF32Type()), combiner, x.value,
+                                            llvm::ArrayRef{block.rows, block.columns})};
+}
+
 }  // namespace
 
 Program::Program(mlir::ModuleOp module, llvm::StringRef name, tile::DomainAttr domain,
@@ -75,25 +121,51 @@ Program::Program(mlir::ModuleOp module, llvm::StringRef name, tile::DomainAttr d
   b.setInsertionPoint(mlir::func::ReturnOp::create(b));
 }
 
-Value Program::add_argument(Operand operand, mlir::Type type) {
+mlir::Type Program::type_of(Format format) {
+  switch (format) {
+    case Format::fp32:
+      return b.getF32Type();
+    case Format::fp16:
+      return b.getF16Type();
+    case Format::bf16:
+      return b.getBF16Type();
+    case Format::e4m3:
+      return b.getType<mlir::Float8E4M3FNType>();
+    case Format::e5m2:
+      return b.getType<mlir::Float8E5M2Type>();
+    case Format::e8m0:
+      return b.getF8E8M0Type();
+    case Format::e2m1:
+      return b.getType<mlir::Float4E2M1FNType>();
+  }
+  return {};
+}
+
+Value Program::argument(Operand operand, mlir::Type type) {
+  mlir::Value& known = arguments_[{operand, type}];
+  if (known) return known;
   const unsigned number = kernel_.getNumArguments();
   const auto index = static_cast<std::uint8_t>(operand);
+  const auto seen =
+      llvm::count_if(arguments_, [&](const auto& it) { return it.first.first == operand; });
+  const std::string name = operand_names.at(index) + (seen > 1 ? std::to_string(seen) : "");
   (void)kernel_.insertArgument(
       number, type,
       b.getDictionaryAttr(b.getNamedAttr(tile::operand_name, b.getI64IntegerAttr(index))),
-      mlir::NameLoc::get(b.getStringAttr(operand_names.at(index))));
-  return kernel_.getArgument(number);
+      mlir::NameLoc::get(b.getStringAttr(name)));
+  return known = kernel_.getArgument(number);
 }
 
-Value Program::view(Operand operand, mlir::Type element, const ViewShape& shape) {
-  return add_argument(operand,
-                      tile::ViewType::get(b.getContext(), element, shape.per, shape.transposed,
-                                          shape.packing, shape.pad, shape.align));
+Value Program::view(Operand operand, Format format, const ViewShape& shape) {
+  return argument(operand,
+                  tile::ViewType::get(b.getContext(), type_of(format), shape.per, shape.transposed,
+                                      static_cast<tile::Packing>(shape.packing), shape.pad,
+                                      shape.align, shape.wrap, shape.shift));
 }
 
 Tile Program::scalar(Operand operand) {
   return {this, tile::BroadcastOp::create(b, tile_type({1, 1}, b.getF32Type()),
-                                          add_argument(operand, b.getF32Type()))};
+                                          argument(operand, b.getF32Type()))};
 }
 
 void Program::settle(Value view) {
@@ -107,15 +179,36 @@ Tile Program::load(Value view) {
           tile::LoadOp::create(b, tile_type(covered_shape(type, tile), type.getElement()), view)};
 }
 
+Tile Program::load_f32(Value view) { return convert(load(view), Format::fp32); }
+
+Tile Program::cell_value(Operand operand) {
+  if (!cell_values_.contains(operand)) cell_values_[operand] = load(cell(operand));
+  return cell_values_.at(operand);
+}
+
 void Program::store(Term value, Value view) {
   auto type = llvm::cast<tile::ViewType>(view.getType());
   const Tile whole{this, expand(value, covered_shape(type, tile))};
-  tile::StoreOp::create(b, convert(whole, type.getElement()).value, view);
+  tile::StoreOp::create(b, convert_to(whole, type.getElement()).value, view);
 }
 
-void Program::raise(Tile value, Value view) { tile::RaiseOp::create(b, value.value, view); }
+void Program::raise(Tile value, Operand operand) {
+  tile::RaiseOp::create(b, value.value, cell(operand));
+}
 
-void Program::exit_if(Value view) { tile::ExitIfOp::create(b, view); }
+void Program::exit_if(Operand operand) {
+  tile::ExitIfOp::create(b, view(operand, Format::fp32, {.per = {0, 0}}));
+}
+
+Tile Program::column_index() {
+  return {this, tile::IndexOp::create(b, tile_type(tile, b.getI32Type()), tile::Axis::columns)};
+}
+
+Tile Program::random(Direction direction, bool seeded) {
+  const Value state = seeded ? view(Operand::random_state, Format::fp32, {.per = {0, 0}}) : Value();
+  const tile::Axis axis = direction == Direction::rowwise ? tile::Axis::columns : tile::Axis::rows;
+  return {this, tile::RandomOp::create(b, tile_type(tile, b.getF32Type()), axis, state)};
+}
 
 Value Program::expand(const Term& term, Extents shape) {
   Value value = term.tile.value;
@@ -127,21 +220,15 @@ Value Program::expand(const Term& term, Extents shape) {
   return tile::BroadcastOp::create(b, tile_type(shape, mlir::getElementTypeOrSelf(value)), value);
 }
 
-Tile convert(Tile x, mlir::Type element) {
-  if (mlir::getElementTypeOrSelf(x.value) == element) return x;
-  return {x.program, tile::ConvertOp::create(x.program->b, tile_type(x.shape(), element), x.value)};
-}
+Tile convert(Tile x, Format format) { return convert_to(x, x.program->type_of(format)); }
+Tile round_to(Tile x, Format format) { return convert(convert(x, format), Format::fp32); }
 
-Tile absmax(Tile x, Extents block) {
-  Extents shape = x.shape();
-  for (const int axis : {tile::row_axis, tile::column_axis}) {
-    if (block[axis] == 0) block[axis] = shape[axis];
-    shape[axis] /= block[axis];
-  }
-  auto& b = x.program->b;
-  return {x.program,
-          tile::ReduceOp::create(b, tile_type(shape, b.getF32Type()), tile::Combiner::absmax,
-                                 x.value, llvm::ArrayRef{block.rows, block.columns})};
+Tile absmax(Tile x, Extents block) { return reduce(tile::Combiner::absmax, x, block); }
+Tile sum(Tile x, Extents block) { return reduce(tile::Combiner::add, x, block); }
+
+Tile hadamard(Tile x) {
+  Program& p = *x.program;
+  return {&p, tile::HadamardOp::create(p.b, x.value.getType(), x.value, p.integer(Operand::signs))};
 }
 
 Tile to_bits(Tile x) { return bitcast(x, x.program->b.getI32Type()); }
@@ -157,11 +244,26 @@ Tile min(Term x, Term y) { return arithmetic<arith::MinNumFOp, arith::MinUIOp>(x
 Tile operator<(Term x, Term y) {
   return compare(x, y, arith::CmpFPredicate::OLT, arith::CmpIPredicate::ult);
 }
+Tile operator<=(Term x, Term y) {
+  return compare(x, y, arith::CmpFPredicate::OLE, arith::CmpIPredicate::ule);
+}
 Tile operator==(Term x, Term y) {
   return compare(x, y, arith::CmpFPredicate::OEQ, arith::CmpIPredicate::eq);
 }
 
 Tile operator-(Tile x) { return apply<arith::NegFOp>({x}); }
+Tile abs(Tile x) { return apply<mlir::math::AbsFOp>({x}); }
+Tile floor(Tile x) { return apply<mlir::math::FloorOp>({x}); }
+Tile exp(Tile x) { return apply<mlir::math::ExpOp>({x}); }
+Tile tanh(Tile x) { return apply<mlir::math::TanhOp>({x}); }
+Tile rsqrt(Tile x) { return apply<mlir::math::RsqrtOp>({x}); }
+
+Tile rough_reciprocal(Tile x) {
+  const Tile quotient = 1.0F / x;
+  quotient.value.getDefiningOp<arith::DivFOp>().setFastmath(arith::FastMathFlags::afn);
+  return quotient;
+}
+
 Tile fma(Term x, Term y, Term z) { return apply<mlir::math::FmaOp>({x, y, z}); }
 Tile operator&(Term x, Term y) { return apply<arith::AndIOp>({x, y}); }
 Tile operator|(Term x, Term y) { return apply<arith::OrIOp>({x, y}); }

@@ -1,10 +1,11 @@
 // Lets tile programs be written as C++ expressions.
 #pragma once
 
-#include <string>
+#include <map>
 
 #include "codegen/dialect/tile.h"
 #include "codegen/spec/arguments.h"
+#include "codegen/spec/views.h"
 
 namespace tilecast::codegen {
 
@@ -31,51 +32,61 @@ struct Term {
   std::uint32_t bits = 0;
 };
 
-/// How a view lies over the domain; see the `view` type.
-struct ViewShape {
-  Extents per{1, 1};
-  bool transposed = false;
-  tile::Packing packing = tile::Packing::none;
-  Extents pad{1, 1};
-  std::int64_t align = 1;
-};
-
 class Program {
  public:
   Program(mlir::ModuleOp module, llvm::StringRef name, tile::DomainAttr domain,
           tile::ScheduleAttr schedule);
 
-  /// Each of these adds an argument to the kernel.
-  mlir::Value view(Operand operand, mlir::Type element, const ViewShape& shape);
+  /// The first use of an operand adds it to the kernel's arguments.
+  mlir::Value view(Operand operand, Format format, const ViewShape& shape);
   /// A view of one f32.
-  mlir::Value cell(Operand operand) { return view(operand, b.getF32Type(), {.per = {0, 0}}); }
+  mlir::Value cell(Operand operand) { return view(operand, Format::fp32, {.per = cell_block}); }
+  mlir::Value integer(Operand operand) { return argument(operand, b.getI32Type()); }
   Tile scalar(Operand operand);
+  Tile constant(float value) { return {this, expand(value, {1, 1})}; }
 
   /// Promises what tile.settled says.
   void settle(mlir::Value view);
 
   Tile load(mlir::Value view);
+  Tile load_f32(mlir::Value view);
+  /// Loads a cell once, however often it is asked for.
+  Tile cell_value(Operand operand);
   /// Converts to the view's element type if need be.
   void store(Term value, mlir::Value view);
-  void raise(Tile value, mlir::Value view);
-  void exit_if(mlir::Value view);
+  void raise(Tile value, Operand operand);
+  void exit_if(Operand operand);
+
+  Tile column_index();
+  Tile random(Direction direction, bool seeded);
+
+  [[nodiscard]] mlir::Type type_of(Format format);
 
   /// `term` as a value of `shape`.
   mlir::Value expand(const Term& term, Extents shape);
 
   const Extents tile;
+  /// {1, 0} where each row of the domain stands for a member.
+  Extents cell_block{0, 0};
   mlir::ImplicitLocOpBuilder b;
 
  private:
-  mlir::Value add_argument(Operand operand, mlir::Type type);
+  mlir::Value argument(Operand operand, mlir::Type type);
 
   mlir::func::FuncOp kernel_;
+  /// An operand may be seen through several views.
+  llvm::DenseMap<std::pair<Operand, mlir::Type>, mlir::Value> arguments_;
+  std::map<Operand, Tile> cell_values_;
 };
 
 /// Does nothing if `x` has that type already.
-Tile convert(Tile x, mlir::Type element);
+Tile convert(Tile x, Format format);
+/// To `format` and back to f32.
+Tile round_to(Tile x, Format format);
 /// Reduces each `block` of elements of `x`; 0 stands for a whole axis.
 Tile absmax(Tile x, Extents block);
+Tile sum(Tile x, Extents block);
+Tile hadamard(Tile x);
 
 Tile to_bits(Tile x);
 Tile from_bits(Tile x);
@@ -88,9 +99,17 @@ Tile operator/(Term x, Term y);
 Tile max(Term x, Term y);
 Tile min(Term x, Term y);
 Tile operator<(Term x, Term y);
+Tile operator<=(Term x, Term y);
 Tile operator==(Term x, Term y);
 
 Tile operator-(Tile x);
+Tile abs(Tile x);
+Tile floor(Tile x);
+Tile exp(Tile x);
+Tile tanh(Tile x);
+Tile rsqrt(Tile x);
+/// Within 1 ulp, and 0 where it would be subnormal.
+Tile rough_reciprocal(Tile x);
 Tile fma(Term x, Term y, Term z);
 Tile operator&(Term x, Term y);
 Tile operator|(Term x, Term y);

@@ -1,5 +1,8 @@
 #include "codegen/programs/programs.h"
 
+#include <limits>
+
+#include "codegen/programs/fusions.h"
 #include "codegen/programs/recipes.h"
 #include "codegen/spec/schedules.h"
 
@@ -8,98 +11,136 @@ namespace {
 
 using mlir::Value;
 
-mlir::Type type_of(Format format, mlir::Builder& b) {
-  switch (format) {
-    case Format::fp32:
-      return b.getF32Type();
-    case Format::fp16:
-      return b.getF16Type();
-    case Format::bf16:
-      return b.getBF16Type();
-    case Format::e4m3:
-      return b.getType<mlir::Float8E4M3FNType>();
-    case Format::e5m2:
-      return b.getType<mlir::Float8E5M2Type>();
-  }
-  return {};
+ViewShape data_shape(const KernelSpec& spec, bool transposed) {
+  return {.transposed = transposed, .align = transposed ? spec.row_align : spec.align};
 }
 
-Value data_view(Program& p, Operand operand, Format format, const KernelSpec& spec) {
-  return p.view(operand, type_of(format, p.b), {.align = spec.align});
+Value columnwise_data(Program& p, Format format, const KernelSpec& spec) {
+  return p.view(Operand::columnwise_data, format, data_shape(spec, transposes(spec)));
 }
 
-Value scale_view(Program& p, const KernelSpec& spec) {
-  ViewShape shape{.per = scale_block(spec)};
-  mlir::Type element = p.b.getF32Type();
-  switch (spec.scales) {
-    case ScaleLayout::row_major:
-      break;
-    case ScaleLayout::column_major:
-      shape.transposed = true;
-      shape.pad = {4, 1};
-      break;
-    case ScaleLayout::packed_ue8m0:
-      element = p.b.getF8E8M0Type();
-      shape.packing = tile::Packing::words;
-      shape.pad = {4, 4};
-      break;
-    case ScaleLayout::padded:
-      shape.pad = {1, 4};
-      break;
-  }
-  return p.view(Operand::scale_inv, element, shape);
+Value scales(Program& p, const KernelSpec& spec, Direction direction) {
+  return p.view(
+      direction == Direction::rowwise ? Operand::scale_inv : Operand::columnwise_scale_inv,
+      scale_format(spec), scale_view(spec, direction));
 }
 
-Tile load_f32(Program& p, Value view) { return convert(p.load(view), p.b.getF32Type()); }
-
-Tile scale_from_amax(Program& p, const KernelSpec& spec) {
-  const Tile amax = p.load(p.cell(Operand::amax));
-  return scale_for(amax, p.scalar(Operand::epsilon), largest_value(Format::fp32), spec);
-}
-
-void quantize_per_tensor(Program& p, Tile x, Value output, const KernelSpec& spec) {
-  if (spec.scale == ScaleSource::one) {
-    p.store(x, output);
-    if (is_quantized(spec.output)) p.store(1.0F, p.cell(Operand::scale_inv));
-    return;
-  }
-  const Tile scale =
-      is_current(spec.scale) ? scale_from_amax(p, spec) : p.load(p.cell(Operand::scale));
-  p.store(x * scale, output);
-  p.store(1.0F / scale, p.cell(Operand::scale_inv));
-  if (spec.scale == ScaleSource::current_kept) p.store(scale, p.cell(Operand::scale));
+Tile columnwise_input(Tile x, const KernelSpec& spec) {
+  return spec.hadamard ? round_to(hadamard(x), spec.input) : x;
 }
 
 void quantize(Program& p, const KernelSpec& spec) {
-  const Value input = data_view(p, Operand::input, spec.input, spec);
-  const Value output = data_view(p, Operand::output, spec.output, spec);
-  if (is_current(spec.scale)) p.settle(input);
-  const Tile x = load_f32(p, input);
-  Tile magnitudes = x;
-  if (spec.recipe == Recipe::tensor) {
-    quantize_per_tensor(p, x, output, spec);
-  } else {
-    magnitudes = absmax(x, scale_block(spec));
-    const Scaled scaled = scale_blocks(x, magnitudes, spec);
-    p.store(scaled.values, output);
-    p.store(scaled.scale_inv, scale_view(p, spec));
+  const Tile x = fused_input(p, spec);
+  const bool scaled = is_quantized(spec.output);
+  Scaled rowwise{.codes = {}, .scale_inv = {}, .magnitudes = x};
+  if (spec.rowwise) {
+    rowwise = quantize_tile(x, spec, Direction::rowwise);
+    p.store(rowwise.codes, p.view(Operand::output, spec.output, data_shape(spec, false)));
+    if (scaled) p.store(rowwise.scale_inv, scales(p, spec, Direction::rowwise));
   }
-  if (spec.amax) p.raise(magnitudes, p.cell(Operand::amax));
+  Scaled columnwise = rowwise;
+  if (spec.columnwise != Columnwise::no) {
+    const bool same_blocks = spec.recipe == Recipe::tensor || spec.recipe == Recipe::block_128x128;
+    if (!spec.rowwise || spec.hadamard || !same_blocks) {
+      columnwise = quantize_tile(columnwise_input(x, spec), spec, Direction::columnwise);
+    }
+    p.store(columnwise.codes, columnwise_data(p, spec.output, spec));
+    if (scaled) p.store(columnwise.scale_inv, scales(p, spec, Direction::columnwise));
+  } else if (spec.hadamard) {
+    columnwise.magnitudes = columnwise_input(x, spec);
+  }
+  if (spec.scale == ScaleSource::current_kept)
+    p.store(scale_from_amax(p, spec), p.cell(Operand::scale));
+  if (spec.recipe == Recipe::nvfp4) return;
+  if (spec.amax) p.raise(rowwise.magnitudes, Operand::amax);
+  if (spec.columnwise_amax) p.raise(columnwise.magnitudes, Operand::columnwise_amax);
 }
 
 void dequantize(Program& p, const KernelSpec& spec) {
-  const Tile codes = load_f32(p, data_view(p, Operand::input, spec.input, spec));
-  const Tile scale_inv = load_f32(p, scale_view(p, spec));
-  const Tile x = codes * scale_inv;
-  p.store(x, data_view(p, Operand::output, spec.output, spec));
+  const Tile codes =
+      p.load_f32(spec.rowwise ? p.view(Operand::input, spec.input, data_shape(spec, false))
+                              : columnwise_data(p, spec.input, spec));
+  const Tile scale_inv =
+      p.load_f32(scales(p, spec, spec.rowwise ? Direction::rowwise : Direction::columnwise));
+  const Tile x = dequantize_tile(codes, scale_inv, spec);
+  p.store(x, p.view(Operand::output, spec.output, data_shape(spec, false)));
 }
 
 void amax(Program& p, const KernelSpec& spec) {
-  const Value input = data_view(p, Operand::input, spec.input, spec);
-  p.settle(input);  // The kernel that clears the amax always runs first.
-  const Tile x = load_f32(p, input);
-  p.raise(x, p.cell(Operand::amax));
+  const Tile x = fused_input(p, spec);
+  const Tile columnwise = columnwise_input(x, spec);
+  if (spec.amax) p.raise(x, Operand::amax);
+  if (spec.columnwise_amax) p.raise(columnwise, Operand::columnwise_amax);
 }
+
+void clear_amax(Program& p, const KernelSpec& spec) {
+  if (spec.amax) p.store(0.0F, p.cell(Operand::amax));
+  if (spec.columnwise_amax) p.store(0.0F, p.cell(Operand::columnwise_amax));
+}
+
+void store_scale(Program& p, const KernelSpec& spec) {
+  const Tile scale = scale_from_amax(p, spec);
+  p.store(scale, p.cell(Operand::scale));
+}
+
+void transpose(Program& p, const KernelSpec& spec) {
+  const Tile x = p.load(p.view(Operand::input, spec.input, data_shape(spec, false)));
+  p.store(x, p.view(Operand::output, spec.input, data_shape(spec, true)));
+}
+
+void convert_scales(Program& p, const KernelSpec& spec) {
+  const Direction direction = spec.rowwise ? Direction::rowwise : Direction::columnwise;
+  KernelSpec source = spec;
+  source.scales = spec.from_scales;
+  source.columnwise = spec.from_columnwise;
+  const Tile x =
+      p.load(p.view(Operand::input, scale_format(source), scale_view(source, direction)));
+  p.store(x, p.view(Operand::output, scale_format(spec), scale_view(spec, direction)));
+}
+
+void sum_rows(Program& p, const KernelSpec& spec) {
+  const Tile parts = p.load(p.view(Operand::bias_partials, Format::fp32, data_shape(spec, false)));
+  p.store(sum(parts, {0, 1}),
+          p.view(Operand::output, spec.output, {.per = {0, 1}, .align = spec.align}));
+}
+
+/// A row of the domain is one tensor's history, newest first.
+void update_scales(Program& p, const KernelSpec& spec) {
+  const auto length = static_cast<std::uint32_t>(spec.width);
+  const Tile age = p.column_index();
+  const Tile history = p.load(p.view(Operand::input, Format::fp32, {.transposed = true}));
+  const Tile old_scale = p.cell_value(Operand::scale);
+  Tile newest = p.load(p.view(Operand::input, Format::fp32, {.per = {1, 0}, .transposed = true}));
+  const Tile older = p.load(
+      p.view(Operand::input, Format::fp32, {.transposed = true, .wrap = spec.width, .shift = 1}));
+  if (spec.amax) {
+    const Tile reduced = p.cell_value(Operand::amax);
+    newest = select(reduced == 0.0F, newest, reduced);
+  }
+  const Tile first = age == std::uint32_t{0};
+  const Tile amax =
+      spec.most_recent ? newest : absmax(max(select(first, newest, history), 0.0F), {1, 0});
+  const Tile usable = (0.0F < amax) & (amax < std::numeric_limits<float>::infinity());
+  Tile scale = select(
+      usable, min(p.scalar(Operand::factor) / amax, std::numeric_limits<float>::max()), old_scale);
+  Tile rotated = select(first, 0.0F, select(age == length - 1, newest, older));
+  if (spec.amax) {
+    scale = select(newest == 0.0F, old_scale, scale);
+    rotated = select(newest == 0.0F, history, rotated);
+  }
+  p.store(rotated, p.view(Operand::output, Format::fp32, {.transposed = true}));
+  p.store(scale, p.cell(Operand::new_scale));
+}
+
+void reserve_random(Program& p, const KernelSpec& /*spec*/) {
+  const Value generator = p.cell(Operand::input);
+  const Value state = p.cell(Operand::output);
+  tile::ReserveOp::create(p.b, generator, p.integer(Operand::count), state);
+}
+
+/// In the order of Operation.
+constexpr std::array programs{quantize,  dequantize,     amax,     clear_amax,    store_scale,
+                              transpose, convert_scales, sum_rows, update_scales, reserve_random};
 
 /// Shows in profilers, so it says what the kernel does.
 std::string entry_name(const KernelSpec& spec) {
@@ -119,28 +160,19 @@ std::string entry_name(const KernelSpec& spec) {
 void build_program(const KernelSpec& spec, mlir::ModuleOp module) {
   mlir::MLIRContext* context = module.getContext();
   const Tiling tiling = tiling_of(spec, spec.schedule).value();
-  const Extents align{1, std::min(spec.align, spec.schedule.columns.vector)};
+  const auto cross = tiling.cross ? tile::LayoutAttr::get(context, *tiling.cross) : nullptr;
   // The amax pass has left the end of the input in L2.
   const bool reverse = is_current(spec.scale);
   Program p(module, entry_name(spec),
-            tile::DomainAttr::get(context, tiling.tile, spec.width, align),
-            tile::ScheduleAttr::get(context, tile::LayoutAttr::get(context, tiling.walk),
-                                    spec.schedule.threads, tiling.strip, spec.wide, reverse));
-  if (spec.noop) p.exit_if(p.cell(Operand::noop));
-  switch (spec.operation) {
-    case Operation::quantize:
-      return quantize(p, spec);
-    case Operation::dequantize:
-      return dequantize(p, spec);
-    case Operation::amax:
-      return amax(p, spec);
-    case Operation::clear_amax:
-      return p.store(0.0F, p.cell(Operand::amax));
-    case Operation::scale_from_amax: {
-      const Tile scale = scale_from_amax(p, spec);
-      return p.store(scale, p.cell(Operand::scale));
-    }
-  }
+            tile::DomainAttr::get(context, tiling.tile, spec.width, tiling.align,
+                                  static_cast<tile::Members>(spec.members), spec.first_dims,
+                                  spec.offsets),
+            tile::ScheduleAttr::get(context, tile::LayoutAttr::get(context, tiling.walk), cross,
+                                    spec.schedule.threads, tiling.strip,
+                                    static_cast<tile::Axis>(tiling.sweep), spec.wide, reverse));
+  if (is_scalar(spec) || spec.operation == Operation::update_scales) p.cell_block = {1, 0};
+  if (spec.noop) p.exit_if(Operand::noop);
+  programs.at(static_cast<std::size_t>(spec.operation))(p, spec);
 }
 
 }  // namespace tilecast::codegen

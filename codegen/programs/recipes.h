@@ -7,16 +7,21 @@
 namespace tilecast::codegen {
 
 struct Scaled {
-  Tile values;  ///< In f32, ready for the cast.
+  Tile codes;
   Tile scale_inv;
+  Tile magnitudes;  ///< Has the amax of the input, and may be smaller.
 };
 
-/// The scale that maps `amax` to the largest value of the spec's output, and is at most `limit`.
-Tile scale_for(Tile amax, Tile epsilon, float limit, const KernelSpec& spec);
+/// The scale that maps `amax` to the largest value of the spec's output; `limit` if that overflows.
+Tile scale_for(Tile amax, float limit, const KernelSpec& spec);
 
-/// Scales each block of `x` by a recipe other than Recipe::tensor.
-Scaled scale_blocks(Tile x, Tile amax, const KernelSpec& spec);
+/// The per-tensor scale that current scaling derives from the amax.
+Tile scale_from_amax(Program& p, const KernelSpec& spec);
 
-float largest_value(Format format);
+/// Quantizes `x` by the spec's recipe.
+Scaled quantize_tile(Tile x, const KernelSpec& spec, Direction direction);
+
+/// The values of `codes`.
+Tile dequantize_tile(Tile codes, Tile scale_inv, const KernelSpec& spec);
 
 }  // namespace tilecast::codegen

@@ -72,9 +72,12 @@ constexpr bool is_current(ScaleSource source) { return source >= ScaleSource::cu
 /// The most elements in a tensor: with more, the blocks might not fit in one grid.
 inline constexpr std::int64_t max_elements = std::int64_t{1} << 37;
 
+inline constexpr std::int64_t max_narrow_extent = 1 << 24;
+
 /// Whether an index, padding included, might not fit in 32 bits.
 constexpr bool needs_wide_indices(std::int64_t rows, std::int64_t width) {
-  return rows >= 1 << 24 || width >= 1 << 24 || rows * width >= std::int64_t{1} << 31;
+  return rows >= max_narrow_extent || width >= max_narrow_extent ||
+         rows * width >= std::int64_t{1} << 31;
 }
 
 struct Target {
@@ -141,7 +144,7 @@ inline constexpr std::int64_t bias_partial_rows = 32;
 struct KernelSpec {
   /// Of the matrix that is quantized. 0 only with members whose widths differ.
   std::int64_t width = 0;
-  std::int64_t group = 0;  ///< Elements in a group of Recipe::group.
+  std::int64_t group = 0;                  ///< Elements in a group of Recipe::group.
   std::array<std::uint64_t, 2> program{};  ///< Operation::program: the hash of its text.
   Schedule schedule;
   Target target;
@@ -178,7 +181,8 @@ struct KernelSpec {
   ScaleLayout from_scales = ScaleLayout::row_major;
   Columnwise from_columnwise = Columnwise::no;
   bool most_recent = false;  ///< Operation::update_scales.
-  std::array<std::uint8_t, 4> unused{};
+  bool clamp = false;  ///< Groups and rows take their limits as arguments, not from the format.
+  std::array<std::uint8_t, 3> unused{};
 
   bool operator==(const KernelSpec&) const = default;
 };

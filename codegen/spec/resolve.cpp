@@ -1,89 +1,170 @@
-// Checks a spec and gives it its one canonical form.
-#include <fmt/format.h>
-
+// Gives a spec its one canonical form.
 #include <algorithm>
-#include <bit>
 
+#include "codegen/spec/rules.h"
 #include "codegen/spec/schedules.h"
 
 namespace tilecast::codegen {
 namespace {
 
-void require(bool condition, const char* rule) {
-  if (!condition) throw SpecError(rule);
+/// Copies what describes the matrix and its members.
+void keep_matrix(const KernelSpec& from, KernelSpec& to) {
+  to.width = from.width;
+  to.align = from.align;
+  to.wide = from.wide;
+  to.schedule = from.schedule;
+  to.members = from.members;
+  if (from.members != Members::grouped) return;
+  to.first_dims = from.first_dims;
+  to.offsets = from.offsets;
 }
 
-void check_formats(const KernelSpec& spec) {
-  switch (spec.operation) {
+void keep_scaling(const KernelSpec& from, KernelSpec& to) {
+  to.recipe = from.recipe;
+  to.rowwise = from.rowwise;
+  to.columnwise = from.columnwise;
+  const bool one_group =
+      from.columnwise == Columnwise::no && from.width != 0 && from.group >= from.width;
+  if (to.recipe == Recipe::group && one_group) to.recipe = Recipe::row;
+  if (to.recipe == Recipe::group) to.group = from.group;
+  if (to.recipe != Recipe::tensor) to.scales = from.scales;
+}
+
+Prologue used_part(const Prologue& from, bool writes) {
+  Prologue to;
+  to.residual = from.residual;
+  to.residual_output = writes && from.residual && from.residual_output;
+  to.norm = from.norm;
+  if (from.norm != Norm::none) {
+    to.weights = from.weights;
+    to.zero_centered = from.zero_centered;
+    to.beta = from.beta;
+    to.mean = writes && from.norm == Norm::layer && from.mean;
+    to.rsigma = writes && from.rsigma;
+  }
+  to.activation = from.activation;
+  to.gated = from.gated || from.activation == Activation::clamped_swiglu;
+  to.backward = from.backward;
+  to.bias_gradient = writes && from.bias_gradient;
+  return to;
+}
+
+void keep_quantizing(const KernelSpec& from, KernelSpec& to) {
+  const bool nvfp4 = to.recipe == Recipe::nvfp4;
+  if (to.recipe == Recipe::tensor) to.scale = from.scale;
+  if (nvfp4 && is_current(from.scale)) to.scale = ScaleSource::current;
+  const bool uses_amax = nvfp4 || !is_current(to.scale);
+  to.amax = uses_amax && from.amax;
+  to.columnwise_amax =
+      uses_amax && from.columnwise_amax && !(nvfp4 && to.columnwise == Columnwise::no);
+  to.hadamard = from.hadamard && (to.columnwise != Columnwise::no || to.columnwise_amax);
+  to.prologue = used_part(from.prologue, true);
+  const bool rounds_scales =
+      to.recipe == Recipe::tensor ? is_current(to.scale) : !has_byte_scales(to.recipe);
+  to.power_of_two = rounds_scales && (from.power_of_two || to.scales == ScaleLayout::packed_ue8m0);
+  to.clamp = from.clamp && (from.recipe == Recipe::group || from.recipe == Recipe::row);
+  to.mx_floor = from.mx_floor && has_byte_scales(to.recipe) && !nvfp4;
+  to.nvfp4_2d = nvfp4 && from.nvfp4_2d;
+  to.nvfp4_reciprocal = nvfp4 && from.nvfp4_reciprocal;
+  to.stochastic = from.stochastic;
+  to.seeded = from.stochastic && from.seeded;
+}
+
+/// Takes only the fields that the kernel depends on, so that equal kernels have equal specs.
+KernelSpec used_part(const KernelSpec& from) {
+  KernelSpec to;
+  to.operation = from.operation;
+  to.target = from.target;
+  to.noop = from.noop && from.operation != Operation::dequantize;
+  if (!is_scalar(from)) keep_matrix(from, to);
+  const auto keep_amaxes = [&] {
+    to.columnwise_amax = from.columnwise_amax;
+    to.amax = from.amax || !from.columnwise_amax;
+  };
+  switch (from.operation) {
     case Operation::quantize:
-      require(!is_quantized(spec.input), "quantize needs in=fp32, fp16 or bf16");
-      require(is_quantized(spec.output) ||
-                  (spec.recipe == Recipe::tensor && spec.scale == ScaleSource::one),
-              "a scaled output needs out=e4m3 or e5m2");
+      keep_scaling(from, to);
+      keep_quantizing(from, to);
+      to.input = from.input;
+      to.output = from.output;
       break;
     case Operation::dequantize:
-      require(is_quantized(spec.input), "dequantize needs in=e4m3 or e5m2");
-      require(!is_quantized(spec.output), "dequantize needs out=fp32, fp16 or bf16");
+      keep_scaling(from, to);
+      if (to.rowwise) to.columnwise = Columnwise::no;
+      to.amax = to.recipe == Recipe::nvfp4 && from.amax;
+      to.input = from.input;
+      to.output = from.output;
       break;
     case Operation::amax:
-      require(!is_quantized(spec.input), "amax needs in=fp32, fp16 or bf16");
-      break;
-    case Operation::scale_from_amax:
-      require(is_quantized(spec.output), "scale-from-amax needs out=e4m3 or e5m2");
+      keep_amaxes();
+      to.input = from.input;
+      to.hadamard = from.hadamard && from.columnwise_amax;
+      to.prologue = used_part(from.prologue, false);
+      // All block recipes round a prologue's result alike.
+      if (to.prologue.any() && from.recipe != Recipe::tensor) to.recipe = Recipe::nvfp4;
       break;
     case Operation::clear_amax:
+      keep_amaxes();
+      if (from.members == Members::list) to.members = Members::list;
+      break;
+    case Operation::scale_from_amax:
+      to.output = from.output;
+      to.power_of_two = from.power_of_two;
+      break;
+    case Operation::transpose:
+      to.input = to.output = from.input;
+      break;
+    case Operation::convert_scales:
+      keep_scaling(from, to);
+      if (to.rowwise) to.columnwise = Columnwise::no;
+      to.from_scales = from.from_scales;
+      if (!to.rowwise) to.from_columnwise = std::max(from.from_columnwise, Columnwise::transposed);
+      to.align = 1;
+      break;
+    case Operation::sum_rows:
+      to.input = Format::fp32;
+      to.output = from.output;
+      break;
+    case Operation::update_scales:
+      to.amax = from.amax;
+      to.most_recent = from.most_recent;
+      to.align = 1;
+      break;
+    case Operation::reserve_random:
+      break;
+    case Operation::program:
+      to.program = from.program;
+      to.row_align = from.row_align;
       break;
   }
-}
-
-/// Resets the fields that the kernel does not depend on, so that equal kernels have equal specs.
-KernelSpec without_unused_fields(KernelSpec spec) {
-  const KernelSpec defaults;
-  const bool quantizes = spec.operation == Operation::quantize;
-  if (!quantizes && spec.operation != Operation::dequantize) spec.recipe = Recipe::tensor;
-  if (spec.recipe == Recipe::group && spec.group >= spec.width) spec.recipe = Recipe::row;
-  if (spec.recipe != Recipe::group) spec.group = 0;
-  if (spec.recipe == Recipe::tensor) spec.scales = defaults.scales;
-  if (!quantizes || spec.recipe != Recipe::tensor) spec.scale = defaults.scale;
-  if (!quantizes || is_current(spec.scale)) spec.amax = false;
-  if (spec.operation == Operation::dequantize) spec.noop = false;
-  if (spec.operation == Operation::amax || spec.operation == Operation::clear_amax) {
-    spec.output = defaults.output;
-  }
-  const bool computes_scales = reduces_blocks(spec) || is_current(spec.scale) ||
-                               spec.operation == Operation::scale_from_amax;
-  spec.power_of_two =
-      computes_scales && (spec.power_of_two || spec.scales == ScaleLayout::packed_ue8m0);
-  // Current scaling is three kernels already, all that a range of row counts may compile.
-  if (is_current(spec.scale) || spec.operation == Operation::amax) spec.size = defaults.size;
-  if (is_scalar(spec)) {
-    spec.input = defaults.input;
-    spec.size = defaults.size;
-    spec.width = 1;
-    spec.wide = false;
-  }
-  return spec;
+  if (is_scalar(to)) to.width = 1;
+  if (transposes(to)) to.row_align = from.row_align;
+  // Several kernels, or several alignments of the rows, are all that a range of rows may compile.
+  const bool one_kernel = !is_current(to.scale) && to.operation != Operation::amax;
+  if (one_kernel && (!transposes(to) || to.row_align == 16)) to.size = from.size;
+  return to;
 }
 
 }  // namespace
 
 KernelSpec resolve(KernelSpec spec) {
-  if (!is_scalar(spec) && (spec.width < 1 || spec.width > max_elements)) {
-    throw SpecError(fmt::format("width must be from 1 to {}", max_elements));
-  }
-  require(spec.recipe != Recipe::group || spec.group >= 1, "group must be at least 1");
-  require(std::has_single_bit(spec.align) && spec.align <= 16, "align must be 1, 2, 4, 8 or 16");
-  require(spec.target.is_emulator() || spec.target.sm >= 89, "the target must be sm_89 or newer");
-  spec = without_unused_fields(spec);
-  check_formats(spec);
-  while (spec.width % spec.align != 0 || spec.group % spec.align != 0) spec.align /= 2;
+  check_ranges(spec);
+  spec = used_part(spec);
+  const std::int64_t half = spec.prologue.gated && spec.prologue.backward ? spec.width / 2 : 0;
+  while ((spec.width | spec.group | half) % spec.align != 0) spec.align /= 2;
   spec.wide = spec.wide || needs_wide_indices(1, spec.width);
+  check_combination(spec);
 
   if (spec.schedule.threads == 0) {
-    require(spec.schedule == Schedule(), "a schedule needs its threads");
-    spec.schedule = ranked_schedules(spec).at(0);
+    if (spec.schedule != Schedule()) throw SpecError("a schedule needs its threads");
+    const std::vector<Schedule> ranked = ranked_schedules(spec);
+    if (ranked.empty()) throw SpecError("no schedule fits '" + to_text(spec) + "'");
+    spec.schedule = ranked.front();
+  } else if (!tiling_of(spec, spec.schedule)) {
+    throw SpecError(
+        "the schedule does not fit this kernel: a block needs whole warps and teams, a team whole "
+        "scale blocks, and a thread at most 256 elements");
   }
-  require(tiling_of(spec, spec.schedule).has_value(), "the schedule does not fit this kernel");
   // Only the schedule depends on it.
   spec.size = JobSize::large;
   return spec;

@@ -6,22 +6,29 @@
 
 #include "codegen/dialect/layout.h"
 #include "codegen/spec/kernel_spec.h"
+#include "codegen/spec/views.h"
 
 namespace tilecast::codegen {
-
-/// The elements that share a scale; 0 stands for a whole axis.
-tile::Extents scale_block(const KernelSpec& spec);
 
 /// Whether the kernel computes block scales, and so needs whole blocks in a tile.
 bool reduces_blocks(const KernelSpec& spec);
 
-/// Whether the kernel touches only single numbers, and so is one tile whatever the tensor's shape.
+/// Whether the kernel touches only a number or two for each member, whatever the tensor's shape.
 bool is_scalar(const KernelSpec& spec);
+
+/// Whether the kernel reads or writes a whole matrix transposed.
+bool transposes(const KernelSpec& spec);
+
+/// The least part of the matrix that the program must have in one tile; 0 stands for a whole axis.
+tile::Extents needed_block(const KernelSpec& spec);
 
 struct Tiling {
   tile::Layout walk;
+  std::optional<tile::Layout> cross;  ///< The walk for what is transposed.
   tile::Extents tile;
-  std::int64_t strip = 0;  ///< If the walk is narrower than the tile, its width.
+  tile::Extents align;
+  std::int64_t strip = 0;  ///< If the tile is swept, the length of a strip along `sweep`.
+  int sweep = tile::column_axis;
 };
 
 /// Nothing if `schedule` is not legal for the kernel.

@@ -19,18 +19,29 @@ constexpr std::size_t max_line_bytes = 4096;
 
 // In the order of each enum.
 constexpr auto names(Operation /*tag*/) {
-  return std::array{"quantize", "dequantize", "amax", "clear-amax", "scale-from-amax"};
+  return std::array{"quantize",        "dequantize",     "amax",           "clear-amax",
+                    "scale-from-amax", "transpose",      "convert-scales", "sum-rows",
+                    "update-scales",   "reserve-random", "program"};
 }
-constexpr auto names(Format /*tag*/) { return std::array{"fp32", "fp16", "bf16", "e4m3", "e5m2"}; }
+constexpr auto names(Format /*tag*/) {
+  return std::array{"fp32", "fp16", "bf16", "e4m3", "e5m2", "e8m0", "e2m1"};
+}
 constexpr auto names(Recipe /*tag*/) {
-  return std::array{"tensor", "group", "row", "1x128", "128x128"};
+  return std::array{"tensor", "group", "row", "1x128", "128x128", "mxfp8", "mxfp4", "nvfp4"};
 }
 constexpr auto names(ScaleLayout /*tag*/) {
-  return std::array{"row-major", "column-major", "packed-ue8m0", "padded"};
+  return std::array{"row-major", "column-major",   "packed-ue8m0",
+                    "padded",    "swizzled-128x4", "swizzled-8x4"};
 }
 constexpr auto names(ScaleSource /*tag*/) {
   return std::array{"one", "given", "current", "current-kept"};
 }
+constexpr auto names(Activation /*tag*/) {
+  return std::array{"none", "gelu", "qgelu", "silu", "relu", "srelu", "clamped-swiglu"};
+}
+constexpr auto names(Norm /*tag*/) { return std::array{"none", "rms", "layer"}; }
+constexpr auto names(Columnwise /*tag*/) { return std::array{"no", "transposed", "untransposed"}; }
+constexpr auto names(Members /*tag*/) { return std::array{"one", "grouped", "list"}; }
 constexpr auto names(JobSize /*tag*/) { return std::array{"large", "small"}; }
 constexpr auto names(bool /*tag*/) { return std::array{"no", "yes"}; }
 
@@ -95,20 +106,56 @@ void read(StringRef field, StringRef text, AxisSchedule& axis) {
 /// Calls `visit(name, field, shown)` for each field, in the order of the canonical line.
 template <class Spec>
 void for_each_field(Spec& spec, auto visit) {
-  const bool converts =
-      spec.operation == Operation::quantize || spec.operation == Operation::dequantize;
-  visit("recipe", spec.recipe, converts);
-  visit("in", spec.input, !is_scalar(spec));
-  visit("out", spec.output, converts || spec.operation == Operation::scale_from_amax);
+  const Operation operation = spec.operation;
+  const bool converts = operation == Operation::quantize || operation == Operation::dequantize;
+  // Most fields are shown only if they are not the first of their choices.
+  const auto option = [&](const char* name, auto& field) {
+    visit(name, field, static_cast<bool>(field));
+  };
+  visit("recipe", spec.recipe, converts || spec.recipe != Recipe::tensor);
+  visit("in", spec.input,
+        converts || operation == Operation::amax || operation == Operation::transpose);
+  visit("out", spec.output,
+        converts || operation == Operation::scale_from_amax || operation == Operation::sum_rows);
   visit("width", spec.width, !is_scalar(spec));
-  visit("group", spec.group, spec.recipe == Recipe::group);
-  visit("scales", spec.scales, spec.recipe != Recipe::tensor);
-  visit("scale", spec.scale, spec.scale != ScaleSource::one);
-  visit("pow2", spec.power_of_two, spec.power_of_two);
-  visit("amax", spec.amax, spec.amax);
-  visit("noop", spec.noop, spec.noop);
+  option("group", spec.group);
+  visit("scales", spec.scales, spec.recipe != Recipe::tensor && operation != Operation::amax);
+  option("from-scales", spec.from_scales);
+  visit("rowwise", spec.rowwise, !spec.rowwise);
+  option("columnwise", spec.columnwise);
+  option("from-columnwise", spec.from_columnwise);
+  option("scale", spec.scale);
+  option("pow2", spec.power_of_two);
+  option("clamp", spec.clamp);
+  option("mx-floor", spec.mx_floor);
+  option("nvfp4-2d", spec.nvfp4_2d);
+  option("nvfp4-reciprocal", spec.nvfp4_reciprocal);
+  option("stochastic", spec.stochastic);
+  option("seeded", spec.seeded);
+  auto& prologue = spec.prologue;
+  option("residual", prologue.residual);
+  option("residual-output", prologue.residual_output);
+  option("norm", prologue.norm);
+  visit("weights", prologue.weights, prologue.norm != Norm::none);
+  option("zero-centered", prologue.zero_centered);
+  option("beta", prologue.beta);
+  option("mean", prologue.mean);
+  option("rsigma", prologue.rsigma);
+  option("activation", prologue.activation);
+  option("gated", prologue.gated);
+  option("backward", prologue.backward);
+  option("bias-gradient", prologue.bias_gradient);
+  option("hadamard", spec.hadamard);
+  option("amax", spec.amax);
+  option("columnwise-amax", spec.columnwise_amax);
+  option("most-recent", spec.most_recent);
+  option("noop", spec.noop);
+  option("members", spec.members);
+  option("first-dims", spec.first_dims);
+  option("offsets", spec.offsets);
   visit("align", spec.align, !is_scalar(spec));
-  visit("wide", spec.wide, spec.wide);
+  visit("row-align", spec.row_align, spec.row_align != 16);
+  option("wide", spec.wide);
   visit("size", spec.size, false);
   visit("walk-rows", spec.schedule.rows, !is_scalar(spec));
   visit("walk-columns", spec.schedule.columns, !is_scalar(spec));
@@ -166,13 +213,20 @@ KernelSpec parse_spec(std::string_view line) {
   KernelSpec spec;
   spec.group = 128;
   read("the operation", words.front(), spec.operation);
-  if (spec.operation == Operation::dequantize) std::swap(spec.input, spec.output);
+  if (spec.operation == Operation::dequantize || spec.operation == Operation::sum_rows) {
+    std::swap(spec.input, spec.output);
+  }
   std::set<StringRef> seen;
   for (const StringRef word : llvm::drop_begin(words)) {
     if (!word.contains('=')) reject("a field", word, "written NAME=VALUE");
     const auto [name, text] = word.split('=');
     read_field(spec, name, text);
     if (!seen.insert(name).second) throw SpecError(fmt::format("{} is given twice", name.str()));
+  }
+  const bool dequantizes = spec.operation == Operation::dequantize;
+  if ((spec.recipe == Recipe::mxfp4 || spec.recipe == Recipe::nvfp4) &&
+      !seen.contains(dequantizes ? "in" : "out")) {
+    (dequantizes ? spec.input : spec.output) = Format::e2m1;
   }
   return resolve(spec);
 }

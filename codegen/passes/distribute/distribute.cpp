@@ -2,7 +2,9 @@
 #include <llvm/ADT/TypeSwitch.h>
 #include <mlir/IR/TypeUtilities.h>
 
-#include "codegen/passes/distribute/memory.h"
+#include "codegen/passes/distribute/exchange.h"
+#include "codegen/passes/distribute/members.h"
+#include "codegen/passes/distribute/random.h"
 #include "codegen/passes/distribute/reduction.h"
 #include "codegen/passes/passes.h"
 #include "codegen/spec/arguments.h"
@@ -13,11 +15,6 @@ namespace {
 using mlir::Operation;
 using mlir::func::FuncOp;
 
-/// Names the step of the program that the operations at this location come from.
-mlir::Location step(mlir::MLIRContext* context, const llvm::Twine& text) {
-  return mlir::NameLoc::get(mlir::StringAttr::get(context, text));
-}
-
 std::string name_of(Value argument) {
   if (auto location = llvm::dyn_cast<mlir::NameLoc>(argument.getLoc())) {
     return location.getName().str();
@@ -27,66 +24,55 @@ std::string name_of(Value argument) {
 
 class Distributor {
  public:
-  explicit Distributor(FuncOp program)
-      : program_(program), b_(step(program.getContext(), "find the tile"), program) {}
+  explicit Distributor(FuncOp program) : program_(program), b_(program.getLoc(), program) {}
 
   void run() {
-    kernel_ = FuncOp::create(b_, program_.getName(), b_.getFunctionType({}, {}));
-    kernel_->setDiscardableAttrs(program_->getDiscardableAttrDictionary());
-    b_.setInsertionPointToStart(kernel_.addEntryBlock());
-    const ScheduleAttr schedule = schedule_of(program_);
-    const Value rows = add_parameter("rows", b_.getIntegerType(schedule.getWide() ? 64 : 32),
-                                     codegen::rows_argument);
-    for (const mlir::BlockArgument argument : program_.getArguments()) bind(argument);
+    b_.begin_step("find the tile");
+    auto kernel = FuncOp::create(b_, program_.getName(), b_.getFunctionType({}, {}));
+    kernel->setDiscardableAttrs(program_->getDiscardableAttrDictionary());
+    b_.setInsertionPointToStart(kernel.addEntryBlock());
+    Launch launch(b_, kernel);
+    for (const mlir::BlockArgument argument : program_.getArguments()) bind(launch, argument);
 
-    const Position position = locate_tile(b_, domain_of(program_), schedule, rows);
-    lower_block(program_.front(), position);
-    for (const Value view : program_.getArguments()) {
-      if (llvm::none_of(view.getUsers(), llvm::IsaPred<StoreOp>)) continue;
-      b_.setLoc(step(b_.getContext(), "zero the padding of " + name_of(view)));
-      zero_padding(b_, position, views_.at(view));
-    }
+    launch.for_each_matrix([&](const Matrix& matrix) {
+      const Position position = locate_tile(b_, domain_of(program_), schedule_of(program_), matrix);
+      lower_block(program_.front(), position);
+      for (const Value view : program_.getArguments()) {
+        if (llvm::none_of(view.getUsers(), llvm::IsaPred<StoreOp>)) continue;
+        b_.begin_step("zero the padding of " + name_of(view));
+        zero_padding(b_, position, *views_.at(view));
+      }
+    });
     mlir::func::ReturnOp::create(b_);
   }
 
  private:
-  Value add_parameter(const llvm::Twine& name, mlir::Type type, std::size_t argument,
-                      bool settled = false) {
-    mlir::NamedAttrList attributes;
-    attributes.set(argument_name, b_.getI64IntegerAttr(static_cast<std::int64_t>(argument)));
-    if (settled) attributes.set(settled_name, b_.getUnitAttr());
-    const unsigned number = kernel_.getNumArguments();
-    (void)kernel_.insertArgument(number, type, attributes.getDictionary(b_.getContext()),
-                                 step(b_.getContext(), name));
-    return kernel_.getArgument(number);
-  }
-
-  void bind(mlir::BlockArgument argument) {
+  void bind(Launch& launch, mlir::BlockArgument argument) {
     const unsigned number = argument.getArgNumber();
     auto given = program_.getArgAttrOfType<mlir::IntegerAttr>(number, operand_name);
     const std::size_t operand = given ? given.getInt() : number;
-    const std::string name = name_of(argument);
     if (auto view = llvm::dyn_cast<ViewType>(argument.getType())) {
       const bool settled = program_.getArgAttr(number, settled_name) != nullptr;
-      views_[argument] = {
-          view, add_parameter(name, b_.getI64Type(), codegen::value_argument(operand), settled),
-          add_parameter(name + "_pitch", b_.getI64Type(), codegen::pitch_argument(operand))};
+      views_[argument] = &launch.add_view(name_of(argument), view, operand, settled);
     } else {
-      values_[argument] = {
-          add_parameter(name, argument.getType(), codegen::value_argument(operand))};
+      values_[argument] = {launch.add_parameter(name_of(argument), argument.getType(),
+                                                codegen::value_argument(operand))};
     }
   }
 
   void lower_block(mlir::Block& block, const Position& position) {
     for (Operation& op : block.without_terminator()) {
-      std::string text = op.getName().stripDialect().str();
+      const bool is_step =
+          !llvm::isa<BroadcastOp, ConvertOp>(op) && llvm::isa<TileDialect>(op.getDialect());
+      std::string text = is_step ? op.getName().stripDialect().str() : "compute";
       for (const Value operand : op.getOperands()) {
         if (views_.contains(operand)) text += " " + name_of(operand);
       }
-      b_.setLoc(step(b_.getContext(), text));
+      if (!llvm::isa<ConvertOp>(op)) b_.begin_step(text);
       Registers result =
           llvm::TypeSwitch<Operation*, Registers>(&op)
-              .Case<LoadOp, StoreOp, RaiseOp, ExitIfOp, ReduceOp, BroadcastOp, ConvertOp, SweepOp>(
+              .Case<LoadOp, StoreOp, RaiseOp, ExitIfOp, ReduceOp, BroadcastOp, ConvertOp,
+                    HadamardOp, RelayoutOp, IndexOp, RandomOp, ReserveOp, SweepOp>(
                   [&](auto it) { return lower(it, position); })
               .Default([&](Operation* it) { return lower_elementwise(it); });
       if (op.getNumResults() != 0) values_[op.getResult(0)] = std::move(result);
@@ -94,22 +80,22 @@ class Distributor {
   }
 
   Registers lower(LoadOp op, const Position& position) {
-    return load_share(b_, position, views_.at(op.getView()), op);
+    return load_share(b_, position, *views_.at(op.getView()), op);
   }
 
   Registers lower(StoreOp op, const Position& position) {
-    store_share(b_, position, views_.at(op.getView()), op.getValue(), values_.at(op.getValue()));
+    store_share(b_, position, *views_.at(op.getView()), op.getValue(), values_.at(op.getValue()));
     return {};
   }
 
   Registers lower(RaiseOp op, const Position& position) {
     raise_to_absmax(b_, position, op.getValue(), values_.at(op.getValue()),
-                    views_.at(op.getView()).address);
+                    views_.at(op.getView())->address);
     return {};
   }
 
   Registers lower(ExitIfOp op, const Position& /*position*/) {
-    const Value flag = b_.read(views_.at(op.getView()).address, b_.integer(0, b_.getI64Type()),
+    const Value flag = b_.read(views_.at(op.getView())->address, b_.integer(0, b_.getI64Type()),
                                b_.truth(), b_.getF32Type(), 1)[0];
     ReturnIfOp::create(
         b_, mlir::arith::CmpFOp::create(b_, mlir::arith::CmpFPredicate::OEQ, flag, b_.real(1)));
@@ -138,18 +124,46 @@ class Distributor {
     return b_.unpack(b_.pack(elements), type, std::ssize(elements));
   }
 
+  Registers lower(HadamardOp op, const Position& position) {
+    return hadamard(b_, position, op, values_.at(op.getInput()), values_.at(op.getSigns())[0]);
+  }
+
+  Registers lower(RelayoutOp op, const Position& position) {
+    return relayout(b_, position, op.getInput(), values_.at(op.getInput()), op);
+  }
+
+  Registers lower(IndexOp op, const Position& position) {
+    Share share(b_, position, op);
+    return llvm::map_to_vector(share.registers, [&](Extents offset) {
+      return b_.resize(share.place(offset, static_cast<int>(op.getAxis())), b_.getI32Type());
+    });
+  }
+
+  Registers lower(RandomOp op, const Position& position) {
+    return random_numbers(b_, position, op,
+                          op.getState() ? views_.at(op.getState())->address : Value());
+  }
+
+  Registers lower(ReserveOp op, const Position& position) {
+    b_.run("reserve_offsets", {},
+           {views_.at(op.getGenerator())->address, values_.at(op.getCount())[0],
+            views_.at(op.getState())->address, b_.equal(position.thread, 0)});
+    return {};
+  }
+
   Registers lower(SweepOp op, const Position& position) {
     const mlir::Location location = b_.getLoc();
-    const mlir::Type index = position.block.getType();
+    const mlir::Type index = position.index_type();
     const std::int64_t strip = schedule_of(program_).getStrip();
+    const int axis = sweep_axis(schedule_of(program_));
     const Value result = op.getResult();
     const Value yielded = llvm::cast<YieldOp>(op.getBody()->getTerminator()).getValue();
     const Combiner combiner = op.getCombiner().value_or(Combiner::add);
     const Registers zeros(result ? count(layout_of(result).reg) : 0, b_.real(0));
     Registers parts =
-        b_.loop(b_.integer(0, index), b_.integer(position.tile.columns, index),
+        b_.loop(b_.integer(0, index), b_.min(position.matrix.shape[axis], position.tile[axis]),
                 b_.integer(strip, index), zeros, [&](Value offset, mlir::ValueRange totals) {
-                  const Position inner = locate_strip(b_, position, offset, strip);
+                  const Position inner = locate_strip(b_, position, axis, offset, strip);
                   lower_block(*op.getBody(), inner);
                   if (!result) return Registers();
                   b_.setLoc(location);
@@ -188,11 +202,35 @@ class Distributor {
   }
 
   FuncOp program_;
-  FuncOp kernel_;
   ThreadBuilder b_;
   llvm::DenseMap<Value, Registers> values_;
-  llvm::DenseMap<Value, BoundView> views_;
+  llvm::DenseMap<Value, const BoundView*> views_;
 };
+
+/// Rejects what the layouts make impossible.
+mlir::LogicalResult check_distributable(Operation* op) {
+  if (auto transform = llvm::dyn_cast<HadamardOp>(op)) {
+    for (const Digit& digit : layout_of(transform).warp) {
+      if (digit.axis == row_axis && digit.stride < hadamard_size) {
+        return op->emitError("needs each 16 rows in one warp");
+      }
+    }
+  }
+  if (!llvm::isa<LoadOp, StoreOp, RelayoutOp>(op)) return mlir::success();
+  const Value value = llvm::isa<StoreOp>(op) ? op->getOperand(0) : op->getResult(0);
+  if (mlir::getElementTypeOrSelf(value).getIntOrFloatBitWidth() >= 8) return mlir::success();
+  bool paired = false;
+  if (auto view = llvm::dyn_cast<ViewType>(op->getOperands().back().getType())) {
+    const int axis = contiguous_axis(view);
+    const Extents align = domain_of(op->getParentOfType<FuncOp>()).getAlign();
+    paired = view.getPer()[axis] == 1 &&
+             std::min({view.getAlign(), align[axis], layout_of(value).run(axis)}) > 1;
+  } else {
+    const int axis = staging_axis(op->getOperand(0));
+    paired = std::min(layout_of(op->getOperand(0)).run(axis), layout_of(value).run(axis)) > 1;
+  }
+  return paired ? mlir::success() : op->emitError("needs 4-bit elements in aligned pairs");
+}
 
 }  // namespace
 
@@ -204,7 +242,7 @@ mlir::LogicalResult distribute(FuncOp kernel) {
         return op->emitError("has no layout; run tile-assign-layouts first");
       }
     }
-    return mlir::WalkResult::advance();
+    return check_distributable(op);
   });
   if (checked.wasInterrupted()) return mlir::failure();
   Distributor(kernel).run();

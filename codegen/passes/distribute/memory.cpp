@@ -7,16 +7,30 @@ namespace {
 
 /// The byte offset of an entry.
 Value offset_of(ThreadBuilder& b, const BoundView& view, Point entry) {
+  if (view.type.getWrap() != 0) {
+    entry[1] = b.rem(b.add(entry[1], view.type.getShift()), view.type.getWrap());
+  }
   if (view.type.getTransposed()) std::swap(entry[0], entry[1]);
-  const auto [row, column] = entry;
-  const auto wide = [&](Value value) { return b.resize(value, b.getI64Type()); };
-  const std::int64_t bits = view.type.getElement().getIntOrFloatBitWidth();
+  const Value row = entry[0];
+  const Value column = entry[1];
+  const auto at = [&](Value line, Value byte) {
+    return b.add(b.mul(b.wide(line), view.pitch), byte);
+  };
+  // Tiles of `rows` x 4 bytes follow each other; `slot` orders the rows in one.
+  const auto tiled = [&](std::int64_t rows, Value slot) {
+    const Value within = b.add(b.mul(slot, 4), b.rem(column, 4));
+    return at(b.mul(b.div(row, rows), rows),
+              b.wide(b.add(b.mul(b.div(column, 4), rows * 4), within)));
+  };
   switch (view.type.getPacking()) {
     case Packing::none:
-      return b.add(b.mul(wide(row), view.pitch), b.mul(wide(column), bits / 8));
+      return at(row, b.bytes(column, view.type.getElement()));
     case Packing::words:
-      return b.add(b.mul(wide(b.div(column, 4)), view.pitch),
-                   wide(b.add(b.mul(row, 4), b.rem(column, 4))));
+      return at(b.div(column, 4), b.wide(b.add(b.mul(row, 4), b.rem(column, 4))));
+    case Packing::swizzled_128x4:
+      return tiled(128, b.add(b.mul(b.rem(row, 32), 4), b.div(b.rem(row, 128), 32)));
+    case Packing::swizzled_8x4:
+      return tiled(8, b.rem(row, 8));
   }
   llvm_unreachable("unknown packing");
 }
@@ -31,11 +45,12 @@ struct Access {
 llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& position,
                                         const BoundView& view, Share& share) {
   const Extents per = view.type.getPer();
-  const mlir::Type index = position.block.getType();
-  const bool linear = view.type.getPacking() == Packing::none;
-  const int along = view.type.getTransposed() ? row_axis : column_axis;
-  const std::int64_t run =
-      linear && per[along] == 1
+  const mlir::Type index = position.index_type();
+  const bool unpacked = view.type.getPacking() == Packing::none;
+  const bool linear = unpacked && view.type.getWrap() == 0;
+  const int along = contiguous_axis(view.type);
+  const std::int64_t length =
+      unpacked && per[along] == 1
           ? std::min({view.type.getAlign(), position.align[along], share.layout.run(along)})
           : 1;
 
@@ -48,9 +63,10 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
   const Value first_offset = offset_of(b, view, first);
 
   llvm::SmallVector<Access> accesses;
-  for (Extents step : share.registers) {
-    if (step[along] % run != 0) continue;
+  for (const llvm::SmallVector<std::size_t>& run : share.runs(along, length)) {
+    const Extents step = share.registers[run.front()];
     Access& access = accesses.emplace_back();
+    access.registers = run;
     access.inside = share.inside(step, {per.rows != 0, per.columns != 0});
     // Kept apart from the thread's offset, a register's becomes an immediate of the instruction.
     access.offset =
@@ -58,14 +74,20 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
                        offset_of(b, view,
                                  {b.integer(step.rows, index), b.integer(step.columns, index)}))
                : offset_of(b, view, {b.add(first[0], step.rows), b.add(first[1], step.columns)});
-    for (std::int64_t i = 0; i < run; ++i, ++step[along]) {
-      access.registers.push_back(llvm::find(share.registers, step) - share.registers.begin());
-    }
   }
   return accesses;
 }
 
 }  // namespace
+
+Point entries_of(ThreadBuilder& b, ViewType view, Point matrix, bool padded) {
+  for (const int axis : {row_axis, column_axis}) {
+    const std::int64_t per = view.getPer()[axis];
+    matrix[axis] = per == 0 ? b.integer(1, matrix[axis].getType()) : b.ceil_div(matrix[axis], per);
+    if (padded) matrix[axis] = b.round_up(matrix[axis], view.getPad()[axis]);
+  }
+  return matrix;
+}
 
 Registers load_share(ThreadBuilder& b, const Position& position, const BoundView& view,
                      Value tile) {
@@ -77,6 +99,8 @@ Registers load_share(ThreadBuilder& b, const Position& position, const BoundView
     for (const auto [number, element] : llvm::zip(access.registers, run))
       elements[number] = element;
   }
+  // A shifted view may be updated in place, by other threads than those that read each entry.
+  if (view.type.getShift() != 0) b.run("barrier", {});
   return elements;
 }
 
@@ -97,19 +121,14 @@ void store_share(ThreadBuilder& b, const Position& position, const BoundView& vi
 }
 
 void zero_padding(ThreadBuilder& b, const Position& position, const BoundView& view) {
-  const Extents per = view.type.getPer();
   const Extents pad = view.type.getPad();
-  const mlir::Type index = position.block.getType();
-  Point real;
-  Point padded;
-  for (const int axis : {row_axis, column_axis}) {
-    real[axis] =
-        per[axis] == 0 ? b.integer(1, index) : b.ceil_div(position.matrix[axis], per[axis]);
-    padded[axis] = b.round_up(real[axis], pad[axis]);
-  }
+  const mlir::Type index = position.index_type();
+  const Matrix& matrix = position.matrix;
+  const Point real = entries_of(b, view.type, matrix.shape, false);
+  const Point padded = entries_of(b, view.type, matrix.shape, true);
   const Value thread =
-      b.add(b.mul(position.block, position.threads), b.resize(position.thread, index));
-  const Value threads = b.mul(position.blocks, position.threads);
+      b.add(b.mul(matrix.block, position.threads), b.resize(position.thread, index));
+  const Value threads = b.mul(matrix.blocks, position.threads);
   const std::int64_t bytes = view.type.getElement().getIntOrFloatBitWidth() / 8;
 
   const auto zero_rectangle = [&](Point begin, Point end) {

@@ -10,7 +10,15 @@ struct BoundView {
   ViewType type;
   Value address;
   Value pitch;  ///< Bytes from one row in memory to the next.
+  /// In a grouped tensor, data does; scales lie back to back.
+  bool follows_offsets = false;
 };
+
+/// The axis of the domain that runs along the view's rows in memory.
+inline int contiguous_axis(ViewType view) { return view.getTransposed() ? row_axis : column_axis; }
+
+/// How many entries the view has over `matrix` along each axis, with or without its padding.
+Point entries_of(ThreadBuilder& b, ViewType view, Point matrix, bool padded);
 
 Registers load_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile);
 

@@ -2,39 +2,37 @@
 
 namespace tilecast::tile {
 
-Position locate_tile(ThreadBuilder& b, DomainAttr domain, ScheduleAttr schedule, Value rows) {
-  const mlir::Type index = rows.getType();
+Position locate_tile(ThreadBuilder& b, DomainAttr domain, ScheduleAttr schedule,
+                     const Matrix& matrix) {
   const Extents tile = domain.getTile();
   const std::int64_t team = schedule.getWalk().getValue().team();
   const std::int64_t teams = schedule.getThreads() / team;
-  const std::int64_t tiles_per_row = llvm::divideCeilSigned(domain.getWidth(), tile.columns);
+  const Value tiles_per_row = b.ceil_div(matrix.shape[column_axis], tile.columns);
 
   Position position;
+  position.matrix = matrix;
   position.tile = tile;
   position.align = domain.getAlign();
   position.threads = schedule.getThreads();
   position.thread = b.call("thread_index", b.getI32Type());
-  position.blocks = b.resize(b.call("block_count", b.getI32Type()), index);
-  position.block = b.resize(b.call("block_index", b.getI32Type()), index);
-  if (schedule.getReverse()) position.block = b.sub(b.sub(position.blocks, 1), position.block);
 
-  Value number = b.mul(position.block, teams);
-  if (teams > 1) number = b.add(number, b.resize(b.div(position.thread, team), index));
+  Value number = b.mul(matrix.block, teams);
+  if (teams > 1) number = b.add(number, b.resize(b.div(position.thread, team), number.getType()));
   position.origin = {b.mul(b.div(number, tiles_per_row), tile.rows),
                      b.mul(b.rem(number, tiles_per_row), tile.columns)};
-  position.matrix = position.end = {rows, b.integer(domain.getWidth(), index)};
-  position.whole_columns = domain.getWidth() % tile.columns == 0;
+  position.end = matrix.shape;
+  position.whole_columns = domain.getWidth() != 0 && domain.getWidth() % tile.columns == 0;
   return position;
 }
 
-Position locate_strip(ThreadBuilder& b, const Position& position, Value offset,
-                      std::int64_t width) {
-  const Value start = position.origin[column_axis];
+Position locate_strip(ThreadBuilder& b, const Position& position, int axis, Value offset,
+                      std::int64_t length) {
+  const Value start = position.origin[axis];
   Position strip = position;
-  strip.tile.columns = width;
-  strip.origin[column_axis] = b.add(start, offset);
-  strip.end[column_axis] = b.min(b.add(start, position.tile.columns), position.end[column_axis]);
-  strip.whole_columns = position.whole_columns && position.tile.columns % width == 0;
+  strip.tile[axis] = length;
+  strip.origin[axis] = b.add(start, offset);
+  strip.end[axis] = b.min(b.add(start, position.tile[axis]), position.end[axis]);
+  strip.whole_columns = position.whole_columns && position.tile.columns % strip.tile.columns == 0;
   return strip;
 }
 
@@ -100,6 +98,22 @@ Value Share::inside_along(int axis, std::int64_t offset) {
   const std::int64_t block = position_.tile[axis] / shape[axis];
   const Value start = b_.add(position_.origin[axis], b_.mul(first[axis], block));
   return b_.both(result, b_.less(b_.add(start, offset * block), position_.end[axis]));
+}
+
+Value Share::place(Extents offset, int axis) {
+  return b_.add(b_.add(position_.origin[axis], first[axis]), offset[axis]);
+}
+
+std::vector<llvm::SmallVector<std::size_t>> Share::runs(int axis, std::int64_t length) const {
+  std::vector<llvm::SmallVector<std::size_t>> all;
+  for (Extents offset : registers) {
+    if (offset[axis] % length != 0) continue;
+    llvm::SmallVector<std::size_t>& run = all.emplace_back();
+    for (std::int64_t i = 0; i < length; ++i, ++offset[axis]) {
+      run.push_back(llvm::find(registers, offset) - registers.begin());
+    }
+  }
+  return all;
 }
 
 Value Share::is_first_holder() {

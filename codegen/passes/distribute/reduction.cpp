@@ -12,6 +12,7 @@ bool is_zero_outside(Value tile) {
         llvm::cast<mlir::ShapedType>(convert.getInput().getType()).getElementType());
     return has_zero && is_zero_outside(convert.getInput());
   }
+  if (auto relayout = tile.getDefiningOp<RelayoutOp>()) return is_zero_outside(relayout.getInput());
   if (auto load = tile.getDefiningOp<LoadOp>()) {
     const Extents per = load.getView().getType().getPer();
     return per.rows != 0 && per.columns != 0;

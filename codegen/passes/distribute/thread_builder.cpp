@@ -18,6 +18,23 @@ Value ThreadBuilder::resize(Value value, mlir::Type type) {
   return createOrFold<mlir::arith::TruncIOp>(type, value);
 }
 
+Value ThreadBuilder::bytes(Value count, mlir::Type element) {
+  const std::int64_t bits = element.getIntOrFloatBitWidth();
+  return bits < 8 ? wide(div(count, 8 / bits)) : mul(wide(count), bits / 8);
+}
+
+Value ThreadBuilder::read_i64(Value base, Value offset, Value inside) {
+  const Registers halves = read(base, offset, inside, getI32Type(), 2);
+  return add(wide(halves[0]), mul(wide(halves[1]), std::int64_t{1} << word_bits));
+}
+
+void ThreadBuilder::when(Value condition, llvm::function_ref<void()> body) {
+  mlir::scf::IfOp::create(*this, condition, [&](mlir::OpBuilder& /*this*/, mlir::Location) {
+    body();
+    mlir::scf::YieldOp::create(*this);
+  });
+}
+
 Registers ThreadBuilder::pack(llvm::ArrayRef<Value> elements) {
   const std::size_t per_word = word_bits / elements.front().getType().getIntOrFloatBitWidth();
   Registers words;

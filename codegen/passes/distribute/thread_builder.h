@@ -15,6 +15,9 @@ class ThreadBuilder : public mlir::ImplicitLocOpBuilder {
  public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
 
+  /// Names the step of the program that the next operations come from.
+  void begin_step(const llvm::Twine& name) { setLoc(mlir::NameLoc::get(getStringAttr(name))); }
+
   Value integer(std::int64_t value, mlir::Type type) {
     return mlir::arith::ConstantOp::create(*this, getIntegerAttr(type, value));
   }
@@ -28,10 +31,14 @@ class ThreadBuilder : public mlir::ImplicitLocOpBuilder {
   Value div(Value a, auto b) { return createOrFold<mlir::arith::DivUIOp>(a, like(a, b)); }
   Value rem(Value a, auto b) { return createOrFold<mlir::arith::RemUIOp>(a, like(a, b)); }
   Value min(Value a, auto b) { return createOrFold<mlir::arith::MinUIOp>(a, like(a, b)); }
+  Value max(Value a, auto b) { return createOrFold<mlir::arith::MaxUIOp>(a, like(a, b)); }
   Value ceil_div(Value a, std::int64_t b) { return div(add(a, b - 1), b); }
   Value round_up(Value a, std::int64_t b) { return mul(ceil_div(a, b), b); }
   Value less(Value a, auto b) {
     return createOrFold<mlir::arith::CmpIOp>(mlir::arith::CmpIPredicate::ult, a, like(a, b));
+  }
+  Value at_most(Value a, auto b) {
+    return createOrFold<mlir::arith::CmpIOp>(mlir::arith::CmpIPredicate::ule, a, like(a, b));
   }
   Value equal(Value a, auto b) {
     return createOrFold<mlir::arith::CmpIOp>(mlir::arith::CmpIPredicate::eq, a, like(a, b));
@@ -42,6 +49,9 @@ class ThreadBuilder : public mlir::ImplicitLocOpBuilder {
   }
   /// Zero-extends or truncates.
   Value resize(Value value, mlir::Type type);
+  Value wide(Value value) { return resize(value, getI64Type()); }
+  /// The bytes that a count of `element`s takes, in 64 bits.
+  Value bytes(Value count, mlir::Type element);
   Value bitcast(Value value, mlir::Type type) {
     return value.getType() == type ? value : createOrFold<mlir::arith::BitcastOp>(type, value);
   }
@@ -57,12 +67,16 @@ class ThreadBuilder : public mlir::ImplicitLocOpBuilder {
   Registers read(Value base, Value offset, Value inside, mlir::Type element, std::int64_t count);
   void write(Value base, Value offset, Value inside, llvm::ArrayRef<Value> elements);
 
+  Value read_i64(Value base, Value offset, Value inside);
+
   Registers pack(llvm::ArrayRef<Value> elements);
   Registers unpack(mlir::ValueRange words, mlir::Type element, std::int64_t count);
 
   /// A loop from `begin` to `end`, whose body maps the index and the carried values to new ones.
   Registers loop(Value begin, Value end, Value step, mlir::ValueRange carried,
                  llvm::function_ref<Registers(Value, mlir::ValueRange)> body);
+
+  void when(Value condition, llvm::function_ref<void()> body);
 
  private:
   static Value like(Value /*model*/, Value value) { return value; }

@@ -1,0 +1,18 @@
+// Operations that pass whole tiles between registers and threads.
+#pragma once
+
+#include "codegen/passes/distribute/position.h"
+
+namespace tilecast::tile {
+
+/// The axis that is contiguous in shared memory while `input` is passed through it.
+int staging_axis(Value input);
+
+Registers relayout(ThreadBuilder& b, const Position& position, Value input,
+                   const Registers& elements, Value result);
+
+/// Butterflies over register digits are local, and over lane digits a shuffle.
+Registers hadamard(ThreadBuilder& b, const Position& position, Value tile, Registers elements,
+                   Value signs);
+
+}  // namespace tilecast::tile

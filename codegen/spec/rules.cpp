@@ -1,0 +1,109 @@
+#include "codegen/spec/rules.h"
+
+#include <bit>
+
+#include "codegen/spec/schedules.h"
+
+namespace tilecast::codegen {
+namespace {
+
+void require(bool condition, const char* rule) {
+  if (!condition) throw SpecError(rule);
+}
+
+bool is_fp8(Format format) { return format == Format::e4m3 || format == Format::e5m2; }
+
+void check_layout(Recipe recipe, ScaleLayout layout) {
+  require(has_byte_scales(recipe) || layout < ScaleLayout::swizzled_128x4,
+          "swizzled scales need recipe=mxfp8, mxfp4 or nvfp4");
+  require(recipe != Recipe::nvfp4 || layout != ScaleLayout::packed_ue8m0,
+          "the scales of recipe=nvfp4 are E4M3, and cannot be packed-ue8m0");
+}
+
+void check_codes(const KernelSpec& spec, Format codes) {
+  require(spec.rowwise || spec.columnwise != Columnwise::no, "rowwise=no needs columnwise data");
+  check_layout(spec.recipe, spec.scales);
+  if (spec.recipe != Recipe::mxfp4 && spec.recipe != Recipe::nvfp4) {
+    require(is_fp8(codes),
+            "this recipe's codes (out of quantize, in of dequantize) are e4m3 or e5m2");
+    return;
+  }
+  require(codes == Format::e2m1,
+          "this recipe's codes (out of quantize, in of dequantize) are e2m1");
+}
+
+void check_pairs(const KernelSpec& spec) {
+  if (spec.input != Format::e2m1 && spec.output != Format::e2m1) return;
+  const bool along_rows = spec.rowwise || spec.columnwise == Columnwise::untransposed;
+  require(!along_rows || spec.align >= 2, "e2m1 needs an even width, and align=2 or more");
+  require(!transposes(spec) || spec.row_align >= 2, "transposed e2m1 needs row-align=2 or more");
+}
+
+void check_prologue(const KernelSpec& spec) {
+  const Prologue& prologue = spec.prologue;
+  const bool two_inputs = prologue.gated || prologue.backward;
+  require(!two_inputs || prologue.activation != Activation::none,
+          "gated and backward need an activation");
+  require(!two_inputs || (!prologue.residual && prologue.norm == Norm::none),
+          "gated and backward activations cannot follow a residual or a norm");
+  require(!prologue.gated || !prologue.backward || spec.width % 2 == 0,
+          "a gated backward activation needs an even width");
+  require(!is_quantized(prologue.weights), "weights must be fp32, fp16 or bf16");
+  require(!prologue.any() || spec.members == Members::one, "members cannot have fusions");
+}
+
+void check_quantize(const KernelSpec& spec) {
+  if (is_quantized(spec.output) || spec.recipe != Recipe::tensor ||
+      spec.scale != ScaleSource::one) {
+    check_codes(spec, spec.output);
+  }
+  require(spec.rowwise || spec.columnwise != Columnwise::no, "rowwise=no needs columnwise data");
+  require(!spec.stochastic || spec.output == Format::e2m1, "stochastic rounding needs out=e2m1");
+  require(!spec.rowwise || !columnwise_runs_alone(spec),
+          "columnwise rows, and groups that do not divide 128, need rowwise=no");
+  require(!prologue_runs_alone(spec), "this fusion and these blocks do not fit one kernel");
+  require(!spec.hadamard || spec.group % 16 == 0 || 128 % spec.group == 0,
+          "hadamard needs a group that is a multiple of 16 or divides 128");
+}
+
+}  // namespace
+
+void check_ranges(const KernelSpec& spec) {
+  const std::int64_t least_width = is_scalar(spec) || spec.members != Members::one ? 0 : 1;
+  if (spec.width < least_width || spec.width > max_elements) {
+    throw SpecError("width must be from 1 to " + std::to_string(max_elements));
+  }
+  require(spec.recipe != Recipe::group || spec.group >= 1, "group must be at least 1");
+  for (const std::uint8_t align : {spec.align, spec.row_align}) {
+    require(std::has_single_bit(align) && align <= 16,
+            "align and row-align must be 1, 2, 4, 8 or 16");
+  }
+  require(spec.target.is_emulator() || spec.target.sm >= 89, "the target must be sm_89 or newer");
+}
+
+void check_combination(const KernelSpec& spec) {
+  const Operation operation = spec.operation;
+  require(spec.members == Members::one || operation <= Operation::clear_amax,
+          "this operation cannot have members");
+  if (operation == Operation::quantize || operation == Operation::amax) {
+    require(!is_quantized(spec.input), "this operation needs in=fp32, fp16 or bf16");
+    check_prologue(spec);
+  }
+  if (operation == Operation::dequantize || operation == Operation::sum_rows) {
+    require(!is_quantized(spec.output), "this operation needs out=fp32, fp16 or bf16");
+  }
+  if (operation == Operation::quantize) check_quantize(spec);
+  if (operation == Operation::dequantize) check_codes(spec, spec.input);
+  if (operation == Operation::scale_from_amax) {
+    require(is_fp8(spec.output), "scale-from-amax needs out=e4m3 or e5m2");
+  }
+  if (operation == Operation::convert_scales) {
+    require(spec.recipe != Recipe::tensor, "convert-scales needs a block recipe");
+    require(spec.rowwise || spec.columnwise != Columnwise::no, "rowwise=no needs columnwise data");
+    check_layout(spec.recipe, spec.scales);
+    check_layout(spec.recipe, spec.from_scales);
+  }
+  check_pairs(spec);
+}
+
+}  // namespace tilecast::codegen
