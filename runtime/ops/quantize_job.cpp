@@ -125,16 +125,19 @@ void check_current_amaxes(const KernelSpec& spec, NamedTensor output) {
   }
 }
 
-void bind_group_limits(Call& call, const Config& config, tilecast_dtype dtype) {
+void bind_group_limits(Job& job, const Config& config) {
+  const tilecast_dtype dtype = dtype_of(job.spec.output);
   const float largest = largest_fp8(dtype);
   if (std::isfinite(config.fp8_max) && config.fp8_max > largest) {
     refuse("config.fp8_max is {}, but the largest {} value is {}", config.fp8_max,
            dtype_name(dtype), largest);
   }
   const float highest = std::min(config.fp8_max, largest);
-  call.bind(Operand::epsilon, config.group_eps);
-  call.bind(Operand::fp8_min, std::isfinite(config.fp8_min) ? config.fp8_min : -highest);
-  call.bind(Operand::fp8_max, highest);
+  const float lowest = std::isfinite(config.fp8_min) ? config.fp8_min : -highest;
+  job.spec.clamp = highest != largest || lowest > -largest;
+  job.call.bind(Operand::epsilon, config.group_eps);
+  job.call.bind(Operand::fp8_min, lowest);
+  job.call.bind(Operand::fp8_max, highest);
 }
 
 void bind_scaling(Job& job, NamedTensor output, const Config& config) {
@@ -148,7 +151,7 @@ void bind_scaling(Job& job, NamedTensor output, const Config& config) {
                    spec.scale == ScaleSource::given ? Access::read : Access::write);
   }
   if (spec.recipe == Recipe::group || spec.recipe == Recipe::row) {
-    bind_group_limits(job.call, config, dtype_of(spec.output));
+    bind_group_limits(job, config);
   } else {
     job.call.bind(Operand::epsilon, config.amax_epsilon);
   }
