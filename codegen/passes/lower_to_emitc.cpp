@@ -236,6 +236,7 @@ class Lowering {
     auto branch = emitc::IfOp::create(b_, lowered_.lookup(op.getCondition()), false);
     b_.setInsertionPointToStart(&branch.getThenRegion().front());
     if (!lower_block(*op.thenBlock())) return std::nullopt;
+    emitc::YieldOp::create(b_);
     b_.setInsertionPointAfter(branch);
     return Values();
   }

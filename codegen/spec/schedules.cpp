@@ -66,15 +66,17 @@ Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
 Aim aim_of(const KernelSpec& spec) {
   Extents needed = needed_block(spec);
   // Tiles of a norm are swept, in strips that hold whole blocks.
-  if (spec.prologue.norm != Norm::none && reduces_blocks(spec) && spec.rowwise) {
-    needed.columns = scale_block(spec, Direction::rowwise).columns;
+  if (spec.prologue.norm != Norm::none && reduces_blocks(spec)) {
+    needed.columns =
+        scale_block(spec, spec.rowwise ? Direction::rowwise : Direction::columnwise).columns;
   } else if (needed.columns > 128) {
     needed.columns = 128;
   }
   Aim aim =
       needed.rows == 1 && !transposes(spec) ? aim_along_rows(spec) : aim_over_rows(spec, needed);
   if (spec.operation == Operation::convert_scales || spec.align >= aim.vector) return aim;
-  aim.vector = spec.align;
+  const bool pairs = spec.input == Format::e2m1 || spec.output == Format::e2m1;
+  aim.vector = std::max<std::int64_t>(spec.align, pairs ? 2 : 1);
   aim.lanes = spec.hadamard && !transposes(spec) ? std::min<std::int64_t>(aim.lanes, 8) : aim.lanes;
   if (aim.vector < 8)
     aim.elements = std::min<std::int64_t>(aim.elements, aim.tile.rows > 1 ? 32 : 16);
