@@ -11,12 +11,16 @@ namespace {
 
 using mlir::Value;
 
-ViewShape data_shape(const KernelSpec& spec, bool transposed) {
-  return {.transposed = transposed, .align = transposed ? spec.row_align : spec.align};
+Value data_view(Program& p, Operand operand, Format format, const KernelSpec& spec,
+                bool transposed = false) {
+  // However the other operands lie, E2M1 comes in whole bytes.
+  const std::int64_t least = format == Format::e2m1 ? 2 : 1;
+  const std::int64_t align = transposed ? spec.row_align : spec.align;
+  return p.view(operand, format, {.transposed = transposed, .align = std::max(align, least)});
 }
 
 Value columnwise_data(Program& p, Format format, const KernelSpec& spec) {
-  return p.view(Operand::columnwise_data, format, data_shape(spec, transposes(spec)));
+  return data_view(p, Operand::columnwise_data, format, spec, transposes(spec));
 }
 
 Value scales(Program& p, const KernelSpec& spec, Direction direction) {
@@ -35,7 +39,7 @@ void quantize(Program& p, const KernelSpec& spec) {
   Scaled rowwise{.codes = {}, .scale_inv = {}, .magnitudes = x};
   if (spec.rowwise) {
     rowwise = quantize_tile(x, spec, Direction::rowwise);
-    p.store(rowwise.codes, p.view(Operand::output, spec.output, data_shape(spec, false)));
+    p.store(rowwise.codes, data_view(p, Operand::output, spec.output, spec));
     if (scaled) p.store(rowwise.scale_inv, scales(p, spec, Direction::rowwise));
   }
   Scaled columnwise = rowwise;
@@ -57,13 +61,12 @@ void quantize(Program& p, const KernelSpec& spec) {
 }
 
 void dequantize(Program& p, const KernelSpec& spec) {
-  const Tile codes =
-      p.load_f32(spec.rowwise ? p.view(Operand::input, spec.input, data_shape(spec, false))
-                              : columnwise_data(p, spec.input, spec));
+  const Tile codes = p.load_f32(spec.rowwise ? data_view(p, Operand::input, spec.input, spec)
+                                             : columnwise_data(p, spec.input, spec));
   const Tile scale_inv =
       p.load_f32(scales(p, spec, spec.rowwise ? Direction::rowwise : Direction::columnwise));
   const Tile x = dequantize_tile(codes, scale_inv, spec);
-  p.store(x, p.view(Operand::output, spec.output, data_shape(spec, false)));
+  p.store(x, data_view(p, Operand::output, spec.output, spec));
 }
 
 void amax(Program& p, const KernelSpec& spec) {
@@ -84,8 +87,8 @@ void store_scale(Program& p, const KernelSpec& spec) {
 }
 
 void transpose(Program& p, const KernelSpec& spec) {
-  const Tile x = p.load(p.view(Operand::input, spec.input, data_shape(spec, false)));
-  p.store(x, p.view(Operand::output, spec.input, data_shape(spec, true)));
+  const Tile x = p.load(data_view(p, Operand::input, spec.input, spec));
+  p.store(x, data_view(p, Operand::output, spec.input, spec, true));
 }
 
 void convert_scales(Program& p, const KernelSpec& spec) {
@@ -99,7 +102,7 @@ void convert_scales(Program& p, const KernelSpec& spec) {
 }
 
 void sum_rows(Program& p, const KernelSpec& spec) {
-  const Tile parts = p.load(p.view(Operand::bias_partials, Format::fp32, data_shape(spec, false)));
+  const Tile parts = p.load(data_view(p, Operand::bias_partials, Format::fp32, spec));
   p.store(sum(parts, {0, 1}),
           p.view(Operand::output, spec.output, {.per = {0, 1}, .align = spec.align}));
 }

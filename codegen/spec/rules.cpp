@@ -35,7 +35,7 @@ void check_codes(const KernelSpec& spec, Format codes) {
 void check_pairs(const KernelSpec& spec) {
   if (spec.input != Format::e2m1 && spec.output != Format::e2m1) return;
   const bool along_rows = spec.rowwise || spec.columnwise == Columnwise::untransposed;
-  require(!along_rows || spec.align >= 2, "e2m1 needs an even width, and align=2 or more");
+  require(!along_rows || spec.width % 2 == 0, "e2m1 needs an even width");
   require(!transposes(spec) || spec.row_align >= 2, "transposed e2m1 needs row-align=2 or more");
 }
 

@@ -159,9 +159,11 @@ std::optional<Tiling> tiling_of(const KernelSpec& spec, const Schedule& schedule
 
   const std::int64_t row_align =
       spec.hadamard ? tile::hadamard_size : (transposes(spec) ? spec.row_align : 1);
-  tiling.align = {
-      std::min(row_align, lowest_bit(tiling.tile.rows | held.rows)),
-      std::min<std::int64_t>(spec.align, lowest_bit(tiling.tile.columns | held.columns))};
+  const bool paired_columns =
+      pairs && (spec.rowwise || spec.columnwise == Columnwise::untransposed);
+  const std::int64_t align = std::max<std::int64_t>(spec.align, paired_columns ? 2 : 1);
+  tiling.align = {std::min(row_align, lowest_bit(tiling.tile.rows | held.rows)),
+                  std::min(align, lowest_bit(tiling.tile.columns | held.columns))};
   return tiling;
 }
 
