@@ -4,7 +4,9 @@
  * Every call here enqueues work on `stream` and returns; the tensors' memory must outlive that
  * work, their handles need not. Calls are thread-safe and may be captured in a CUDA graph. The
  * first call for a kernel in no cache compiles it. A tensor with no elements is a success that
- * launches nothing. A rejected call leaves the output untouched.
+ * only zeroes what would be overwritten by a maximum or sum: the amax slots that have an address,
+ * in tilecast_compute_amax() and current scaling, and a bias gradient. A rejected call leaves the
+ * output untouched.
  */
 #ifndef TILECAST_QUANTIZE_H
 #define TILECAST_QUANTIZE_H
@@ -40,7 +42,8 @@ TILECAST_API tilecast_status tilecast_quantize(tilecast_tensor input, tilecast_t
  */
 TILECAST_API tilecast_status tilecast_quantize_workspace_size(tilecast_tensor input,
                                                               tilecast_tensor output,
-                                                              tilecast_config config, size_t* bytes);
+                                                              tilecast_config config,
+                                                              size_t* bytes);
 
 /**
  * Quantizes `count` separate tensors, in one launch for each 64 that are not empty. They may differ
@@ -75,8 +78,8 @@ TILECAST_API tilecast_status tilecast_compute_amax(tilecast_tensor input, tileca
 
 /** As tilecast_quantize_list(), for tilecast_compute_amax(). */
 TILECAST_API tilecast_status tilecast_compute_amax_list(const tilecast_tensor* inputs,
-                                                        const tilecast_tensor* outputs, size_t count,
-                                                        tilecast_config config,
+                                                        const tilecast_tensor* outputs,
+                                                        size_t count, tilecast_config config,
                                                         tilecast_stream stream);
 
 /** Writes the scale slot of a per-tensor FP8 `tensor` from its amax slot. */

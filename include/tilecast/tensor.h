@@ -119,7 +119,7 @@ TILECAST_ENUM(tilecast_tensor_attribute){
      */
     TILECAST_TENSOR_COLUMNWISE_TRANSPOSED = 4,
     /**
-     * 0 (default), or 1 to 65,536 to make this a grouped tensor: that many dense matrices in one
+     * 0 (default), or 1 to 4,096 to make this a grouped tensor: that many dense matrices in one
      * buffer, each quantized by itself.
      *
      * The data slot is dense, and its shape is the capacity: [all rows, width]; [rows, all widths]

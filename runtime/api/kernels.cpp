@@ -1,4 +1,4 @@
-#include "tilecast/kernels.h"
+#include "runtime/api/kernels.h"
 
 #include <cstdlib>
 #include <cstring>
@@ -52,14 +52,19 @@ std::int64_t read_counter(tilecast_counter counter) {
 
 }  // namespace
 
+void tilecast::runtime::emit_kernel(const codegen::KernelSpec& spec, tilecast_stage stage,
+                                    char** bytes, size_t* size) {
+  char*& result = required(bytes, "bytes");
+  const std::string text = emit(spec, stage);
+  void* copy = std::malloc(text.size() + 1);
+  if (copy == nullptr) throw std::bad_alloc();
+  result = static_cast<char*>(std::memcpy(copy, text.c_str(), text.size() + 1));
+  if (size != nullptr) *size = text.size();
+}
+
 tilecast_status tilecast_emit(const char* spec, tilecast_stage stage, char** bytes, size_t* size) {
   return guard(__func__, [&] {
-    char*& result = required(bytes, "bytes");
-    const std::string text = emit(codegen::parse_spec(&required(spec, "spec")), stage);
-    void* copy = std::malloc(text.size() + 1);
-    if (copy == nullptr) throw std::bad_alloc();
-    result = static_cast<char*>(std::memcpy(copy, text.c_str(), text.size() + 1));
-    if (size != nullptr) *size = text.size();
+    emit_kernel(codegen::parse_spec(&required(spec, "spec")), stage, bytes, size);
   });
 }
 

@@ -113,13 +113,17 @@ void find_kernels(Device& device, std::span<const KernelSpec> specs,
   if (!all_found) build_missing(device, specs, kernels);
 }
 
-void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
-                    tilecast_stream stream) const {
-  if (blocks == 0) return;
+void Kernel::check_grid(std::int64_t blocks) const {
   if (blocks > max_blocks) {
     fail(TILECAST_ERROR_UNSUPPORTED, "'{}' needs {} thread blocks, over the limit of {}", spec_text,
          blocks, max_blocks);
   }
+}
+
+void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
+                    tilecast_stream stream) const {
+  if (blocks == 0) return;
+  check_grid(blocks);
   std::array<void*, codegen::max_parameters> parameters;
   std::size_t count = 0;
   for (const std::uint16_t index : description.parameters) {

@@ -19,6 +19,9 @@ struct Kernel {
   codegen::LaunchDescription description;
   std::unique_ptr<LoadedKernel> loaded;
 
+  /// Refuses a grid that is too large. launch() does too, but maybe after other launches.
+  void check_grid(std::int64_t blocks) const;
+
   /// Each of `arguments` holds a value in its low bytes.
   void launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
               tilecast_stream stream) const;

@@ -15,8 +15,11 @@ using codegen::Operation;
 void bind_amaxes(Job& job, NamedTensor output, Access access) {
   const NamedSlot amax = output[TILECAST_SLOT_AMAX];
   const NamedSlot columnwise = output[TILECAST_SLOT_COLUMNWISE_AMAX];
-  job.spec.amax = amax->present();
-  job.spec.columnwise_amax = columnwise->present();
+  const auto in_use = [&](NamedSlot slot) {
+    return job.empty() ? slot->data != nullptr : slot->present();
+  };
+  job.spec.amax = in_use(amax);
+  job.spec.columnwise_amax = in_use(columnwise);
   if (job.spec.amax) job.bind_cells(Operand::amax, amax, access);
   if (job.spec.columnwise_amax) {
     job.bind_cells(Operand::columnwise_amax, columnwise, access);
@@ -24,7 +27,7 @@ void bind_amaxes(Job& job, NamedTensor output, Access access) {
   }
 }
 
-void add_amax_kernels(Sequence& sequence, const KernelSpec& spec) {
+KernelSpec clear_kernel(const KernelSpec& spec) {
   KernelSpec clear;
   clear.operation = Operation::clear_amax;
   clear.width = 1;
@@ -32,8 +35,11 @@ void add_amax_kernels(Sequence& sequence, const KernelSpec& spec) {
   clear.columnwise_amax = spec.columnwise_amax;
   clear.noop = spec.noop;
   if (spec.members == codegen::Members::list) clear.members = spec.members;
-  sequence.add(clear);
+  return clear;
+}
 
+void add_amax_kernels(Sequence& sequence, const KernelSpec& spec) {
+  sequence.add(clear_kernel(spec));
   KernelSpec amax = spec;
   amax.operation = Operation::amax;
   sequence.add(amax);
@@ -48,26 +54,27 @@ void prepare_amax(Job& job, NamedTensor input, NamedTensor output, const Config&
   job.domain = bind_domain(job.call, source, output);
   bind_prologue_inputs(job, source, config);
   bind_amaxes(job, output, Access::write);
+  const bool has_columnwise = output[TILECAST_SLOT_COLUMNWISE_AMAX]->present();
   if (config.hadamard) {
-    if (!job.spec.columnwise_amax) {
+    if (!has_columnwise) {
       refuse("the Hadamard transform (config.hadamard) needs {}, which is not set",
              output[TILECAST_SLOT_COLUMNWISE_AMAX].name());
     }
     bind_hadamard(job, source, config);
-  } else if (!job.spec.amax && !job.spec.columnwise_amax) {
+  } else if (!has_columnwise) {
     check_vector(output[TILECAST_SLOT_AMAX], TILECAST_DTYPE_FP32, job.domain.cells());
   }
-  if (!job.empty()) job.bind_noop(config);
+  job.bind_noop(config);
 }
 
 void compute_amax(NamedTensor input, NamedTensor output, const Config& config,
                   tilecast_stream stream) {
   Job job;
   prepare_amax(job, input, output, config);
-  if (job.empty()) return;
   Sequence sequence;
-  add_amax_kernels(sequence, job.spec);
-  sequence.launch(job.call.device(), job, stream);
+  if (clears_only(job)) sequence.add(clear_kernel(job.spec));
+  if (!job.empty()) add_amax_kernels(sequence, job.spec);
+  if (!sequence.empty()) sequence.launch(job.call.device(), job, stream);
 }
 
 void compute_scale(NamedTensor tensor, const Config& config, tilecast_stream stream) {

@@ -87,6 +87,17 @@ void Call::include(NamedSlot slot, std::int64_t alignment) {
   add(std::nullopt, Matrix(slot), Access::write, alignment);
 }
 
+bool Call::Bound::overlaps(const Bound& other) const {
+  const Bound& low = address <= other.address ? *this : other;
+  const Bound& high = address <= other.address ? other : *this;
+  const std::uint64_t distance = high.address - low.address;
+  if (distance >= low.span) return false;
+  const bool one_row = high.span == high.row_bytes;
+  if (!one_row && high.pitch != low.pitch) return true;
+  const std::uint64_t column = distance % low.pitch;
+  return column < low.row_bytes || column + high.row_bytes > low.pitch;
+}
+
 bool Call::may_coincide(const Bound& first, const Bound& second) const {
   const bool identical = first.address == second.address && first.span == second.span;
   return identical && std::ranges::any_of(identical_, [&](const auto& pair) {
@@ -107,8 +118,7 @@ void Call::check_addresses() const {
     }
     for (auto other = bound_.begin(); other != one; ++other) {
       if ((one->access == Access::write || other->access == Access::write) &&
-          (one->holds(other->address) || other->holds(one->address)) &&
-          !may_coincide(*one, *other)) {
+          one->overlaps(*other) && !may_coincide(*one, *other)) {
         refuse("{} overlaps {}", slot.name(), other->slot.name());
       }
     }

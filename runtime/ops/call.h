@@ -108,9 +108,8 @@ class Call {
     std::uint64_t pitch;
     std::uint64_t span;  ///< From the first byte to past the last.
 
-    [[nodiscard]] bool holds(std::uint64_t byte) const {
-      return byte - address < span && (byte - address) % pitch < row_bytes;
-    }
+    /// Buffers whose spans meet are apart only as different columns of one wider matrix.
+    [[nodiscard]] bool overlaps(const Bound& other) const;
   };
 
   Place add(std::optional<codegen::Operand> operand, const Matrix& matrix, Access access,

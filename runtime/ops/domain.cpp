@@ -46,7 +46,7 @@ std::int64_t Domain::blocks(const codegen::LaunchDescription& launch) const {
   } else {
     count = members * launch.blocks(rows, width);
   }
-  return std::min(count, max_blocks);
+  return widths_vary ? std::min(count, max_blocks) : count;
 }
 
 std::int64_t Domain::entries(const codegen::ViewShape& view) const {

@@ -1,5 +1,5 @@
 // The halves of the operations that plain tensors and lists share: checking one pair of tensors,
-// and choosing the kernels. Nothing more is checked once a job turns out to be empty.
+// and choosing the kernels. The scales of an empty job are not checked.
 #pragma once
 
 #include "runtime/ops/sequence.h"
@@ -12,6 +12,14 @@ void prepare_amax(Job& job, NamedTensor input, NamedTensor output, const Config&
 
 /// Binds the amax slots of `output` that are set, and notes them in the spec.
 void bind_amaxes(Job& job, NamedTensor output, Access access);
+
+/// Whether a job with no elements still has amaxes to clear.
+inline bool clears_only(const Job& job) {
+  return job.empty() && (job.spec.amax || job.spec.columnwise_amax);
+}
+
+/// The kernel that zeroes the amaxes of `spec`.
+codegen::KernelSpec clear_kernel(const codegen::KernelSpec& spec);
 
 /// Adds the two kernels that overwrite the amaxes of `spec`.
 void add_amax_kernels(Sequence& sequence, const codegen::KernelSpec& spec);

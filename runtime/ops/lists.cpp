@@ -29,62 +29,16 @@ const char* difference(const KernelSpec& first, const KernelSpec& member) {
   return nullptr;
 }
 
-class List {
+/// Members that share their kernels.
+class Batch {
  public:
-  /// Checks every member. `prepare` fills in the job of one.
-  template <class Prepare>
-  List(const TensorLists& lists, Prepare prepare) {
-    if (lists.count == 0) return;
-    required(lists.inputs, "inputs");
-    required(lists.outputs, "outputs");
-    for (std::size_t index = 0; index < lists.count; ++index) {
-      try {
-        const NamedTensor input(lists.inputs[index], "input");
-        const NamedTensor output(lists.outputs[index], "output");
-        check_not_grouped(input);
-        check_not_grouped(output);
-        Job job;
-        prepare(job, input, output);
-        if (!job.empty()) add(job, index);
-      } catch (const Error& error) {
-        fail(error.status, "list member {}: {}", index, error.what());
-      }
-    }
-    spec_.members = codegen::Members::list;
-    spec_.size = job_size(elements_);
-  }
-
   [[nodiscard]] bool empty() const { return records_.empty(); }
-  [[nodiscard]] const KernelSpec& spec() const { return spec_; }
-
-  void launch(Sequence& sequence, tilecast_stream stream) {
-    constexpr int first_with_large_parameters = 12010;
-    const DeviceInfo& info = device_->info();
-    if (!info.target.is_emulator() && info.driver_version < first_with_large_parameters) {
-      fail(TILECAST_ERROR_UNSUPPORTED, "lists need an NVIDIA driver for CUDA 12.1 or newer");
-    }
-    const Sequence::Kernels kernels = sequence.find(*device_);
-    for (std::size_t first = 0; first < records_.size(); first += max_list_members) {
-      for (std::size_t step = 0; step < kernels.size(); ++step) {
-        launch_table(*kernels[step], works_on_cells(sequence.spec(step)), first, stream);
-      }
-    }
-  }
-
- private:
-  using Record = std::array<std::uint64_t, codegen::record_words>;
 
   void add(const Job& job, std::size_t index) {
-    Device& device = job.call.device();
     if (empty()) {
       first_index_ = index;
-      device_ = &device;
       spec_ = job.spec;
       std::ranges::copy(job.call.arguments, arguments_.begin());
-    }
-    if (&device != device_) {
-      refuse("it is on {}, but member {} is on {}", device_text(device.info().id), first_index_,
-             device_text(device_->info().id));
     }
     if (const char* what = difference(spec_, job.spec)) {
       refuse("its {} differs from that of member {}", what, first_index_);
@@ -108,8 +62,38 @@ class List {
     }
   }
 
-  void launch_table(const Kernel& kernel, bool on_cells, std::size_t first,
-                    tilecast_stream stream) {
+  /// Finds the kernels that `choose` adds for the members' common spec, and checks their grids.
+  template <class Choose>
+  void find(Device& device, Choose choose) {
+    if (empty()) return;
+    spec_.members = codegen::Members::list;
+    spec_.size = job_size(elements_);
+    choose(sequence_, spec_);
+    kernels_ = sequence_.find(device);
+    for_each_table([](const Kernel& kernel, std::int64_t blocks) { kernel.check_grid(blocks); });
+  }
+
+  void launch(tilecast_stream stream) {
+    for_each_table([&](const Kernel& kernel, std::int64_t blocks) {
+      kernel.launch(blocks, arguments_, stream);
+    });
+  }
+
+ private:
+  using Record = std::array<std::uint64_t, codegen::record_words>;
+
+  template <class Use>
+  void for_each_table(Use use) {
+    for (std::size_t first = 0; first < records_.size(); first += max_list_members) {
+      for (std::size_t step = 0; step < kernels_.size(); ++step) {
+        use(*kernels_[step],
+            fill_table(*kernels_[step], works_on_cells(sequence_.spec(step)), first));
+      }
+    }
+  }
+
+  /// Returns the grid.
+  std::int64_t fill_table(const Kernel& kernel, bool on_cells, std::size_t first) {
     const std::size_t count = std::min(max_list_members, records_.size() - first);
     std::int64_t blocks = 0;
     for (std::size_t member = 0; member < count; ++member) {
@@ -123,46 +107,88 @@ class List {
     }
     arguments_[codegen::members_argument] = count;
     arguments_[codegen::value_argument(static_cast<std::size_t>(codegen::Operand::count))] = first;
-    kernel.launch(blocks, arguments_, stream);
+    return blocks;
   }
 
   KernelSpec spec_;
-  Device* device_ = nullptr;
   std::size_t first_index_ = 0;
   std::int64_t elements_ = 0;
   boost::container::small_vector<Record, max_list_members> records_;
+  Sequence sequence_;
+  Sequence::Kernels kernels_;
   codegen::ListArguments arguments_{};
 };
+
+void require_large_parameters(const DeviceInfo& info) {
+  constexpr int first_driver = 12010;
+  if (!info.target.is_emulator() && info.driver_version < first_driver) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "lists need an NVIDIA driver for CUDA 12.1 or newer");
+  }
+}
+
+/// `prepare` fills in the job of one member, and `choose` adds the kernels for a spec.
+template <class Prepare, class Choose>
+void run_list(const TensorLists& lists, Prepare prepare, Choose choose, tilecast_stream stream) {
+  if (lists.count == 0) return;
+  required(lists.inputs, "inputs");
+  required(lists.outputs, "outputs");
+  Batch with_elements;
+  Batch only_cleared;
+  Device* device = nullptr;
+  for (std::size_t index = 0; index < lists.count; ++index) {
+    try {
+      const NamedTensor input(lists.inputs[index], "input");
+      const NamedTensor output(lists.outputs[index], "output");
+      check_not_grouped(input);
+      check_not_grouped(output);
+      Job job;
+      prepare(job, input, output);
+      if (job.empty() && !clears_only(job)) continue;
+      Device& own = job.call.device();
+      if (device != nullptr && device != &own) {
+        refuse("it is on {}, but those before it are on {}", device_text(own.info().id),
+               device_text(device->info().id));
+      }
+      device = &own;
+      (job.empty() ? only_cleared : with_elements).add(job, index);
+    } catch (const Error& error) {
+      fail(error.status, "list member {}: {}", index, error.what());
+    }
+  }
+  if (device == nullptr) return;
+  require_large_parameters(device->info());
+  with_elements.find(*device, choose);
+  only_cleared.find(*device, [](Sequence& sequence, const KernelSpec& spec) {
+    sequence.add(clear_kernel(spec));
+  });
+  only_cleared.launch(stream);
+  with_elements.launch(stream);
+}
 
 }  // namespace
 
 void quantize_list(const TensorLists& lists, const Config& config, tilecast_stream stream) {
   check_no_prologue(config, "lists");
-  List list(lists, [&](Job& job, NamedTensor input, NamedTensor output) {
+  const auto prepare = [&](Job& job, NamedTensor input, NamedTensor output) {
     prepare_quantize(job, input, output, config);
-  });
-  if (list.empty()) return;
-  Sequence sequence;
-  add_quantize_kernels(sequence, list.spec());
-  list.launch(sequence, stream);
+  };
+  const auto choose = [](Sequence& sequence, const KernelSpec& spec) {
+    add_quantize_kernels(sequence, spec);
+  };
+  run_list(lists, prepare, choose, stream);
 }
 
 void dequantize_list(const TensorLists& lists, tilecast_stream stream) {
-  List list(lists, prepare_dequantize);
-  if (list.empty()) return;
-  Sequence sequence(list.spec());
-  list.launch(sequence, stream);
+  const auto choose = [](Sequence& sequence, const KernelSpec& spec) { sequence.add(spec); };
+  run_list(lists, prepare_dequantize, choose, stream);
 }
 
 void compute_amax_list(const TensorLists& lists, const Config& config, tilecast_stream stream) {
   check_no_prologue(config, "lists");
-  List list(lists, [&](Job& job, NamedTensor input, NamedTensor output) {
+  const auto prepare = [&](Job& job, NamedTensor input, NamedTensor output) {
     prepare_amax(job, input, output, config);
-  });
-  if (list.empty()) return;
-  Sequence sequence;
-  add_amax_kernels(sequence, list.spec());
-  list.launch(sequence, stream);
+  };
+  run_list(lists, prepare, add_amax_kernels, stream);
 }
 
 }  // namespace tilecast::runtime

@@ -52,6 +52,7 @@ void quantize_with_workspace(Job& job, const Config& config, tilecast_stream str
 
   Sequence sequence;
   if (job.empty()) {
+    if (clears_only(job)) sequence.add(clear_kernel(spec));
     // Summing a row of zeros, unlike filling the result, obeys the no-op flag.
     device.fill(workspace.partials(), 0, partials.pitch, 1, partials.pitch, stream);
   } else if (prologue_runs_alone(spec)) {
@@ -96,6 +97,8 @@ void quantize(NamedTensor input, NamedTensor output, const Config& config, tilec
     Sequence sequence;
     add_quantize_kernels(sequence, job.spec);
     sequence.launch(job.call.device(), job, stream);
+  } else if (clears_only(job)) {
+    Sequence(clear_kernel(job.spec)).launch(job.call.device(), job, stream);
   }
 }
 

@@ -167,7 +167,11 @@ void bind_scaling(Job& job, NamedTensor output, const Config& config) {
 
 void prepare_quantize(Job& job, NamedTensor input, NamedTensor output, const Config& config) {
   bind_matrices(job, input, output, config);
-  if (!job.empty()) bind_scaling(job, output, config);
+  if (!job.empty()) {
+    bind_scaling(job, output, config);
+  } else if (is_current(job.spec.scale)) {
+    bind_amaxes(job, output, Access::write);
+  }
   job.bind_noop(config);
 }
 

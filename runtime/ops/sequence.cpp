@@ -5,6 +5,12 @@ namespace {
 
 using codegen::Operand;
 
+Domain domain_of(const codegen::KernelSpec& spec, const Domain& call) {
+  if (works_on_cells(spec)) return {.whole = {call.cells(), 1}};
+  if (spec.operation != codegen::Operation::sum_rows) return call;
+  return {.whole = {partial_rows(call.whole.rows), call.whole.columns}};
+}
+
 void launch_over(const Kernel& kernel, const Domain& domain, codegen::Arguments& arguments,
                  tilecast_stream stream) {
   arguments[codegen::rows_argument] = domain.member().rows;
@@ -25,24 +31,26 @@ Sequence::Kernels Sequence::find(Device& device) {
 
 void Sequence::launch(Device& device, Job& job, tilecast_stream stream) {
   const Kernels kernels = find(device);
+  // The first kernel's grid is checked by its launch.
+  for (std::size_t step = 1; step < kernels.size(); ++step) {
+    kernels[step]->check_grid(
+        domain_of(specs_[step], job.domain).blocks(kernels[step]->description));
+  }
   for (std::size_t step = 0; step < kernels.size(); ++step) {
     const auto& [input, output] = detours_[step];
+    const Domain domain = domain_of(specs_[step], job.domain);
     const bool on_cells = works_on_cells(specs_[step]);
     if (!on_cells && input.address == 0 && output.address == 0) {
-      launch_over(*kernels[step], job.domain, job.call.arguments, stream);
+      launch_over(*kernels[step], domain, job.call.arguments, stream);
       continue;
     }
     codegen::Arguments arguments = job.call.arguments;
-    Domain domain = job.domain;
     if (input.address != 0) set_place(arguments, Operand::input, input);
     if (output.address != 0) set_place(arguments, Operand::output, output);
     if (on_cells) {
-      domain = {.whole = {domain.cells(), 1}};
       for (const Operand cells : {Operand::scale, Operand::amax, Operand::columnwise_amax}) {
         set_place(arguments, cells, {job.call.place(cells).address, sizeof(float)});
       }
-    } else if (specs_[step].operation == codegen::Operation::sum_rows) {
-      domain.whole.rows = partial_rows(domain.whole.rows);
     }
     launch_over(*kernels[step], domain, arguments, stream);
   }

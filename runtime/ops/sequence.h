@@ -26,6 +26,7 @@ class Sequence {
     detours_.push_back(detour);
   }
 
+  [[nodiscard]] bool empty() const { return specs_.empty(); }
   [[nodiscard]] const codegen::KernelSpec& spec(std::size_t step) const { return specs_[step]; }
 
   /// Finds all the kernels, building those that are missing side by side.

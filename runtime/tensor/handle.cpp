@@ -11,6 +11,8 @@ const char* kind_name(HandleKind kind) {
       return "tensor";
     case HandleKind::config:
       return "config";
+    case HandleKind::program:
+      return "program";
   }
   return nullptr;
 }

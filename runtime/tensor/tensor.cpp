@@ -45,7 +45,7 @@ constexpr std::array attributes{
     describe<&Tensor::group_size>("group_size", 1, std::numeric_limits<std::int64_t>::max()),
     describe<&Tensor::scale_layout>("scale_layout", 0, TILECAST_SCALES_SWIZZLED_8X4),
     describe<&Tensor::columnwise_transposed>("columnwise_transposed", 0, 1),
-    describe<&Tensor::members>("members", 0, 65536),
+    describe<&Tensor::members>("members", 0, 4096),
     describe<&Tensor::member_alignment>("member_alignment", 1,
                                         std::numeric_limits<std::int64_t>::max()),
 };

@@ -142,7 +142,7 @@ TEST(TensorAttributes, HaveDefaultsAndKeepTheirValueWhenRefused) {
        TILECAST_SCALES_SWIZZLED_8X4,
        {-1, 6, 1000, huge}},
       {TILECAST_TENSOR_COLUMNWISE_TRANSPOSED, "columnwise_transposed", 1, 0, {-1, 2}},
-      {TILECAST_TENSOR_MEMBERS, "members", 0, 65536, {-1, 65537}},
+      {TILECAST_TENSOR_MEMBERS, "members", 0, 4096, {-1, 4097}},
       {TILECAST_TENSOR_MEMBER_ALIGNMENT, "member_alignment", 1, 128, {0, -16, 3, 48}},
   };
   Tensor tensor(TILECAST_RECIPE_PER_ROW);

@@ -99,7 +99,7 @@ TEST(GroupedRefusals, AFusion) {
 TEST(GroupedRefusals, AnAttributeOutOfRange) {
   const Tensor tensor = make_tensor();
   for (const auto& [attribute, value] : {std::pair{TILECAST_TENSOR_MEMBERS, -1},
-                                         {TILECAST_TENSOR_MEMBERS, 65'537},
+                                         {TILECAST_TENSOR_MEMBERS, 4097},
                                          {TILECAST_TENSOR_MEMBER_ALIGNMENT, 0},
                                          {TILECAST_TENSOR_MEMBER_ALIGNMENT, 12}}) {
     EXPECT_TRUE(refused(tilecast_tensor_set_attribute(tensor.handle(), attribute, value),
