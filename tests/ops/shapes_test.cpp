@@ -72,7 +72,7 @@ TEST_P(Shapes, LeadingDimensionsOnlyHaveToMultiplyToTheSameRows) {
   EXPECT_TRUE(runs_exactly(job));
 }
 
-TEST_P(Shapes, NoElementsIsASuccessThatWritesNothing) {
+TEST_P(Shapes, NoElementsIsASuccessThatAtMostClearsTheAmax) {
   const auto kernels_used = [] {
     int64_t compiled = 0;
     int64_t loaded = 0;
@@ -90,7 +90,7 @@ TEST_P(Shapes, NoElementsIsASuccessThatWritesNothing) {
       EXPECT_TRUE(converts_exactly(c));
     }
   }
-  EXPECT_EQ(kernels_used(), before);
+  EXPECT_LE(kernels_used(), before + (GetParam().current_scaling ? 1 : 0));
 }
 
 TEST_P(Shapes, RowStrides) {

@@ -116,26 +116,30 @@ Result QuantizeOutput::expected_for(const Matrix& values, int64_t member) const 
 testing::AssertionResult QuantizeOutput::holds(const Result& result, const Matrix* source) const {
   const Case& c = description;
   const Scheme& s = c.scheme;
-  if (c.noop == 1.0F || c.rows() * c.width() == 0) return untouched();
-
   const bool current = s.scales_currently();
+  // Without elements, all that is written is the amax that current scaling finds.
+  const bool filled = c.rows() * c.width() != 0;
+  if (c.noop == 1.0F || !(filled || current)) return untouched();
+
+  const bool rows = filled && s.rowwise;
+  const bool columns = filled && s.has_columnwise();
   const auto amax_holds = [&](bool is_set, const DeviceMatrix& slot, std::optional<float> before,
                               float found) {
     return holds_if(is_set && (current || !s.is_nvfp4()), slot,
                     Matrix::scalar(std::max(found, current ? 0 : before.value_or(0))));
   };
-  const bool writes_scale = current && s.is_per_tensor() && (c.keeps_scale || s.scale);
+  const bool writes_scale = filled && current && s.is_per_tensor() && (c.keeps_scale || s.scale);
   return Findings()
       .add("amax", amax_holds(has_amax(c), amax, c.amax, result.amax))
       .add("columnwise_amax", amax_holds(has_columnwise_amax(c), columnwise_amax, c.columnwise_amax,
                                          result.columnwise_amax))
       .add("scale",
            holds_if(writes_scale, scale, Matrix::scalar(reference::current_scale(result.amax, s))))
-      .add("scale_inv", holds_if(s.rowwise && has_scales(c), scale_inv, result.rowwise.scale_inv))
-      .add("data", holds_if(s.rowwise, data, result.rowwise.data, source))
-      .add("columnwise_scale_inv", holds_if(s.has_columnwise() && has_scales(c),
-                                            columnwise_scale_inv, result.columnwise.scale_inv))
-      .add("columnwise_data", holds_if(s.has_columnwise(), columnwise_data, result.columnwise.data))
+      .add("scale_inv", holds_if(rows && has_scales(c), scale_inv, result.rowwise.scale_inv))
+      .add("data", holds_if(rows, data, result.rowwise.data, source))
+      .add("columnwise_scale_inv",
+           holds_if(columns && has_scales(c), columnwise_scale_inv, result.columnwise.scale_inv))
+      .add("columnwise_data", holds_if(columns, columnwise_data, result.columnwise.data))
       .add("noop", noop.untouched())
       .add("random_state", random_state.untouched())
       .verdict(c);
