@@ -12,6 +12,7 @@
 #include "codegen/passes/passes.h"
 #include "codegen/primitives.h"
 #include "codegen/programs/programs.h"
+#include "codegen/user/kernel.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -29,7 +30,13 @@ class Compilation {
         name_(to_text(spec)) {
     context_.loadDialect<tile::TileDialect>();
     context_.printOpOnDiagnostic(false);
-    build_program(spec, *module_);
+    if (spec.operation == Operation::program) {
+      const std::shared_ptr<const UserProgram> program = find_program(spec.program);
+      build_user_program(*program, spec, *module_);
+      program_diagnostics_.emplace(context_, program->start);
+    } else {
+      build_program(spec, *module_);
+    }
     check(mlir::verify(*module_));
   }
 
@@ -57,12 +64,14 @@ class Compilation {
 
  private:
   void check(mlir::LogicalResult result) const {
+    if (program_diagnostics_) program_diagnostics_->check(result);
     if (failed(result)) throw GenerationError("cannot generate '" + name_ + "':" + diagnostics_);
   }
 
   mlir::MLIRContext context_;
   std::string diagnostics_;
   mlir::ScopedDiagnosticHandler handler_;
+  std::optional<ProgramDiagnostics> program_diagnostics_;
   mlir::OwningOpRef<mlir::ModuleOp> module_;
   std::string name_;
 };

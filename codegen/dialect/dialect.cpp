@@ -123,7 +123,7 @@ llvm::StringRef narrow_format_name(mlir::Type type) {
       .Case([](mlir::Float8E5M2Type) { return "e5m2"; })
       .Case([](mlir::Float8E8M0FNUType) { return "e8m0"; })
       .Case([](mlir::Float4E2M1FNType) { return "e2m1"; })
-      .Default([](mlir::Type) { return ""; });
+      .Default([](mlir::Type other) { return other.isSignlessInteger(8) ? "int8" : ""; });
 }
 
 mlir::Attribute LayoutAttr::parse(mlir::AsmParser& parser, mlir::Type /*type*/) {
@@ -152,7 +152,8 @@ void LayoutAttr::print(mlir::AsmPrinter& printer) const {
 LogicalResult ViewType::verify(ErrorEmitter error, mlir::Type element, Extents per,
                                bool /*transposed*/, Packing packing, Extents pad,
                                std::int64_t align, std::int64_t wrap, std::int64_t shift) {
-  if (!element.isF32() && !element.isSignlessInteger(32) && narrow_format_name(element).empty()) {
+  const bool integer = element.isSignlessInteger(32) || element.isSignlessInteger(64);
+  if (!element.isF32() && !integer && narrow_format_name(element).empty()) {
     return error() << "a view cannot hold " << element;
   }
   if (!within(per, 0, max_extent)) return error() << "`per` must lie between 0 and 2^40";

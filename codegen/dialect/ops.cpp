@@ -39,6 +39,7 @@ LogicalResult verify_access(mlir::Operation* op, ViewType view, mlir::Value valu
     return op->emitOpError("has elements of ")
            << getElementTypeOrSelf(value) << ", but the view holds " << view.getElement();
   }
+  if (view.getElement().isInteger(64)) return op->emitOpError("cannot access i64");
   const Extents tile = tile_around(op);
   const Extents per = view.getPer();
   for (const int axis : {row_axis, column_axis}) {

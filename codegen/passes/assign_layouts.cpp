@@ -28,6 +28,8 @@ bool works_down_columns(Operation* op) {
 }
 
 bool is_cheap(Operation* op) {
+  // Single bits have no place in shared memory.
+  if (mlir::getElementTypeOrSelf(op->getResult(0)).isInteger(1)) return true;
   if (auto load = llvm::dyn_cast<LoadOp>(op)) return !is_dense(load.getView().getType());
   if (auto convert = llvm::dyn_cast<ConvertOp>(op)) {
     return mlir::getElementTypeOrSelf(convert.getType()).isF32();

@@ -134,6 +134,7 @@ KernelSpec used_part(const KernelSpec& from) {
       break;
     case Operation::program:
       to.program = from.program;
+      to.noop = false;
       to.row_align = from.row_align;
       break;
   }
@@ -154,6 +155,11 @@ KernelSpec resolve(KernelSpec spec) {
   while ((spec.width | spec.group | half) % spec.align != 0) spec.align /= 2;
   spec.wide = spec.wide || needs_wide_indices(1, spec.width);
   check_combination(spec);
+  if (spec.operation == Operation::program) {
+    if (spec.schedule != Schedule()) throw SpecError("a program's schedule follows from its tile");
+    spec.size = JobSize::large;
+    return spec;
+  }
 
   if (spec.schedule.threads == 0) {
     if (spec.schedule != Schedule()) throw SpecError("a schedule needs its threads");

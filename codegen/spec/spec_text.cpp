@@ -60,6 +60,9 @@ std::string show(T value) {
   return names(value).at(static_cast<std::size_t>(value));
 }
 std::string show(std::int64_t value) { return std::to_string(value); }
+std::string show(const std::array<std::uint64_t, 2>& hash) {
+  return fmt::format("{:016x}{:016x}", hash[0], hash[1]);
+}
 std::string show(const Target& target) { return target.name(); }
 std::string show(const AxisSchedule& axis) {
   return fmt::format("{}x{}x{}x{}", axis.vector, axis.lanes, axis.warps, axis.repeats);
@@ -79,6 +82,13 @@ template <std::integral T>
 void read(StringRef field, StringRef text, T& value) {
   if (text.getAsInteger(10, value)) {
     reject(field, text, fmt::format("a whole number up to {}", std::numeric_limits<T>::max()));
+  }
+}
+
+void read(StringRef field, StringRef text, std::array<std::uint64_t, 2>& hash) {
+  if (text.size() != 32 || text.take_front(16).getAsInteger(16, hash[0]) ||
+      text.take_back(16).getAsInteger(16, hash[1])) {
+    reject(field, text, "32 hexadecimal digits");
   }
 }
 
@@ -117,6 +127,7 @@ void for_each_field(Spec& spec, auto visit) {
         converts || operation == Operation::amax || operation == Operation::transpose);
   visit("out", spec.output,
         converts || operation == Operation::scale_from_amax || operation == Operation::sum_rows);
+  visit("hash", spec.program, operation == Operation::program);
   visit("width", spec.width, !is_scalar(spec));
   option("group", spec.group);
   visit("scales", spec.scales, spec.recipe != Recipe::tensor && operation != Operation::amax);
@@ -157,9 +168,10 @@ void for_each_field(Spec& spec, auto visit) {
   visit("row-align", spec.row_align, spec.row_align != 16);
   option("wide", spec.wide);
   visit("size", spec.size, false);
-  visit("walk-rows", spec.schedule.rows, !is_scalar(spec));
-  visit("walk-columns", spec.schedule.columns, !is_scalar(spec));
-  visit("threads", spec.schedule.threads, !is_scalar(spec));
+  const bool walks = !is_scalar(spec) && operation != Operation::program;
+  visit("walk-rows", spec.schedule.rows, walks);
+  visit("walk-columns", spec.schedule.columns, walks);
+  visit("threads", spec.schedule.threads, walks);
   visit("target", spec.target, true);
 }
 

@@ -6,6 +6,7 @@
 #include "tilecast/device.h"
 #include "tilecast/kernels.h"
 #include "tilecast/layouts.h"
+#include "tilecast/program.h"
 #include "tilecast/quantize.h"
 #include "tilecast/state.h"
 #include "tilecast/status.h"

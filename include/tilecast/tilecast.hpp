@@ -282,6 +282,11 @@ inline size_t common_length(const TensorList& inputs, const TensorList& outputs)
   return inputs.size();
 }
 
+inline std::string take_emitted(char* bytes, size_t size) {
+  const std::unique_ptr<char, decltype(&tilecast_emit_free)> owner(bytes, tilecast_emit_free);
+  return {bytes, size};
+}
+
 }  // namespace detail
 
 inline void quantize_list(const TensorList& inputs, const TensorList& outputs,
@@ -345,9 +350,40 @@ inline std::string emit(const std::string& spec, tilecast_stage stage) {
   char* bytes = nullptr;
   size_t size = 0;
   check(tilecast_emit(spec.c_str(), stage, &bytes, &size));
-  const std::unique_ptr<char, decltype(&tilecast_emit_free)> owner(bytes, tilecast_emit_free);
-  return {bytes, size};
+  return detail::take_emitted(bytes, size);
 }
+
+/** Owns the handle of a program in the `tile` dialect. Move-only. */
+class Program {
+ public:
+  explicit Program(const std::string& text) {
+    tilecast_program created = nullptr;
+    check(tilecast_program_create(text.data(), text.size(), &created));
+    handle_.reset(created);
+  }
+
+  /** Null once moved from. */
+  [[nodiscard]] tilecast_program handle() const noexcept { return handle_.get(); }
+
+  void launch(int64_t rows, int64_t width, const TensorList& tensors,
+              const std::vector<double>& scalars = {}, tilecast_stream stream = nullptr) const {
+    check(tilecast_program_launch(handle(), rows, width, tensors.data(), tensors.size(),
+                                  scalars.data(), scalars.size(), stream));
+  }
+
+  [[nodiscard]] std::string emit(const std::string& fields, tilecast_stage stage) const {
+    char* bytes = nullptr;
+    size_t size = 0;
+    check(tilecast_program_emit(handle(), fields.c_str(), stage, &bytes, &size));
+    return detail::take_emitted(bytes, size);
+  }
+
+ private:
+  struct Destroy {
+    void operator()(tilecast_program program) const noexcept { tilecast_program_destroy(program); }
+  };
+  std::unique_ptr<tilecast_program_handle, Destroy> handle_;
+};
 
 }  // namespace tilecast
 

@@ -17,6 +17,7 @@ struct EmitOptions {
   std::vector<std::string> words;
   tilecast_stage stage = TILECAST_STAGE_CUDA;
   std::string target;
+  std::filesystem::path program;
   std::filesystem::path output;
 };
 void run_emit(const EmitOptions& options);

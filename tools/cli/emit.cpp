@@ -16,6 +16,16 @@ void write_all(std::ostream& stream, const std::string& bytes, const std::string
   if (!(stream << bytes << std::flush)) fail_with_errno("write to", name);
 }
 
+Program read_program(const std::filesystem::path& path) {
+  // More than the library accepts, so that it refuses a file that is cut off here.
+  std::string text(std::size_t{1} << 20, '\0');
+  std::ifstream file(path, std::ios::binary);
+  file.read(text.data(), std::ssize(text));
+  if (file.fail() && !file.eof()) fail_with_errno("read", path);
+  text.resize(file.gcount());
+  return Program(text);
+}
+
 }  // namespace
 
 void run_emit(const EmitOptions& options) {
@@ -27,7 +37,9 @@ void run_emit(const EmitOptions& options) {
   std::string spec = fmt::format("{}", fmt::join(options.words, " "));
   if (!options.target.empty()) spec += " target=" + options.target;
 
-  std::string bytes = emit(spec, options.stage);
+  std::string bytes = options.program.empty()
+                          ? emit(spec, options.stage)
+                          : read_program(options.program).emit(spec, options.stage);
   if (!binary && !bytes.ends_with('\n')) bytes += '\n';
   if (to_standard_output) {
     write_all(std::cout, bytes, "standard output");

@@ -68,6 +68,8 @@ void add_emit(CLI::App& app) {
   auto arguments = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand("emit", "Print a kernel's IR, CUDA or PTX; needs no GPU");
   command->add_option("SPEC", arguments->words, "An operation, then FIELD=VALUE words")->required();
+  command->add_option("--program", arguments->program, "A tile program, in place of the operation")
+      ->type_name("FILE");
   command->add_option("--stage", arguments->stage_name, "How far to take it (default: cuda)")
       ->transform(one_of(stages));
   command->add_option("--target", arguments->target, "Such as sm_89, sm_90a (default) or sm_120");
@@ -85,6 +87,7 @@ Main fields (only width is required; --stage spec shows the rest, docs/kernels.m
 Examples:
   tilecast emit quantize recipe=group in=bf16 out=e4m3 width=7168
   tilecast emit quantize recipe=128x128 width=4096 --stage tile
+  tilecast emit --program int8_blocks.mlir width=7168
   tilecast emit quantize recipe=row width=2880 --target sm_120 --stage cubin -o row.cubin)");
   command->callback([arguments] {
     arguments->stage = named(stages, arguments->stage_name).value;

@@ -16,7 +16,8 @@ Registers random_numbers(ThreadBuilder& b, const Position& position, RandomOp op
   Share share(b, position, op);
   const int along = static_cast<int>(op.getAxis());
   std::int64_t length = std::min(per_block, share.layout.run(along));
-  while (position.tile[along] % length != 0) length /= 2;
+  const Extents whole = domain_of(op->getParentOfType<mlir::func::FuncOp>()).getTile();
+  while ((whole[along] | position.tile[along]) % length != 0) length /= 2;
   Registers numbers(share.registers.size());
   for (const auto& run : share.runs(along, length)) {
     const Extents start = share.registers[run.front()];

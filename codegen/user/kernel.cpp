@@ -1,0 +1,138 @@
+#include "codegen/user/kernel.h"
+
+#include <fmt/format.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/SourceMgr.h>
+#include <mlir/AsmParser/AsmParser.h>
+#include <mlir/IR/AsmState.h>
+#include <mlir/IR/Verifier.h>
+
+#include "codegen/passes/passes.h"
+#include "codegen/user/operations.h"
+
+namespace tilecast::codegen {
+namespace {
+
+namespace arith = mlir::arith;
+using mlir::Value;
+using mlir::func::FuncOp;
+
+constexpr std::int64_t max_thread_steps = 16384;
+
+/// Shows in profilers. Only letters and digits of the user's name reach the source.
+std::string entry_name(llvm::StringRef name) {
+  std::string entry = "tilecast_program_";
+  for (const char c : name) entry += llvm::isAlnum(c) ? c : '_';
+  return entry;
+}
+
+void align_views(FuncOp kernel, const KernelSpec& spec) {
+  for (Value argument : kernel.getArguments()) {
+    auto view = llvm::dyn_cast<tile::ViewType>(argument.getType());
+    if (!view || !has_vector_accesses(view_shape_of(view))) continue;
+    argument.setType(tile::ViewType::get(view.getContext(), view.getElement(), view.getPer(),
+                                         view.getTransposed(), view.getPacking(), view.getPad(),
+                                         view.getTransposed() ? spec.row_align : spec.align, 0, 0));
+  }
+  kernel.setType(
+      mlir::FunctionType::get(kernel.getContext(), kernel.front().getArgumentTypes(), {}));
+}
+
+/// What the passes take in place of `op`, or null if they take it as it is.
+Value replacement_for(mlir::Operation& op) {
+  mlir::ImplicitLocOpBuilder b(op.getLoc(), &op);
+  if (auto constant = llvm::dyn_cast<arith::ConstantOp>(op)) {
+    auto splat = llvm::dyn_cast<mlir::SplatElementsAttr>(constant.getValue());
+    if (!splat) return {};
+    const auto number = llvm::cast<mlir::TypedAttr>(splat.getSplatValue<mlir::Attribute>());
+    return tile::BroadcastOp::create(b, constant.getType(), arith::ConstantOp::create(b, number));
+  }
+  std::string primitive(find_operation(op.getName().getStringRef())->primitive);
+  if (primitive.empty()) return {};
+  if (auto it = llvm::dyn_cast<arith::CmpIOp>(op)) primitive += stringifyEnum(it.getPredicate());
+  if (auto it = llvm::dyn_cast<arith::CmpFOp>(op)) primitive += stringifyEnum(it.getPredicate());
+  return tile::CallOp::create(b, op.getResult(0).getType(), primitive, op.getOperands());
+}
+
+/// Roughly, the statements that one thread needs for `op`.
+std::int64_t steps_of(mlir::Operation* op, const tile::Layout& walk) {
+  std::int64_t registers = 1;
+  for (const Value value : llvm::concat<const Value>(llvm::SmallVector<Value>(op->getOperands()),
+                                                     llvm::SmallVector<Value>(op->getResults()))) {
+    if (!llvm::isa<mlir::RankedTensorType>(value.getType())) continue;
+    const auto layout = walk.coarsened(tile::tile_around(op), tile::shape_of(value));
+    registers = std::max(registers, tile::count(layout.value_or(walk).reg));
+  }
+  if (llvm::isa<tile::ReduceOp, tile::YieldOp, tile::HadamardOp>(op)) return 8 * registers;
+  return llvm::isa<tile::LoadOp, tile::StoreOp, tile::RandomOp>(op) ? 4 * registers : registers;
+}
+
+/// Measures the program with its sweeps, each of which repeats what it depends on.
+void check_code_size(FuncOp kernel) {
+  const ProgramDiagnostics diagnostics(*kernel.getContext(), place_of(kernel.getLoc()));
+  mlir::OwningOpRef<FuncOp> copy(kernel.clone());
+  diagnostics.check(tile::strip_mine(*copy));
+  const tile::Layout walk = tile::schedule_of(kernel).getWalk().getValue();
+  std::int64_t steps = 0;
+  diagnostics.check(mlir::failure(
+      copy->walk([&](mlir::Operation* op) -> mlir::WalkResult {
+            steps += steps_of(op, walk);
+            if (steps <= max_thread_steps) return mlir::WalkResult::advance();
+            return op->emitError(fmt::format(
+                "the generated code is over the limit of {} steps for a thread", max_thread_steps));
+          })
+          .wasInterrupted()));
+}
+
+}  // namespace
+
+ProgramDiagnostics::ProgramDiagnostics(mlir::MLIRContext& context, TextPlace fallback)
+    : place_(fallback), handler_(&context, [this](mlir::Diagnostic& diagnostic) {
+        if (!reason_.empty() || diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error) return;
+        place_ = place_of(diagnostic.getLocation(), place_);
+        reason_ = diagnostic.str();
+      }) {}
+
+void ProgramDiagnostics::check(mlir::LogicalResult result) const {
+  if (failed(result)) reject_at(place_, reason_.empty() ? "the text is not a program" : reason_);
+}
+
+TextPlace place_of(mlir::Location location, TextPlace fallback) {
+  auto place = location->findInstanceOf<mlir::FileLineColLoc>();
+  return place && place.getLine() != 0 ? TextPlace{place.getLine(), place.getColumn()} : fallback;
+}
+
+ViewShape view_shape_of(tile::ViewType view) {
+  return {view.getPer(),  view.getTransposed(), static_cast<Packing>(view.getPacking()),
+          view.getPad(),  view.getAlign(),      view.getWrap(),
+          view.getShift()};
+}
+
+FuncOp parse_program(const std::string& text, mlir::ModuleOp module) {
+  const ProgramDiagnostics diagnostics(*module.getContext(), {});
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, "program"), {});
+  // Verifiers come second, so that only those of the allowed operations ever run.
+  const mlir::ParserConfig config(module.getContext(), /*verifyAfterParse=*/false);
+  diagnostics.check(mlir::parseAsmSourceFile(sources, module.getBody(), config));
+  const FuncOp kernel = check_contents(module);
+  diagnostics.check(mlir::verify(module));
+  check_uses(kernel);
+  return kernel;
+}
+
+void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir::ModuleOp module) {
+  FuncOp kernel = parse_program(program.text, module);
+  kernel.setName(entry_name(kernel.getName()));
+  align_views(kernel, spec);
+  schedule_program(kernel, spec);
+  check_code_size(kernel);
+  for (mlir::Operation& op : llvm::make_early_inc_range(kernel.front())) {
+    if (const Value replacement = replacement_for(op)) {
+      op.getResult(0).replaceAllUsesWith(replacement);
+      op.erase();
+    }
+  }
+}
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,47 @@
+// From the text of a user's program to a kernel that the passes can take.
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+
+#include "codegen/dialect/tile.h"
+#include "codegen/user/text.h"
+
+namespace tilecast::codegen {
+
+/// Keeps the first error that MLIR reports while it lives, to blame it on the program's text.
+class ProgramDiagnostics {
+ public:
+  /// `fallback` stands in for a location that the passes have lost.
+  ProgramDiagnostics(mlir::MLIRContext& context, TextPlace fallback);
+
+  /// Throws SpecError after a failure.
+  void check(mlir::LogicalResult result) const;
+
+ private:
+  TextPlace place_;
+  std::string reason_;
+  mlir::ScopedDiagnosticHandler handler_;
+};
+
+TextPlace place_of(mlir::Location location, TextPlace fallback = {});
+
+ViewShape view_shape_of(tile::ViewType view);
+
+// The rest throws SpecError.
+
+/// Parses a screened text into the empty `module`, and checks it.
+mlir::func::FuncOp parse_program(const std::string& text, mlir::ModuleOp module);
+
+/// Checks that `module`, which is not verified yet, is one function of what programs may contain.
+mlir::func::FuncOp check_contents(mlir::ModuleOp module);
+
+/// Checks how the values and views of a verified function are used.
+void check_uses(mlir::func::FuncOp kernel);
+
+/// Gives the kernel the domain and schedule for `spec`.
+void schedule_program(mlir::func::FuncOp kernel, const KernelSpec& spec);
+
+/// Fills the empty `module` with the kernel of `program` for `spec`.
+void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir::ModuleOp module);
+
+}  // namespace tilecast::codegen

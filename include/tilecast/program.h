@@ -1,0 +1,46 @@
+/** Your own kernels, written in the `tile` dialect. docs/dialect.md describes it. */
+#ifndef TILECAST_PROGRAM_H
+#define TILECAST_PROGRAM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "tilecast/kernels.h"
+#include "tilecast/tensor.h"
+
+/** Opaque, like a tensor's handle. A program never changes, so threads may share it. */
+typedef struct tilecast_program_handle* tilecast_program;
+
+/**
+ * Parses and verifies the `size` bytes at `text`, which are copied. Needs no GPU.
+ *
+ * @return TILECAST_ERROR_INVALID_ARGUMENT for a wrong program. tilecast_last_error() then gives the
+ *         line and column.
+ */
+TILECAST_API tilecast_status tilecast_program_create(const char* text, size_t size,
+                                                     tilecast_program* program);
+
+/** Null is ignored. Launched kernels, and graphs that hold them, are not affected. */
+TILECAST_API tilecast_status tilecast_program_destroy(tilecast_program program);
+
+/**
+ * Runs the program over a domain of `rows` x `width`. An empty domain launches nothing.
+ *
+ * `tensors` has one tensor for each view argument, in order; only its data slot is used. `scalars`
+ * has one number for each of the other arguments: it is rounded for an f32, and must be a whole
+ * number from -2^31 to 2^32 - 1 for an i32.
+ *
+ * Enqueues work on `stream` and returns; the tensors' memory must outlive that work. The first
+ * launch for a width and alignment that is in no cache compiles a kernel. Thread-safe.
+ */
+TILECAST_API tilecast_status tilecast_program_launch(tilecast_program program, int64_t rows,
+                                                     int64_t width, const tilecast_tensor* tensors,
+                                                     size_t tensor_count, const double* scalars,
+                                                     size_t scalar_count, tilecast_stream stream);
+
+/** Like tilecast_emit(), for the kernel that `fields` choose, such as "width=7168 target=sm_89". */
+TILECAST_API tilecast_status tilecast_program_emit(tilecast_program program, const char* fields,
+                                                   tilecast_stage stage, char** bytes,
+                                                   size_t* size);
+
+#endif

@@ -1,0 +1,54 @@
+#include "tilecast/program.h"
+
+#include "runtime/api/kernels.h"
+#include "runtime/ops/program.h"
+#include "runtime/tensor/handle_table.h"
+
+using namespace tilecast::runtime;
+namespace codegen = tilecast::codegen;
+
+namespace {
+
+constinit HandleTable<HandleKind::program, tilecast_program,
+                      std::shared_ptr<const codegen::UserProgram>>
+    programs;
+
+template <class T>
+std::span<const T> array_of(const T* first, size_t count, const char* name) {
+  return count == 0 ? std::span<const T>() : std::span(&required(first, name), count);
+}
+
+}  // namespace
+
+tilecast_status tilecast_program_create(const char* text, size_t size, tilecast_program* program) {
+  return guard(__func__, [&] {
+    tilecast_program& handle = required(program, "program");
+    auto loaded = codegen::load_program({array_of(text, size, "text").data(), size});
+    programs.create({&handle, 1});
+    programs.find(handle, "program") = std::move(loaded);
+  });
+}
+
+tilecast_status tilecast_program_destroy(tilecast_program program) {
+  return guard(__func__, [&] { programs.destroy({&program, 1}, "program"); });
+}
+
+tilecast_status tilecast_program_launch(tilecast_program program, int64_t rows, int64_t width,
+                                        const tilecast_tensor* tensors, size_t tensor_count,
+                                        const double* scalars, size_t scalar_count,
+                                        tilecast_stream stream) {
+  return guard(__func__, [&] {
+    launch_program(*programs.find(program, "program"), {rows, width},
+                   array_of(tensors, tensor_count, "tensors"),
+                   array_of(scalars, scalar_count, "scalars"), stream);
+  });
+}
+
+tilecast_status tilecast_program_emit(tilecast_program program, const char* fields,
+                                      tilecast_stage stage, char** bytes, size_t* size) {
+  return guard(__func__, [&] {
+    emit_kernel(codegen::parse_program_spec(*programs.find(program, "program"),
+                                            &required(fields, "fields")),
+                stage, bytes, size);
+  });
+}

@@ -1,0 +1,103 @@
+#include "runtime/ops/program.h"
+
+#include <cmath>
+
+#include "runtime/ops/checks.h"
+#include "runtime/ops/sequence.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::Operand;
+using codegen::Parameter;
+
+/// The matrix of a slot that has the shape which `view` needs over `domain`.
+Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
+  const tilecast_dtype dtype = view.format      ? dtype_of(*view.format)
+                               : view.bits == 8 ? TILECAST_DTYPE_UINT8
+                                                : TILECAST_DTYPE_INT32;
+  check_present(slot);
+  if (slot->dtype != dtype) {
+    refuse("{} is {}, but its view needs {}", slot.name(), dtype_name(slot->dtype),
+           dtype_name(dtype));
+  }
+  if (view.view.packing >= codegen::Packing::swizzled_128x4 && !slot->dense()) {
+    refuse("{} has row_stride {}, but a swizzled view must be dense", slot.name(),
+           slot->row_stride());
+  }
+  const auto [rows, width] = codegen::stored_shape(view.view, domain);
+  if (slot->rows == rows && slot->width == width) return Matrix(slot);
+  // Vectors may lie either way, and [width, a, b] is the transpose of [a, b, width].
+  const bool regroups = rows == 1 || width == 1 ||
+                        (view.view.transposed && !slot->shape.empty() && slot->shape[0] == rows);
+  if (!regroups || !slot->dense() || slot->elements() != rows * width) {
+    refuse("{} has shape {}, but over a domain of [{}, {}] its view needs [{}, {}]", slot.name(),
+           slot.shape_text(), domain.rows, domain.columns, rows, width);
+  }
+  return {slot, rows, width, width};
+}
+
+void bind_view(Job& job, const Parameter& view, tilecast_tensor handle) {
+  const NamedTensor tensor(handle, view.name.c_str());
+  const NamedSlot slot = tensor[TILECAST_SLOT_DATA];
+  const auto operand = static_cast<Operand>(view.operand);
+  check_not_grouped(tensor);
+  if (view.bits == 64) {
+    check_vector(slot, TILECAST_DTYPE_INT64, 2);
+    return job.call.bind(operand, slot, Access::read);
+  }
+  const Matrix matrix = matrix_of(slot, view, job.domain.whole);
+  if (view.bits == 4 && (matrix.width | matrix.stride) % 2 != 0) {
+    refuse("{} is E2M1, stored two to a byte, so its width and row stride must be even",
+           slot.name());
+  }
+  job.call.bind(operand, matrix, view.written ? Access::write : Access::read);
+  if (!codegen::has_vector_accesses(view.view)) return;
+  const bool transposed = view.view.transposed;
+  const std::int64_t length = job.domain.whole[transposed ? tile::row_axis : tile::column_axis];
+  std::uint8_t& align = transposed ? job.spec.row_align : job.spec.align;
+  align = std::min({align, alignment_of(matrix), alignment_of(length)});
+}
+
+void bind_scalar(Call& call, const Parameter& scalar, double value) {
+  const auto operand = static_cast<Operand>(scalar.operand);
+  if (scalar.format) return call.bind(operand, static_cast<float>(value));
+  if (value != std::trunc(value) || value < INT32_MIN || value > UINT32_MAX) {
+    refuse("{} is {}, but an i32 must be a whole number from -2^31 to 2^32 - 1", scalar.name,
+           value);
+  }
+  call.bind(operand, static_cast<std::uint32_t>(static_cast<std::int64_t>(value)));
+}
+
+}  // namespace
+
+void launch_program(const codegen::UserProgram& program, tile::Extents domain,
+                    std::span<const tilecast_tensor> tensors, std::span<const double> scalars,
+                    tilecast_stream stream) {
+  const auto [rows, width] = domain;
+  if (rows < 0 || width < 0 || width > codegen::max_elements ||
+      rows > codegen::max_elements / std::max<std::int64_t>(width, 1)) {
+    refuse("the domain is [{}, {}], but must have from 0 to {} elements", rows, width,
+           codegen::max_elements);
+  }
+  if (tensors.size() != program.views.size() || scalars.size() != program.scalars.size()) {
+    refuse("the call has {} tensor(s) and {} scalar(s), but the program takes {} and {}",
+           tensors.size(), scalars.size(), program.views.size(), program.scalars.size());
+  }
+  Job job;
+  job.domain.whole = domain;
+  job.spec.operation = codegen::Operation::program;
+  job.spec.program = program.hash;
+  job.spec.width = width;
+  // The largest `pad` that a view can have.
+  constexpr std::int64_t padding = 128;
+  job.spec.wide = codegen::needs_wide_indices(rows + padding, width + padding);
+  for (std::size_t i = 0; i < tensors.size(); ++i) bind_view(job, program.views[i], tensors[i]);
+  for (std::size_t i = 0; i < scalars.size(); ++i) {
+    bind_scalar(job.call, program.scalars[i], scalars[i]);
+  }
+  if (rows != 0 && width != 0) launch(job, stream);
+}
+
+}  // namespace tilecast::runtime
