@@ -134,3 +134,43 @@
 
 // expected-error @+1 {{`strip` must not be wider than `walk`}}
 #schedule = #tile.schedule<walk = <reg = [c1], lane = [], warp = []>, threads = 32, strip = 4>
+
+// -----
+
+// expected-error @+1 {{`wrap` and `shift` must be multiples of `align`, in a view of single columns}}
+!view = !tile.view<f32, wrap = 12, align = 8>
+
+// -----
+
+// expected-error @+1 {{`wrap` and `shift` must be multiples of `align`, in a view of single columns}}
+!view = !tile.view<f32, wrap = 16, shift = 4, align = 8>
+
+// -----
+
+// expected-error @+1 {{`wrap` and `shift` must be multiples of `align`, in a view of single columns}}
+!view = !tile.view<f32, shift = 1>
+
+// -----
+
+// expected-error @+1 {{`wrap` and `shift` must be multiples of `align`, in a view of single columns}}
+!view = !tile.view<f32, wrap = 64, per = [1, 32]>
+
+// -----
+
+// expected-error @+1 {{only 8-bit entries can be packed}}
+!view = !tile.view<f32, packing = swizzled_128x4>
+
+// -----
+
+// expected-error @+1 {{`strip` must not be wider than `walk`}}
+#schedule = #tile.schedule<walk = <reg = [c1], lane = [], warp = []>, threads = 32, strip = 2, sweep = rows>
+
+// -----
+
+// expected-error @+1 {{`cross` must have the threads and the shape of `walk`}}
+#schedule = #tile.schedule<walk = <reg = [c1], lane = [], warp = []>, cross = <reg = [r1], lane = [], warp = []>, threads = 32>
+
+// -----
+
+// expected-error @+1 {{`cross` must have the threads and the shape of `walk`}}
+#schedule = #tile.schedule<walk = <reg = [c1], lane = [], warp = []>, cross = <reg = [], lane = [c1], warp = []>, threads = 32>

@@ -149,3 +149,48 @@ func.func @yield_outside_a_sweep() {
   // expected-error @+1 {{expects parent op 'tile.sweep'}}
   tile.yield
 }
+
+// -----
+
+func.func @hadamard_of_eight_rows(%x: tensor<8x64xf32>, %signs: i32) attributes {
+    tile.domain = #tile.domain<tile = [8, 64], width = 64>} {
+  // expected-error @+1 {{needs rows in sixteens}}
+  %y = tile.hadamard %x, %signs : tensor<8x64xf32>
+  return
+}
+
+// -----
+
+func.func @hadamard_of_blocks(%x: tensor<16x2xf32>, %signs: i32) attributes {
+    tile.domain = #tile.domain<tile = [16, 64], width = 64>} {
+  // expected-error @+1 {{needs the shape of the tile}}
+  %y = tile.hadamard %x, %signs : tensor<16x2xf32>
+  return
+}
+
+// -----
+
+func.func @index_of_floats() attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  // expected-error @+1 {{gives i32}}
+  %y = tile.index rows : tensor<2x64xf32>
+  return
+}
+
+// -----
+
+func.func @index_of_blocks() attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  // expected-error @+1 {{needs the shape of the tile}}
+  %y = tile.index rows : tensor<2x1xi32>
+  return
+}
+
+// -----
+
+func.func @random_blocks() attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  // expected-error @+1 {{needs the shape of the tile}}
+  %y = tile.random columns -> tensor<2x2xf32>
+  return
+}

@@ -99,3 +99,31 @@ func.func @widening_waits_for_its_use(%word: i32, %part: f32) -> f32
   %y = arith.mulf %x, %scale : f32
   return %y : f32
 }
+
+// CHECK-LABEL: func @e2m1_has_eight_to_a_word
+// CHECK-NEXT:    %[[ZERO:.*]] = arith.constant 0.000000e+00
+// CHECK-NEXT:    tile.call "e2m1_narrow"(%arg0, %arg1, %[[ZERO]], %[[ZERO]], %[[ZERO]], %[[ZERO]], %[[ZERO]], %[[ZERO]])
+func.func @e2m1_has_eight_to_a_word(%x: f32, %y: f32) -> i32
+    attributes {tile.domain = #domain, tile.schedule = #schedule} {
+  %a = tile.convert %x : f32 -> f4E2M1FN
+  %b = tile.convert %y : f32 -> f4E2M1FN
+  %word = tile.pack %a, %b : f4E2M1FN, f4E2M1FN
+  return %word : i32
+}
+
+// A permute moves only whole bytes. The last element is taken first, and so ends highest.
+// CHECK-LABEL: func @moved_nibbles_are_shifted
+// CHECK-NOT:     permute_bytes
+// CHECK:         %[[THIRD:.*]] = arith.divui %arg1, %c256_i32
+// CHECK:         %[[HIGH:.*]] = arith.remui %[[THIRD]], %c16_i32
+// CHECK:         %[[SECOND:.*]] = arith.divui %arg0, %c16_i32
+// CHECK:         %[[LOW:.*]] = arith.remui %[[SECOND]], %c16_i32
+// CHECK:         %[[SHIFTED:.*]] = arith.muli %[[HIGH]], %c16_i32
+// CHECK-NEXT:    arith.addi %[[SHIFTED]], %[[LOW]]
+func.func @moved_nibbles_are_shifted(%first: i32, %second: i32) -> i32
+    attributes {tile.domain = #domain, tile.schedule = #schedule} {
+  %a = tile.extract %first[1] : f4E2M1FN
+  %b = tile.extract %second[2] : f4E2M1FN
+  %word = tile.pack %a, %b : f4E2M1FN, f4E2M1FN
+  return %word : i32
+}

@@ -71,6 +71,25 @@ func.func @a_skipped_loop_has_no_barrier(%i: i32, %n: i32, %p: i1)
   return
 }
 
+// A grouped kernel's body is a condition in a loop, and meets its own reads in the next round.
+// CHECK-LABEL: func @a_condition_in_a_loop_needs_two_barriers
+// CHECK:         scf.if
+// CHECK-NEXT:      tile.run "barrier"
+// CHECK-NEXT:      tile.write
+// CHECK-NEXT:      tile.run "barrier"
+// CHECK-NEXT:      tile.read
+func.func @a_condition_in_a_loop_needs_two_barriers(%i: i32, %n: i32, %p: i1)
+    attributes {tile.domain = #domain, tile.schedule = #schedule} {
+  %buffer = tile.shared 8
+  scf.for %k = %i to %n step %n : i32 {
+    scf.if %p {
+      tile.write 4 at %buffer[%i] if %p, %k : i32
+      %a = tile.read 4 at %buffer[%i] if %p : i32 -> i32
+    }
+  }
+  return
+}
+
 // 99 KiB is what a block can have on sm_89 and sm_120.
 // CHECK-LABEL: func @at_the_limit
 // CHECK-SAME:    tile.shared_bytes = 101376

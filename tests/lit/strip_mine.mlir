@@ -75,3 +75,23 @@ func.func @no_strip_no_sweep(%in: !data, %out: !data)
   tile.store %x, %out : !row -> !data
   return
 }
+
+// Down the rows it is the same: the columns keep their places, and only the rows are cut.
+// CHECK-LABEL: func @sweeps_down_rows
+// CHECK-NEXT:    %[[SUMS:.*]] = tile.sweep add -> tensor<1x32xf32> {
+// CHECK-NEXT:      %[[X:.*]] = tile.load %arg0 : {{.*}} -> tensor<4x32xf32>
+// CHECK-NEXT:      tile.yield %[[X]]
+// CHECK-NEXT:    }
+// CHECK-NEXT:    tile.sweep {
+// CHECK-NEXT:      tile.broadcast %[[SUMS]] : tensor<1x32xf32> -> tensor<4x32xf32>
+// CHECK-NEXT:      tile.store
+func.func @sweeps_down_rows(%in: !data, %out: !data) attributes {
+    tile.domain = #tile.domain<tile = [1000, 32], width = 64>,
+    tile.schedule = #tile.schedule<walk = <reg = [r1, r2], lane = [c1, c2, c4, c8, c16], warp = []>,
+                                   threads = 32, strip = 4, sweep = rows>} {
+  %x = tile.load %in : !data -> tensor<1000x32xf32>
+  %sums = tile.reduce add %x over [1000, 1] : tensor<1000x32xf32> -> tensor<1x32xf32>
+  %wide = tile.broadcast %sums : tensor<1x32xf32> -> tensor<1000x32xf32>
+  tile.store %wide, %out : tensor<1000x32xf32> -> !data
+  return
+}

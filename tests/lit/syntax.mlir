@@ -49,6 +49,31 @@ func.func @program(%data: !tile.view<bf16>, %cell: !cell, %number: f32) attribut
   return
 }
 
+// CHECK-LABEL: func @two_walks(
+// CHECK-SAME:    !tile.view<f4E2M1FN, align = 2, wrap = 8, shift = 2>
+// CHECK-SAME:    #tile.domain<tile = [16, 1], members = grouped, first_dims = true, offsets = true>
+// CHECK-SAME:    cross = <reg = [], lane = [r1, r2, r4, r8], warp = []>, threads = 32, strip = 16, sweep = rows>
+// CHECK-NEXT:    %0 = tile.index columns : tensor<16x1xi32>
+// CHECK-NEXT:    %1 = tile.random columns -> tensor<16x1xf32>
+// CHECK-NEXT:    %2 = tile.random rows from %arg1 : !tile.view<f32, per = [0, 0]> -> tensor<16x1xf32>
+// CHECK-NEXT:    %3 = tile.hadamard %2, %arg2 : tensor<16x1xf32>
+// CHECK-NEXT:    %4 = tile.relayout %3 : tensor<16x1xf32> -> tensor<16x1xf32>
+// CHECK-NEXT:    tile.reserve %arg2 from %arg1 into %arg1 : !tile.view<f32, per = [0, 0]>, !tile.view<f32, per = [0, 0]>
+func.func @two_walks(%data: !tile.view<f4E2M1FN, shift = 2, wrap = 8, align = 2>, %state: !cell, %bits: i32)
+    attributes {
+    tile.domain = #tile.domain<tile = [16, 1], members = grouped, first_dims = true, offsets = true>,
+    tile.schedule = #tile.schedule<walk = <reg = [], lane = [r8, r4, r2, r1], warp = []>,
+                                   cross = <reg = [], lane = [r1, r2, r4, r8], warp = []>,
+                                   threads = 32, strip = 16, sweep = rows>} {
+  %column = tile.index columns : tensor<16x1xi32>
+  %unseeded = tile.random columns -> tensor<16x1xf32>
+  %x = tile.random rows from %state : !cell -> tensor<16x1xf32>
+  %y = tile.hadamard %x, %bits : tensor<16x1xf32>
+  %z = tile.relayout %y : tensor<16x1xf32> -> tensor<16x1xf32>
+  tile.reserve %bits from %state into %state : !cell, !cell
+  return
+}
+
 // CHECK-LABEL: func @thread(
 // CHECK-NEXT:    tile.return_if %arg1
 // CHECK-NEXT:    %0 = tile.shared 64
