@@ -74,19 +74,24 @@ void add_emit(CLI::App& app) {
       ->transform(one_of(stages));
   command->add_option("--target", arguments->target, "Such as sm_89, sm_90a (default) or sm_120");
   command->add_option("-o,--output", arguments->output, "Write to a file")->type_name("FILE");
-  command->footer(R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax
+  command->footer(R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax, transpose,
+  convert-scales, sum-rows, update-scales, reserve-random
 
 Main fields (only width is required; --stage spec shows the rest, docs/kernels.md explains them):
-  width=N     elements in a row
-  in=, out=   fp32, fp16, bf16, e4m3 or e5m2
-  recipe=     tensor, group, row, 1x128 or 128x128
-  group=N     elements in a group
-  scales=     row-major, column-major, packed-ue8m0 or padded
-  scale=      one, given or current
+  width=N      elements in a row
+  in=, out=    fp32, fp16, bf16, e4m3, e5m2 or e2m1
+  recipe=      tensor, group, row, 1x128, 128x128, mxfp8, mxfp4 or nvfp4
+  group=N      elements in a group
+  scales=      row-major, column-major, packed-ue8m0, padded, swizzled-128x4 or swizzled-8x4
+  scale=       one, given or current
+  columnwise=  no, transposed or untransposed
+  norm=        none, rms or layer
+  activation=  none, gelu, qgelu, silu, relu, srelu or clamped-swiglu
+  members=     one, grouped or list
 
 Examples:
   tilecast emit quantize recipe=group in=bf16 out=e4m3 width=7168
-  tilecast emit quantize recipe=128x128 width=4096 --stage tile
+  tilecast emit quantize recipe=mxfp8 columnwise=transposed width=4096 --stage tile
   tilecast emit --program int8_blocks.mlir width=7168
   tilecast emit quantize recipe=row width=2880 --target sm_120 --stage cubin -o row.cubin)");
   command->callback([arguments] {
