@@ -21,7 +21,7 @@ Program read_program(const std::filesystem::path& path) {
   std::string text(std::size_t{1} << 20, '\0');
   std::ifstream file(path, std::ios::binary);
   file.read(text.data(), std::ssize(text));
-  if (file.fail() && !file.eof()) fail_with_errno("read", path);
+  if (file.fail() && !file.eof()) fail_with_errno("read", path.string());
   text.resize(file.gcount());
   return Program(text);
 }
