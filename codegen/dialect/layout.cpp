@@ -94,6 +94,7 @@ const char* Layout::defect() const {
   }
   if (values > max_registers * 1024 || count(reg) > max_registers) return "holds too many elements";
   if (warp_size % count(lane) != 0) return "has a lane count that does not divide 32";
+  if (count(lane) != std::int64_t{1} << lane.size()) return "has a lane digit that is not a bit";
   if (!warp.empty() && count(lane) != warp_size) return "has warp digits without 32 lanes";
   if (std::ranges::any_of(reg, [](const Digit& digit) { return digit.stride == 0; })) {
     return "replicates a register";

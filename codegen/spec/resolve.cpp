@@ -26,7 +26,7 @@ void keep_scaling(const KernelSpec& from, KernelSpec& to) {
   const bool one_group =
       from.columnwise == Columnwise::no && from.width != 0 && from.group >= from.width;
   if (to.recipe == Recipe::group && one_group) to.recipe = Recipe::row;
-  if (to.recipe == Recipe::group) to.group = from.group;
+  if (to.recipe == Recipe::group) to.group = std::min(from.group, max_elements);
   if (to.recipe != Recipe::tensor) to.scales = from.scales;
 }
 
@@ -153,7 +153,7 @@ KernelSpec resolve(KernelSpec spec) {
   spec = used_part(spec);
   const std::int64_t half = spec.prologue.gated && spec.prologue.backward ? spec.width / 2 : 0;
   while ((spec.width | spec.group | half) % spec.align != 0) spec.align /= 2;
-  spec.wide = spec.wide || needs_wide_indices(1, spec.width);
+  spec.wide = spec.wide || needs_wide_indices(1, std::max(spec.width, spec.group));
   check_combination(spec);
   if (spec.operation == Operation::program) {
     if (spec.schedule != Schedule()) throw SpecError("a program's schedule follows from its tile");

@@ -11,6 +11,9 @@ void require(bool condition, const char* rule) {
   if (!condition) throw SpecError(rule);
 }
 
+/// Programs that tell columns apart see them as 32-bit numbers.
+constexpr std::int64_t max_indexed_width = UINT32_MAX;
+
 bool is_fp8(Format format) { return format == Format::e4m3 || format == Format::e5m2; }
 
 void check_layout(Recipe recipe, ScaleLayout layout) {
@@ -48,6 +51,8 @@ void check_prologue(const KernelSpec& spec) {
           "gated and backward activations cannot follow a residual or a norm");
   require(!prologue.gated || !prologue.backward || spec.width % 2 == 0,
           "a gated backward activation needs an even width");
+  require(!prologue.gated || !prologue.backward || spec.width <= max_indexed_width,
+          "a gated backward activation needs a width under 2^32");
   require(!is_quantized(prologue.weights), "weights must be fp32, fp16 or bf16");
   require(!prologue.any() || spec.members == Members::one, "members cannot have fusions");
 }
@@ -97,6 +102,8 @@ void check_combination(const KernelSpec& spec) {
   if (operation == Operation::scale_from_amax) {
     require(is_fp8(spec.output), "scale-from-amax needs out=e4m3 or e5m2");
   }
+  require(operation != Operation::update_scales || spec.width <= max_indexed_width,
+          "update-scales needs a history shorter than 2^32");
   if (operation == Operation::convert_scales) {
     require(spec.recipe != Recipe::tensor, "convert-scales needs a block recipe");
     require(spec.rowwise || spec.columnwise != Columnwise::no, "rowwise=no needs columnwise data");

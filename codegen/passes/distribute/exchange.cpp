@@ -84,10 +84,12 @@ Registers hadamard(ThreadBuilder& b, const Position& position, Value tile, Regis
     if (!weights.at(row)) weights.at(row) = signed_by(b, 0.25F, signs, b.add(first_row, row));
     return weights.at(row);
   };
-  // Adding +0 turns -0 into +0, as a matrix product's accumulator would. The product is exact, but
-  // for FP32 subnormals.
   for (const auto [number, element] : llvm::enumerate(elements)) {
-    element = fma(b, element, weight(number), b.real(0));
+    element = arith::MulFOp::create(b, element, weight(number));
+    // Every result has row 0 as its first term, so with that one not -0, none is.
+    if (share.registers[number].rows % hadamard_size == 0) {
+      element = arith::AddFOp::create(b, element, b.real(0));
+    }
   }
 
   for (std::int64_t stride = 1; stride < hadamard_size; stride *= 2) {
