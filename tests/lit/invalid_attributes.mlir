@@ -77,6 +77,12 @@
 
 // -----
 
+// A shuffle takes digit i for bit i of the lane.
+// expected-error @+1 {{has a lane digit that is not a bit}}
+#layout = #tile.layout<reg = [], lane = [c1*4], warp = []>
+
+// -----
+
 // expected-error @+1 {{has warp digits without 32 lanes}}
 #layout = #tile.layout<reg = [], lane = [c1], warp = [c2]>
 
@@ -128,7 +134,7 @@
 // -----
 
 // expected-error @+1 {{`threads` must be whole warps and whole teams, at most 1024}}
-#schedule = #tile.schedule<walk = <reg = [], lane = [c1*32], warp = [r1]>, threads = 96>
+#schedule = #tile.schedule<walk = <reg = [], lane = [c1, c2, c4, c8, c16], warp = [r1]>, threads = 96>
 
 // -----
 

@@ -194,3 +194,12 @@ func.func @random_blocks() attributes {
   %y = tile.random columns -> tensor<2x2xf32>
   return
 }
+
+// -----
+
+func.func @load_of_a_random_state(%v: !tile.view<i64>) attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  // expected-error @+1 {{cannot access i64}}
+  %x = tile.load %v : !tile.view<i64> -> tensor<2x64xi64>
+  return
+}
