@@ -11,7 +11,7 @@ namespace tilecast::runtime {
 namespace {
 
 tilecast_device device_of(NamedSlot slot) {
-  const tilecast_device declared = slot.tensor->device;
+  const tilecast_device declared = slot.tensor().device;
   if (declared == TILECAST_DEVICE_EMULATOR ||
       (declared == TILECAST_DEVICE_AUTO && emulator_requested())) {
     if (is_gpu_only_memory(slot->data)) {
@@ -40,15 +40,12 @@ std::string device_text(tilecast_device device) {
   return device == TILECAST_DEVICE_EMULATOR ? "the emulator" : fmt::format("GPU {}", device);
 }
 
-std::string NamedSlot::name() const { return fmt::format("{}.{}", tensor_name, slot_name(which)); }
+std::string NamedSlot::name() const {
+  return fmt::format("{}.{}", tensor_name, slot_name(which()));
+}
 
 std::string NamedSlot::shape_text() const {
   return fmt::format("[{}]", fmt::join((*this)->shape, ", "));
-}
-
-std::int64_t bytes_of(tilecast_dtype dtype, std::int64_t elements) {
-  const int bits = dtype_bits(dtype);
-  return bits < 8 ? (elements + 1) / 2 : elements * (bits / 8);
 }
 
 std::uint8_t alignment_of(const Matrix& matrix) {
@@ -67,8 +64,16 @@ Place Call::add(std::optional<codegen::Operand> operand, const Matrix& matrix, A
   const std::uint64_t row_bytes = bytes_of(matrix.slot->dtype, matrix.width);
   const std::uint64_t pitch = bytes_of(matrix.slot->dtype, matrix.stride);
   if (matrix.rows != 0 && matrix.width != 0) {
-    bound_.push_back({matrix.slot, operand, access, static_cast<std::uint8_t>(alignment), address,
-                      row_bytes, pitch, (matrix.rows - 1) * pitch + row_bytes});
+    // Filled in place: a temporary would be copied while its stores are still in flight.
+    Bound& added = bound_.emplace_back();
+    added.slot = matrix.slot;
+    added.operand = operand;
+    added.access = access;
+    added.alignment = static_cast<std::uint8_t>(alignment);
+    added.address = address;
+    added.row_bytes = row_bytes;
+    added.pitch = pitch;
+    added.span = (matrix.rows - 1) * pitch + row_bytes;
   }
   return {address, pitch};
 }

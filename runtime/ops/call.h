@@ -12,15 +12,19 @@
 
 namespace tilecast::runtime {
 
-/// A slot with the name that messages give it, such as "output.scale_inv".
+/// A slot with the name that messages give it, such as "output.scale_inv". Two words, so that it is
+/// passed in registers: copies through memory took a third of a warm call's time.
 struct NamedSlot {
-  const Tensor* tensor = nullptr;
+  const Slot* slot = nullptr;
   const char* tensor_name = nullptr;
-  tilecast_slot which = TILECAST_SLOT_DATA;
 
-  const Slot* operator->() const { return &(*tensor)[which]; }
+  const Slot* operator->() const { return slot; }
+  [[nodiscard]] const Tensor& tensor() const { return *slot->owner; }
+  [[nodiscard]] tilecast_slot which() const {
+    return static_cast<tilecast_slot>(slot - tensor().slots.data());
+  }
   [[nodiscard]] NamedSlot sibling(tilecast_slot other) const {
-    return {tensor, tensor_name, other};
+    return {&tensor()[other], tensor_name};
   }
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::string shape_text() const;
@@ -32,7 +36,7 @@ struct NamedTensor {
       : tensor(&find_tensor(handle, argument)), name(argument) {}
 
   const Tensor* operator->() const { return tensor; }
-  NamedSlot operator[](tilecast_slot which) const { return {tensor, name, which}; }
+  NamedSlot operator[](tilecast_slot which) const { return {&(*tensor)[which], name}; }
 
   const Tensor* tensor;
   const char* name;
@@ -124,7 +128,10 @@ class Call {
 /// "the emulator" or "GPU 0".
 std::string device_text(tilecast_device device);
 
-std::int64_t bytes_of(tilecast_dtype dtype, std::int64_t elements);
+inline std::int64_t bytes_of(tilecast_dtype dtype, std::int64_t elements) {
+  const int bits = dtype_bits(dtype);
+  return bits < 8 ? (elements + 1) / 2 : elements * (bits / 8);
+}
 
 /// The most elements, up to 16, that may be accessed together at their multiples in every row.
 std::uint8_t alignment_of(const Matrix& matrix);

@@ -24,17 +24,17 @@ codegen::Format plain_format(NamedSlot data) {
   if (!is_plain(data->dtype)) {
     refuse("{} is {}, but must be FP32, FP16 or BF16", data.name(), dtype_name(data->dtype));
   }
-  if (data.tensor->recipe != TILECAST_RECIPE_PER_TENSOR) {
+  if (data.tensor().recipe != TILECAST_RECIPE_PER_TENSOR) {
     refuse("{} is {}, which has no scales, so the recipe of {} must be per-tensor, not {}",
            data.name(), dtype_name(data->dtype), data.tensor_name,
-           recipe_name(data.tensor->recipe));
+           recipe_name(data.tensor().recipe));
   }
   return format_of(data->dtype);
 }
 
 codegen::Format quantized_format(NamedSlot data) {
   check_present(data);
-  const tilecast_recipe recipe = data.tensor->recipe;
+  const tilecast_recipe recipe = data.tensor().recipe;
   const bool four_bits = recipe == TILECAST_RECIPE_MXFP4 || recipe == TILECAST_RECIPE_NVFP4;
   const bool is_fp8 = data->dtype == TILECAST_DTYPE_E4M3 || data->dtype == TILECAST_DTYPE_E5M2;
   if (four_bits ? data->dtype != TILECAST_DTYPE_E2M1 : !is_fp8) {

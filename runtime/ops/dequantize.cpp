@@ -14,7 +14,7 @@ void prepare_dequantize(Job& job, NamedTensor input, NamedTensor output) {
   spec.operation = codegen::Operation::dequantize;
   spec.input = quantized_format(source);
   spec.output = plain_format(target);
-  spec.rowwise = source.which == TILECAST_SLOT_DATA;
+  spec.rowwise = source.which() == TILECAST_SLOT_DATA;
   describe_scaling(input, spec);
   job.domain = bind_domain(job.call, target, input);
   job.describe_domain();

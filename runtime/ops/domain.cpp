@@ -17,9 +17,18 @@ std::int64_t most_pieces(std::int64_t total, std::int64_t parts, std::int64_t un
   return (total + std::min(parts, total) * (unit - 1)) / unit;
 }
 
+void check_no_dims(NamedSlot data) {
+  for (int which = TILECAST_SLOT_FIRST_DIMS; which <= TILECAST_SLOT_OFFSETS; ++which) {
+    const NamedSlot slot = data.sibling(static_cast<tilecast_slot>(which));
+    if (slot->present()) {
+      refuse("{} is set, but {} is not grouped: set its members", slot.name(), slot.tensor_name);
+    }
+  }
+}
+
 bool bind_shared_slot(Call& call, codegen::Operand operand, NamedSlot first, NamedSlot second) {
   for (const NamedSlot slot : {first, second}) {
-    if (slot->present()) check_vector(slot, TILECAST_DTYPE_INT64, slot.tensor->members);
+    if (slot->present()) check_vector(slot, TILECAST_DTYPE_INT64, slot.tensor().members);
   }
   if (first->present() && second->present() && first->data != second->data) {
     refuse("{} is at {}, but must be unset or the same as {}, which is at {}", second.name(),
@@ -86,21 +95,14 @@ void check_size(NamedSlot data) {
 
 Domain bind_domain(Call& call, NamedSlot data, NamedTensor other) {
   check_size(data);
-  Domain domain{.whole = {data->rows, data->width}, .members = data.tensor->members};
+  Domain domain{.whole = {data->rows, data->width}, .members = data.tensor().members};
   if (other->members != domain.members) {
     refuse("{} has {} members, but {} has {}", other.name, other->members, data.tensor_name,
            domain.members);
   }
   if (!domain.grouped()) {
-    for (const auto which :
-         {TILECAST_SLOT_FIRST_DIMS, TILECAST_SLOT_LAST_DIMS, TILECAST_SLOT_OFFSETS}) {
-      for (const NamedSlot slot : {data.sibling(which), other[which]}) {
-        if (slot->present()) {
-          refuse("{} is set, but {} is not grouped: set its members", slot.name(),
-                 slot.tensor_name);
-        }
-      }
-    }
+    check_no_dims(data);
+    check_no_dims(other[TILECAST_SLOT_DATA]);
     return domain;
   }
   const auto bind = [&](codegen::Operand operand, tilecast_slot which) {
@@ -109,7 +111,7 @@ Domain bind_domain(Call& call, NamedSlot data, NamedTensor other) {
   domain.rows_vary = bind(codegen::Operand::first_dims, TILECAST_SLOT_FIRST_DIMS);
   domain.widths_vary = bind(codegen::Operand::last_dims, TILECAST_SLOT_LAST_DIMS);
   domain.has_offsets = bind(codegen::Operand::offsets, TILECAST_SLOT_OFFSETS);
-  domain.promise = std::max(data.tensor->member_alignment, other->member_alignment);
+  domain.promise = std::max(data.tensor().member_alignment, other->member_alignment);
   if (domain.rows_vary && domain.widths_vary && data->rows != 1) {
     refuse("{} has shape {}, but with both first_dims and last_dims it must be [1, all elements]",
            data.name(), data.shape_text());

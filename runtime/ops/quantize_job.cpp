@@ -22,7 +22,7 @@ void describe_output(NamedTensor output, KernelSpec& spec) {
   const NamedSlot data = leading_data(output);
   const NamedSlot columnwise = output[TILECAST_SLOT_COLUMNWISE_DATA];
   spec.output = is_plain(data->dtype) ? plain_format(data) : quantized_format(data);
-  spec.rowwise = data.which == TILECAST_SLOT_DATA;
+  spec.rowwise = data.which() == TILECAST_SLOT_DATA;
   if (columnwise->present()) {
     spec.columnwise = columnwise_storage(output);
     check_same_dtype(columnwise, data);

@@ -62,7 +62,7 @@ ScalePlan plan_scales(const KernelSpec& spec, Direction direction, const Domain&
 void bind_block_scales(Job& job, codegen::Operand operand, NamedSlot scales, const KernelSpec& spec,
                        Access access) {
   const Direction direction =
-      scales.which == TILECAST_SLOT_SCALE_INV ? Direction::rowwise : Direction::columnwise;
+      scales.which() == TILECAST_SLOT_SCALE_INV ? Direction::rowwise : Direction::columnwise;
   const auto [dtype, needed] = plan_scales(spec, direction, job.domain);
   Matrix matrix(scales);
   if (job.domain.grouped()) {

@@ -9,25 +9,9 @@
 namespace tilecast::runtime {
 namespace {
 
-struct Dtype {
-  const char* name;
-  int bits;
-};
-
 /// In the order of tilecast_dtype.
-constexpr auto dtypes = std::to_array<Dtype>({
-    {"UINT8", 8},
-    {"INT16", 16},
-    {"INT32", 32},
-    {"INT64", 64},
-    {"FP32", 32},
-    {"FP16", 16},
-    {"BF16", 16},
-    {"E4M3", 8},
-    {"E5M2", 8},
-    {"E8M0", 8},
-    {"E2M1", 4},
-});
+constexpr std::array dtype_names{"UINT8", "INT16", "INT32", "INT64", "FP32", "FP16",
+                                 "BF16",  "E4M3",  "E5M2",  "E8M0",  "E2M1"};
 
 /// In the order of tilecast_slot.
 constexpr std::array slot_names{
@@ -64,8 +48,9 @@ bool bytes_overflow(const tilecast_buffer& buffer) {
 }
 
 void check_buffer(const tilecast_buffer& buffer, const char* slot) {
-  if (!has_row(dtypes, buffer.dtype)) {
-    refuse("{} has dtype {}, but a dtype is 0 to {}", slot, int{buffer.dtype}, dtypes.size() - 1);
+  if (!has_row(dtype_names, buffer.dtype)) {
+    refuse("{} has dtype {}, but a dtype is 0 to {}", slot, int{buffer.dtype},
+           dtype_names.size() - 1);
   }
   if (buffer.rank < 0 || buffer.rank > TILECAST_MAX_RANK) {
     refuse("{} has rank {}, but a rank is 0 to {}", slot, buffer.rank, int{TILECAST_MAX_RANK});
@@ -86,9 +71,7 @@ void check_buffer(const tilecast_buffer& buffer, const char* slot) {
 
 }  // namespace
 
-const char* dtype_name(tilecast_dtype dtype) { return row_of(dtypes, dtype, "dtype").name; }
-
-int dtype_bits(tilecast_dtype dtype) { return has_row(dtypes, dtype) ? dtypes[dtype].bits : 0; }
+const char* dtype_name(tilecast_dtype dtype) { return row_of(dtype_names, dtype, "dtype"); }
 
 const char* slot_name(tilecast_slot slot) { return row_of(slot_names, slot, "slot"); }
 

@@ -16,9 +16,12 @@ using Shape = boost::container::small_vector<std::int64_t, 3>;
 
 inline constexpr std::size_t slot_count = 10;
 
+struct Tensor;
+
 /// A checked tilecast_buffer: its dtype is known, no extent is negative, and its bytes, strides
 /// included, can be counted in 63 bits.
 struct Slot {
+  const Tensor* owner = nullptr;
   void* data = nullptr;
   tilecast_dtype dtype = TILECAST_DTYPE_FP32;
   /// The GPU that holds `data` once an operation has asked the driver, else TILECAST_DEVICE_AUTO.
@@ -37,6 +40,10 @@ struct Slot {
 };
 
 struct Tensor {
+  Tensor() {
+    for (Slot& slot : slots) slot.owner = this;
+  }
+
   tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR;
   tilecast_device device = TILECAST_DEVICE_AUTO;
   tilecast_scale_layout scale_layout = TILECAST_SCALES_ROW_MAJOR;
@@ -70,6 +77,10 @@ void set_attribute(Tensor& tensor, tilecast_tensor_attribute attribute, std::int
 std::int64_t get_attribute(const Tensor& tensor, tilecast_tensor_attribute attribute);
 
 /// 0 for an unknown dtype.
-int dtype_bits(tilecast_dtype dtype);
+inline int dtype_bits(tilecast_dtype dtype) {
+  static constexpr std::array bits{8, 16, 32, 64, 32, 16, 16, 8, 8, 8, 4};
+  static_assert(bits.size() == TILECAST_DTYPE_E2M1 + 1);
+  return dtype >= 0 && dtype <= TILECAST_DTYPE_E2M1 ? bits[dtype] : 0;
+}
 
 }  // namespace tilecast::runtime
