@@ -83,6 +83,13 @@ Partition with_rows(const Grouping& grouping, const std::vector<int64_t>& rows) 
                                          : std::vector<int64_t>{200, 72});
 }
 
+TEST(Grouped, TheMostMembers) {
+  const Case c{.scheme = current_scaling, .shape = {2, 72}};
+  const Grouping crowd{.members = 4096};
+  Random random(1);
+  expect_round_trip(GroupedJob(c, crowd, draw_partition(c, crowd, random)));
+}
+
 TEST(Grouped, ALargeJob) {
   const Case c{.scheme = mxfp8, .shape = {200, 1024}, .values = Values::ordinary};
   const Grouping experts{.members = 64};

@@ -27,22 +27,21 @@ struct ListJob {
 
   /// Calls `visit(job, result)`. Empty members do not count towards the random bits' index.
   template <typename Visit>
-  void for_each_filled(Visit visit) const {
+  void for_each_result(Visit visit) const {
     int64_t filled = 0;
     for (const QuantizeJob& job : members) {
-      if (!job.values.codes.empty()) visit(job, job.expected_for(job.values, filled++));
+      visit(job, job.expected_for(job.values, filled));
+      if (!job.values.codes.empty()) ++filled;
     }
   }
 
   void expect_quantized() const {
-    for_each_filled([](const QuantizeJob& job, const Result& result) {
+    for_each_result([](const QuantizeJob& job, const Result& result) {
       if (!testing::Test::HasFailure()) {
         EXPECT_TRUE(job.holds(result, &job.values));
+        EXPECT_TRUE(job.wide.untouched());
       }
     });
-    for (const QuantizeJob& job : members) {
-      EXPECT_TRUE(job.values.codes.empty() ? job.untouched() : job.wide.untouched());
-    }
   }
 
   void expect_dequantizes() const {
@@ -58,7 +57,7 @@ struct ListJob {
       handles.push_back(tensors.back().handle());
     }
     dequantize_list(outputs, handles);
-    for_each_filled([&](const QuantizeJob& job, const Result& result) {
+    for_each_result([&](const QuantizeJob& job, const Result& result) {
       const Case& c = job.description;
       EXPECT_TRUE(restored.at(&job).holds(
           reference::dequantize(c.scheme.rowwise ? result.rowwise : result.columnwise,
@@ -69,7 +68,7 @@ struct ListJob {
 
   void expect_amax() const {
     compute_amax_list(inputs, outputs, members[0].config);
-    for_each_filled([](const QuantizeJob& job, const Result& result) {
+    for_each_result([](const QuantizeJob& job, const Result& result) {
       EXPECT_TRUE(job.amax.holds(Matrix::scalar(result.amax))) << job.description;
       if (job.description.columnwise_amax) {
         EXPECT_TRUE(job.columnwise_amax.holds(Matrix::scalar(result.columnwise_amax)))
