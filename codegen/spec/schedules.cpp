@@ -54,6 +54,13 @@ Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
     aim.lanes = 16;
   }
   if (spec.prologue.norm != Norm::none) aim.tile = {32, 256};
+  // The compiler's time grows with a thread's elements times the work on each.
+  const Prologue& prologue = spec.prologue;
+  if (prologue.activation != Activation::none || prologue.norm != Norm::none ||
+      (spec.stochastic && spec.hadamard)) {
+    aim.elements = 16;
+    aim.tile.columns = std::min<std::int64_t>(aim.tile.columns, 256);
+  }
   if (needed.rows > aim.tile.rows || (needed.rows > 1 && aim.tile.rows % needed.rows != 0)) {
     aim.tile.rows = std::clamp<std::int64_t>(power_of_two_above(needed.rows), 16, 128);
     aim.tile.columns = std::min<std::int64_t>(aim.tile.columns, 8192 / aim.tile.rows);

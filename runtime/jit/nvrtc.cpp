@@ -35,6 +35,10 @@ constexpr std::array options{
     Option{"--no-cache", 12090},
 };
 
+// Halves the compile time. Only the longest fusions get it, which would take over half a second.
+constexpr Option hurry{"--Ofast-compile=mid", 12090};
+constexpr std::size_t hurried_source_bytes = 40'000;
+
 const fs::path& nvrtc_path() {
   static const auto* const path = [] {
     const auto found = find_nvrtc();
@@ -137,7 +141,7 @@ std::string nvrtc_identity() try {
   static const auto* const identity = [] {
     std::string text = "nvrtc " + fingerprint_binary(nvrtc_path());
     for (const Option& option : options) text += fmt::format(" {}", option.text);
-    return new std::string(text);
+    return new std::string(text + fmt::format(" {} {}", hurry.text, hurried_source_bytes));
   }();
   return *identity;
 } catch (const std::system_error& error) {
@@ -159,6 +163,10 @@ std::string nvrtc_compile(const std::string& source, codegen::Target target, Nvr
   std::vector<const char*> arguments{architecture.c_str()};
   for (const Option& option : options) {
     if (api.version >= option.since_version) arguments.push_back(option.text);
+  }
+
+  if (source.size() >= hurried_source_bytes && api.version >= hurry.since_version) {
+    arguments.push_back(hurry.text);
   }
 
   nvrtcProgram program = nullptr;
