@@ -10,6 +10,8 @@ import torch
 DEVICE_EMULATOR = -2
 MAX_RANK = 15
 NORM_RMS = 1
+NORM_LAYER = 2
+ACTIVATION_GELU = 1
 ACTIVATION_SILU = 3
 DTYPE_CODES = {
     torch.int32: 2,
@@ -33,7 +35,7 @@ SLOTS = {
     "columnwise_amax": 6,
     "first_dims": 7,
 }
-TENSOR_OPTIONS = {"random_state": 11, "residual": 12, "residual_output": 13, "gamma": 16}
+TENSOR_OPTIONS = {"random_state": 11, "residual": 12, "residual_output": 13, "gamma": 16, "beta": 17, "bias_gradient": 26,}
 
 
 class Recipe(enum.IntEnum):
