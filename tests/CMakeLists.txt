@@ -11,7 +11,16 @@ target_compile_options(tilecast_reference PUBLIC -ffp-contract=off)
 
 file(GLOB test_sources CONFIGURE_DEPENDS reference/*_test.cpp support/*.cpp ops/*.cpp handles/*.cpp
      runtime/*.cpp fusions/*.cpp members/*.cpp)
-add_executable(tilecast-tests ${test_sources})
+
+# The tests of users' programs carry the example's text, so that they run from any folder.
+file(GLOB program_tests CONFIGURE_DEPENDS programs/*.cpp)
+set(example ${PROJECT_SOURCE_DIR}/examples/int8_blocks.mlir)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${example})
+file(READ ${example} int8_example)
+configure_file(programs/example.h.in programs/example.h @ONLY)
+set_source_files_properties(${program_tests} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR})
+
+add_executable(tilecast-tests ${test_sources} ${program_tests})
 target_link_libraries(
   tilecast-tests
   PRIVATE tilecast::tilecast tilecast_reference tilecast_cuda_headers GTest::gmock GTest::gtest_main

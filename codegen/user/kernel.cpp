@@ -63,7 +63,13 @@ std::int64_t steps_of(mlir::Operation* op, const tile::Layout& walk) {
     const auto layout = walk.coarsened(tile::tile_around(op), tile::shape_of(value));
     registers = std::max(registers, tile::count(layout.value_or(walk).reg));
   }
-  if (llvm::isa<tile::ReduceOp, tile::YieldOp, tile::HadamardOp>(op)) return 8 * registers;
+  // Compilers expand each division and most functions into many instructions.
+  const llvm::StringRef name = op->getName().getStringRef();
+  const bool expands = name.starts_with("arith.div") || name.starts_with("arith.rem") ||
+                       (name.starts_with("math.") && name != "math.absf" && name != "math.fma");
+  if (expands || llvm::isa<tile::ReduceOp, tile::YieldOp, tile::HadamardOp>(op)) {
+    return 8 * registers;
+  }
   return llvm::isa<tile::LoadOp, tile::StoreOp, tile::RandomOp>(op) ? 4 * registers : registers;
 }
 

@@ -50,7 +50,7 @@ std::vector<Token> tokens_of(StringRef text) {
   for (unsigned number = 1; !text.empty(); ++number) {
     const auto [line, later] = text.split('\n');
     text = later;
-    for (StringRef rest = line.split("//").first.ltrim(" \t"); !rest.empty();) {
+    for (StringRef rest = line.ltrim(" \t"); !rest.empty();) {
       const StringRef token = first_token(rest);
       tokens.push_back({token, {number, static_cast<unsigned>(token.data() - line.data()) + 1}});
       rest = rest.drop_front(token.size()).ltrim(" \t");
@@ -68,11 +68,14 @@ void check_word(const Token& token) {
       (stem.ends_with("i") && word.size() - stem.size() > 2)) {
     reject_at(token.place, fmt::format("a program cannot use '{}'", name.str()));
   }
-  if (llvm::isAlpha(word.front()) && word.contains('.') && word != "func.func" &&
-      find_operation(word) == nullptr) {
-    reject_at(token.place,
-              fmt::format("'{}' is not an operation that programs can use", word.str()));
-  }
+}
+
+/// Comes before parsing, so that other operations' parsers do not run.
+void check_operation_name(const Token& token) {
+  const StringRef word = token.text;
+  if (!llvm::isAlpha(word.front()) || !word.contains('.') || word == "func.func") return;
+  if (find_operation(word) != nullptr) return;
+  reject_at(token.place, fmt::format("'{}' is not an operation that programs can use", word.str()));
 }
 
 void check_token(const Token& token) {
@@ -102,7 +105,9 @@ void check_structure(const std::vector<Token>& tokens) {
   int depth = 0;
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     const auto& [text, place] = tokens[i];
+    const bool is_assigned = i + 1 < tokens.size() && tokens[i + 1].text == "=";
     check_token(tokens[i]);
+    if (!is_assigned) check_operation_name(tokens[i]);
     if (StringRef("([{<").contains(text.front()) && ++depth > max_nesting) {
       reject_at(place, fmt::format("brackets nest deeper than the limit of {}", max_nesting));
     }
@@ -110,7 +115,7 @@ void check_structure(const std::vector<Token>& tokens) {
       reject_at(place, fmt::format("'{}' closes nothing", text.str()));
     }
     const bool is_alias = StringRef("!#").contains(text.front());
-    if (depth == 0 && is_alias && i + 1 < tokens.size() && tokens[i + 1].text == "=") {
+    if (depth == 0 && is_alias && is_assigned) {
       defining = &alias_bytes[text];
     } else if (depth == 0 && text == "func.func") {
       defining = nullptr;
@@ -139,8 +144,14 @@ std::string screened_text(std::string_view text) {
   StringRef rest = text;
   rest.consume_front("\xEF\xBB\xBF");
   std::string clean;
-  for (; !rest.empty(); rest = rest.drop_front()) {
-    if (!rest.starts_with("\r\n")) clean += rest.front() == '\r' ? '\n' : rest.front();
+  while (!rest.empty()) {
+    const StringRef line = rest.substr(0, rest.find_first_of("\r\n"));
+    // MLIR does not always see a comment inside a type's brackets.
+    clean += line.split("//").first;
+    clean += '\n';
+    rest = rest.drop_front(line.size());
+    rest.consume_front("\r");
+    rest.consume_front("\n");
   }
   check_structure(tokens_of(clean));
   return clean;

@@ -79,6 +79,21 @@ TEST_F(Cli, EmitJoinsItsWordsAndGivesEachStage) {
   }
 }
 
+TEST_F(Cli, EmitTakesAProgram) {
+  const std::string text = R"(!v = !tile.view<i32>
+func.func @rows(%out: !v) attributes {tile.domain = #tile.domain<tile = [2, 64]>} {
+  %row = tile.index rows : tensor<2x64xi32>
+  tile.store %row, %out : tensor<2x64xi32> -> !v
+  return
+})";
+  write("good", text);
+  write("bad", text + "\n  >");
+  EXPECT_EQ(run({"emit", "--program", "good", "width=96", "--target", "sm_89"}).output,
+            Program(text).emit("width=96 target=sm_89", TILECAST_STAGE_CUDA));
+  EXPECT_TRUE(failed(run({"emit", "--program", "bad", "width=96"}), 1, "line 7, column 3"));
+  EXPECT_TRUE(failed(run({"emit", "--program", "absent", "width=96"}), 1, "No such file"));
+}
+
 TEST_F(Cli, EmitCompilesWithNoGpu) {
   if (!has_nvrtc()) GTEST_SKIP() << "needs NVRTC";
   EXPECT_THAT(run({"emit", "amax width=256", "--stage", "ptx"}, without_gpu).output,

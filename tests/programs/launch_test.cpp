@@ -1,0 +1,163 @@
+// The example, and what a launch checks and remembers.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/programs/helpers.h"
+#include "tests/support/refusal.h"
+
+namespace tilecast::test {
+namespace {
+
+using testing::HasSubstr;
+
+struct Int8Job {
+  Int8Job(int64_t rows, int64_t width, Placement placement = {}, Values values = Values::mixed)
+      : x(make_input(TILECAST_DTYPE_BF16, rows, width, scheme(), values, 7)),
+        input(DeviceMatrix::input(x, placement)),
+        codes(DeviceMatrix::output(TILECAST_DTYPE_UINT8, rows, width, placement)),
+        scales(DeviceMatrix::output(TILECAST_DTYPE_FP16, rows, (width + 31) / 32, placement)) {}
+
+  static Scheme scheme() {
+    Scheme blocks_of_32;
+    blocks_of_32.recipe = TILECAST_RECIPE_MXFP8;
+    return blocks_of_32;
+  }
+
+  std::vector<Buffer> buffers() const { return {input.buffer(), codes.buffer(), scales.buffer()}; }
+
+  void run_and_check(const Program& program) const {
+    check(try_launch(program, x.rows, x.width, buffers()));
+    Matrix expected_codes = Matrix::zeros(TILECAST_DTYPE_UINT8, x.rows, x.width);
+    Matrix expected_scales = Matrix::zeros(TILECAST_DTYPE_FP16, x.rows, (x.width + 31) / 32);
+    for (int64_t row = 0; row < x.rows; ++row) {
+      for (int64_t start = 0; start < x.width; start += 32) {
+        const int64_t end = std::min(start + 32, x.width);
+        float amax = 0;
+        for (int64_t i = start; i < end; ++i) {
+          if (std::abs(x.value(row, i)) > amax) amax = std::abs(x.value(row, i));
+        }
+        expected_scales.set(row, start / 32, amax / 127);
+        for (int64_t i = start; i < end; ++i) {
+          const float y = std::nearbyint(x.value(row, i) * (1 / (amax / 127)));
+          const int code = std::isnan(y) ? 0 : static_cast<int>(std::clamp(y, -128.0F, 127.0F));
+          expected_codes.code(row, i) = code & 0xFF;
+        }
+      }
+    }
+    EXPECT_TRUE(codes.holds(expected_codes, &x));
+    EXPECT_TRUE(scales.holds(expected_scales));
+  }
+
+  Matrix x;
+  DeviceMatrix input;
+  DeviceMatrix codes;
+  DeviceMatrix scales;
+};
+
+int64_t builds() {
+  int64_t compiles = 0;
+  int64_t disk_hits = 0;
+  check(tilecast_get_counter(TILECAST_COUNTER_COMPILES, &compiles));
+  check(tilecast_get_counter(TILECAST_COUNTER_DISK_HITS, &disk_hits));
+  return compiles + disk_hits;
+}
+
+TEST(Programs, TheExampleIsShortAndMatchesAScalarLoop) {
+  EXPECT_LT(std::ranges::count(std::string_view(int8_example), '\n'), 40);
+  const Program program(int8_example);
+  Int8Job(37, 416).run_and_check(program);
+  Int8Job(64, 416, {}, Values::hostile).run_and_check(program);
+  Int8Job(5, 416, {.offset = 1, .gap = 3}).run_and_check(program);
+  Int8Job(19, 173).run_and_check(program);
+}
+
+TEST(Programs, AnEmptyDomainLaunchesNothing) {
+  const Program program(int8_example);
+  const Int8Job job(0, 96);
+  const int64_t before = builds();
+  EXPECT_EQ(try_launch(program, 0, 96, job.buffers()), TILECAST_OK);
+  EXPECT_EQ(builds(), before);
+}
+
+TEST(Programs, KernelsAreKeptByTextWhateverItsLineEnds) {
+  Int8Job(3, 416).run_and_check(Program(int8_example));
+  const int64_t before = builds();
+  std::string saved = "\xEF\xBB\xBF";
+  for (const char c : std::string_view(int8_example)) saved += c == '\n' ? "\r\n" : std::string{c};
+  Int8Job(70, 416).run_and_check(Program(saved));
+  EXPECT_EQ(builds(), before);
+
+  const Program other(edited(int8_example, "dense<127.0>", "dense<7.0>"));
+  EXPECT_NE(other.emit("width=416", TILECAST_STAGE_SPEC),
+            Program(saved).emit("width=416", TILECAST_STAGE_SPEC));
+}
+
+TEST(Programs, OneHandleOutlivesAnotherOfTheSameText) {
+  const Program kept(int8_example);
+  tilecast_program gone = Program(int8_example).handle();
+  EXPECT_THAT(kept.emit("width=64", TILECAST_STAGE_CUDA),
+              HasSubstr("tilecast_program_int8_blocks"));
+  EXPECT_TRUE(refused(tilecast_program_launch(gone, 1, 1, nullptr, 0, nullptr, 0, nullptr),
+                      {"program", "destroyed"}, TILECAST_ERROR_INVALID_HANDLE));
+  EXPECT_EQ(tilecast_program_destroy(nullptr), TILECAST_OK);
+}
+
+TEST(Programs, ALaunchChecksItsArguments) {
+  const Program program(int8_example);
+  const Int8Job job(4, 64);
+  const auto with = [&](size_t index, const Buffer& buffer) {
+    std::vector<Buffer> buffers = job.buffers();
+    buffers[index] = buffer;
+    return try_launch(program, 4, 64, buffers);
+  };
+  void* codes = job.codes.buffer().data;
+  EXPECT_TRUE(refused(with(1, job.input.buffer()), {"%codes.data is BF16", "UINT8"}));
+  EXPECT_TRUE(refused(with(2, {codes, TILECAST_DTYPE_FP16, {2, 4}}), {"%scales", "needs [4, 2]"}));
+  EXPECT_TRUE(refused(with(2, {codes, TILECAST_DTYPE_FP16, {4, 2}}), {"overlaps"}));
+  EXPECT_TRUE(refused(with(2, {nullptr, TILECAST_DTYPE_FP16, {4, 2}}), {"%scales", "null"}));
+  EXPECT_TRUE(refused(try_launch(program, 5, 64, job.buffers()), {"%input", "needs [5, 64]"}));
+  EXPECT_TRUE(refused(try_launch(program, -1, 64, job.buffers()), {"domain"}));
+  EXPECT_TRUE(refused(try_launch(program, INT64_MAX, 64, job.buffers()), {"domain"}));
+  EXPECT_TRUE(refused(try_launch(program, 4, 64, {job.input.buffer()}), {"takes 3 and 0"}));
+  EXPECT_TRUE(refused(try_launch(program, 4, 64, job.buffers(), {1}), {"takes 3 and 0"}));
+  EXPECT_TRUE(refused(
+      tilecast_program_launch(program.handle(), 4, 64, nullptr, 3, nullptr, 0, nullptr), {"null"}));
+
+  const Program counted(edited(int8_example, "(%input", "(%count: i32, %input"));
+  for (const double count : {0.5, 0x1p32, -0x1p32, std::nan("")}) {
+    EXPECT_TRUE(refused(try_launch(counted, 4, 64, job.buffers(), {count}), {"%count", "whole"}));
+  }
+  EXPECT_TRUE(job.codes.untouched());
+  EXPECT_TRUE(job.scales.untouched());
+}
+
+TEST(Programs, NamesReachTheSourceOnlyAsLettersAndDigits) {
+  const Program program(edited(int8_example, "@int8_blocks", "@a.b$c"));
+  EXPECT_THAT(program.emit("width=64", TILECAST_STAGE_CUDA), HasSubstr(" tilecast_program_a_b_c("));
+}
+
+TEST(Programs, EmitTakesFieldsButNoScheduleOrUnknownHash) {
+  const Program program(int8_example);
+  EXPECT_THAT(program.emit("Width=70 target=sm_89", TILECAST_STAGE_SPEC),
+              testing::MatchesRegex("program hash=[0-9a-f]{32} width=70 align=2 target=sm_89"));
+  char* bytes = nullptr;
+  EXPECT_TRUE(refused(tilecast_program_emit(program.handle(), "width=64 threads=32",
+                                            TILECAST_STAGE_CUDA, &bytes, nullptr),
+                      {"schedule"}));
+  EXPECT_TRUE(refused(tilecast_emit("program width=64", TILECAST_STAGE_CUDA, &bytes, nullptr),
+                      {"no program has this hash"}));
+}
+
+TEST(Programs, TheExampleCompilesForEachGpu) {
+  TILECAST_SKIP_WITHOUT_NVRTC();
+  const Program program(int8_example);
+  for (const std::string target : {"sm_89", "sm_90a", "sm_100a", "sm_120"}) {
+    EXPECT_THAT(program.emit("width=7168 target=" + target, TILECAST_STAGE_CUBIN),
+                testing::StartsWith("\177ELF"));
+  }
+}
+
+}  // namespace
+}  // namespace tilecast::test
