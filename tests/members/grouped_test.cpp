@@ -83,7 +83,9 @@ Partition with_rows(const Grouping& grouping, const std::vector<int64_t>& rows) 
                                          : std::vector<int64_t>{200, 72});
 }
 
+// Every block scans all the dims, which takes the emulator minutes.
 TEST(Grouped, TheMostMembers) {
+  TILECAST_SKIP_WITHOUT_GPU();
   const Case c{.scheme = current_scaling, .shape = {2, 72}};
   const Grouping crowd{.members = 4096};
   Random random(1);

@@ -54,6 +54,8 @@ Case draw_format(int index, Random& random) {
   c.keeps_scale = scheme.is_per_tensor() && scheme.current_scaling && random.one_in(2);
   if (random.one_in(2)) c.amax = random.pick({0.5F, 11.0F});
   if (scheme.has_columnwise() && random.one_in(2)) c.columnwise_amax = 3;
+  // Computing the amax needs it.
+  if (scheme.hadamard && c.amax) c.columnwise_amax = 3;
   if (random.one_in(5)) c.noop = 0;
   return c.settled();
 }
