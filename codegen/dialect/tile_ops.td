@@ -62,7 +62,8 @@ def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
   let summary = "Converts between f32 and a narrow format";
   let description = [{
     Widening is exact. Narrowing rounds to nearest, ties to even. To FP8 and FP4 it saturates,
-    infinity included, and NaN becomes 0x7F or 7. To E8M0 it keeps the exponent field and drops the rest.
+    infinity included, and NaN becomes 0x7F or 7. To i8 it saturates too. To E8M0 it keeps the
+    exponent field and drops the rest.
   }];
   let arguments = (ins AnyType:$input);
   let results = (outs AnyType:$result);
@@ -74,7 +75,7 @@ def Tile_HadamardOp : Tile_Op<"hadamard", [Pure, AllTypesMatch<["input", "result
   let summary = "Applies the orthonormal 16-point Hadamard transform down the columns";
   let description = [{
     Row k of each 16 is multiplied by 1/4, or by -1/4 if bit k of `signs` is set. Butterflies of
-    stride 1, 2, 4 and 8 follow, in that order. No result is -0.
+    stride 8, 4, 2 and 1 follow, in that order. No result is -0.
   }];
   let arguments = (ins Tile_FloatTile:$input, I32:$signs);
   let results = (outs Tile_FloatTile:$result);

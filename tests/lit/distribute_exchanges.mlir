@@ -53,14 +53,14 @@ func.func @hadamard_in_registers(%data: !plain, %signs: i32) attributes {tile.do
   return
 }
 
-// The order of the stages decides the rounding, so it follows the rows and not the lanes: stride 1 is
-// in registers, and strides 2, 4 and 8 are lane bits 2, 0 and 1.
+// The order of the stages decides the rounding, so it follows the rows and not the lanes: strides 8,
+// 4 and 2 are lane bits 1, 0 and 2, and stride 1 is in registers.
 // CHECK-LABEL: func @hadamard_over_lanes
+// CHECK-COUNT-2: tile.run "shuffle_xor"(%{{.*}}, %c2_i32)
+// CHECK-COUNT-2: tile.run "shuffle_xor"(%{{.*}}, %c1_i32)
+// CHECK-COUNT-2: tile.run "shuffle_xor"(%{{.*}}, %c4_i32)
 // CHECK-NOT:     tile.run
 // CHECK:         arith.subf
-// CHECK-COUNT-2: tile.run "shuffle_xor"(%{{.*}}, %c4_i32)
-// CHECK-COUNT-2: tile.run "shuffle_xor"(%{{.*}}, %c1_i32)
-// CHECK-COUNT-2: tile.run "shuffle_xor"(%{{.*}}, %c2_i32)
 // CHECK-NOT:     tile.run
 func.func @hadamard_over_lanes(%data: !plain, %signs: i32) attributes {tile.domain = #column,
     tile.schedule = #tile.schedule<walk = <reg = [r1], lane = [r4, r8, r2], warp = []>, threads = 32>} {

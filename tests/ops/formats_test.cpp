@@ -71,7 +71,7 @@ TEST_F(LibraryGolden, ReproducesEveryOutput) {
           {".amax", &job.amax}}) {
       const std::string key = name + slot;
       if (!golden_.contains(key)) continue;
-      EXPECT_TRUE(memory->holds(expected(key))) << key;
+      EXPECT_TRUE(memory->holds(golden_.at(key))) << key;
       checked.insert(key);
     }
   }

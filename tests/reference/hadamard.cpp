@@ -14,7 +14,7 @@ Matrix hadamard(const Matrix& input, uint16_t signs, tilecast_dtype dtype) {
         // As in a sum that starts from +0, no result is -0 because its terms are.
         t[k] = input.value(top + k, column) * ((signs >> k & 1) != 0 ? -0.25F : 0.25F) + 0.0F;
       }
-      for (const int stride : {1, 2, 4, 8}) {
+      for (const int stride : {8, 4, 2, 1}) {
         for (int k = 0; k < 16; ++k) {
           if ((k & stride) != 0) continue;
           std::tie(t[k], t[k + stride]) = std::pair{t[k] + t[k + stride], t[k] - t[k + stride]};

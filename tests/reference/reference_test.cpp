@@ -45,7 +45,7 @@ TEST_F(ReferenceGolden, ReproducesEveryOutput) {
         Matrix::scalar(scheme.scale.value_or(reference::current_scale(amax, scheme)));
   }
   for (const auto& [key, tensor] : golden_) {
-    EXPECT_TRUE(same_codes(computed.at(key), expected(key))) << key;
+    EXPECT_TRUE(same_codes(computed.at(key), golden_.at(key))) << key;
   }
 }
 

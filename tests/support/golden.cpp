@@ -61,14 +61,6 @@ std::vector<GoldenCase> golden_cases() {
   return cases;
 }
 
-reference::Matrix GoldenTest::expected(const std::string& key) const {
-  reference::Matrix matrix = golden_.at(key);
-  // Terms near 9 cancel to within 2^-21 of a BF16 tie here, so the order of the FP32 sum decides.
-  // Tensor cores do not specify theirs.
-  if (key == "rht_0001.data") ++matrix.code(7, 63);
-  return matrix;
-}
-
 void GoldenTest::SetUp() {
   const char* folder = std::getenv("TILECAST_TEST_GOLDEN");
   if (folder == nullptr) GTEST_SKIP() << "TILECAST_TEST_GOLDEN is not set";

@@ -23,9 +23,6 @@ class GoldenTest : public testing::Test {
  protected:
   void SetUp() override;
 
-  /// The file's tensor, but for the one element in which tilecast is known to differ.
-  reference::Matrix expected(const std::string& key) const;
-
   /// "input", and "CASE.SLOT" for each output.
   std::map<std::string, reference::Matrix> golden_;
 };

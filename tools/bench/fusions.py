@@ -32,7 +32,7 @@ def hadamard(values: Tensor) -> Tensor:
     factors = [-0.25 if HADAMARD_SIGNS >> k & 1 else 0.25 for k in range(16)]
     groups = values.float().view(-1, 16, width)
     x = torch.stack([groups[:, k] * factor + 0.0 for k, factor in enumerate(factors)], dim=1)
-    for stride in (1, 2, 4, 8):
+    for stride in (8, 4, 2, 1):
         a, b = x.view(-1, 2, stride, width).unbind(1)
         x = torch.stack((a + b, a - b), dim=1)
     return x.view(rows, width).to(torch.bfloat16)

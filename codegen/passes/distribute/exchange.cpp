@@ -92,7 +92,7 @@ Registers hadamard(ThreadBuilder& b, const Position& position, Value tile, Regis
     }
   }
 
-  for (std::int64_t stride = 1; stride < hadamard_size; stride *= 2) {
+  for (std::int64_t stride = hadamard_size / 2; stride >= 1; stride /= 2) {
     const auto lane = llvm::find(layout.lane, Digit{row_axis, stride, 2});
     if (lane != layout.lane.end()) {
       const std::int64_t bit = lane - layout.lane.begin();
