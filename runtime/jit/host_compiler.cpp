@@ -25,7 +25,6 @@ namespace fs = std::filesystem;
 
 constexpr std::array options{
     "-std=c++17",
-    "-O1",
     // Results must equal a GPU's bit for bit, and kernels read memory through several types.
     "-ffp-contract=off",
     "-fno-math-errno",
@@ -45,6 +44,10 @@ constexpr std::array options{
     "-lc",
     "-lgcc",
 };
+
+// Optimizing a longer source takes more time than it saves on the small tensors that people
+// emulate.
+constexpr std::size_t optimized_source_bytes = 24'000;
 
 bool is_program(const fs::path& path) {
   std::error_code ignored;
@@ -129,6 +132,7 @@ std::string compile_host_library(std::string_view source) try {
   const File messages(directory / "messages", O_RDWR | O_CREAT);
 
   std::vector<const char*> command{compiler().c_str(), input.c_str(), "-o", library.c_str()};
+  command.push_back(source.size() <= optimized_source_bytes ? "-O1" : "-O0");
   command.insert(command.end(), options.begin(), options.end());
   command.push_back(nullptr);
   if (run(command, messages) != 0 || !fs::exists(library)) {
