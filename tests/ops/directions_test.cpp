@@ -89,6 +89,36 @@ TEST_P(ColumnGroups, BothDirectionsAndColumnsAlone) {
   }
 }
 
+constexpr std::array<int64_t, 3> groups_past_32_bits{UINT32_MAX, int64_t{1} << 32, INT64_MAX};
+
+/// A job whose groups have that size, and which expects one scale per row or column.
+QuantizeJob with_one_group_per_line(Case c, int64_t size) {
+  c.scheme.recipe = TILECAST_RECIPE_PER_GROUP;
+  c.scheme.group_size = size;
+  QuantizeJob job(c);
+  c.scheme.recipe = TILECAST_RECIPE_PER_ROW;
+  job.expected = QuantizeOutput(c).expected_for(job.values);
+  return job;
+}
+
+TEST(HugeGroups, ColumnsAloneGetOneScaleEach) {
+  for (const int64_t size : groups_past_32_bits) {
+    const Case c = usual_case({.rowwise = false, .columnwise = transposed});
+    EXPECT_TRUE(runs_exactly(with_one_group_per_line(c, size)));
+  }
+}
+
+TEST(HugeGroups, RowsOfAListOfDifferingWidthsGetOneScaleEach) {
+  for (const int64_t size : groups_past_32_bits) {
+    const QuantizeJob narrow = with_one_group_per_line({.shape = {5, 48}}, size);
+    const QuantizeJob wide = with_one_group_per_line({.shape = {3, usual_width}}, size);
+    quantize_list({narrow.input.handle(), wide.input.handle()},
+                  {narrow.output.handle(), wide.output.handle()}, narrow.config);
+    EXPECT_TRUE(narrow.matches_reference());
+    EXPECT_TRUE(wide.matches_reference());
+  }
+}
+
 // Untransposed data turns some layouts and not others.
 TEST(ColumnScales, EveryLayoutOfUntransposedData) {
   for (const Scheme& recipe : {blocks_1x128, mxfp8}) {

@@ -137,6 +137,8 @@ TEST(Spec, AWrongLineIsToldItsFault) {
       {"quantize width=64x", "64x"},
       {"quantize width=6.4", "6.4"},
       {"quantize width=99999999999999999999", "width"},
+      {"quantize activation=silu gated=yes backward=yes width=8589934592", "under 2^32"},
+      {"update-scales width=4294967296", "shorter than 2^32"},
       {"quantize width=64 recipe=2x2", "2x2"},
       {"quantize width=64 recipe=group group=0", "group"},
       {"quantize width=64 in=fp64", "fp64"},

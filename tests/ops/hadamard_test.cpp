@@ -49,6 +49,23 @@ TEST(Hadamard, EachSignBitNegatesItsInput) {
   }
 }
 
+// A quarter of the smallest negative number rounds to -0, which a fused multiply-add would keep.
+TEST(Hadamard, AnUnderflowGivesNoNegativeZero) {
+  Case c = transformed({.dtype = fp32, .rowwise = false});
+  c.wide_dtype = fp32;
+  c.shape = {16, 200};
+  c.scheme.columnwise = Columnwise::untransposed;
+  const Matrix zeros = Matrix::zeros(fp32, c.rows(), c.width());
+  Matrix values = zeros;
+  for (int64_t column = 0; column < c.width(); ++column) values.set(0, column, -0x1p-149F);
+  for (const uint16_t signs : {0x0000, 0xFFFE, 0xFFFF}) {
+    c.scheme.hadamard_signs = signs;
+    const QuantizeJob job(c, values);
+    check(job.run());
+    EXPECT_EQ(job.columnwise_data.read().codes, zeros.codes) << signs;
+  }
+}
+
 TEST(Hadamard, TheAmaxPassOverwritesWhicheverSlotsAreSet) {
   for (const bool has_plain_amax : {true, false}) {
     Case c = transformed(nvfp4);
