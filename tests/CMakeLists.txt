@@ -26,6 +26,13 @@ target_link_libraries(
   PRIVATE tilecast::tilecast tilecast_reference tilecast_cuda_headers GTest::gmock GTest::gtest_main
           fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
+# The time goes into the library, the oracle and the harness, so optimizing the tests that drive
+# them would only slow the build.
+set(drivers ${test_sources} ${program_tests})
+list(FILTER drivers INCLUDE REGEX "_test\\.cpp$")
+list(FILTER drivers EXCLUDE REGEX "/reference/[^/]*$")
+set_source_files_properties(${drivers} PROPERTIES COMPILE_OPTIONS -O0)
+
 # NVIDIA's wheels, and toolkits before 12.8, lack some of what these headers need.
 include(CheckIncludeFileCXX)
 get_target_property(CMAKE_REQUIRED_INCLUDES tilecast_cuda_headers INTERFACE_INCLUDE_DIRECTORIES)
