@@ -36,7 +36,7 @@ void forget(const UserProgram* program) {
 
 /// Gives the live program with the same text, if there is one.
 std::shared_ptr<const UserProgram> share(UserProgram program) {
-  const std::shared_ptr<const UserProgram> fresh(new UserProgram(std::move(program)), forget);
+  std::shared_ptr<const UserProgram> fresh(new UserProgram(std::move(program)), forget);
   const std::scoped_lock lock(registry().mutex);
   std::weak_ptr<const UserProgram>& entry = registry().programs[fresh->hash];
   if (auto known = entry.lock()) return known;

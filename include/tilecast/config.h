@@ -120,7 +120,7 @@ TILECAST_ENUM(tilecast_config_option){
      */
     TILECAST_CONFIG_WORKSPACE = 29,
 
-    /** int, 0 (default) or 1: delayed scaling follows the newest amax, not the history's largest. */
+    /** int, 0 (default) or 1: delayed scaling follows the newest amax, not the largest. */
     TILECAST_CONFIG_MOST_RECENT_AMAX = 30,
     /** float, finite, 0 by default: delayed scaling leaves a headroom of 2^margin. */
     TILECAST_CONFIG_MARGIN = 31,

@@ -22,8 +22,9 @@
 TILECAST_API tilecast_status tilecast_update_scales(tilecast_tensor history, tilecast_tensor scales,
                                                     tilecast_tensor reduced_amax,
                                                     tilecast_tensor new_history,
-                                                    tilecast_tensor new_scales, tilecast_dtype dtype,
-                                                    tilecast_config config, tilecast_stream stream);
+                                                    tilecast_tensor new_scales,
+                                                    tilecast_dtype dtype, tilecast_config config,
+                                                    tilecast_stream stream);
 
 /**
  * Takes `count` offsets (1 to 2^32 - 1) from `generator`: copies it to `state`, and advances its

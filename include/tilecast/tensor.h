@@ -100,7 +100,7 @@ TILECAST_ENUM(tilecast_slot){
     TILECAST_SLOT_FIRST_DIMS = 7,
     /** Grouped: likewise each member's width. */
     TILECAST_SLOT_LAST_DIMS = 8,
-    /** Grouped: likewise the element at which each member starts. Empty if they lie back to back. */
+    /** Grouped: likewise the element where each member starts. Empty if they lie back to back. */
     TILECAST_SLOT_OFFSETS = 9,
 };
 

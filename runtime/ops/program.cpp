@@ -1,5 +1,6 @@
 #include "runtime/ops/program.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/ops/checks.h"

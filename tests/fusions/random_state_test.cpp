@@ -44,7 +44,7 @@ TEST(RandomState, ThreadsGetRangesThatTileTheOffsets) {
   constexpr int threads = 4;
   constexpr int calls = 200;
   const RandomState generator(seed);
-  const std::vector<RandomState> states(threads * calls);
+  const std::vector<RandomState> states(size_t{threads} * calls);
   {
     std::vector<std::jthread> workers;
     workers.reserve(threads);

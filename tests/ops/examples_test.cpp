@@ -96,7 +96,7 @@ TEST(Examples, Hadamard) {
 }
 
 TEST(Examples, Swizzle) {
-  const std::array<std::array<int, 3>, 6> rows_blocks_and_offsets{
+  const std::array<std::array<int64_t, 3>, 6> rows_blocks_and_offsets{
       {{0, 3, 3}, {1, 0, 16}, {32, 0, 4}, {127, 3, 511}, {0, 4, 512}, {130, 5, 1569}}};
   Matrix input = Matrix::zeros(bf16, 131, 256);
   Matrix expected = Matrix::zeros(TILECAST_DTYPE_E8M0, 256, 8);

@@ -140,8 +140,9 @@ TEST_F(Gpu, ChainedLaunchesWaitForEachOther) {
         dequantize(first.output, results[i].output, stream.get());
       }
     };
-    const std::array expected{reference::dequantize(first.expected.rowwise, c.scheme, c.wide_dtype),
-                              reference::dequantize(second.expected.rowwise, c.scheme, c.wide_dtype)};
+    const std::array expected{
+        reference::dequantize(first.expected.rowwise, c.scheme, c.wide_dtype),
+        reference::dequantize(second.expected.rowwise, c.scheme, c.wide_dtype)};
     const auto verify_and_clear = [&] {
       stream.wait();
       for (size_t i = 0; i < results.size(); ++i) {

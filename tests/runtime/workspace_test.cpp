@@ -107,7 +107,7 @@ TEST(Workspace, TheSizeNeedsNoAddressesAndIsZeroForOneKernel) {
   config.set_int(TILECAST_CONFIG_ACTIVATION, TILECAST_ACTIVATION_GELU);
   EXPECT_EQ(quantize_workspace_size(input, output, config), 0);
   config.set_tensor(TILECAST_CONFIG_BIAS_GRADIENT, bias);
-  EXPECT_EQ(quantize_workspace_size(input, output, config), 3 * 256 * sizeof(float) + 128);
+  EXPECT_EQ(quantize_workspace_size(input, output, config), sizeof(float) * 3 * 256 + 128);
   EXPECT_TRUE(
       refused(tilecast_quantize_workspace_size(input.handle(), output.handle(), nullptr, nullptr),
               {"bytes"}));

@@ -12,7 +12,17 @@ import time
 from pathlib import Path
 
 import torch
-from library import ACTIVATION_GELU, NORM_LAYER, Attribute, Config, Layout, Library, Option, Recipe, Tensor
+from library import (
+    ACTIVATION_GELU,
+    NORM_LAYER,
+    Attribute,
+    Config,
+    Layout,
+    Library,
+    Option,
+    Recipe,
+    Tensor,
+)
 
 ROWS, WIDTH = 128, 7168
 

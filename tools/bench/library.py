@@ -35,7 +35,14 @@ SLOTS = {
     "columnwise_amax": 6,
     "first_dims": 7,
 }
-TENSOR_OPTIONS = {"random_state": 11, "residual": 12, "residual_output": 13, "gamma": 16, "beta": 17, "bias_gradient": 26,}
+TENSOR_OPTIONS = {
+    "random_state": 11,
+    "residual": 12,
+    "residual_output": 13,
+    "gamma": 16,
+    "beta": 17,
+    "bias_gradient": 26,
+}
 
 
 class Recipe(enum.IntEnum):
