@@ -30,14 +30,23 @@ Aim aim_along_rows(const KernelSpec& spec) {
   const Prologue& prologue = spec.prologue;
   if (spec.operation == Operation::convert_scales) return {64, 64, 256};
   if (spec.members == Members::grouped)
-    return {spec.operation == Operation::quantize ? 16 : 8, 64, 256};
+    return {spec.operation == Operation::quantize ? 16 : 8, 32, 256};
   if (spec.operation == Operation::dequantize) return {8, 16, small ? 256 : 512};
   if (prologue.norm != Norm::none) return {8, 16, 448};
-  if (needed_block(spec).columns == 0) return {16, small ? 32 : 16, small ? 224 : 384};
+  if (needed_block(spec).columns == 0) return {16, small ? 32 : 16, small ? 224 : 192};
   if (spec.operation == Operation::amax) return {8, 32, 256};
   if (is_current(spec.scale) && spec.recipe == Recipe::tensor) return {8, 16, 256};
   if (prologue.any()) return {8, 8, 256};
-  return {16, 16, small ? 256 : 512};
+  return {16, 16, small || spec.output == Format::e2m1 ? 256 : 512};
+}
+
+Aim aim_for_transposed_codes(const KernelSpec& spec) {
+  const bool small = spec.size == JobSize::small;
+  if (small && spec.recipe == Recipe::block_128x128) return {16, 64, 0, {128, 128}, 8};
+  if (small && needed_block(spec).rows <= 64) return {16, 32, 0, {64, 64}, 4};
+  // E2M1 is short of instructions, and more elements spread the cost of each thread's set-up.
+  if (spec.output != Format::e2m1 || spec.stochastic) return {16, 32, 0, {128, 128}, 8};
+  return {16, 64, 0, {spec.hadamard ? 64 : 128, 128}, 8};
 }
 
 Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
@@ -46,10 +55,11 @@ Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
   if (spec.operation == Operation::sum_rows) return {4, 16, 0, {128, 32}, 8};
   if (transposes(spec)) {
     aim = {8, 32, 0, {128, 64}, 16};
+    if (is_quantized(spec.output) && !spec.prologue.any()) aim = aim_for_transposed_codes(spec);
   } else if (spec.operation == Operation::amax && spec.prologue.norm == Norm::none) {
     aim = {4, 64, 0, {16, 1024}, 32};
   } else if (spec.recipe == Recipe::block_128x128) {
-    aim = {16, small ? 64 : 16, 0, {128, 128}, 8};
+    aim = {16, small ? 64 : (spec.width < 2048 ? 32 : 16), 0, {128, 128}, 8};
   } else if (!spec.hadamard && spec.columnwise == Columnwise::no) {
     aim.lanes = 16;
   }
@@ -111,7 +121,9 @@ double cost_of(const KernelSpec& spec, const Aim& aim, const Schedule& schedule,
   const std::int64_t run = std::int64_t{columns.vector} * columns.lanes;
   // More threads than this leave too few blocks on an SM to hide a barrier.
   const double crowding = schedule.threads > 512 ? 1.5 : 0;
-  return cost + 2 * octaves(covered, width) + 0.2 * octaves(schedule.threads, aim.threads) +
+  // Idle threads cost little beside the barrier that a whole row needs anyway.
+  const double waste = needed_block(spec).columns == 0 ? 0.7 : 2;
+  return cost + waste * octaves(covered, width) + 0.2 * octaves(schedule.threads, aim.threads) +
          0.5 * octaves(std::min(run, line), line) + 0.3 * octaves(columns.vector, aim.vector) +
          (tiling.strip != 0 ? 3 : 0) + (columns.warps > 1 ? 0.1 : 0) +
          (schedule.rows.repeats > 1 ? 0.05 : 0) + crowding;
