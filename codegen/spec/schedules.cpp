@@ -25,6 +25,9 @@ std::int64_t power_of_two_above(std::int64_t value) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
+/// Such jobs are short, so their last blocks count, and want to be small.
+bool is_narrow(const KernelSpec& spec) { return spec.width != 0 && spec.width < 2048; }
+
 Aim aim_along_rows(const KernelSpec& spec) {
   const bool small = spec.size == JobSize::small;
   const Prologue& prologue = spec.prologue;
@@ -36,7 +39,8 @@ Aim aim_along_rows(const KernelSpec& spec) {
   if (needed_block(spec).columns == 0) return {16, small ? 32 : 16, small ? 224 : 192};
   if (spec.operation == Operation::amax) return {8, 32, 256};
   if (is_current(spec.scale) && spec.recipe == Recipe::tensor) return {8, 16, 256};
-  if (prologue.any()) return {8, 8, 256};
+  const bool scatters_scales = reduces_blocks(spec) && spec.scales == ScaleLayout::column_major;
+  if (prologue.any() || (!small && scatters_scales && is_narrow(spec))) return {8, 8, 256};
   return {16, 16, small || spec.output == Format::e2m1 ? 256 : 512};
 }
 
@@ -59,7 +63,11 @@ Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
   } else if (spec.operation == Operation::amax && spec.prologue.norm == Norm::none) {
     aim = {4, 64, 0, {16, 1024}, 32};
   } else if (spec.recipe == Recipe::block_128x128) {
-    aim = {16, small ? 64 : (spec.width < 2048 ? 32 : 16), 0, {128, 128}, 8};
+    aim = {16, small ? 64 : 16, 0, {128, 128}, 8};
+    if (!small && is_narrow(spec)) aim = {8, 32, 0, {128, 128}, 16};
+  } else if (!small && has_byte_scales(spec.recipe) && !spec.hadamard && !spec.prologue.any() &&
+             !spec.stochastic) {
+    aim = {16, 64, 0, {32, 512}, 8};  // Wide, for longer runs of rowwise scales.
   } else if (!spec.hadamard && spec.columnwise == Columnwise::no) {
     aim.lanes = 16;
   }

@@ -78,6 +78,11 @@ ViewShape scale_view(const KernelSpec& spec, Direction direction) {
     const bool follows_data =
         spec.scales == ScaleLayout::row_major || spec.scales == ScaleLayout::padded;
     view.transposed = follows_data ? spec.columnwise != Columnwise::untransposed : !view.transposed;
+    // A thread then has the scales of neighbouring columns, and single bytes would swamp L2.
+    if (follows_data && !view.transposed && view.per.columns == 1 &&
+        spec.members != Members::grouped) {
+      view.align = spec.align;
+    }
   }
   return view;
 }

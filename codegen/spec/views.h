@@ -28,7 +28,7 @@ constexpr bool has_byte_scales(Recipe recipe) { return recipe >= Recipe::mxfp8; 
 /// The elements that share a stored scale; 0 stands for a whole axis.
 tile::Extents scale_block(const KernelSpec& spec, Direction direction);
 
-/// These two look at the spec's recipe, group, scales and columnwise.
+/// These two look at the recipe, group, scales, columnwise, members and align.
 Format scale_format(const KernelSpec& spec);
 ViewShape scale_view(const KernelSpec& spec, Direction direction);
 

@@ -99,6 +99,10 @@ void bind_scales(Job& job, NamedTensor tensor, Direction direction, Access acces
     job.bind_cells(operand, scales, access);
   } else {
     bind_block_scales(job, operand, scales, job.spec, access);
+    if (codegen::scale_view(job.spec, direction).align > 1) {
+      const Matrix stored(scales, scales->rows, scales->width, scales->row_stride());
+      job.spec.align = std::min(job.spec.align, alignment_of(stored));
+    }
   }
 }
 
