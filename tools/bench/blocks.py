@@ -70,6 +70,7 @@ def block_amax(blocks: Tensor) -> Tensor:
 
 
 def join(blocks: Tensor, like: Tensor) -> Tensor:
+    """Cast first: Inductor fuses a reduction only with what has the same blocked shape."""
     return blocks.flatten(2).flatten(0, 1)[: like.shape[0], : like.shape[1]]
 
 

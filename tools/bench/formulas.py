@@ -44,7 +44,7 @@ def quantize_groups(inputs: Buffers, block: Block, layout: Layout) -> Buffers:
     if layout == Layout.PACKED_UE8M0:
         scale_inv = power_of_two(exponent_rounded_up(scale_inv).clamp(1, 254))
     return {
-        "data": to_fp8(join(x / scale_inv, inputs["values"])),
+        "data": join(to_fp8(x / scale_inv), inputs["values"]),
         "scale_inv": store_scales(scale_inv, layout),
     }
 
@@ -53,7 +53,7 @@ def quantize_blocks(inputs: Buffers, block: Block, layout: Layout) -> Buffers:
     x = split(inputs["values"], block)
     scale = _scale_for(block_amax(x))
     return {
-        "data": to_fp8(join(x * scale, inputs["values"])),
+        "data": join(to_fp8(x * scale), inputs["values"]),
         "scale_inv": store_scales(divide(1.0, scale, x), layout),
     }
 
@@ -95,9 +95,10 @@ def quantize_current(inputs: Buffers) -> Buffers:
 def quantize_mx(inputs: Buffers, layout: Layout, fp4: bool) -> Buffers:
     x = split(inputs["values"], MX_BLOCK)
     exponent = exponent_rounded_up(block_amax(x) * (1 / (FP4_MAX if fp4 else FP8_MAX)))
-    scaled = join(x * power_of_two(254 - exponent), inputs["values"])
+    scaled = x * power_of_two(254 - exponent)
+    like = inputs["values"]
     return {
-        "data": to_fp4(scaled) if fp4 else to_fp8(scaled),
+        "data": to_fp4(join(scaled, like)) if fp4 else join(to_fp8(scaled), like),
         "scale_inv": store_scales(exponent.to(torch.uint8), layout),
     }
 
