@@ -125,6 +125,30 @@ TEST_F(CliQuantize, RecordsTheGroupSizeAndKeepsTheMetadata) {
                   Pair("tilecast.group_size", "100"), Pair("tilecast.version", "1")));
 }
 
+TEST_F(CliQuantize, VariantsMatchTheReference) {
+  const Checkpoint source{{{"w", random_entry(TILECAST_DTYPE_BF16, 40, 256)}}};
+  for (const auto& [format, flag, option] :
+       {std::tuple("mxfp8", "--floor-scales", &Scheme::mx_floor),
+        std::tuple("nvfp4", "--square-blocks", &Scheme::nvfp4_2d),
+        std::tuple("nvfp4", "--reciprocal-order", &Scheme::nvfp4_reciprocal),
+        std::tuple("mxfp4", "--stochastic", &Scheme::stochastic)}) {
+    SCOPED_TRACE(flag);
+    ASSERT_TRUE(succeeded(quantize(source, {"--format", format, flag})));
+    Scheme scheme = schemes.at(format);
+    scheme.*option = true;
+    expect_reference(source, output(), scheme);
+    EXPECT_FALSE(succeeded(quantize(source, {"--format", "fp8-row", flag})));
+  }
+}
+
+TEST_F(CliQuantize, SquareBlocksDoNotStraddleChunks) {
+  const Checkpoint source{{{"w", random_entry(TILECAST_DTYPE_BF16, 4100, 1040)}}};
+  ASSERT_TRUE(succeeded(quantize(source, {"--format", "nvfp4", "--square-blocks"})));
+  Scheme scheme = schemes.at("nvfp4");
+  scheme.nvfp4_2d = true;
+  expect_reference(source, output(), scheme);
+}
+
 TEST_F(CliQuantize, ShowsEachTensorsErrorOrWhyItWasCopied) {
   // The scale is 1, and 272 rounds to 256: 16 / |(448, 272)| = 3.05%.
   Matrix known = Matrix::zeros(TILECAST_DTYPE_BF16, 3, 256);

@@ -234,6 +234,6 @@ JOBS = {
 
 # The jobs that torch.compile runs by default.
 COMPILED_JOBS = (
-    *("group", "row", "delayed", "current", "mxfp8", "nvfp4"),
+    *("group", "row", "128x128", "delayed", "current", "mxfp8", "nvfp4"),
     *("1x128-both", "128x128-both", "mxfp8-both", "swiglu-group", "add-rmsnorm-group"),
 )

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "tilecast/config.h"
 #include "tilecast/tensor.h"
 
 namespace tilecast::cli {
@@ -33,6 +34,33 @@ struct OutputType {
 inline constexpr OutputType e4m3{"F8_E4M3", TILECAST_DTYPE_E4M3, 1.0F / 16, 1e-3F};
 inline constexpr OutputType e2m1{"F4", TILECAST_DTYPE_E2M1, 1.0F / 4, 1};
 
+/// Another way to choose a format's scales or codes, which are stored and restored as usual.
+struct Variant {
+  std::string_view flag;
+  std::string_view summary;
+  tilecast_config_option option;
+  std::array<tilecast_recipe, 2> recipes;
+};
+
+inline constexpr std::array variants{
+    Variant{"--floor-scales",
+            "For mxfp8 and mxfp4: the OCP specification's scales",
+            TILECAST_CONFIG_MX_FLOOR_SCALES,
+            {TILECAST_RECIPE_MXFP8, TILECAST_RECIPE_MXFP4}},
+    Variant{"--square-blocks",
+            "For nvfp4: one scale for each 16 x 16",
+            TILECAST_CONFIG_NVFP4_2D,
+            {TILECAST_RECIPE_NVFP4, TILECAST_RECIPE_NVFP4}},
+    Variant{"--reciprocal-order",
+            "For nvfp4: multiply by 1/6 instead of dividing by 6",
+            TILECAST_CONFIG_NVFP4_RECIPROCAL_ORDER,
+            {TILECAST_RECIPE_NVFP4, TILECAST_RECIPE_NVFP4}},
+    Variant{"--stochastic",
+            "For mxfp4 and nvfp4: stochastic rounding",
+            TILECAST_CONFIG_STOCHASTIC_ROUNDING,
+            {TILECAST_RECIPE_MXFP4, TILECAST_RECIPE_NVFP4}},
+};
+
 struct Format {
   /// As the extent of a block: the tensor's.
   static constexpr int64_t whole = 0;
@@ -46,6 +74,15 @@ struct Format {
   int64_t block_rows;
   int64_t block_width;
   std::string_view stored_scale_name = "F32";
+  std::array<bool, variants.size()> chosen_variants{};
+
+  /// The rows that must be quantized together. Each row of a square NVFP4 block stores its scale.
+  [[nodiscard]] int64_t band_rows() const {
+    for (size_t i = 0; i < variants.size(); ++i) {
+      if (chosen_variants.at(i) && variants.at(i).option == TILECAST_CONFIG_NVFP4_2D) return 16;
+    }
+    return has_one_scale() ? 1 : block_rows;
+  }
 
   [[nodiscard]] bool has_one_scale() const { return block_rows == whole; }
   /// Whether restoring the values takes the tensor's amax as well as the scales.

@@ -149,6 +149,7 @@ void add_quantize(CLI::App& app) {
   struct Arguments : QuantizeOptions {
     std::string format_name;
     int64_t group_size = 0;
+    std::array<bool, variants.size()> chosen_variants{};
   };
   auto arguments = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand("quantize", "Quantize the matrices of a safetensors file");
@@ -165,6 +166,10 @@ void add_quantize(CLI::App& app) {
       ->allow_extra_args(false);
   command->add_option("--group-size", arguments->group_size, "For fp8-group (default: 128)")
       ->transform(positive_decimal());
+  for (size_t i = 0; i < variants.size(); ++i) {
+    command->add_flag(std::string(variants.at(i).flag), arguments->chosen_variants.at(i),
+                      std::string(variants.at(i).summary));
+  }
   command->footer(list_formats() + R"(
 Each 2-D tensor in F32, F16 or BF16 is quantized and gains NAME_scale_inv, by which its values are
 multiplied to restore them; nvfp4 also gains NAME_amax, and multiplies by that over 2688. The rest
@@ -180,6 +185,14 @@ Examples:
         throw CLI::ValidationError("--group-size", arguments->format_name + " has no groups");
       }
       arguments->format.block_width = arguments->group_size;
+    }
+    arguments->format.chosen_variants = arguments->chosen_variants;
+    for (size_t i = 0; i < variants.size(); ++i) {
+      if (arguments->chosen_variants.at(i) &&
+          std::ranges::count(variants.at(i).recipes, arguments->format.recipe) == 0) {
+        throw CLI::ValidationError(std::string(variants.at(i).flag),
+                                   "does not apply to " + arguments->format_name);
+      }
     }
     run_quantize(*arguments);
   });

@@ -28,6 +28,9 @@ Operands::Operands(Device device, const Format& format, const MatrixShape& shape
     amax_ = attach(TILECAST_SLOT_AMAX);
     config_.set_int(TILECAST_CONFIG_CURRENT_SCALING, 1);
   }
+  for (size_t i = 0; i < variants.size(); ++i) {
+    if (format.chosen_variants.at(i)) config_.set_int(variants.at(i).option, 1);
+  }
   codes_.fill(0xFF);
   scales_.fill(0xFF);
 }

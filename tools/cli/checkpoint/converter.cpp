@@ -26,7 +26,7 @@ template <class Visit>
 void Converter::for_each_chunk(const Step& step, Visit visit) const {
   const MatrixShape& matrix = *step.matrix;
   // Chunks end where blocks do, so the scales of one simply follow those of the last.
-  const int64_t band_rows = std::max<int64_t>(format_.block_rows, 1);
+  const int64_t band_rows = format_.band_rows();
   const int64_t chunk_rows =
       std::max<int64_t>(chunk_elements / matrix.width / band_rows, 1) * band_rows;
   uint64_t offset = step.source.offset;

@@ -72,7 +72,7 @@ Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
   const Format& format = options.format;
   const MatrixShape matrix{type->dtype, tensor.shape[0], tensor.shape[1]};
   if (!format.fits(matrix.width)) return copy("FP4 needs an even width");
-  if (std::clamp<int64_t>(format.block_rows, 1, matrix.rows) * matrix.width > max_band_elements) {
+  if (std::min(format.band_rows(), matrix.rows) * matrix.width > max_band_elements) {
     fail("tensor '{}', {}, is too wide: a row of blocks may hold {} elements; use --skip on it",
          printable(tensor.name), tensor.describe(), max_band_elements);
   }
