@@ -43,13 +43,7 @@ if(TILECAST_HAS_CUDA_CASTS)
                               PROPERTIES COMPILE_DEFINITIONS TILECAST_HAS_CUDA_CASTS)
 endif()
 
-# Two properties, because gtest_discover_tests() cannot pass a list as the value of one.
 set(test_environment ENVIRONMENT TILECAST_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
-cmake_path(SET golden_directory NORMALIZE ${PROJECT_SOURCE_DIR}/../shared/golden)
-if(IS_DIRECTORY ${golden_directory})
-  list(APPEND test_environment ENVIRONMENT_MODIFICATION
-       TILECAST_TEST_GOLDEN=set:${golden_directory})
-endif()
 gtest_discover_tests(tilecast-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES TIMEOUT 600 ${test_environment})
 
