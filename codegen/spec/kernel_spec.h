@@ -28,6 +28,7 @@ enum class Operation : std::uint8_t {
   update_scales,
   reserve_random,
   program,
+  gemm,
 };
 
 // These follow the order of the public enums.
@@ -140,12 +141,57 @@ struct Prologue {
 
 inline constexpr std::int64_t bias_partial_rows = 32;
 
+/// Where a product learns its batches' rows.
+enum class Batches : std::uint8_t { one, host, device };
+enum class MainLoop : std::uint8_t { any, hopper, portable };
+/// Which operand takes the M side of the matrix instruction.
+enum class Orientation : std::uint8_t { any, tokens, channels };
+/// The format of a vector that the epilogue may have.
+enum class Vector : std::uint8_t { none, fp32, fp16, bf16 };
+
+/// How a product is divided among blocks, and fed to them.
+struct GemmSchedule {
+  std::uint16_t tokens = 0;    ///< Rows of activations in a tile; 0 leaves all to the cost model.
+  std::uint16_t channels = 0;  ///< Rows of weights in a tile, up and gate rows both.
+  MainLoop loop = MainLoop::any;
+  Orientation orientation = Orientation::any;
+  std::uint8_t slices = 1;   ///< Of 128 bytes of k, in a stage.
+  std::uint8_t stages = 0;   ///< In the ring of shared memory.
+  std::uint8_t cluster = 1;  ///< Blocks that share their loads.
+  std::uint8_t unused = 0;
+
+  bool operator==(const GemmSchedule&) const = default;
+};
+
+/// What Operation::gemm adds to a spec, whose `input` is the activations' format, and whose
+/// `output`, `recipe`, `group`, `scales`, `scale`, `power_of_two` and `align` describe the output.
+/// Sizes are run-time arguments, so `width` is 0.
+struct Gemm {
+  GemmSchedule schedule;
+  /// The largest power of two, from 8 to 256, that divides the output's width.
+  std::uint16_t width_unit = 256;
+  Format weights = Format::bf16;
+  Batches batches = Batches::one;
+  bool routed = false;
+  bool block_scaled = false;  ///< FP32 scales for 1x128 activations and 128x128 weights.
+  bool swiglu = false;
+  bool interleaved = false;  ///< Up and gate rows alternate.
+  Vector token_scales = Vector::none;
+  bool channel_scales = false;
+  Vector bias = Vector::none;
+  bool scale_inv = false;  ///< Stores the inverse scale of a per-tensor output.
+  std::array<std::uint8_t, 2> unused{};
+
+  bool operator==(const Gemm&) const = default;
+};
+
 /// Has no padding, so that a warm call can hash and compare its bytes.
 struct KernelSpec {
   /// Of the matrix that is quantized. 0 only with members whose widths differ.
   std::int64_t width = 0;
   std::int64_t group = 0;                  ///< Elements in a group of Recipe::group.
   std::array<std::uint64_t, 2> program{};  ///< Operation::program: the hash of its text.
+  Gemm gemm;
   Schedule schedule;
   Target target;
   Prologue prologue;

@@ -131,6 +131,7 @@ KernelSpec used_part(const KernelSpec& from) {
       to.align = 1;
       break;
     case Operation::reserve_random:
+    case Operation::gemm:
       break;
     case Operation::program:
       to.program = from.program;

@@ -21,7 +21,7 @@ constexpr std::size_t max_line_bytes = 4096;
 constexpr auto names(Operation /*tag*/) {
   return std::array{"quantize",        "dequantize",     "amax",           "clear-amax",
                     "scale-from-amax", "transpose",      "convert-scales", "sum-rows",
-                    "update-scales",   "reserve-random", "program"};
+                    "update-scales",   "reserve-random", "program",        "gemm"};
 }
 constexpr auto names(Format /*tag*/) {
   return std::array{"fp32", "fp16", "bf16", "e4m3", "e5m2", "e8m0", "e2m1"};

@@ -1,8 +1,8 @@
 /**
- * Options of a quantization. Wherever a config is taken, null means the defaults.
+ * Options of an operation. Wherever a config is taken, null means the defaults.
  *
- * The threading rules are those of tensors. An option that the output's recipe does not use is
- * ignored.
+ * The threading rules are those of tensors. An option that the operation or the output's recipe
+ * does not use is ignored.
  */
 #ifndef TILECAST_CONFIG_H
 #define TILECAST_CONFIG_H
@@ -32,6 +32,34 @@ TILECAST_ENUM(tilecast_norm){
     TILECAST_NORM_NONE = 0,
     TILECAST_NORM_RMS = 1,
     TILECAST_NORM_LAYER = 2,
+};
+
+/** Where a gated product's up (linear) and gate rows lie among a batch's n rows of weights. */
+TILECAST_ENUM(tilecast_gate_layout){
+    /** Up, gate, up, gate and so on, as in TensorRT-LLM. */
+    TILECAST_GATE_INTERLEAVED_UP_FIRST = 0,
+    /** As in gpt-oss. */
+    TILECAST_GATE_INTERLEAVED_GATE_FIRST = 1,
+    /** All the up rows, then all the gate rows. */
+    TILECAST_GATE_HALVES_UP_FIRST = 2,
+    TILECAST_GATE_HALVES_GATE_FIRST = 3,
+};
+
+TILECAST_ENUM(tilecast_main_loop){
+    /** The fastest that the device has. */
+    TILECAST_MAIN_LOOP_AUTO = 0,
+    /** TMA and wgmma: compute capability 9.0, and the emulator. */
+    TILECAST_MAIN_LOOP_HOPPER = 1,
+    /** mma.sync: every device. */
+    TILECAST_MAIN_LOOP_PORTABLE = 2,
+};
+
+/** Which operand takes the M side of the tensor core's instruction. Results do not depend on it. */
+TILECAST_ENUM(tilecast_orientation){
+    TILECAST_ORIENTATION_AUTO = 0,
+    TILECAST_ORIENTATION_TOKENS_ON_M = 1,
+    /** Swap-AB, TensorRT-LLM's transposeMmaOutput. */
+    TILECAST_ORIENTATION_CHANNELS_ON_M = 2,
 };
 
 /** Each option has one type, and only that type's setter and getter accept it. */
@@ -124,6 +152,68 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_MOST_RECENT_AMAX = 30,
     /** float, finite, 0 by default: delayed scaling leaves a headroom of 2^margin. */
     TILECAST_CONFIG_MARGIN = 31,
+
+    /*
+     * The epilogue of a matrix product, in the order in which it applies. Tensors here and below
+     * are null by default, use the data slot, and are dense. Those "for each batch" are FP32
+     * [batches], or [1] for all.
+     */
+
+    /** tensor, FP32, FP16 or BF16 [rows of the activations]: multiplies each row. */
+    TILECAST_CONFIG_TOKEN_SCALES = 32,
+    /** tensor, FP32 [batches, n]: multiplies each column. */
+    TILECAST_CONFIG_CHANNEL_SCALES = 33,
+    /** tensor, FP32, FP16 or BF16 [batches, n]: is added to each column. */
+    TILECAST_CONFIG_BIAS = 34,
+    /** int, 0 (default) or 1: the output is (up + beta) * gate * sigmoid(alpha * gate). */
+    TILECAST_CONFIG_SWIGLU = 35,
+    /** int, a tilecast_gate_layout. Channel scales, bias and weight scales follow the weights. */
+    TILECAST_CONFIG_GATE_LAYOUT = 36,
+    /** tensor, for each batch: SwiGLU first clamps up to +-limit, and gate to at most limit. */
+    TILECAST_CONFIG_SWIGLU_LIMIT = 37,
+    /** tensor, for each batch: multiplies the clamped gate. TensorRT-LLM's scaleGateC. */
+    TILECAST_CONFIG_GATE_SCALE = 38,
+    /** tensor, for each batch; 1 by default. */
+    TILECAST_CONFIG_SWIGLU_ALPHA = 39,
+    /** tensor, for each batch; 0 by default. */
+    TILECAST_CONFIG_SWIGLU_BETA = 40,
+    /** tensor, for each batch: multiplies the result. TensorRT-LLM's scaleC. */
+    TILECAST_CONFIG_RESULT_SCALE = 41,
+
+    /* The batches of tilecast_batched_gemm(). */
+
+    /** int, a multiple of 8 from 8 (default) to 256: the rows of a tile, the unit of padding. */
+    TILECAST_CONFIG_TILE_SIZE = 42,
+    /**
+     * tensor, INT32 [rows of the output]: the row of the activations that each one takes. Entries
+     * of padding rows are not followed; any other outside the activations gives a row of zeros.
+     */
+    TILECAST_CONFIG_ROUTE_MAP = 43,
+    /** tensor, INT32 [most tiles]: each tile's batch. TensorRT-LLM's ctaIdxXyToBatchIdx. */
+    TILECAST_CONFIG_TILE_BATCHES = 44,
+    /** tensor, likewise: the row of the output where its real rows end. ctaIdxXyToMnLimit. */
+    TILECAST_CONFIG_TILE_LIMITS = 45,
+    /** tensor, INT32 [1]: the tiles that are in use. numNonExitingCtas. */
+    TILECAST_CONFIG_LIVE_TILES = 46,
+    /** tensor, INT32 [1]: their rows, padding included. totalNumPaddedTokens. */
+    TILECAST_CONFIG_PADDED_ROWS = 47,
+    /**
+     * int, 0 (default) or 1: column-major scales of padded rows are [blocks, P] for the P that
+     * TILECAST_CONFIG_PADDED_ROWS holds, as in TensorRT-LLM, and their slot's shape is a capacity.
+     */
+    TILECAST_CONFIG_SCALES_FOLLOW_PADDED_ROWS = 48,
+
+    /* The choice of a product's kernel. */
+
+    /** int, a tilecast_main_loop. */
+    TILECAST_CONFIG_MAIN_LOOP = 49,
+    /** int, a tilecast_orientation. */
+    TILECAST_CONFIG_ORIENTATION = 50,
+    /**
+     * int: one of tilecast_gemm_schedules(), or -1 (default) for the first of them. A number means
+     * the same schedule for every product, device and release.
+     */
+    TILECAST_CONFIG_GEMM_SCHEDULE = 51,
 };
 
 TILECAST_API tilecast_status tilecast_config_create(tilecast_config* config);

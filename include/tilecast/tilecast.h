@@ -4,6 +4,7 @@
 
 #include "tilecast/config.h"
 #include "tilecast/device.h"
+#include "tilecast/gemm.h"
 #include "tilecast/kernels.h"
 #include "tilecast/layouts.h"
 #include "tilecast/program.h"

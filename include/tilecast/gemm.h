@@ -1,0 +1,80 @@
+/**
+ * Dense and batched (mixture-of-experts) matrix products. docs/gemm.md gives the arithmetic.
+ *
+ * The operands are activations [rows, k] and weights [n, k] for each batch, as checkpoints hold
+ * them; n and k are multiples of 16. Both are BF16, both FP16, or both FP8, with rows that start at
+ * multiples of 16 bytes. FP8 operands are scaled by the inverse scales that their recipes give
+ * them: each per-tensor (optional) or per-row, or else activations in groups or blocks of 1x128
+ * with weights in blocks of 128x128.
+ *
+ * The output is FP32, FP16 or BF16, or FP8 that is quantized per-tensor or in groups or blocks of
+ * 1x128, as by tilecast_quantize(). Its width is n, or n / 2 with TILECAST_CONFIG_SWIGLU.
+ *
+ * Ordering, threads, graphs, compiling and failure are as in quantize.h.
+ */
+#ifndef TILECAST_GEMM_H
+#define TILECAST_GEMM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "tilecast/config.h"
+#include "tilecast/device.h"
+#include "tilecast/status.h"
+#include "tilecast/tensor.h"
+
+/** Multiplies `activations` [m, k] by the transpose of `weights` [n, k]. */
+TILECAST_API tilecast_status tilecast_gemm(tilecast_tensor activations, tilecast_tensor weights,
+                                           tilecast_tensor output, tilecast_config config,
+                                           tilecast_stream stream);
+
+/**
+ * Multiplies each batch's rows by its matrix in `weights` [batches, n, k], in one launch.
+ *
+ * Batches lie back to back in `output`, each rounded up to TILECAST_CONFIG_TILE_SIZE rows. So they
+ * do in `activations`, unless TILECAST_CONFIG_ROUTE_MAP picks their rows. Padding rows may hold
+ * anything on input, and hold anything on output.
+ *
+ * `batch_rows` has each batch's real rows, on the host; it is read before the call returns, and
+ * takes a launch for each 512. If it is null, the config's four tables give them on the device,
+ * where only the kernel reads them. Rows that a table puts outside a tensor, and tiles of a batch
+ * that does not exist, are skipped.
+ */
+TILECAST_API tilecast_status tilecast_batched_gemm(tilecast_tensor activations,
+                                                   tilecast_tensor weights, tilecast_tensor output,
+                                                   const int32_t* batch_rows,
+                                                   tilecast_config config, tilecast_stream stream);
+
+/*
+ * The queries take the arguments of either call: weights of rank 2 mean tilecast_gemm(). They
+ * launch and compile nothing, and addresses may be null.
+ */
+
+/** Gives the bytes of scratch memory that the product needs. No kernel needs any at present. */
+TILECAST_API tilecast_status tilecast_gemm_workspace_size(tilecast_tensor activations,
+                                                          tilecast_tensor weights,
+                                                          tilecast_tensor output,
+                                                          const int32_t* batch_rows,
+                                                          tilecast_config config, size_t* bytes);
+
+/**
+ * Lists the values of TILECAST_CONFIG_GEMM_SCHEDULE that are worth trying, the default first and
+ * the rest by estimated time. Sets `*count` to their number, and writes at most `capacity` of them.
+ */
+TILECAST_API tilecast_status tilecast_gemm_schedules(tilecast_tensor activations,
+                                                     tilecast_tensor weights,
+                                                     tilecast_tensor output,
+                                                     const int32_t* batch_rows,
+                                                     tilecast_config config, int64_t* schedules,
+                                                     size_t capacity, size_t* count);
+
+/**
+ * Gives the spec of the kernel that the product runs (docs/kernels.md), which tilecast_emit()
+ * takes. Free it with tilecast_emit_free().
+ */
+TILECAST_API tilecast_status tilecast_gemm_spec(tilecast_tensor activations,
+                                                tilecast_tensor weights, tilecast_tensor output,
+                                                const int32_t* batch_rows, tilecast_config config,
+                                                char** spec);
+
+#endif
