@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <mutex>
 #include <vector>
 
@@ -59,10 +60,12 @@ class CudaDevice final : public Device {
     api_.check(api_.cuDeviceTotalMem(&memory_bytes, device), "read the GPU's memory size");
     const int sm = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    const int sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     info_ = {.id = ordinal,
              .name = name.data(),
              .target = {static_cast<std::uint8_t>(sm), sm == 90 ? 'a' : '\0'},
-             .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+             .sm_count = sm_count,
+             .planning_sm_count = sm_count,
              .memory_bytes = static_cast<std::int64_t>(memory_bytes),
              .driver_version = api_.version};
   }
@@ -92,6 +95,23 @@ class CudaDevice final : public Device {
       api_.cuLibraryUnload(library);
       throw;
     }
+  }
+
+  void encode(const codegen::TensorMapShape& shape, codegen::TensorMap& map) override {
+    // The driver wants a current context, although it only fills in host memory.
+    const ContextScope scope = gpu_.enter();
+    constexpr std::array<cuuint32_t, 4> element_strides{1, 1, 1, 1};
+    // Some versions of cuda.h align their type more strictly than ours.
+    CUtensorMap encoded;
+    static_assert(sizeof encoded == sizeof map);
+    api_.check(api_.cuTensorMapEncodeTiled(
+                   &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, shape.rank,
+                   reinterpret_cast<void*>(shape.address), shape.extents.data(), &shape.pitches[1],
+                   shape.box.data(), element_strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+               "encode a tensor map");
+    std::memcpy(&map, &encoded, sizeof map);
   }
 
   void* allocate(std::size_t bytes) override {

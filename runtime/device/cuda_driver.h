@@ -49,6 +49,7 @@ struct Driver {
   TILECAST_IMPORT(cuMemcpyAsync);
   TILECAST_IMPORT(cuMemsetD8Async);
   TILECAST_IMPORT(cuMemsetD2D8Async);
+  TILECAST_IMPORT(cuTensorMapEncodeTiled);
   /// cuFuncLoad, or null before CUDA 12.4.
   CUresult (*load_function)(CUfunction) = library.find<CUresult(CUfunction)>("cuFuncLoad");
 

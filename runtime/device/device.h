@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "codegen/codegen.h"
+#include "codegen/gemm/arguments.h"
 #include "tilecast/device.h"
 
 namespace tilecast::runtime {
@@ -18,6 +19,9 @@ struct DeviceInfo {
   std::string name;
   codegen::Target target = codegen::Target::emulator();
   int sm_count = 0;
+  /// What persistent kernels are planned for: a GPU's `sm_count`, and on the emulator so few that
+  /// their loops wrap on small tensors.
+  int planning_sm_count = 4;
   std::int64_t memory_bytes = 0;
   int driver_version = 0;
 };
@@ -43,6 +47,9 @@ class Device {
   virtual std::string compile(const codegen::GeneratedKernel& kernel) = 0;
   virtual std::unique_ptr<LoadedKernel> load(std::string_view binary,
                                              const codegen::LaunchDescription& launch) = 0;
+
+  /// Makes the descriptor that this device's kernels take for bulk copies. Allocates nothing.
+  virtual void encode(const codegen::TensorMapShape& shape, codegen::TensorMap& map) = 0;
 
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* memory) = 0;

@@ -84,6 +84,25 @@ void require_host_memory(const void* pointer, const char* name) {
   if (is_gpu_only_memory(pointer)) refuse("{} is on a GPU, but the device is the emulator", name);
 }
 
+/// The rules of cuTensorMapEncodeTiled, for bytes with the 128-byte swizzle.
+void require_encodable(const codegen::TensorMapShape& shape) {
+  const auto require = [](const char* name, std::uint64_t value, std::uint64_t least,
+                          std::uint64_t most, std::uint64_t step) {
+    if (value >= least && value <= most && value % step == 0) return;
+    fail(TILECAST_ERROR_DEVICE,
+         "cannot encode a tensor map: {} is {}, but must be {} to {} in steps of {}", name, value,
+         least, most, step);
+  };
+  require("the rank", shape.rank, 1, shape.box.size(), 1);
+  require("the address", shape.address, 0, ~std::uint64_t{15}, 16);
+  require("the box's inner side", shape.box[0], 16, 128, 16);
+  for (std::uint32_t axis = 0; axis < shape.rank; ++axis) {
+    require("a side of the box", shape.box[axis], 1, 256, 1);
+    require("an extent", shape.extents[axis], 1, std::uint64_t{1} << 32, 1);
+    if (axis > 0) require("a pitch", shape.pitches[axis], 0, (std::uint64_t{1} << 40) - 16, 16);
+  }
+}
+
 class EmulatorDevice final : public Device {
  public:
   EmulatorDevice() { info_.name = "emulator"; }
@@ -107,6 +126,13 @@ class EmulatorDevice final : public Device {
            launch.entry, launch.threads);
     }
     return std::make_unique<EmulatorKernel>(load_from_memory(binary), launch);
+  }
+
+  void encode(const codegen::TensorMapShape& shape, codegen::TensorMap& map) override {
+    require_encodable(shape);
+    static_assert(sizeof shape <= sizeof map.words);
+    map = {};
+    std::memcpy(map.words, &shape, sizeof shape);
   }
 
   void* allocate(std::size_t bytes) override {

@@ -8,14 +8,14 @@
 namespace tilecast::runtime {
 namespace {
 
-std::string header_for(std::string_view body) { return "tilecast-kernel 1 " + hash_text(body); }
+std::string header_for(std::string_view body) { return "tilecast-kernel 2 " + hash_text(body); }
 
 /// Stops compiling when the description gains a field, which must then be stored too.
 template <class Description>
 auto fields(Description& description) {
-  auto& [entry, threads, shared_bytes, tile_rows, tile_columns, tiles_per_block, parameters] =
-      description;
-  return std::tie(entry, threads, shared_bytes, tile_rows, tile_columns, tiles_per_block,
+  auto& [entry, threads, shared_bytes, cluster, tile_rows, tile_columns, tiles_per_block,
+         parameters] = description;
+  return std::tie(entry, threads, shared_bytes, cluster, tile_rows, tile_columns, tiles_per_block,
                   parameters);
 }
 
@@ -27,7 +27,7 @@ std::string_view take_line(std::string_view& text) {
 
 bool is_launchable(const codegen::LaunchDescription& launch) {
   return launch.tile_rows > 0 && launch.tile_columns > 0 && launch.tiles_per_block > 0 &&
-         launch.parameters.size() <= codegen::max_parameters;
+         launch.cluster > 0 && launch.parameters.size() <= codegen::max_parameters;
 }
 
 }  // namespace
