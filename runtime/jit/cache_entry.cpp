@@ -8,7 +8,7 @@
 namespace tilecast::runtime {
 namespace {
 
-std::string header_for(std::string_view body) { return "tilecast-kernel 2 " + hash_text(body); }
+std::string header_for(std::string_view body) { return "tilecast-kernel 1 " + hash_text(body); }
 
 /// Stops compiling when the description gains a field, which must then be stored too.
 template <class Description>
