@@ -122,8 +122,6 @@ void Kernel::check_grid(std::int64_t blocks) const {
 
 void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
                     tilecast_stream stream) const {
-  if (blocks == 0) return;
-  check_grid(blocks);
   std::array<void*, codegen::max_parameters> parameters;
   std::size_t count = 0;
   for (const std::uint16_t index : description.parameters) {
@@ -133,10 +131,17 @@ void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
     }
     parameters[count++] = &arguments[index];
   }
-  log(LogLevel::debug, "launch rows={} blocks={} threads={} stream={}: {}",
-      arguments[codegen::rows_argument], blocks, description.threads, stream, spec_text);
+  launch(blocks, parameters.data(), arguments[codegen::rows_argument], stream);
+}
+
+void Kernel::launch(std::int64_t blocks, void** parameters, std::uint64_t rows,
+                    tilecast_stream stream) const {
+  if (blocks == 0) return;
+  check_grid(blocks);
+  log(LogLevel::debug, "launch rows={} blocks={} threads={} stream={}: {}", rows, blocks,
+      description.threads, stream, spec_text);
   const TraceRange range(spec_text.c_str());
-  loaded->launch(static_cast<std::uint32_t>(blocks), parameters.data(), stream);
+  loaded->launch(static_cast<std::uint32_t>(blocks), parameters, stream);
 }
 
 }  // namespace tilecast::runtime

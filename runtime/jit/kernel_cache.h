@@ -25,6 +25,10 @@ struct Kernel {
   /// Each of `arguments` holds a value in its low bytes.
   void launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
               tilecast_stream stream) const;
+
+  /// Takes the address of each parameter's value. `rows` is for the log.
+  void launch(std::int64_t blocks, void** parameters, std::uint64_t rows,
+              tilecast_stream stream) const;
 };
 
 /// Finds the kernel for each of `specs`, which need not be resolved but name the device's target,

@@ -84,6 +84,10 @@ class Call {
   /// Has a written slot checked with the others, though it is no operand. Its address must be a
   /// multiple of `alignment` bytes.
   void include(NamedSlot slot, std::int64_t alignment);
+  /// The same for any matrix, in a call whose kernel takes its arguments in another form.
+  Place include(const Matrix& matrix, Access access, std::int64_t alignment) {
+    return add(std::nullopt, matrix, access, alignment);
+  }
 
   /// Lets two operands be the very same matrix, though one is written.
   void allow_identical(codegen::Operand first, codegen::Operand second) {

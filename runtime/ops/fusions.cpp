@@ -10,22 +10,6 @@ namespace {
 
 using codegen::Operand;
 
-/// The name of the first prologue option that is set, or null.
-const char* first_fusion(const Config& config) {
-  if (config.residual != nullptr) return "residual";
-  if (config.norm != TILECAST_NORM_NONE) return "norm";
-  if (config.activation != TILECAST_ACTIVATION_NONE) return "activation";
-  if (config.bias_gradient != nullptr) return "bias_gradient";
-  if (config.residual_output != nullptr) return "residual_output";
-  if (config.gamma != nullptr) return "gamma";
-  if (config.beta != nullptr) return "beta";
-  if (config.mean != nullptr) return "mean";
-  if (config.rsigma != nullptr) return "rsigma";
-  if (config.gated) return "gated";
-  if (config.gradient != nullptr) return "gradient";
-  return nullptr;
-}
-
 void check_needs(bool set, const char* option, bool has, const char* needed) {
   if (set && !has) refuse("config.{} is set, but needs {}", option, needed);
 }
@@ -106,6 +90,21 @@ bool bind_statistic(Job& job, Operand operand, tilecast_tensor tensor, const cha
 }
 
 }  // namespace
+
+const char* first_fusion(const Config& config) {
+  if (config.residual != nullptr) return "residual";
+  if (config.norm != TILECAST_NORM_NONE) return "norm";
+  if (config.activation != TILECAST_ACTIVATION_NONE) return "activation";
+  if (config.bias_gradient != nullptr) return "bias_gradient";
+  if (config.residual_output != nullptr) return "residual_output";
+  if (config.gamma != nullptr) return "gamma";
+  if (config.beta != nullptr) return "beta";
+  if (config.mean != nullptr) return "mean";
+  if (config.rsigma != nullptr) return "rsigma";
+  if (config.gated) return "gated";
+  if (config.gradient != nullptr) return "gradient";
+  return nullptr;
+}
 
 void check_no_prologue(const Config& config, const char* what) {
   if (const char* option = first_fusion(config)) {

@@ -31,9 +31,12 @@ struct IntOption {
   static constexpr const char* type = "int";
   Value Config::* field;
   Value max;
+  Value min = 0;
+  Value unit = 1;
 
   void set(Config& config, const char* name, Value value) const {
-    if (value < 0 || value > max) refuse("{} is {}, but must be 0 to {}", name, value, max);
+    if (value < min || value > max) refuse("{} is {}, but must be {} to {}", name, value, min, max);
+    if (value % unit != 0) refuse("{} is {}, but must be a multiple of {}", name, value, unit);
     config.*field = value;
   }
 };
@@ -106,8 +109,28 @@ constexpr auto options = std::to_array<Option>({
     {"workspace", TensorOption{&Config::workspace}},
     {"most_recent_amax", FlagOption{&Config::most_recent_amax}},
     {"margin", FloatOption{&Config::margin, -largest, largest, "finite"}},
+    {"token_scales", TensorOption{&Config::token_scales}},
+    {"channel_scales", TensorOption{&Config::channel_scales}},
+    {"bias", TensorOption{&Config::bias}},
+    {"swiglu", FlagOption{&Config::swiglu}},
+    {"gate_layout", IntOption{&Config::gate_layout, TILECAST_GATE_HALVES_GATE_FIRST}},
+    {"swiglu_limit", TensorOption{&Config::swiglu_limit}},
+    {"gate_scale", TensorOption{&Config::gate_scale}},
+    {"swiglu_alpha", TensorOption{&Config::swiglu_alpha}},
+    {"swiglu_beta", TensorOption{&Config::swiglu_beta}},
+    {"result_scale", TensorOption{&Config::result_scale}},
+    {"tile_size", IntOption{.field = &Config::tile_size, .max = 256, .min = 8, .unit = 8}},
+    {"route_map", TensorOption{&Config::route_map}},
+    {"tile_batches", TensorOption{&Config::tile_batches}},
+    {"tile_limits", TensorOption{&Config::tile_limits}},
+    {"live_tiles", TensorOption{&Config::live_tiles}},
+    {"padded_rows", TensorOption{&Config::padded_rows}},
+    {"scales_follow_padded_rows", FlagOption{&Config::scales_follow_padded_rows}},
+    {"main_loop", IntOption{&Config::main_loop, TILECAST_MAIN_LOOP_PORTABLE}},
+    {"orientation", IntOption{&Config::orientation, TILECAST_ORIENTATION_CHANNELS_ON_M}},
+    {"gemm_schedule", IntOption{.field = &Config::gemm_schedule, .max = INT32_MAX, .min = -1}},
 });
-static_assert(options.size() == TILECAST_CONFIG_MARGIN + 1);
+static_assert(options.size() == TILECAST_CONFIG_GEMM_SCHEDULE + 1);
 
 /// Calls `use(storage, name)` if the option holds a `Value`.
 template <class Value, class Use>

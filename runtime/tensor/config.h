@@ -44,6 +44,29 @@ struct Config {
   tilecast_tensor workspace = nullptr;
   bool most_recent_amax = false;
   float margin = 0;
+
+  tilecast_tensor token_scales = nullptr;
+  tilecast_tensor channel_scales = nullptr;
+  tilecast_tensor bias = nullptr;
+  bool swiglu = false;
+  std::int64_t gate_layout = TILECAST_GATE_INTERLEAVED_UP_FIRST;
+  tilecast_tensor swiglu_limit = nullptr;
+  tilecast_tensor gate_scale = nullptr;
+  tilecast_tensor swiglu_alpha = nullptr;
+  tilecast_tensor swiglu_beta = nullptr;
+  tilecast_tensor result_scale = nullptr;
+
+  std::int64_t tile_size = 8;
+  tilecast_tensor route_map = nullptr;
+  tilecast_tensor tile_batches = nullptr;
+  tilecast_tensor tile_limits = nullptr;
+  tilecast_tensor live_tiles = nullptr;
+  tilecast_tensor padded_rows = nullptr;
+  bool scales_follow_padded_rows = false;
+
+  std::int64_t main_loop = TILECAST_MAIN_LOOP_AUTO;
+  std::int64_t orientation = TILECAST_ORIENTATION_AUTO;
+  std::int64_t gemm_schedule = -1;
 };
 
 /// Gives the defaults for null. Takes no lock and allocates nothing. Throws if `handle` is stale.

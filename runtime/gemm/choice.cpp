@@ -1,0 +1,150 @@
+#include "runtime/gemm/choice.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
+#include "codegen/gemm/schedules.h"
+#include "runtime/jit/kernel_cache.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::GemmSchedule;
+using codegen::MainLoop;
+using codegen::Orientation;
+
+/// All that a ranking depends on.
+struct Question {
+  codegen::KernelSpec spec;
+  codegen::GemmProblem problem;
+};
+static_assert(std::has_unique_object_representations_v<Question>);
+
+Question question_of(const Product& product, const DeviceInfo& device) {
+  const codegen::GemmArguments& arguments = product.arguments;
+  Question question{product.spec,
+                    {.tiles = std::max<std::int64_t>(arguments.tiles, 1),
+                     .tile_size = arguments.tile_size,
+                     .batches = arguments.batches,
+                     .n = arguments.n,
+                     .k = product.weights[TILECAST_SLOT_DATA]->width}};
+  // The emulator keeps the default count, and so runs the kernels that an H100 would.
+  if (!device.target.is_emulator()) question.problem.sm_count = device.sm_count;
+  question.spec.target = device.target;
+  // The generator's enums list the same things in the same order as the public ones.
+  question.spec.gemm.schedule = {
+      .loop = static_cast<MainLoop>(product.config.main_loop),
+      .orientation = static_cast<Orientation>(product.config.orientation)};
+  return question;
+}
+
+void check_has_loop(MainLoop loop, const DeviceInfo& device, const char* option) {
+  if (loop != MainLoop::hopper || device.target.is_emulator() || device.target.sm == 90) return;
+  fail(TILECAST_ERROR_UNSUPPORTED,
+       "config.{} asks for the Hopper main loop, which needs compute capability 9.0, but GPU {} "
+       "({}) has {}.{}",
+       option, device.id, device.name, device.target.sm / 10, device.target.sm % 10);
+}
+
+std::vector<GemmSchedule> rank(const Question& question, const DeviceInfo& device) {
+  check_has_loop(question.spec.gemm.schedule.loop, device, "main_loop");
+  std::vector<GemmSchedule> ranked = ranked_gemm_schedules(question.spec, question.problem);
+  if (ranked.empty()) {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "no schedule runs this product on {} with this config.main_loop and config.orientation; "
+         "leave them automatic",
+         device_text(device.id));
+  }
+  return ranked;
+}
+
+GemmSchedule default_schedule(const Question& question, const DeviceInfo& device) {
+  struct Answer {
+    XXH128_hash_t question{};
+    GemmSchedule schedule;
+  };
+  // Each thread has its own, so that a warm call takes no lock. The newest of a set comes first.
+  static constinit thread_local std::array<std::array<Answer, 4>, 64> answers{};
+
+  const XXH128_hash_t hash = XXH3_128bits(&question, sizeof question);
+  auto& set = answers[hash.low64 % answers.size()];
+  for (const Answer& answer : set) {
+    if (XXH128_isEqual(answer.question, hash) != 0) return answer.schedule;
+  }
+  const GemmSchedule best = rank(question, device).front();
+  std::shift_right(set.begin(), set.end(), 1);
+  set.front() = {hash, best};
+  return best;
+}
+
+GemmSchedule numbered_schedule(std::int64_t number, Question question, const DeviceInfo& device) {
+  const std::optional<GemmSchedule> schedule = codegen::gemm_schedule_numbered(number);
+  if (!schedule) {
+    refuse(
+        "config.gemm_schedule is {}, which is no schedule's number; tilecast_gemm_schedules "
+        "lists some",
+        number);
+  }
+  const GemmSchedule asked = question.spec.gemm.schedule;
+  const bool other_loop = asked.loop != MainLoop::any && asked.loop != schedule->loop;
+  if (other_loop ||
+      (asked.orientation != Orientation::any && asked.orientation != schedule->orientation)) {
+    refuse("config.gemm_schedule is {}, which disagrees with config.{}; leave either automatic",
+           number, other_loop ? "main_loop" : "orientation");
+  }
+  check_has_loop(schedule->loop, device, "gemm_schedule");
+  question.spec.gemm.schedule = *schedule;
+  if (const char* defect = gemm_schedule_defect(question.spec, question.problem.tile_size)) {
+    refuse(
+        "config.gemm_schedule is {}, which cannot run this product: {}; "
+        "tilecast_gemm_schedules lists some that can",
+        number, defect);
+  }
+  return *schedule;
+}
+
+}  // namespace
+
+Device& queried_device(const Product& product) {
+  const std::array tensors{product.activations, product.weights, product.output};
+  for (const NamedTensor tensor : tensors) {
+    if (tensor->device != TILECAST_DEVICE_AUTO) return get_device(tensor->device);
+  }
+  for (const NamedTensor tensor : tensors) {
+    const void* address = tensor[TILECAST_SLOT_DATA]->data;
+    if (address == nullptr || emulator_requested()) continue;
+    if (const std::optional<tilecast_device> gpu = gpu_holding(address)) return get_device(*gpu);
+  }
+  return get_device(TILECAST_DEVICE_AUTO);
+}
+
+std::vector<GemmSchedule> ranked_schedules(const Product& product, const DeviceInfo& device) {
+  return rank(question_of(product, device), device);
+}
+
+void choose_schedule(Product& product, const DeviceInfo& device) {
+  const Question question = question_of(product, device);
+  const std::int64_t number = product.config.gemm_schedule;
+  const GemmSchedule schedule =
+      number < 0 ? default_schedule(question, device) : numbered_schedule(number, question, device);
+  product.spec.target = device.target;
+  product.spec.gemm.schedule = schedule;
+
+  codegen::GemmArguments& arguments = product.arguments;
+  if (product.spec.gemm.batches == codegen::Batches::one) {
+    arguments.tile_size = schedule.tokens;
+    arguments.tiles = static_cast<std::uint32_t>(ceil_div(arguments.rows, schedule.tokens));
+  }
+  const std::int64_t tiles = arguments.tiles * ceil_div(arguments.tile_size, schedule.tokens) *
+                             ceil_div(arguments.n, schedule.channels);
+  if (tiles > max_blocks) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "the product has {} tiles of {}x{}, over the limit of {}",
+         tiles, schedule.tokens, schedule.channels, max_blocks);
+  }
+}
+
+}  // namespace tilecast::runtime

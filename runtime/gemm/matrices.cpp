@@ -1,0 +1,157 @@
+// The three matrices of a product: their formats, shapes and places.
+#include <algorithm>
+#include <bit>
+
+#include "runtime/gemm/product.h"
+#include "runtime/ops/checks.h"
+#include "runtime/ops/job.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+constexpr std::int64_t max_extent = std::int64_t{1} << 24;
+constexpr std::int64_t max_weight_rows = (std::int64_t{1} << 31) - 1;
+constexpr std::int64_t row_alignment = 16;
+
+NamedSlot rowwise_data(NamedTensor tensor) {
+  check_not_grouped(tensor);
+  const NamedSlot data = tensor[TILECAST_SLOT_DATA];
+  if (const NamedSlot leading = leading_data(tensor); leading.slot != data.slot) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "only {} is set, but a product needs {}", leading.name(),
+         data.name());
+  }
+  check_present(data);
+  if (tensor->recipe >= TILECAST_RECIPE_MXFP8) {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "{} has the {} recipe, but a product takes only recipes with FP32 scales", tensor.name,
+         recipe_name(tensor->recipe));
+  }
+  return data;
+}
+
+void check_rows(NamedSlot data) {
+  if (data->rows > max_product_rows) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} rows, over the limit of {}", data.name(),
+         data->rows, max_product_rows);
+  }
+}
+
+bool is_fp8(NamedSlot data) {
+  return data->dtype == TILECAST_DTYPE_E4M3 || data->dtype == TILECAST_DTYPE_E5M2;
+}
+
+codegen::Format operand_format(NamedSlot data) {
+  if (is_fp8(data)) return format_of(data->dtype);
+  if (data->dtype != TILECAST_DTYPE_FP16 && data->dtype != TILECAST_DTYPE_BF16) {
+    refuse("{} is {}, but must be FP16, BF16, E4M3 or E5M2", data.name(), dtype_name(data->dtype));
+  }
+  return plain_format(data);
+}
+
+void check_extent(NamedSlot weights, const char* name, std::int64_t extent) {
+  if (extent == 0 || extent % 16 != 0) {
+    refuse("{} has shape {}, but {} must be a positive multiple of 16, not {}", weights.name(),
+           weights.shape_text(), name, extent);
+  }
+  if (extent > max_extent) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "{} has shape {}, so {} is over the limit of {}",
+         weights.name(), weights.shape_text(), name, max_extent);
+  }
+}
+
+/// Returns n.
+std::int64_t check_weights_shape(NamedSlot weights, bool batched) {
+  const std::size_t rank = batched ? 3 : 2;
+  if (weights->shape.size() != rank) {
+    refuse("{} has shape {}, but must be {}", weights.name(), weights.shape_text(),
+           batched ? "[batches, n, k]; tilecast_gemm takes [n, k]"
+                   : "[n, k]; tilecast_batched_gemm takes [batches, n, k]");
+  }
+  const std::int64_t n = weights->shape[rank - 2];
+  check_extent(weights, "n", n);
+  check_extent(weights, "k", weights->width);
+  if (weights->rows == 0) {
+    refuse("{} has shape {}, but needs at least one batch", weights.name(), weights.shape_text());
+  }
+  if (weights->rows > max_weight_rows) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "{} has shape {}, so batches * n is over the limit of {}",
+         weights.name(), weights.shape_text(), max_weight_rows);
+  }
+  return n;
+}
+
+/// The stride of a single row means nothing, and frameworks leave any value there.
+Matrix matrix_of(NamedSlot data) {
+  return {data, data->rows, data->width, data->dense() ? data->width : data->row_stride()};
+}
+
+codegen::Strided bind_operand(Call& call, NamedSlot data) {
+  const Place place = call.include(matrix_of(data), Access::read, row_alignment);
+  if (place.pitch % row_alignment != 0) {
+    refuse("{} has row_stride {}, but its rows must be a multiple of {} bytes apart", data.name(),
+           data->row_stride(), row_alignment);
+  }
+  return {place.address, place.pitch};
+}
+
+}  // namespace
+
+void bind_operands(Product& product, bool batched) {
+  const NamedSlot activations = rowwise_data(product.activations);
+  const NamedSlot weights = rowwise_data(product.weights);
+  product.spec.input = operand_format(activations);
+  product.spec.gemm.weights = operand_format(weights);
+  if (!is_fp8(activations)) {
+    check_same_dtype(weights, activations);
+  } else if (!is_fp8(weights)) {
+    refuse("{} is {}, but must be E4M3 or E5M2, as {} is FP8", weights.name(),
+           dtype_name(weights->dtype), activations.name());
+  }
+  const std::int64_t n = check_weights_shape(weights, batched);
+  if (activations->width != weights->width) {
+    refuse("{} has shape {}, but needs the width k = {} of {}, which has shape {}",
+           activations.name(), activations.shape_text(), weights->width, weights.name(),
+           weights.shape_text());
+  }
+  check_rows(activations);
+
+  codegen::GemmArguments& arguments = product.arguments;
+  arguments.source_rows = static_cast<std::uint32_t>(activations->rows);
+  arguments.n = static_cast<std::uint32_t>(n);
+  arguments.k_bytes = static_cast<std::uint32_t>(bytes_of(weights->dtype, weights->width));
+  arguments.batches = static_cast<std::uint32_t>(weights->rows / n);
+  arguments.activations = bind_operand(product.call, activations);
+  arguments.weights = bind_operand(product.call, weights);
+}
+
+void bind_output(Product& product) {
+  const NamedSlot data = rowwise_data(product.output);
+  for (const tilecast_slot which :
+       {TILECAST_SLOT_COLUMNWISE_DATA, TILECAST_SLOT_AMAX, TILECAST_SLOT_COLUMNWISE_AMAX}) {
+    if (const NamedSlot slot = product.output[which]; slot->present()) {
+      fail(TILECAST_ERROR_UNSUPPORTED, "{} is set, but a product cannot write it: empty the slot",
+           slot.name());
+    }
+  }
+  if (!is_plain(data->dtype) && !is_fp8(data)) {
+    refuse("{} is {}, but must be FP32, FP16, BF16, E4M3 or E5M2", data.name(),
+           dtype_name(data->dtype));
+  }
+  product.spec.output = is_fp8(data) ? format_of(data->dtype) : plain_format(data);
+
+  codegen::GemmArguments& arguments = product.arguments;
+  arguments.width = product.config.swiglu ? arguments.n / 2 : arguments.n;
+  if (data->width != arguments.width) {
+    refuse("{} has shape {}, but needs the width {} = {}", data.name(), data.shape_text(),
+           product.config.swiglu ? "of config.swiglu, n / 2" : "n", arguments.width);
+  }
+  check_rows(data);
+  const Matrix matrix = matrix_of(data);
+  const Place place = product.call.include(matrix, Access::write, bytes_of(data->dtype, 1));
+  arguments.output = {place.address, place.pitch};
+  product.spec.align = std::min(alignment_of(matrix), alignment_of(data->width));
+  product.spec.gemm.width_unit = 1U << std::countr_zero(arguments.width | 256U);
+}
+
+}  // namespace tilecast::runtime
