@@ -13,8 +13,14 @@ struct EmulatorCalls {
   unsigned (*block_index)();
   unsigned (*block_count)();
   char* (*shared_memory)();
+  char* (*shared_memory_of)(unsigned rank);
   void (*barrier)();
+  void (*named_barrier)(unsigned id, unsigned threads, bool waits);
+  void (*cluster_barrier)();
+  void (*pause)();
+  void (*progress)();
   const unsigned* (*warp_gather)(unsigned value);
+  const unsigned* (*warp_gather_words)(const unsigned* words, unsigned count);
   void (*trap)(const char* reason);
 };
 
@@ -27,7 +33,8 @@ struct EmulatedGrid {
   std::uint32_t blocks;
 };
 
-/// Runs blocks `first` to `last - 1` on this thread. Throws on a trap or a deadlock.
+/// Runs blocks `first` to `last - 1`, which are whole clusters, on this thread. Throws on a trap or
+/// a deadlock.
 void run_blocks(const EmulatedGrid& grid, std::uint32_t first, std::uint32_t last);
 
 }  // namespace tilecast::runtime

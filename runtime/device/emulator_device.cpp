@@ -62,10 +62,18 @@ class EmulatorKernel final : public LoadedKernel {
   }
 
   void launch(std::uint32_t blocks, void** parameters, tilecast_stream /*stream*/) const override {
+    const std::uint32_t cluster = description_.cluster;
+    if (blocks % cluster != 0) {
+      fail(TILECAST_ERROR_DEVICE, "cannot launch kernel {}: {} blocks are not whole clusters of {}",
+           description_.entry, blocks, cluster);
+    }
     const EmulatedGrid grid{thread_body_, parameters, description_, blocks};
     const std::uint32_t shares = host_threads_for(grid);
+    const auto start = [&](std::uint64_t share) {
+      return blocks / cluster * share / shares * cluster;
+    };
     const auto run_share = [&](std::uint64_t share) {
-      run_blocks(grid, blocks * share / shares, blocks * (share + 1) / shares);
+      run_blocks(grid, start(share), start(share + 1));
     };
     std::vector<std::future<void>> helpers;
     for (std::uint32_t share = 1; share < shares; ++share) {
@@ -124,6 +132,10 @@ class EmulatorDevice final : public Device {
     if (launch.threads == 0 || launch.threads > 1024 || launch.threads % 32 != 0) {
       fail(TILECAST_ERROR_INTERNAL, "kernel {} has {} threads, not 1 to 32 whole warps",
            launch.entry, launch.threads);
+    }
+    if (launch.cluster != 1 && launch.cluster != 2) {
+      fail(TILECAST_ERROR_INTERNAL, "kernel {} has clusters of {} blocks, not 1 or 2", launch.entry,
+           launch.cluster);
     }
     return std::make_unique<EmulatorKernel>(load_from_memory(binary), launch);
   }

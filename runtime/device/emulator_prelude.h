@@ -12,14 +12,21 @@ inline constexpr std::string_view emulator_prelude = R"(#define __global__
 #define __noinline__
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 
 struct EmulatorCalls {
   unsigned (*thread_index)();
   unsigned (*block_index)();
   unsigned (*block_count)();
   char* (*shared_memory)();
+  char* (*shared_memory_of)(unsigned rank);
   void (*barrier)();
-  const unsigned* (*warp_gather)(unsigned);
+  void (*named_barrier)(unsigned id, unsigned threads, bool waits);
+  void (*cluster_barrier)();
+  void (*pause)();
+  void (*progress)();
+  const unsigned* (*warp_gather)(unsigned value);
+  const unsigned* (*warp_gather_words)(const unsigned* words, unsigned count);
   void (*trap)(const char*);
 };
 __attribute__((visibility("default"))) EmulatorCalls tilecast_emulator_calls;
@@ -29,9 +36,29 @@ inline unsigned thread_index() { return tilecast_emulator_calls.thread_index(); 
 inline unsigned block_index() { return tilecast_emulator_calls.block_index(); }
 inline unsigned block_count() { return tilecast_emulator_calls.block_count(); }
 inline char* shared_memory() { return tilecast_emulator_calls.shared_memory(); }
+// Of the cluster's block whose index is `rank` modulo the cluster's size.
+inline char* shared_memory_of(unsigned rank) {
+  return tilecast_emulator_calls.shared_memory_of(rank);
+}
 inline void barrier() { tilecast_emulator_calls.barrier(); }
+// bar.sync and bar.arrive, with an id from 1 to 15. All lanes of a warp must make the call.
+inline void named_barrier(unsigned id, unsigned threads) {
+  tilecast_emulator_calls.named_barrier(id, threads, true);
+}
+inline void named_barrier_arrive(unsigned id, unsigned threads) {
+  tilecast_emulator_calls.named_barrier(id, threads, false);
+}
+inline void cluster_barrier() { tilecast_emulator_calls.cluster_barrier(); }
+// A thread that polls calls pause() between tries, and one that changes what others may poll calls
+// progress(). Without that, their polling counts as a deadlock.
+inline void pause() { tilecast_emulator_calls.pause(); }
+inline void progress() { tilecast_emulator_calls.progress(); }
+// The gathers give [lane] and [lane][count], which last until the caller's next gather.
 inline const unsigned* warp_gather(unsigned value) {
   return tilecast_emulator_calls.warp_gather(value);
+}
+inline const unsigned* warp_gather_words(const unsigned* words, unsigned count) {
+  return tilecast_emulator_calls.warp_gather_words(words, count);
 }
 [[noreturn]] inline void trap(const char* reason) {
   tilecast_emulator_calls.trap(reason);
