@@ -13,6 +13,7 @@ NORM_RMS = 1
 NORM_LAYER = 2
 ACTIVATION_GELU = 1
 ACTIVATION_SILU = 3
+GATE_HALVES_UP_FIRST = 2
 DTYPE_CODES = {
     torch.int32: 2,
     torch.int64: 3,
@@ -42,6 +43,11 @@ TENSOR_OPTIONS = {
     "gamma": 16,
     "beta": 17,
     "bias_gradient": 26,
+    "route_map": 43,
+    "tile_batches": 44,
+    "tile_limits": 45,
+    "live_tiles": 46,
+    "padded_rows": 47,
 }
 
 
@@ -79,6 +85,10 @@ class Option(enum.IntEnum):
     GATED = 22
     HADAMARD = 27
     HADAMARD_SIGNS = 28
+    SWIGLU = 35
+    GATE_LAYOUT = 36
+    TILE_SIZE = 42
+    GEMM_SCHEDULE = 51
 
 
 class Buffer(ctypes.Structure):
@@ -92,6 +102,8 @@ class Buffer(ctypes.Structure):
 
 
 _HANDLE = ctypes.c_void_p
+# Activations, weights, output, the batches' rows on the host, and a config.
+_PRODUCT: list[type] = [_HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p, _HANDLE]
 _ARGUMENTS: dict[str, list[type]] = {
     "tensor_create": [ctypes.c_int, ctypes.POINTER(_HANDLE)],
     "tensor_destroy": [_HANDLE],
@@ -105,6 +117,10 @@ _ARGUMENTS: dict[str, list[type]] = {
     "compute_amax": [_HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
     "quantize": [_HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
     "dequantize": [_HANDLE, _HANDLE, ctypes.c_void_p],
+    "gemm": [_HANDLE, _HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
+    "batched_gemm": [*_PRODUCT, ctypes.c_void_p],
+    "gemm_schedules": [*_PRODUCT, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p],
+    "gemm_spec": [*_PRODUCT, ctypes.POINTER(ctypes.c_char_p)],
 }
 
 
@@ -112,12 +128,22 @@ class Library:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path.resolve()))
         self._library.tilecast_last_error.restype = ctypes.c_char_p
-        for name, arguments in _ARGUMENTS.items():
-            getattr(self._library, f"tilecast_{name}").argtypes = arguments
+        self._library.tilecast_emit_free.restype = None
 
     def call(self, name: str, *arguments: object) -> None:
-        if getattr(self._library, f"tilecast_{name}")(*arguments) != 0:
+        function = getattr(self._library, f"tilecast_{name}")
+        if function.argtypes is None:
+            function.argtypes = _ARGUMENTS[name]
+        if function(*arguments) != 0:
             raise RuntimeError(self._library.tilecast_last_error().decode(errors="replace"))
+
+    def call_for_text(self, name: str, *arguments: object) -> str:
+        """For a function whose last argument gets text that the caller must free."""
+        text = ctypes.c_char_p()
+        self.call(name, *arguments, ctypes.byref(text))
+        result = (text.value or b"").decode()
+        self._library.tilecast_emit_free(text)
+        return result
 
 
 class Handle:

@@ -5,7 +5,7 @@ import math
 import statistics
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -14,6 +14,8 @@ ROTATION_BYTES = 400_000_000
 MIN_LAUNCHES = 16
 WARM_REPLAYS = 3
 TIMED_REPLAYS = 11
+MIN_ROUNDS = 3
+MAX_ROUNDS = 15
 # Tiny jobs would need more sets than a graph should hold.
 MAX_SETS = 16384
 
@@ -28,33 +30,92 @@ def count_sets(set_bytes: int, device: torch.device) -> int:
     return min(sets, MAX_SETS)
 
 
-def microseconds_per_launch(launch: Launch, sets: int, device: torch.device) -> float:
-    """Times `launch(index of a set)`. On a GPU the current stream must not be the default one."""
-    launch(0)
-    if device.type != "cuda":
-        start = time.perf_counter()
-        for index in range(sets):
-            launch(index)
-        return (time.perf_counter() - start) * 1e6 / sets
+def count_launches(sets: int) -> int:
+    """How many launches a graph holds."""
+    return math.ceil(MIN_LAUNCHES / sets) * sets
 
-    launches = math.ceil(MIN_LAUNCHES / sets) * sets
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    # Not torch.cuda.graph(), which would hand the whole memory pool back to the driver each time.
-    graph.capture_begin()
-    try:
-        for index in range(launches):
-            launch(index % sets)
-    finally:
-        graph.capture_end()
 
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(TIMED_REPLAYS + 1)]
-    for _ in range(WARM_REPLAYS):
-        graph.replay()
+class Graph:
+    """Launches of `launch(index of a set)`, ready to replay. Off a GPU, one pass over the sets.
+
+    On a GPU the current stream must not be the default one.
+    """
+
+    def __init__(self, launch: Launch, sets: int, device: torch.device, launches: int = 0) -> None:
+        self._launch = launch
+        self._graph = None
+        self.launches = sets
+        if device.type != "cuda":
+            return
+        self.launches = launches or count_launches(sets)
+        torch.cuda.synchronize()
+        self._graph = torch.cuda.CUDAGraph()
+        # Not torch.cuda.graph(), which hands the whole memory pool back to the driver each time.
+        # Relaxed, as the garbage collector may destroy an old graph meanwhile.
+        self._graph.capture_begin(capture_error_mode="relaxed")
+        try:
+            for index in range(self.launches):
+                launch(index % sets)
+        finally:
+            self._graph.capture_end()
+
+    @property
+    def on_gpu(self) -> bool:
+        return self._graph is not None
+
+    def replay(self) -> None:
+        if self._graph is not None:
+            self._graph.replay()
+        else:
+            for index in range(self.launches):
+                self._launch(index)
+
+
+def _replay_milliseconds(graphs: Sequence[Graph]) -> list[float]:
+    """Replays them back to back."""
+    if not graphs[0].on_gpu:
+        marks = [time.perf_counter()]
+        for graph in graphs:
+            graph.replay()
+            marks.append(time.perf_counter())
+        return [(end - start) * 1e3 for start, end in itertools.pairwise(marks)]
+
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(graphs) + 1)]
     events[0].record()
-    for event in events[1:]:
+    for graph, event in zip(graphs, events[1:], strict=True):
         graph.replay()
         event.record()
     torch.cuda.synchronize()
-    milliseconds = statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events))
-    return float(milliseconds) * 1e3 / launches
+    return [float(start.elapsed_time(end)) for start, end in itertools.pairwise(events)]
+
+
+def microseconds_per_launch(launch: Launch, sets: int, device: torch.device) -> float:
+    """Times `launch(index of a set)`."""
+    launch(0)
+    graph = Graph(launch, sets, device)
+    warm, timed = (WARM_REPLAYS, TIMED_REPLAYS) if graph.on_gpu else (0, 1)
+    milliseconds = _replay_milliseconds([graph] * (warm + timed))[warm:]
+    return statistics.median(milliseconds) * 1e3 / graph.launches
+
+
+def interleaved_microseconds(graphs: Sequence[Graph], seconds: float) -> list[float]:
+    """Each graph's time for a launch, from rounds of replays that take about `seconds` in all.
+
+    A card throttles under load, so each round starts with another graph, and none gets the cooler
+    card.
+    """
+    warm_milliseconds = _replay_milliseconds(graphs)
+    samples = [[each] for each in warm_milliseconds]
+    if graphs[0].on_gpu:
+        affordable = round(seconds * 1e3 / sum(warm_milliseconds)) - 1
+        rounds = min(max(affordable, MIN_ROUNDS), MAX_ROUNDS)
+        count = len(graphs)
+        order = [(start + step) % count for start in range(rounds) for step in range(count)]
+        milliseconds = _replay_milliseconds([graphs[index] for index in order])
+        samples = [[] for _ in graphs]
+        for index, each in zip(order, milliseconds, strict=True):
+            samples[index].append(each)
+    return [
+        statistics.median(each) * 1e3 / graph.launches
+        for graph, each in zip(graphs, samples, strict=True)
+    ]

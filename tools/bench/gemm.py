@@ -1,0 +1,190 @@
+#!/usr/bin/env python3
+"""Times tilecast's matrix products beside cuBLASLt's and PyTorch's, in one process.
+
+Every output is checked against FP64 first. The exit status is 1 if anything failed; a missed target
+is no failure.
+"""
+
+import argparse
+import contextlib
+import fnmatch
+import json
+import os
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from gemm_cases import CASES, Case
+from gemm_compare import Compare
+from gemm_first_call import MAIN_KERNELS, FirstCall
+from gemm_precompile import precompile
+from gemm_product import Product
+from gemm_sweep import Sweep
+from harness import Bench
+from supervisor import LONG_PATIENCE, Record, StepError, Worker, supervise
+
+Mode = Compare | Sweep | FirstCall
+EMULATOR_PATIENCE = 600
+
+
+def case_names(text: str) -> list[str]:
+    names = []
+    for pattern in text.lower().replace(",", " ").split():
+        matches = fnmatch.filter(CASES, pattern) or fnmatch.filter(CASES, f"{pattern}-*")
+        if not matches:
+            raise argparse.ArgumentTypeError(f"no case is called '{pattern}': {', '.join(CASES)}")
+        names += matches
+    return names
+
+
+def numbers(text: str) -> list[int]:
+    return [int(word) for word in text.replace(",", " ").split()]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Cases: {', '.join(CASES)}")
+    add = parser.add_argument
+    add("--library", type=Path, default="build/lib/libtilecast.so", help="default: %(default)s")
+    add("--cases", type=case_names, nargs="+", help="names, their first words, or globs")
+    add("--tile-sizes", type=numbers, nargs="+", help="default: an expert's mean rows, 8 to 128")
+    add("--tiny", action="store_true", help="shrink the cases, for the emulator or a sanitizer")
+    add("--no-peers", action="store_true", help="skip cuBLASLt and PyTorch")
+    add(
+        "--sweep",
+        type=positive,
+        nargs="?",
+        const=sys.maxsize,
+        metavar="N",
+        help="time the library's first N schedules, or all",
+    )
+    add("--schedules", type=numbers, nargs="+", help="sweep these too, where a case accepts them")
+    add("--sweep-ms", type=positive, default=30, help="GPU time a schedule; default: %(default)s")
+    add("--top", type=positive, metavar="K", help="print only a sweep's K best, and the default")
+    add("--first-call", action="store_true", help="time calls with an empty cache, and warm ones")
+    add("--patience", type=positive, default=8, help="seconds until a kernel counts as hung")
+    add("--restarts", type=int, default=4, help="after hangs and faults; default: %(default)s")
+    add("--json", type=Path, metavar="FILE", help="also write the results to FILE")
+    arguments = parser.parse_args()
+    for name in ("cases", "tile_sizes", "schedules"):
+        lists = getattr(arguments, name) or []
+        setattr(arguments, name, list(dict.fromkeys(item for each in lists for item in each)))
+
+    if arguments.first_call and (arguments.sweep or arguments.schedules):
+        parser.error("--first-call cannot be combined with a sweep")
+    if any(size % 8 or not 8 <= size <= 256 for size in arguments.tile_sizes):
+        parser.error("tile sizes are multiples of 8 from 8 to 256")
+    if not arguments.library.is_file():
+        parser.error(f"{arguments.library} is not a file; give libtilecast.so with --library")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"the folder of {arguments.json} does not exist")
+    return arguments
+
+
+def choose_cases(arguments: argparse.Namespace) -> list[Case]:
+    cases = []
+    for name in arguments.cases or (MAIN_KERNELS if arguments.first_call else CASES):
+        case = CASES[name].tiny() if arguments.tiny else CASES[name]
+        sizes = arguments.tile_sizes if case.experts else []
+        cases += [replace(case, tile_size=size) for size in sizes] or [case]
+    return cases
+
+
+def choose_mode(arguments: argparse.Namespace, bench: Bench, worker: Worker) -> Mode:
+    patience = arguments.patience if bench.device.type == "cuda" else EMULATOR_PATIENCE
+    if arguments.first_call:
+        return FirstCall(bench, worker, patience)
+    if arguments.sweep or arguments.schedules:
+        listed, seconds = arguments.sweep or 1, arguments.sweep_ms / 1e3
+        return Sweep(bench, worker, patience, listed, arguments.schedules, seconds, arguments.top)
+    return Compare(bench, worker, patience, with_peers=not arguments.no_peers)
+
+
+def compile_ahead(mode: Mode, cases: list[Case]) -> None:
+    start = time.perf_counter()
+    products: dict[str, Product] = {}
+    with contextlib.suppress(StepError), mode.worker.step("compiling", 5 * LONG_PATIENCE):
+        for case in cases:
+            # What fails here fails again, and is reported, when the case is measured.
+            with contextlib.suppress(RuntimeError):
+                for product in mode.products(case):
+                    products.setdefault(product.spec(), product)
+        if products:
+            outcome = precompile(products.values())
+            print(f"Prepared {outcome} in {time.perf_counter() - start:.1f} s.", flush=True)
+
+
+def work(arguments: argparse.Namespace, cases: list[Case], worker: Worker) -> None:
+    # The host's tensors are tiny, and idle threads would take cores from the compiler.
+    torch.set_num_threads(1)
+    bench = Bench(arguments.library)
+    on_gpu = bench.device.type == "cuda"
+    if not on_gpu and not arguments.tiny:
+        sys.exit("PyTorch sees no GPU; give --tiny to run small cases on the emulator")
+    mode = choose_mode(arguments, bench, worker)
+    if on_gpu:
+        compile_ahead(mode, cases)
+    rate = bench.copy_rate / 1e3
+    worker.report({"device": bench.name, "copy_rate_gb_per_s": rate})
+    print(f"On {bench.name}, with PyTorch {torch.__version__}. Copy rate: {rate:.0f} GB/s.")
+    print(mode.header, flush=True)
+
+    for case in cases:
+        record: Record = {"case": case.name, "tile_size": case.tile_size, "failures": []}
+        try:
+            with worker.step(case.label):
+                mode.measure(case, record)
+        except StepError as error:
+            record["failures"].append(str(error))
+        worker.report(record)
+        # What a graph allocated is not reused until it has been handed back.
+        if on_gpu and torch.cuda.mem_get_info()[0] < torch.cuda.memory_reserved() / 2:
+            torch.cuda.empty_cache()
+
+
+def main() -> int:
+    start = time.perf_counter()
+    arguments = parse_arguments()
+    cases = choose_cases(arguments)
+    results: list[Record] = []
+    report = {"version": 1, "torch": torch.__version__, "results": results}
+
+    def receive(record: Record) -> None:
+        if "case" in record:
+            results.append(record)
+        else:
+            report.update(record)
+        # Each time, so that a run that is cut short leaves what it has.
+        if arguments.json:
+            arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+
+    with tempfile.TemporaryDirectory() as empty_cache:
+        if arguments.first_call:
+            # NVRTC keeps results in the driver's cache too.
+            os.environ.update(TILECAST_CACHE_DIR=empty_cache, CUDA_CACHE_DISABLE="1")
+        finished = supervise(
+            lambda worker: work(arguments, cases[len(results) :], worker),
+            receive,
+            max(arguments.restarts, 0),
+        )
+
+    failed = sum(bool(result["failures"]) for result in results)
+    verdicts = [result["target"]["met"] for result in results if "target" in result]
+    print(
+        f"\nRan {len(results)} of {len(cases)} cases in {time.perf_counter() - start:.0f} s; "
+        f"{failed} had failures."
+        + (f" Targets met: {sum(verdicts)} of {len(verdicts)}." if verdicts else "")
+    )
+    return 0 if finished and not failed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,105 @@
+"""A case's operands in one scaling, and their product in FP64 on sampled rows."""
+
+import functools
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from gemm_cases import Case, Scaling
+from gemm_operands import quantize, random_weights
+from gemm_routing import Routing
+from inputs import random_values
+from timing import count_sets
+from torch import Tensor
+
+# On any row's relative error. Rounding to BF16 gives 0.0017, and to E4M3 0.026.
+TOLERANCE = 0.01
+FP8_TOLERANCE = 0.05
+
+
+class Contender(Protocol):
+    """Someone's kernel, on sets of buffers that hold the same problem."""
+
+    sets: int
+
+    def launch(self, index: int) -> None: ...
+
+    def check(self, index: int) -> float:
+        """Gives the relative error of that set's output, and raises if it is wrong."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What all scalings of a case share."""
+
+    case: Case
+    routing: Routing
+    values: Tensor
+
+    @staticmethod
+    def random(case: Case, device: torch.device) -> "Inputs":
+        torch.manual_seed(case.rows)
+        values = random_values(case.tokens if case.fused else case.rows, case.k, device=device)
+        return Inputs(case, Routing(case, device), values)
+
+
+class Problem:
+    """Activations are without padding, and the experts' weights lie in one matrix."""
+
+    def __init__(self, inputs: Inputs, scaling: Scaling) -> None:
+        self.case = case = inputs.case
+        self.routing = inputs.routing
+        self.scaling = scaling
+        self.device = inputs.values.device
+        self.activations = quantize(inputs.values, scaling)
+        self.weights = random_weights(max(case.experts, 1) * case.n, case.k, scaling, self.device)
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the experts that got a token."""
+        elements = len(self.routing.live_experts) * self.case.n * self.case.k
+        return elements * int(self.weights.data.element_size())
+
+    def count_sets(self) -> int:
+        """Only the bytes that a launch touches count, so few tokens need many sets of weights."""
+        output_bytes = self.case.rows * (self.case.n // 2 if self.case.fused else self.case.n * 2)
+        touched = self.weight_bytes + self.activations.data.nbytes + output_bytes
+        return count_sets(touched, self.device)
+
+    @functools.cached_property
+    def sampled_rows(self) -> Tensor:
+        return torch.cat(list(self.routing.sample().values()))
+
+    @functools.cached_property
+    def expected(self) -> Tensor:
+        case, parts = self.case, []
+        channels = torch.arange(case.n, device=self.device)
+        for expert, rows in self.routing.sample().items():
+            sources = self.routing.token_of_row[rows] if case.fused else rows
+            weights = self.weights.dequantize(channels + expert * case.n)
+            parts.append(self.activations.dequantize(sources) @ weights.T)
+        product = torch.cat(parts)
+        if not case.fused:
+            return product
+        up, gate = product.chunk(2, dim=1)
+        return up * gate * gate.sigmoid()
+
+    def check(self, sampled: Tensor) -> float:
+        """Gives the norm of the sampled rows' error over their own, and raises if one is wrong."""
+        errors = (sampled - self.expected).square().sum(dim=1).cpu()
+        norms = self.expected.square().sum(dim=1).cpu()
+        relative = (errors / norms).sqrt()
+        tolerance = FP8_TOLERANCE if self.case.fused else TOLERANCE
+        wrong = (~(relative <= tolerance)).nonzero().flatten().tolist()
+        if wrong:
+            row = int(self.routing.padded_row[int(self.sampled_rows[wrong[0]])])
+            raise ValueError(
+                f"{len(wrong)} of {len(relative)} sampled rows are wrong; the first, padded row "
+                f"{row}, has a relative error of {float(relative[wrong[0]]):.3g}"
+            )
+        return float((errors.sum() / norms.sum()).sqrt())
+
+    def requantization_error(self) -> float:
+        """The error of a fused case's exact result, once it is quantized."""
+        rows = torch.arange(len(self.expected), device=self.device)
+        return self.check(quantize(self.expected.float(), Scaling.DEEPSEEK).dequantize(rows))
