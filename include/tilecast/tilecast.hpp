@@ -346,6 +346,57 @@ inline void reserve_random(const Tensor& generator, int64_t count, const Tensor&
   check(tilecast_reserve_random(generator.handle(), count, state.handle(), stream));
 }
 
+inline void gemm(const Tensor& activations, const Tensor& weights, const Tensor& output,
+                 tilecast_stream stream = nullptr) {
+  check(tilecast_gemm(activations.handle(), weights.handle(), output.handle(), nullptr, stream));
+}
+
+inline void gemm(const Tensor& activations, const Tensor& weights, const Tensor& output,
+                 const Config& config, tilecast_stream stream = nullptr) {
+  check(tilecast_gemm(activations.handle(), weights.handle(), output.handle(), config.handle(),
+                      stream));
+}
+
+/** Here and in the queries, `batch_rows` has an entry for each batch, or is null. */
+inline void batched_gemm(const Tensor& activations, const Tensor& weights, const Tensor& output,
+                         const int32_t* batch_rows, const Config& config,
+                         tilecast_stream stream = nullptr) {
+  check(tilecast_batched_gemm(activations.handle(), weights.handle(), output.handle(), batch_rows,
+                              config.handle(), stream));
+}
+
+inline size_t gemm_workspace_size(const Tensor& activations, const Tensor& weights,
+                                  const Tensor& output, const int32_t* batch_rows,
+                                  const Config& config) {
+  size_t bytes = 0;
+  check(tilecast_gemm_workspace_size(activations.handle(), weights.handle(), output.handle(),
+                                     batch_rows, config.handle(), &bytes));
+  return bytes;
+}
+
+inline std::vector<int64_t> gemm_schedules(const Tensor& activations, const Tensor& weights,
+                                           const Tensor& output, const int32_t* batch_rows,
+                                           const Config& config) {
+  std::vector<int64_t> schedules;
+  size_t count = 256;  // Usually enough, which saves ranking twice.
+  while (count > schedules.size()) {
+    schedules.resize(count);
+    check(tilecast_gemm_schedules(activations.handle(), weights.handle(), output.handle(),
+                                  batch_rows, config.handle(), schedules.data(), schedules.size(),
+                                  &count));
+  }
+  schedules.resize(count);
+  return schedules;
+}
+
+inline std::string gemm_spec(const Tensor& activations, const Tensor& weights, const Tensor& output,
+                             const int32_t* batch_rows, const Config& config) {
+  char* text = nullptr;
+  check(tilecast_gemm_spec(activations.handle(), weights.handle(), output.handle(), batch_rows,
+                           config.handle(), &text));
+  return detail::take_emitted(text, std::char_traits<char>::length(text));
+}
+
 inline std::string emit(const std::string& spec, tilecast_stage stage) {
   char* bytes = nullptr;
   size_t size = 0;
