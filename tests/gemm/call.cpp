@@ -1,0 +1,148 @@
+#include "tests/gemm/call.h"
+
+#include <memory>
+
+namespace tilecast::test::products {
+namespace {
+
+using reference::divide_up;
+
+Tensor make_operand(const Format& format, tilecast_recipe blocks,
+                    const std::vector<int64_t>& shape) {
+  Scheme scheme{.layout = format.layout};
+  if (format.scaled == Scaled::row) scheme.recipe = TILECAST_RECIPE_PER_ROW;
+  if (format.scaled == Scaled::groups) scheme.recipe = TILECAST_RECIPE_PER_GROUP;
+  if (format.scaled == Scaled::blocks) scheme.recipe = blocks;
+  Tensor tensor = make_tensor(scheme);
+  tensor.set_data(nullptr, format.dtype, shape);
+  if (format.scaled != Scaled::no) tensor.set_planned_slot(TILECAST_SLOT_SCALE_INV, nullptr);
+  return tensor;
+}
+
+Tensor make_weights(const Product& p) {
+  const Format& format = p.inputs.weights;
+  if (p.batches == Batches::one) {
+    return make_operand(format, TILECAST_RECIPE_BLOCK_128X128, {p.n, p.k});
+  }
+  Tensor tensor = make_operand(format, TILECAST_RECIPE_BLOCK_128X128, {p.batch_count(), p.n, p.k});
+  if (format.scaled == Scaled::batch) {
+    tensor.set_slot(TILECAST_SLOT_SCALE_INV, {nullptr, fp32, {p.batch_count()}});
+  }
+  if (format.has_blocks()) {
+    // Each batch starts a new block, as if it had been quantized by itself.
+    const int64_t blocks = tensor.slot(TILECAST_SLOT_SCALE_INV).width();
+    tensor.set_slot(TILECAST_SLOT_SCALE_INV,
+                    {nullptr, fp32, {p.batch_count(), divide_up(p.n, 128), blocks}});
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Call::Call(const Product& description)
+    : product(description),
+      activations(make_operand(product.inputs.activations, TILECAST_RECIPE_BLOCK_1X128,
+                               {product.source_rows(), product.k})),
+      weights(make_weights(product)),
+      output(make_tensor(product.output)),
+      config(make_config(product.output)) {
+  const Scheme& scheme = product.output;
+  output.set_data(nullptr, scheme.dtype, {product.output_rows(), product.width()});
+  if (reference::is_fp8(scheme.dtype) && (!scheme.is_per_tensor() || product.keeps_scale_inv)) {
+    output.set_planned_slot(TILECAST_SLOT_SCALE_INV, nullptr);
+  }
+  if (scheme.scale) output.set_planned_slot(TILECAST_SLOT_SCALE, nullptr);
+  add_epilogue();
+  add_batches();
+  use(product.variant, product.schedule);
+}
+
+tilecast_status Call::run(tilecast_stream stream) const {
+  if (product.batches == Batches::one) {
+    return tilecast_gemm(activations.handle(), weights.handle(), output.handle(), config.handle(),
+                         stream);
+  }
+  return tilecast_batched_gemm(activations.handle(), weights.handle(), output.handle(),
+                               batch_rows(), config.handle(), stream);
+}
+
+std::vector<int64_t> Call::schedules() const {
+  std::vector<int64_t> numbers;
+  size_t count = 0;
+  for (int pass = 0; pass < 2; ++pass) {
+    numbers.resize(count);
+    check(tilecast_gemm_schedules(activations.handle(), weights.handle(), output.handle(),
+                                  batch_rows(), config.handle(), numbers.data(), numbers.size(),
+                                  &count));
+  }
+  return numbers;
+}
+
+std::string Call::spec() const {
+  char* text = nullptr;
+  check(tilecast_gemm_spec(activations.handle(), weights.handle(), output.handle(), batch_rows(),
+                           config.handle(), &text));
+  const std::unique_ptr<char, decltype(&tilecast_emit_free)> owner(text, tilecast_emit_free);
+  return text;
+}
+
+void Call::use(Variant variant, int64_t schedule) {
+  product.variant = variant;
+  product.schedule = schedule;
+  config.set_int(TILECAST_CONFIG_MAIN_LOOP, variant.loop)
+      .set_int(TILECAST_CONFIG_ORIENTATION, variant.orientation)
+      .set_int(TILECAST_CONFIG_GEMM_SCHEDULE, schedule);
+}
+
+tilecast_tensor Call::tensor_of(tilecast_config_option option) const {
+  tilecast_tensor tensor = nullptr;
+  check(tilecast_config_get_tensor(config.handle(), option, &tensor));
+  return tensor;
+}
+
+void Call::add(tilecast_config_option option, tilecast_dtype dtype,
+               const std::vector<int64_t>& shape) {
+  config.set_tensor(option,
+                    option_tensors_.emplace_back(make_tensor()).set_data(nullptr, dtype, shape));
+}
+
+void Call::add_epilogue() {
+  const Epilogue& e = product.epilogue;
+  const int64_t batches = product.batch_count();
+  if (e.token_scales) add(TILECAST_CONFIG_TOKEN_SCALES, *e.token_scales, {product.source_rows()});
+  if (e.channel_scales) add(TILECAST_CONFIG_CHANNEL_SCALES, fp32, {batches, product.n});
+  if (e.bias) add(TILECAST_CONFIG_BIAS, *e.bias, {batches, product.n});
+  if (e.swiglu) {
+    config.set_int(TILECAST_CONFIG_SWIGLU, 1).set_int(TILECAST_CONFIG_GATE_LAYOUT, *e.swiglu);
+  }
+  if (e.scalars == Scalars::none) return;
+  const int64_t count = e.scalars == Scalars::each_batch ? batches : 1;
+  if (e.scalars != Scalars::gpt_oss) {
+    add(TILECAST_CONFIG_RESULT_SCALE, fp32, {count});
+    if (e.swiglu) add(TILECAST_CONFIG_GATE_SCALE, fp32, {count});
+  }
+  if (!e.swiglu) return;
+  add(TILECAST_CONFIG_SWIGLU_LIMIT, fp32, {count});
+  add(TILECAST_CONFIG_SWIGLU_ALPHA, fp32, {count});
+  add(TILECAST_CONFIG_SWIGLU_BETA, fp32, {count});
+}
+
+void Call::add_batches() {
+  constexpr tilecast_dtype int32 = TILECAST_DTYPE_INT32;
+  if (product.batches == Batches::one) return;
+  config.set_int(TILECAST_CONFIG_TILE_SIZE, product.tile_size);
+  if (product.routed_tokens) add(TILECAST_CONFIG_ROUTE_MAP, int32, {product.output_rows()});
+  if (product.batches == Batches::host) return;
+  const int64_t tiles = product.output_rows() / product.tile_size;
+  add(TILECAST_CONFIG_TILE_BATCHES, int32, {tiles});
+  add(TILECAST_CONFIG_TILE_LIMITS, int32, {tiles});
+  add(TILECAST_CONFIG_LIVE_TILES, int32, {1});
+  add(TILECAST_CONFIG_PADDED_ROWS, int32, {1});
+  if (product.scales_follow) config.set_int(TILECAST_CONFIG_SCALES_FOLLOW_PADDED_ROWS, 1);
+}
+
+const int32_t* Call::batch_rows() const {
+  return product.batches == Batches::host ? product.rows.data() : nullptr;
+}
+
+}  // namespace tilecast::test::products

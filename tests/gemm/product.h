@@ -1,0 +1,110 @@
+// The description of any matrix product, from which the harness makes data, calls and a reference.
+#pragma once
+
+#include <optional>
+#include <ostream>
+#include <vector>
+
+#include "tests/support/cases.h"
+
+namespace tilecast::test::products {
+
+/// What an operand has an inverse scale for.
+enum class Scaled {
+  no,
+  tensor,
+  /// Per-tensor weights, with a scale for each batch.
+  batch,
+  row,
+  /// TILECAST_RECIPE_PER_GROUP, in groups of 128.
+  groups,
+  /// 1x128 for activations, 128x128 for weights.
+  blocks,
+};
+
+struct Format {
+  tilecast_dtype dtype = bf16;
+  Scaled scaled = Scaled::no;
+  tilecast_scale_layout layout = TILECAST_SCALES_ROW_MAJOR;
+  Placement placement = {};
+
+  bool has_blocks() const { return scaled == Scaled::groups || scaled == Scaled::blocks; }
+};
+
+struct Inputs {
+  Format activations = {};
+  Format weights = {};
+};
+
+inline constexpr Inputs both_bf16{{bf16}, {bf16}};
+inline constexpr Inputs both_fp16{{fp16}, {fp16}};
+inline constexpr Inputs fp8_per_tensor{{e4m3, Scaled::tensor}, {e4m3, Scaled::batch}};
+inline constexpr Inputs fp8_per_row{{e4m3, Scaled::row}, {e4m3, Scaled::row}};
+inline constexpr Inputs deepseek{{e4m3, Scaled::groups, TILECAST_SCALES_COLUMN_MAJOR},
+                                 {e4m3, Scaled::blocks}};
+
+enum class Batches { one, host, device };
+
+/// The result scale and, with SwiGLU, the limit, gate scale, alpha and beta.
+enum class Scalars {
+  none,
+  /// One of each for all batches.
+  shared,
+  each_batch,
+  /// Alpha 1.702, beta 1 and limit 7 only.
+  gpt_oss,
+};
+
+struct Epilogue {
+  std::optional<tilecast_dtype> token_scales = std::nullopt;
+  bool channel_scales = false;
+  std::optional<tilecast_dtype> bias = std::nullopt;
+  std::optional<tilecast_gate_layout> swiglu = std::nullopt;
+  Scalars scalars = Scalars::none;
+};
+
+inline constexpr Scheme groups_of_128{.recipe = TILECAST_RECIPE_PER_GROUP,
+                                      .layout = TILECAST_SCALES_COLUMN_MAJOR};
+
+/// A main loop and an orientation.
+struct Variant {
+  tilecast_main_loop loop = TILECAST_MAIN_LOOP_AUTO;
+  tilecast_orientation orientation = TILECAST_ORIENTATION_AUTO;
+};
+
+struct Product {
+  Inputs inputs = both_bf16;
+  int64_t n = 80;
+  int64_t k = 272;
+  Batches batches = Batches::one;
+  /// The real rows of each batch.
+  std::vector<int32_t> rows = {37};
+  int32_t tile_size = 8;
+  /// Batches::device: the tiles that tensors and tables have room for beyond the live ones.
+  int32_t spare_tiles = 2;
+  /// The rows of the activations, if a route map picks among them.
+  std::optional<int32_t> routed_tokens = std::nullopt;
+  bool scales_follow = false;
+  Epilogue epilogue = {};
+  Scheme output = {.dtype = bf16};
+  /// Whether a per-tensor FP8 output has a slot for its inverse scale.
+  bool keeps_scale_inv = true;
+  Placement output_placement = {};
+  Placement scale_placement = {};
+  Variant variant = {};
+  int64_t schedule = -1;
+  /// Small integers and powers of two, whose sums no order of addition rounds.
+  bool exact = false;
+  uint64_t seed = 1;
+
+  int64_t batch_count() const { return std::ssize(rows); }
+  int64_t width() const { return epilogue.swiglu ? n / 2 : n; }
+  /// A dense product is one tile.
+  int64_t tile_rows() const { return batches == Batches::one ? std::max(rows[0], 1) : tile_size; }
+  int64_t output_rows() const;
+  int64_t source_rows() const { return routed_tokens ? *routed_tokens : output_rows(); }
+};
+
+std::ostream& operator<<(std::ostream& stream, const Product& product);
+
+}  // namespace tilecast::test::products

@@ -1,0 +1,71 @@
+#include "tests/gemm/sample.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace tilecast::test::products {
+namespace {
+
+std::vector<int64_t> sampled_schedules(const std::vector<int64_t>& all, Random& random) {
+  if (all.size() == 1) return all;
+  const int64_t other = all[random.between(1, std::ssize(all) - 1)];
+  if (has_time_for_more_kernels()) return {all[0], other};
+  return {random.one_in(3) ? all[0] : other};
+}
+
+}  // namespace
+
+bool has_hopper_loop() {
+  int64_t capability = 0;
+  check(tilecast_device_get_attribute(device(), TILECAST_DEVICE_COMPUTE_CAPABILITY, &capability));
+  return !on_gpu() || capability == 90;
+}
+
+bool has_time_for_more_kernels() {
+  return on_gpu() || std::getenv("TILECAST_TEST_MORE_KERNELS") != nullptr;
+}
+
+std::vector<Variant> variants(size_t turn) {
+  std::vector<Variant> all{{TILECAST_MAIN_LOOP_HOPPER, TILECAST_ORIENTATION_TOKENS_ON_M},
+                           {TILECAST_MAIN_LOOP_HOPPER, TILECAST_ORIENTATION_CHANNELS_ON_M},
+                           {TILECAST_MAIN_LOOP_PORTABLE, TILECAST_ORIENTATION_TOKENS_ON_M},
+                           {TILECAST_MAIN_LOOP_PORTABLE, TILECAST_ORIENTATION_CHANNELS_ON_M}};
+  if (!has_hopper_loop()) all.erase(all.begin(), all.begin() + 2);
+  if (has_time_for_more_kernels()) return all;
+  return {all[turn % all.size()]};
+}
+
+void expect_correct_in_sampled_kernels(Product product, size_t turn) {
+  Job ordinary(product);
+  product.exact = true;
+  Job exact(product);
+  Random random(product.seed + turn);
+  for (const Variant variant : variants(turn)) {
+    exact.use(variant);
+    const std::vector<int64_t> all = exact.schedules();
+    ASSERT_FALSE(all.empty()) << exact.product;
+    for (const int64_t schedule : sampled_schedules(all, random)) {
+      exact.use(variant, schedule);
+      ordinary.use(variant, schedule);
+      // Exact values say more about a fault, and one report is enough.
+      const testing::AssertionResult result = exact.runs_correctly();
+      EXPECT_TRUE(result ? ordinary.runs_correctly() : result);
+    }
+  }
+}
+
+void SharedKernels::choose_for(Call& call) {
+  call.use(variant_);
+  const std::vector<int64_t> all = call.schedules();
+  const auto known = std::ranges::find_first_of(used_, all);
+  call.use(variant_, known != used_.end() ? *known : used_.emplace_back(all.at(0)));
+}
+
+testing::AssertionResult SharedKernels::run_correctly(const Product& product,
+                                                      const Operands& operands) {
+  Job job(product, operands);
+  choose_for(job);
+  return job.runs_correctly();
+}
+
+}  // namespace tilecast::test::products

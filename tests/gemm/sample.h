@@ -1,0 +1,54 @@
+// Which of a product's many kernels the tests run. The emulator has time for only a few.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tests/gemm/job.h"
+
+namespace tilecast::test::products {
+
+bool has_hopper_loop();
+
+/// On a GPU, or if TILECAST_TEST_MORE_KERNELS is set.
+bool has_time_for_more_kernels();
+
+/// Each main loop that the device has in each orientation; or else the one whose turn it is.
+std::vector<Variant> variants(size_t turn);
+
+/// Runs ordinary and exact values through variants(turn), each in its default schedule and one
+/// drawn from the rest; or else in one of the two.
+void expect_correct_in_sampled_kernels(Product product, size_t turn);
+
+/// Gives products a schedule that an earlier one had where it can, so that they share kernels.
+class SharedKernels {
+ public:
+  explicit SharedKernels(Variant variant) : variant_(variant) {}
+
+  void choose_for(Call& call);
+  testing::AssertionResult run_correctly(const Product& product, const Operands& operands);
+  testing::AssertionResult run_correctly(const Product& product) {
+    return run_correctly(product, Operands(product));
+  }
+
+ private:
+  Variant variant_;
+  std::vector<int64_t> used_;
+};
+
+/// A parameter of a test.
+struct NamedProduct {
+  std::string name;
+  Product product;
+  size_t turn = 0;
+
+  friend void PrintTo(const NamedProduct& named, std::ostream* stream) { *stream << named.name; }
+};
+
+/// Numbers the turns, for INSTANTIATE_TEST_SUITE_P with testing::PrintToStringParamName.
+inline auto in_turn(std::vector<NamedProduct> products) {
+  for (size_t turn = 0; turn < products.size(); ++turn) products[turn].turn = turn;
+  return testing::ValuesIn(products);
+}
+
+}  // namespace tilecast::test::products
