@@ -43,6 +43,8 @@ struct GeneratedKernel {
   /// follow the emulator's prelude.
   std::string source;
   LaunchDescription launch;
+  /// Its time goes into a loop, so it is worth optimizing however long the source is.
+  bool has_main_loop = false;
 };
 
 enum class IrLevel : std::uint8_t { tile, thread };

@@ -9,8 +9,10 @@
 
 #include "codegen/codegen.h"
 #include "codegen/dialect/tile.h"
+#include "codegen/gemm/source.h"
 #include "codegen/passes/passes.h"
 #include "codegen/primitives.h"
+#include "codegen/programs/epilogue.h"
 #include "codegen/programs/programs.h"
 #include "codegen/user/kernel.h"
 
@@ -34,6 +36,8 @@ class Compilation {
       const std::shared_ptr<const UserProgram> program = find_program(spec.program);
       build_user_program(*program, spec, *module_);
       program_diagnostics_.emplace(context_, program->start);
+    } else if (spec.operation == Operation::gemm) {
+      build_epilogue(spec, *module_);
     } else {
       build_program(spec, *module_);
     }
@@ -87,12 +91,15 @@ void for_each_token(StringRef source, llvm::function_ref<void(StringRef)> visit)
   }
 }
 
+StringRef parameter_name(mlir::BlockArgument argument) {
+  return llvm::cast<mlir::NameLoc>(argument.getLoc()).getName();
+}
+
 /// EmitC numbers all values, the parameters first.
 std::string with_parameter_names(StringRef source, mlir::emitc::FuncOp function) {
   llvm::StringMap<StringRef> names;
   for (const mlir::BlockArgument argument : function.getArguments()) {
-    names[fmt::format("v{}", argument.getArgNumber() + 1)] =
-        llvm::cast<mlir::NameLoc>(argument.getLoc()).getName();
+    names[fmt::format("v{}", argument.getArgNumber() + 1)] = parameter_name(argument);
   }
   std::string named;
   for_each_token(source, [&](StringRef token) {
@@ -140,15 +147,22 @@ GeneratedKernel generate(const KernelSpec& spec) {
   Compilation compilation(spec);
   compilation.run(tile::add_thread_lowering);
   compilation.run(tile::add_emitc_lowering);
-  const LaunchDescription launch = describe(compilation.function());
-  const std::string kernel = with_parameter_names(compilation.cpp(), compilation.function());
-  return {
-      fmt::format("// {}\n// A block has {} threads, {} bytes of shared memory and {} tile(s) of "
-                  "{} x {}.\n\n{}{}",
-                  to_text(spec), launch.threads, launch.shared_bytes, launch.tiles_per_block,
-                  launch.tile_rows, launch.tile_columns, primitives_used_by(kernel, spec.target),
-                  kernel),
-      launch};
+  mlir::emitc::FuncOp function = compilation.function();
+  GeneratedKernel generated{with_parameter_names(compilation.cpp(), function), describe(function)};
+  if (spec.operation == Operation::gemm) {
+    Epilogue epilogue{generated.source, {}, generated.launch.shared_bytes};
+    for (const mlir::BlockArgument argument : function.getArguments()) {
+      epilogue.parameters.push_back(parameter_name(argument).str());
+    }
+    generated = gemm_kernel(spec, epilogue);
+  }
+  const LaunchDescription& launch = generated.launch;
+  generated.source = fmt::format(
+      "// {}\n// A block has {} threads, {} bytes of shared memory and {} tile(s) of {} x "
+      "{}.\n\n{}{}",
+      to_text(spec), launch.threads, launch.shared_bytes, launch.tiles_per_block, launch.tile_rows,
+      launch.tile_columns, primitives_used_by(generated.source, spec.target), generated.source);
+  return generated;
 }
 
 std::string print_ir(const KernelSpec& spec, IrLevel level) {

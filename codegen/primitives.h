@@ -1,4 +1,4 @@
-// The device primitives, rendered from templates/ at build time.
+// The device primitives and the GEMM main loops, rendered from templates/ at build time.
 #pragma once
 
 #include <span>
@@ -14,5 +14,9 @@ struct Primitive {
 
 /// Each comes after those that it uses.
 std::span<const Primitive> primitives();
+
+/// Each defines `run_block`, and is the same for every target.
+std::string_view hopper_main_loop();
+std::string_view portable_main_loop();
 
 }  // namespace tilecast::codegen

@@ -1,4 +1,4 @@
-"""Renders the device primitives, for CUDA and for the emulator, into a C++ source file."""
+"""Renders the device primitives and the GEMM main loops into a C++ source file."""
 
 import argparse
 import hashlib
@@ -11,8 +11,7 @@ import jinja2
 MARKER = re.compile(r"^@@ (\w+)$", re.MULTILINE)
 
 
-def render(*, host: bool) -> dict[str, str]:
-    """Maps each primitive's name to its definition, in the order of the templates."""
+def render(template: str, *, host: bool = False) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -21,7 +20,12 @@ def render(*, host: bool) -> dict[str, str]:
         keep_trailing_newline=True,
     )
     environment.globals["host"] = host
-    _, *parts = MARKER.split(environment.get_template("primitives.j2").render())
+    return environment.get_template(template).render()
+
+
+def primitives(*, host: bool) -> dict[str, str]:
+    """Maps each primitive's name to its definition, in the order of the templates."""
+    _, *parts = MARKER.split(render("primitives.j2", host=host))
     return {name: text.strip() for name, text in zip(parts[::2], parts[1::2], strict=True)}
 
 
@@ -35,10 +39,14 @@ def main() -> None:
     identity = hashlib.sha256(arguments.salt.encode())
     for source in arguments.sources:
         identity.update(source.read_bytes())
-    host = render(host=True)
+    host = primitives(host=True)
     entries = "".join(
         f'    {{"{name}", R"cuda({cuda})cuda", R"host({host[name]})host"}},\n'
-        for name, cuda in render(host=False).items()
+        for name, cuda in primitives(host=False).items()
+    )
+    loops = "".join(
+        f'std::string_view {name}_main_loop() {{ return R"loop({text})loop"; }}\n'
+        for name, text in ((name, render(f"gemm/{name}.j2")) for name in ("hopper", "portable"))
     )
     arguments.output.write_text(
         '#include "codegen/codegen.h"\n'
@@ -46,6 +54,7 @@ def main() -> None:
         "namespace tilecast::codegen {\n\n"
         f"static constexpr Primitive table[] = {{\n{entries}}};\n\n"
         "std::span<const Primitive> primitives() { return table; }\n"
+        f"{loops}"
         f'std::string_view generator_identity() {{ return "{identity.hexdigest()[:32]}"; }}\n\n'
         "}\n",
         encoding="utf-8",

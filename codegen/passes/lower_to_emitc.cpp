@@ -96,8 +96,11 @@ class Lowering {
     auto function = emitc::FuncOp::create(b_, kernel_.getName(), b_.getFunctionType(types, {}));
     function.setAllArgAttrs(attributes);
     function->setDiscardableAttrs(kernel_->getDiscardableAttrDictionary());
-    function.setSpecifiersAttr(b_.getStrArrayAttr({fmt::format(
-        "extern \"C\" __global__ __launch_bounds__({})", schedule_of(kernel_).getThreads())}));
+    function.setSpecifiersAttr(
+        b_.getStrArrayAttr({kernel_->hasAttr(epilogue_name)
+                                ? "static __device__ __forceinline__"
+                                : fmt::format("extern \"C\" __global__ __launch_bounds__({})",
+                                              schedule_of(kernel_).getThreads())}));
     b_.setInsertionPointToStart(function.addEntryBlock());
     for (auto [from, to] : llvm::zip(used, function.getArguments())) {
       to.setLoc(from.getLoc());
@@ -155,9 +158,11 @@ class Lowering {
       const auto kind = comparison_for(predicate);
       return kind ? emitc::CmpOp::create(b_, type, *kind, in[0], in[1]) : Value();
     };
-    if (auto divide = llvm::dyn_cast<arith::DivFOp>(op);
-        divide && bitEnumContainsAll(divide.getFastmath(), arith::FastMathFlags::afn)) {
-      return call("divide_roughly", type, in);
+    if (auto flags = op->getAttrOfType<arith::FastMathFlagsAttr>("fastmath");
+        flags && bitEnumContainsAll(flags.getValue(), arith::FastMathFlags::afn)) {
+      if (llvm::isa<arith::DivFOp>(op)) return call("divide_roughly", type, in);
+      if (op->getName().getStringRef() == "math.exp2")
+        return call("binary_exponential_roughly", type, in);
     }
     return llvm::TypeSwitch<Operation*, Value>(op)
         .Case([&](arith::ConstantOp it) {

@@ -30,6 +30,7 @@ bool must_wait(mlir::func::FuncOp kernel, mlir::Operation* op) {
 }  // namespace
 
 mlir::LogicalResult place_launch_waits(mlir::func::FuncOp kernel) {
+  if (kernel->hasAttr(epilogue_name)) return mlir::success();  // The main loop has waited.
   mlir::Operation* first_early_read = nullptr;
   for (mlir::Operation& op : kernel.front()) {
     const auto check = [&](mlir::Operation* inner) {

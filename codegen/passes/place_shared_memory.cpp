@@ -9,6 +9,16 @@ namespace {
 /// What a block can have on every supported card; sm_89 and sm_120 set the limit.
 constexpr std::int64_t max_shared_bytes = std::int64_t{99} * 1024;
 
+void place_barrier(mlir::Operation& before) {
+  ThreadBuilder b(before.getLoc(), &before);
+  auto kernel = before.getParentOfType<mlir::func::FuncOp>();
+  if (kernel->hasAttr(epilogue_name)) {
+    b.run("named_barrier", {}, {b.word(1), b.word(schedule_of(kernel).getThreads())});
+  } else {
+    b.run("barrier", {});
+  }
+}
+
 /// Tracks the shared buffers touched since the last barrier.
 class BarrierPlacer {
  public:
@@ -40,7 +50,7 @@ class BarrierPlacer {
   void touch(mlir::Operation& op, Value buffer, const Buffers& conflicting, Buffers& record) {
     if (!buffer.getDefiningOp<SharedOp>()) return;
     if (conflicting.contains(buffer)) {
-      ThreadBuilder(op.getLoc(), &op).run("barrier", {});
+      place_barrier(op);
       forget();
     }
     record.insert(buffer);

@@ -141,36 +141,50 @@ mlir::Type Program::type_of(Format format) {
   return {};
 }
 
-Value Program::argument(Operand operand, mlir::Type type) {
-  mlir::Value& known = arguments_[{operand, type}];
+Value Program::argument(const std::string& name, mlir::Type type) {
+  auto& by_type = arguments_[name];
+  Value& known = by_type[type];
   if (known) return known;
   const unsigned number = kernel_.getNumArguments();
-  const auto index = static_cast<std::uint8_t>(operand);
-  const auto seen =
-      llvm::count_if(arguments_, [&](const auto& it) { return it.first.first == operand; });
-  const std::string name = operand_names.at(index) + (seen > 1 ? std::to_string(seen) : "");
-  (void)kernel_.insertArgument(
-      number, type,
-      b.getDictionaryAttr(b.getNamedAttr(tile::operand_name, b.getI64IntegerAttr(index))),
-      mlir::NameLoc::get(b.getStringAttr(name)));
+  const std::string suffix = by_type.size() > 1 ? std::to_string(by_type.size()) : "";
+  (void)kernel_.insertArgument(number, type, {},
+                               mlir::NameLoc::get(b.getStringAttr(name + suffix)));
   return known = kernel_.getArgument(number);
 }
 
+Value Program::argument(Operand operand, mlir::Type type) {
+  const auto index = static_cast<std::uint8_t>(operand);
+  const Value value = argument(operand_names.at(index), type);
+  kernel_.setArgAttr(llvm::cast<mlir::BlockArgument>(value).getArgNumber(), tile::operand_name,
+                     b.getI64IntegerAttr(index));
+  return value;
+}
+
+mlir::Type Program::view_type(Format format, const ViewShape& shape) {
+  return tile::ViewType::get(b.getContext(), type_of(format), shape.per, shape.transposed,
+                             static_cast<tile::Packing>(shape.packing), shape.pad, shape.align,
+                             shape.wrap, shape.shift);
+}
+
 Value Program::view(Operand operand, Format format, const ViewShape& shape) {
-  return argument(operand,
-                  tile::ViewType::get(b.getContext(), type_of(format), shape.per, shape.transposed,
-                                      static_cast<tile::Packing>(shape.packing), shape.pad,
-                                      shape.align, shape.wrap, shape.shift));
+  return argument(operand, view_type(format, shape));
 }
 
-Tile Program::scalar(Operand operand) {
-  return {this, tile::BroadcastOp::create(b, tile_type({1, 1}, b.getF32Type()),
-                                          argument(operand, b.getF32Type()))};
+Value Program::view(const std::string& name, Format format, const ViewShape& shape) {
+  return argument(name, view_type(format, shape));
 }
 
-void Program::settle(Value view) {
-  kernel_.setArgAttr(llvm::cast<mlir::BlockArgument>(view).getArgNumber(), tile::settled_name,
+Tile Program::splat(Value number) {
+  return {this, tile::BroadcastOp::create(b, tile_type({1, 1}, b.getF32Type()), number)};
+}
+
+Tile Program::scalar(Operand operand) { return splat(argument(operand, b.getF32Type())); }
+Tile Program::scalar(const std::string& name) { return splat(argument(name, b.getF32Type())); }
+
+Value Program::mark(Value view, llvm::StringRef attribute) {
+  kernel_.setArgAttr(llvm::cast<mlir::BlockArgument>(view).getArgNumber(), attribute,
                      b.getUnitAttr());
+  return view;
 }
 
 Tile Program::load(Value view) {
@@ -262,6 +276,12 @@ Tile rough_reciprocal(Tile x) {
   const Tile quotient = 1.0F / x;
   quotient.value.getDefiningOp<arith::DivFOp>().setFastmath(arith::FastMathFlags::afn);
   return quotient;
+}
+
+Tile rough_exp2(Tile x) {
+  const Tile power = apply<mlir::math::Exp2Op>({x});
+  power.value.getDefiningOp<mlir::math::Exp2Op>().setFastmath(arith::FastMathFlags::afn);
+  return power;
 }
 
 Tile fma(Term x, Term y, Term z) { return apply<mlir::math::FmaOp>({x, y, z}); }

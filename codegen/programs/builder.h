@@ -39,14 +39,18 @@ class Program {
 
   /// The first use of an operand adds it to the kernel's arguments.
   mlir::Value view(Operand operand, Format format, const ViewShape& shape);
+  /// An epilogue's caller passes arguments by name, so they need no operand.
+  mlir::Value view(const std::string& name, Format format, const ViewShape& shape);
+  Tile scalar(const std::string& name);
   /// A view of one f32.
   mlir::Value cell(Operand operand) { return view(operand, Format::fp32, {.per = cell_block}); }
   mlir::Value integer(Operand operand) { return argument(operand, b.getI32Type()); }
   Tile scalar(Operand operand);
   Tile constant(float value) { return {this, expand(value, {1, 1})}; }
 
-  /// Promises what tile.settled says.
-  void settle(mlir::Value view);
+  /// Gives a view, or the kernel, one of the attributes in tile.h.
+  mlir::Value mark(mlir::Value view, llvm::StringRef attribute);
+  void mark_kernel(llvm::StringRef attribute) { kernel_->setAttr(attribute, b.getUnitAttr()); }
 
   Tile load(mlir::Value view);
   Tile load_f32(mlir::Value view);
@@ -72,10 +76,13 @@ class Program {
 
  private:
   mlir::Value argument(Operand operand, mlir::Type type);
+  mlir::Value argument(const std::string& name, mlir::Type type);
+  mlir::Type view_type(Format format, const ViewShape& shape);
+  Tile splat(mlir::Value number);
 
   mlir::func::FuncOp kernel_;
   /// An operand may be seen through several views.
-  llvm::DenseMap<std::pair<Operand, mlir::Type>, mlir::Value> arguments_;
+  std::map<std::string, llvm::DenseMap<mlir::Type, mlir::Value>> arguments_;
   std::map<Operand, Tile> cell_values_;
 };
 
@@ -110,6 +117,8 @@ Tile tanh(Tile x);
 Tile rsqrt(Tile x);
 /// Within 1 ulp, and 0 where it would be subnormal.
 Tile rough_reciprocal(Tile x);
+/// Within 2 ulp, likewise.
+Tile rough_exp2(Tile x);
 Tile fma(Term x, Term y, Term z);
 Tile operator&(Term x, Term y);
 Tile operator|(Term x, Term y);

@@ -77,7 +77,8 @@ class Fuser {
 
   Tile read(Operand operand) {
     // These run after clear_amax.
-    if (spec_.operation == Operation::amax || is_current(spec_.scale)) p_.settle(matrix(operand));
+    if (spec_.operation == Operation::amax || is_current(spec_.scale))
+      p_.mark(matrix(operand), tile::settled_name);
     return p_.load_f32(matrix(operand));
   }
 

@@ -68,6 +68,7 @@ enum class ScaleSource : std::uint8_t { one, given, current, current_kept };
 enum class JobSize : std::uint8_t { large, small };
 
 constexpr bool is_quantized(Format format) { return format >= Format::e4m3; }
+constexpr bool is_fp8(Format format) { return format == Format::e4m3 || format == Format::e5m2; }
 constexpr bool is_current(ScaleSource source) { return source >= ScaleSource::current; }
 
 /// The most elements in a tensor: with more, the blocks might not fit in one grid.
@@ -180,7 +181,8 @@ struct Gemm {
   bool channel_scales = false;
   Vector bias = Vector::none;
   bool scale_inv = false;  ///< Stores the inverse scale of a per-tensor output.
-  std::array<std::uint8_t, 2> unused{};
+  bool scalars = false;    ///< Reads any number that a batch may have, such as a scale or alpha.
+  std::uint8_t unused = 0;
 
   bool operator==(const Gemm&) const = default;
 };
@@ -254,6 +256,9 @@ KernelSpec resolve(KernelSpec spec);
 
 /// The canonical line of a resolved spec, such as "quantize recipe=group in=bf16 out=e4m3 ...".
 std::string to_text(const KernelSpec& spec);
+
+/// As in a spec's line: "bf16".
+std::string name_of(Format format);
 
 /// Reads a line, in any letter case and field order, and resolves it. Throws SpecError.
 KernelSpec parse_spec(std::string_view line);

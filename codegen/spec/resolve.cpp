@@ -1,6 +1,7 @@
 // Gives a spec its one canonical form.
 #include <algorithm>
 
+#include "codegen/gemm/resolve.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/schedules.h"
 
@@ -151,6 +152,7 @@ KernelSpec used_part(const KernelSpec& from) {
 
 KernelSpec resolve(KernelSpec spec) {
   check_ranges(spec);
+  if (spec.operation == Operation::gemm) return resolve_gemm(spec);
   spec = used_part(spec);
   const std::int64_t half = spec.prologue.gated && spec.prologue.backward ? spec.width / 2 : 0;
   while ((spec.width | spec.group | half) % spec.align != 0) spec.align /= 2;

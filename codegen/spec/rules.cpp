@@ -7,14 +7,8 @@
 namespace tilecast::codegen {
 namespace {
 
-void require(bool condition, const char* rule) {
-  if (!condition) throw SpecError(rule);
-}
-
 /// Programs that tell columns apart see them as 32-bit numbers.
 constexpr std::int64_t max_indexed_width = UINT32_MAX;
-
-bool is_fp8(Format format) { return format == Format::e4m3 || format == Format::e5m2; }
 
 void check_layout(Recipe recipe, ScaleLayout layout) {
   require(has_byte_scales(recipe) || layout < ScaleLayout::swizzled_128x4,
@@ -75,7 +69,8 @@ void check_quantize(const KernelSpec& spec) {
 }  // namespace
 
 void check_ranges(const KernelSpec& spec) {
-  const std::int64_t least_width = is_scalar(spec) || spec.members != Members::one ? 0 : 1;
+  const bool any_width = spec.members != Members::one || spec.operation == Operation::gemm;
+  const std::int64_t least_width = is_scalar(spec) || any_width ? 0 : 1;
   if (spec.width < least_width || spec.width > max_elements) {
     throw SpecError("width must be from 1 to " + std::to_string(max_elements));
   }

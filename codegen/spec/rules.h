@@ -1,9 +1,13 @@
-// Which specs describe a kernel. Both functions throw SpecError.
+// Which specs describe a kernel. These functions throw SpecError.
 #pragma once
 
 #include "codegen/spec/kernel_spec.h"
 
 namespace tilecast::codegen {
+
+inline void require(bool condition, const char* rule) {
+  if (!condition) throw SpecError(rule);
+}
 
 /// Checks each field by itself.
 void check_ranges(const KernelSpec& spec);

@@ -43,6 +43,10 @@ constexpr auto names(Norm /*tag*/) { return std::array{"none", "rms", "layer"}; 
 constexpr auto names(Columnwise /*tag*/) { return std::array{"no", "transposed", "untransposed"}; }
 constexpr auto names(Members /*tag*/) { return std::array{"one", "grouped", "list"}; }
 constexpr auto names(JobSize /*tag*/) { return std::array{"large", "small"}; }
+constexpr auto names(Batches /*tag*/) { return std::array{"one", "host", "device"}; }
+constexpr auto names(MainLoop /*tag*/) { return std::array{"any", "hopper", "portable"}; }
+constexpr auto names(Orientation /*tag*/) { return std::array{"any", "tokens", "channels"}; }
+constexpr auto names(Vector /*tag*/) { return std::array{"none", "fp32", "fp16", "bf16"}; }
 constexpr auto names(bool /*tag*/) { return std::array{"no", "yes"}; }
 
 template <class T>
@@ -113,10 +117,48 @@ void read(StringRef field, StringRef text, AxisSchedule& axis) {
   read(field, parts[3], axis.repeats);
 }
 
+void for_each_gemm_field(auto& spec, auto visit) {
+  const auto option = [&](const char* name, auto& field) {
+    visit(name, field, static_cast<bool>(field));
+  };
+  auto& gemm = spec.gemm;
+  visit("in", spec.input, true);
+  visit("by", gemm.weights, true);
+  option("block-scaled", gemm.block_scaled);
+  option("batches", gemm.batches);
+  option("routed", gemm.routed);
+  option("token-scales", gemm.token_scales);
+  option("channel-scales", gemm.channel_scales);
+  option("bias", gemm.bias);
+  option("scalars", gemm.scalars);
+  option("swiglu", gemm.swiglu);
+  option("interleaved", gemm.interleaved);
+  visit("out", spec.output, true);
+  option("recipe", spec.recipe);
+  option("group", spec.group);
+  visit("scales", spec.scales, spec.recipe != Recipe::tensor);
+  option("pow2", spec.power_of_two);
+  option("scale", spec.scale);
+  option("scale-inv", gemm.scale_inv);
+  visit("width-unit", gemm.width_unit, true);
+  visit("align", spec.align, true);
+  auto& schedule = gemm.schedule;
+  visit("loop", schedule.loop, true);
+  visit("m-side", schedule.orientation, true);
+  visit("tokens", schedule.tokens, true);
+  visit("channels", schedule.channels, true);
+  visit("slices", schedule.slices, true);
+  visit("stages", schedule.stages, true);
+  visit("cluster", schedule.cluster, true);
+  option("experiment", schedule.unused);
+  visit("target", spec.target, true);
+}
+
 /// Calls `visit(name, field, shown)` for each field, in the order of the canonical line.
 template <class Spec>
 void for_each_field(Spec& spec, auto visit) {
   const Operation operation = spec.operation;
+  if (operation == Operation::gemm) return for_each_gemm_field(spec, visit);
   const bool converts = operation == Operation::quantize || operation == Operation::dequantize;
   // Most fields are shown only if they are not the first of their choices.
   const auto option = [&](const char* name, auto& field) {
@@ -207,6 +249,8 @@ std::string Target::name() const {
   return fmt::format("sm_{}{}", sm, suffix == 0 ? "" : std::string(1, suffix));
 }
 
+std::string name_of(Format format) { return show(format); }
+
 std::string to_text(const KernelSpec& spec) {
   std::string line = show(spec.operation);
   for_each_field(spec, [&](const char* name, const auto& field, bool shown) {
@@ -234,6 +278,10 @@ KernelSpec parse_spec(std::string_view line) {
     const auto [name, text] = word.split('=');
     read_field(spec, name, text);
     if (!seen.insert(name).second) throw SpecError(fmt::format("{} is given twice", name.str()));
+  }
+  if (spec.operation == Operation::gemm) {
+    if (!seen.contains("by")) spec.gemm.weights = spec.input;
+    if (!seen.contains("out") && spec.recipe == Recipe::tensor) spec.output = Format::bf16;
   }
   const bool dequantizes = spec.operation == Operation::dequantize;
   if ((spec.recipe == Recipe::mxfp4 || spec.recipe == Recipe::nvfp4) &&

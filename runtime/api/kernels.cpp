@@ -19,7 +19,7 @@ std::string compile(const codegen::KernelSpec& spec, NvrtcOutput output) {
   if (spec.target.is_emulator()) {
     refuse("the emulator has no PTX or cubin; choose a GPU target, such as sm_90a");
   }
-  return nvrtc_compile(codegen::generate(spec).source, spec.target, output);
+  return nvrtc_compile(codegen::generate(spec), spec.target, output);
 }
 
 std::string emit(const codegen::KernelSpec& spec, tilecast_stage stage) {

@@ -76,7 +76,7 @@ class CudaDevice final : public Device {
 
   std::string compile(const codegen::GeneratedKernel& kernel) override {
     require_loadable_cubins(info_.target, api_.version);
-    return nvrtc_compile(kernel.source, info_.target, NvrtcOutput::cubin);
+    return nvrtc_compile(kernel, info_.target, NvrtcOutput::cubin);
   }
 
   std::unique_ptr<LoadedKernel> load(std::string_view binary,

@@ -124,7 +124,8 @@ class EmulatorDevice final : public Device {
 
   std::string compile(const codegen::GeneratedKernel& kernel) override {
     return compile_host_library(std::string(emulator_prelude) + kernel.source +
-                                fmt::format(emulator_thunk, kernel.launch.entry));
+                                    fmt::format(emulator_thunk, kernel.launch.entry),
+                                kernel.has_main_loop);
   }
 
   std::unique_ptr<LoadedKernel> load(std::string_view binary,

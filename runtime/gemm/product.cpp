@@ -44,6 +44,7 @@ std::uint64_t Product::bind_vector(NamedSlot slot, tilecast_dtype dtype, std::in
 }
 
 codegen::Strided Product::bind_per_batch(NamedSlot slot) {
+  spec.gemm.scalars = true;
   const bool shared = slot->elements() == 1;
   if (!shared && slot->elements() != arguments.batches && arguments.batches != 1) {
     refuse("{} has shape {}, but must be FP32 [{}], one for each batch, or [1] for all",

@@ -131,6 +131,7 @@ void bind_activation_scale(Product& product) {
     product.spec.gemm.token_scales = codegen::Vector::fp32;
   } else if (scales->present()) {
     arguments.activation_scale = {product.bind_vector(scales, TILECAST_DTYPE_FP32, 1), 0};
+    product.spec.gemm.scalars = true;
   }
 }
 

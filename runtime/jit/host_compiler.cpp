@@ -124,7 +124,7 @@ std::string host_compiler_identity() {
   return *identity;
 }
 
-std::string compile_host_library(std::string_view source) try {
+std::string compile_host_library(std::string_view source, bool has_main_loop) try {
   const TemporaryDirectory directory;
   const fs::path input = directory / "kernel.cpp";
   const fs::path library = directory / "kernel.so";
@@ -132,7 +132,7 @@ std::string compile_host_library(std::string_view source) try {
   const File messages(directory / "messages", O_RDWR | O_CREAT);
 
   std::vector<const char*> command{compiler().c_str(), input.c_str(), "-o", library.c_str()};
-  command.push_back(source.size() <= optimized_source_bytes ? "-O1" : "-O0");
+  command.push_back(has_main_loop || source.size() <= optimized_source_bytes ? "-O1" : "-O0");
   command.insert(command.end(), options.begin(), options.end());
   command.push_back(nullptr);
   if (run(command, messages) != 0 || !fs::exists(library)) {

@@ -10,6 +10,6 @@ namespace tilecast::runtime {
 std::string host_compiler_identity();
 
 /// Gives the bytes of a shared library.
-std::string compile_host_library(std::string_view source);
+std::string compile_host_library(std::string_view source, bool has_main_loop);
 
 }  // namespace tilecast::runtime

@@ -157,7 +157,9 @@ void require_loadable_cubins(codegen::Target target, int driver_version) {
        nvrtc().name(), cuda_version_text(driver_version), target.name(), driver_major);
 }
 
-std::string nvrtc_compile(const std::string& source, codegen::Target target, NvrtcOutput output) {
+std::string nvrtc_compile(const codegen::GeneratedKernel& kernel, codegen::Target target,
+                          NvrtcOutput output) {
+  const std::string& source = kernel.source;
   const Nvrtc& api = nvrtc();
   const std::string architecture = "--gpu-architecture=" + target.name();
   std::vector<const char*> arguments{architecture.c_str()};
@@ -165,7 +167,8 @@ std::string nvrtc_compile(const std::string& source, codegen::Target target, Nvr
     if (api.version >= option.since_version) arguments.push_back(option.text);
   }
 
-  if (source.size() >= hurried_source_bytes && api.version >= hurry.since_version) {
+  if (!kernel.has_main_loop && source.size() >= hurried_source_bytes &&
+      api.version >= hurry.since_version) {
     arguments.push_back(hurry.text);
   }
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "codegen/spec/kernel_spec.h"
+#include "codegen/codegen.h"
 
 namespace tilecast::runtime {
 
@@ -19,6 +19,6 @@ std::string nvrtc_identity();
 /// Throws if a driver of `driver_version` cannot load what NVRTC makes.
 void require_loadable_cubins(codegen::Target target, int driver_version);
 
-std::string nvrtc_compile(const std::string& source, codegen::Target target, NvrtcOutput output);
+std::string nvrtc_compile(const codegen::GeneratedKernel& kernel, codegen::Target target, NvrtcOutput output);
 
 }  // namespace tilecast::runtime

@@ -2,6 +2,7 @@
 #include <llvm/ADT/TypeSwitch.h>
 #include <mlir/IR/TypeUtilities.h>
 
+#include "codegen/passes/distribute/epilogue.h"
 #include "codegen/passes/distribute/exchange.h"
 #include "codegen/passes/distribute/members.h"
 #include "codegen/passes/distribute/random.h"
@@ -34,26 +35,36 @@ class Distributor {
     Launch launch(b_, kernel);
     for (const mlir::BlockArgument argument : program_.getArguments()) bind(launch, argument);
 
-    launch.for_each_matrix([&](const Matrix& matrix) {
-      const Position position = locate_tile(b_, domain_of(program_), schedule_of(program_), matrix);
-      lower_block(program_.front(), position);
-      for (const Value view : program_.getArguments()) {
-        if (llvm::none_of(view.getUsers(), llvm::IsaPred<StoreOp>)) continue;
-        b_.begin_step("zero the padding of " + name_of(view));
-        zero_padding(b_, position, *views_.at(view));
-      }
-    });
+    if (program_->hasAttr(epilogue_name)) {
+      lower_block(program_.front(), locate_epilogue(b_, launch, kernel));
+    } else {
+      launch.for_each_matrix([&](const Matrix& matrix) { lower_for(matrix); });
+    }
     mlir::func::ReturnOp::create(b_);
   }
 
  private:
+  void lower_for(const Matrix& matrix) {
+    const Position position = locate_tile(b_, domain_of(program_), schedule_of(program_), matrix);
+    lower_block(program_.front(), position);
+    for (const Value view : program_.getArguments()) {
+      if (llvm::none_of(view.getUsers(), llvm::IsaPred<StoreOp>)) continue;
+      b_.begin_step("zero the padding of " + name_of(view));
+      zero_padding(b_, position, *views_.at(view));
+    }
+  }
+
   void bind(Launch& launch, mlir::BlockArgument argument) {
     const unsigned number = argument.getArgNumber();
     auto given = program_.getArgAttrOfType<mlir::IntegerAttr>(number, operand_name);
     const std::size_t operand = given ? given.getInt() : number;
     if (auto view = llvm::dyn_cast<ViewType>(argument.getType())) {
       const bool settled = program_.getArgAttr(number, settled_name) != nullptr;
-      views_[argument] = &launch.add_view(name_of(argument), view, operand, settled);
+      BoundView& bound = launch.add_view(name_of(argument), view, operand, settled);
+      if (const mlir::DictionaryAttr marks = program_.getArgAttrDict(number)) {
+        bind_marked_view(b_, launch, name_of(argument), marks, bound);
+      }
+      views_[argument] = &bound;
     } else {
       values_[argument] = {launch.add_parameter(name_of(argument), argument.getType(),
                                                 codegen::value_argument(operand))};
@@ -80,11 +91,15 @@ class Distributor {
   }
 
   Registers lower(LoadOp op, const Position& position) {
-    return load_share(b_, position, *views_.at(op.getView()), op);
+    const BoundView& view = *views_.at(op.getView());
+    return view.space == Space::registers ? load_sums(b_, view, op)
+                                          : load_share(b_, position, view, op);
   }
 
   Registers lower(StoreOp op, const Position& position) {
-    store_share(b_, position, *views_.at(op.getView()), op.getValue(), values_.at(op.getValue()));
+    const BoundView& view = *views_.at(op.getView());
+    const auto store = view.space == Space::staging ? store_staged : store_share;
+    store(b_, position, view, op.getValue(), values_.at(op.getValue()));
     return {};
   }
 

@@ -1,7 +1,5 @@
 #include "codegen/passes/distribute/members.h"
 
-#include <mlir/Dialect/EmitC/IR/EmitC.h>
-
 #include "codegen/spec/arguments.h"
 
 namespace tilecast::tile {
@@ -34,8 +32,8 @@ Value Launch::add_parameter(const llvm::Twine& name, mlir::Type type, std::size_
   return kernel_.getArgument(number);
 }
 
-const BoundView& Launch::add_view(const std::string& name, ViewType type, std::size_t operand,
-                                  bool settled) {
+BoundView& Launch::add_view(const std::string& name, ViewType type, std::size_t operand,
+                            bool settled) {
   const mlir::Type i64 = b_.getI64Type();
   views_.push_back({{type, add_parameter(name, i64, codegen::value_argument(operand), settled),
                      add_parameter(name + "_pitch", i64, codegen::pitch_argument(operand))},
@@ -75,11 +73,10 @@ void Launch::find_in_list(Value block, Body body) {
   constexpr auto record = static_cast<std::int64_t>(codegen::record_words);
   constexpr auto capacity = static_cast<std::int64_t>(codegen::max_list_members);
   const mlir::Type i32 = b_.getI32Type();
-  const Value table =
-      add_parameter("table",
-                    b_.getType<mlir::emitc::OpaqueType>("const __grid_constant__ Table<" +
-                                                        std::to_string(capacity * record) + ">"),
-                    codegen::table_argument);
+  const Value table = add_parameter(
+      "table",
+      b_.c_type("const __grid_constant__ Table<" + std::to_string(capacity * record) + ">"),
+      codegen::table_argument);
   const Value members = add_parameter("members", i32, codegen::members_argument);
   const auto field = [&](Value member, std::size_t argument) {
     return b_.call("table_word", b_.getI64Type(),

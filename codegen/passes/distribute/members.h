@@ -17,8 +17,9 @@ class Launch {
                       bool settled = false);
 
   /// While the body of for_each_matrix() runs, the result is the view of that matrix.
-  const BoundView& add_view(const std::string& name, ViewType type, std::size_t operand,
-                            bool settled);
+  BoundView& add_view(const std::string& name, ViewType type, std::size_t operand, bool settled);
+
+  [[nodiscard]] Point shape() const { return shape_; }
 
   /// Builds `body` once, for the matrix or matrices that the running block works on.
   void for_each_matrix(Body body);

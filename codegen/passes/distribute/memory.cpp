@@ -68,6 +68,13 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
     Access& access = accesses.emplace_back();
     access.registers = run;
     access.inside = share.inside(step, {per.rows != 0, per.columns != 0});
+    if (view.route) {
+      const Value place = b.mul(b.wide(b.add(first[0], step.rows)), 4);
+      const Value row = b.read(view.route, place, access.inside, b.getI32Type(), 1).front();
+      access.inside = b.both(access.inside, b.less(row, view.route_end));
+      access.offset = offset_of(b, view, {row, b.add(first[1], step.columns)});
+      continue;
+    }
     // Kept apart from the thread's offset, a register's becomes an immediate of the instruction.
     access.offset =
         linear ? b.add(first_offset,

@@ -5,6 +5,8 @@
 
 namespace tilecast::tile {
 
+enum class Space : std::uint8_t { device, registers, staging };
+
 /// A view with its run-time arguments.
 struct BoundView {
   ViewType type;
@@ -12,6 +14,10 @@ struct BoundView {
   Value pitch;  ///< Bytes from one row in memory to the next.
   /// In a grouped tensor, data does; scales lie back to back.
   bool follows_offsets = false;
+  Space space = Space::device;
+  /// If not null, the address of each row's number in the view. Those from `route_end` on are zeros.
+  Value route = nullptr;
+  Value route_end = nullptr;
 };
 
 /// The axis of the domain that runs along the view's rows in memory.

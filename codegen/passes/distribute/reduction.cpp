@@ -15,7 +15,9 @@ bool is_zero_outside(Value tile) {
   if (auto relayout = tile.getDefiningOp<RelayoutOp>()) return is_zero_outside(relayout.getInput());
   if (auto load = tile.getDefiningOp<LoadOp>()) {
     const Extents per = load.getView().getType().getPer();
-    return per.rows != 0 && per.columns != 0;
+    const unsigned number = llvm::cast<mlir::BlockArgument>(load.getView()).getArgNumber();
+    return per.rows != 0 && per.columns != 0 &&
+           !load->getParentOfType<mlir::func::FuncOp>().getArgAttr(number, sums_name);
   }
   return tile.getDefiningOp<ReduceOp>() != nullptr;
 }

@@ -1,5 +1,6 @@
 #include "codegen/passes/distribute/thread_builder.h"
 
+#include <mlir/Dialect/EmitC/IR/EmitC.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 
 namespace tilecast::tile {
@@ -21,6 +22,10 @@ Value ThreadBuilder::resize(Value value, mlir::Type type) {
 Value ThreadBuilder::bytes(Value count, mlir::Type element) {
   const std::int64_t bits = element.getIntOrFloatBitWidth();
   return bits < 8 ? wide(div(count, 8 / bits)) : mul(wide(count), bits / 8);
+}
+
+mlir::Type ThreadBuilder::c_type(const std::string& spelling) {
+  return getType<mlir::emitc::OpaqueType>(spelling);
 }
 
 Value ThreadBuilder::read_i64(Value base, Value offset, Value inside) {

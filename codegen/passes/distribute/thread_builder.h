@@ -56,6 +56,9 @@ class ThreadBuilder : public mlir::ImplicitLocOpBuilder {
     return value.getType() == type ? value : createOrFold<mlir::arith::BitcastOp>(type, value);
   }
 
+  /// A type that only primitives look into.
+  mlir::Type c_type(const std::string& spelling);
+
   Value call(llvm::StringRef primitive, mlir::Type result, mlir::ValueRange inputs = {}) {
     return CallOp::create(*this, result, primitive, inputs);
   }

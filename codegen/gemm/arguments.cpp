@@ -1,0 +1,57 @@
+#include "codegen/gemm/arguments.h"
+
+#include <algorithm>
+
+#include "codegen/gemm/geometry.h"
+
+namespace tilecast::codegen {
+namespace {
+
+TensorMapShape matrix_map(const Strided& matrix, uint64_t row_bytes, uint64_t rows, int box_rows) {
+  return {.address = matrix.address,
+          .rank = 2,
+          .box = {slice_bytes, static_cast<uint32_t>(box_rows), 1, 1},
+          .extents = {row_bytes, rows, 1, 1},
+          .pitches = {1, matrix.pitch, 0, 0}};
+}
+
+/// [batch, up or gate, column of the output, k], so that a box holds one half wherever it lies.
+TensorMapShape weight_map(const KernelSpec& spec, const GemmArguments& p, int box_rows) {
+  const uint64_t pitch = p.weights.pitch;
+  return {.address = p.weights.address,
+          .rank = 4,
+          .box = {slice_bytes, static_cast<uint32_t>(box_rows), 1, 1},
+          .extents = {p.k_bytes, p.width, p.n / p.width, uint64_t{p.first_batch} + p.batches},
+          .pitches = {1, spec.gemm.interleaved ? 2 * pitch : pitch,
+                      spec.gemm.interleaved ? pitch : p.width * pitch, p.n * pitch}};
+}
+
+}  // namespace
+
+GemmLaunch plan_gemm_launch(const KernelSpec& spec, const GemmArguments& arguments, int sm_count) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  const Geometry geometry(spec);
+  const auto ceil_div = [](std::int64_t a, std::int64_t b) { return (a + b - 1) / b; };
+  const std::int64_t token_tiles =
+      std::min(std::int64_t{arguments.tiles} * (arguments.tile_size / schedule.tokens),
+               ceil_div(arguments.rows, schedule.tokens));
+  GemmLaunch launch;
+  launch.blocks = token_tiles * ceil_div(arguments.width, geometry.columns);
+  if (schedule.loop == MainLoop::portable) return launch;
+
+  if ((schedule.unused & 16) != 0) sm_count *= 2;
+  const std::int64_t clusters = std::max(sm_count / schedule.cluster, 1);
+  launch.blocks = std::min(ceil_div(launch.blocks, schedule.cluster), clusters) * schedule.cluster;
+  if (!spec.gemm.routed) {
+    launch.maps[0] = matrix_map(arguments.activations, arguments.k_bytes, arguments.source_rows,
+                                std::min<int>(schedule.tokens, part_rows));
+  }
+  launch.maps[1] = weight_map(spec, arguments, geometry.columns);
+  if (geometry.staging_buffers != 0) {
+    launch.maps[2] = matrix_map(arguments.output, uint64_t{arguments.width} * bytes_of(spec.output),
+                                arguments.rows, static_cast<int>(geometry.step.rows));
+  }
+  return launch;
+}
+
+}  // namespace tilecast::codegen

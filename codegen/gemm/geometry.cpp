@@ -1,0 +1,127 @@
+#include "codegen/gemm/geometry.h"
+
+#include <algorithm>
+
+namespace tilecast::codegen {
+namespace {
+
+constexpr int hopper_shared_bytes = 227 * 1024;
+/// sm_89 and sm_120 set the limit.
+constexpr int portable_shared_bytes = 99 * 1024;
+/// Of an SM's 228 KB, each block also takes one for the driver.
+constexpr int half_sm_bytes = 113 * 1024;
+constexpr int scale_block = 128;
+constexpr int control_bytes = 32;
+
+int round_up(int value, int unit) { return (value + unit - 1) / unit * unit; }
+
+void divide_products(Geometry& g, const KernelSpec& spec) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  const int parts = std::max((g.swapped ? schedule.channels : schedule.tokens) / part_rows, 1);
+  const int n = g.swapped ? schedule.tokens : schedule.channels;
+  // A thread must hold a column's up and gate sums both.
+  g.groups = parts >= (g.swapped && spec.gemm.swiglu ? 4 : 2) ? 2 : 1;
+  g.m_parts = parts / g.groups;
+  g.sums = g.m_parts * n / 2;
+  // What is promoted needs registers beside the sums, and so do a swapped tile's many scales.
+  const bool crowded = g.swapped && spec.gemm.block_scaled && g.sums == max_sums;
+  g.mma_n = g.promotes ? std::min(n, crowded ? 64 : 128) : n;
+  g.loaders = g.threads = g.groups * group_threads;
+  if (schedule.loop == MainLoop::portable) {
+    g.mma_n = 8;
+    return;
+  }
+  g.loaders = spec.gemm.routed ? std::clamp(schedule.tokens * 4, 32, group_threads) : 32;
+  if (g.groups == 2 && g.sums >= (g.promotes ? 64 : max_sums)) g.loader_registers = 40;
+  // Only a whole group can give up registers.
+  g.threads += g.loader_registers != 0 ? group_threads : g.loaders;
+}
+
+int scale_span_of(const Geometry& g, const Gemm& gemm) {
+  if (!gemm.swiglu) return std::min(g.columns, scale_block);
+  return std::min(
+      {g.columns, scale_block, gemm.interleaved ? scale_block / 2 : int{gemm.width_unit}});
+}
+
+void divide_epilogue(Geometry& g, const KernelSpec& spec) {
+  if (g.swapped) {
+    g.team_threads = g.block_output ? 2 * group_threads : group_threads;
+    g.step = {std::min<int>(spec.gemm.schedule.tokens, 64), g.team_threads / 2};
+  } else {
+    g.team_threads = tile::warp_size;
+    g.step = {16, std::min(g.columns, slice_bytes / bytes_of(spec.output))};
+  }
+}
+
+/// As many as there is room for, if the copy engine can store the steps and they are worth it.
+int staging_buffers_of(const Geometry& g, const KernelSpec& spec, int room) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  const int bytes = bytes_of(spec.output);
+  if (schedule.loop != MainLoop::hopper || schedule.tokens < 64 || spec.align * bytes < 16 ||
+      g.step.columns * bytes != slice_bytes) {
+    return 0;
+  }
+  const int teams = g.groups * group_threads / g.team_threads;
+  const int bytes_each = teams * static_cast<int>(g.step.rows) * slice_bytes;
+  int buffers = schedule.tokens * g.columns * bytes / bytes_each;
+  while (buffers != 0 && buffers * bytes_each > room) buffers /= 2;
+  return buffers;
+}
+
+void map_shared_memory(Geometry& g, const KernelSpec& spec) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  const bool hopper = schedule.loop == MainLoop::hopper;
+  const int slices = schedule.stages * schedule.slices;
+  const int slice_rows = schedule.tokens + schedule.channels;
+  // A wgmma reads 64 rows of tokens, even where the tile has fewer.
+  const int token_rows = g.swapped ? schedule.tokens : std::max<int>(schedule.tokens, part_rows);
+  const int warps = g.team_threads / tile::warp_size;
+  g.ring_offset = warps > 4 ? round_up(static_cast<int>(g.step.rows) * warps * 4, 1024) : 0;
+  g.staging_offset =
+      g.ring_offset + ((slices - 1) * slice_rows + std::max(slice_rows, token_rows)) * slice_bytes;
+  g.weight_scales_offset = token_rows * 4;
+  g.slice_scale_bytes =
+      spec.gemm.block_scaled
+          ? round_up(g.weight_scales_offset + schedule.channels / g.scale_span * 4, 16)
+          : 0;
+  const int scale_bytes = slices * g.slice_scale_bytes;
+  const int rest = scale_bytes + (hopper ? schedule.stages * control_bytes : 0);
+  g.shared_limit = hopper ? hopper_shared_bytes : portable_shared_bytes;
+  const bool light = g.sums <= 32 && g.staging_offset + rest <= half_sm_bytes;
+  g.resident_blocks = light ? 2 : 1;
+  g.staging_buffers = staging_buffers_of(
+      g, spec, (light ? half_sm_bytes : g.shared_limit) - g.staging_offset - rest);
+  g.scales_offset = g.staging_offset + g.groups * group_threads / g.team_threads *
+                                           g.staging_buffers * static_cast<int>(g.step.rows) *
+                                           slice_bytes;
+  g.control_offset = g.scales_offset + scale_bytes;
+  g.shared_bytes = g.scales_offset + rest;
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the steps below set them.
+Geometry::Geometry(const KernelSpec& spec)
+    : swapped(spec.gemm.schedule.orientation == Orientation::channels),
+      promotes(is_quantized(spec.input)),
+      block_output(spec.recipe != Recipe::tensor),
+      columns(spec.gemm.schedule.channels / (spec.gemm.swiglu ? 2 : 1)) {
+  divide_products(*this, spec);
+  scale_span = scale_span_of(*this, spec.gemm);
+  divide_epilogue(*this, spec);
+  map_shared_memory(*this, spec);
+}
+
+tile::Layout Geometry::step_layout() const {
+  const int m = swapped ? tile::column_axis : tile::row_axis;
+  const int n = 1 - m;
+  tile::Layout layout{
+      .reg = {{n, 1}, {m, 8}}, .lane = {{n, 2}, {n, 4}, {m, 1}, {m, 2}, {m, 4}}, .warp = {}};
+  std::int64_t stride = 8;
+  tile::append_digits(layout.reg, n, stride, step[n] / 8);
+  stride = 16;
+  tile::append_digits(layout.warp, m, stride, step[m] / 16);
+  return layout;
+}
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,58 @@
+// All that follows from a product's schedule: threads, instructions, and the map of shared memory.
+#pragma once
+
+#include "codegen/dialect/layout.h"
+#include "codegen/spec/kernel_spec.h"
+
+namespace tilecast::codegen {
+
+/// The bytes of k that the operands' rows in shared memory have, which is the swizzle's width.
+inline constexpr int slice_bytes = 128;
+inline constexpr int group_threads = 128;
+/// The rows of a wgmma.
+inline constexpr int part_rows = 64;
+inline constexpr int max_sums = 128;
+
+constexpr int bytes_of(Format format) {
+  return is_quantized(format) ? 1 : format == Format::fp32 ? 4 : 2;
+}
+
+/// For a schedule whose tokens and channels are powers of two. Cheap enough for every call.
+struct Geometry {
+  explicit Geometry(const KernelSpec& spec);
+
+  /// How a team of threads holds the sums of one step of the epilogue.
+  [[nodiscard]] tile::Layout step_layout() const;
+
+  bool swapped;  ///< Channels are on the M side.
+  bool promotes;
+  bool block_output;
+  int columns;  ///< Of the output, in a tile.
+
+  int groups;   ///< Of four warps, that multiply.
+  int m_parts;  ///< Of 64 rows, in each group.
+  int sums;     ///< In each thread.
+  int mma_n;
+  int loaders;
+  int loader_registers = 0;  ///< If not 0, the groups get the rest.
+  int threads;
+  int scale_span;  ///< Rows of weights in a tile that are sure to share their block scale.
+
+  int team_threads;
+  tile::Extents step;
+  int staging_buffers = 0;  ///< For each team; with none, threads store to the output themselves.
+
+  /// Shared memory starts with what the epilogue's warps exchange.
+  int ring_offset;
+  int staging_offset;
+  int scales_offset;
+  int slice_scale_bytes;
+  int weight_scales_offset;  ///< In a slice's scales.
+  int control_offset;
+  int shared_bytes;
+  int shared_limit;
+  /// Blocks that fit on an SM. A second is the next kernel's, which can then start early.
+  int resident_blocks;
+};
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,143 @@
+#include "codegen/gemm/schedules.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "codegen/gemm/cost.h"
+#include "codegen/gemm/geometry.h"
+
+namespace tilecast::codegen {
+namespace {
+
+constexpr int max_stages = 31;
+
+bool is_power_of_two_within(unsigned value, unsigned least, unsigned most) {
+  return std::has_single_bit(value) && value >= least && value <= most;
+}
+
+const char* range_defect(const GemmSchedule& schedule) {
+  if (schedule.loop == MainLoop::any || schedule.orientation == Orientation::any) {
+    return "it needs its loop and the operand on the M side";
+  }
+  if (!is_power_of_two_within(schedule.tokens, 8, 256)) return "tokens must be 8, 16, ... or 256";
+  if (!is_power_of_two_within(schedule.channels, 16, 256)) {
+    return "channels must be 16, 32, ... or 256";
+  }
+  if (!is_power_of_two_within(schedule.slices, 1, 8)) return "slices must be 1, 2, 4 or 8";
+  if (schedule.stages < 2 || schedule.stages > max_stages) return "stages must be 2 to 31";
+  if (!is_power_of_two_within(schedule.cluster, 1, 2)) return "a cluster has 1 or 2 blocks";
+  if (schedule.loop == MainLoop::portable && schedule.slices * schedule.cluster != 1) {
+    return "the portable loop has one slice in a stage, and no clusters";
+  }
+  return nullptr;
+}
+
+bool has_wgmma(const Target& target) { return target.is_emulator() || target == Target{90, 'a'}; }
+
+/// Adds the deepest ring that fits, and shallower ones that leave room for something else.
+void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule>& schedules) {
+  GemmSchedule& schedule = spec.gemm.schedule;
+  std::optional<Geometry> deeper;
+  for (schedule.stages = schedule.loop == MainLoop::hopper ? 16 : 6; schedule.stages >= 3;
+       --schedule.stages) {
+    if (gemm_schedule_defect(spec, tile_size) != nullptr) continue;
+    const Geometry geometry(spec);
+    if (!deeper || geometry.resident_blocks > deeper->resident_blocks ||
+        (geometry.resident_blocks == 1 && geometry.staging_buffers > deeper->staging_buffers)) {
+      schedules.push_back(schedule);
+    }
+    deeper = geometry;
+  }
+}
+
+}  // namespace
+
+const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  if (const char* defect = range_defect(schedule)) return defect;
+  if (schedule.loop == MainLoop::hopper && !has_wgmma(spec.target)) {
+    return "the Hopper loop needs compute capability 9.0 (sm_90a)";
+  }
+  if (spec.gemm.batches != Batches::one && tile_size % schedule.tokens != 0) {
+    return "its tokens do not divide the tile size";
+  }
+  const Geometry geometry(spec);
+  if (geometry.swapped && geometry.columns < part_rows) {
+    return "with channels on the M side, a tile needs 64 columns of the output";
+  }
+  if (geometry.block_output && geometry.columns < 128) {
+    return "a tile must hold whole blocks of the output's scales";
+  }
+  if (geometry.sums > max_sums) return "its sums do not fit in registers";
+  if (spec.gemm.routed && schedule.tokens > 128) return "a tile gathers at most 128 tokens";
+  if (geometry.shared_bytes > geometry.shared_limit)
+    return "its stages do not fit in shared memory";
+  return nullptr;
+}
+
+std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
+                                                const GemmProblem& problem) {
+  const GemmSchedule& wanted = spec.gemm.schedule;
+  KernelSpec candidate = spec;
+  GemmSchedule& schedule = candidate.gemm.schedule;
+  if (wanted.loop == MainLoop::any) {
+    schedule.loop = has_wgmma(spec.target) ? MainLoop::hopper : MainLoop::portable;
+  }
+  std::vector<GemmSchedule> schedules;
+  for (const Orientation orientation : {Orientation::tokens, Orientation::channels}) {
+    if (wanted.orientation != Orientation::any && wanted.orientation != orientation) continue;
+    schedule.orientation = orientation;
+    for (schedule.tokens = 8; schedule.tokens <= 256; schedule.tokens *= 2) {
+      for (schedule.channels = 32; schedule.channels <= 256; schedule.channels *= 2) {
+        for (schedule.slices = 1; schedule.slices <= 4; schedule.slices *= 2) {
+          for (schedule.cluster = 1; schedule.cluster <= (schedule.tokens < 64 ? 1 : 2);
+               ++schedule.cluster) {
+            add_rings(candidate, problem.tile_size, schedules);
+          }
+        }
+      }
+    }
+  }
+  std::vector<std::pair<double, GemmSchedule>> costs;
+  for (const GemmSchedule& each : schedules) {
+    schedule = each;
+    costs.emplace_back(estimated_microseconds(candidate, problem), each);
+  }
+  std::ranges::stable_sort(costs, {}, [](const auto& cost) { return cost.first; });
+  std::ranges::transform(costs, schedules.begin(), [](const auto& cost) { return cost.second; });
+  return schedules;
+}
+
+// In decimal, from the left: loop, orientation, the logarithms of tokens, channels and slices,
+// cluster, and two digits of stages.
+std::int64_t number_of(const GemmSchedule& schedule) {
+  std::int64_t number = 0;
+  for (const int digit : {static_cast<int>(schedule.loop), static_cast<int>(schedule.orientation),
+                          std::countr_zero(schedule.tokens), std::countr_zero(schedule.channels),
+                          std::countr_zero(schedule.slices), int{schedule.cluster}}) {
+    number = number * 10 + digit;
+  }
+  return number * 100 + schedule.stages + schedule.unused * std::int64_t{100000000};
+}
+
+std::optional<GemmSchedule> gemm_schedule_numbered(std::int64_t number) {
+  std::int64_t rest = number;
+  const auto take = [&](int radix) {
+    return static_cast<std::uint8_t>(std::exchange(rest, rest / radix) % radix);
+  };
+  if (number < 0) return std::nullopt;
+  GemmSchedule schedule;
+  schedule.stages = take(100);
+  schedule.cluster = take(10);
+  schedule.slices = 1U << take(10);
+  schedule.channels = 1U << take(10);
+  schedule.tokens = 1U << take(10);
+  schedule.orientation = static_cast<Orientation>(take(10) % 3);
+  schedule.loop = static_cast<MainLoop>(take(10) % 3);
+  schedule.unused = take(256);
+  if (range_defect(schedule) != nullptr || number_of(schedule) != number) return std::nullopt;
+  return schedule;
+}
+
+}  // namespace tilecast::codegen

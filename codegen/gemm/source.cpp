@@ -1,0 +1,118 @@
+#include "codegen/gemm/source.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "codegen/gemm/arguments.h"
+#include "codegen/gemm/geometry.h"
+#include "codegen/primitives.h"
+
+namespace tilecast::codegen {
+namespace {
+
+/// What the main loops are written in terms of.
+std::string constants(const KernelSpec& spec, const Geometry& g) {
+  const Gemm& gemm = spec.gemm;
+  const GemmSchedule& schedule = gemm.schedule;
+  const std::initializer_list<std::pair<const char*, bool>> flags{
+      {"host_batches", gemm.batches == Batches::host},
+      {"device_batches", gemm.batches == Batches::device},
+      {"routed", gemm.routed},
+      {"block_scaled", gemm.block_scaled},
+      {"swiglu", gemm.swiglu},
+      {"batch_scalars", gemm.scalars},
+      {"block_output", g.block_output},
+      {"swapped", g.swapped},
+      {"promotes", g.promotes}};
+  const std::initializer_list<std::pair<const char*, std::int64_t>> numbers{
+      {"experiment", schedule.unused},
+      {"max_host_batches", gemm.batches == Batches::host ? max_host_batches : 1},
+      {"row_step", gemm.interleaved ? 2 : 1},
+      {"bias_bytes", gemm.bias == Vector::fp32 ? 4 : 2},
+      {"tile_tokens", schedule.tokens},
+      {"tile_channels", schedule.channels},
+      {"tile_columns", g.columns},
+      {"slices", schedule.slices},
+      {"stages", schedule.stages},
+      {"cluster", schedule.cluster},
+      {"groups", g.groups},
+      {"m_parts", g.m_parts},
+      {"mma_n", g.mma_n},
+      {"loaders", g.loaders},
+      {"loader_registers", g.loader_registers},
+      {"scale_span", g.scale_span},
+      {"team_threads", g.team_threads},
+      {"step_rows", g.step.rows},
+      {"step_columns", g.step.columns},
+      {"staging_buffers", g.staging_buffers},
+      {"ring_offset", g.ring_offset},
+      {"staging_offset", g.staging_offset},
+      {"scales_offset", g.scales_offset},
+      {"slice_scale_bytes", g.slice_scale_bytes},
+      {"weight_scales_offset", g.weight_scales_offset},
+      {"control_offset", g.control_offset}};
+  std::string text;
+  for (const auto& [name, on] : flags) text += fmt::format("constexpr bool {} = {};\n", name, on);
+  for (const auto& [name, number] : numbers) {
+    text += fmt::format("constexpr uint32_t {} = {};\n", name, number);
+  }
+  return text +
+         fmt::format("#define MULTIPLY {}_{}_{}\n",
+                     schedule.loop == MainLoop::hopper ? fmt::format("wgmma_{}", g.mma_n) : "mma",
+                     name_of(g.swapped ? gemm.weights : spec.input),
+                     name_of(g.swapped ? spec.input : gemm.weights));
+}
+
+/// The preprocessor has put them all on one line.
+std::string argument_types() {
+  std::string text;
+  int depth = 0;
+  for (const char c : gemm_arguments_source) {
+    if (c == ' ' && text.ends_with('\n')) continue;
+    depth += c == '{' ? 1 : c == '}' ? -1 : 0;
+    if (text.ends_with('\n')) text.append(2 * static_cast<std::size_t>(depth), ' ');
+    text += c;
+    if (c == ';' || c == '{') text += '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+GeneratedKernel gemm_kernel(const KernelSpec& spec, const Epilogue& epilogue) {
+  const Geometry geometry(spec);
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  if (epilogue.shared_bytes > geometry.ring_offset) {
+    throw GenerationError("the epilogue of '" + to_text(spec) + "' overruns its shared memory");
+  }
+  LaunchDescription launch;
+  launch.entry =
+      fmt::format("tilecast_gemm_{}_{}_{}_{}x{}", name_of(spec.input), name_of(spec.gemm.weights),
+                  name_of(spec.output), schedule.tokens, schedule.channels);
+  launch.threads = geometry.threads;
+  launch.shared_bytes = geometry.shared_bytes;
+  launch.tile_rows = schedule.tokens;
+  launch.tile_columns = geometry.columns;
+  launch.cluster = schedule.cluster;
+  launch.parameters = {0};
+  constexpr std::string_view layout = R"({}
+{}
+{}
+template <class Inputs>
+static __device__ __forceinline__ void run_epilogue(const Inputs& in) {{
+  epilogue(in.{});
+}}
+{}
+extern "C" __global__ __launch_bounds__({}, {}){} void {}(const __grid_constant__ GemmArguments p) {{
+  run_block(p);
+}}
+)";
+  return {fmt::format(layout, constants(spec, geometry), argument_types(), epilogue.source,
+                      fmt::join(epilogue.parameters, ", in."),
+                      schedule.loop == MainLoop::hopper ? hopper_main_loop() : portable_main_loop(),
+                      launch.threads, geometry.resident_blocks,
+                      launch.cluster == 1 ? "" : " __cluster_dims__(2, 1, 1)", launch.entry),
+          launch, true};
+}
+
+}  // namespace tilecast::codegen
