@@ -20,6 +20,11 @@ RECIPES = {
 }
 
 
+def schedule_fields(spec: str) -> str:
+    """The part of a kernel's spec that its schedule decides."""
+    return spec[spec.index("loop=") : spec.index(" target=")]
+
+
 class Matrix:
     """A handle and its memory. The scales of groups are column-major."""
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 from gemm_cases import Case
 from gemm_problem import Inputs, Problem
-from gemm_product import Product
+from gemm_product import Product, schedule_fields
 from harness import Bench
 from supervisor import Record, StepError, Worker
 from timing import MIN_ROUNDS, Graph, count_launches, interleaved_microseconds
@@ -44,7 +44,7 @@ class Sweep:
 
     header = (
         "A line gives a schedule's number, its rank in the library's list (the default is 0), its "
-        "µs in the first pass,\nits µs among the finalists, and the words of its spec that vary."
+        "µs in the first pass,\nits µs among the finalists, and its fields."
     )
 
     def products(self, case: Case) -> Iterator[Product]:
@@ -62,7 +62,7 @@ class Sweep:
         ]
 
         def passes(trial: Trial, index: int) -> bool:
-            label = f"{case.label}, schedule {trial.schedule} ({_varying_words(trial, trials)})"
+            label = f"{case.label}, schedule {trial.schedule} ({schedule_fields(trial.spec)})"
             try:
                 with self.worker.step(label, self.patience):
                     products[trial.schedule].launch(index)
@@ -145,11 +145,6 @@ class Sweep:
                 final = "" if trial.final_us is None else f"{trial.final_us:.1f}"
                 lines.append(
                     f"{trial.schedule:10} {rank:>3} {trial.brief_us:7.1f} {final:>7}  "
-                    + _varying_words(trial, trials)
+                    + schedule_fields(trial.spec)
                 )
         print("\n".join(lines), flush=True)
-
-
-def _varying_words(trial: Trial, trials: list[Trial]) -> str:
-    shared = set.intersection(*(set(each.spec.split()) for each in trials))
-    return " ".join(word for word in trial.spec.split() if word not in shared) or trial.spec

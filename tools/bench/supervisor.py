@@ -15,6 +15,7 @@ import torch
 # Seconds for a step that may load libraries from a cold disk.
 LONG_PATIENCE = 120.0
 PRINTED_ERROR_LENGTH = 400
+DIED = "the process died"
 
 Record = dict[str, Any]
 
@@ -80,7 +81,7 @@ def _follow(child: Connection, receive: Callable[[Record], None]) -> tuple[str, 
         try:
             kind, content = child.recv()
         except EOFError:
-            return label, "the process died"
+            return label, DIED
         if kind == "step":
             label, patience = content
         elif kind == "record":
@@ -107,14 +108,17 @@ def supervise(
         writer.close()
         try:
             loss = _follow(reader, receive)
-            if loss is None:
-                # Lets a profiler write its report.
+            if loss is None or loss[1] == DIED:
+                # Lets a profiler write its report, and keeps the exit code.
                 child.join(LONG_PATIENCE)
+            if loss is None:
                 return True
         finally:
             child.kill()
             child.join()
         label, reason = loss
+        if reason == DIED:
+            reason += f" with exit code {child.exitcode}"
         _print_failure(label, reason)
         if label == "start-up":
             break
