@@ -1,9 +1,4 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-# The matrix products link only with their generator.
-file(GLOB gemm_generator CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/codegen/gemm/*.cpp)
-if(NOT gemm_generator)
-  list(FILTER sources EXCLUDE REGEX "runtime/(gemm/[a-z_]+|api/gemm)\\.cpp$")
-endif()
 add_library(tilecast SHARED ${sources})
 add_library(tilecast::tilecast ALIAS tilecast)
 
