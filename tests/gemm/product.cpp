@@ -32,7 +32,7 @@ int64_t Product::output_rows() const {
   if (batches == Batches::one) return rows[0];
   int64_t total = batches == Batches::device ? int64_t{spare_tiles} * tile_size : 0;
   for (const int32_t count : rows) total += reference::round_up(count, tile_size);
-  return total;
+  return ends_unpadded ? total - reference::round_up(rows.back(), tile_size) + rows.back() : total;
 }
 
 std::ostream& operator<<(std::ostream& stream, const Product& product) {
@@ -53,6 +53,7 @@ std::ostream& operator<<(std::ostream& stream, const Product& product) {
   show(p.output.scale.has_value(), "scale", p.output.scale.value_or(0));
   show(p.batches != Batches::one, "tile_size", p.tile_size);
   show(p.batches == Batches::device, "spare_tiles", p.spare_tiles);
+  show(p.ends_unpadded, "ends_unpadded", "yes");
   show(p.routed_tokens.has_value(), "routed_tokens", p.routed_tokens.value_or(0));
   show(p.scales_follow, "scales_follow", "yes");
   show(e.token_scales.has_value(), "token_scales", name_of(e.token_scales.value_or(fp32)));

@@ -82,6 +82,8 @@ struct Product {
   int32_t tile_size = 8;
   /// Batches::device: the tiles that tensors and tables have room for beyond the live ones.
   int32_t spare_tiles = 2;
+  /// Batches::host: tensors end with the last batch's real rows.
+  bool ends_unpadded = false;
   /// The rows of the activations, if a route map picks among them.
   std::optional<int32_t> routed_tokens = std::nullopt;
   bool scales_follow = false;

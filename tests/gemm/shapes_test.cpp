@@ -63,6 +63,7 @@ TEST_P(GemmTileSizes, SetTheUnitOfPadding) {
     SharedKernels kernels(variant);
     const bool routed = turn++ % 2 == 0;
     product.batches = routed ? Batches::device : Batches::host;
+    product.ends_unpadded = !routed;
     product.routed_tokens = routed ? std::optional(100) : std::nullopt;
     expect_correct(kernels, product);
   }
