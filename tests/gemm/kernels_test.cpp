@@ -1,6 +1,7 @@
 // Which kernels the products of real models get, and what ptxas makes of them. No GPU is needed.
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 #include <nvrtc.h>
 
@@ -191,7 +192,7 @@ TEST(GemmKernels, AHandfulServeEveryTokenCount) {
         call.output.set_data(nullptr, bf16, {m, n});
         specs.insert(call.spec());
       }
-      EXPECT_THAT(specs, testing::SizeIs(testing::Le(8))) << call.product;
+      EXPECT_LE(specs.size(), 8U) << fmt::format("n={} k={}\n{}", n, k, fmt::join(specs, "\n"));
     }
   }
 }

@@ -1,6 +1,6 @@
 // Sizes are run-time arguments, so a few kernels meet many of them.
 #include <array>
-#include <utility>
+#include <bit>
 
 #include "tests/gemm/sample.h"
 
@@ -46,22 +46,20 @@ TEST_P(GemmShapes, NeedOnlyBeMultiplesOf16) {
 }
 
 using GemmTileSizes = testing::TestWithParam<int32_t>;
-INSTANTIATE_TEST_SUITE_P(, GemmTileSizes, testing::Values(192, 24, 256, 8, 16, 32, 64, 128),
+INSTANTIATE_TEST_SUITE_P(, GemmTileSizes, testing::Values(8, 16, 24, 32, 64, 128, 192, 256),
                          testing::PrintToStringParamName());
 
 TEST_P(GemmTileSizes, SetTheUnitOfPadding) {
   const int32_t size = GetParam();
-  const bool met_elsewhere = size != 192 && size != 24 && size != 256;
-  if (met_elsewhere) TILECAST_SKIP_WITHOUT_GPU();
   Product product{.inputs = deepseek,
                   .n = 48,
                   .k = 144,
                   .rows = {size + 1, 0, size, 1, size - 1},
                   .tile_size = size};
-  size_t turn = size / 8 % 5;
-  for (const Variant variant : variants(turn)) {
+  Random random(size);
+  for (const Variant variant : variants(std::bit_width(static_cast<uint32_t>(size)))) {
     SharedKernels kernels(variant);
-    const bool routed = turn++ % 2 == 0;
+    const bool routed = random.one_in(2);
     product.batches = routed ? Batches::device : Batches::host;
     product.ends_unpadded = !routed;
     product.routed_tokens = routed ? std::optional(100) : std::nullopt;
@@ -87,11 +85,6 @@ TEST(GemmHostBatches, MayOutnumberWhatOneLaunchTakes) {
   // The second launch has nothing to do, and the third starts with an empty batch.
   std::fill(&product.rows[512], &product.rows[1025], 0);
   product.rows.back() = 9;
-  if (!on_gpu()) {
-    for (size_t batch = 0; batch + 8 < product.rows.size(); ++batch) {
-      if (batch % 16 != 15) product.rows[batch] = 0;
-    }
-  }
   for (const Variant variant : variants(1)) {
     EXPECT_TRUE(SharedKernels(variant).run_correctly(product));
   }
