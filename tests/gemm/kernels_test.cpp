@@ -118,6 +118,7 @@ void expect_clean_kernels(const std::vector<Product>& products) {
     const auto [ptx, log] = compile_for_hopper(spec);
     EXPECT_TRUE(ptx.find("wgmma.mma_async") != std::string::npos);
     EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"));
+    EXPECT_THAT(log, Not(testing::ContainsRegex("[1-9][0-9]* bytes (stack|spill)")));
     // These report serialized wgmma, an ignored setmaxnreg, and waits that ptxas has added.
     EXPECT_THAT(log, Not(testing::ContainsRegex("Performance Loss|setmaxnreg|is injected")));
   }
