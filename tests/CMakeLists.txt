@@ -11,11 +11,6 @@ target_compile_options(tilecast_reference PUBLIC -ffp-contract=off)
 
 file(GLOB test_sources CONFIGURE_DEPENDS reference/*_test.cpp support/*.cpp ops/*.cpp handles/*.cpp
      runtime/*.cpp fusions/*.cpp members/*.cpp gemm/*.cpp)
-# The matrix products link only with their generator.
-file(GLOB gemm_generator CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/codegen/gemm/*.cpp)
-if(NOT gemm_generator)
-  list(FILTER test_sources EXCLUDE REGEX "/gemm/[^/]*$")
-endif()
 
 # The tests of users' programs carry the example's text, so that they run from any folder.
 file(GLOB program_tests CONFIGURE_DEPENDS programs/*.cpp)
