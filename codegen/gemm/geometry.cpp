@@ -24,7 +24,7 @@ void divide_products(Geometry& g, const KernelSpec& spec) {
   g.m_parts = parts / g.groups;
   g.sums = g.m_parts * n / 2;
   // What is promoted needs registers beside the sums, and so do a swapped tile's many scales.
-  const bool crowded = g.swapped && spec.gemm.block_scaled && g.sums == max_sums;
+  const bool crowded = (schedule.unused & 10) != 0 || g.swapped && spec.gemm.block_scaled && g.sums == max_sums;
   g.mma_n = g.promotes ? std::min(n, crowded ? 64 : 128) : n;
   g.loaders = g.threads = g.groups * group_threads;
   if (schedule.loop == MainLoop::portable) {
@@ -45,7 +45,7 @@ int scale_span_of(const Geometry& g, const Gemm& gemm) {
 
 void divide_epilogue(Geometry& g, const KernelSpec& spec) {
   if (g.swapped) {
-    g.team_threads = g.block_output ? 2 * group_threads : group_threads;
+    g.team_threads = g.block_output ? g.groups * group_threads : group_threads;
     g.step = {std::min<int>(spec.gemm.schedule.tokens, 64), g.team_threads / 2};
   } else {
     g.team_threads = tile::warp_size;
