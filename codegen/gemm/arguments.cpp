@@ -39,12 +39,11 @@ GemmLaunch plan_gemm_launch(const KernelSpec& spec, const GemmArguments& argumen
   launch.blocks = token_tiles * ceil_div(arguments.width, geometry.columns);
   if (schedule.loop == MainLoop::portable) return launch;
 
-  if ((schedule.unused & 16) != 0) sm_count *= 2;
   const std::int64_t clusters = std::max(sm_count / schedule.cluster, 1);
   launch.blocks = std::min(ceil_div(launch.blocks, schedule.cluster), clusters) * schedule.cluster;
   if (!spec.gemm.routed) {
     launch.maps[0] = matrix_map(arguments.activations, arguments.k_bytes, arguments.source_rows,
-                                std::min<int>(schedule.tokens, part_rows));
+                                geometry.box_tokens);
   }
   launch.maps[1] = weight_map(spec, arguments, geometry.columns);
   if (geometry.staging_buffers != 0) {

@@ -1,3 +1,5 @@
+// The constants are fitted to sweeps of 60 products on an H100 (tools/bench/gemm.py --sweep). They
+// make the order right, and are not what the card does in any one respect.
 #include "codegen/gemm/cost.h"
 
 #include <algorithm>
@@ -6,31 +8,71 @@
 #include "codegen/gemm/geometry.h"
 
 namespace tilecast::codegen {
+namespace {
+
+constexpr double cycles_a_microsecond = 1900;
+constexpr double sm_bytes_a_cycle = 140;
+constexpr double load_latency_cycles = 1100;
+constexpr double l2_bytes_a_microsecond = 12e6;
+constexpr double memory_bytes_a_microsecond = 3.3e6;
+
+double ceil_ratio(double a, double b) { return std::ceil(a / b); }
+
+/// Near the largest of three limits, but never blind to the others.
+double soft_max(double a, double b, double c) {
+  return std::pow(std::pow(a, 4) + std::pow(b, 4) + std::pow(c, 4), 0.25);
+}
+
+double slice_cycles(const GemmSchedule& schedule, const Geometry& g) {
+  // An instruction takes its arithmetic or its reads of shared memory, whichever is longer.
+  const int n = g.promotes && !(g.swapped && g.sums == max_sums) ? 128 : g.promotes ? 64 : 256;
+  const double width = std::min(2 * g.sums / g.m_parts, n);
+  const double group = 2 * g.sums / width * std::max(2 * width, 64 + width);
+  // A group waits for each batch of instructions, and then promotes it.
+  const double batch_slices = std::clamp(64.0 / g.sums, 1.0, static_cast<double>(schedule.slices));
+  const double promoting = g.promotes ? 89 / batch_slices + 1.1 * g.sums * (g.swapped ? 2 : 1) : 0;
+  const double chain = group + promoting + 55.0 / schedule.slices;
+  return soft_max(std::max(1.2 * g.groups * group, chain),
+                  (schedule.tokens + schedule.channels) * slice_bytes / sm_bytes_a_cycle,
+                  load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
+}
+
+}  // namespace
 
 double estimated_microseconds(const KernelSpec& spec, const GemmProblem& problem) {
-  const GemmSchedule& s = spec.gemm.schedule;
+  const GemmSchedule& schedule = spec.gemm.schedule;
   const Geometry g(spec);
-  const auto up = [](double a, double b) { return std::ceil(a / b); };
-  const double rows = static_cast<double>(problem.tiles * problem.tile_size);
-  const double k_bytes = static_cast<double>(problem.k * bytes_of(spec.input));
-  const double items = up(rows, s.tokens) * up(problem.n, s.channels);
-  const double slices = up(k_bytes, s.slices * 128) * s.slices;
-  const double n = g.swapped ? s.tokens : s.channels;
-  const double mma =
-      g.groups * g.m_parts * (n / g.mma_n) * std::max(2.0 * g.mma_n, 64.0 + g.mma_n) * 1.1;
-  const double chain =
-      g.promotes ? mma / g.groups + 200.0 / std::min<double>(s.slices, std::max(1.0, 64.0 / g.sums))
-                 : 0;
-  const double load = (s.tokens + s.channels) * 128.0 / (s.cluster == 2 ? 55 : 45);
-  const double ring = s.stages * s.slices * (s.tokens + s.channels) * 128.0;
-  const double slice = std::max({mma * (s.cluster == 2 ? 1 : 1.03), chain, load}) + 40.0 / s.slices;
-  const double tile =
-      slices * slice * (1 + 8000 / ring) + 300 + g.sums * (g.staging_buffers ? 15 : 30);
-  const double compute = up(items, problem.sm_count) * tile / 1700;
-  const double memory =
-      std::min<double>(problem.batches, up(rows, s.tokens)) * problem.n * k_bytes / 3.0e6;
-  return std::max(compute, memory) + 0.1 * compute + (g.resident_blocks == 2 ? 0 : 1) +
-         (s.cluster - 1) * 0.5;
+  const auto real = [](std::int64_t number) { return static_cast<double>(number); };
+  // A table's length allows each batch a tile of padding, and about half of them need it.
+  const std::int64_t tiles =
+      spec.gemm.batches == Batches::device
+          ? std::max(std::min(problem.tiles, problem.batches), problem.tiles - problem.batches / 2)
+          : problem.tiles;
+  const double rows = std::max(real(tiles * problem.tile_size), 1.0);
+  const double k_bytes = real(problem.k * bytes_of(spec.input));
+  const double token_tiles = ceil_ratio(rows, schedule.tokens);
+  const double items = token_tiles * ceil_ratio(real(problem.n), schedule.channels);
+  const double slices = ceil_ratio(k_bytes, schedule.slices * slice_bytes) * schedule.slices;
+  const bool paired = schedule.cluster == 2;
+  const bool light = g.resident_blocks == 2;
+
+  const double tile = slices * slice_cycles(schedule, g) + 130 + g.sums * (g.swapped ? 90 : 21);
+  // Two light blocks may land on one SM, which matters if they have much to multiply.
+  const double crowding = light && schedule.tokens >= 64 ? 1.064 : 1;
+  const double computing =
+      ceil_ratio(items, real(problem.sm_count)) * tile * crowding / cycles_a_microsecond;
+  const double loading = items * slices * (schedule.tokens + schedule.channels) * slice_bytes *
+                         (paired ? 0.83 : 1) / l2_bytes_a_microsecond;
+  const double batches = std::min(real(problem.batches), token_tiles);
+  // Outside a cluster, blocks with the same weights drift apart, and each fetches them from memory.
+  const bool drifts = problem.batches > 1 && !paired && token_tiles > 1.5 * batches;
+  const double fetching =
+      (batches * real(problem.n) * k_bytes + rows * (k_bytes + real(2 * problem.n))) *
+      (drifts ? 1.45 : 1) / memory_bytes_a_microsecond;
+  // Only a light block leaves room for the next kernel's to start early.
+  const bool streams = problem.batches > 1 && schedule.tokens < 64;
+  return soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
+         (light ? 0 : 0.19) + (paired ? 0.7 : 0);
 }
 
 }  // namespace tilecast::codegen

@@ -23,18 +23,25 @@ void divide_products(Geometry& g, const KernelSpec& spec) {
   g.groups = parts >= (g.swapped && spec.gemm.swiglu ? 4 : 2) ? 2 : 1;
   g.m_parts = parts / g.groups;
   g.sums = g.m_parts * n / 2;
+  const bool hopper = schedule.loop == MainLoop::hopper;
+  // It takes all the registers that the loaders can spare, which a gather cannot, and gains only
+  // where promoting is dear.
+  g.overlaps = hopper && spec.gemm.block_scaled && !spec.gemm.routed && !g.swapped &&
+               g.groups == 2 && n == 256 && schedule.slices == 1;
   // What is promoted needs registers beside the sums, and so do a swapped tile's many scales.
-  const bool crowded = (schedule.unused & 10) != 0 || g.swapped && spec.gemm.block_scaled && g.sums == max_sums;
-  g.mma_n = g.promotes ? std::min(n, crowded ? 64 : 128) : n;
-  g.loaders = g.threads = g.groups * group_threads;
-  if (schedule.loop == MainLoop::portable) {
-    g.mma_n = 8;
-    return;
-  }
-  g.loaders = spec.gemm.routed ? std::clamp(schedule.tokens * 4, 32, group_threads) : 32;
-  if (g.groups == 2 && g.sums >= (g.promotes ? 64 : max_sums)) g.loader_registers = 40;
+  const bool crowded = g.overlaps || (g.swapped && spec.gemm.block_scaled && g.sums == max_sums);
+  g.mma_n = !hopper ? 8 : g.promotes ? std::min(n, crowded ? 64 : 128) : n;
+  g.copiers = g.threads = g.groups * group_threads;
+  if (!hopper) return;
+
+  // A gather is spread over up to four warps, the first of which also loads the boxes.
+  g.copiers =
+      std::clamp(spec.gemm.routed ? schedule.tokens * 4 : 0, tile::warp_size, group_threads);
+  const int box_loaders = !spec.gemm.routed && spec.gemm.block_scaled ? tile::warp_size : 0;
+  if (g.groups == 2 && g.sums >= (g.promotes ? 64 : max_sums))
+    g.loader_registers = g.overlaps ? 24 : spec.gemm.routed ? 56 : 40;
   // Only a whole group can give up registers.
-  g.threads += g.loader_registers != 0 ? group_threads : g.loaders;
+  g.threads += g.loader_registers != 0 ? group_threads : box_loaders + g.copiers;
 }
 
 int scale_span_of(const Geometry& g, const Gemm& gemm) {
@@ -107,6 +114,9 @@ Geometry::Geometry(const KernelSpec& spec)
       block_output(spec.recipe != Recipe::tensor),
       columns(spec.gemm.schedule.channels / (spec.gemm.swiglu ? 2 : 1)) {
   divide_products(*this, spec);
+  // Small boxes let a batch's last tile leave out most of its padding.
+  const int tokens = spec.gemm.schedule.tokens;
+  box_tokens = spec.gemm.batches == Batches::one ? tokens : std::min(tokens, part_rows);
   scale_span = scale_span_of(*this, spec.gemm);
   divide_epilogue(*this, spec);
   map_shared_memory(*this, spec);

@@ -33,9 +33,11 @@ struct Geometry {
   int m_parts;  ///< Of 64 rows, in each group.
   int sums;     ///< In each thread.
   int mma_n;
-  int loaders;
+  bool overlaps;             ///< A group promotes while its own next instructions run.
+  int copiers;               ///< Threads that copy what the copy engine cannot.
   int loader_registers = 0;  ///< If not 0, the groups get the rest.
   int threads;
+  int box_tokens;  ///< Rows of activations that the copy engine takes at once.
   int scale_span;  ///< Rows of weights in a tile that are sure to share their block scale.
 
   int team_threads;

@@ -1,6 +1,7 @@
 #include "codegen/gemm/schedules.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -35,20 +36,36 @@ const char* range_defect(const GemmSchedule& schedule) {
 
 bool has_wgmma(const Target& target) { return target.is_emulator() || target == Target{90, 'a'}; }
 
-/// Adds the deepest ring that fits, and shallower ones that leave room for something else.
+/// Adds the deepest ring that leaves room to stage the output, and the deepest that leaves room for
+/// a second block.
 void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule>& schedules) {
   GemmSchedule& schedule = spec.gemm.schedule;
-  std::optional<Geometry> deeper;
-  for (schedule.stages = schedule.loop == MainLoop::hopper ? 16 : 6; schedule.stages >= 3;
-       --schedule.stages) {
+  const bool hopper = schedule.loop == MainLoop::hopper;
+  const int least = hopper ? 3 : 2;
+  schedule.stages = least;
+  if (gemm_schedule_defect(spec, tile_size) != nullptr) return;
+  const int wanted_buffers = std::min(Geometry(spec).staging_buffers, 2);
+  int resident = 0;
+  for (schedule.stages = hopper ? 16 : 6; schedule.stages >= least; --schedule.stages) {
     if (gemm_schedule_defect(spec, tile_size) != nullptr) continue;
     const Geometry geometry(spec);
-    if (!deeper || geometry.resident_blocks > deeper->resident_blocks ||
-        (geometry.resident_blocks == 1 && geometry.staging_buffers > deeper->staging_buffers)) {
-      schedules.push_back(schedule);
-    }
-    deeper = geometry;
+    if (geometry.staging_buffers < wanted_buffers || geometry.resident_blocks <= resident) continue;
+    schedules.push_back(schedule);
+    resident = geometry.resident_blocks;
   }
+}
+
+/// A dense product takes one of these few unless another is far better, so that its row counts
+/// cause few compiles.
+bool is_staple(const KernelSpec& spec) {
+  const GemmSchedule& s = spec.gemm.schedule;
+  using Shape = std::array<int, 4>;
+  const Shape shape{s.tokens, s.channels, s.slices, s.cluster};
+  const bool light = Geometry(spec).resident_blocks == 2;
+  if (s.orientation == Orientation::channels) return light && shape == Shape{16, 64, 2, 1};
+  constexpr std::array<Shape, 5> staples{
+      {{64, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 1}, {128, 128, 1, 1}, {128, 256, 1, 2}}};
+  return !light && std::ranges::find(staples, shape) != staples.end();
 }
 
 }  // namespace
@@ -102,7 +119,8 @@ std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
   std::vector<std::pair<double, GemmSchedule>> costs;
   for (const GemmSchedule& each : schedules) {
     schedule = each;
-    costs.emplace_back(estimated_microseconds(candidate, problem), each);
+    const bool unusual = spec.gemm.batches == Batches::one && !is_staple(candidate);
+    costs.emplace_back(estimated_microseconds(candidate, problem) * (unusual ? 1.3 : 1), each);
   }
   std::ranges::stable_sort(costs, {}, [](const auto& cost) { return cost.first; });
   std::ranges::transform(costs, schedules.begin(), [](const auto& cost) { return cost.second; });
@@ -118,7 +136,7 @@ std::int64_t number_of(const GemmSchedule& schedule) {
                           std::countr_zero(schedule.slices), int{schedule.cluster}}) {
     number = number * 10 + digit;
   }
-  return number * 100 + schedule.stages + schedule.unused * std::int64_t{100000000};
+  return number * 100 + schedule.stages;
 }
 
 std::optional<GemmSchedule> gemm_schedule_numbered(std::int64_t number) {
@@ -135,7 +153,6 @@ std::optional<GemmSchedule> gemm_schedule_numbered(std::int64_t number) {
   schedule.tokens = 1U << take(10);
   schedule.orientation = static_cast<Orientation>(take(10) % 3);
   schedule.loop = static_cast<MainLoop>(take(10) % 3);
-  schedule.unused = take(256);
   if (range_defect(schedule) != nullptr || number_of(schedule) != number) return std::nullopt;
   return schedule;
 }

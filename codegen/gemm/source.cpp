@@ -23,22 +23,23 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"batch_scalars", gemm.scalars},
       {"block_output", g.block_output},
       {"swapped", g.swapped},
-      {"promotes", g.promotes}};
+      {"promotes", g.promotes},
+      {"overlaps", g.overlaps}};
   const std::initializer_list<std::pair<const char*, std::int64_t>> numbers{
-      {"experiment", schedule.unused},
       {"max_host_batches", gemm.batches == Batches::host ? max_host_batches : 1},
       {"row_step", gemm.interleaved ? 2 : 1},
       {"bias_bytes", gemm.bias == Vector::fp32 ? 4 : 2},
       {"tile_tokens", schedule.tokens},
       {"tile_channels", schedule.channels},
       {"tile_columns", g.columns},
+      {"box_tokens", g.box_tokens},
       {"slices", schedule.slices},
       {"stages", schedule.stages},
       {"cluster", schedule.cluster},
       {"groups", g.groups},
       {"m_parts", g.m_parts},
       {"mma_n", g.mma_n},
-      {"loaders", g.loaders},
+      {"copiers", g.copiers},
       {"loader_registers", g.loader_registers},
       {"scale_span", g.scale_span},
       {"team_threads", g.team_threads},
@@ -56,11 +57,12 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
   for (const auto& [name, number] : numbers) {
     text += fmt::format("constexpr uint32_t {} = {};\n", name, number);
   }
+  const std::string types = name_of(g.swapped ? gemm.weights : spec.input) + "_" +
+                            name_of(g.swapped ? spec.input : gemm.weights);
+  if (schedule.loop == MainLoop::portable) return text + "#define MULTIPLY mma_" + types + "\n";
   return text +
-         fmt::format("#define MULTIPLY {}_{}_{}\n",
-                     schedule.loop == MainLoop::hopper ? fmt::format("wgmma_{}", g.mma_n) : "mma",
-                     name_of(g.swapped ? gemm.weights : spec.input),
-                     name_of(g.swapped ? spec.input : gemm.weights));
+         fmt::format("#define MULTIPLY wgmma_{0}_{2}\n#define MULTIPLY_TWICE wgmma_{1}_{2}\n",
+                     g.mma_n, g.overlaps ? 2 * g.mma_n : g.mma_n, types);
 }
 
 /// The preprocessor has put them all on one line.

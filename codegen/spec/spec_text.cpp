@@ -150,7 +150,6 @@ void for_each_gemm_field(auto& spec, auto visit) {
   visit("slices", schedule.slices, true);
   visit("stages", schedule.stages, true);
   visit("cluster", schedule.cluster, true);
-  option("experiment", schedule.unused);
   visit("target", spec.target, true);
 }
 

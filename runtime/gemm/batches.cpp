@@ -58,7 +58,6 @@ std::int64_t bind_tables(Product& product) {
     return product.bind_vector(required_table(table, name), TILECAST_DTYPE_INT32, length);
   };
   const NamedSlot batches = required_table(config.tile_batches, "config.tile_batches");
-  check_present(batches);
   const std::int64_t tiles = batches->elements();
   arguments.tile_batches = product.bind_vector(batches, TILECAST_DTYPE_INT32, tiles);
   arguments.tile_limits = bind(config.tile_limits, "config.tile_limits", tiles);
@@ -72,7 +71,6 @@ std::int64_t bind_tables(Product& product) {
 
 void bind_route_map(Product& product) {
   const NamedSlot map = data_of(product.config.route_map, "config.route_map");
-  check_present(map);
   if (map->elements() < product.arguments.rows) {
     refuse("{} has shape {}, but needs an entry for each of the output's {} usable rows",
            map.name(), map.shape_text(), product.arguments.rows);

@@ -58,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tile-sizes", type=numbers, nargs="+", help="default: an expert's mean rows, 8 to 128")
     add("--tiny", action="store_true", help="shrink the cases, for the emulator or a sanitizer")
     add("--no-peers", action="store_true", help="skip cuBLASLt and PyTorch")
+    add("--sustained", action="store_true", help="give the card no rest, so that it throttles")
     add(
         "--sweep",
         type=positive,
@@ -105,7 +106,7 @@ def choose_mode(arguments: argparse.Namespace, bench: Bench, worker: Worker) -> 
     if arguments.sweep or arguments.schedules:
         listed, seconds = arguments.sweep or 1, arguments.sweep_ms / 1e3
         return Sweep(bench, worker, patience, listed, arguments.schedules, seconds, arguments.top)
-    return Compare(bench, worker, patience, with_peers=not arguments.no_peers)
+    return Compare(bench, worker, patience, not arguments.no_peers, not arguments.sustained)
 
 
 def compile_ahead(mode: Mode, cases: list[Case]) -> None:

@@ -32,6 +32,7 @@ class Compare:
     worker: Worker
     patience: float
     with_peers: bool
+    rested: bool
 
     header = (
         "Speeds are tilecast's over the other's; * marks the target's. Error is the relative norm "
@@ -97,7 +98,7 @@ class Compare:
             return {}, errors
 
         with self.worker.step(f"{case.label}, timing", 2 * self.patience):
-            microseconds = interleaved_microseconds(list(graphs.values()), SECONDS_A_CASE)
+            microseconds = interleaved_microseconds(list(graphs.values()), SECONDS_A_CASE, rested=self.rested)
         times = {}
         for name, time in zip(graphs, microseconds, strict=True):
             try:

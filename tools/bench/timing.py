@@ -16,6 +16,9 @@ WARM_REPLAYS = 3
 TIMED_REPLAYS = 11
 MIN_ROUNDS = 3
 MAX_ROUNDS = 15
+# A rest is this many replays long.
+REST_FACTOR = 1.5
+CYCLES_A_MILLISECOND = 2_000_000
 # Tiny jobs would need more sets than a graph should hold.
 MAX_SETS = 16384
 
@@ -98,20 +101,39 @@ def microseconds_per_launch(launch: Launch, sets: int, device: torch.device) -> 
     return statistics.median(milliseconds) * 1e3 / graph.launches
 
 
-def interleaved_microseconds(graphs: Sequence[Graph], seconds: float) -> list[float]:
+def _rested_milliseconds(graphs: Sequence[Graph], rests: Sequence[float]) -> list[float]:
+    """Replays each after its rest, in milliseconds, during which one thread of the card spins."""
+    pairs = []
+    for graph, rest in zip(graphs, rests, strict=True):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(int(rest * CYCLES_A_MILLISECOND))
+        start.record()
+        graph.replay()
+        end.record()
+        pairs.append((start, end))
+    torch.cuda.synchronize()
+    return [float(start.elapsed_time(end)) for start, end in pairs]
+
+
+def interleaved_microseconds(
+    graphs: Sequence[Graph], seconds: float, *, rested: bool = True
+) -> list[float]:
     """Each graph's time for a launch, from rounds of replays that take about `seconds` in all.
 
-    A card throttles under load, so each round starts with another graph, and none gets the cooler
-    card.
+    Under unbroken load the power limit swings the clock by a fifth, within tens of milliseconds. So
+    the card rests before each replay, if `rested`, and each round starts with another graph.
     """
     warm_milliseconds = _replay_milliseconds(graphs)
     samples = [[each] for each in warm_milliseconds]
     if graphs[0].on_gpu:
-        affordable = round(seconds * 1e3 / sum(warm_milliseconds)) - 1
-        rounds = min(max(affordable, MIN_ROUNDS), MAX_ROUNDS)
         count = len(graphs)
+        rest = REST_FACTOR * statistics.mean(warm_milliseconds) if rested else 0
+        affordable = round(seconds * 1e3 / (sum(warm_milliseconds) + count * rest))
+        rounds = min(max(affordable, MIN_ROUNDS), MAX_ROUNDS)
         order = [(start + step) % count for start in range(rounds) for step in range(count)]
-        milliseconds = _replay_milliseconds([graphs[index] for index in order])
+        # The first rest is also for the unbroken replays above.
+        rests = [rest * count] + [rest] * (len(order) - 1)
+        milliseconds = _rested_milliseconds([graphs[index] for index in order], rests)
         samples = [[] for _ in graphs]
         for index, each in zip(order, milliseconds, strict=True):
             samples[index].append(each)

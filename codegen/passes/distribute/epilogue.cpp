@@ -1,6 +1,21 @@
 #include "codegen/passes/distribute/epilogue.h"
 
 namespace tilecast::tile {
+namespace {
+
+constexpr std::int64_t row_bytes = 128;
+constexpr std::int64_t chunk_bits = 0x70;
+
+/// Whether one warp has the tile, and each eight registers are a 16x16 as the tensor cores hold it.
+bool holds_fragments(const Layout& layout) {
+  const Digits registers{{column_axis, 1}, {row_axis, 8}, {column_axis, 8}};
+  const Digits lanes{
+      {column_axis, 2}, {column_axis, 4}, {row_axis, 1}, {row_axis, 2}, {row_axis, 4}};
+  return layout.warp.empty() && layout.lane == lanes &&
+         std::ranges::mismatch(registers, layout.reg).in1 == registers.end();
+}
+
+}  // namespace
 
 Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel) {
   const auto parameter = [&](const char* name) {
@@ -40,20 +55,34 @@ Registers load_sums(ThreadBuilder& b, const BoundView& view, Value tile) {
 
 void store_staged(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
                   const Registers& elements) {
-  constexpr std::int64_t row_bytes = 128;
-  constexpr std::int64_t chunk_bits = 0x70;
   const std::int64_t bytes = view.type.getElement().getIntOrFloatBitWidth() / 8;
   const Share share(b, position, tile);
-  const Value first = b.call(
-      "swizzled", b.getI32Type(),
-      b.add(b.mul(share.first[row_axis], row_bytes), b.mul(share.first[column_axis], bytes)));
-  for (const auto& run : share.runs(column_axis, share.layout.run(column_axis))) {
-    // The swizzle is linear, and a register's offset shares only the chunk's bits with the
-    // thread's.
-    const Extents step = share.registers[run.front()];
+  const bool fragments = bytes == 2 && holds_fragments(share.layout);
+  Point first = share.first;
+  if (fragments) {
+    // Each lane names one row of one of the four 8x8 parts of a 16x16.
+    first = {b.rem(position.thread, 16), b.mul(b.div(position.thread, 16), 8)};
+  }
+  const Value start =
+      b.call("swizzled", b.getI32Type(),
+             b.add(b.mul(first[row_axis], row_bytes), b.mul(first[column_axis], bytes)));
+  // The swizzle is linear, and a register's offset shares only the chunk's bits with the thread's.
+  const auto offset_of = [&](std::size_t number) {
+    const Extents step = share.registers[number];
     const std::int64_t offset = (step.rows * row_bytes + step.columns * bytes) ^ step.rows % 8 * 16;
-    const Value chunk = b.createOrFold<mlir::arith::XOrIOp>(first, b.word(offset & chunk_bits));
-    b.write(view.address, b.add(chunk, offset & ~chunk_bits), b.truth(),
+    return b.add(b.createOrFold<mlir::arith::XOrIOp>(start, b.word(offset & chunk_bits)),
+                 offset & ~chunk_bits);
+  };
+  if (fragments) {
+    for (std::size_t number = 0; number < elements.size(); number += 8) {
+      Registers inputs{b.add(view.address, offset_of(number))};
+      inputs.append(b.pack(llvm::ArrayRef(elements).slice(number, 8)));
+      b.run("store_fragments", {}, inputs);
+    }
+    return;
+  }
+  for (const auto& run : share.runs(column_axis, share.layout.run(column_axis))) {
+    b.write(view.address, offset_of(run.front()), b.truth(),
             llvm::map_to_vector(run, [&](std::size_t i) { return elements[i]; }));
   }
 }
