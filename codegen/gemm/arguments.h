@@ -41,7 +41,7 @@ TILECAST_SHARED_WITH_KERNELS(gemm_arguments_source,
     uint32_t source_rows;  // Of the activations.
     uint32_t width;        // Of the output.
     uint32_t n;
-    uint32_t k_bytes;
+    uint32_t k_bytes;      // In a row of the activations.
     uint32_t batches;      // In this launch.
     uint32_t first_batch;  // These two are 0, except in later launches of Batches::host.
     uint32_t first_tile;
@@ -54,7 +54,11 @@ TILECAST_SHARED_WITH_KERNELS(gemm_arguments_source,
     Strided weights;       // Batches are n rows apart.
     Strided output;
     BlockScales activation_scales;
-    BlockScales weight_scales;  // Batches are n / 128 rows apart, rounded up.
+    /// Of 128x128 blocks, whose batches are n / 128 rows apart, rounded up; or of MX or NVFP4, which
+    /// have only an address, a row pitch, and the next two.
+    BlockScales weight_scales;
+    uint32_t scale_batch_rows;  // From one batch's scales to the next's.
+    uint32_t scale_tile_rows;   // 1 if they are not swizzled, or 8 or 128.
     /// The inverse scales that the output's recipe has: the pitch is that of its view.
     Strided scale_inv;
     uint32_t scale_inv_follows;
@@ -76,7 +80,9 @@ TILECAST_SHARED_WITH_KERNELS(gemm_arguments_source,
     Strided alpha;
     Strided beta;
     Strided result_scale;
-    uint64_t scale;  // Of a per-tensor output.
+    float input_factor;  // Multiplies the activations' and the weights' scale.
+    uint64_t scale;      // Of a per-tensor output.
+    uint64_t amax;       // Of an NVFP4 output.
     float epsilon;
 
     /// The row of the output where each batch's real rows end. An empty batch repeats the entry
@@ -90,7 +96,8 @@ TILECAST_SHARED_WITH_KERNELS(gemm_arguments_source,
 #undef TILECAST_SHARED_WITH_KERNELS
 
 /// What a TensorMap is encoded from: an array of bytes, innermost axis first, that is copied in
-/// boxes with the 128-byte swizzle. What lies outside it reads as zeros, and is not written.
+/// boxes 64 or 128 bytes wide, with the swizzle of that width. What lies outside it reads as zeros,
+/// and is not written.
 struct TensorMapShape {
   uint64_t address = 0;
   uint32_t rank = 2;

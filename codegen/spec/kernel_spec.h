@@ -182,8 +182,12 @@ struct Gemm {
   Vector bias = Vector::none;
   bool scale_inv = false;  ///< Stores the inverse scale of a per-tensor output.
   bool scalars = false;    ///< Reads any number that a batch may have, such as a scale or alpha.
-  std::uint8_t unused = 0;
+  /// MX or NVFP4: the weights' recipe. They are expanded to BF16, which the activations must be.
+  Recipe expanded = Recipe::tensor;
+  bool odd_scales = false;  ///< Rows of their scales may start at any byte, not only at words.
+  std::array<std::uint8_t, 7> unused{};
 
+  [[nodiscard]] constexpr bool expands() const { return expanded != Recipe::tensor; }
   bool operator==(const Gemm&) const = default;
 };
 

@@ -108,8 +108,8 @@ class CudaDevice final : public Device {
                    &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, shape.rank,
                    reinterpret_cast<void*>(shape.address), shape.extents.data(), &shape.pitches[1],
                    shape.box.data(), element_strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                   shape.box[0] == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
+                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                "encode a tensor map");
     std::memcpy(&map, &encoded, sizeof map);
   }

@@ -92,7 +92,7 @@ void require_host_memory(const void* pointer, const char* name) {
   if (is_gpu_only_memory(pointer)) refuse("{} is on a GPU, but the device is the emulator", name);
 }
 
-/// The rules of cuTensorMapEncodeTiled, for bytes with the 128-byte swizzle.
+/// The rules of cuTensorMapEncodeTiled, for swizzled bytes.
 void require_encodable(const codegen::TensorMapShape& shape) {
   const auto require = [](const char* name, std::uint64_t value, std::uint64_t least,
                           std::uint64_t most, std::uint64_t step) {
@@ -103,7 +103,7 @@ void require_encodable(const codegen::TensorMapShape& shape) {
   };
   require("the rank", shape.rank, 1, shape.box.size(), 1);
   require("the address", shape.address, 0, ~std::uint64_t{15}, 16);
-  require("the box's inner side", shape.box[0], 16, 128, 16);
+  require("the box's inner side", shape.box[0], 64, 128, 64);
   for (std::uint32_t axis = 0; axis < shape.rank; ++axis) {
     require("a side of the box", shape.box[axis], 1, 256, 1);
     require("an extent", shape.extents[axis], 1, std::uint64_t{1} << 32, 1);

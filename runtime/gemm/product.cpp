@@ -27,6 +27,7 @@ void check_no_quantizer_options(const Config& config) {
 Product::Product(const ProductRequest& request, bool batched) : ProductRequest(request) {
   // The batches' ends are most of the structure, and only a launch that uses them fills them in.
   std::memset(&arguments, 0, offsetof(codegen::GemmArguments, batch_ends));
+  arguments.input_factor = 1;
   spec.operation = codegen::Operation::gemm;
   check_no_quantizer_options(config);
   bind_operands(*this, batched);
