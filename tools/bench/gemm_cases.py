@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 TOP_K = 8
+# Up to here, reading the weights takes the time.
+DECODING_TOKENS = 64
 CUBLASLT = "cuBLASLt"
 TORCH_FP8 = "PyTorch FP8"
 TORCH_BF16 = "PyTorch BF16"
+OWN_FP8 = "tilecast FP8"
 PLAIN = "plain FC1"
 COPY_RATE = "copy rate"
 
@@ -17,6 +20,14 @@ class Scaling(enum.Enum):
     DEEPSEEK = "fp8"
     TENSOR = "tensor"
     ROW = "row"
+    MXFP8 = "mxfp8"
+    MXFP4 = "mxfp4"
+    NVFP4 = "nvfp4"
+
+    @property
+    def is_micro(self) -> bool:
+        """Whether each 16 or 32 elements have a one-byte scale."""
+        return self in (Scaling.MXFP8, Scaling.MXFP4, Scaling.NVFP4)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,10 @@ class Target:
 
     factor: float
     of: str
+    also: "Target | None" = None
+
+    def parts(self) -> list["Target"]:
+        return [self, *(self.also.parts() if self.also else ())]
 
 
 @dataclass(frozen=True)
@@ -38,8 +53,17 @@ class Case:
     # Both are 0 in a dense product.
     experts: int = 0
     tile_size: int = 0
-    # Gathers its rows, applies SwiGLU and quantizes the result.
+    # Gathers its rows and applies SwiGLU: gpt-oss's with MX or NVFP4, and else one that quantizes.
     fused: bool = False
+    top_k: int = TOP_K
+    # With MX or NVFP4: the activations are in that format too, not in BF16.
+    quantized_activations: bool = False
+    # With MX or NVFP4: scales are row-major, not swizzled 128x4.
+    linear_scales: bool = False
+
+    @property
+    def requantizes(self) -> bool:
+        return self.fused and not self.scaling.is_micro
 
     @property
     def label(self) -> str:
@@ -48,7 +72,12 @@ class Case:
     @property
     def rows(self) -> int:
         """Without padding."""
-        return self.tokens * TOP_K if self.experts else self.tokens
+        return self.tokens * self.top_k if self.experts else self.tokens
+
+    @property
+    def width(self) -> int:
+        """Of the output."""
+        return self.n // 2 if self.fused else self.n
 
     def teraflops(self, microseconds: float) -> float:
         return 2 * self.rows * self.n * self.k / microseconds / 1e6
@@ -58,8 +87,10 @@ class Case:
 
     def tiny(self) -> "Case":
         """A product of the same kind that the emulator runs in a moment."""
-        tokens = min(self.tokens, 24 if self.experts else 136)
-        return replace(self, tokens=tokens, n=256, k=512, experts=min(self.experts, 10))
+        most_grouped = DECODING_TOKENS + 1 if self.scaling.is_micro else 24
+        tokens = min(self.tokens, most_grouped if self.experts else 136)
+        n, k = (320, 288) if self.k % 128 else (256, 512)
+        return replace(self, tokens=tokens, n=n, k=k, experts=min(self.experts, 10))
 
 
 def _dense_cases() -> Iterator[Case]:
@@ -76,7 +107,7 @@ def _dense_cases() -> Iterator[Case]:
 
 
 # Experts, hidden size and intermediate size: a share of DeepSeek-V3's, and Qwen3-30B-A3B's.
-_MODELS = {"large": (32, 7168, 2048), "small": (128, 2048, 768)}
+MODELS = {"large": (32, 7168, 2048), "small": (128, 2048, 768)}
 _FP8_TARGETS = {
     "large-fc1-4096": Target(1.40, TORCH_FP8),
     "large-fc2-4096": Target(1.65, TORCH_FP8),
@@ -91,25 +122,63 @@ _FP8_TARGETS = {
 }
 _BF16_TARGET = Target(1, TORCH_BF16)
 _FUSED_TARGET = Target(1 / 1.08, PLAIN)
+# gpt-oss-120b's, likewise, and its top-k.
+_GPT_OSS = (128, 2880, 2880)
+_GPT_OSS_TOP_K = 4
+
+
+def _layer(model: str, layer: str, tokens: int, scaling: Scaling) -> Case:
+    sizes, top_k = (_GPT_OSS, _GPT_OSS_TOP_K) if model == "oss" else (MODELS[model], TOP_K)
+    experts, hidden, intermediate = sizes
+    n, k = (2 * intermediate, hidden) if layer == "fc1" else (hidden, intermediate)
+    tile_size = next((size for size in (8, 16, 32, 64) if size * experts >= tokens * top_k), 128)
+    name = f"{model}-{layer}-{tokens}-{scaling.value}"
+    return Case(name, tokens, n, k, scaling, None, experts, tile_size, top_k=top_k)
 
 
 def _grouped_cases(model: str, layer: str, tokens: int) -> Iterator[Case]:
-    experts, hidden, intermediate = _MODELS[model]
-    n, k = (2 * intermediate, hidden) if layer == "fc1" else (hidden, intermediate)
-    tile_size = next((size for size in (8, 16, 32, 64) if size * experts >= tokens * TOP_K), 128)
     stem = f"{model}-{layer}-{tokens}"
-    target = _FP8_TARGETS.get(stem)
-    plain = Case(f"{stem}-fp8", tokens, n, k, Scaling.DEEPSEEK, target, experts, tile_size)
+    plain = replace(_layer(model, layer, tokens, Scaling.DEEPSEEK), target=_FP8_TARGETS.get(stem))
     yield plain
+    if tokens == 16:
+        return
     if layer == "fc1":
         yield replace(plain, name=f"{stem}-fused", target=_FUSED_TARGET, fused=True)
     yield replace(plain, name=f"{stem}-bf16", target=_BF16_TARGET, scaling=Scaling.BF16)
 
 
+def _fp4_target(model: str, tokens: int) -> Target | None:
+    if tokens > DECODING_TOKENS:
+        return Target(0.85, TORCH_BF16)
+    if model == "large":
+        return Target(0.85, COPY_RATE, also=Target(1.55, OWN_FP8))
+    return Target(0.75, COPY_RATE) if model == "oss" or tokens == 64 else None
+
+
+def _micro_cases(model: str, layer: str, tokens: int) -> Iterator[Case]:
+    target = _fp4_target(model, tokens)
+    mxfp4 = replace(_layer(model, layer, tokens, Scaling.MXFP4), target=target)
+    yield mxfp4
+    yield replace(_layer(model, layer, tokens, Scaling.NVFP4), target=target)
+    if layer != "fc1":
+        return
+    if model != "small":
+        yield replace(mxfp4, name=f"{mxfp4.name}-linear", linear_scales=True)
+    if model == "oss":
+        # PyTorch has no fused product to compare with.
+        target = target if tokens <= DECODING_TOKENS else None
+        yield replace(mxfp4, name=f"{mxfp4.name}-fused", target=target, fused=True)
+    if model == "large" and tokens >= 64:
+        for scaling in (Scaling.MXFP8, Scaling.NVFP4):
+            case = _layer(model, layer, tokens, scaling)
+            yield replace(case, name=f"{case.name}x{scaling.value}", quantized_activations=True)
+
+
 CASES = {case.name: case for case in _dense_cases()} | {
     case.name: case
-    for tokens in (4096, 64, 4)
-    for model in _MODELS
+    for cases_of, models in ((_grouped_cases, MODELS), (_micro_cases, (*MODELS, "oss")))
+    for tokens in (4096, 64, 16, 4)
+    for model in models
     for layer in ("fc1", "fc2")
-    for case in _grouped_cases(model, layer, tokens)
+    for case in cases_of(model, layer, tokens)
 }

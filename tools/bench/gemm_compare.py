@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
-from gemm_cases import COPY_RATE, CUBLASLT, PLAIN, Case
-from gemm_peers import Peer, peers_of
+from gemm_cases import COPY_RATE, CUBLASLT, OWN_FP8, PLAIN, Case
+from gemm_peers import Peer, own_peer_of, peers_of
 from gemm_problem import Contender, Inputs, Problem
 from gemm_product import Product
 from harness import Bench
@@ -38,8 +38,8 @@ class Compare:
         "Speeds are tilecast's over the other's; * marks the target's. Error is the relative norm "
         "against FP64,\nthen over the first peer's (fused: over an exact result's in FP8), then "
         "that ratio with FP32 output.\n"
-        f"{'case/tile size':27}{'µs':>7}{'TFLOPS':>7}{'copy':>5}{'error':>9}{'ratio':>6}"
-        f"{'FP32':>6}  {'target':12}{'schedule':>10}  peers: µs, speed"
+        f"{'case/tile size':32}{'µs':>7}{'TFLOPS':>7}{'copy':>5}{'error':>9}{'ratio':>6}"
+        f"{'FP32':>6}  {'target':16}{'schedule':>10}  peers: µs, speed"
     )
 
     def products(self, case: Case) -> Iterator[Product]:
@@ -47,6 +47,8 @@ class Compare:
         yield Product(self.bench, problem, sets=1)
         if case.fused:
             yield Product(self.bench, self._problem(case.plain()), sets=1)
+        if self.with_peers and (own := own_peer_of(case)):
+            yield Product(self.bench, Problem(Inputs.random(case, self.bench.device), own), sets=1)
         if self.with_peers and not case.experts:
             yield Product(self.bench, problem, sets=1, dtype=torch.float32)
 
@@ -59,6 +61,10 @@ class Compare:
         makers: dict[str, Callable[[], Contender]] = {OURS: lambda: product}
         if case.fused:
             makers[PLAIN] = lambda: Product(self.bench, self._problem(case.plain()))
+        if self.with_peers and (own := own_peer_of(case)):
+            own_problem = problem_in(own)
+            _ = own_problem.expected
+            makers[OWN_FP8] = lambda: Product(self.bench, own_problem)
         for name, scaling in peers_of(case).items() if self.with_peers else ():
             makers[name] = partial(lambda scaling: Peer(problem_in(scaling)), scaling)
 
@@ -98,7 +104,9 @@ class Compare:
             return {}, errors
 
         with self.worker.step(f"{case.label}, timing", 2 * self.patience):
-            microseconds = interleaved_microseconds(list(graphs.values()), SECONDS_A_CASE, rested=self.rested)
+            microseconds = interleaved_microseconds(
+                list(graphs.values()), SECONDS_A_CASE, rested=self.rested
+            )
         times = {}
         for name, time in zip(graphs, microseconds, strict=True):
             try:
@@ -114,7 +122,7 @@ class Compare:
         speeds = {name: time / times[OURS] for name, time in times.items() if name != OURS}
         speeds[COPY_RATE] = self.bench.share(problem.weight_bytes, times[OURS])
         nearest = errors.get(next(iter(peers_of(case)), None))
-        if case.fused:
+        if case.requantizes:
             nearest = problem.requantization_error()
         record |= {
             "tflops": case.teraflops(times[OURS]),
@@ -122,8 +130,8 @@ class Compare:
             "speed": speeds,
             "error_ratio": _ratio(errors[OURS], nearest),
         }
-        if case.target and case.target.of in speeds:
-            met = speeds[case.target.of] >= case.target.factor
+        if case.target and all(part.of in speeds for part in case.target.parts()):
+            met = all(speeds[part.of] >= part.factor for part in case.target.parts())
             record["target"] = {"factor": case.target.factor, "of": case.target.of, "met": met}
 
     def _compare_in_fp32(self, problem: Problem, record: Record) -> None:
@@ -148,25 +156,28 @@ class Compare:
     @staticmethod
     def _print(case: Case, record: Record) -> None:
         times, speeds, target = record["us"], record.get("speed", {}), record.get("target")
-        verdict, judged_by = "", None
-        if target:
-            judged_by = target["of"]
-            goal = format(target["factor"], ".0%" if judged_by == COPY_RATE else ".2f")
-            verdict = f"{goal:>4} {'met' if target['met'] else 'MISSED'}"
+        verdict, judged_by = "", []
+        if target and case.target:
+            parts = case.target.parts()
+            judged_by = [part.of for part in parts]
+            goals = (
+                format(part.factor, ".0%" if part.of == COPY_RATE else ".2f") for part in parts
+            )
+            verdict = f"{','.join(goals):>8} {'met' if target['met'] else 'MISSED'}"
         peers = (
-            f"{name} {time:.1f} {_cell(speeds.get(name), '.3f', 0)}{'*' * (name == judged_by)}"
+            f"{name} {time:.1f} {_cell(speeds.get(name), '.3f', 0)}{'*' * (name in judged_by)}"
             for name, time in times.items()
             if name != OURS
         )
         print(
-            f"{case.label:27}",
+            f"{case.label:32}",
             _cell(times.get(OURS), ".1f", 7),
             _cell(record.get("tflops"), ".0f", 7),
             _cell(speeds.get(COPY_RATE), ".0%", 5),
             _cell(record["error"].get(OURS), ".2e", 9),
             _cell(record.get("error_ratio"), ".2f", 6),
             _cell(record.get("fp32_error_ratio"), ".2f", 6),
-            f"  {verdict:12}{_cell(record.get('schedule'), 'd', 10)}  {'; '.join(peers)}",
+            f"  {verdict:16}{_cell(record.get('schedule'), 'd', 10)}  {'; '.join(peers)}",
             sep="",
             flush=True,
         )

@@ -1,16 +1,21 @@
-"""Matrices in BF16, or quantized to FP8 in blocks."""
+"""Matrices in BF16, or quantized: to FP8 with FP32 scales, or to MX or NVFP4."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
+from blocks import FP4_MAX, widen
+from formulas import quantize_mx, quantize_nvfp4
 from gemm_cases import Scaling
 from inputs import random_values
+from library import Layout
 from torch import Tensor
 
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448
 BLOCK = 128
+# The formulas make several FP32 copies of what they are given.
+ELEMENTS_AT_ONCE = 1 << 26
 
 
 def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
@@ -25,7 +30,8 @@ class Operand:
     scales: Tensor | None = None
 
     def clone(self) -> "Operand":
-        return Operand(self.data.clone(), None if self.scales is None else self.scales.clone())
+        scales = None if self.scales is None else self.scales.clone()
+        return replace(self, data=self.data.clone(), scales=scales)
 
     def dequantize(self, rows: Tensor) -> Tensor:
         """Those rows in FP64."""
@@ -44,14 +50,46 @@ class Operand:
             padded[rows] = stored
             return padded.view(matrix.dtype)
 
-        padded = Operand(place(self.data))
+        padded = replace(self, data=place(self.data))
         return padded if self.scales is None else replace(padded, scales=place(self.scales))
 
 
+@dataclass(frozen=True)
+class MicroOperand(Operand):
+    """MX or NVFP4. Its scales are row-major bytes, and bytes of its data are pairs of E2M1."""
+
+    scales: Tensor = field()
+    # Only NVFP4 has it.
+    amax: Tensor | None = None
+
+    def dequantize(self, rows: Tensor) -> Tensor:
+        values, stored = widen(take_rows(self.data, rows)).double(), self.scales[rows]
+        if self.amax is None:
+            scales = torch.exp2(stored.double() - 127)
+        else:
+            scales = stored.view(FP8).float().double() * self.amax.double() / (FP4_MAX * FP8_MAX)
+        return (values.view(*scales.shape, -1) * scales.unsqueeze(2)).flatten(1)
+
+
+def _quantize_micro(values: Tensor, scaling: Scaling) -> MicroOperand:
+    amax = values.abs().amax().float().reshape(1) if scaling is Scaling.NVFP4 else None
+    parts = [
+        quantize_mx({"values": part}, Layout.ROW_MAJOR, scaling is Scaling.MXFP4)
+        if amax is None
+        else quantize_nvfp4({"values": part, "amax": amax}, Layout.ROW_MAJOR)
+        for part in values.split(ELEMENTS_AT_ONCE // values.shape[1])
+    ]
+    data = torch.cat([part["data"].view(torch.uint8) for part in parts])
+    scales = torch.cat([part["scale_inv"] for part in parts])
+    return MicroOperand(data.view(parts[0]["data"].dtype), scales, amax)
+
+
 def quantize(values: Tensor, scaling: Scaling, block_rows: int = 1) -> Operand:
-    """Maps each block's largest magnitude to FP8's. `block_rows` is for DeepSeek's scaling."""
+    """Maps each block's largest magnitude to the format's. `block_rows` is for DeepSeek's."""
     if scaling is Scaling.BF16:
         return Operand(values)
+    if scaling.is_micro:
+        return _quantize_micro(values, scaling)
     rows, width = values.shape
     height, length = {
         Scaling.DEEPSEEK: (block_rows, BLOCK),

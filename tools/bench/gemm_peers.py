@@ -1,8 +1,8 @@
 """The same products by cuBLASLt and by PyTorch's grouped kernels."""
 
 import torch
-from gemm_cases import CUBLASLT, TORCH_BF16, TORCH_FP8, Case, Scaling
-from gemm_operands import Operand
+from gemm_cases import CUBLASLT, DECODING_TOKENS, TORCH_BF16, TORCH_FP8, Case, Scaling
+from gemm_operands import BLOCK, Operand
 from gemm_problem import Problem
 from torch import Tensor
 
@@ -13,9 +13,18 @@ def peers_of(case: Case) -> dict[str, Scaling]:
         return {CUBLASLT: case.scaling}
     if case.fused:
         return {}
+    if case.scaling.is_micro:
+        return {TORCH_BF16: Scaling.BF16} if case.tokens > DECODING_TOKENS else {}
     if case.scaling is Scaling.BF16:
         return {TORCH_BF16: Scaling.BF16}
     return {TORCH_FP8: Scaling.ROW, TORCH_BF16: Scaling.BF16}
+
+
+def own_peer_of(case: Case) -> Scaling | None:
+    """The scaling of tilecast's FP8 product, where it is a peer: DeepSeek's if its blocks fit."""
+    if not case.scaling.is_micro or case.fused or case.tokens > DECODING_TOKENS:
+        return None
+    return Scaling.ROW if case.n % BLOCK or case.k % BLOCK else Scaling.DEEPSEEK
 
 
 class Peer:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 from gemm_cases import Case, Scaling
-from gemm_operands import quantize, random_weights
+from gemm_operands import MicroOperand, quantize, random_weights
 from gemm_routing import Routing
 from inputs import random_values
 from timing import count_sets
@@ -15,6 +15,9 @@ from torch import Tensor
 # On any row's relative error. Rounding to BF16 gives 0.0017, and to E4M3 0.026.
 TOLERANCE = 0.01
 FP8_TOLERANCE = 0.05
+GPT_OSS_ALPHA = 1.702
+GPT_OSS_BETA = 1.0
+GPT_OSS_LIMIT = 7.0
 
 
 class Contender(Protocol):
@@ -50,19 +53,28 @@ class Problem:
         self.case = case = inputs.case
         self.routing = inputs.routing
         self.scaling = scaling
+        weights_only = scaling.is_micro and not case.quantized_activations
+        self.activation_scaling = Scaling.BF16 if weights_only else scaling
         self.device = inputs.values.device
-        self.activations = quantize(inputs.values, scaling)
+        self.activations = quantize(inputs.values, self.activation_scaling)
         self.weights = random_weights(max(case.experts, 1) * case.n, case.k, scaling, self.device)
+        # Only gpt-oss's SwiGLU has one.
+        self.bias = None
+        if case.fused and not case.requantizes:
+            self.bias = random_values(case.experts, case.n, device=self.device)
 
     @property
     def weight_bytes(self) -> int:
-        """Of the experts that got a token."""
-        elements = len(self.routing.live_experts) * self.case.n * self.case.k
-        return elements * int(self.weights.data.element_size())
+        """Of the experts that got a token, with the scales of MX and NVFP4."""
+        row_bytes = int(self.weights.data[0].nbytes)
+        if isinstance(self.weights, MicroOperand):
+            row_bytes += self.weights.scales.shape[1]
+        return len(self.routing.live_experts) * self.case.n * row_bytes
 
     def count_sets(self) -> int:
         """Only the bytes that a launch touches count, so few tokens need many sets of weights."""
-        output_bytes = self.case.rows * (self.case.n // 2 if self.case.fused else self.case.n * 2)
+        case = self.case
+        output_bytes = case.rows * case.width * (1 if case.requantizes else 2)
         touched = self.weight_bytes + self.activations.data.nbytes + output_bytes
         return count_sets(touched, self.device)
 
@@ -77,19 +89,24 @@ class Problem:
         for expert, rows in self.routing.sample().items():
             sources = self.routing.token_of_row[rows] if case.fused else rows
             weights = self.weights.dequantize(channels + expert * case.n)
-            parts.append(self.activations.dequantize(sources) @ weights.T)
+            sums = self.activations.dequantize(sources) @ weights.T
+            parts.append(sums if self.bias is None else sums + self.bias[expert].double())
         product = torch.cat(parts)
         if not case.fused:
             return product
-        up, gate = product.chunk(2, dim=1)
-        return up * gate * gate.sigmoid()
+        if case.requantizes:
+            up, gate = product.chunk(2, dim=1)
+            return up * gate * gate.sigmoid()
+        gate = product[:, 0::2].clamp(max=GPT_OSS_LIMIT)
+        up = product[:, 1::2].clamp(-GPT_OSS_LIMIT, GPT_OSS_LIMIT)
+        return (up + GPT_OSS_BETA) * gate * (GPT_OSS_ALPHA * gate).sigmoid()
 
     def check(self, sampled: Tensor) -> float:
         """Gives the norm of the sampled rows' error over their own, and raises if one is wrong."""
         errors = (sampled - self.expected).square().sum(dim=1).cpu()
         norms = self.expected.square().sum(dim=1).cpu()
         relative = (errors / norms).sqrt()
-        tolerance = FP8_TOLERANCE if self.case.fused else TOLERANCE
+        tolerance = FP8_TOLERANCE if self.case.requantizes else TOLERANCE
         wrong = (~(relative <= tolerance)).nonzero().flatten().tolist()
         if wrong:
             row = int(self.routing.padded_row[int(self.sampled_rows[wrong[0]])])

@@ -4,11 +4,21 @@ import copy
 import ctypes
 
 import torch
+from blocks import store_scales
 from gemm_cases import Scaling
-from gemm_operands import FP8, Operand
-from gemm_problem import Problem
+from gemm_operands import FP8, MicroOperand, Operand
+from gemm_problem import GPT_OSS_ALPHA, GPT_OSS_BETA, GPT_OSS_LIMIT, Problem
 from harness import Bench
-from library import GATE_HALVES_UP_FIRST, Attribute, Config, Layout, Option, Recipe, Tensor
+from library import (
+    GATE_HALVES_UP_FIRST,
+    GATE_INTERLEAVED_GATE_FIRST,
+    Attribute,
+    Config,
+    Layout,
+    Option,
+    Recipe,
+    Tensor,
+)
 
 DEFAULT_SCHEDULE = -1
 # Of the activations and of the weights.
@@ -17,6 +27,9 @@ RECIPES = {
     Scaling.TENSOR: (Recipe.PER_TENSOR, Recipe.PER_TENSOR),
     Scaling.ROW: (Recipe.PER_ROW, Recipe.PER_ROW),
     Scaling.DEEPSEEK: (Recipe.PER_GROUP, Recipe.BLOCK_128X128),
+    Scaling.MXFP8: (Recipe.MXFP8, Recipe.MXFP8),
+    Scaling.MXFP4: (Recipe.MXFP4, Recipe.MXFP4),
+    Scaling.NVFP4: (Recipe.NVFP4, Recipe.NVFP4),
 }
 
 
@@ -26,9 +39,17 @@ def schedule_fields(spec: str) -> str:
 
 
 class Matrix:
-    """A handle and its memory. The scales of groups are column-major."""
+    """A handle and its memory. The scales of groups are column-major; `layout` is for MX and NVFP4."""
 
-    def __init__(self, bench: Bench, recipe: Recipe, data: torch.Tensor) -> None:
+    def __init__(
+        self,
+        bench: Bench,
+        recipe: Recipe,
+        data: torch.Tensor,
+        layout: Layout = Layout.SWIZZLED_128X4,
+    ) -> None:
+        self._layout = layout
+        self._amax: torch.Tensor | None = None
         self.handle = Tensor(bench.library, bench.device, recipe)
         self.handle.set_slot("data", data)
         self.data = data
@@ -36,12 +57,22 @@ class Matrix:
         if recipe is Recipe.PER_GROUP:
             self.handle.set_attribute(Attribute.SCALE_LAYOUT, Layout.COLUMN_MAJOR)
             self.scales = self.handle.allocate_scales("scale_inv").T[: len(data)]
+        elif recipe in (Recipe.MXFP8, Recipe.MXFP4, Recipe.NVFP4):
+            self.handle.set_attribute(Attribute.SCALE_LAYOUT, layout)
+            self.scales = self.handle.allocate_scales("scale_inv")
         elif data.dtype == FP8:
             self.scales = self.handle.allocate_scales("scale_inv")
 
     def load_scales(self, operand: Operand) -> "Matrix":
-        if self.scales is not None and operand.scales is not None:
-            self.scales.copy_(operand.scales.reshape(self.scales.shape))
+        if self.scales is None or operand.scales is None:
+            return self
+        scales = operand.scales
+        if isinstance(operand, MicroOperand):
+            scales = store_scales(scales[:, None, :, None], self._layout)
+            self._amax = operand.amax
+            if self._amax is not None:
+                self.handle.set_slot("amax", self._amax)
+        self.scales.copy_(scales.reshape(self.scales.shape))
         return self
 
 
@@ -56,6 +87,7 @@ class Product:
         self.sets = sets or problem.count_sets()
         case, routing = problem.case, problem.routing
         self._tables = routing.tables()
+        self._options = self._tables | self._gpt_oss_options()
         self._config = self._configure(DEFAULT_SCHEDULE)
 
         activations = problem.activations
@@ -63,19 +95,20 @@ class Product:
             activations = activations.spread(routing.padded_row, routing.capacity)
         weights = problem.weights.data
         if case.experts:
-            weights = weights.view(case.experts, case.n, case.k)
-        recipes = RECIPES[problem.scaling]
+            weights = weights.view(case.experts, case.n, -1)
+        recipes = RECIPES[problem.activation_scaling][0], RECIPES[problem.scaling][1]
+        layout = Layout.ROW_MAJOR if case.linear_scales else Layout.SWIZZLED_128X4
 
         def output() -> Matrix:
-            recipe = Recipe.PER_GROUP if case.fused else Recipe.PER_TENSOR
-            shape = (routing.capacity, case.n // 2 if case.fused else case.n)
-            data = torch.empty(shape, dtype=FP8 if case.fused else dtype, device=bench.device)
+            recipe = Recipe.PER_GROUP if case.requantizes else Recipe.PER_TENSOR
+            shape = (routing.capacity, case.width)
+            data = torch.empty(shape, dtype=FP8 if case.requantizes else dtype, device=bench.device)
             return Matrix(bench, recipe, data)
 
         def buffers(rows: torch.Tensor, matrices: torch.Tensor) -> tuple[Matrix, Matrix, Matrix]:
             return (
-                Matrix(bench, recipes[0], rows).load_scales(activations),
-                Matrix(bench, recipes[1], matrices).load_scales(problem.weights),
+                Matrix(bench, recipes[0], rows, layout).load_scales(activations),
+                Matrix(bench, recipes[1], matrices, layout).load_scales(problem.weights),
                 output(),
             )
 
@@ -85,6 +118,7 @@ class Product:
         self._handles = [[matrix.handle for matrix in each] for each in self._buffers]
         for index in range(self.sets):
             self._poison(index)
+        self._supply_workspace()
 
     def with_schedule(self, schedule: int) -> "Product":
         """Shares the buffers."""
@@ -133,14 +167,34 @@ class Product:
         if output.scales is not None:
             output.scales.fill_(torch.nan)
 
+    def _gpt_oss_options(self) -> dict[str, torch.Tensor]:
+        if self.problem.bias is None:
+            return {}
+        numbers = {"alpha": GPT_OSS_ALPHA, "beta": GPT_OSS_BETA, "limit": GPT_OSS_LIMIT}
+        return {"bias": self.problem.bias} | {
+            f"swiglu_{name}": torch.full((1,), number, device=self._bench.device)
+            for name, number in numbers.items()
+        }
+
+    def _supply_workspace(self) -> None:
+        """As a server would, so that graphs hold no allocation."""
+        size = ctypes.c_size_t()
+        arguments = (*self._handles[0], None, self._config, ctypes.byref(size))
+        self._bench.library.call("gemm_workspace_size", *arguments)
+        if size.value:
+            memory = torch.empty(size.value, dtype=FP8, device=self._bench.device)
+            self._options["workspace"] = memory
+            self._config.set_tensor("workspace", memory)
+
     def _configure(self, schedule: int) -> Config:
         case = self.problem.case
         options = {Option.GEMM_SCHEDULE: schedule}
         if case.experts:
             options[Option.TILE_SIZE] = case.tile_size
         if case.fused:
-            options |= {Option.SWIGLU: 1, Option.GATE_LAYOUT: GATE_HALVES_UP_FIRST}
+            order = GATE_HALVES_UP_FIRST if case.requantizes else GATE_INTERLEAVED_GATE_FIRST
+            options |= {Option.SWIGLU: 1, Option.GATE_LAYOUT: order}
         config = Config(self._bench.library, options)
-        for name, table in self._tables.items():
-            config.set_tensor(name, table)
+        for name, memory in self._options.items():
+            config.set_tensor(name, memory)
         return config

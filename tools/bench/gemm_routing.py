@@ -10,7 +10,7 @@ import math
 import random
 
 import torch
-from gemm_cases import TOP_K, Case
+from gemm_cases import Case
 from torch import Tensor
 
 # With it 4 tokens reach 29 of 128 experts and 22 of 32, the expected numbers.
@@ -20,13 +20,13 @@ SAMPLED_ROWS = 128
 
 
 @functools.cache
-def _tokens_of_experts(tokens: int, experts: int) -> list[list[int]]:
+def _tokens_of_experts(tokens: int, experts: int, top_k: int) -> list[list[int]]:
     if not experts:
         return [list(range(tokens))]
     generator = random.Random(SEED)
     lists: list[list[int]] = [[] for _ in range(experts)]
     for token in range(tokens):
-        for expert in generator.sample(range(experts), TOP_K):
+        for expert in generator.sample(range(experts), top_k):
             lists[expert].append(token)
     return lists
 
@@ -40,7 +40,7 @@ class Routing:
     def __init__(self, case: Case, device: torch.device) -> None:
         self._case = case
         self._device = device
-        lists = _tokens_of_experts(case.tokens, case.experts)
+        lists = _tokens_of_experts(case.tokens, case.experts, case.top_k)
         self._counts = [len(each) for each in lists]
         self._starts = [0, *itertools.accumulate(self._counts)]
         self.live_experts = [expert for expert, count in enumerate(self._counts) if count]

@@ -13,6 +13,7 @@ NORM_RMS = 1
 NORM_LAYER = 2
 ACTIVATION_GELU = 1
 ACTIVATION_SILU = 3
+GATE_INTERLEAVED_GATE_FIRST = 1
 GATE_HALVES_UP_FIRST = 2
 DTYPE_CODES = {
     torch.int32: 2,
@@ -43,6 +44,11 @@ TENSOR_OPTIONS = {
     "gamma": 16,
     "beta": 17,
     "bias_gradient": 26,
+    "workspace": 29,
+    "bias": 34,
+    "swiglu_limit": 37,
+    "swiglu_alpha": 39,
+    "swiglu_beta": 40,
     "route_map": 43,
     "tile_batches": 44,
     "tile_limits": 45,
@@ -119,6 +125,7 @@ _ARGUMENTS: dict[str, list[type]] = {
     "dequantize": [_HANDLE, _HANDLE, ctypes.c_void_p],
     "gemm": [_HANDLE, _HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
     "batched_gemm": [*_PRODUCT, ctypes.c_void_p],
+    "gemm_workspace_size": [*_PRODUCT, ctypes.c_void_p],
     "gemm_schedules": [*_PRODUCT, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p],
     "gemm_spec": [*_PRODUCT, ctypes.POINTER(ctypes.c_char_p)],
 }
