@@ -44,33 +44,30 @@ std::int64_t describe_host_batches(Product& product) {
   return end;
 }
 
-NamedSlot required_table(tilecast_tensor table, const char* name) {
-  if (table == nullptr) {
-    refuse("{} is not set, but with null batch_rows all four tables must be", name);
-  }
-  return data_of(table, name);
-}
-
 std::int64_t bind_tables(Product& product) {
   const Config& config = product.config;
   codegen::GemmArguments& arguments = product.arguments;
-  const auto bind = [&](tilecast_tensor table, const char* name, std::int64_t length) {
-    return product.bind_vector(required_table(table, name), TILECAST_DTYPE_INT32, length);
+  const Tables tables =
+      product.tables != nullptr ? *product.tables : tables_of(config, "with null batch_rows");
+  const auto bind = [&](NamedSlot table, std::int64_t length) {
+    return product.bind_vector(table, TILECAST_DTYPE_INT32, length);
   };
-  const NamedSlot batches = required_table(config.tile_batches, "config.tile_batches");
-  const std::int64_t tiles = batches->elements();
-  arguments.tile_batches = product.bind_vector(batches, TILECAST_DTYPE_INT32, tiles);
-  arguments.tile_limits = bind(config.tile_limits, "config.tile_limits", tiles);
-  arguments.live_tiles = bind(config.live_tiles, "config.live_tiles", 1);
-  arguments.padded_rows = bind(config.padded_rows, "config.padded_rows", 1);
+  const std::int64_t tiles = tables.tile_batches->elements();
+  arguments.tile_batches = bind(tables.tile_batches, tiles);
+  arguments.tile_limits = bind(tables.tile_limits, tiles);
+  arguments.live_tiles = bind(tables.live_tiles, 1);
+  arguments.padded_rows = bind(tables.padded_rows, 1);
 
   std::int64_t rows = product.output[TILECAST_SLOT_DATA]->rows;
   if (!product.spec.gemm.routed) rows = std::min<std::int64_t>(rows, arguments.source_rows);
   return std::min(rows, std::min(tiles, rows) * config.tile_size);
 }
 
-void bind_route_map(Product& product) {
-  const NamedSlot map = data_of(product.config.route_map, "config.route_map");
+NamedSlot route_map_of(const Config& config) {
+  return config.route_map != nullptr ? data_of(config.route_map, "config.route_map") : NamedSlot{};
+}
+
+void bind_route_map(Product& product, NamedSlot map) {
   if (map->elements() < product.arguments.rows) {
     refuse("{} has shape {}, but needs an entry for each of the output's {} usable rows",
            map.name(), map.shape_text(), product.arguments.rows);
@@ -79,6 +76,17 @@ void bind_route_map(Product& product) {
 }
 
 }  // namespace
+
+Tables tables_of(const Config& config, const char* reason) {
+  const auto required = [&](tilecast_tensor table, const char* name) {
+    if (table == nullptr) refuse("{} is not set, but {} all four tables must be", name, reason);
+    return data_of(table, name);
+  };
+  return {route_map_of(config), required(config.tile_batches, "config.tile_batches"),
+          required(config.tile_limits, "config.tile_limits"),
+          required(config.live_tiles, "config.live_tiles"),
+          required(config.padded_rows, "config.padded_rows")};
+}
 
 void bind_batches(Product& product, bool batched) {
   codegen::GemmArguments& arguments = product.arguments;
@@ -90,13 +98,15 @@ void bind_batches(Product& product, bool batched) {
     return;
   }
   gemm.batches = product.batch_rows != nullptr ? Batches::host : Batches::device;
-  gemm.routed = product.config.route_map != nullptr;
+  const NamedSlot map =
+      product.tables != nullptr ? product.tables->route_map : route_map_of(product.config);
+  gemm.routed = map.slot != nullptr;
   const std::int64_t rows =
       gemm.batches == Batches::host ? describe_host_batches(product) : bind_tables(product);
   arguments.rows = static_cast<std::uint32_t>(rows);
   arguments.tile_size = static_cast<std::uint32_t>(product.config.tile_size);
   arguments.tiles = static_cast<std::uint32_t>(ceil_div(rows, product.config.tile_size));
-  if (gemm.routed) bind_route_map(product);
+  if (gemm.routed) bind_route_map(product, map);
 }
 
 }  // namespace tilecast::runtime

@@ -48,8 +48,12 @@ void launch(Product& product, tilecast_stream stream) {
   choose_schedule(product, device.info());
   const Kernel* kernel = nullptr;
   find_kernels(device, {&product.spec, 1}, {&kernel, 1});
+  launch(product, device, *kernel, stream);
+}
+
+void launch(Product& product, Device& device, const Kernel& kernel, tilecast_stream stream) {
   if (product.spec.gemm.batches != codegen::Batches::host) {
-    return launch_once(product, device, *kernel, stream);
+    return launch_once(product, device, kernel, stream);
   }
   GemmArguments& arguments = product.arguments;
   const std::uint32_t batches = arguments.batches;
@@ -57,7 +61,7 @@ void launch(Product& product, tilecast_stream stream) {
     const std::uint32_t share =
         std::min(batches - arguments.first_batch, codegen::max_host_batches);
     describe_share(arguments, {product.batch_rows + arguments.first_batch, share});
-    if (arguments.tiles != 0) launch_once(product, device, *kernel, stream);
+    if (arguments.tiles != 0) launch_once(product, device, kernel, stream);
     arguments.first_batch += share;
     arguments.first_tile += arguments.tiles;
   }

@@ -9,6 +9,20 @@
 
 namespace tilecast::runtime {
 
+struct Kernel;
+
+/// What describes batches on the device. Those that are not set have a null `slot`.
+struct Tables {
+  NamedSlot route_map;
+  NamedSlot tile_batches;
+  NamedSlot tile_limits;
+  NamedSlot live_tiles;
+  NamedSlot padded_rows;
+};
+
+/// Refuses a config that lacks one of the four tables; `reason` says why they are needed.
+Tables tables_of(const Config& config, const char* reason);
+
 /// The arguments that all the calls of tilecast/gemm.h take.
 struct ProductRequest {
   NamedTensor activations;
@@ -16,6 +30,8 @@ struct ProductRequest {
   NamedTensor output;
   const std::int32_t* batch_rows;
   const Config& config;
+  /// If not null, takes the place of the config's.
+  const Tables* tables = nullptr;
 };
 
 /// So that a row's number, a tile past the end included, fits in 31 bits.
@@ -55,6 +71,9 @@ void bind_batches(Product& product, bool batched);
 void bind_operand_scales(Product& product);
 void bind_output_scales(Product& product);
 void bind_epilogue(Product& product);
+
+/// Enqueues a product that has its schedule, and is not empty.
+void launch(Product& product, Device& device, const Kernel& kernel, tilecast_stream stream);
 
 /// Chooses the kernel and enqueues it.
 void launch(Product& product, tilecast_stream stream);

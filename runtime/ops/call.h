@@ -34,6 +34,8 @@ struct NamedSlot {
 struct NamedTensor {
   NamedTensor(tilecast_tensor handle, const char* argument)
       : tensor(&find_tensor(handle, argument)), name(argument) {}
+  /// For a tensor of the library's own.
+  NamedTensor(const Tensor& own, const char* role) : tensor(&own), name(role) {}
 
   const Tensor* operator->() const { return tensor; }
   NamedSlot operator[](tilecast_slot which) const { return {&(*tensor)[which], name}; }

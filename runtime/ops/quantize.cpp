@@ -44,19 +44,21 @@ void add_bias_sum(Sequence& sequence, const Job& job, NamedSlot sums) {
 
 void quantize_with_workspace(Job& job, const Config& config, tilecast_stream stream) {
   const KernelSpec& spec = job.spec;
-  Workspace workspace(job, config);
+  const WorkspacePlan plan(job);
+  Workspace workspace(job.call, config, plan.bytes());
   Device& device = job.call.device();
-  workspace.acquire(device, stream);
-  const Place partials = dense_place(workspace.partials(), TILECAST_DTYPE_FP32, spec.width);
+  char* const memory = workspace.acquire(device, stream);
+  const Place partials = dense_place(memory, TILECAST_DTYPE_FP32, spec.width);
   job.call.bind(codegen::Operand::bias_partials, partials);
 
   Sequence sequence;
   if (job.empty()) {
     if (clears_only(job)) sequence.add(clear_kernel(spec));
     // Summing a row of zeros, unlike filling the result, obeys the no-op flag.
-    device.fill(workspace.partials(), 0, partials.pitch, 1, partials.pitch, stream);
+    device.fill(memory, 0, partials.pitch, 1, partials.pitch, stream);
   } else if (prologue_runs_alone(spec)) {
-    const Place staged = dense_place(workspace.staged(), dtype_of(spec.input), spec.width);
+    const Place staged =
+        dense_place(memory + padded_part(plan.partials), dtype_of(spec.input), spec.width);
     sequence.add(prologue_kernel(spec), {{}, staged});
     KernelSpec plain = spec;
     plain.prologue = {};

@@ -11,6 +11,8 @@ Domain domain_of(const codegen::KernelSpec& spec, const Domain& call) {
   return {.whole = {partial_rows(call.whole.rows), call.whole.columns}};
 }
 
+}  // namespace
+
 void launch_over(const Kernel& kernel, const Domain& domain, codegen::Arguments& arguments,
                  tilecast_stream stream) {
   arguments[codegen::rows_argument] = domain.member().rows;
@@ -18,8 +20,6 @@ void launch_over(const Kernel& kernel, const Domain& domain, codegen::Arguments&
   arguments[codegen::members_argument] = domain.members;
   kernel.launch(domain.blocks(kernel.description), arguments, stream);
 }
-
-}  // namespace
 
 Sequence::Kernels Sequence::find(Device& device) {
   const codegen::Target target = device.info().target;

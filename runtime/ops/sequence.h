@@ -40,6 +40,10 @@ class Sequence {
   boost::container::static_vector<Detour, max_kernels> detours_;
 };
 
+/// Adds the domain to `arguments`, and launches the kernel with a grid that covers it.
+void launch_over(const Kernel& kernel, const Domain& domain, codegen::Arguments& arguments,
+                 tilecast_stream stream);
+
 /// Checks the addresses of a job that is one kernel, and launches it.
 inline void launch(Job& job, tilecast_stream stream) {
   Sequence(job.spec).launch(job.call.device(), job, stream);

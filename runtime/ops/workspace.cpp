@@ -12,11 +12,13 @@ namespace {
 
 constexpr std::size_t part_alignment = 128;
 
-std::size_t aligned(std::size_t bytes) {
+}  // namespace
+
+std::size_t padded_part(std::size_t bytes) {
   return (bytes + part_alignment - 1) / part_alignment * part_alignment;
 }
 
-}  // namespace
+std::size_t workspace_bytes(std::size_t bytes) { return bytes == 0 ? 0 : part_alignment + bytes; }
 
 WorkspacePlan::WorkspacePlan(const Job& job) {
   const auto [rows, width] = job.domain.whole;
@@ -25,18 +27,18 @@ WorkspacePlan::WorkspacePlan(const Job& job) {
 }
 
 std::size_t WorkspacePlan::bytes() const {
-  return partials + staged == 0 ? 0 : part_alignment + aligned(partials) + aligned(staged);
+  return workspace_bytes(padded_part(partials) + padded_part(staged));
 }
 
-Workspace::Workspace(Job& job, const Config& config) : plan_(job) {
-  if (config.workspace == nullptr || plan_.bytes() == 0) return;
+Workspace::Workspace(Call& call, const Config& config, std::size_t bytes) : bytes_(bytes) {
+  if (config.workspace == nullptr || bytes_ == 0) return;
   const NamedSlot supplied = data_of(config.workspace, "config.workspace");
   check_vector(supplied, supplied->dtype, supplied->elements());
-  const std::size_t bytes = bytes_of(supplied->dtype, supplied->elements());
-  if (bytes < plan_.bytes()) {
-    refuse("{} has {} bytes, but this call needs {}", supplied.name(), bytes, plan_.bytes());
+  const std::size_t found = bytes_of(supplied->dtype, supplied->elements());
+  if (found < bytes) {
+    refuse("{} has {} bytes, but this call needs {}", supplied.name(), found, bytes);
   }
-  job.call.include(supplied, 1);
+  call.include(supplied, 1);
   memory_ = supplied->data;
 }
 
@@ -49,18 +51,14 @@ Workspace::~Workspace() {
   }
 }
 
-void Workspace::acquire(Device& device, tilecast_stream stream) {
-  if (memory_ != nullptr || plan_.bytes() == 0) return;
-  memory_ = device.borrow(plan_.bytes(), stream);
-  lender_ = &device;
-  stream_ = stream;
-}
-
-void* Workspace::partials() const {
+char* Workspace::acquire(Device& device, tilecast_stream stream) {
+  if (memory_ == nullptr && bytes_ != 0) {
+    memory_ = device.borrow(bytes_, stream);
+    lender_ = &device;
+    stream_ = stream;
+  }
   const auto address = std::bit_cast<std::uintptr_t>(memory_);
-  return static_cast<char*>(memory_) + (aligned(address) - address);
+  return static_cast<char*>(memory_) + (padded_part(address) - address);
 }
-
-void* Workspace::staged() const { return static_cast<char*>(partials()) + aligned(plan_.partials); }
 
 }  // namespace tilecast::runtime

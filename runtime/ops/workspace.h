@@ -1,15 +1,20 @@
-// The scratch memory of a quantization: the caller's, or borrowed from the device for one call.
+// The scratch memory of a call: the caller's, or borrowed from the device meanwhile.
 #pragma once
 
 #include "runtime/ops/job.h"
 
 namespace tilecast::runtime {
 
-/// The parts that a job needs, in bytes; each is dense.
+/// Rounds a part's size up, so that the next one is aligned too.
+std::size_t padded_part(std::size_t bytes);
+
+/// What a caller must supply, at any address, for padded parts of `bytes` in all.
+std::size_t workspace_bytes(std::size_t bytes);
+
+/// The parts that a quantization needs, in bytes; each is dense.
 struct WorkspacePlan {
   explicit WorkspacePlan(const Job& job);
 
-  /// What a caller must supply, at any address.
   [[nodiscard]] std::size_t bytes() const;
 
   std::size_t partials = 0;  ///< Of the bias gradient.
@@ -18,21 +23,18 @@ struct WorkspacePlan {
 
 class Workspace {
  public:
-  /// Checks the caller's workspace, if there is one and the job needs any, and adds it to the call.
-  Workspace(Job& job, const Config& config);
+  /// Checks the caller's workspace, if there is one and the call needs any, and adds it to `call`.
+  Workspace(Call& call, const Config& config, std::size_t bytes);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   /// Borrowed memory goes back once the work that is on the stream by now is done.
   ~Workspace();
 
-  /// Borrows memory if the caller gave none. Comes before the parts are asked for.
-  void acquire(Device& device, tilecast_stream stream);
-
-  [[nodiscard]] void* partials() const;
-  [[nodiscard]] void* staged() const;
+  /// Borrows memory if the caller gave none. Returns where the first part starts.
+  char* acquire(Device& device, tilecast_stream stream);
 
  private:
-  WorkspacePlan plan_;
+  std::size_t bytes_;
   void* memory_ = nullptr;
   Device* lender_ = nullptr;
   tilecast_stream stream_ = nullptr;
