@@ -2,13 +2,18 @@
  * Dense and batched (mixture-of-experts) matrix products. docs/gemm.md gives the arithmetic.
  *
  * The operands are activations [rows, k] and weights [n, k] for each batch, as checkpoints hold
- * them; n and k are multiples of 16. Both are BF16, both FP16, or both FP8, with rows that start at
- * multiples of 16 bytes. FP8 operands are scaled by the inverse scales that their recipes give
- * them: each per-tensor (optional) or per-row, or else activations in groups or blocks of 1x128
- * with weights in blocks of 128x128.
+ * them, with rows that start at multiples of 16 bytes. n and k are multiples of 16, and k of 32
+ * with E2M1 weights. The operands are one of:
  *
- * The output is FP32, FP16 or BF16, or FP8 that is quantized per-tensor or in groups or blocks of
- * 1x128, as by tilecast_quantize(). Its width is n, or n / 2 with TILECAST_CONFIG_SWIGLU.
+ * - Both BF16, or both FP16.
+ * - Both FP8, scaled by the inverse scales that their recipes give them: each per-tensor (optional)
+ *   or per-row, or else activations in groups or blocks of 1x128 with weights in blocks of 128x128.
+ * - MXFP8, MXFP4 or NVFP4 weights, with activations in any of those recipes or BF16. Quantized
+ *   activations are first dequantized into TILECAST_CONFIG_WORKSPACE, or the library's own memory.
+ *
+ * The output is FP32, FP16 or BF16, or is quantized as by tilecast_quantize(): to FP8 per-tensor or
+ * in groups or blocks of 1x128, or to MXFP8, MXFP4 or NVFP4. Its width is n, or n / 2 with
+ * TILECAST_CONFIG_SWIGLU.
  *
  * Ordering, threads, graphs, compiling and failure are as in quantize.h.
  */
@@ -50,7 +55,8 @@ TILECAST_API tilecast_status tilecast_batched_gemm(tilecast_tensor activations,
  * launch and compile nothing, and addresses may be null.
  */
 
-/** Gives the bytes of scratch memory that the product needs. No kernel needs any at present. */
+/** Gives the bytes of TILECAST_CONFIG_WORKSPACE needed: 0 unless the activations are MX or NVFP4.
+ */
 TILECAST_API tilecast_status tilecast_gemm_workspace_size(tilecast_tensor activations,
                                                           tilecast_tensor weights,
                                                           tilecast_tensor output,
@@ -69,7 +75,7 @@ TILECAST_API tilecast_status tilecast_gemm_schedules(tilecast_tensor activations
                                                      size_t capacity, size_t* count);
 
 /**
- * Gives the spec of the kernel that the product runs (docs/kernels.md), which tilecast_emit()
+ * Gives the spec of the kernel that multiplies (docs/kernels.md), which tilecast_emit()
  * takes. Free it with tilecast_emit_free().
  */
 TILECAST_API tilecast_status tilecast_gemm_spec(tilecast_tensor activations,

@@ -53,7 +53,7 @@ tilecast_status tilecast_gemm_workspace_size(tilecast_tensor activations, tileca
     size_t& result = required(bytes, "bytes");
     Product product = queried_product(request_of(activations, weights, output, batch_rows, config));
     choose_schedule(product, queried_device(product).info());
-    result = 0;
+    result = product.workspace_size();
   });
 }
 

@@ -4,7 +4,8 @@
 #include <span>
 
 #include "runtime/gemm/choice.h"
-#include "runtime/jit/kernel_cache.h"
+#include "runtime/ops/sequence.h"
+#include "runtime/ops/workspace.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -44,11 +45,18 @@ void describe_share(GemmArguments& arguments, std::span<const std::int32_t> batc
 
 void launch(Product& product, tilecast_stream stream) {
   if (product.empty()) return;
+  Workspace workspace(product.call, product.config, product.workspace_size());
   Device& device = product.call.device();
   choose_schedule(product, device.info());
-  const Kernel* kernel = nullptr;
-  find_kernels(device, {&product.spec, 1}, {&kernel, 1});
-  launch(product, device, *kernel, stream);
+  std::optional<Job>& dequantization = product.dequantization;
+  Sequence sequence(product.spec);
+  if (dequantization) sequence.add(dequantization->spec);
+  const Sequence::Kernels kernels = sequence.find(device);
+  if (dequantization) {
+    product.place_dequantized(workspace.acquire(device, stream));
+    launch_over(*kernels.back(), dequantization->domain, dequantization->call.arguments, stream);
+  }
+  launch(product, device, *kernels.front(), stream);
 }
 
 void launch(Product& product, Device& device, const Kernel& kernel, tilecast_stream stream) {

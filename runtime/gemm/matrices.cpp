@@ -11,7 +11,6 @@ namespace tilecast::runtime {
 namespace {
 
 constexpr std::int64_t max_extent = std::int64_t{1} << 24;
-constexpr std::int64_t max_weight_rows = (std::int64_t{1} << 31) - 1;
 constexpr std::int64_t row_alignment = 16;
 
 NamedSlot rowwise_data(NamedTensor tensor) {
@@ -22,11 +21,6 @@ NamedSlot rowwise_data(NamedTensor tensor) {
          data.name());
   }
   check_present(data);
-  if (tensor->recipe >= TILECAST_RECIPE_MXFP8) {
-    fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has the {} recipe, but a product takes only recipes with FP32 scales", tensor.name,
-         recipe_name(tensor->recipe));
-  }
   return data;
 }
 
@@ -44,15 +38,63 @@ bool is_fp8(NamedSlot data) {
 codegen::Format operand_format(NamedSlot data) {
   if (is_fp8(data)) return format_of(data->dtype);
   if (data->dtype != TILECAST_DTYPE_FP16 && data->dtype != TILECAST_DTYPE_BF16) {
-    refuse("{} is {}, but must be FP16, BF16, E4M3 or E5M2", data.name(), dtype_name(data->dtype));
+    refuse("{} is {}, but must be FP16, BF16, E4M3 or E5M2, or E2M1 in the MXFP4 or NVFP4 recipe",
+           data.name(), dtype_name(data->dtype));
   }
   return plain_format(data);
 }
 
-void check_extent(NamedSlot weights, const char* name, std::int64_t extent) {
-  if (extent == 0 || extent % 16 != 0) {
-    refuse("{} has shape {}, but {} must be a positive multiple of 16, not {}", weights.name(),
-           weights.shape_text(), name, extent);
+/// For weights that the matrix instruction takes as they are.
+void describe_native_formats(Product& product, NamedSlot activations, NamedSlot weights) {
+  if (has_byte_scales(product.activations)) {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "{} has the {} recipe, so {} must be MXFP8, MXFP4 or NVFP4, but is {} in the {} recipe",
+         product.activations.name, recipe_name(product.activations->recipe), product.weights.name,
+         dtype_name(weights->dtype), recipe_name(product.weights->recipe));
+  }
+  product.spec.input = operand_format(activations);
+  product.spec.gemm.weights = operand_format(weights);
+  if (!is_fp8(activations)) {
+    check_same_dtype(weights, activations);
+  } else if (!is_fp8(weights)) {
+    refuse("{} is {}, but must be E4M3 or E5M2, as {} is FP8", weights.name(),
+           dtype_name(weights->dtype), activations.name());
+  }
+}
+
+void describe_expanded_formats(Product& product, NamedSlot activations, NamedSlot weights) {
+  product.spec.input = codegen::Format::bf16;
+  product.spec.gemm.weights = quantized_format(weights);
+  product.spec.gemm.expanded = static_cast<codegen::Recipe>(product.weights->recipe);
+  if (has_byte_scales(product.activations)) {
+    quantized_format(activations);
+  } else if (activations->dtype == TILECAST_DTYPE_BF16) {
+    plain_format(activations);
+  } else {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "{} has the {} recipe, so {} must be BF16, MXFP8, MXFP4 or NVFP4, but is {} in the {} "
+         "recipe",
+         product.weights.name, recipe_name(product.weights->recipe), product.activations.name,
+         dtype_name(activations->dtype), recipe_name(product.activations->recipe));
+  }
+}
+
+codegen::Format output_format(NamedSlot data) {
+  if (is_plain(data->dtype)) return plain_format(data);
+  if (!is_fp8(data) && data->dtype != TILECAST_DTYPE_E2M1) {
+    refuse("{} is {}, but must be FP32, FP16, BF16, E4M3, E5M2 or E2M1", data.name(),
+           dtype_name(data->dtype));
+  }
+  return quantized_format(data);
+}
+
+/// The elements in 16 bytes.
+std::int64_t row_unit(NamedSlot data) { return row_alignment * 8 / dtype_bits(data->dtype); }
+
+void check_extent(NamedSlot weights, const char* name, std::int64_t extent, std::int64_t unit) {
+  if (extent == 0 || extent % unit != 0) {
+    refuse("{} has shape {}, but {} must be a positive multiple of {}, not {}", weights.name(),
+           weights.shape_text(), name, unit, extent);
   }
   if (extent > max_extent) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has shape {}, so {} is over the limit of {}",
@@ -69,8 +111,8 @@ std::int64_t check_weights_shape(NamedSlot weights, bool batched) {
                    : "[n, k]; tilecast_batched_gemm takes [batches, n, k]");
   }
   const std::int64_t n = weights->shape[rank - 2];
-  check_extent(weights, "n", n);
-  check_extent(weights, "k", weights->width);
+  check_extent(weights, "n", n, 16);
+  check_extent(weights, "k", weights->width, weights->dtype == TILECAST_DTYPE_E2M1 ? 32 : 16);
   if (weights->rows == 0) {
     refuse("{} has shape {}, but needs at least one batch", weights.name(), weights.shape_text());
   }
@@ -87,8 +129,9 @@ Matrix matrix_of(NamedSlot data) {
 }
 
 codegen::Strided bind_operand(Call& call, NamedSlot data) {
-  const Place place = call.include(matrix_of(data), Access::read, row_alignment);
-  if (place.pitch % row_alignment != 0) {
+  const Matrix matrix = matrix_of(data);
+  const Place place = call.include(matrix, Access::read, row_alignment);
+  if (matrix.stride % row_unit(data) != 0) {
     refuse("{} has row_stride {}, but its rows must be a multiple of {} bytes apart", data.name(),
            data->row_stride(), row_alignment);
   }
@@ -100,13 +143,10 @@ codegen::Strided bind_operand(Call& call, NamedSlot data) {
 void bind_operands(Product& product, bool batched) {
   const NamedSlot activations = rowwise_data(product.activations);
   const NamedSlot weights = rowwise_data(product.weights);
-  product.spec.input = operand_format(activations);
-  product.spec.gemm.weights = operand_format(weights);
-  if (!is_fp8(activations)) {
-    check_same_dtype(weights, activations);
-  } else if (!is_fp8(weights)) {
-    refuse("{} is {}, but must be E4M3 or E5M2, as {} is FP8", weights.name(),
-           dtype_name(weights->dtype), activations.name());
+  if (has_byte_scales(product.weights)) {
+    describe_expanded_formats(product, activations, weights);
+  } else {
+    describe_native_formats(product, activations, weights);
   }
   const std::int64_t n = check_weights_shape(weights, batched);
   if (activations->width != weights->width) {
@@ -119,9 +159,12 @@ void bind_operands(Product& product, bool batched) {
   codegen::GemmArguments& arguments = product.arguments;
   arguments.source_rows = static_cast<std::uint32_t>(activations->rows);
   arguments.n = static_cast<std::uint32_t>(n);
-  arguments.k_bytes = static_cast<std::uint32_t>(bytes_of(weights->dtype, weights->width));
+  arguments.k_bytes =
+      static_cast<std::uint32_t>(bytes_of(dtype_of(product.spec.input), weights->width));
   arguments.batches = static_cast<std::uint32_t>(weights->rows / n);
-  arguments.activations = bind_operand(product.call, activations);
+  if (!has_byte_scales(product.activations)) {
+    arguments.activations = bind_operand(product.call, activations);
+  }
   arguments.weights = bind_operand(product.call, weights);
 }
 
@@ -129,16 +172,14 @@ void bind_output(Product& product) {
   const NamedSlot data = rowwise_data(product.output);
   for (const tilecast_slot which :
        {TILECAST_SLOT_COLUMNWISE_DATA, TILECAST_SLOT_AMAX, TILECAST_SLOT_COLUMNWISE_AMAX}) {
-    if (const NamedSlot slot = product.output[which]; slot->present()) {
+    const bool is_read =
+        which == TILECAST_SLOT_AMAX && product.output->recipe == TILECAST_RECIPE_NVFP4;
+    if (const NamedSlot slot = product.output[which]; slot->present() && !is_read) {
       fail(TILECAST_ERROR_UNSUPPORTED, "{} is set, but a product cannot write it: empty the slot",
            slot.name());
     }
   }
-  if (!is_plain(data->dtype) && !is_fp8(data)) {
-    refuse("{} is {}, but must be FP32, FP16, BF16, E4M3 or E5M2", data.name(),
-           dtype_name(data->dtype));
-  }
-  product.spec.output = is_fp8(data) ? format_of(data->dtype) : plain_format(data);
+  product.spec.output = output_format(data);
 
   codegen::GemmArguments& arguments = product.arguments;
   arguments.width = product.config.swiglu ? arguments.n / 2 : arguments.n;
@@ -148,6 +189,10 @@ void bind_output(Product& product) {
   }
   check_rows(data);
   const Matrix matrix = matrix_of(data);
+  if (data->dtype == TILECAST_DTYPE_E2M1 && matrix.stride % 2 != 0) {
+    refuse("{} is E2M1, stored two to a byte, so its row stride must be even, but is {}",
+           data.name(), matrix.stride);
+  }
   const Place place = product.call.include(matrix, Access::write, bytes_of(data->dtype, 1));
   arguments.output = {place.address, place.pitch};
   product.spec.align = std::min(alignment_of(matrix), alignment_of(data->width));

@@ -36,6 +36,7 @@ Product::Product(const ProductRequest& request, bool batched) : ProductRequest(r
   bind_operand_scales(*this);
   bind_output_scales(*this);
   bind_epilogue(*this);
+  plan_dequantization(*this);
 }
 
 std::uint64_t Product::bind_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count,

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "codegen/gemm/arguments.h"
-#include "runtime/ops/call.h"
+#include "runtime/ops/job.h"
 #include "runtime/tensor/config.h"
 
 namespace tilecast::runtime {
@@ -37,12 +38,21 @@ struct ProductRequest {
 /// So that a row's number, a tile past the end included, fits in 31 bits.
 inline constexpr std::int64_t max_product_rows = (std::int64_t{1} << 31) - 257;
 
+/// Of all batches, and of their scales with padding.
+inline constexpr std::int64_t max_weight_rows = (std::int64_t{1} << 31) - 1;
+
 /// The elements along each side of a block that shares a scale.
 inline constexpr std::int64_t scale_block_size = 128;
 
 constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t unit) {
   return (value + unit - 1) / unit;
 }
+
+/// Whether the tensor is MX or NVFP4.
+inline bool has_byte_scales(NamedTensor tensor) { return tensor->recipe >= TILECAST_RECIPE_MXFP8; }
+
+/// The part of a workspace that MX or NVFP4 activations take as BF16.
+std::size_t dequantized_bytes(std::int64_t rows, std::int64_t k);
 
 /// Allocates nothing, and looks at no address: `call.device()` checks them all.
 struct Product : ProductRequest {
@@ -58,10 +68,18 @@ struct Product : ProductRequest {
   /// The same for an FP32 for each batch, or one for all.
   codegen::Strided bind_per_batch(NamedSlot slot);
 
+  /// What a caller must supply, at any address.
+  [[nodiscard]] std::size_t workspace_size() const;
+
+  /// Gives the dequantization, if there is one, dequantized_bytes() to write its result to.
+  void place_dequantized(const void* memory);
+
   /// Counts all the batches and tiles, however many launches they take.
   codegen::GemmArguments arguments;
   codegen::KernelSpec spec;
   Call call;
+  /// Of MX or NVFP4 activations, to run just before. `call` has its slots too.
+  std::optional<Job> dequantization;
 };
 
 // The steps of the constructor, in order.
@@ -71,11 +89,19 @@ void bind_batches(Product& product, bool batched);
 void bind_operand_scales(Product& product);
 void bind_output_scales(Product& product);
 void bind_epilogue(Product& product);
+void plan_dequantization(Product& product);
 
-/// Enqueues a product that has its schedule, and is not empty.
+// What the two steps for scales do for MX and NVFP4.
+void bind_expanded_scales(Product& product);
+void bind_byte_output_scales(Product& product);
+
+/// `instead` is the slot that can give the output's scale.
+void check_no_current_scaling(const Config& config, NamedSlot instead);
+
+/// Enqueues a product that has its schedule, and is not empty, but not its dequantization.
 void launch(Product& product, Device& device, const Kernel& kernel, tilecast_stream stream);
 
-/// Chooses the kernel and enqueues it.
+/// Chooses the kernels and enqueues them.
 void launch(Product& product, tilecast_stream stream);
 
 }  // namespace tilecast::runtime

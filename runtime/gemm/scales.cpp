@@ -24,7 +24,8 @@ void check_fp32_scales(NamedSlot scales) {
   const tilecast_scale_layout layout = scales.tensor().scale_layout;
   if (layout == TILECAST_SCALES_PACKED_UE8M0 || layout >= TILECAST_SCALES_SWIZZLED_128X4) {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has a {} scale layout, but a product needs row-major, column-major or padded scales",
+         "{} has a {} scale layout, but a product needs FP32 scales to be row-major, column-major "
+         "or padded",
          scales.tensor_name, layout == TILECAST_SCALES_PACKED_UE8M0 ? "packed UE8M0" : "swizzled");
   }
   if (scales->dtype != TILECAST_DTYPE_FP32) {
@@ -154,11 +155,7 @@ void bind_weight_scale(Product& product) {
 void bind_tensor_output_scales(Product& product) {
   const NamedSlot scale = product.output[TILECAST_SLOT_SCALE];
   const NamedSlot scale_inv = product.output[TILECAST_SLOT_SCALE_INV];
-  if (product.config.current_scaling) {
-    fail(TILECAST_ERROR_UNSUPPORTED,
-         "config.current_scaling is set, but a product cannot know its amax in advance: give {}",
-         scale.name());
-  }
+  check_no_current_scaling(product.config, scale);
   if (scale->present()) {
     product.spec.scale = codegen::ScaleSource::given;
     product.arguments.scale = product.bind_vector(scale, TILECAST_DTYPE_FP32, 1);
@@ -183,7 +180,15 @@ void check_no_clamp(const Config& config, tilecast_dtype dtype) {
 
 }  // namespace
 
+void check_no_current_scaling(const Config& config, NamedSlot instead) {
+  if (!config.current_scaling) return;
+  fail(TILECAST_ERROR_UNSUPPORTED,
+       "config.current_scaling is set, but a product cannot know its amax in advance: give {}",
+       instead.name());
+}
+
 void bind_operand_scales(Product& product) {
+  if (product.spec.gemm.expands()) return bind_expanded_scales(product);
   if (!is_quantized(product.spec.input)) return;
   const auto scales_whole_rows = [](NamedTensor tensor) {
     return tensor->recipe == TILECAST_RECIPE_PER_TENSOR ||
@@ -204,11 +209,12 @@ void bind_output_scales(Product& product) {
   const bool groups = output->recipe == TILECAST_RECIPE_PER_GROUP;
   product.arguments.epsilon = groups ? config.group_eps : config.amax_epsilon;
   if (output->recipe == TILECAST_RECIPE_PER_TENSOR) return bind_tensor_output_scales(product);
+  if (has_byte_scales(output)) return bind_byte_output_scales(product);
   if (!has_1x128_scales(output)) {
-    fail(
-        TILECAST_ERROR_UNSUPPORTED,
-        "{} has the {} recipe, but a product quantizes per-tensor, or in groups or blocks of 1x128",
-        output.name, recipe_name(output->recipe));
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "{} has the {} recipe, but a product quantizes per-tensor, in groups or blocks of 1x128, "
+         "or to MX or NVFP4",
+         output.name, recipe_name(output->recipe));
   }
   if (groups) check_no_clamp(config, dtype_of(product.spec.output));
   const BlockScales scales = bind_row_blocks(product, output, true, Access::write);

@@ -12,6 +12,10 @@ constexpr tilecast_dtype int32 = TILECAST_DTYPE_INT32;
 constexpr tilecast_slot scale_inv = TILECAST_SLOT_SCALE_INV;
 constexpr tilecast_tensor_attribute recipe = TILECAST_TENSOR_RECIPE;
 constexpr tilecast_tensor_attribute layout = TILECAST_TENSOR_SCALE_LAYOUT;
+constexpr tilecast_dtype e8m0 = TILECAST_DTYPE_E8M0;
+constexpr tilecast_recipe mxfp8 = TILECAST_RECIPE_MXFP8;
+constexpr tilecast_recipe mxfp4 = TILECAST_RECIPE_MXFP4;
+constexpr tilecast_recipe nvfp4 = TILECAST_RECIPE_NVFP4;
 
 const Product dense;
 const Product block_scaled{.inputs = deepseek, .n = 256, .output = groups_of_128};
@@ -45,6 +49,15 @@ class Spoilt : public Call {
                  int64_t stride = 0) {
     config.set_tensor(which,
                       added_.emplace_back(make_tensor()).set_data(nullptr, dtype, shape, stride));
+    return *this;
+  }
+
+  /// Gives a tensor a recipe with byte scales, in the shape that the quantizer writes.
+  Spoilt& quantized(Tensor Call::* tensor, tilecast_recipe which, const Shape& shape,
+                    tilecast_scale_layout order = TILECAST_SCALES_ROW_MAJOR) {
+    data(tensor, which == mxfp8 ? e4m3 : e2m1, shape);
+    attribute(tensor, recipe, which).attribute(tensor, layout, order);
+    (this->*tensor).set_planned_slot(scale_inv, nullptr);
     return *this;
   }
 
@@ -106,12 +119,6 @@ TEST(GemmRefusals, Limits) {
 TEST(GemmRefusals, WhatOnlyTheQuantizerDoes) {
   for (const auto tensor : {a, w, out}) {
     EXPECT_TRUE(Spoilt(dense).attribute(tensor, TILECAST_TENSOR_MEMBERS, 2).invalid({"grouped"}));
-    EXPECT_TRUE(Spoilt(block_scaled)
-                    .attribute(tensor, recipe, TILECAST_RECIPE_MXFP8)
-                    .unsupported({"MXFP8"}));
-    EXPECT_TRUE(Spoilt(block_scaled)
-                    .attribute(tensor, recipe, TILECAST_RECIPE_NVFP4)
-                    .unsupported({"NVFP4"}));
     EXPECT_TRUE(Spoilt(block_scaled)
                     .attribute(tensor, layout, TILECAST_SCALES_PACKED_UE8M0)
                     .unsupported({"packed UE8M0"}));
@@ -192,6 +199,78 @@ TEST(GemmRefusals, ShapesOfScales) {
   EXPECT_TRUE(Spoilt(per_tensor).slot(a, scale_inv, {3}).invalid({"one FP32"}));
   EXPECT_TRUE(Spoilt(per_tensor).slot(w, scale_inv, {2}).invalid({"FP32 [3]", "or [1]"}));
   EXPECT_TRUE(Spoilt(per_tensor).slot(out, TILECAST_SLOT_SCALE, {3}).invalid({"output.scale"}));
+}
+
+/// Three batches of 80 x 288, whose weights have `which` recipe.
+Spoilt expanded(tilecast_recipe which, tilecast_scale_layout order = TILECAST_SCALES_ROW_MAJOR) {
+  Spoilt call({.k = 288, .batches = Batches::host, .rows = {9, 0, 3}});
+  call.quantized(w, which, {3, 80, 288}, order);
+  return call;
+}
+
+TEST(GemmRefusals, PairsWithMxAndNvfp4) {
+  for (const tilecast_recipe which : {mxfp8, mxfp4, nvfp4}) {
+    EXPECT_TRUE(Spoilt(dense)
+                    .quantized(a, which, {37, 272})
+                    .unsupported({"weights must be MXFP8, MXFP4 or NVFP4", "is BF16"}));
+    for (const tilecast_dtype dtype : {fp16, e4m3}) {
+      EXPECT_TRUE(
+          expanded(which).data(a, dtype, {24, 288}).unsupported({"activations must be BF16"}));
+    }
+    for (const tilecast_recipe other : {mxfp8, mxfp4, nvfp4}) {
+      EXPECT_EQ(expanded(which).quantized(a, other, {24, 288}).query(), TILECAST_OK);
+    }
+  }
+  EXPECT_TRUE(expanded(mxfp4).data(w, e4m3, {3, 80, 288}).invalid({"E2M1 in the MXFP4 recipe"}));
+  EXPECT_TRUE(Spoilt(dense).data(w, e2m1, {80, 272}).invalid({"MXFP4 or NVFP4 recipe"}));
+  EXPECT_TRUE(Spoilt(dense).data(out, e2m1, {37, 80}).invalid({"E2M1", "per-tensor recipe"}));
+}
+
+TEST(GemmRefusals, MxAndNvfp4Weights) {
+  EXPECT_TRUE(Spoilt(dense).quantized(w, nvfp4, {80, 272}).invalid({"multiple of 32, not 272"}));
+  for (const int64_t stride : {304, 319}) {
+    EXPECT_TRUE(expanded(mxfp4).data(w, e2m1, {3, 80, 288}, stride).invalid({"16 bytes apart"}));
+  }
+  EXPECT_TRUE(expanded(mxfp4, TILECAST_SCALES_COLUMN_MAJOR).unsupported({"column-major"}));
+  EXPECT_TRUE(expanded(mxfp8, TILECAST_SCALES_PACKED_UE8M0).unsupported({"packed UE8M0"}));
+  EXPECT_TRUE(expanded(mxfp4).slot(w, scale_inv, {240, 8}, e8m0).invalid({"needs [240, 9]"}));
+  EXPECT_TRUE(expanded(nvfp4).slot(w, scale_inv, {240, 18}, e8m0).invalid({"E8M0", "need E4M3"}));
+  EXPECT_TRUE(expanded(nvfp4).slot(w, TILECAST_SLOT_AMAX, {2}).invalid({"weights.amax", "[3]"}));
+
+  Spoilt swizzled = expanded(mxfp4, TILECAST_SCALES_SWIZZLED_128X4);
+  EXPECT_TRUE(swizzled.slot(w, scale_inv, {240, 12}, e8m0).invalid({"256 rows", "[3, 128,"}));
+  EXPECT_TRUE(swizzled.slot(w, scale_inv, {256, 12}, e8m0, 16).invalid({"must be dense"}));
+  EXPECT_EQ(swizzled.slot(w, scale_inv, {3, 128, 12}, e8m0).query(), TILECAST_OK);
+}
+
+TEST(GemmRefusals, MxAndNvfp4Activations) {
+  Spoilt call = expanded(mxfp4);
+  call.quantized(a, nvfp4, {24, 288});
+  EXPECT_TRUE(call.option(TILECAST_CONFIG_WORKSPACE, TILECAST_DTYPE_UINT8, {19 * 288 * 2})
+                  .invalid({"config.workspace.data has 10944 bytes", "needs 11136"}));
+  EXPECT_TRUE(
+      call.slot(a, scale_inv, {24, 9}, e4m3).invalid({"activations.scale_inv", "[24, 18]"}));
+  EXPECT_TRUE(call.slot(a, TILECAST_SLOT_AMAX, {3}).invalid({"activations.amax", "one FP32"}));
+}
+
+TEST(GemmRefusals, MxAndNvfp4Outputs) {
+  const auto writing = [](tilecast_recipe which,
+                          tilecast_scale_layout order = TILECAST_SCALES_ROW_MAJOR) {
+    Spoilt call(dense);
+    call.quantized(out, which, {37, 80}, order);
+    return call;
+  };
+  EXPECT_TRUE(writing(nvfp4, TILECAST_SCALES_COLUMN_MAJOR).unsupported({"output", "column-major"}));
+  EXPECT_TRUE(writing(mxfp8, TILECAST_SCALES_PACKED_UE8M0).unsupported({"output", "packed UE8M0"}));
+  EXPECT_TRUE(writing(mxfp8).slot(out, scale_inv, {37, 2}, e8m0).invalid({"needs [37, 3]"}));
+  EXPECT_TRUE(writing(mxfp4).data(out, e2m1, {37, 80}, 81).invalid({"even", "81"}));
+  EXPECT_TRUE(writing(mxfp4).slot(out, TILECAST_SLOT_AMAX, {1}).unsupported({"output.amax"}));
+  EXPECT_TRUE(writing(nvfp4).slot(out, TILECAST_SLOT_AMAX, {2}).invalid({"output.amax"}));
+  for (const auto& [option, name] : {std::pair{TILECAST_CONFIG_NVFP4_2D, "nvfp4_2d"},
+                                     {TILECAST_CONFIG_STOCHASTIC_ROUNDING, "stochastic_rounding"},
+                                     {TILECAST_CONFIG_CURRENT_SCALING, "give output.amax"}}) {
+    EXPECT_TRUE(writing(nvfp4).option(option, 1).unsupported({name}));
+  }
 }
 
 TEST(GemmRefusals, Epilogue) {

@@ -1,0 +1,126 @@
+// The scales of MX and NVFP4 weights and outputs, which a product's kernel reads or writes itself.
+#include "runtime/gemm/product.h"
+#include "runtime/ops/checks.h"
+#include "runtime/ops/scales.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+/// The largest E2M1 value times the largest E4M3 one: an amax over this is the global scale.
+constexpr float nvfp4_range = 2688;
+
+void check_layout(NamedTensor tensor) {
+  const bool packed = tensor->scale_layout == TILECAST_SCALES_PACKED_UE8M0;
+  if (!packed && tensor->scale_layout != TILECAST_SCALES_COLUMN_MAJOR) return;
+  fail(TILECAST_ERROR_UNSUPPORTED,
+       "{} has the {} scale layout, but in the {} recipe a product needs row-major, padded or "
+       "swizzled scales",
+       tensor.name, packed ? "packed UE8M0" : "column-major", recipe_name(tensor->recipe));
+}
+
+/// Checks the scales as the quantizer would for a matrix of `rows` rows.
+Place bind_as_quantized(Call& call, NamedTensor tensor, std::int64_t rows, Access access,
+                        std::int64_t alignment) {
+  const NamedSlot scales = tensor[TILECAST_SLOT_SCALE_INV];
+  Job job;
+  describe_scaling(tensor, job.spec);
+  job.domain.whole = {rows, tensor[TILECAST_SLOT_DATA]->width};
+  bind_scales(job, tensor, codegen::Direction::rowwise, access);
+  call.include(Matrix(scales), access, alignment);
+  return job.call.place(codegen::Operand::scale_inv);
+}
+
+/// The rows from one batch's scales to the next's, in a layout that pads rows to `unit`.
+std::int64_t batch_rows_of(NamedSlot scales, std::int64_t batches, std::int64_t n,
+                           std::int64_t unit) {
+  const std::int64_t padded = ceil_div(n, unit) * unit;
+  const std::int64_t together = ceil_div(batches * n, unit) * unit;
+  if (batches == 1 || padded == n || !scales->present()) return n;
+  const Shape& shape = scales->shape;
+  if (shape.size() == 3 && shape[0] == batches && shape[1] == padded) return padded;
+  if (scales->rows == together) return n;
+  if (scales->rows == batches * padded) return padded;
+  refuse(
+      "{} has shape {}, but needs {} rows if the batches were quantized as one matrix, or the "
+      "shape [{}, {}, columns] if each was padded by itself",
+      scales.name(), scales.shape_text(), together, batches, padded);
+}
+
+/// The amax slot of an NVFP4 operand, if it is set.
+std::optional<NamedSlot> global_amax(NamedTensor tensor) {
+  const NamedSlot amax = tensor[TILECAST_SLOT_AMAX];
+  if (tensor->recipe != TILECAST_RECIPE_NVFP4 || !amax->present()) return std::nullopt;
+  return amax;
+}
+
+void bind_global_scales(Product& product) {
+  codegen::GemmArguments& arguments = product.arguments;
+  if (const std::optional<NamedSlot> amax = global_amax(product.activations)) {
+    arguments.activation_scale = {product.bind_vector(*amax, TILECAST_DTYPE_FP32, 1), 0};
+    arguments.input_factor /= nvfp4_range;
+    product.spec.gemm.scalars = true;
+  }
+  if (const std::optional<NamedSlot> amax = global_amax(product.weights)) {
+    arguments.weight_scale = product.bind_per_batch(*amax);
+    arguments.input_factor /= nvfp4_range;
+  }
+}
+
+void bind_nvfp4_output(Product& product) {
+  const Config& config = product.config;
+  if (config.nvfp4_2d) {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "config.nvfp4_2d is set, but a product quantizes each row by itself: leave it unset");
+  }
+  check_no_current_scaling(config, product.output[TILECAST_SLOT_AMAX]);
+  product.spec.nvfp4_reciprocal = config.nvfp4_reciprocal_order;
+  if (const std::optional<NamedSlot> amax = global_amax(product.output)) {
+    product.spec.amax = true;
+    product.arguments.amax = product.bind_vector(*amax, TILECAST_DTYPE_FP32, 1);
+  }
+}
+
+}  // namespace
+
+void bind_expanded_scales(Product& product) {
+  const NamedTensor weights = product.weights;
+  const NamedSlot scales = weights[TILECAST_SLOT_SCALE_INV];
+  codegen::GemmArguments& arguments = product.arguments;
+  check_layout(weights);
+  codegen::KernelSpec scaling;
+  describe_scaling(weights, scaling);
+  const codegen::ViewShape view = scale_view(scaling, codegen::Direction::rowwise);
+  const std::int64_t batch_rows =
+      batch_rows_of(scales, arguments.batches, arguments.n, view.pad.rows);
+  const std::int64_t rows = arguments.batches * batch_rows;
+  if (rows > max_weight_rows) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} rows, over the limit of {}", scales.name(), rows,
+         max_weight_rows);
+  }
+  // The kernel reads whole words.
+  const Place place = bind_as_quantized(product.call, weights, rows, Access::read, 4);
+  arguments.weight_scales = {place.address, place.pitch, 0, 0};
+  arguments.scale_batch_rows = static_cast<std::uint32_t>(batch_rows);
+  arguments.scale_tile_rows =
+      view.packing == codegen::Packing::none ? 1 : static_cast<std::uint32_t>(view.pad.rows);
+  product.spec.gemm.odd_scales = place.pitch % 4 != 0;
+  bind_global_scales(product);
+}
+
+void bind_byte_output_scales(Product& product) {
+  const NamedTensor output = product.output;
+  check_layout(output);
+  describe_scaling(output, product.spec);
+  if (output->recipe == TILECAST_RECIPE_NVFP4) {
+    bind_nvfp4_output(product);
+  } else {
+    product.spec.mx_floor = product.config.mx_floor_scales;
+  }
+  const std::int64_t rows = output[TILECAST_SLOT_DATA]->rows;
+  if (rows == 0) return;
+  const Place place = bind_as_quantized(product.call, output, rows, Access::write, 1);
+  product.arguments.scale_inv = {place.address, place.pitch};
+}
+
+}  // namespace tilecast::runtime
