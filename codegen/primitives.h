@@ -15,8 +15,9 @@ struct Primitive {
 /// Each comes after those that it uses.
 std::span<const Primitive> primitives();
 
-/// Each defines `run_block`, and is the same for every target.
-std::string_view hopper_main_loop();
-std::string_view portable_main_loop();
+/// Each defines `run_block`, and is the same for every target. `expands` is for MX and NVFP4
+/// weights.
+std::string_view hopper_main_loop(bool expands);
+std::string_view portable_main_loop(bool expands);
 
 }  // namespace tilecast::codegen

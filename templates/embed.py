@@ -11,7 +11,7 @@ import jinja2
 MARKER = re.compile(r"^@@ (\w+)$", re.MULTILINE)
 
 
-def render(template: str, *, host: bool = False) -> str:
+def render(template: str, **flags: bool) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -19,7 +19,7 @@ def render(template: str, *, host: bool = False) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals["host"] = host
+    environment.globals.update(flags)
     return environment.get_template(template).render()
 
 
@@ -27,6 +27,15 @@ def primitives(*, host: bool) -> dict[str, str]:
     """Maps each primitive's name to its definition, in the order of the templates."""
     _, *parts = MARKER.split(render("primitives.j2", host=host))
     return {name: text.strip() for name, text in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def main_loop(name: str) -> str:
+    """The C++ function that gives the loop's text."""
+    expanding, plain = (render(f"gemm/{name}.j2", expands=expands) for expands in (True, False))
+    return (
+        f"std::string_view {name}_main_loop(bool expands) {{\n"
+        f'  return expands ? R"loop({expanding})loop" : R"loop({plain})loop";\n}}\n'
+    )
 
 
 def main() -> None:
@@ -44,10 +53,7 @@ def main() -> None:
         f'    {{"{name}", R"cuda({cuda})cuda", R"host({host[name]})host"}},\n'
         for name, cuda in primitives(host=False).items()
     )
-    loops = "".join(
-        f'std::string_view {name}_main_loop() {{ return R"loop({text})loop"; }}\n'
-        for name, text in ((name, render(f"gemm/{name}.j2")) for name in ("hopper", "portable"))
-    )
+    loops = "".join(main_loop(name) for name in ("hopper", "portable"))
     arguments.output.write_text(
         '#include "codegen/codegen.h"\n'
         '#include "codegen/primitives.h"\n\n'

@@ -16,12 +16,13 @@ TensorMapShape matrix_map(const Strided& matrix, uint64_t row_bytes, uint64_t ro
 }
 
 /// [batch, up or gate, column of the output, k], so that a box holds one half wherever it lies.
-TensorMapShape weight_map(const KernelSpec& spec, const GemmArguments& p, int box_rows) {
+TensorMapShape weight_map(const KernelSpec& spec, const GemmArguments& p, const Geometry& g) {
   const uint64_t pitch = p.weights.pitch;
   return {.address = p.weights.address,
           .rank = 4,
-          .box = {slice_bytes, static_cast<uint32_t>(box_rows), 1, 1},
-          .extents = {p.k_bytes, p.width, p.n / p.width, uint64_t{p.first_batch} + p.batches},
+          .box = {static_cast<uint32_t>(g.weight_bytes), static_cast<uint32_t>(g.columns), 1, 1},
+          .extents = {p.k_bytes / (g.panels * slice_bytes / g.weight_bytes), p.width, p.n / p.width,
+                      uint64_t{p.first_batch} + p.batches},
           .pitches = {1, spec.gemm.interleaved ? 2 * pitch : pitch,
                       spec.gemm.interleaved ? pitch : p.width * pitch, p.n * pitch}};
 }
@@ -45,7 +46,7 @@ GemmLaunch plan_gemm_launch(const KernelSpec& spec, const GemmArguments& argumen
     launch.maps[0] = matrix_map(arguments.activations, arguments.k_bytes, arguments.source_rows,
                                 geometry.box_tokens);
   }
-  launch.maps[1] = weight_map(spec, arguments, geometry.columns);
+  launch.maps[1] = weight_map(spec, arguments, geometry);
   if (geometry.staging_buffers != 0) {
     launch.maps[2] = matrix_map(arguments.output, uint64_t{arguments.width} * bytes_of(spec.output),
                                 arguments.rows, static_cast<int>(geometry.step.rows));

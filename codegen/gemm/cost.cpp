@@ -27,13 +27,15 @@ double slice_cycles(const GemmSchedule& schedule, const Geometry& g) {
   // An instruction takes its arithmetic or its reads of shared memory, whichever is longer.
   const int n = g.promotes && !(g.swapped && g.sums == max_sums) ? 128 : g.promotes ? 64 : 256;
   const double width = std::min(2 * g.sums / g.m_parts, n);
-  const double group = 2 * g.sums / width * std::max(2 * width, 64 + width);
+  const double group =
+      g.panels * 2 * g.sums / width * std::max(2 * width, (g.panels == 2 ? 16 : 64) + width);
+  const double expanding = g.panels == 2 ? 3.0 * schedule.channels : 0;
   // A group waits for each batch of instructions, and then promotes it.
   const double batch_slices = std::clamp(64.0 / g.sums, 1.0, static_cast<double>(schedule.slices));
   const double promoting = g.promotes ? 89 / batch_slices + 1.1 * g.sums * (g.swapped ? 2 : 1) : 0;
   const double chain = group + promoting + 55.0 / schedule.slices;
-  return soft_max(std::max(1.2 * g.groups * group, chain),
-                  (schedule.tokens + schedule.channels) * slice_bytes / sm_bytes_a_cycle,
+  return soft_max(std::max(1.2 * g.groups * group, chain) + expanding * (g.groups == 1 ? 1.5 : 1),
+                  g.slice_size / sm_bytes_a_cycle,
                   load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
 }
 
@@ -52,22 +54,26 @@ double estimated_microseconds(const KernelSpec& spec, const GemmProblem& problem
   const double k_bytes = real(problem.k * bytes_of(spec.input));
   const double token_tiles = ceil_ratio(rows, schedule.tokens);
   const double items = token_tiles * ceil_ratio(real(problem.n), schedule.channels);
-  const double slices = ceil_ratio(k_bytes, schedule.slices * slice_bytes) * schedule.slices;
+  const double slices =
+      ceil_ratio(k_bytes, schedule.slices * g.panels * slice_bytes) * schedule.slices;
   const bool paired = schedule.cluster == 2;
   const bool light = g.resident_blocks == 2;
 
   const double tile = slices * slice_cycles(schedule, g) + 130 + g.sums * (g.swapped ? 90 : 21);
   // Two light blocks may land on one SM, which matters if they have much to multiply.
-  const double crowding = light && schedule.tokens >= 64 ? 1.064 : 1;
+  // The portable loop has no registers to spare for the most sums.
+  const bool spills = schedule.loop == MainLoop::portable && g.sums == max_sums;
+  const double crowding = spills ? 2 : light && schedule.tokens >= 64 ? 1.064 : 1;
   const double computing =
       ceil_ratio(items, real(problem.sm_count)) * tile * crowding / cycles_a_microsecond;
-  const double loading = items * slices * (schedule.tokens + schedule.channels) * slice_bytes *
-                         (paired ? 0.83 : 1) / l2_bytes_a_microsecond;
+  const double loading =
+      items * slices * g.slice_size * (paired ? 0.83 : 1) / l2_bytes_a_microsecond;
   const double batches = std::min(real(problem.batches), token_tiles);
   // Outside a cluster, blocks with the same weights drift apart, and each fetches them from memory.
   const bool drifts = problem.batches > 1 && !paired && token_tiles > 1.5 * batches;
   const double fetching =
-      (batches * real(problem.n) * k_bytes + rows * (k_bytes + real(2 * problem.n))) *
+      (batches * real(problem.n) * k_bytes * g.weight_bytes / (g.panels * slice_bytes) +
+       rows * (k_bytes + real(2 * problem.n))) *
       (drifts ? 1.45 : 1) / memory_bytes_a_microsecond;
   // Only a light block leaves room for the next kernel's to start early.
   const bool streams = problem.batches > 1 && schedule.tokens < 64;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/spec/views.h"
+
 namespace tilecast::codegen {
 namespace {
 
@@ -10,7 +12,7 @@ constexpr int hopper_shared_bytes = 227 * 1024;
 constexpr int portable_shared_bytes = 99 * 1024;
 /// Of an SM's 228 KB, each block also takes one for the driver.
 constexpr int half_sm_bytes = 113 * 1024;
-constexpr int scale_block = 128;
+constexpr int fp8_block = 128;
 constexpr int control_bytes = 32;
 
 int round_up(int value, int unit) { return (value + unit - 1) / unit * unit; }
@@ -34,25 +36,27 @@ void divide_products(Geometry& g, const KernelSpec& spec) {
   g.copiers = g.threads = g.groups * group_threads;
   if (!hopper) return;
 
-  // A gather is spread over up to four warps, the first of which also loads the boxes.
-  g.copiers =
-      std::clamp(spec.gemm.routed ? schedule.tokens * 4 : 0, tile::warp_size, group_threads);
-  const int box_loaders = !spec.gemm.routed && spec.gemm.block_scaled ? tile::warp_size : 0;
-  if (g.groups == 2 && g.sums >= (g.promotes ? 64 : max_sums))
-    g.loader_registers = g.overlaps ? 24 : spec.gemm.routed ? 56 : 40;
+  // Many copies are spread over up to four warps, the first of which also loads the boxes.
+  const Gemm& gemm = spec.gemm;
+  const int least = gemm.expands() ? 2 * tile::warp_size : tile::warp_size;
+  g.copiers = std::clamp(gemm.routed ? schedule.tokens * 4 : 0, least, group_threads);
+  const int box_loaders = !gemm.routed && gemm.block_scaled ? tile::warp_size : 0;
+  if (g.groups == 2 && g.sums >= (g.promotes || gemm.expands() ? 64 : max_sums)) {
+    g.loader_registers = g.overlaps ? 24 : gemm.routed || gemm.expands() ? 56 : 40;
+  }
   // Only a whole group can give up registers.
   g.threads += g.loader_registers != 0 ? group_threads : box_loaders + g.copiers;
 }
 
 int scale_span_of(const Geometry& g, const Gemm& gemm) {
-  if (!gemm.swiglu) return std::min(g.columns, scale_block);
-  return std::min(
-      {g.columns, scale_block, gemm.interleaved ? scale_block / 2 : int{gemm.width_unit}});
+  if (!gemm.swiglu) return std::min(g.columns, fp8_block);
+  return std::min({g.columns, fp8_block, gemm.interleaved ? fp8_block / 2 : int{gemm.width_unit}});
 }
 
 void divide_epilogue(Geometry& g, const KernelSpec& spec) {
+  g.exchanges = g.swapped && g.output_block > 16;
   if (g.swapped) {
-    g.team_threads = g.block_output ? g.groups * group_threads : group_threads;
+    g.team_threads = g.exchanges ? g.groups * group_threads : group_threads;
     g.step = {std::min<int>(spec.gemm.schedule.tokens, 64), g.team_threads / 2};
   } else {
     g.team_threads = tile::warp_size;
@@ -65,7 +69,7 @@ int staging_buffers_of(const Geometry& g, const KernelSpec& spec, int room) {
   const GemmSchedule& schedule = spec.gemm.schedule;
   const int bytes = bytes_of(spec.output);
   if (schedule.loop != MainLoop::hopper || schedule.tokens < 64 || spec.align * bytes < 16 ||
-      g.step.columns * bytes != slice_bytes) {
+      g.step.columns * bytes != slice_bytes || spec.output == Format::e2m1) {
     return 0;
   }
   const int teams = g.groups * group_threads / g.team_threads;
@@ -79,22 +83,26 @@ void map_shared_memory(Geometry& g, const KernelSpec& spec) {
   const GemmSchedule& schedule = spec.gemm.schedule;
   const bool hopper = schedule.loop == MainLoop::hopper;
   const int slices = schedule.stages * schedule.slices;
-  const int slice_rows = schedule.tokens + schedule.channels;
   // A wgmma reads 64 rows of tokens, even where the tile has fewer.
   const int token_rows = g.swapped ? schedule.tokens : std::max<int>(schedule.tokens, part_rows);
   const int warps = g.team_threads / tile::warp_size;
-  g.ring_offset = warps > 4 ? round_up(static_cast<int>(g.step.rows) * warps * 4, 1024) : 0;
-  g.staging_offset =
-      g.ring_offset + ((slices - 1) * slice_rows + std::max(slice_rows, token_rows)) * slice_bytes;
+  g.ring_offset = g.exchanges ? round_up(static_cast<int>(g.step.rows) * warps * 4, 1024) : 0;
+  g.staging_offset = g.ring_offset + (slices - 1) * g.slice_size +
+                     std::max(g.slice_size, token_rows * slice_bytes);
   g.weight_scales_offset = token_rows * 4;
   g.slice_scale_bytes =
       spec.gemm.block_scaled
           ? round_up(g.weight_scales_offset + schedule.channels / g.scale_span * 4, 16)
           : 0;
+  if (spec.gemm.expands()) {
+    g.slice_scale_bytes =
+        schedule.channels * (128 / g.weight_block + (spec.gemm.odd_scales ? 4 : 0));
+  }
   const int scale_bytes = slices * g.slice_scale_bytes;
   const int rest = scale_bytes + (hopper ? schedule.stages * control_bytes : 0);
   g.shared_limit = hopper ? hopper_shared_bytes : portable_shared_bytes;
-  const bool light = g.sums <= 32 && g.staging_offset + rest <= half_sm_bytes;
+  const bool light =
+      g.sums <= (spec.gemm.expands() ? 16 : 32) && g.staging_offset + rest <= half_sm_bytes;
   g.resident_blocks = light ? 2 : 1;
   g.staging_buffers = staging_buffers_of(
       g, spec, (light ? half_sm_bytes : g.shared_limit) - g.staging_offset - rest);
@@ -111,8 +119,14 @@ void map_shared_memory(Geometry& g, const KernelSpec& spec) {
 Geometry::Geometry(const KernelSpec& spec)
     : swapped(spec.gemm.schedule.orientation == Orientation::channels),
       promotes(is_quantized(spec.input)),
-      block_output(spec.recipe != Recipe::tensor),
-      columns(spec.gemm.schedule.channels / (spec.gemm.swiglu ? 2 : 1)) {
+      output_block(static_cast<int>(scale_block(spec, Direction::rowwise).columns)),
+      paired_rows(swapped && spec.output == Format::e2m1),
+      columns(spec.gemm.schedule.channels / (spec.gemm.swiglu ? 2 : 1)),
+      panels(spec.gemm.expands() ? 2 : 1),
+      weight_bytes(spec.gemm.weights == Format::e2m1 ? slice_bytes / 2 : slice_bytes),
+      weight_block(spec.gemm.expanded == Recipe::nvfp4 ? 16 : 32),
+      slice_size(spec.gemm.schedule.tokens * panels * slice_bytes +
+                 spec.gemm.schedule.channels * weight_bytes) {
   divide_products(*this, spec);
   // Small boxes let a batch's last tile leave out most of its padding.
   const int tokens = spec.gemm.schedule.tokens;
@@ -127,6 +141,10 @@ tile::Layout Geometry::step_layout() const {
   const int n = 1 - m;
   tile::Layout layout{
       .reg = {{n, 1}, {m, 8}}, .lane = {{n, 2}, {n, 4}, {m, 1}, {m, 2}, {m, 4}}, .warp = {}};
+  if (paired_rows) {
+    layout.reg.back().stride = 1;
+    for (tile::Digit& digit : layout.lane) digit.stride *= digit.axis == m ? 2 : 1;
+  }
   std::int64_t stride = 8;
   tile::append_digits(layout.reg, n, stride, step[n] / 8);
   stride = 16;

@@ -26,8 +26,14 @@ struct Geometry {
 
   bool swapped;  ///< Channels are on the M side.
   bool promotes;
-  bool block_output;
-  int columns;  ///< Of the output, in a tile.
+  int output_block;  ///< Columns that share a scale, or 0.
+  bool paired_rows;  ///< A swapped thread has neighbouring channels, as two FP4 share a byte.
+  int columns;       ///< Of the output, in a tile.
+
+  int panels;        ///< Rows of `slice_bytes` that a slice has for each token.
+  int weight_bytes;  ///< For each row of weights.
+  int weight_block;  ///< The k that expanded weights have a scale for.
+  int slice_size;
 
   int groups;   ///< Of four warps, that multiply.
   int m_parts;  ///< Of 64 rows, in each group.
@@ -40,6 +46,7 @@ struct Geometry {
   int box_tokens;  ///< Rows of activations that the copy engine takes at once.
   int scale_span;  ///< Rows of weights in a tile that are sure to share their block scale.
 
+  bool exchanges;  ///< A block of the output spans warps.
   int team_threads;
   tile::Extents step;
   int staging_buffers = 0;  ///< For each team; with none, threads store to the output themselves.

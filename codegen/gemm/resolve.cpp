@@ -6,6 +6,7 @@
 #include "codegen/gemm/geometry.h"
 #include "codegen/gemm/schedules.h"
 #include "codegen/spec/rules.h"
+#include "codegen/spec/views.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -21,6 +22,7 @@ KernelSpec used_part(const KernelSpec& from) {
   to.recipe = from.recipe;
   to.align = from.align;
   to.gemm.interleaved = from.gemm.swiglu && from.gemm.interleaved;
+  to.gemm.odd_scales = from.gemm.expands() && from.gemm.odd_scales;
   const bool per_tensor = is_quantized(to.output) && to.recipe == Recipe::tensor;
   to.gemm.scale_inv = per_tensor && from.gemm.scale_inv;
   if (per_tensor) to.scale = from.scale;
@@ -28,24 +30,49 @@ KernelSpec used_part(const KernelSpec& from) {
   if (to.recipe == Recipe::group) to.group = from.group;
   // Padding is left alone, so it is only a pitch.
   to.scales = from.scales == ScaleLayout::padded ? ScaleLayout::row_major : from.scales;
-  to.power_of_two = from.power_of_two;
+  to.power_of_two = from.power_of_two && !has_byte_scales(to.recipe);
+  const bool nvfp4 = to.recipe == Recipe::nvfp4;
+  to.mx_floor = from.mx_floor && has_byte_scales(to.recipe) && !nvfp4;
+  to.nvfp4_reciprocal = from.nvfp4_reciprocal && nvfp4;
+  to.amax = from.amax && nvfp4;
   return to;
 }
 
-void check(const KernelSpec& spec) {
+/// Whether `codes` are the elements that `recipe` has.
+bool suits(Recipe recipe, Format codes) {
+  return recipe >= Recipe::mxfp4 ? codes == Format::e2m1 : is_fp8(codes);
+}
+
+void check_operands(const KernelSpec& spec) {
   const Gemm& gemm = spec.gemm;
   const bool halves = spec.input == Format::bf16 || spec.input == Format::fp16;
-  require(halves ? gemm.weights == spec.input : is_fp8(spec.input) && is_fp8(gemm.weights),
-          "in and by must be both bf16, both fp16, or each e4m3 or e5m2");
+  if (gemm.expands()) {
+    require(has_byte_scales(gemm.expanded), "expanded must be mxfp8, mxfp4 or nvfp4");
+    require(spec.input == Format::bf16 && suits(gemm.expanded, gemm.weights),
+            "expanded weights need in=bf16, and by=e2m1, or for mxfp8 e4m3 or e5m2");
+  } else {
+    require(halves ? gemm.weights == spec.input : is_fp8(spec.input) && is_fp8(gemm.weights),
+            "in and by must be both bf16, both fp16, or each e4m3 or e5m2");
+  }
   require(!gemm.block_scaled || !halves, "block-scaled needs FP8 operands");
   require(!gemm.routed || gemm.batches != Batches::one, "routed needs batches=host or device");
-  require(spec.recipe == Recipe::tensor ? spec.output <= Format::e5m2 : is_fp8(spec.output),
-          "out must be e4m3 or e5m2, or with recipe=tensor also fp32, fp16 or bf16");
-  require(spec.recipe == Recipe::tensor || spec.recipe == Recipe::block_1x128 ||
+}
+
+void check_output(const KernelSpec& spec) {
+  const Gemm& gemm = spec.gemm;
+  const bool bytes = has_byte_scales(spec.recipe);
+  require(
+      spec.recipe == Recipe::tensor ? spec.output <= Format::e5m2 : suits(spec.recipe, spec.output),
+      "out must be e2m1 for mxfp4 and nvfp4, else e4m3 or e5m2, or with recipe=tensor also "
+      "fp32, fp16 or bf16");
+  require(bytes || spec.recipe == Recipe::tensor || spec.recipe == Recipe::block_1x128 ||
               (spec.recipe == Recipe::group && spec.group == 128),
-          "a product's recipe must be tensor, 1x128, or group with group=128");
-  require(spec.scales <= ScaleLayout::column_major,
-          "a product's scales must be row-major, column-major or padded");
+          "a product's recipe must be tensor, 1x128, group with group=128, mxfp8, mxfp4 or nvfp4");
+  require(
+      spec.scales == ScaleLayout::row_major || (bytes ? spec.scales >= ScaleLayout::swizzled_128x4
+                                                      : spec.scales == ScaleLayout::column_major),
+      "a product's scales must be row-major or padded, or else swizzled for MX and NVFP4, and "
+      "column-major for the others");
   require(!is_current(spec.scale), "a product cannot have current scaling");
   require(std::has_single_bit(gemm.width_unit) && gemm.width_unit >= 8 && gemm.width_unit <= 256,
           "width-unit must be 8, 16, ... or 256");
@@ -61,13 +88,15 @@ void coarsen_alignments(KernelSpec& spec) {
   // Without staging, a thread stores at most two elements together.
   const int widest = geometry.staging_buffers != 0 ? 16 : geometry.swapped ? 1 : 2;
   spec.align = widest == 16 ? widest : std::min<int>(spec.align, widest);
+  if (spec.output == Format::e2m1) spec.align = 2;
 }
 
 }  // namespace
 
 KernelSpec resolve_gemm(const KernelSpec& spec) {
   KernelSpec resolved = used_part(spec);
-  check(resolved);
+  check_operands(resolved);
+  check_output(resolved);
   GemmSchedule& schedule = resolved.gemm.schedule;
   GemmProblem problem;
   if (resolved.gemm.batches != Batches::one) {

@@ -34,6 +34,12 @@ const char* range_defect(const GemmSchedule& schedule) {
   return nullptr;
 }
 
+/// Only the M side can come from registers, and only its rows can then be paired for FP4.
+Orientation needed_orientation(const KernelSpec& spec) {
+  if (spec.gemm.expands()) return Orientation::channels;
+  return spec.output == Format::e2m1 ? Orientation::tokens : Orientation::any;
+}
+
 bool has_wgmma(const Target& target) { return target.is_emulator() || target == Target{90, 'a'}; }
 
 /// Adds the deepest ring that leaves room to stage the output, and the deepest that leaves room for
@@ -62,6 +68,10 @@ bool is_staple(const KernelSpec& spec) {
   using Shape = std::array<int, 4>;
   const Shape shape{s.tokens, s.channels, s.slices, s.cluster};
   const bool light = Geometry(spec).resident_blocks == 2;
+  if (spec.gemm.expands()) {
+    return shape == Shape{16, 64, 2, 1} || shape == Shape{64, 64, 1, 1} ||
+           shape == Shape{128, 128, 1, 1} || shape == Shape{128, 256, 1, 1};
+  }
   if (s.orientation == Orientation::channels) return light && shape == Shape{16, 64, 2, 1};
   constexpr std::array<Shape, 5> staples{
       {{64, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 1}, {128, 128, 1, 1}, {128, 256, 1, 2}}};
@@ -79,11 +89,15 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
   if (spec.gemm.batches != Batches::one && tile_size % schedule.tokens != 0) {
     return "its tokens do not divide the tile size";
   }
+  if (const Orientation needed = needed_orientation(spec);
+      needed != Orientation::any && needed != schedule.orientation) {
+    return "MX and NVFP4 weights take the M side, and with other weights an FP4 output's tokens do";
+  }
   const Geometry geometry(spec);
   if (geometry.swapped && geometry.columns < part_rows) {
     return "with channels on the M side, a tile needs 64 columns of the output";
   }
-  if (geometry.block_output && geometry.columns < 128) {
+  if (geometry.columns < geometry.output_block) {
     return "a tile must hold whole blocks of the output's scales";
   }
   if (geometry.sums > max_sums) return "its sums do not fit in registers";
@@ -95,7 +109,8 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
 
 std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
                                                 const GemmProblem& problem) {
-  const GemmSchedule& wanted = spec.gemm.schedule;
+  GemmSchedule wanted = spec.gemm.schedule;
+  if (needed_orientation(spec) != Orientation::any) wanted.orientation = needed_orientation(spec);
   KernelSpec candidate = spec;
   GemmSchedule& schedule = candidate.gemm.schedule;
   if (wanted.loop == MainLoop::any) {

@@ -21,7 +21,10 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"block_scaled", gemm.block_scaled},
       {"swiglu", gemm.swiglu},
       {"batch_scalars", gemm.scalars},
-      {"block_output", g.block_output},
+      {"expands", gemm.expands()},
+      {"odd_scales", gemm.odd_scales},
+      {"paired_rows", g.paired_rows},
+      {"exchanges", g.exchanges},
       {"swapped", g.swapped},
       {"promotes", g.promotes},
       {"overlaps", g.overlaps}};
@@ -33,6 +36,10 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"tile_channels", schedule.channels},
       {"tile_columns", g.columns},
       {"box_tokens", g.box_tokens},
+      {"output_block", g.output_block},
+      {"panels", g.panels},
+      {"weight_bytes", g.weight_bytes},
+      {"weight_block", g.weight_block},
       {"slices", schedule.slices},
       {"stages", schedule.stages},
       {"cluster", schedule.cluster},
@@ -57,12 +64,33 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
   for (const auto& [name, number] : numbers) {
     text += fmt::format("constexpr uint32_t {} = {};\n", name, number);
   }
-  const std::string types = name_of(g.swapped ? gemm.weights : spec.input) + "_" +
-                            name_of(g.swapped ? spec.input : gemm.weights);
-  if (schedule.loop == MainLoop::portable) return text + "#define MULTIPLY mma_" + types + "\n";
-  return text +
-         fmt::format("#define MULTIPLY wgmma_{0}_{2}\n#define MULTIPLY_TWICE wgmma_{1}_{2}\n",
-                     g.mma_n, g.overlaps ? 2 * g.mma_n : g.mma_n, types);
+  return text;
+}
+
+/// Names the primitives that depend on the operands' types.
+std::string instructions(const KernelSpec& spec, const Geometry& g) {
+  const Gemm& gemm = spec.gemm;
+  const Format weights = gemm.expands() ? spec.input : gemm.weights;
+  const std::string types =
+      name_of(g.swapped ? weights : spec.input) + "_" + name_of(g.swapped ? spec.input : weights);
+  std::string text;
+  const auto define = [&](const char* name, const std::string& primitive) {
+    text += fmt::format("#define {} {}\n", name, primitive);
+  };
+  if (gemm.schedule.loop == MainLoop::portable) {
+    define("MULTIPLY", "mma_" + types);
+  } else if (gemm.expands()) {
+    define("MULTIPLY", fmt::format("wgmma_{}_held_{}", g.mma_n, types));
+  } else {
+    define("MULTIPLY", fmt::format("wgmma_{}_{}", g.mma_n, types));
+    define("MULTIPLY_TWICE",
+           g.overlaps ? fmt::format("wgmma_{}_{}", 2 * g.mma_n, types) : "MULTIPLY");
+  }
+  if (gemm.expands()) {
+    define("SCALE_PAIR", gemm.expanded == Recipe::nvfp4 ? "e4m3_pair" : "e8m0_pair");
+    define("WEIGHT_PAIR", gemm.weights == Format::e5m2 ? "e5m2_pair" : "e4m3_pair");
+  }
+  return text;
 }
 
 /// The preprocessor has put them all on one line.
@@ -109,9 +137,10 @@ extern "C" __global__ __launch_bounds__({}, {}){} void {}(const __grid_constant_
   run_block(p);
 }}
 )";
-  return {fmt::format(layout, constants(spec, geometry), argument_types(), epilogue.source,
-                      fmt::join(epilogue.parameters, ", in."),
-                      schedule.loop == MainLoop::hopper ? hopper_main_loop() : portable_main_loop(),
+  return {fmt::format(layout, constants(spec, geometry) + instructions(spec, geometry),
+                      argument_types(), epilogue.source, fmt::join(epilogue.parameters, ", in."),
+                      (schedule.loop == MainLoop::hopper ? hopper_main_loop
+                                                         : portable_main_loop)(spec.gemm.expands()),
                       launch.threads, geometry.resident_blocks,
                       launch.cluster == 1 ? "" : " __cluster_dims__(2, 1, 1)", launch.entry),
           launch, true};

@@ -64,7 +64,7 @@ void build_epilogue(const KernelSpec& spec, mlir::ModuleOp module) {
   p.store(result.codes, geometry.staging_buffers != 0
                             ? p.mark(p.view("staging", spec.output, {}), tile::staged_name)
                             : p.view(Operand::output, spec.output, {.align = spec.align}));
-  if (geometry.block_output || gemm.scale_inv) {
+  if (geometry.output_block != 0 || gemm.scale_inv) {
     p.store(result.scale_inv,
             p.view(Operand::scale_inv, scale_format(spec), scale_view(spec, Direction::rowwise)));
   }

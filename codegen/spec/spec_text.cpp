@@ -125,6 +125,8 @@ void for_each_gemm_field(auto& spec, auto visit) {
   visit("in", spec.input, true);
   visit("by", gemm.weights, true);
   option("block-scaled", gemm.block_scaled);
+  option("expanded", gemm.expanded);
+  option("odd-scales", gemm.odd_scales);
   option("batches", gemm.batches);
   option("routed", gemm.routed);
   option("token-scales", gemm.token_scales);
@@ -139,6 +141,9 @@ void for_each_gemm_field(auto& spec, auto visit) {
   visit("scales", spec.scales, spec.recipe != Recipe::tensor);
   option("pow2", spec.power_of_two);
   option("scale", spec.scale);
+  option("mx-floor", spec.mx_floor);
+  option("nvfp4-reciprocal", spec.nvfp4_reciprocal);
+  option("amax", spec.amax);
   option("scale-inv", gemm.scale_inv);
   visit("width-unit", gemm.width_unit, true);
   visit("align", spec.align, true);
@@ -279,7 +284,8 @@ KernelSpec parse_spec(std::string_view line) {
     if (!seen.insert(name).second) throw SpecError(fmt::format("{} is given twice", name.str()));
   }
   if (spec.operation == Operation::gemm) {
-    if (!seen.contains("by")) spec.gemm.weights = spec.input;
+    const Format codes = spec.gemm.expanded == Recipe::mxfp8 ? Format::e4m3 : Format::e2m1;
+    if (!seen.contains("by")) spec.gemm.weights = spec.gemm.expands() ? codes : spec.input;
     if (!seen.contains("out") && spec.recipe == Recipe::tensor) spec.output = Format::bf16;
   }
   const bool dequantizes = spec.operation == Operation::dequantize;
