@@ -3,12 +3,13 @@
 #define TILECAST_BATCHED_GEMM_OPTIONS_HPP
 
 #include <cstdint>
+#include <optional>
 
 #include "tilecast/config.h"
 
 namespace tilecast {
 
-/** The last three are named so that ported code compiles; a runner refuses them. */
+/** The last three are MXFP8, MXFP4 and NVFP4, and have scales in sfA, sfB or outSfC. */
 enum class Dtype { Bfloat16, Fp16, Fp32, E4m3, E5m2, MxE4m3, MxE2m1, E2m1 };
 
 enum class ActType { SwiGlu };
@@ -28,7 +29,10 @@ struct BatchedGemmRunnerOptions {
   bool routeAct = false;
   /** batchedTokens gives the batches' rows, and not the four tables on the device. */
   bool staticBatch = false;
-  /** Channels take the M side of the matrix instruction. The arguments of run() stay the same. */
+  /**
+   * Channels take the M side of the matrix instruction, unless the types leave no choice. The
+   * arguments of run() stay the same.
+   */
   bool transposeMmaOutput = false;
   /** The rows of a tile, and the unit of padding: a multiple of 8, up to 256. */
   int32_t tileSize = 8;
@@ -42,6 +46,13 @@ struct BatchedGemmRunnerOptions {
   tilecast_gate_layout gateLayout = TILECAST_GATE_INTERLEAVED_UP_FIRST;
   /** Fp32, Fp16 or Bfloat16. */
   Dtype dtypePerTokensSfA = Dtype::Fp32;
+  /**
+   * The layouts of MX and NVFP4 scales. By default sfB is swizzled 128x4 and a routed sfA
+   * row-major; the rest are swizzled 8x4 if tileSize is under 128, and else 128x4.
+   */
+  std::optional<tilecast_scale_layout> layoutSfA = std::nullopt;
+  std::optional<tilecast_scale_layout> layoutSfB = std::nullopt;
+  std::optional<tilecast_scale_layout> layoutOutSfC = std::nullopt;
   tilecast_main_loop mainLoop = TILECAST_MAIN_LOOP_AUTO;
   /** The device that the constructor and the queries answer for. run() is told its own. */
   tilecast_device queryDevice = TILECAST_DEVICE_AUTO;

@@ -25,7 +25,10 @@ class BatchedGemmRunner {
     probe(512);
   }
 
-  /** The general form. Enqueues the product on `stream`; unused pointers are null. */
+  /**
+   * The general form. Enqueues the product on `stream`; unused pointers are null. `workspace` has
+   * getWorkspaceSizeInBytes() bytes at any address, or is null for the library's own memory.
+   */
   void run(int32_t /*m*/, int32_t n, int32_t k, const std::vector<int32_t>& batchedTokens,
            int32_t numTokens, int32_t numBatches, int32_t maxNumCtasInBatchDim, const void* a,
            const void* sfA, const void* b, const void* sfB, const void* perTokensSfA,
@@ -33,7 +36,7 @@ class BatchedGemmRunner {
            const float* bias, const float* swiGluAlpha, const float* swiGluBeta,
            const float* clampLimit, void* c, void* outSfC, const int32_t* routeMap,
            const int32_t* totalNumPaddedTokens, const int32_t* ctaIdxXyToBatchIdx,
-           const int32_t* ctaIdxXyToMnLimit, const int32_t* numNonExitingCtas, void* /*workspace*/,
+           const int32_t* ctaIdxXyToMnLimit, const int32_t* numNonExitingCtas, void* workspace,
            tilecast_stream stream, int device, int32_t configIndex) const {
     if (!options_.staticBatch) {
       constexpr const char* why = "staticBatch is false";
@@ -56,6 +59,7 @@ class BatchedGemmRunner {
                              {n, k, batchedTokens, numTokens, numBatches, maxNumCtasInBatchDim},
                              &pointers, device);
     call.config.set_int(TILECAST_CONFIG_GEMM_SCHEDULE, configIndex);
+    call.set_workspace(workspace);
     batched_gemm(call.activations, call.weights, call.output, call.batch_rows(), call.config,
                  stream);
   }
@@ -89,7 +93,7 @@ class BatchedGemmRunner {
         configIndex);
   }
 
-  /** Throws if the config cannot run the shape. */
+  /** 0 unless the activations are MX or NVFP4. Throws if the config cannot run the shape. */
   [[nodiscard]] size_t getWorkspaceSizeInBytes(int32_t /*m*/, int32_t n, int32_t k,
                                                const std::vector<int32_t>& batchedTokens,
                                                int32_t numTokens, int32_t numBatches,

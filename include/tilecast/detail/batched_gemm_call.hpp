@@ -11,9 +11,8 @@
 
 namespace tilecast::detail {
 
-[[noreturn]] inline void refuse_runner(const std::string& reason,
-                                       tilecast_status status = TILECAST_ERROR_INVALID_ARGUMENT) {
-  throw Error(status, "tilecast::BatchedGemmRunner: " + reason);
+[[noreturn]] inline void refuse_runner(const std::string& reason) {
+  throw Error(TILECAST_ERROR_INVALID_ARGUMENT, "tilecast::BatchedGemmRunner: " + reason);
 }
 
 inline void check_at_least(int64_t value, int64_t least, const char* name) {
@@ -31,14 +30,24 @@ inline tilecast_dtype dtype_of(Dtype dtype, const char* option) {
     case Dtype::Fp32:
       return TILECAST_DTYPE_FP32;
     case Dtype::E4m3:
+    case Dtype::MxE4m3:
       return TILECAST_DTYPE_E4M3;
     case Dtype::E5m2:
       return TILECAST_DTYPE_E5M2;
-    default:
-      refuse_runner(std::string(option) +
-                        " is an MX or FP4 type, but must be Bfloat16, Fp16, Fp32, E4m3 or E5m2",
-                    TILECAST_ERROR_UNSUPPORTED);
+    case Dtype::MxE2m1:
+    case Dtype::E2m1:
+      return TILECAST_DTYPE_E2M1;
   }
+  refuse_runner(std::string(option) + " is " + std::to_string(static_cast<int>(dtype)) +
+                ", which is no tilecast::Dtype");
+}
+
+/** For the types that bring their own block scales. */
+inline std::optional<tilecast_recipe> recipe_of(Dtype dtype) {
+  if (dtype == Dtype::MxE4m3) return TILECAST_RECIPE_MXFP8;
+  if (dtype == Dtype::MxE2m1) return TILECAST_RECIPE_MXFP4;
+  if (dtype == Dtype::E2m1) return TILECAST_RECIPE_NVFP4;
+  return std::nullopt;
 }
 
 struct BatchedShape {
@@ -77,13 +86,21 @@ class BatchedCall {
     }
     count_rows();
     set_matrices();
-    if (options.deepSeekFp8) set_block_scales();
+    if (options.deepSeekFp8) set_deepseek_scales();
+    set_byte_scales();
     set_epilogue(pointers == nullptr);
     set_tables();
   }
 
   [[nodiscard]] const int32_t* batch_rows() const {
     return options_.staticBatch ? shape_.batchedTokens.data() : nullptr;
+  }
+
+  /** The caller vouches for its size. */
+  void set_workspace(void* workspace) {
+    if (workspace == nullptr || !recipe_of(activation_type())) return;
+    const size_t bytes = gemm_workspace_size(activations, weights, output, batch_rows(), config);
+    add(TILECAST_CONFIG_WORKSPACE, workspace, TILECAST_DTYPE_UINT8, static_cast<int64_t>(bytes));
   }
 
   Tensor activations;
@@ -126,7 +143,7 @@ class BatchedCall {
     set_data(output, pointers_.c, dtype_of(options_.dtypeC, "dtypeC"), {rows_, width()});
   }
 
-  void set_block_scales() {
+  void set_deepseek_scales() {
     const auto is_fp8 = [](Dtype dtype) { return dtype == Dtype::E4m3 || dtype == Dtype::E5m2; };
     if (!is_fp8(options_.dtypeA) || !is_fp8(options_.dtypeB)) {
       refuse_runner("deepSeekFp8 is set, so dtypeA and dtypeB must be E4m3 or E5m2");
@@ -147,6 +164,42 @@ class BatchedCall {
                          {shape_.numBatches, blocks(shape_.n), blocks(shape_.k)}));
     if (is_fp8(options_.dtypeC)) set_groups(output, pointers_.outSfC, width(), rows_, padded_rows_);
     config.set_int(TILECAST_CONFIG_SCALES_FOLLOW_PADDED_ROWS, 1);
+  }
+
+  void set_byte_scales() {
+    const auto describe = [](Tensor& tensor, Dtype dtype, tilecast_scale_layout layout) {
+      const std::optional<tilecast_recipe> recipe = recipe_of(dtype);
+      if (recipe) {
+        tensor.set_attribute(TILECAST_TENSOR_RECIPE, *recipe)
+            .set_attribute(TILECAST_TENSOR_SCALE_LAYOUT, layout);
+      }
+      return recipe.has_value();
+    };
+    const tilecast_scale_layout tiled =
+        options_.tileSize < 128 ? TILECAST_SCALES_SWIZZLED_8X4 : TILECAST_SCALES_SWIZZLED_128X4;
+    if (describe(
+            activations, activation_type(),
+            options_.layoutSfA.value_or(options_.routeAct ? TILECAST_SCALES_ROW_MAJOR : tiled))) {
+      activations.set_planned_slot(TILECAST_SLOT_SCALE_INV, pointers_.sfA);
+    }
+    if (describe(output, options_.dtypeC, options_.layoutOutSfC.value_or(tiled))) {
+      output.set_planned_slot(TILECAST_SLOT_SCALE_INV, pointers_.outSfC);
+    }
+    if (describe(weights, weight_type(),
+                 options_.layoutSfB.value_or(TILECAST_SCALES_SWIZZLED_128X4))) {
+      set_scales_of_each_batch();
+    }
+  }
+
+  /** Each batch's are padded by themselves, which a slot of rank 3 says. */
+  void set_scales_of_each_batch() {
+    const Buffer all = weights.slot(TILECAST_SLOT_DATA);
+    const Buffer one =
+        weights.set_slot(TILECAST_SLOT_DATA, buffer(nullptr, all.dtype, {shape_.n, shape_.k}))
+            .plan_slot(TILECAST_SLOT_SCALE_INV);
+    weights.set_slot(TILECAST_SLOT_DATA, all)
+        .set_slot(TILECAST_SLOT_SCALE_INV, buffer(pointers_.sfB, one.dtype,
+                                                  {shape_.numBatches, one.shape[0], one.shape[1]}));
   }
 
   /** A query assumes all the vectors, so that its answer holds whichever of them a run has. */
@@ -182,6 +235,12 @@ class BatchedCall {
     add(TILECAST_CONFIG_PADDED_ROWS, pointers_.totalNumPaddedTokens, int32, 1);
   }
 
+  [[nodiscard]] Dtype activation_type() const {
+    return options_.transposeMmaOutput ? options_.dtypeB : options_.dtypeA;
+  }
+  [[nodiscard]] Dtype weight_type() const {
+    return options_.transposeMmaOutput ? options_.dtypeA : options_.dtypeB;
+  }
   [[nodiscard]] int64_t width() const { return options_.fusedAct ? shape_.n / 2 : shape_.n; }
 
   /** Unlike Buffer's own constructor, allocates nothing. */
@@ -213,8 +272,8 @@ class BatchedCall {
   int64_t rows_ = 0;
   int64_t padded_rows_ = 0;
   int64_t source_rows_ = 0;
-  /** The epilogue's eight, the route map and the four tables. */
-  std::array<std::optional<Tensor>, 13> vectors_;
+  /** The epilogue's eight, the route map, the four tables and the workspace. */
+  std::array<std::optional<Tensor>, 14> vectors_;
   size_t vector_count_ = 0;
 };
 
