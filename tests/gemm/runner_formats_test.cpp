@@ -120,7 +120,7 @@ TEST(RunnerFormats, GathersThroughTheCallersWorkspace) {
   Pointers& p = loaded.pointers;
   const auto bytes = static_cast<int64_t>(
       runner.getWorkspaceSizeInBytes(0, p.n, p.k, {}, p.tokens, p.batches, p.tiles, -1));
-  EXPECT_EQ(bytes, reference::round_up(7 * 288 * 2, 128) + 128);
+  EXPECT_EQ(bytes, reference::round_up(7 * product.k * 2, 128) + 128);
   const DeviceMatrix workspace =
       DeviceMatrix::output(TILECAST_DTYPE_UINT8, 1, bytes, {.offset = 1});
   p.workspace = workspace.buffer().data;
