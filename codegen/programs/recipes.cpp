@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "codegen/spec/formats.h"
+
 namespace tilecast::codegen {
 namespace {
 
@@ -30,26 +32,6 @@ Tile divide(Tile x, Tile s) {
 
 Tile round_up_to_power_of_two(Tile x) {
   return from_bits((to_bits(x) + mantissa_bits) & exponent_bits);
-}
-
-float largest_value(Format format) {
-  switch (format) {
-    case Format::fp32:
-      return std::numeric_limits<float>::max();
-    case Format::fp16:
-      return 65504;
-    case Format::bf16:
-      return 0x1.FEp127F;
-    case Format::e4m3:
-      return 448;
-    case Format::e5m2:
-      return 57344;
-    case Format::e8m0:
-      return 0x1p127F;
-    case Format::e2m1:
-      return 6;
-  }
-  return 0;
 }
 
 /// Rounds to either neighbour in E2M1, the nearer being proportionally more likely.

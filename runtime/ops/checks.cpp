@@ -1,5 +1,6 @@
 #include "runtime/ops/checks.h"
 
+#include "codegen/spec/formats.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -44,7 +45,7 @@ codegen::Format quantized_format(NamedSlot data) {
   return format_of(data->dtype);
 }
 
-float largest_fp8(tilecast_dtype dtype) { return dtype == TILECAST_DTYPE_E4M3 ? 448 : 57344; }
+float largest_fp8(tilecast_dtype dtype) { return codegen::largest_value(format_of(dtype)); }
 
 const char* recipe_name(tilecast_recipe recipe) {
   static constexpr std::array names{"per-tensor",    "per-group", "per-row", "1x128 block",
