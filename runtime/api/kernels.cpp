@@ -6,6 +6,7 @@
 #include <string>
 
 #include "codegen/codegen.h"
+#include "codegen/user/user_program.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/jit/nvrtc.h"
 #include "runtime/support/error.h"
@@ -64,7 +65,10 @@ void tilecast::runtime::emit_kernel(const codegen::KernelSpec& spec, tilecast_st
 
 tilecast_status tilecast_emit(const char* spec, tilecast_stage stage, char** bytes, size_t* size) {
   return guard(__func__, [&] {
-    emit_kernel(codegen::parse_spec(&required(spec, "spec")), stage, bytes, size);
+    const codegen::KernelSpec parsed = codegen::parse_spec(&required(spec, "spec"));
+    // The first stage would not look the program up by itself.
+    if (parsed.operation == codegen::Operation::program) codegen::find_program(parsed.program);
+    emit_kernel(parsed, stage, bytes, size);
   });
 }
 

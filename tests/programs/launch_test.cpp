@@ -146,8 +146,10 @@ TEST(Programs, EmitTakesFieldsButNoScheduleOrUnknownHash) {
   EXPECT_TRUE(refused(tilecast_program_emit(program.handle(), "width=64 threads=32",
                                             TILECAST_STAGE_CUDA, &bytes, nullptr),
                       {"schedule"}));
-  EXPECT_TRUE(refused(tilecast_emit("program width=64", TILECAST_STAGE_CUDA, &bytes, nullptr),
-                      {"no program has this hash"}));
+  for (const tilecast_stage stage : {TILECAST_STAGE_SPEC, TILECAST_STAGE_CUDA}) {
+    EXPECT_TRUE(refused(tilecast_emit("program width=64", stage, &bytes, nullptr),
+                        {"no program has this hash"}));
+  }
 }
 
 TEST(Programs, TheExampleCompilesForEachGpu) {
