@@ -108,3 +108,25 @@ func.func @steps_get_comments(%x: f32 {tile.argument = 0})
   %c = arith.mulf %x, %x : f32 loc("second")
   return
 }
+
+// The approximate instructions are used only where the program allows them.
+// CHECK-LABEL: emitc.func @rough_arithmetic_needs_its_flag
+// CHECK-NEXT:    call_opaque "binary_exponential_roughly"
+// CHECK-NEXT:    call_opaque "divide_roughly"
+// CHECK-NEXT:    = div
+func.func @rough_arithmetic_needs_its_flag(%x: f32 {tile.argument = 0})
+    attributes {tile.domain = #domain, tile.schedule = #schedule} {
+  %power = math.exp2 %x fastmath<afn> : f32
+  %rough = arith.divf %x, %x fastmath<afn> : f32
+  %exact = arith.divf %x, %x : f32
+  return
+}
+
+// A call would put the caller's sums in local memory.
+// CHECK-LABEL: emitc.func @an_epilogue_is_inlined
+// CHECK-SAME:    specifiers = ["static __device__ __forceinline__"]
+func.func @an_epilogue_is_inlined(%x: i32 {tile.argument = 0})
+    attributes {tile.epilogue, tile.domain = #domain, tile.schedule = #schedule} {
+  tile.run "use"(%x) : (i32) -> ()
+  return
+}

@@ -78,3 +78,13 @@ func.func @an_idle_kernel_waits()
     attributes {tile.domain = #domain, tile.schedule = #schedule} {
   return
 }
+
+// The main loop that calls it has waited already.
+// CHECK-LABEL: func @an_epilogue_does_not_wait
+// CHECK-NEXT:    tile.write
+// CHECK-NEXT:    return
+func.func @an_epilogue_does_not_wait(%out: i64, %x: i32, %p: i1)
+    attributes {tile.epilogue, tile.domain = #domain, tile.schedule = #schedule} {
+  tile.write 4 at %out[%out] if %p, %x : i64
+  return
+}

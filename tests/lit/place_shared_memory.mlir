@@ -90,6 +90,19 @@ func.func @a_condition_in_a_loop_needs_two_barriers(%i: i32, %n: i32, %p: i1)
   return
 }
 
+// The loaders never come here, so a barrier for the whole block would hang.
+// CHECK-LABEL: func @an_epilogue_waits_only_for_its_team
+// CHECK:         tile.write
+// CHECK:         tile.run "named_barrier"(%c1_i32, %c64_i32)
+// CHECK-NEXT:    tile.read
+func.func @an_epilogue_waits_only_for_its_team(%i: i32, %p: i1)
+    attributes {tile.epilogue, tile.domain = #domain, tile.schedule = #schedule} {
+  %buffer = tile.shared 8
+  tile.write 4 at %buffer[%i] if %p, %i : i32
+  %a = tile.read 4 at %buffer[%i] if %p : i32 -> i32
+  return
+}
+
 // 99 KiB is what a block can have on sm_89 and sm_120.
 // CHECK-LABEL: func @at_the_limit
 // CHECK-SAME:    tile.shared_bytes = 101376

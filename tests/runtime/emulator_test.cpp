@@ -47,6 +47,38 @@ TEST_F(Emulator, ReportsAWarpThatDiverges) {
                                 "thread 0 waits for its warp, but 9 waits at a barrier"));
 }
 
+TEST_F(Emulator, ReportsWhereEachThreadOfADeadlockWaits) {
+  inject(
+      "if (thread_index() < 32) emulator::named_barrier(3, 64);"
+      "else if (thread_index() < 40) for (;;) emulator::pause();"
+      "else return;");
+  EXPECT_THAT(run(), FailedWith(TILECAST_ERROR_DEVICE,
+                                "deadlocked in block 0: each of threads 0 to 31 waits at barrier 3 "
+                                "for 64 threads, each of threads 32 to 39 polls, each of threads "
+                                "40 to"));
+}
+
+TEST_F(Emulator, LetsAThreadPollForALaterWarp) {
+  inject(
+      "static volatile bool set;"
+      "if (thread_index() == 32) set = true, emulator::progress();"
+      "while (!set) emulator::pause();");
+  EXPECT_THAT(run(), Compiled());
+}
+
+TEST_F(Emulator, ReportsWarpsThatDisagreeOnANamedBarrier) {
+  inject("emulator::named_barrier(1, thread_index() < 32 ? 64 : 32);");
+  EXPECT_THAT(run(), FailedWith(TILECAST_ERROR_DEVICE,
+                                "warp 1 of block 0 expects 32 threads at barrier 1, but others "
+                                "expect 64"));
+}
+
+TEST_F(Emulator, ReportsAWarpThatArrivesTwice) {
+  inject("for (int i = 0; i < 2; ++i) emulator::named_barrier_arrive(2, 64);");
+  EXPECT_THAT(run(),
+              FailedWith(TILECAST_ERROR_DEVICE, "warp 0 of block 0 came to barrier 2 again"));
+}
+
 TEST_F(Emulator, KeepsGatheredValuesUntilTheNextGather) {
   inject(
       "for (unsigned round = 0; round < 3; ++round) {"
