@@ -75,7 +75,7 @@ void add_emit(CLI::App& app) {
   command->add_option("--target", arguments->target, "Such as sm_89, sm_90a (default) or sm_120");
   command->add_option("-o,--output", arguments->output, "Write to a file")->type_name("FILE");
   command->footer(R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax, transpose,
-  convert-scales, sum-rows, update-scales, reserve-random
+  convert-scales, sum-rows, update-scales, reserve-random, and gemm, which has its own fields
 
 Main fields (only width is required; --stage spec shows the rest, docs/kernels.md explains them):
   width=N      elements in a row
@@ -92,6 +92,7 @@ Main fields (only width is required; --stage spec shows the rest, docs/kernels.m
 Examples:
   tilecast emit quantize recipe=group in=bf16 out=e4m3 width=7168
   tilecast emit quantize recipe=mxfp8 columnwise=transposed width=4096 --stage tile
+  tilecast emit gemm in=e4m3 block-scaled=yes batches=device swiglu=yes
   tilecast emit --program int8_blocks.mlir width=7168
   tilecast emit quantize recipe=row width=2880 --target sm_120 --stage cubin -o row.cubin)");
   command->callback([arguments] {
