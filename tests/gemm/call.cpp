@@ -13,9 +13,14 @@ Tensor make_operand(const Format& format, tilecast_recipe blocks,
   if (format.scaled == Scaled::row) scheme.recipe = TILECAST_RECIPE_PER_ROW;
   if (format.scaled == Scaled::groups) scheme.recipe = TILECAST_RECIPE_PER_GROUP;
   if (format.scaled == Scaled::blocks) scheme.recipe = blocks;
+  if (format.scaled == Scaled::mx) {
+    scheme.recipe = format.dtype == e2m1 ? TILECAST_RECIPE_MXFP4 : TILECAST_RECIPE_MXFP8;
+  }
+  if (format.scaled == Scaled::nvfp4) scheme.recipe = TILECAST_RECIPE_NVFP4;
   Tensor tensor = make_tensor(scheme);
   tensor.set_data(nullptr, format.dtype, shape);
   if (format.scaled != Scaled::no) tensor.set_planned_slot(TILECAST_SLOT_SCALE_INV, nullptr);
+  if (format.amax != Amax::none) tensor.set_slot(TILECAST_SLOT_AMAX, {nullptr, fp32, {1}});
   return tensor;
 }
 
@@ -27,6 +32,15 @@ Tensor make_weights(const Product& p) {
   Tensor tensor = make_operand(format, TILECAST_RECIPE_BLOCK_128X128, {p.batch_count(), p.n, p.k});
   if (format.scaled == Scaled::batch) {
     tensor.set_slot(TILECAST_SLOT_SCALE_INV, {nullptr, fp32, {p.batch_count()}});
+  }
+  if (format.amax == Amax::each_batch) {
+    tensor.set_slot(TILECAST_SLOT_AMAX, {nullptr, fp32, {p.batch_count()}});
+  }
+  if (format.pads_each_batch) {
+    const Buffer one = make_operand(format, TILECAST_RECIPE_BLOCK_128X128, {p.n, p.k})
+                           .slot(TILECAST_SLOT_SCALE_INV);
+    tensor.set_slot(TILECAST_SLOT_SCALE_INV,
+                    {nullptr, one.dtype, {p.batch_count(), one.rows(), one.width()}});
   }
   if (format.has_blocks()) {
     // Each batch starts a new block, as if it had been quantized by itself.
@@ -48,10 +62,11 @@ Call::Call(const Product& description)
       config(make_config(product.output)) {
   const Scheme& scheme = product.output;
   output.set_data(nullptr, scheme.dtype, {product.output_rows(), product.width()});
-  if (reference::is_fp8(scheme.dtype) && (!scheme.is_per_tensor() || product.keeps_scale_inv)) {
+  if (!reference::is_wide(scheme.dtype) && (!scheme.is_per_tensor() || product.keeps_scale_inv)) {
     output.set_planned_slot(TILECAST_SLOT_SCALE_INV, nullptr);
   }
   if (scheme.scale) output.set_planned_slot(TILECAST_SLOT_SCALE, nullptr);
+  if (scheme.global_amax) output.set_slot(TILECAST_SLOT_AMAX, {nullptr, fp32, {1}});
   add_epilogue();
   add_batches();
   use(product.variant, product.schedule);
@@ -84,6 +99,13 @@ std::string Call::spec() const {
                            config.handle(), &text));
   const std::unique_ptr<char, decltype(&tilecast_emit_free)> owner(text, tilecast_emit_free);
   return text;
+}
+
+size_t Call::workspace_size() const {
+  size_t bytes = 0;
+  check(tilecast_gemm_workspace_size(activations.handle(), weights.handle(), output.handle(),
+                                     batch_rows(), config.handle(), &bytes));
+  return bytes;
 }
 
 void Call::use(Variant variant, int64_t schedule) {

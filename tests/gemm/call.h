@@ -14,6 +14,7 @@ struct Call {
   tilecast_status run(tilecast_stream stream = nullptr) const;
   std::vector<int64_t> schedules() const;
   std::string spec() const;
+  size_t workspace_size() const;
 
   void use(Variant variant, int64_t schedule = -1);
 

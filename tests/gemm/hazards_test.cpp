@@ -16,7 +16,7 @@ Product layer(Product product, int32_t tile_size) {
   product.batches = Batches::device;
   product.tile_size = tile_size;
   product.rows = {tile_size + 5, 0, 3, 2 * tile_size, 7};
-  product.k = 144;
+  product.k = product.inputs.weights.dtype == e2m1 ? 160 : 144;
   product.exact = true;
   return product;
 }
@@ -35,13 +35,21 @@ const Product fc2{.inputs = deepseek,
                   .epilogue = {.token_scales = fp32},
                   .output = groups_of_128};
 const Product routed_bf16{.n = 48, .routed_tokens = 23, .epilogue = {.bias = bf16}};
+const Product nvfp4_fc2{.inputs = both_nvfp4, .n = 48, .epilogue = {.token_scales = fp32}};
+const Product mxfp4_fc1{.inputs = bf16_by_mxfp4,
+                        .n = 96,
+                        .routed_tokens = 23,
+                        .epilogue = {.bias = bf16,
+                                     .swiglu = TILECAST_GATE_INTERLEAVED_GATE_FIRST,
+                                     .scalars = Scalars::each_batch},
+                        .output = {.recipe = TILECAST_RECIPE_MXFP8, .layout = swizzled_8x4}};
 
 class GemmHazards : public testing::TestWithParam<NamedProduct> {
  protected:
   /// Calls `test` with a job in each variant's kernel: the same kernel for all these tests.
   void for_each_job(const Product& product, const Operands& operands,
                     const std::function<void(Job&)>& test) const {
-    for (const Variant variant : variants(GetParam().turn)) {
+    for (const Variant variant : variants(product, GetParam().turn)) {
       SharedKernels kernels(variant);
       Call usual(product_);
       kernels.choose_for(usual);
@@ -77,6 +85,8 @@ INSTANTIATE_TEST_SUITE_P(, GemmHazards,
                              {"Fc2", layer(fc2, 64)},
                              {"Fc1", layer(fc1, 8)},
                              {"RoutedBf16", layer(routed_bf16, 16)},
+                             {"Nvfp4Fc2", layer(nvfp4_fc2, 16)},
+                             {"Mxfp4Fc1", layer(mxfp4_fc1, 8)},
                          }),
                          testing::PrintToStringParamName());
 
@@ -211,12 +221,13 @@ TEST_P(GemmHazards, WhatPaddingHoldsChangesNoRealRowAndCallsRepeat) {
 }
 
 TEST(GemmRouteMap, AnEntryOutsideTheActivationsGivesARowOfZeros) {
-  size_t turn = 1;
-  for (const Product& product : {layer(fc1, 8), layer(routed_bf16, 16)}) {
+  // The turns are those above, whose kernels these share.
+  for (const auto& [product, turn] :
+       {std::pair{layer(fc1, 8), 1}, {layer(routed_bf16, 16), 2}, {layer(mxfp4_fc1, 8), 4}}) {
     Operands operands(product);
     std::ranges::copy(std::array{-1, 23, 22, most, least, 1 << 24, 0, 24},
                       operands.tables.route_map.begin());
-    for (const Variant variant : variants(turn++)) {
+    for (const Variant variant : variants(product, turn)) {
       EXPECT_TRUE(SharedKernels(variant).run_correctly(product, operands));
     }
   }

@@ -5,6 +5,7 @@
 
 #include "tests/gemm/verdict.h"
 #include "tests/reference/scale_layouts.h"
+#include "tests/reference/scaling.h"
 
 namespace tilecast::test::products {
 namespace {
@@ -34,7 +35,8 @@ void point(tilecast_tensor tensor, tilecast_slot slot, const DeviceMatrix& memor
 }
 
 Matrix complement(Matrix matrix) {
-  for (uint32_t& code : matrix.codes) code = ~code;
+  const uint32_t ones = ~0U >> (32 - 8 * reference::element_bytes(matrix.dtype));
+  for (uint32_t& code : matrix.codes) code ^= ones;
   return matrix;
 }
 
@@ -43,8 +45,23 @@ struct ScaleStorage {
   tilecast_scale_layout layout;
   /// The rows that column-major scales have, where they follow the padded rows.
   std::optional<int64_t> followed = std::nullopt;
+  /// The runs of rows that are each laid out by themselves.
+  int64_t parts = 1;
 
   Matrix store(const Matrix& grid) const {
+    const int64_t rows = grid.rows / parts;
+    Matrix stored;
+    for (int64_t part = 0; part < parts; ++part) {
+      const auto first = grid.codes.begin() + part * rows * grid.width;
+      Matrix more = store_part({grid.dtype, rows, grid.width, {first, first + rows * grid.width}});
+      more.rows += stored.rows;
+      more.codes.insert(more.codes.begin(), stored.codes.begin(), stored.codes.end());
+      stored = std::move(more);
+    }
+    return stored;
+  }
+
+  Matrix store_part(const Matrix& grid) const {
     Matrix stored = reference::store_scales(complement(grid), layout);
     if (followed) {
       Matrix head = complement(grid);
@@ -83,14 +100,21 @@ LoadedCall::LoadedCall(const Product& description, Operands values)
                                 const ScaledMatrix& operand, const ScaleStorage& storage) {
     load(tensor.handle(), TILECAST_SLOT_DATA, operand.data, format.placement);
     if (format.scaled == Scaled::no) return;
-    load(tensor.handle(), TILECAST_SLOT_SCALE_INV, storage.store(operand.scales));
+    load(tensor.handle(), TILECAST_SLOT_SCALE_INV, storage.store(operand.scales),
+         format.scale_placement);
+    if (format.amax != Amax::none) load(tensor.handle(), TILECAST_SLOT_AMAX, operand.amax);
   };
   const auto& [activation_format, weight_format] = product.inputs;
   load_operand(activations, activation_format, operands.activations,
                product.routed_tokens
                    ? ScaleStorage{activation_format.layout}
                    : storage_of_padded_rows(product, operands.tables, activation_format.layout));
-  load_operand(weights, weight_format, operands.weights, {weight_format.layout});
+  load_operand(weights, weight_format, operands.weights,
+               {.layout = weight_format.layout,
+                .parts = weight_format.pads_each_batch ? product.batch_count() : 1});
+  if (product.output.global_amax) {
+    load(output.handle(), TILECAST_SLOT_AMAX, Matrix::scalar(*product.output.global_amax));
+  }
   if (product.output.scale) {
     load(output.handle(), TILECAST_SLOT_SCALE, Matrix::scalar(*product.output.scale));
   }
@@ -155,8 +179,9 @@ ScaledMatrix Job::read_output() const {
   if (product.output.is_per_tensor()) return {data_.read(), scales_.read()};
   const ScaleStorage storage =
       storage_of_padded_rows(product, operands.tables, product.output.layout);
+  const int64_t block = block_width(reference::scale_dtype(product.output));
   return {data_.read(), storage.load(scales_.read(), product.output_rows(),
-                                     reference::divide_up(product.width(), 128))};
+                                     reference::divide_up(product.width(), block))};
 }
 
 testing::AssertionResult Job::matches_reference() const {

@@ -77,14 +77,16 @@ struct Model {
   int32_t experts;
   int64_t hidden;
   int64_t intermediate;
+  int32_t top_k = 8;
 };
 
 constexpr Model large{32, 7168, 2048};
 constexpr Model small{128, 2048, 768};
+constexpr Model gpt_oss{128, 2880, 2880, 4};
 
-/// The plain and the fused first product and the second, with top-8 routing.
+/// The plain and the fused first product and the second.
 std::vector<Product> layer_of(const Model& model, int32_t tokens, const Inputs& inputs) {
-  const int32_t rows = 8 * tokens;
+  const int32_t rows = model.top_k * tokens;
   const auto mean = static_cast<uint32_t>(reference::divide_up(rows, model.experts));
   const auto tile_size = static_cast<int32_t>(std::clamp(std::bit_ceil(mean), 8U, 128U));
   const int64_t tiles =
@@ -105,6 +107,14 @@ std::vector<Product> layer_of(const Model& model, int32_t tokens, const Inputs& 
   second.n = model.hidden;
   second.k = model.intermediate;
   return {plain, fused, second};
+}
+
+/// As the benchmark has it.
+Product gpt_oss_fc1(int32_t tokens) {
+  Product product = layer_of(gpt_oss, tokens, bf16_by_mxfp4)[1];
+  product.epilogue = {
+      .bias = bf16, .swiglu = TILECAST_GATE_INTERLEAVED_GATE_FIRST, .scalars = Scalars::gpt_oss};
+  return product;
 }
 
 void expect_clean_kernels(const std::vector<Product>& products) {
@@ -157,6 +167,22 @@ TEST_F(GemmHopperKernels, OfDeepSeekLayersNeitherSpillNorSerialize) {
 
 TEST_F(GemmHopperKernels, OfBf16LayersNeitherSpillNorSerialize) { expect_clean_layers(both_bf16); }
 
+TEST_F(GemmHopperKernels, OfFourBitLayersNeitherSpillNorSerialize) {
+  Inputs linear = bf16_by_mxfp4;
+  linear.weights.layout = TILECAST_SCALES_ROW_MAJOR;
+  std::vector<Product> products;
+  for (const int32_t tokens : {4, 16, 64, 4096}) {
+    for (const Model& model : {large, small, gpt_oss}) {
+      for (const Inputs& inputs : {bf16_by_mxfp4, bf16_by_nvfp4}) {
+        const std::vector<Product> layer = layer_of(model, tokens, inputs);
+        products.insert(products.end(), {layer[0], layer[2]});
+      }
+    }
+    products.insert(products.end(), {layer_of(gpt_oss, tokens, linear)[0], gpt_oss_fc1(tokens)});
+  }
+  expect_clean_kernels(products);
+}
+
 // The fused product has the longest source, which the library might treat differently.
 TEST_F(GemmHopperKernels, AreCompiledHereAsInTheLibrary) {
   const std::string spec = spec_for(layer_of(large, 4096, deepseek)[1], "sm_90a");
@@ -173,7 +199,10 @@ INSTANTIATE_TEST_SUITE_P(, GemmPortableKernels, testing::Values("sm_89", "sm_100
 
 TEST_P(GemmPortableKernels, Compile) {
   TILECAST_SKIP_WITHOUT_NVRTC();
-  for (Product product : {layer_of(small, 64, deepseek)[1], Product{.rows = {64}}}) {
+  Product nvfp4_fc1 = layer_of(small, 64, both_nvfp4)[1];
+  nvfp4_fc1.output = {.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .global_amax = 1};
+  for (Product product :
+       {layer_of(small, 64, deepseek)[1], Product{.rows = {64}}, gpt_oss_fc1(64), nvfp4_fc1}) {
     product.variant.loop = TILECAST_MAIN_LOOP_PORTABLE;
     const std::string spec = spec_for(product, GetParam());
     EXPECT_THAT(emit(spec, TILECAST_STAGE_CUBIN), StartsWith("\177ELF")) << spec;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "tests/reference/scaling.h"
+
 namespace tilecast::test::products {
 namespace {
 
@@ -12,6 +14,11 @@ using reference::divide_up;
 int32_t garbage(Random& random) {
   constexpr int32_t most = std::numeric_limits<int32_t>::max();
   return random.pick({-1, 0, 1, most, -most - 1, static_cast<int32_t>(random.bits())});
+}
+
+uint32_t code_of(tilecast_dtype dtype, float value) {
+  if (dtype != TILECAST_DTYPE_E8M0) return reference::encode(dtype, value);
+  return std::isnan(value) ? 0xFF : reference::round_up_to_e8m0(value);
 }
 
 class Source {
@@ -31,13 +38,14 @@ class Source {
   template <typename Draw>
   static Matrix matrix(tilecast_dtype dtype, int64_t rows, int64_t width, Draw draw) {
     Matrix result = Matrix::zeros(dtype, rows, width);
-    for (uint32_t& code : result.codes) code = reference::encode(dtype, draw());
+    for (uint32_t& code : result.codes) code = code_of(dtype, draw());
     return result;
   }
 
   /// Dequantizes to elements times `gain`. Scaled codes use the top of E4M3's range.
-  ScaledMatrix operand(const Format& format, int64_t rows, int64_t k, int64_t scale_rows,
-                       float gain) {
+  ScaledMatrix operand(const Format& format, int64_t batches, int64_t rows, int64_t k,
+                       int64_t scale_rows, float gain) {
+    if (format.is_micro()) return micro_operand(format, batches, rows, k, gain);
     const float spread = format.scaled == Scaled::no ? gain : 64;
     const int64_t blocks = format.has_blocks() ? divide_up(k, 128) : 1;
     return {matrix(format.dtype, rows, k, [&] { return element() * spread; }),
@@ -47,11 +55,37 @@ class Source {
   void spoil_row(Matrix& values, int64_t row) {
     Matrix junk = Matrix::zeros(values.dtype, 1, values.width);
     randomize(junk, random_);
-    junk.set(0, random_.between(0, junk.width - 1), std::numeric_limits<float>::quiet_NaN());
+    junk.code(0, random_.between(0, junk.width - 1)) =
+        code_of(junk.dtype, std::numeric_limits<float>::quiet_NaN());
     std::ranges::copy(junk.codes, &values.code(row, 0));
   }
 
  private:
+  /// E2M1 takes all its codes, even among exact values.
+  ScaledMatrix micro_operand(const Format& format, int64_t batches, int64_t rows, int64_t k,
+                             float gain) {
+    const float spread = format.dtype == e2m1 ? 2 : 64;
+    ScaledMatrix result{Matrix::zeros(format.dtype, rows, k), {}};
+    if (format.dtype == e2m1) {
+      randomize(result.data, random_);
+    } else {
+      result.data = matrix(format.dtype, rows, k, [&] { return element() * spread; });
+    }
+    float scale = gain / spread;
+    if (format.amax != Amax::none) {
+      constexpr float stored = 64;
+      result.amax = matrix(fp32, format.amax == Amax::one ? 1 : batches, 1,
+                           [&] { return factor() * nvfp4_range * scale / stored; });
+      scale = stored;
+    }
+    const tilecast_dtype dtype = format.scaled == Scaled::mx ? TILECAST_DTYPE_E8M0 : e4m3;
+    // E8M0 rounds up.
+    if (format.scaled == Scaled::mx && !exact_) scale *= 0.7F;
+    result.scales =
+        matrix(dtype, rows, divide_up(k, block_width(dtype)), [&] { return factor() * scale; });
+    return result;
+  }
+
   float significand() { return 1 + static_cast<float>(random_.bits() >> 41) * 0x1p-23F; }
 
   bool exact_;
@@ -126,9 +160,9 @@ Operands::Operands(const Product& p) : tables(make_tables(p)) {
   const int64_t batches = p.batch_count();
   // Keeps the sums at a few units, where SwiGLU bends and clamps, and no output saturates.
   const float gain = std::ldexp(1.0F, -std::ilogb(static_cast<float>(2 * p.k)) / 2);
-  activations = source.operand(activation_format, rows, p.k,
+  activations = source.operand(activation_format, 1, rows, p.k,
                                scale_rows(activation_format.scaled, 1, rows, 1), 1);
-  weights = source.operand(weight_format, batches * p.n, p.k,
+  weights = source.operand(weight_format, batches, batches * p.n, p.k,
                            scale_rows(weight_format.scaled, batches, p.n, 128), gain);
 
   const Epilogue& e = p.epilogue;

@@ -8,6 +8,9 @@
 
 namespace tilecast::test::products {
 
+/// The largest E2M1 times the largest E4M3. An amax over this is a global scale.
+inline constexpr float nvfp4_range = 2688;
+
 /// Every product has these, since the reference follows them, but only some pass them on.
 struct Tables {
   std::vector<int32_t> tile_batches;
@@ -25,6 +28,8 @@ Tables make_tables(const Product& product);
 struct ScaledMatrix {
   Matrix data;
   Matrix scales;
+  /// NVFP4's: a column with one number, one for each batch, or none.
+  Matrix amax = {};
 };
 
 struct Operands {

@@ -20,10 +20,12 @@ std::string text_of(Placement placement) {
 }
 
 std::string text_of(const Format& format) {
-  return fmt::format(
-      "{},{},{}{}", name_of(format.dtype),
-      word_for(format.scaled, {"unscaled", "tensor", "batch", "row", "groups", "blocks"}),
-      name_of(format.layout), text_of(format.placement));
+  return fmt::format("{},{},{}{}{}{}", name_of(format.dtype),
+                     word_for(format.scaled, {"unscaled", "tensor", "batch", "row", "groups",
+                                              "blocks", "mx", "nvfp4"}),
+                     name_of(format.layout), text_of(format.placement),
+                     word_for(format.amax, {"", ",amax", ",amax-of-each-batch"}),
+                     format.pads_each_batch ? ",each-batch-padded" : "");
 }
 
 }  // namespace
@@ -51,6 +53,9 @@ std::ostream& operator<<(std::ostream& stream, const Product& product) {
                         text_of(p.output_placement));
   show(p.output.power_of_two, "pow2", "yes");
   show(p.output.scale.has_value(), "scale", p.output.scale.value_or(0));
+  show(p.output.mx_floor, "floor", "yes");
+  show(p.output.nvfp4_reciprocal, "reciprocal", "yes");
+  show(p.output.global_amax.has_value(), "amax", p.output.global_amax.value_or(0));
   show(p.batches != Batches::one, "tile_size", p.tile_size);
   show(p.batches == Batches::device, "spare_tiles", p.spare_tiles);
   show(p.ends_unpadded, "ends_unpadded", "yes");

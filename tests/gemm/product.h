@@ -20,14 +20,25 @@ enum class Scaled {
   groups,
   /// 1x128 for activations, 128x128 for weights.
   blocks,
+  /// MXFP8 or MXFP4, by the dtype.
+  mx,
+  nvfp4,
 };
+
+/// What the amax slot of an NVFP4 operand holds.
+enum class Amax { none, one, each_batch };
 
 struct Format {
   tilecast_dtype dtype = bf16;
   Scaled scaled = Scaled::no;
   tilecast_scale_layout layout = TILECAST_SCALES_ROW_MAJOR;
   Placement placement = {};
+  Amax amax = Amax::none;
+  /// MX and NVFP4 weights: scales lie as if each batch had been quantized by itself.
+  bool pads_each_batch = false;
+  Placement scale_placement = {};
 
+  bool is_micro() const { return scaled == Scaled::mx || scaled == Scaled::nvfp4; }
   bool has_blocks() const { return scaled == Scaled::groups || scaled == Scaled::blocks; }
 };
 
@@ -42,6 +53,26 @@ inline constexpr Inputs fp8_per_tensor{{e4m3, Scaled::tensor}, {e4m3, Scaled::ba
 inline constexpr Inputs fp8_per_row{{e4m3, Scaled::row}, {e4m3, Scaled::row}};
 inline constexpr Inputs deepseek{{e4m3, Scaled::groups, TILECAST_SCALES_COLUMN_MAJOR},
                                  {e4m3, Scaled::blocks}};
+
+inline constexpr auto swizzled_128x4 = TILECAST_SCALES_SWIZZLED_128X4;
+inline constexpr auto swizzled_8x4 = TILECAST_SCALES_SWIZZLED_8X4;
+
+inline constexpr Format mxfp8_weights{e4m3, Scaled::mx, swizzled_128x4};
+inline constexpr Format mxfp4_weights{e2m1, Scaled::mx, swizzled_128x4};
+inline constexpr Format nvfp4_weights{e2m1, Scaled::nvfp4, swizzled_128x4, {}, Amax::each_batch};
+
+inline constexpr Inputs both_mxfp8{{e4m3, Scaled::mx, swizzled_8x4}, mxfp8_weights};
+inline constexpr Inputs both_nvfp4{{e2m1, Scaled::nvfp4, swizzled_8x4, {}, Amax::one},
+                                   nvfp4_weights};
+inline constexpr Inputs bf16_by_mxfp4{{bf16}, mxfp4_weights};
+inline constexpr Inputs mxfp8_by_mxfp4{{e4m3, Scaled::mx}, mxfp4_weights};
+inline constexpr Inputs bf16_by_nvfp4{{bf16}, nvfp4_weights};
+
+/// The elements of a row that share a scale of this dtype, in the recipes that have blocks.
+constexpr int64_t block_width(tilecast_dtype scale_dtype) {
+  if (scale_dtype == TILECAST_DTYPE_E8M0) return 32;
+  return scale_dtype == e4m3 ? 16 : 128;
+}
 
 enum class Batches { one, host, device };
 
@@ -99,6 +130,11 @@ struct Product {
   bool exact = false;
   uint64_t seed = 1;
 
+  /// A global scale is divided by 2688, which rounds even exact values.
+  bool rounds() const {
+    return !exact || inputs.activations.amax != Amax::none || inputs.weights.amax != Amax::none;
+  }
+  bool has_one_orientation() const { return inputs.weights.is_micro() || output.dtype == e2m1; }
   int64_t batch_count() const { return std::ssize(rows); }
   int64_t width() const { return epilogue.swiglu ? n / 2 : n; }
   /// A dense product is one tile.

@@ -13,21 +13,29 @@ constexpr double rounding = 0x1p-24;
 
 /// What a sum may be off by, relative to the sum of its terms' magnitudes.
 double sum_tolerance(const Product& p) {
-  if (p.exact) return 0;
+  // What is left is the rounding of this reference.
+  if (p.exact) return p.rounds() ? 0x1p-45 : 0;
   // FP8 instructions cut each term 13 bits under the largest, until FP32 takes over at 128 of k.
-  if (reference::is_fp8(p.inputs.weights.dtype)) return 0x1p-10;
+  if (reference::is_fp8(p.inputs.weights.dtype) && !p.inputs.weights.is_micro()) return 0x1p-10;
   // The others cut, rather than round, an FP32 sum that wanders as the root of k.
   return (8 + std::sqrt(static_cast<double>(p.k))) * 2 * rounding;
 }
 
 /// Writes a row of `k` numbers. `grid_row` is its row of scales.
-void dequantize(const ScaledMatrix& operand, int64_t row, int64_t grid_row, double* values) {
-  const Matrix& scales = operand.scales;
-  for (int64_t i = 0; i < operand.data.width; ++i) {
-    const double scale = scales.codes.empty() ? 1
-                                              : scales.value(std::min(grid_row, scales.rows - 1),
-                                                             std::min(i / 128, scales.width - 1));
-    values[i] = scale * operand.data.value(row, i);
+void dequantize(const ScaledMatrix& operand, int64_t batch, int64_t row, int64_t grid_row,
+                double* values) {
+  const auto& [data, scales, amax] = operand;
+  const double global =
+      amax.codes.empty() ? 1 : double{amax.value(std::min(batch, amax.rows - 1), 0)} / nvfp4_range;
+  const int64_t block = block_width(scales.dtype);
+  for (int64_t start = 0; start < data.width; start += block) {
+    const double scale = scales.codes.empty()
+                             ? 1
+                             : scales.value(std::min(grid_row, scales.rows - 1),
+                                            std::min(start / block, scales.width - 1));
+    for (int64_t i = start; i < std::min(start + block, data.width); ++i) {
+      values[i] = global * scale * data.value(row, i);
+    }
   }
 }
 
@@ -35,9 +43,10 @@ std::vector<double> weights_of(const Product& p, const Operands& operands, int64
   std::vector<double> values(p.n * p.k);
   for (int64_t j = 0; j < p.n; ++j) {
     int64_t grid_row = batch;
-    if (p.inputs.weights.scaled == Scaled::row) grid_row = batch * p.n + j;
+    if (p.inputs.weights.scaled == Scaled::row || p.inputs.weights.is_micro())
+      grid_row = batch * p.n + j;
     if (p.inputs.weights.has_blocks()) grid_row = batch * reference::divide_up(p.n, 128) + j / 128;
-    dequantize(operands.weights, batch * p.n + j, grid_row, &values[j * p.k]);
+    dequantize(operands.weights, batch, batch * p.n + j, grid_row, &values[j * p.k]);
   }
   return values;
 }
@@ -72,7 +81,7 @@ double entry(const std::optional<Matrix>& values, int64_t row, int64_t column, d
 std::vector<Bounded> linear_row(const Product& p, const Operands& operands, const Role& role,
                                 const std::vector<double>& weights) {
   std::vector<double> a(p.k);
-  if (role.source) dequantize(operands.activations, *role.source, *role.source, a.data());
+  if (role.source) dequantize(operands.activations, 0, *role.source, *role.source, a.data());
   const double token_scale = role.source ? entry(operands.token_scales, *role.source, 0, 1) : 0;
   const double tolerance = sum_tolerance(p);
   std::vector<Bounded> x(p.n);
@@ -81,8 +90,8 @@ std::vector<Bounded> linear_row(const Product& p, const Operands& operands, cons
     const double scale = token_scale * entry(operands.channel_scales, role.batch, j, 1);
     const double bias = entry(operands.bias, role.batch, j, 0);
     const double size = std::fabs(scale * sums.terms) + std::fabs(bias);
-    x[j] = {scale * sums.terms + bias,
-            tolerance * std::fabs(scale) * sums.magnitudes + (p.exact ? 0 : 8 * rounding * size)};
+    x[j] = {scale * sums.terms + bias, tolerance * std::fabs(scale) * sums.magnitudes +
+                                           (p.rounds() ? 8 * rounding * size : 0)};
   }
   return x;
 }
@@ -117,7 +126,7 @@ std::vector<Bounded> swiglu_row(const Product& p, const Operands& operands, int6
     // The slope of g * sigmoid(alpha * g) stays under 1.1. The exponential magnifies the rounding
     // of its argument, and far down it leaves the range of FP32.
     double swish_error = 1.1 * gate.error * std::fabs(gate_scale);
-    if (!p.exact || alpha != 0) {
+    if (p.rounds() || alpha != 0) {
       swish_error += (16 + 4 * std::fabs(alpha * g)) * rounding * std::fabs(swish) + 0x1p-100;
     }
     const double u = up.value + beta;

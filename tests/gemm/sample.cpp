@@ -35,12 +35,24 @@ std::vector<Variant> variants(size_t turn) {
   return {all[turn % all.size()]};
 }
 
+std::vector<Variant> main_loops() {
+  if (!has_hopper_loop()) return {{TILECAST_MAIN_LOOP_PORTABLE}};
+  return {{TILECAST_MAIN_LOOP_HOPPER}, {TILECAST_MAIN_LOOP_PORTABLE}};
+}
+
+std::vector<Variant> variants(const Product& product, size_t turn) {
+  if (!product.has_one_orientation()) return variants(turn);
+  std::vector<Variant> all = main_loops();
+  if (has_time_for_more_kernels()) return all;
+  return {all[turn % all.size()]};
+}
+
 void expect_correct_in_sampled_kernels(Product product, size_t turn) {
   Job ordinary(product);
   product.exact = true;
   Job exact(product);
   Random random(product.seed + turn);
-  for (const Variant variant : variants(turn)) {
+  for (const Variant variant : variants(product, turn)) {
     exact.use(variant);
     const std::vector<int64_t> all = exact.schedules();
     ASSERT_FALSE(all.empty()) << exact.product;

@@ -16,7 +16,13 @@ bool has_time_for_more_kernels();
 /// Each main loop that the device has in each orientation; or else the one whose turn it is.
 std::vector<Variant> variants(size_t turn);
 
-/// Runs ordinary and exact values through variants(turn), each in its default schedule and one
+/// Each main loop that the device has.
+std::vector<Variant> main_loops();
+
+/// variants(turn), or just their main loops if the product has only one orientation.
+std::vector<Variant> variants(const Product& product, size_t turn);
+
+/// Runs ordinary and exact values through those variants, each in its default schedule and one
 /// drawn from the rest; or else in one of the two.
 void expect_correct_in_sampled_kernels(Product product, size_t turn);
 

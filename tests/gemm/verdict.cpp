@@ -8,6 +8,8 @@
 #include <span>
 #include <string>
 
+#include "tests/reference/scaling.h"
+
 namespace tilecast::test::products {
 namespace {
 
@@ -51,7 +53,7 @@ class Faults {
 };
 
 bool is_blank(const Matrix& matrix, int64_t row, int64_t column) {
-  return matrix.code(row, column) == ~0U >> (32 - 8 * reference::element_bytes(matrix.dtype));
+  return matrix.code(row, column) == ~0U >> (32 - 4 * reference::bytes_of(matrix.dtype, 2));
 }
 
 std::string shown(const Matrix& matrix, int64_t row, int64_t column) {
@@ -67,7 +69,10 @@ void check_blank(const Matrix& matrix, int64_t row, Faults& faults) {
 class Judge {
  public:
   Judge(const Product& product, const Expected& expected, const ScaledMatrix& output)
-      : scheme_(product.output), expected_(expected), output_(output) {}
+      : scheme_(product.output),
+        expected_(expected),
+        output_(output),
+        block_(block_width(reference::scale_dtype(scheme_))) {}
 
   void check_row(int64_t row) {
     const Role::Kind kind = expected_.roles[row].kind;
@@ -81,8 +86,8 @@ class Judge {
       check_elements(row, 0, width, reference::scaling_of(0, fp32, scheme_), 0);
       return;
     }
-    for (int64_t start = 0; start < width; start += 128) {
-      check_block(row, start, std::min(start + 128, width));
+    for (int64_t start = 0; start < width; start += block_) {
+      check_block(row, start, std::min(start + block_, width));
     }
   }
 
@@ -126,25 +131,29 @@ class Judge {
     const float low =
         known || least_amax > 0 ? reference::inverse_scale(least_amax, fp32, scheme_) : 0;
     const float high = reference::inverse_scale(most_amax, fp32, scheme_);
-    const float actual = output_.scales.value(row, start / 128);
+    const float actual =
+        reference::dequantizing_factor(output_.scales.value(row, start / block_), scheme_);
     const bool plausible = low <= actual && actual <= high;
     if (!plausible) {
-      scales_.add(row, start / 128, [&] {
-        return fmt::format("is {}, not {} to {}", shown(output_.scales, row, start / 128), low,
+      scales_.add(row, start / block_, [&] {
+        return fmt::format("is {}, not {} to {}", shown(output_.scales, row, start / block_), low,
                            high);
       });
     }
     if (known) {
       check_elements(row, start, end, reference::scaling_of(most_amax, fp32, scheme_), 0);
-    } else if (plausible) {
-      // The kernel may have multiplied by the number whose rounded reciprocal it stored.
-      check_elements(row, start, end, {.code = 0, .divisor = actual}, 0x1p-22);
+    } else if (plausible && actual != 0) {
+      // The kernel may have multiplied by the number whose rounded reciprocal it stored. NVFP4
+      // rounds more often, and its scale of 0 makes zeros of any codes.
+      check_elements(row, start, end, {.code = 0, .divisor = actual},
+                     scheme_.is_nvfp4() ? 0x1p-21 : 0x1p-22);
     }
   }
 
   const Scheme& scheme_;
   const Expected& expected_;
   const ScaledMatrix& output_;
+  int64_t block_;
   Faults elements_{"bad elements"};
   Faults scales_{"bad scales"};
   Faults strays_{"elements written in skipped rows"};

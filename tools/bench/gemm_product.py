@@ -39,7 +39,7 @@ def schedule_fields(spec: str) -> str:
 
 
 class Matrix:
-    """A handle and its memory. The scales of groups are column-major; `layout` is for MX and NVFP4."""
+    """A handle and its memory. Groups' scales are column-major; `layout` is for MX and NVFP4."""
 
     def __init__(
         self,
