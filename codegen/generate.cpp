@@ -10,6 +10,7 @@
 #include "codegen/codegen.h"
 #include "codegen/dialect/tile.h"
 #include "codegen/gemm/source.h"
+#include "codegen/moe/routing.h"
 #include "codegen/passes/passes.h"
 #include "codegen/primitives.h"
 #include "codegen/programs/epilogue.h"
@@ -141,9 +142,7 @@ LaunchDescription describe(mlir::emitc::FuncOp function) {
   return launch;
 }
 
-}  // namespace
-
-GeneratedKernel generate(const KernelSpec& spec) {
+GeneratedKernel lower_program(const KernelSpec& spec) {
   Compilation compilation(spec);
   compilation.run(tile::add_thread_lowering);
   compilation.run(tile::add_emitc_lowering);
@@ -156,6 +155,14 @@ GeneratedKernel generate(const KernelSpec& spec) {
     }
     generated = gemm_kernel(spec, epilogue);
   }
+  return generated;
+}
+
+}  // namespace
+
+GeneratedKernel generate(const KernelSpec& spec) {
+  GeneratedKernel generated =
+      spec.operation == Operation::route ? route_kernel(spec) : lower_program(spec);
   const LaunchDescription& launch = generated.launch;
   generated.source = fmt::format(
       "// {}\n// A block has {} threads, {} bytes of shared memory and {} tile(s) of {} x "
@@ -166,6 +173,9 @@ GeneratedKernel generate(const KernelSpec& spec) {
 }
 
 std::string print_ir(const KernelSpec& spec, IrLevel level) {
+  if (spec.operation == Operation::route) {
+    throw SpecError("route is no tile program, so it has no IR; its first stage is the source");
+  }
   Compilation compilation(spec);
   if (level == IrLevel::thread) compilation.run(tile::add_thread_lowering);
   return compilation.ir();

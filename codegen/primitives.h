@@ -1,4 +1,4 @@
-// The device primitives and the GEMM main loops, rendered from templates/ at build time.
+// The device primitives, the GEMM main loops and routing, rendered from templates/ at build time.
 #pragma once
 
 #include <span>
@@ -19,5 +19,8 @@ std::span<const Primitive> primitives();
 /// weights.
 std::string_view hopper_main_loop(bool expands);
 std::string_view portable_main_loop(bool expands);
+
+/// Likewise, for the kernel that writes a batched product's tables.
+std::string_view route_body();
 
 }  // namespace tilecast::codegen

@@ -1,4 +1,4 @@
-"""Renders the device primitives and the GEMM main loops into a C++ source file."""
+"""Renders the device primitives, the GEMM main loops and routing into a C++ source file."""
 
 import argparse
 import hashlib
@@ -61,6 +61,7 @@ def main() -> None:
         f"static constexpr Primitive table[] = {{\n{entries}}};\n\n"
         "std::span<const Primitive> primitives() { return table; }\n"
         f"{loops}"
+        f'std::string_view route_body() {{ return R"body({render("moe/route.j2")})body"; }}\n'
         f'std::string_view generator_identity() {{ return "{identity.hexdigest()[:32]}"; }}\n\n'
         "}\n",
         encoding="utf-8",

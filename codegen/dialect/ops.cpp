@@ -83,6 +83,21 @@ Extents covered_shape(ViewType view, Extents tile) {
 
 LogicalResult LoadOp::verify() { return verify_access(*this, getView().getType(), getResult()); }
 
+LogicalResult LoadColumnOp::verify() {
+  if (getView().getType().getPer() != Extents{1, 0}) return emitOpError("needs per = [1, 0]");
+  return verify_access(*this, getView().getType(), getResult());
+}
+
+LogicalResult GatherOp::verify() {
+  if (failed(verify_access(*this, getView().getType(), getResult()))) return mlir::failure();
+  if (getView().getType().getPer().rows != 1) return emitOpError("needs a view of single rows");
+  if (shape_of(getRows()) != Extents{tile_around(*this).rows, 1} ||
+      !getElementTypeOrSelf(getRows()).isSignlessInteger(32)) {
+    return emitOpError("needs an i32 for each row of the tile");
+  }
+  return success();
+}
+
 LogicalResult StoreOp::verify() { return verify_access(*this, getView().getType(), getValue()); }
 
 LogicalResult RaiseOp::verify() { return verify_one_number(*this, getView().getType()); }

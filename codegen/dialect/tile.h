@@ -35,6 +35,8 @@ inline constexpr llvm::StringLiteral schedule_name = "tile.schedule";
 inline constexpr llvm::StringLiteral shared_bytes_name = "tile.shared_bytes";
 /// It is a function that a main loop calls with a tile's place, and its team is part of a block.
 inline constexpr llvm::StringLiteral epilogue_name = "tile.epilogue";
+/// The kernel just before it has waited for all earlier ones, and touches none of its views.
+inline constexpr llvm::StringLiteral independent_name = "tile.independent";
 
 // Attributes of a kernel's arguments.
 /// Which of the call's operands this is; by default, its position.
@@ -47,8 +49,6 @@ inline constexpr llvm::StringLiteral settled_name = "tile.settled";
 inline constexpr llvm::StringLiteral sums_name = "tile.sums";
 /// In an epilogue: the view is one whole tile in shared memory, in swizzled rows of 128 bytes.
 inline constexpr llvm::StringLiteral staged_name = "tile.staged";
-/// In an epilogue: a route map says which row of the view each row of the domain loads.
-inline constexpr llvm::StringLiteral routed_name = "tile.routed";
 
 inline DomainAttr domain_of(mlir::func::FuncOp kernel) {
   return kernel->getAttrOfType<DomainAttr>(domain_name);

@@ -17,6 +17,33 @@ def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>]> {
   let hasVerifier = 1;
 }
 
+def Tile_LoadColumnOp : Tile_Op<"load_column", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads one of several numbers that each row has";
+  let description = [{
+    It is `load` of a view with `per = [1, 0]` whose rows in memory go on: it reads entry `column`.
+  }];
+  let arguments = (ins Tile_ViewType:$view, ConfinedAttr<I64Attr, [IntNonNegative]>:$column);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $view `[` $column `]` attr-dict `:` qualified(type($view)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_GatherOp : Tile_Op<"gather", [MemoryEffects<[MemRead]>]> {
+  let summary = "Loads, for each row of the tile, the row of a view that `rows` names";
+  let description = [{
+    `rows` has an unsigned i32 for each row of the tile. Those from `count` on read as zero bits.
+  }];
+  let arguments = (ins Tile_ViewType:$view, Tile_Tile:$rows, I32:$count);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $view `[` $rows `below` $count `]` attr-dict `:` qualified(type($view)) `,` type($rows) `->`
+    type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_StoreOp : Tile_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes the entries of a view that the tile covers";
   let description = [{

@@ -96,11 +96,14 @@ class Lowering {
     auto function = emitc::FuncOp::create(b_, kernel_.getName(), b_.getFunctionType(types, {}));
     function.setAllArgAttrs(attributes);
     function->setDiscardableAttrs(kernel_->getDiscardableAttrDictionary());
+    // Unless told that one resident block will do, ptxas saves registers by issuing gathered loads
+    // one after another.
+    const char* resident = kernel_->hasAttr(gathers_name) ? ", 1" : "";
     function.setSpecifiersAttr(
         b_.getStrArrayAttr({kernel_->hasAttr(epilogue_name)
                                 ? "static __device__ __forceinline__"
-                                : fmt::format("extern \"C\" __global__ __launch_bounds__({})",
-                                              schedule_of(kernel_).getThreads())}));
+                                : fmt::format("extern \"C\" __global__ __launch_bounds__({}{})",
+                                              schedule_of(kernel_).getThreads(), resident)}));
     b_.setInsertionPointToStart(function.addEntryBlock());
     for (auto [from, to] : llvm::zip(used, function.getArguments())) {
       to.setLoc(from.getLoc());

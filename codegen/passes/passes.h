@@ -9,6 +9,9 @@ class OpPassManager;
 
 namespace tilecast::tile {
 
+/// An attribute that tile-distribute leaves on a kernel whose loads depend on other loads.
+inline constexpr const char* gathers_name = "tile.gathers";
+
 /// Splits a tile that is too wide for registers into sweeps over strips: one for each reduction
 /// across the whole width, and a last one for the stores. Each recomputes what it needs.
 mlir::LogicalResult strip_mine(mlir::func::FuncOp kernel);

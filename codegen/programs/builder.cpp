@@ -48,6 +48,11 @@ mlir::RankedTensorType tile_type(Extents shape, mlir::Type element) {
   return mlir::RankedTensorType::get({shape.rows, shape.columns}, element);
 }
 
+mlir::RankedTensorType loaded_type(Value view, Extents tile) {
+  auto type = llvm::cast<tile::ViewType>(view.getType());
+  return tile_type(covered_shape(type, tile), type.getElement());
+}
+
 /// Brings `terms`, of which one at least is a tile, to one shape, and builds an operation on them.
 template <class Build>
 Tile elementwise(std::initializer_list<Term> terms, Build build) {
@@ -166,6 +171,11 @@ mlir::Type Program::view_type(Format format, const ViewShape& shape) {
                              shape.wrap, shape.shift);
 }
 
+mlir::Type Program::index_type(bool transposed) {
+  return tile::ViewType::get(b.getContext(), b.getI32Type(), Extents{1, 0}, transposed,
+                             tile::Packing::none, Extents{1, 1}, 1, 0, 0);
+}
+
 Value Program::view(Operand operand, Format format, const ViewShape& shape) {
   return argument(operand, view_type(format, shape));
 }
@@ -175,7 +185,7 @@ Value Program::view(const std::string& name, Format format, const ViewShape& sha
 }
 
 Tile Program::splat(Value number) {
-  return {this, tile::BroadcastOp::create(b, tile_type({1, 1}, b.getF32Type()), number)};
+  return {this, tile::BroadcastOp::create(b, tile_type({1, 1}, number.getType()), number)};
 }
 
 Tile Program::scalar(Operand operand) { return splat(argument(operand, b.getF32Type())); }
@@ -188,9 +198,15 @@ Value Program::mark(Value view, llvm::StringRef attribute) {
 }
 
 Tile Program::load(Value view) {
-  auto type = llvm::cast<tile::ViewType>(view.getType());
-  return {this,
-          tile::LoadOp::create(b, tile_type(covered_shape(type, tile), type.getElement()), view)};
+  return {this, tile::LoadOp::create(b, loaded_type(view, tile), view)};
+}
+
+Tile Program::load_column(Value view, std::int64_t column) {
+  return {this, tile::LoadColumnOp::create(b, loaded_type(view, tile), view, column)};
+}
+
+Tile Program::gather(Value view, Tile rows, Value count) {
+  return {this, tile::GatherOp::create(b, loaded_type(view, tile), view, rows.value, count)};
 }
 
 Tile Program::load_f32(Value view) { return convert(load(view), Format::fp32); }

@@ -42,6 +42,11 @@ class Program {
   /// An epilogue's caller passes arguments by name, so they need no operand.
   mlir::Value view(const std::string& name, Format format, const ViewShape& shape);
   Tile scalar(const std::string& name);
+  mlir::Value integer(const std::string& name) { return argument(name, b.getI32Type()); }
+  /// Views of i32s, with one or more for each row.
+  mlir::Value indices(Operand operand) { return argument(operand, index_type(false)); }
+  /// The same with one for each row, adjacent.
+  mlir::Value indices(const std::string& name) { return argument(name, index_type(true)); }
   /// A view of one f32.
   mlir::Value cell(Operand operand) { return view(operand, Format::fp32, {.per = cell_block}); }
   mlir::Value integer(Operand operand) { return argument(operand, b.getI32Type()); }
@@ -54,6 +59,11 @@ class Program {
 
   Tile load(mlir::Value view);
   Tile load_f32(mlir::Value view);
+  Tile load_column(mlir::Value view, std::int64_t column);
+  /// Rows from `count` on are zeros.
+  Tile gather(mlir::Value view, Tile rows, mlir::Value count);
+  /// An f32 or i32 as a tile.
+  Tile splat(mlir::Value number);
   /// Loads a cell once, however often it is asked for.
   Tile cell_value(Operand operand);
   /// Converts to the view's element type if need be.
@@ -78,7 +88,7 @@ class Program {
   mlir::Value argument(Operand operand, mlir::Type type);
   mlir::Value argument(const std::string& name, mlir::Type type);
   mlir::Type view_type(Format format, const ViewShape& shape);
-  Tile splat(mlir::Value number);
+  mlir::Type index_type(bool transposed);
 
   mlir::func::FuncOp kernel_;
   /// An operand may be seen through several views.

@@ -21,7 +21,10 @@ Tile biased_product(Program& p, const Gemm& gemm, const std::string& half) {
   if (gemm.scalars) row_scale = p.scalar("input_scale");
   if (gemm.token_scales != Vector::none) {
     const mlir::Value view = p.view("token_scales", format_of(gemm.token_scales), {.per = {1, 0}});
-    const Tile scales = p.load_f32(gemm.routed ? p.mark(view, tile::routed_name) : view);
+    const Tile scales = convert(
+        gemm.routed ? p.gather(view, p.load(p.indices("route_map")), p.integer("source_rows"))
+                    : p.load(view),
+        Format::fp32);
     row_scale = row_scale ? *row_scale * scales : scales;
   }
   if (row_scale) x = x * *row_scale;

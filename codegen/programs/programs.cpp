@@ -141,9 +141,32 @@ void reserve_random(Program& p, const KernelSpec& /*spec*/) {
   tile::ReserveOp::create(p.b, generator, p.integer(Operand::count), state);
 }
 
+/// A row of the domain is a token.
+void combine(Program& p, const KernelSpec& spec) {
+  const Value map = p.indices(Operand::offsets);
+  const Value weights = p.view(Operand::scale, spec.moe.weights, {.per = {1, 0}});
+  const Value input = data_view(p, Operand::input, spec.input, spec);
+  const Value count = p.integer(Operand::count);
+  const auto for_each_slot = [&](auto load) {
+    return llvm::map_to_vector(llvm::seq<int>(spec.moe.top_k), load);
+  };
+  // Each kind of load is issued for all the slots before any of them is used.
+  const auto rows = for_each_slot([&](int slot) { return p.load_column(map, slot); });
+  const auto factors = for_each_slot([&](int slot) { return p.load_column(weights, slot); });
+  const auto terms = for_each_slot([&](int slot) { return p.gather(input, rows[slot], count); });
+  Tile total = p.constant(0);
+  for (const auto [row, factor, term] : llvm::zip(rows, factors, terms)) {
+    // The weight of a skipped slot may be NaN.
+    const Tile weight = select(row < p.splat(count), convert(factor, Format::fp32), 0.0F);
+    total = fma(weight, convert(term, Format::fp32), total);
+  }
+  p.store(total, data_view(p, Operand::output, spec.output, spec));
+}
+
 /// In the order of Operation.
-constexpr std::array programs{quantize,  dequantize,     amax,     clear_amax,    store_scale,
-                              transpose, convert_scales, sum_rows, update_scales, reserve_random};
+constexpr std::array programs{quantize,      dequantize,     amax,           clear_amax,
+                              store_scale,   transpose,      convert_scales, sum_rows,
+                              update_scales, reserve_random, combine};
 
 /// Shows in profilers, so it says what the kernel does.
 std::string entry_name(const KernelSpec& spec) {
@@ -174,6 +197,7 @@ void build_program(const KernelSpec& spec, mlir::ModuleOp module) {
                                     spec.schedule.threads, tiling.strip,
                                     static_cast<tile::Axis>(tiling.sweep), spec.wide, reverse));
   if (is_scalar(spec) || spec.operation == Operation::update_scales) p.cell_block = {1, 0};
+  if (spec.moe.independent) p.mark_kernel(tile::independent_name);
   if (spec.noop) p.exit_if(Operand::noop);
   programs.at(static_cast<std::size_t>(spec.operation))(p, spec);
 }

@@ -17,6 +17,8 @@
 //   update_scales    input (history), scale, factor, amax (reduced, optional) -> output, new_scale.
 //                    S rows, and the history's length as width. Vectors have a pitch of 4.
 //   reserve_random   input (generator), count -> output. One row of width 1.
+//   combine          input (`count` rows), offsets (the inverse map), scale (routing weights) ->
+//                    output, whose rows the launch has.
 //   program          the kernel's arguments, by position.
 #pragma once
 

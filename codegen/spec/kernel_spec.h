@@ -27,8 +27,10 @@ enum class Operation : std::uint8_t {
   sum_rows,
   update_scales,
   reserve_random,
+  combine,
   program,
   gemm,
+  route,
 };
 
 // These follow the order of the public enums.
@@ -191,12 +193,32 @@ struct Gemm {
   bool operator==(const Gemm&) const = default;
 };
 
+/// Where routing learns each expert's rows.
+enum class RouteSource : std::uint8_t { ids, counts, offsets };
+/// Very many ids are first counted by one kernel, and then placed by another.
+enum class RouteStep : std::uint8_t { whole, count, place };
+
+/// What Operation::route and Operation::combine add to a spec.
+struct Moe {
+  std::uint16_t experts = 0;  ///< Route: the most that the kernel has room for.
+  RouteSource source = RouteSource::ids;
+  RouteStep step = RouteStep::whole;
+  bool int64 = false;             ///< Route: its source is INT64, not INT32.
+  std::uint8_t top_k = 0;         ///< Combine.
+  Format weights = Format::fp32;  ///< Combine: of the routing weights.
+  /// Quantize: the kernel before it has waited for all earlier ones, and shares no memory with it.
+  bool independent = false;
+
+  bool operator==(const Moe&) const = default;
+};
+
 /// Has no padding, so that a warm call can hash and compare its bytes.
 struct KernelSpec {
   /// Of the matrix that is quantized. 0 only with members whose widths differ.
   std::int64_t width = 0;
   std::int64_t group = 0;                  ///< Elements in a group of Recipe::group.
   std::array<std::uint64_t, 2> program{};  ///< Operation::program: the hash of its text.
+  Moe moe;
   Gemm gemm;
   Schedule schedule;
   Target target;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "codegen/gemm/resolve.h"
+#include "codegen/moe/routing.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/schedules.h"
 
@@ -86,6 +87,7 @@ KernelSpec used_part(const KernelSpec& from) {
     case Operation::quantize:
       keep_scaling(from, to);
       keep_quantizing(from, to);
+      to.moe.independent = from.moe.independent;
       to.input = from.input;
       to.output = from.output;
       break;
@@ -131,8 +133,15 @@ KernelSpec used_part(const KernelSpec& from) {
       to.most_recent = from.most_recent;
       to.align = 1;
       break;
+    case Operation::combine:
+      to.input = from.input;
+      to.output = from.output;
+      to.moe = {.top_k = from.moe.top_k, .weights = from.moe.weights};
+      to.noop = false;
+      break;
     case Operation::reserve_random:
     case Operation::gemm:
+    case Operation::route:
       break;
     case Operation::program:
       to.program = from.program;
@@ -153,6 +162,7 @@ KernelSpec used_part(const KernelSpec& from) {
 KernelSpec resolve(KernelSpec spec) {
   check_ranges(spec);
   if (spec.operation == Operation::gemm) return resolve_gemm(spec);
+  if (spec.operation == Operation::route) return resolve_route(spec);
   spec = used_part(spec);
   const std::int64_t half = spec.prologue.gated && spec.prologue.backward ? spec.width / 2 : 0;
   while ((spec.width | spec.group | half) % spec.align != 0) spec.align /= 2;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "codegen/moe/routing.h"
 #include "codegen/spec/schedules.h"
 
 namespace tilecast::codegen {
@@ -64,12 +65,23 @@ void check_quantize(const KernelSpec& spec) {
   require(!prologue_runs_alone(spec), "this fusion and these blocks do not fit one kernel");
   require(!spec.hadamard || spec.group % 16 == 0 || 128 % spec.group == 0,
           "hadamard needs a group that is a multiple of 16 or divides 128");
+  require(!spec.moe.independent ||
+              (!is_current(spec.scale) && !spec.noop && spec.members == Members::one),
+          "independent cannot go with current scaling, noop or members");
+}
+
+void check_combine(const KernelSpec& spec) {
+  require(
+      !is_quantized(spec.input) && !is_quantized(spec.output) && !is_quantized(spec.moe.weights),
+      "combine needs in, out and routing-weights of fp32, fp16 or bf16");
+  require(spec.moe.top_k >= 1 && spec.moe.top_k <= max_top_k, "top-k must be from 1 to 32");
 }
 
 }  // namespace
 
 void check_ranges(const KernelSpec& spec) {
-  const bool any_width = spec.members != Members::one || spec.operation == Operation::gemm;
+  const bool any_width = spec.members != Members::one || spec.operation == Operation::gemm ||
+                         spec.operation == Operation::route;
   const std::int64_t least_width = is_scalar(spec) || any_width ? 0 : 1;
   if (spec.width < least_width || spec.width > max_elements) {
     throw SpecError("width must be from 1 to " + std::to_string(max_elements));
@@ -94,6 +106,7 @@ void check_combination(const KernelSpec& spec) {
     require(!is_quantized(spec.output), "this operation needs out=fp32, fp16 or bf16");
   }
   if (operation == Operation::quantize) check_quantize(spec);
+  if (operation == Operation::combine) check_combine(spec);
   if (operation == Operation::dequantize) check_codes(spec, spec.input);
   if (operation == Operation::scale_from_amax) {
     require(is_fp8(spec.output), "scale-from-amax needs out=e4m3 or e5m2");

@@ -32,6 +32,11 @@ Aim aim_along_rows(const KernelSpec& spec) {
   const bool small = spec.size == JobSize::small;
   const Prologue& prologue = spec.prologue;
   if (spec.operation == Operation::convert_scales) return {64, 64, 256};
+  if (spec.operation == Operation::combine) {
+    // One access of 16 bytes for each slot, and two where the slots are too few to fill the bus.
+    const std::int64_t vector = spec.input == Format::fp32 ? 4 : 8;
+    return {vector, spec.moe.top_k <= 2 && !small ? 2 * vector : vector, 128};
+  }
   if (spec.members == Members::grouped)
     return {spec.operation == Operation::quantize ? 16 : 8, 32, 256};
   if (spec.operation == Operation::dequantize) return {8, 16, small ? 256 : 512};

@@ -19,9 +19,9 @@ constexpr std::size_t max_line_bytes = 4096;
 
 // In the order of each enum.
 constexpr auto names(Operation /*tag*/) {
-  return std::array{"quantize",        "dequantize",     "amax",           "clear-amax",
-                    "scale-from-amax", "transpose",      "convert-scales", "sum-rows",
-                    "update-scales",   "reserve-random", "program",        "gemm"};
+  return std::array{"quantize",  "dequantize",     "amax",     "clear-amax",    "scale-from-amax",
+                    "transpose", "convert-scales", "sum-rows", "update-scales", "reserve-random",
+                    "combine",   "program",        "gemm",     "route"};
 }
 constexpr auto names(Format /*tag*/) {
   return std::array{"fp32", "fp16", "bf16", "e4m3", "e5m2", "e8m0", "e2m1"};
@@ -47,6 +47,8 @@ constexpr auto names(Batches /*tag*/) { return std::array{"one", "host", "device
 constexpr auto names(MainLoop /*tag*/) { return std::array{"any", "hopper", "portable"}; }
 constexpr auto names(Orientation /*tag*/) { return std::array{"any", "tokens", "channels"}; }
 constexpr auto names(Vector /*tag*/) { return std::array{"none", "fp32", "fp16", "bf16"}; }
+constexpr auto names(RouteSource /*tag*/) { return std::array{"ids", "counts", "offsets"}; }
+constexpr auto names(RouteStep /*tag*/) { return std::array{"whole", "count", "place"}; }
 constexpr auto names(bool /*tag*/) { return std::array{"no", "yes"}; }
 
 template <class T>
@@ -158,11 +160,22 @@ void for_each_gemm_field(auto& spec, auto visit) {
   visit("target", spec.target, true);
 }
 
+void for_each_route_field(auto& spec, auto visit) {
+  auto& moe = spec.moe;
+  visit("from", moe.source, true);
+  visit("int64", moe.int64, moe.int64);
+  visit("experts", moe.experts, true);
+  visit("step", moe.step, moe.step != RouteStep::whole);
+  visit("target", spec.target, true);
+}
+
 /// Calls `visit(name, field, shown)` for each field, in the order of the canonical line.
 template <class Spec>
 void for_each_field(Spec& spec, auto visit) {
   const Operation operation = spec.operation;
   if (operation == Operation::gemm) return for_each_gemm_field(spec, visit);
+  if (operation == Operation::route) return for_each_route_field(spec, visit);
+  const bool combines = operation == Operation::combine;
   const bool converts = operation == Operation::quantize || operation == Operation::dequantize;
   // Most fields are shown only if they are not the first of their choices.
   const auto option = [&](const char* name, auto& field) {
@@ -170,11 +183,14 @@ void for_each_field(Spec& spec, auto visit) {
   };
   visit("recipe", spec.recipe, converts || spec.recipe != Recipe::tensor);
   visit("in", spec.input,
-        converts || operation == Operation::amax || operation == Operation::transpose);
+        converts || combines || operation == Operation::amax || operation == Operation::transpose);
   visit("out", spec.output,
-        converts || operation == Operation::scale_from_amax || operation == Operation::sum_rows);
+        converts || combines || operation == Operation::scale_from_amax ||
+            operation == Operation::sum_rows);
   visit("hash", spec.program, operation == Operation::program);
   visit("width", spec.width, !is_scalar(spec));
+  visit("top-k", spec.moe.top_k, combines);
+  visit("routing-weights", spec.moe.weights, combines);
   option("group", spec.group);
   visit("scales", spec.scales, spec.recipe != Recipe::tensor && operation != Operation::amax);
   option("from-scales", spec.from_scales);
@@ -207,6 +223,7 @@ void for_each_field(Spec& spec, auto visit) {
   option("columnwise-amax", spec.columnwise_amax);
   option("most-recent", spec.most_recent);
   option("noop", spec.noop);
+  option("independent", spec.moe.independent);
   option("members", spec.members);
   option("first-dims", spec.first_dims);
   option("offsets", spec.offsets);
@@ -276,6 +293,7 @@ KernelSpec parse_spec(std::string_view line) {
   if (spec.operation == Operation::dequantize || spec.operation == Operation::sum_rows) {
     std::swap(spec.input, spec.output);
   }
+  if (spec.operation == Operation::combine) spec.output = spec.input;
   std::set<StringRef> seen;
   for (const StringRef word : llvm::drop_begin(words)) {
     if (!word.contains('=')) reject("a field", word, "written NAME=VALUE");

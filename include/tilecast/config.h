@@ -62,6 +62,21 @@ TILECAST_ENUM(tilecast_orientation){
     TILECAST_ORIENTATION_CHANNELS_ON_M = 2,
 };
 
+/** What tilecast_moe() makes of the activations of its two products. */
+TILECAST_ENUM(tilecast_moe_format){
+    /** Follows the weights; docs/moe.md has the table. */
+    TILECAST_MOE_FORMAT_AUTO = 0,
+    /** The input's dtype. */
+    TILECAST_MOE_FORMAT_UNQUANTIZED = 1,
+    /** E4M3, with the scales that the two calibration options give. */
+    TILECAST_MOE_FORMAT_FP8_PER_TENSOR = 2,
+    TILECAST_MOE_FORMAT_FP8_PER_ROW = 3,
+    /** E4M3 in groups of 128. */
+    TILECAST_MOE_FORMAT_FP8_GROUPS = 4,
+    TILECAST_MOE_FORMAT_MXFP8 = 5,
+    TILECAST_MOE_FORMAT_NVFP4 = 6,
+};
+
 /** Each option has one type, and only that type's setter and getter accept it. */
 TILECAST_ENUM(tilecast_config_option){
     /** int, 0 (default) or 1: round inverse scales up to powers of two. */
@@ -143,7 +158,7 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_HADAMARD_SIGNS = 28,
 
     /**
-     * tensor, dense, of any dtype: scratch memory of tilecast_quantize_workspace_size() bytes, at
+     * tensor, dense, of any dtype: scratch memory of the bytes that the call's query gives, at
      * any address. By default the library provides it.
      */
     TILECAST_CONFIG_WORKSPACE = 29,
@@ -214,6 +229,28 @@ TILECAST_ENUM(tilecast_config_option){
      * the same schedule for every product, device and release.
      */
     TILECAST_CONFIG_GEMM_SCHEDULE = 51,
+
+    /* Mixtures of experts: moe.h. */
+
+    /** int, 0 (default) to 2^31 - 1: the id of this rank's first expert. */
+    TILECAST_CONFIG_FIRST_EXPERT = 64,
+    /** int, likewise: the experts of all ranks, if not 0. It only steers the default tile size. */
+    TILECAST_CONFIG_ALL_EXPERTS = 65,
+    /** int, a multiple of 8 up to 256: the layer's tile size. 0 (default) chooses one. */
+    TILECAST_CONFIG_MOE_TILE_SIZE = 66,
+    /** int, a tilecast_moe_format. */
+    TILECAST_CONFIG_MOE_FORMAT = 67,
+    /**
+     * tensor, one FP32: for the first product's activations, the scale of per-tensor FP8 or the
+     * amax of NVFP4.
+     */
+    TILECAST_CONFIG_FC1_CALIBRATION = 68,
+    /** tensor: likewise for the second product's. */
+    TILECAST_CONFIG_FC2_CALIBRATION = 69,
+    /** tensor, like TILECAST_CONFIG_BIAS, which is the first product's. */
+    TILECAST_CONFIG_FC2_BIAS = 70,
+    /** int, like TILECAST_CONFIG_GEMM_SCHEDULE, which is the first product's. */
+    TILECAST_CONFIG_FC2_SCHEDULE = 71,
 };
 
 TILECAST_API tilecast_status tilecast_config_create(tilecast_config* config);

@@ -7,6 +7,7 @@
 #include "tilecast/gemm.h"
 #include "tilecast/kernels.h"
 #include "tilecast/layouts.h"
+#include "tilecast/moe.h"
 #include "tilecast/program.h"
 #include "tilecast/quantize.h"
 #include "tilecast/state.h"

@@ -132,10 +132,34 @@ constexpr auto options = std::to_array<Option>({
 });
 static_assert(options.size() == TILECAST_CONFIG_GEMM_SCHEDULE + 1);
 
+/// Likewise, from TILECAST_CONFIG_FIRST_EXPERT on.
+constexpr auto moe_options = std::to_array<Option>({
+    {"first_expert", IntOption{&Config::first_expert, INT32_MAX}},
+    {"all_experts", IntOption{&Config::all_experts, INT32_MAX}},
+    {"moe_tile_size", IntOption{.field = &Config::moe_tile_size, .max = 256, .unit = 8}},
+    {"moe_format", IntOption{&Config::moe_format, TILECAST_MOE_FORMAT_NVFP4}},
+    {"fc1_calibration", TensorOption{&Config::fc1_calibration}},
+    {"fc2_calibration", TensorOption{&Config::fc2_calibration}},
+    {"fc2_bias", TensorOption{&Config::fc2_bias}},
+    {"fc2_schedule", IntOption{.field = &Config::fc2_schedule, .max = INT64_MAX, .min = -1}},
+});
+static_assert(TILECAST_CONFIG_FIRST_EXPERT + moe_options.size() ==
+              TILECAST_CONFIG_FC2_SCHEDULE + 1);
+
+const Option& find_option(int option) {
+  constexpr int first_moe = TILECAST_CONFIG_FIRST_EXPERT;
+  if (has_row(options, option)) return options[option];
+  if (option < first_moe || !has_row(moe_options, option - first_moe)) {
+    refuse("option is {}, but must be 0 to {} or {} to {}", option, options.size() - 1, first_moe,
+           first_moe + moe_options.size() - 1);
+  }
+  return moe_options[option - first_moe];
+}
+
 /// Calls `use(storage, name)` if the option holds a `Value`.
 template <class Value, class Use>
 void use_option(tilecast_config_option option, Use use) {
-  const Option& row = row_of(options, option, "option");
+  const Option& row = find_option(option);
   std::visit(
       [&]<class Storage>(const Storage& storage) {
         if constexpr (std::is_same_v<typename Storage::Value, Value>) {

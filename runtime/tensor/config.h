@@ -67,6 +67,15 @@ struct Config {
   std::int64_t main_loop = TILECAST_MAIN_LOOP_AUTO;
   std::int64_t orientation = TILECAST_ORIENTATION_AUTO;
   std::int64_t gemm_schedule = -1;
+
+  std::int64_t first_expert = 0;
+  std::int64_t all_experts = 0;
+  std::int64_t moe_tile_size = 0;
+  std::int64_t moe_format = TILECAST_MOE_FORMAT_AUTO;
+  tilecast_tensor fc1_calibration = nullptr;
+  tilecast_tensor fc2_calibration = nullptr;
+  tilecast_tensor fc2_bias = nullptr;
+  std::int64_t fc2_schedule = -1;
 };
 
 /// Gives the defaults for null. Takes no lock and allocates nothing. Throws if `handle` is stale.

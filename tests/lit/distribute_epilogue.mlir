@@ -97,9 +97,11 @@ func.func @swapped_fragments_are_written_singly(%sums: !floats {tile.sums}, %out
 // CHECK:         %[[BOTH:.*]] = arith.andi %[[REAL]], %[[EXISTS]]
 // CHECK:         arith.extui %[[ROW]]
 // CHECK:         tile.read 4 at %arg{{.*}} if %[[BOTH]] :
-func.func @a_routed_load_checks_both_rows(%in: !per_row {tile.routed}, %out: !per_block)
+func.func @a_routed_load_checks_both_rows(
+    %map: !tile.view<i32, per = [1, 0]>, %count: i32, %in: !per_row, %out: !per_block)
     attributes {tile.epilogue, tile.domain = #whole, tile.schedule = #fragments} {
-  %x = tile.load %in : !per_row -> !column
+  %rows = tile.load %map : !tile.view<i32, per = [1, 0]> -> tensor<16x1xi32>
+  %x = tile.gather %in[%rows below %count] : !per_row, tensor<16x1xi32> -> !column
   tile.store %x, %out : !column -> !per_block
   return
 }

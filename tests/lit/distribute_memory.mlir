@@ -119,3 +119,20 @@ func.func @wide_indices(%in: !data, %out: !data) attributes {tile.domain = #even
   tile.store %x, %out : !x -> !data
   return
 }
+
+// The index is entry 3 of its row. It decides both where the row is read and whether.
+// CHECK-LABEL: func @gather_follows_and_checks_its_index
+// CHECK-SAME:    tile.gathers
+// CHECK:         arith.constant 12 : i64
+// CHECK:         %[[ROW:.*]] = tile.read 4
+// CHECK-DAG:     arith.cmpi ult, %[[ROW]], %arg
+// CHECK-DAG:     arith.extui %[[ROW]]
+// CHECK-COUNT-2: tile.read 16
+func.func @gather_follows_and_checks_its_index(
+    %map: !tile.view<i32, per = [1, 0]>, %count: i32, %in: !data, %out: !data)
+    attributes {tile.domain = #even, tile.schedule = #schedule} {
+  %rows = tile.load_column %map[3] : !tile.view<i32, per = [1, 0]> -> tensor<1x1xi32>
+  %x = tile.gather %in[%rows below %count] : !data, tensor<1x1xi32> -> !x
+  tile.store %x, %out : !x -> !data
+  return
+}

@@ -203,3 +203,32 @@ func.func @load_of_a_random_state(%v: !tile.view<i64>) attributes {
   %x = tile.load %v : !tile.view<i64> -> tensor<2x64xi64>
   return
 }
+
+// -----
+
+func.func @column_of_a_matrix(%v: !tile.view<f32>) attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  // expected-error @+1 {{needs per = [1, 0]}}
+  %x = tile.load_column %v[1] : !tile.view<f32> -> tensor<2x64xf32>
+  return
+}
+
+// -----
+
+func.func @gather_of_blocks(%v: !tile.view<f32, per = [2, 1]>, %n: i32) attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  %rows = tile.broadcast %n : i32 -> tensor<2x1xi32>
+  // expected-error @+1 {{needs a view of single rows}}
+  %x = tile.gather %v[%rows below %n] : !tile.view<f32, per = [2, 1]>, tensor<2x1xi32> -> tensor<1x64xf32>
+  return
+}
+
+// -----
+
+func.func @gather_of_elements(%v: !tile.view<f32>, %n: i32) attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  %rows = tile.index rows : tensor<2x64xi32>
+  // expected-error @+1 {{needs an i32 for each row of the tile}}
+  %x = tile.gather %v[%rows below %n] : !tile.view<f32>, tensor<2x64xi32> -> tensor<2x64xf32>
+  return
+}

@@ -88,3 +88,17 @@ func.func @an_epilogue_does_not_wait(%out: i64, %x: i32, %p: i1)
   tile.write 4 at %out[%out] if %p, %x : i64
   return
 }
+
+// Nothing waits for the previous kernel but the end of the last block, which keeps the order of ends.
+// CHECK-LABEL: func @independent_kernels_wait_last
+// CHECK-NEXT:    tile.run "allow_next_kernel"
+// CHECK-NEXT:    tile.read {{.*}} {uncached}
+// CHECK-NEXT:    tile.write
+// CHECK:         scf.if
+// CHECK-NEXT:      tile.run "wait_for_previous_kernel"
+func.func @independent_kernels_wait_last(%in: i64, %i: i64, %p: i1)
+    attributes {tile.domain = #domain, tile.schedule = #schedule, tile.independent} {
+  %x = tile.read 4 at %in[%i] if %p : i64 -> i32
+  tile.write 4 at %i[%i] if %p, %x : i64
+  return
+}

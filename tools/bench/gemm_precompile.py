@@ -4,11 +4,14 @@ import ctypes
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-
-from gemm_product import Product
+from typing import Protocol
 
 STREAM_NON_BLOCKING = 1
 CAPTURE_RELAXED = 2
+
+
+class Launchable(Protocol):
+    def launch(self, index: int, stream: int | None = None) -> None: ...
 
 
 class _Driver:
@@ -17,7 +20,7 @@ class _Driver:
         self._context = ctypes.c_void_p()
         self._call("cuCtxGetCurrent", ctypes.byref(self._context))
 
-    def capture_and_drop(self, product: Product) -> None:
+    def capture_and_drop(self, product: Launchable) -> None:
         """PyTorch's graphs cannot be captured by several threads at once."""
         stream, graph = ctypes.c_void_p(), ctypes.c_void_p()
         self._call("cuCtxSetCurrent", self._context)
@@ -35,7 +38,7 @@ class _Driver:
             raise RuntimeError(f"{name} failed with CUDA error {status}")
 
 
-def precompile(products: Iterable[Product]) -> str:
+def precompile(products: Iterable[Launchable]) -> str:
     """Only saves time, and says what it did.
 
     A kernel that fails here fails again when it is measured. None runs, so that one which hangs

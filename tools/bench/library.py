@@ -95,6 +95,7 @@ class Option(enum.IntEnum):
     GATE_LAYOUT = 36
     TILE_SIZE = 42
     GEMM_SCHEDULE = 51
+    MOE_TILE_SIZE = 66
 
 
 class Buffer(ctypes.Structure):
@@ -128,6 +129,12 @@ _ARGUMENTS: dict[str, list[type]] = {
     "gemm_workspace_size": [*_PRODUCT, ctypes.c_void_p],
     "gemm_schedules": [*_PRODUCT, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p],
     "gemm_spec": [*_PRODUCT, ctypes.POINTER(ctypes.c_char_p)],
+    "moe": [*[_HANDLE] * 7, ctypes.c_void_p],
+    "moe_workspace_size": [*[_HANDLE] * 7, ctypes.c_void_p],
+    "moe_tile_size": [*[ctypes.c_int64] * 3, ctypes.c_void_p],
+    "moe_most_tiles": [*[ctypes.c_int64] * 4, ctypes.c_void_p],
+    "moe_route": [_HANDLE, ctypes.c_int64, _HANDLE, _HANDLE, ctypes.c_void_p],
+    "moe_combine": [*[_HANDLE] * 5, ctypes.c_void_p],
 }
 
 

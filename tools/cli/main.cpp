@@ -75,7 +75,8 @@ void add_emit(CLI::App& app) {
   command->add_option("--target", arguments->target, "Such as sm_89, sm_90a (default) or sm_120");
   command->add_option("-o,--output", arguments->output, "Write to a file")->type_name("FILE");
   command->footer(R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax, transpose,
-  convert-scales, sum-rows, update-scales, reserve-random, and gemm, which has its own fields
+  convert-scales, sum-rows, update-scales, reserve-random, combine, and gemm and route, which
+  have their own fields
 
 Main fields (only width is required; --stage spec shows the rest, docs/kernels.md explains them):
   width=N      elements in a row

@@ -31,6 +31,7 @@ class Distributor {
     b_.begin_step("find the tile");
     auto kernel = FuncOp::create(b_, program_.getName(), b_.getFunctionType({}, {}));
     kernel->setDiscardableAttrs(program_->getDiscardableAttrDictionary());
+    program_.walk([&](GatherOp) { kernel->setAttr(gathers_name, b_.getUnitAttr()); });
     b_.setInsertionPointToStart(kernel.addEntryBlock());
     Launch launch(b_, kernel);
     for (const mlir::BlockArgument argument : program_.getArguments()) bind(launch, argument);
@@ -82,9 +83,9 @@ class Distributor {
       if (!llvm::isa<ConvertOp>(op)) b_.begin_step(text);
       Registers result =
           llvm::TypeSwitch<Operation*, Registers>(&op)
-              .Case<LoadOp, StoreOp, RaiseOp, ExitIfOp, ReduceOp, BroadcastOp, ConvertOp,
-                    HadamardOp, RelayoutOp, IndexOp, RandomOp, ReserveOp, SweepOp>(
-                  [&](auto it) { return lower(it, position); })
+              .Case<LoadOp, LoadColumnOp, GatherOp, StoreOp, RaiseOp, ExitIfOp, ReduceOp,
+                    BroadcastOp, ConvertOp, HadamardOp, RelayoutOp, IndexOp, RandomOp, ReserveOp,
+                    SweepOp>([&](auto it) { return lower(it, position); })
               .Default([&](Operation* it) { return lower_elementwise(it); });
       if (op.getNumResults() != 0) values_[op.getResult(0)] = std::move(result);
     }
@@ -94,6 +95,20 @@ class Distributor {
     const BoundView& view = *views_.at(op.getView());
     return view.space == Space::registers ? load_sums(b_, view, op)
                                           : load_share(b_, position, view, op);
+  }
+
+  Registers lower(LoadColumnOp op, const Position& position) {
+    BoundView view = *views_.at(op.getView());
+    const Value column = b_.word(static_cast<std::int64_t>(op.getColumn()));
+    view.address =
+        b_.add(view.address, view.type.getTransposed() ? b_.mul(b_.wide(column), view.pitch)
+                                                       : b_.bytes(column, view.type.getElement()));
+    return load_share(b_, position, view, op);
+  }
+
+  Registers lower(GatherOp op, const Position& position) {
+    const GatheredRows gathered{spread(op.getRows(), op), values_.at(op.getCount())[0]};
+    return load_share(b_, position, *views_.at(op.getView()), op, &gathered);
   }
 
   Registers lower(StoreOp op, const Position& position) {
@@ -124,11 +139,16 @@ class Distributor {
         reduce_registers(b_, position, op.getCombiner(), input, values_.at(input), op), op);
   }
 
-  Registers lower(BroadcastOp op, const Position& /*position*/) {
-    const Registers& input = values_.at(op.getInput());
-    if (input.size() == 1) return Registers(count(layout_of(op).reg), input.front());
-    return llvm::map_to_vector(enclosing_registers(op, op.getInput()),
+  /// For each register of `fine`, that of `coarse` whose block it lies in.
+  Registers spread(Value coarse, Value fine) {
+    const Registers& input = values_.at(coarse);
+    if (input.size() == 1) return Registers(count(layout_of(fine).reg), input.front());
+    return llvm::map_to_vector(enclosing_registers(fine, coarse),
                                [&](std::size_t number) { return input[number]; });
+  }
+
+  Registers lower(BroadcastOp op, const Position& /*position*/) {
+    return spread(op.getInput(), op);
   }
 
   Registers lower(ConvertOp op, const Position& /*position*/) {

@@ -41,9 +41,6 @@ void bind_marked_view(ThreadBuilder& b, Launch& launch, const std::string& name,
   } else if (marks.contains(staged_name)) {
     view.space = Space::staging;
     view.address = launch.add_parameter(name, b.getI32Type(), 0);
-  } else if (marks.contains(routed_name)) {
-    view.route = launch.add_parameter("route_map", b.getI64Type(), 0);
-    view.route_end = launch.add_parameter("source_rows", b.getI32Type(), 0);
   }
 }
 

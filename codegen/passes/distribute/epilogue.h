@@ -8,7 +8,7 @@ namespace tilecast::tile {
 /// The caller says where the tile lies.
 Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel);
 
-/// Gives a view that is marked tile.sums, tile.staged or tile.routed its parameters.
+/// Gives a view that is marked tile.sums or tile.staged its parameters.
 void bind_marked_view(ThreadBuilder& b, Launch& launch, const std::string& name,
                       mlir::DictionaryAttr marks, BoundView& view);
 

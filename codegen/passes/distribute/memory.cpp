@@ -43,7 +43,8 @@ struct Access {
 };
 
 llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& position,
-                                        const BoundView& view, Share& share) {
+                                        const BoundView& view, Share& share,
+                                        const GatheredRows* gathered = nullptr) {
   const Extents per = view.type.getPer();
   const mlir::Type index = position.index_type();
   const bool unpacked = view.type.getPacking() == Packing::none;
@@ -68,11 +69,10 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
     Access& access = accesses.emplace_back();
     access.registers = run;
     access.inside = share.inside(step, {per.rows != 0, per.columns != 0});
-    if (view.route) {
-      const Value place = b.mul(b.wide(b.add(first[0], step.rows)), 4);
-      const Value row = b.read(view.route, place, access.inside, b.getI32Type(), 1).front();
-      access.inside = b.both(access.inside, b.less(row, view.route_end));
-      access.offset = offset_of(b, view, {row, b.add(first[1], step.columns)});
+    if (gathered != nullptr) {
+      const Value row = gathered->rows[run.front()];
+      access.inside = b.both(access.inside, b.less(row, gathered->count));
+      access.offset = offset_of(b, view, {b.resize(row, index), b.add(first[1], step.columns)});
       continue;
     }
     // Kept apart from the thread's offset, a register's becomes an immediate of the instruction.
@@ -96,11 +96,11 @@ Point entries_of(ThreadBuilder& b, ViewType view, Point matrix, bool padded) {
   return matrix;
 }
 
-Registers load_share(ThreadBuilder& b, const Position& position, const BoundView& view,
-                     Value tile) {
+Registers load_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
+                     const GatheredRows* gathered) {
   Share share(b, position, tile);
   Registers elements(share.registers.size());
-  for (const Access& access : plan_accesses(b, position, view, share)) {
+  for (const Access& access : plan_accesses(b, position, view, share, gathered)) {
     const Registers run = b.read(view.address, access.offset, access.inside, view.type.getElement(),
                                  std::ssize(access.registers));
     for (const auto [number, element] : llvm::zip(access.registers, run))

@@ -15,9 +15,12 @@ struct BoundView {
   /// In a grouped tensor, data does; scales lie back to back.
   bool follows_offsets = false;
   Space space = Space::device;
-  /// If not null, the address of each row's number in the view. Those from `route_end` on are zeros.
-  Value route = nullptr;
-  Value route_end = nullptr;
+};
+
+/// The row of a view that each of a thread's registers takes. Those from `count` on are zeros.
+struct GatheredRows {
+  Registers rows;
+  Value count;
 };
 
 /// The axis of the domain that runs along the view's rows in memory.
@@ -26,7 +29,8 @@ inline int contiguous_axis(ViewType view) { return view.getTransposed() ? row_ax
 /// How many entries the view has over `matrix` along each axis, with or without its padding.
 Point entries_of(ThreadBuilder& b, ViewType view, Point matrix, bool padded);
 
-Registers load_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile);
+Registers load_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
+                     const GatheredRows* gathered = nullptr);
 
 void store_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
                  const Registers& elements);

@@ -1,0 +1,66 @@
+#include "codegen/moe/routing.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "codegen/primitives.h"
+#include "codegen/spec/rules.h"
+
+namespace tilecast::codegen {
+
+std::uint16_t expert_room(std::int64_t experts) {
+  constexpr std::uint16_t least = 128;
+  return std::bit_ceil(std::max(static_cast<std::uint16_t>(experts), least));
+}
+
+KernelSpec resolve_route(const KernelSpec& spec) {
+  const Moe& moe = spec.moe;
+  require(moe.experts <= max_experts, "experts must be at most 4096");
+  require(moe.source == RouteSource::ids || moe.step == RouteStep::whole,
+          "only from=ids has steps");
+  KernelSpec resolved;
+  resolved.operation = Operation::route;
+  resolved.target = spec.target;
+  resolved.moe = {.experts = expert_room(moe.experts),
+                  .source = moe.source,
+                  .step = moe.step,
+                  .int64 = moe.int64};
+  return resolved;
+}
+
+GeneratedKernel route_kernel(const KernelSpec& spec) {
+  const Moe& moe = spec.moe;
+  constexpr std::array entries{"tilecast_route", "tilecast_route_count", "tilecast_route_place"};
+  LaunchDescription launch;
+  launch.entry = entries.at(static_cast<std::size_t>(moe.step));
+  launch.threads = route_threads(moe.experts);
+  const std::uint32_t warps = launch.threads / 32;
+  const std::uint32_t pitch = moe.experts + 4;  // Skipped ids are counted after the last expert.
+  launch.shared_bytes = (warps + 2) * pitch * sizeof(uint32_t) + warps * sizeof(uint64_t);
+  launch.parameters = {0};
+  constexpr std::string_view layout = R"(constexpr uint32_t threads = {0};
+constexpr uint32_t room = {1};
+constexpr uint32_t pitch = {10};
+constexpr uint32_t entry_bytes = {2};
+constexpr bool from_ids = {3};
+constexpr bool from_offsets = {4};
+constexpr bool only_counts = {5};
+constexpr bool was_counted = {6};
+
+{7}
+{8}
+extern "C" __global__ __launch_bounds__({0}) void {9}(const __grid_constant__ RouteArguments p) {{
+  run_block(p);
+}}
+)";
+  return {fmt::format(layout, launch.threads, moe.experts, moe.int64 ? 8 : 4,
+                      moe.source == RouteSource::ids, moe.source == RouteSource::offsets,
+                      moe.step == RouteStep::count, moe.step == RouteStep::place,
+                      route_arguments_source, route_body(), launch.entry, pitch),
+          launch, true};
+}
+
+}  // namespace tilecast::codegen

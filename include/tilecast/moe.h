@@ -1,0 +1,87 @@
+/**
+ * A mixture-of-experts layer, and the parts that it is made of. docs/moe.md gives the arithmetic.
+ *
+ * Expert ids, routing weights and inverse maps are [tokens, top_k]. An id counts from
+ * TILECAST_CONFIG_FIRST_EXPERT, and one outside this rank's experts, such as -1, is skipped.
+ *
+ * Only kernels read ids, counts and offsets, so a graph replay follows their new contents.
+ * Ordering, threads, graphs, compiling and failure are as in quantize.h.
+ */
+#ifndef TILECAST_MOE_H
+#define TILECAST_MOE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "tilecast/config.h"
+#include "tilecast/device.h"
+#include "tilecast/status.h"
+#include "tilecast/tensor.h"
+
+/**
+ * Runs a layer: routes, quantizes `input` [tokens, hidden] if the weights ask for it, multiplies by
+ * `fc1_weights` [experts, 2 * intermediate, hidden], applies SwiGLU, multiplies by `fc2_weights`
+ * [experts, hidden, intermediate], and sums each token's results by routing weight into `output`
+ * [tokens, hidden], which may be exactly the input.
+ */
+TILECAST_API tilecast_status tilecast_moe(tilecast_tensor input, tilecast_tensor expert_ids,
+                                          tilecast_tensor routing_weights,
+                                          tilecast_tensor fc1_weights, tilecast_tensor fc2_weights,
+                                          tilecast_tensor output, tilecast_config config,
+                                          tilecast_stream stream);
+
+/** Gives the bytes of TILECAST_CONFIG_WORKSPACE that the layer needs. Addresses may be null. */
+TILECAST_API tilecast_status tilecast_moe_workspace_size(
+    tilecast_tensor input, tilecast_tensor expert_ids, tilecast_tensor routing_weights,
+    tilecast_tensor fc1_weights, tilecast_tensor fc2_weights, tilecast_tensor output,
+    tilecast_config config, size_t* bytes);
+
+/** Gives the tile size that the layer chooses, where `experts` are those of all ranks. */
+TILECAST_API tilecast_status tilecast_moe_tile_size(int64_t tokens, int64_t top_k, int64_t experts,
+                                                    int64_t* tile_size);
+
+/**
+ * Gives a length of the tables that any routing fits in, as long as no token names an expert twice.
+ * To allow that too, pass tokens * top_k tokens and a top_k of 1.
+ */
+TILECAST_API tilecast_status tilecast_moe_most_tiles(int64_t tokens, int64_t top_k, int64_t experts,
+                                                     int64_t tile_size, int64_t* tiles);
+
+/**
+ * Sorts INT32 or INT64 `expert_ids` by expert, then token, then slot. Writes the config's route map
+ * and four tables for its tile size, as tilecast_batched_gemm() reads them, and to the INT32
+ * `inverse_map` each id's row. That is -1 if the id is skipped, or the tables have no room for it.
+ */
+TILECAST_API tilecast_status tilecast_moe_route(tilecast_tensor expert_ids, int64_t experts,
+                                                tilecast_tensor inverse_map, tilecast_config config,
+                                                tilecast_stream stream);
+
+/** Gives the bytes of TILECAST_CONFIG_WORKSPACE that routing needs: 0 up to 32,768 ids. */
+TILECAST_API tilecast_status tilecast_moe_route_workspace_size(tilecast_tensor expert_ids,
+                                                               int64_t experts, size_t* bytes);
+
+/**
+ * Writes the config's four tables from INT32 or INT64 `counts` [experts]. A negative count is 0,
+ * and rows that the tables have no room for are dropped. If the config has a route map, it is
+ * written too, for activations in which the experts' rows lie back to back with no padding.
+ */
+TILECAST_API tilecast_status tilecast_moe_tables_from_counts(tilecast_tensor counts,
+                                                             tilecast_config config,
+                                                             tilecast_stream stream);
+
+/** The same from `offsets` [experts + 1]: expert e has rows offsets[e] to offsets[e + 1] - 1. */
+TILECAST_API tilecast_status tilecast_moe_tables_from_offsets(tilecast_tensor offsets,
+                                                              tilecast_config config,
+                                                              tilecast_stream stream);
+
+/**
+ * Writes to each row of `output` the sum over its slots, in their order and in FP32, of the routing
+ * weight times the row of `rows` that `inverse_map` names. A slot that names no row adds nothing.
+ * `rows`, `routing_weights` and `output` are each FP32, FP16 or BF16.
+ */
+TILECAST_API tilecast_status tilecast_moe_combine(tilecast_tensor rows, tilecast_tensor inverse_map,
+                                                  tilecast_tensor routing_weights,
+                                                  tilecast_tensor output, tilecast_config config,
+                                                  tilecast_stream stream);
+
+#endif

@@ -1,0 +1,186 @@
+#include "runtime/moe/routing.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "runtime/jit/kernel_cache.h"
+#include "runtime/ops/checks.h"
+#include "runtime/ops/workspace.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::RouteSource;
+using codegen::RouteStep;
+
+/// In one step each block counts all the ids, so the work grows as their square.
+constexpr std::int64_t most_ids_in_one_step = 32768;
+/// Few, so that they leave most of a GPU to the quantizer that runs beside them.
+constexpr std::int64_t most_blocks_in_one_step = 32;
+/// In the second of two, each block reads the counts of all the others.
+constexpr std::int64_t most_counted_blocks = 128;
+constexpr std::int64_t most_block_counts = 32768;
+
+void launch_alone(Routing& routing, const Config& config, tilecast_stream stream) {
+  Workspace workspace(routing.call, config, workspace_bytes(routing.scratch_bytes()));
+  Device& device = routing.call.device();
+  for (codegen::KernelSpec& spec : routing.specs) spec.target = device.info().target;
+  std::array<const Kernel*, 2> found{};
+  const auto kernels = std::span(found).first(routing.specs.size());
+  find_kernels(device, {routing.specs.data(), routing.specs.size()}, kernels);
+  routing.launch(kernels, workspace.acquire(device, stream), stream);
+}
+
+Tables tables_to_write(const Config& config) { return tables_of(config, "to be written"); }
+
+}  // namespace
+
+void check_like_slots(NamedSlot slot, NamedSlot model) {
+  check_present(slot);
+  if (slot->rows != model->rows || slot->width != model->width) {
+    refuse("{} has shape {}, but needs the [tokens, top_k] of {}, which has shape {}", slot.name(),
+           slot.shape_text(), model.name(), model.shape_text());
+  }
+}
+
+Routing::Routing(NamedSlot ids, std::int64_t experts, std::int64_t first_expert) : source_(ids) {
+  check_present(ids);
+  if (ids->shape.size() < 2 || ids->width == 0) {
+    refuse("{} has shape {}, but must be [tokens, top_k] with a top_k of at least 1", ids.name(),
+           ids.shape_text());
+  }
+  if (experts < 1) refuse("experts is {}, but must be at least 1", experts);
+  const std::int64_t count = ids->elements();
+  if (count > max_product_rows) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} ids, over the limit of {}", ids.name(), count,
+         max_product_rows);
+  }
+  describe(RouteSource::ids, experts);
+  if (first_expert + experts - 1 > INT32_MAX) {
+    refuse("config.first_expert is {}, but the last of {} experts must have an id under 2^31",
+           first_expert, experts);
+  }
+
+  std::int64_t most_blocks = most_blocks_in_one_step;
+  const std::int64_t room = specs.front().moe.experts;
+  if (count > most_ids_in_one_step) {
+    most_blocks = std::clamp(most_block_counts / room, most_blocks, most_counted_blocks);
+    specs.push_back(specs.front());
+    specs.front().moe.step = RouteStep::count;
+    specs.back().moe.step = RouteStep::place;
+  }
+  const std::int64_t threads = codegen::route_threads(room);
+  const std::int64_t rounds = std::max<std::int64_t>(ceil_div(count, most_blocks * threads), 1);
+  blocks_ = std::max<std::int64_t>(ceil_div(count, rounds * threads), 1);
+  arguments_.ids = static_cast<std::uint32_t>(count);
+  arguments_.top_k = static_cast<std::uint32_t>(ids->width);
+  arguments_.run = static_cast<std::uint32_t>(rounds * tile::warp_size);
+  arguments_.first_expert = static_cast<std::uint32_t>(first_expert);
+}
+
+Routing::Routing(NamedSlot sizes, RouteSource source) : source_(sizes) {
+  const bool offsets = source == RouteSource::offsets;
+  const std::int64_t experts = sizes->elements() - (offsets ? 1 : 0);
+  check_present(sizes);
+  if (experts < 1) {
+    refuse("{} has shape {}, but must be [experts{}] with at least one expert", sizes.name(),
+           sizes.shape_text(), offsets ? " + 1" : "");
+  }
+  describe(source, experts);
+}
+
+void Routing::describe(RouteSource source, std::int64_t experts) {
+  const tilecast_dtype dtype = source_->dtype;
+  if (dtype != TILECAST_DTYPE_INT32 && dtype != TILECAST_DTYPE_INT64) {
+    refuse("{} is {}, but must be INT32 or INT64", source_.name(), dtype_name(dtype));
+  }
+  if (experts > codegen::max_experts) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "there are {} experts, over the limit of {}", experts,
+         codegen::max_experts);
+  }
+  arguments_.source = bind(source_, dtype, source_->elements(), Access::read);
+  arguments_.experts = static_cast<std::uint32_t>(experts);
+  codegen::KernelSpec& spec = specs.emplace_back();
+  spec.operation = codegen::Operation::route;
+  spec.moe = {.experts = codegen::expert_room(experts),
+              .source = source,
+              .int64 = dtype == TILECAST_DTYPE_INT64};
+}
+
+std::uint64_t Routing::bind(NamedSlot slot, tilecast_dtype dtype, std::int64_t count,
+                            Access access) {
+  check_vector(slot, dtype, count);
+  return call.include(Matrix(slot, 1, count, count), access, bytes_of(dtype, 1)).address;
+}
+
+std::size_t Routing::scratch_bytes() const {
+  return specs.size() == 1 ? 0 : blocks_ * specs.front().moe.experts * sizeof(std::uint32_t);
+}
+
+void Routing::bind_tables(const Tables& tables, std::int64_t tile_size) {
+  const auto write = [&](NamedSlot slot, std::int64_t count) {
+    return bind(slot, TILECAST_DTYPE_INT32, count, Access::write);
+  };
+  const std::int64_t tiles = tables.tile_batches->elements();
+  if (tiles > max_product_rows / tile_size) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} tiles of {} rows, over the limit of {} rows",
+         tables.tile_batches.name(), tiles, tile_size, max_product_rows);
+  }
+  arguments_.tile_size = static_cast<std::uint32_t>(tile_size);
+  arguments_.tiles = static_cast<std::uint32_t>(tiles);
+  arguments_.tile_batches = write(tables.tile_batches, tiles);
+  arguments_.tile_limits = write(tables.tile_limits, tiles);
+  arguments_.live_tiles = write(tables.live_tiles, 1);
+  arguments_.padded_rows = write(tables.padded_rows, 1);
+
+  const codegen::Moe& moe = specs.front().moe;
+  const bool from_ids = moe.source == RouteSource::ids;
+  const NamedSlot map = tables.route_map;
+  if (map.slot == nullptr && from_ids) refuse("config.route_map is not set, but routing writes it");
+  if (map.slot != nullptr) {
+    if (map->elements() < tiles * tile_size) {
+      refuse("{} has shape {}, but needs {} entries for {} tiles of config.tile_size = {}",
+             map.name(), map.shape_text(), tiles * tile_size, tiles, tile_size);
+    }
+    arguments_.route_map = write(map, map->elements());
+  }
+  if (from_ids) return;
+  const std::int64_t entries = map.slot != nullptr ? tiles * tile_size : tiles;
+  blocks_ = std::clamp<std::int64_t>(ceil_div(entries, codegen::route_threads(moe.experts)), 1,
+                                     most_counted_blocks);
+}
+
+void Routing::bind_inverse_map(NamedSlot map) {
+  check_like_slots(map, source_);
+  arguments_.inverse_map = bind(map, TILECAST_DTYPE_INT32, map->elements(), Access::write);
+}
+
+void Routing::launch(std::span<const Kernel* const> kernels, const void* scratch,
+                     tilecast_stream stream) {
+  arguments_.block_counts = std::bit_cast<std::uintptr_t>(scratch);
+  void* parameter = &arguments_;
+  for (const Kernel* kernel : kernels) kernel->launch(blocks_, &parameter, source_->rows, stream);
+}
+
+void route(NamedSlot ids, std::int64_t experts, NamedSlot inverse_map, const Config& config,
+           tilecast_stream stream) {
+  Routing routing(ids, experts, config.first_expert);
+  routing.bind_inverse_map(inverse_map);
+  routing.bind_tables(tables_to_write(config), config.tile_size);
+  launch_alone(routing, config, stream);
+}
+
+std::size_t route_workspace_size(NamedSlot ids, std::int64_t experts) {
+  return workspace_bytes(Routing(ids, experts, 0).scratch_bytes());
+}
+
+void make_tables(NamedSlot sizes, RouteSource source, const Config& config,
+                 tilecast_stream stream) {
+  Routing routing(sizes, source);
+  routing.bind_tables(tables_to_write(config), config.tile_size);
+  launch_alone(routing, config, stream);
+}
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,49 @@
+#include "runtime/moe/sizes.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/gemm/product.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+void check_range(const char* name, std::int64_t value, std::int64_t least) {
+  if (value < least || value > INT32_MAX) {
+    refuse("{} is {}, but must be {} to {}", name, value, least, INT32_MAX);
+  }
+}
+
+void check(const RoutingShape& shape) {
+  check_range("tokens", shape.tokens, 0);
+  check_range("top_k", shape.top_k, 1);
+  check_range("experts", shape.experts, 1);
+}
+
+}  // namespace
+
+std::int64_t default_tile_size(const RoutingShape& shape) {
+  check(shape);
+  const auto tokens = static_cast<double>(shape.tokens);
+  const double mean =
+      tokens * static_cast<double>(shape.top_k) / static_cast<double>(shape.experts);
+  // An expert with a second tile has its weights read twice. Under uniform routing, few have more
+  // rows than two deviations over the mean.
+  const double rows = std::min(mean + 2 * std::sqrt(mean), tokens);
+  std::int64_t size = 8;
+  while (size < 128 && static_cast<double>(size) < rows) size *= 2;
+  return size;
+}
+
+std::int64_t most_tiles(const RoutingShape& shape, std::int64_t tile_size) {
+  check(shape);
+  if (tile_size < 8 || tile_size > 256 || tile_size % 8 != 0) {
+    refuse("tile_size is {}, but must be a multiple of 8 from 8 to 256", tile_size);
+  }
+  const std::int64_t rows = shape.tokens * shape.top_k;
+  return std::min(std::min(rows, shape.experts) * ceil_div(shape.tokens, tile_size),
+                  ceil_div(rows + shape.experts * (tile_size - 1), tile_size));
+}
+
+}  // namespace tilecast::runtime
