@@ -5,6 +5,7 @@
 
 #include "tests/gemm/verdict.h"
 #include "tests/reference/scale_layouts.h"
+#include "tests/support/recipes.h"
 
 namespace tilecast::test::products {
 namespace {
@@ -43,7 +44,7 @@ TEST(GemmHarness, FollowsAWorkedExample) {
 
 TEST(GemmHarness, AcceptsTheQuantizedReferenceAndNothingFarFromIt) {
   for (const Scheme& scheme : {Scheme{.dtype = bf16}, Scheme{.scale = 3.3F}, groups_of_128,
-                               Scheme{.recipe = TILECAST_RECIPE_BLOCK_1X128}}) {
+                               blocks_1x128, mxfp8, mxfp4, nvfp4}) {
     for (const bool exact : {true, false}) {
       const Product product{
           .inputs = deepseek, .n = 144, .rows = {5}, .output = scheme, .exact = exact};
@@ -57,12 +58,14 @@ TEST(GemmHarness, AcceptsTheQuantizedReferenceAndNothingFarFromIt) {
       const Quantized quantized = reference::quantize(values, scheme);
       ScaledMatrix output{quantized.data, {}};
       if (!scheme.is_per_tensor()) {
-        output.scales = reference::load_scales(quantized.scale_inv, scheme.layout, 5, 2);
+        const int64_t blocks = reference::divide_up(144, block_width(quantized.scale_inv.dtype));
+        output.scales = reference::load_scales(quantized.scale_inv, scheme.layout, 5, blocks);
       }
       EXPECT_TRUE(within_bounds(product, expected, output)) << product;
 
-      // One step of the output's format if the values are exact, and else a binade.
-      output.data.code(3, 130) += exact ? 1 : scheme.dtype == bf16 ? 128 : 8;
+      // One step of the output's format if the values are exact, and else a binade or two.
+      const uint32_t far = scheme.dtype == bf16 ? 128 : scheme.dtype == e2m1 ? 4 : 8;
+      output.data.code(3, 130) ^= exact ? 1 : far;
       EXPECT_THAT(within_bounds(product, expected, output).message(),
                   HasSubstr("1 bad elements, in rows 3 and columns 130"))
           << product;

@@ -154,7 +154,7 @@ TEST(GemmMicroActivations, MayHaveAnyScaleLayout) {
 }
 
 TEST(GemmGptOss, BothProductsMatchTheReference) {
-  // The emulator takes only the last of the model's tiles of channels, which is cut short.
+  // The emulator has time for few channels.
   const int64_t width = on_gpu() ? 2880 : 64;
   const Product fc2{.inputs = {{bf16}, {e2m1, Scaled::mx, row_major}},
                     .n = width,

@@ -110,6 +110,16 @@ TEST_P(GemmMicroOutputs, AreThoseOfTheQuantizer) {
   }
 }
 
+TEST(GemmFp4Output, HasOneOrientationWhateverIsAskedFor) {
+  Call call({.output = mxfp4});
+  for (const Variant loop : main_loops()) {
+    call.use({loop.loop, TILECAST_ORIENTATION_TOKENS_ON_M});
+    const std::string spec = call.spec();
+    call.use({loop.loop, TILECAST_ORIENTATION_CHANNELS_ON_M});
+    EXPECT_EQ(call.spec(), spec);
+  }
+}
+
 TEST(GemmNvfp4Output, FollowsTheOrderOfItsScales) {
   Product usual{.output = nvfp4, .exact = true};
   Product reciprocal = usual;
