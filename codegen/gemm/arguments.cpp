@@ -40,6 +40,8 @@ GemmLaunch plan_gemm_launch(const KernelSpec& spec, const GemmArguments& argumen
   launch.blocks = token_tiles * ceil_div(arguments.width, geometry.columns);
   if (schedule.loop == MainLoop::portable) return launch;
 
+  // Expanding keeps an SM busy, so two blocks must not meet on one while another has none.
+  if (spec.gemm.expands()) sm_count *= geometry.resident_blocks;
   const std::int64_t clusters = std::max(sm_count / schedule.cluster, 1);
   launch.blocks = std::min(ceil_div(launch.blocks, schedule.cluster), clusters) * schedule.cluster;
   if (!spec.gemm.routed) {

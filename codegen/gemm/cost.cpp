@@ -29,7 +29,8 @@ double slice_cycles(const GemmSchedule& schedule, const Geometry& g) {
   const double width = std::min(2 * g.sums / g.m_parts, n);
   const double group =
       g.panels * 2 * g.sums / width * std::max(2 * width, (g.panels == 2 ? 16 : 64) + width);
-  const double expanding = g.panels == 2 ? 3.0 * schedule.channels : 0;
+  const double expanding =
+      g.panels == 1 ? 0 : (g.has_table ? 4.6 - 0.3 * g.m_parts : 3) * schedule.channels;
   // A group waits for each batch of instructions, and then promotes it.
   const double batch_slices = std::clamp(64.0 / g.sums, 1.0, static_cast<double>(schedule.slices));
   const double promoting = g.promotes ? 89 / batch_slices + 1.1 * g.sums * (g.swapped ? 2 : 1) : 0;
@@ -64,8 +65,11 @@ double estimated_microseconds(const KernelSpec& spec, const GemmProblem& problem
   // The portable loop has no registers to spare for the most sums.
   const bool spills = schedule.loop == MainLoop::portable && g.sums == max_sums;
   const double crowding = spills ? 2 : light && schedule.tokens >= 64 ? 1.064 : 1;
-  const double computing =
-      ceil_ratio(items, real(problem.sm_count)) * tile * crowding / cycles_a_microsecond;
+  // Light blocks that expand run in pairs, which hide each other's waits.
+  const double together = spec.gemm.expands() ? g.resident_blocks : 1;
+  const double rounds =
+      ceil_ratio(items, together * real(problem.sm_count)) * (together == 2 ? 1.8 : 1);
+  const double computing = rounds * tile * crowding / cycles_a_microsecond;
   const double loading =
       items * slices * g.slice_size * (paired ? 0.83 : 1) / l2_bytes_a_microsecond;
   const double batches = std::min(real(problem.batches), token_tiles);

@@ -99,17 +99,21 @@ void map_shared_memory(Geometry& g, const KernelSpec& spec) {
         schedule.channels * (128 / g.weight_block + (spec.gemm.odd_scales ? 4 : 0));
   }
   const int scale_bytes = slices * g.slice_scale_bytes;
-  const int rest = scale_bytes + (hopper ? schedule.stages * control_bytes : 0);
+  g.has_table = hopper && spec.gemm.weights == Format::e2m1 && schedule.tokens <= 32;
+  const int table_bytes = g.has_table ? 256 * tile::warp_size * 4 : 0;
+  const int rest = scale_bytes + table_bytes + (hopper ? schedule.stages * control_bytes : 0);
   g.shared_limit = hopper ? hopper_shared_bytes : portable_shared_bytes;
-  const bool light =
-      g.sums <= (spec.gemm.expands() ? 16 : 32) && g.staging_offset + rest <= half_sm_bytes;
+  // Two blocks share the registers too, of which expanding and a third group take many.
+  const int light_sums = spec.gemm.expands() || g.threads >= 3 * group_threads ? 16 : 32;
+  const bool light = g.sums <= light_sums && g.staging_offset + rest <= half_sm_bytes;
   g.resident_blocks = light ? 2 : 1;
   g.staging_buffers = staging_buffers_of(
       g, spec, (light ? half_sm_bytes : g.shared_limit) - g.staging_offset - rest);
   g.scales_offset = g.staging_offset + g.groups * group_threads / g.team_threads *
                                            g.staging_buffers * static_cast<int>(g.step.rows) *
                                            slice_bytes;
-  g.control_offset = g.scales_offset + scale_bytes;
+  g.table_offset = g.scales_offset + scale_bytes;
+  g.control_offset = g.table_offset + table_bytes;
   g.shared_bytes = g.scales_offset + rest;
 }
 

@@ -58,6 +58,10 @@ struct Geometry {
   int slice_scale_bytes;
   int weight_scales_offset;  ///< In a slice's scales.
   int control_offset;
+  /// FP4 is expanded by a table, in half the instructions, where few tokens leave shared memory
+  /// idle.
+  bool has_table;
+  int table_offset;
   int shared_bytes;
   int shared_limit;
   /// Blocks that fit on an SM. A second is the next kernel's, which can then start early.

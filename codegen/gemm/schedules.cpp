@@ -61,21 +61,31 @@ void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule
   }
 }
 
-/// A dense product takes one of these few unless another is far better, so that its row counts
-/// cause few compiles.
+/// A product takes one of these few unless another is far better, so that its row counts cause few
+/// compiles.
 bool is_staple(const KernelSpec& spec) {
   const GemmSchedule& s = spec.gemm.schedule;
+  const Geometry g(spec);
+  const bool light = g.resident_blocks == 2;
+  // Tokens, channels, slices and cluster.
   using Shape = std::array<int, 4>;
-  const Shape shape{s.tokens, s.channels, s.slices, s.cluster};
-  const bool light = Geometry(spec).resident_blocks == 2;
-  if (spec.gemm.expands()) {
-    return shape == Shape{16, 64, 2, 1} || shape == Shape{64, 64, 1, 1} ||
-           shape == Shape{128, 128, 1, 1} || shape == Shape{128, 256, 1, 1};
+  const auto among = [&](std::initializer_list<Shape> shapes) {
+    return std::ranges::count(shapes, Shape{s.tokens, s.channels, s.slices, s.cluster}) != 0;
+  };
+  if (spec.gemm.batches != Batches::one) {
+    if (s.tokens >= 64) return g.swapped == spec.gemm.expands() && among({{s.tokens, 256, 1, 2}});
+    if (g.has_table) return among({{s.tokens, 128, 2, 1}, {s.tokens, 256, 2, 1}});
+    const int channels = spec.gemm.swiglu ? 256 : 128;
+    return g.swapped && (light || s.tokens == 32) &&
+           among({{s.tokens, channels, 256 / channels, 1}});
   }
-  if (s.orientation == Orientation::channels) return light && shape == Shape{16, 64, 2, 1};
-  constexpr std::array<Shape, 5> staples{
-      {{64, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 1}, {128, 128, 1, 1}, {128, 256, 1, 2}}};
-  return !light && std::ranges::find(staples, shape) != staples.end();
+  if (spec.gemm.expands()) {
+    return among({{16, 64, 2, 1}, {64, 64, 1, 1}, {128, 128, 1, 1}, {128, 256, 1, 1}});
+  }
+  if (g.swapped) return light && among({{16, 64, 2, 1}});
+  return !light &&
+         among(
+             {{64, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 1}, {128, 128, 1, 1}, {128, 256, 1, 2}});
 }
 
 }  // namespace
@@ -134,7 +144,7 @@ std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
   std::vector<std::pair<double, GemmSchedule>> costs;
   for (const GemmSchedule& each : schedules) {
     schedule = each;
-    const bool unusual = spec.gemm.batches == Batches::one && !is_staple(candidate);
+    const bool unusual = !is_staple(candidate);
     costs.emplace_back(estimated_microseconds(candidate, problem) * (unusual ? 1.3 : 1), each);
   }
   std::ranges::stable_sort(costs, {}, [](const auto& cost) { return cost.first; });

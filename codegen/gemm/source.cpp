@@ -24,6 +24,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"expands", gemm.expands()},
       {"odd_scales", gemm.odd_scales},
       {"paired_rows", g.paired_rows},
+      {"has_table", g.has_table},
       {"exchanges", g.exchanges},
       {"swapped", g.swapped},
       {"promotes", g.promotes},
@@ -58,6 +59,8 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"scales_offset", g.scales_offset},
       {"slice_scale_bytes", g.slice_scale_bytes},
       {"weight_scales_offset", g.weight_scales_offset},
+      {"resident_blocks", g.resident_blocks},
+      {"table_offset", g.table_offset},
       {"control_offset", g.control_offset}};
   std::string text;
   for (const auto& [name, on] : flags) text += fmt::format("constexpr bool {} = {};\n", name, on);
