@@ -19,6 +19,7 @@ std::string nvrtc_identity();
 /// Throws if a driver of `driver_version` cannot load what NVRTC makes.
 void require_loadable_cubins(codegen::Target target, int driver_version);
 
-std::string nvrtc_compile(const codegen::GeneratedKernel& kernel, codegen::Target target, NvrtcOutput output);
+std::string nvrtc_compile(const codegen::GeneratedKernel& kernel, codegen::Target target,
+                          NvrtcOutput output);
 
 }  // namespace tilecast::runtime
