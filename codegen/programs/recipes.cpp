@@ -9,8 +9,6 @@ namespace tilecast::codegen {
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
-/// The largest E2M1 value under the largest E4M3 scale.
-constexpr float nvfp4_range = 6 * 448;
 constexpr std::uint32_t sign_bit = 0x80000000;
 constexpr std::uint32_t exponent_bits = 0x7F800000;
 constexpr std::uint32_t mantissa_bits = 0x007FFFFF;

@@ -27,4 +27,7 @@ constexpr float largest_value(Format format) {
   return 0;
 }
 
+/// The largest E2M1 value times the largest E4M3 one: an amax over this is the global scale.
+inline constexpr float nvfp4_range = largest_value(Format::e2m1) * largest_value(Format::e4m3);
+
 }  // namespace tilecast::codegen

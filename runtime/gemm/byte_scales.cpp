@@ -1,4 +1,5 @@
 // The scales of MX and NVFP4 weights and outputs, which a product's kernel reads or writes itself.
+#include "codegen/spec/formats.h"
 #include "runtime/gemm/product.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/scales.h"
@@ -6,9 +7,6 @@
 
 namespace tilecast::runtime {
 namespace {
-
-/// The largest E2M1 value times the largest E4M3 one: an amax over this is the global scale.
-constexpr float nvfp4_range = 2688;
 
 void check_layout(NamedTensor tensor) {
   const bool packed = tensor->scale_layout == TILECAST_SCALES_PACKED_UE8M0;
@@ -58,12 +56,12 @@ void bind_global_scales(Product& product) {
   codegen::GemmArguments& arguments = product.arguments;
   if (const std::optional<NamedSlot> amax = global_amax(product.activations)) {
     arguments.activation_scale = {product.bind_vector(*amax, TILECAST_DTYPE_FP32, 1), 0};
-    arguments.input_factor /= nvfp4_range;
+    arguments.input_factor /= codegen::nvfp4_range;
     product.spec.gemm.scalars = true;
   }
   if (const std::optional<NamedSlot> amax = global_amax(product.weights)) {
     arguments.weight_scale = product.bind_per_batch(*amax);
-    arguments.input_factor /= nvfp4_range;
+    arguments.input_factor /= codegen::nvfp4_range;
   }
 }
 
