@@ -133,8 +133,8 @@ std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
     for (schedule.tokens = 8; schedule.tokens <= 256; schedule.tokens *= 2) {
       for (schedule.channels = 32; schedule.channels <= 256; schedule.channels *= 2) {
         for (schedule.slices = 1; schedule.slices <= 4; schedule.slices *= 2) {
-          for (schedule.cluster = 1; schedule.cluster <= (schedule.tokens < 64 ? 1 : 2);
-               ++schedule.cluster) {
+          const std::uint8_t largest_cluster = schedule.tokens < 64 ? 1 : 2;
+          for (schedule.cluster = 1; schedule.cluster <= largest_cluster; ++schedule.cluster) {
             add_rings(candidate, problem.tile_size, schedules);
           }
         }

@@ -39,7 +39,7 @@ GeneratedKernel route_kernel(const KernelSpec& spec) {
   launch.threads = route_threads(moe.experts);
   const std::uint32_t warps = launch.threads / 32;
   const std::uint32_t pitch = moe.experts + 4;  // Skipped ids are counted after the last expert.
-  launch.shared_bytes = (warps + 2) * pitch * sizeof(uint32_t) + warps * sizeof(uint64_t);
+  launch.shared_bytes = sizeof(uint32_t) * (warps + 2) * pitch + warps * sizeof(uint64_t);
   launch.parameters = {0};
   constexpr std::string_view layout = R"(constexpr uint32_t threads = {0};
 constexpr uint32_t room = {1};

@@ -246,7 +246,7 @@ TEST(GemmRefusals, MxAndNvfp4Weights) {
 TEST(GemmRefusals, MxAndNvfp4Activations) {
   Spoilt call = expanded(mxfp4);
   call.quantized(a, nvfp4, {24, 288});
-  EXPECT_TRUE(call.option(TILECAST_CONFIG_WORKSPACE, TILECAST_DTYPE_UINT8, {19 * 288 * 2})
+  EXPECT_TRUE(call.option(TILECAST_CONFIG_WORKSPACE, TILECAST_DTYPE_UINT8, {int64_t{19} * 288 * 2})
                   .invalid({"config.workspace.data has 10944 bytes", "needs 11136"}));
   EXPECT_TRUE(
       call.slot(a, scale_inv, {24, 9}, e4m3).invalid({"activations.scale_inv", "[24, 18]"}));

@@ -70,12 +70,12 @@ Layer::Layer(const LayerCase& description)
 
 Matrix Layer::load_weights(Tensor& tensor, int64_t n, int64_t k) {
   const Scheme& scheme = c.formats.weights;
-  const auto load = [&](tilecast_slot slot, const Matrix& values, std::vector<int64_t> shape) {
+  const auto load = [&](tilecast_slot slot, const Matrix& values,
+                        const std::vector<int64_t>& shape) {
     tensor.set_slot(slot, held_.emplace_back(DeviceMatrix::input(values)).memory.buffer(shape));
   };
   // Sums come to a few units, where SwiGLU bends and clamps.
-  const Matrix values =
-      random_matrix(c.dtype, c.experts * n, k, 4 / std::sqrt(static_cast<float>(k)), n);
+  Matrix values = random_matrix(c.dtype, c.experts * n, k, 4 / std::sqrt(static_cast<float>(k)), n);
   if (reference::is_wide(scheme.dtype)) {
     load(TILECAST_SLOT_DATA, values, {c.experts, n, k});
     return values;

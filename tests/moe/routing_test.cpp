@@ -225,7 +225,7 @@ TEST(MoeRouting, BadArgumentsAreRefused) {
     EXPECT_TRUE(call.tables.untouched());
     EXPECT_TRUE(call.inverse_map.memory.untouched());
   };
-  const auto retype = [](Tensor& tensor, tilecast_dtype dtype, std::vector<int64_t> shape,
+  const auto retype = [](Tensor& tensor, tilecast_dtype dtype, const std::vector<int64_t>& shape,
                          int64_t stride = 0) {
     tensor.set_data(tensor.slot(TILECAST_SLOT_DATA).data, dtype, shape, stride);
   };
