@@ -40,8 +40,12 @@ GemmLaunch plan_gemm_launch(const KernelSpec& spec, const GemmArguments& argumen
   launch.blocks = token_tiles * ceil_div(arguments.width, geometry.columns);
   if (schedule.loop == MainLoop::portable) return launch;
 
-  // Expanding keeps an SM busy, so two blocks must not meet on one while another has none.
-  if (spec.gemm.expands()) sm_count *= geometry.resident_blocks;
+  // With one light block for each SM, two may meet on one while another has none. Where that costs
+  // more than the next kernel's early start gains, the grid takes all the room. But batches of
+  // larger tiles often have two, whose blocks would then drift apart and both fetch the weights.
+  const bool is_long =
+      spec.gemm.batches != Batches::one && schedule.tokens == 8 && launch.blocks / sm_count >= 6;
+  if (spec.gemm.expands() || is_long) sm_count *= geometry.resident_blocks;
   const std::int64_t clusters = std::max(sm_count / schedule.cluster, 1);
   launch.blocks = std::min(ceil_div(launch.blocks, schedule.cluster), clusters) * schedule.cluster;
   if (!spec.gemm.routed) {

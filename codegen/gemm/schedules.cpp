@@ -74,10 +74,11 @@ bool is_staple(const KernelSpec& spec) {
   };
   if (spec.gemm.batches != Batches::one) {
     if (s.tokens >= 64) return g.swapped == spec.gemm.expands() && among({{s.tokens, 256, 1, 2}});
-    if (g.has_table) return among({{s.tokens, 128, 2, 1}, {s.tokens, 256, 2, 1}});
-    const int channels = spec.gemm.swiglu ? 256 : 128;
+    if (g.has_table) return among({{s.tokens, 128, light ? 2 : 4, 1}, {s.tokens, 256, 2, 1}});
+    const bool wide = spec.gemm.swiglu || (s.tokens == 16 && g.promotes);
+    const int slices = wide || s.tokens == 16 ? 1 : 2;
     return g.swapped && (light || s.tokens == 32) &&
-           among({{s.tokens, channels, 256 / channels, 1}});
+           among({{s.tokens, wide ? 256 : 128, slices, 1}});
   }
   if (spec.gemm.expands()) {
     return among({{16, 64, 2, 1}, {64, 64, 1, 1}, {128, 128, 1, 1}, {128, 256, 1, 1}});

@@ -131,7 +131,11 @@ def _layer(model: str, layer: str, tokens: int, scaling: Scaling) -> Case:
     sizes, top_k = (_GPT_OSS, _GPT_OSS_TOP_K) if model == "oss" else (MODELS[model], TOP_K)
     experts, hidden, intermediate = sizes
     n, k = (2 * intermediate, hidden) if layer == "fc1" else (hidden, intermediate)
-    tile_size = next((size for size in (8, 16, 32, 64) if size * experts >= tokens * top_k), 128)
+    rows = tokens * top_k / experts
+    if scaling not in (Scaling.BF16, Scaling.DEEPSEEK):
+        # As the layer chooses it: a second tile expands an expert's weights again.
+        rows += 2 * rows**0.5
+    tile_size = next((size for size in (8, 16, 32, 64) if size >= rows), 128)
     name = f"{model}-{layer}-{tokens}-{scaling.value}"
     return Case(name, tokens, n, k, scaling, None, experts, tile_size, top_k=top_k)
 
