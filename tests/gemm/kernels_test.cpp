@@ -40,13 +40,13 @@ struct Compilation {
 };
 
 /// With the library's options, and ptxas's report.
-Compilation compile_for_hopper(const std::string& spec) {
+Compilation compile_for(const std::string& target, const std::string& spec) {
   int major = 0;
   int minor = 0;
   NVRTC(nvrtcVersion, &major, &minor);
   const std::string source = emit(spec, TILECAST_STAGE_CUDA);
-  std::vector options{"--gpu-architecture=sm_90a", "--std=c++17", "--fmad=false",
-                      "--ptxas-options=-v"};
+  const std::string architecture = "--gpu-architecture=" + target;
+  std::vector options{architecture.c_str(), "--std=c++17", "--fmad=false", "--ptxas-options=-v"};
   if (std::pair(major, minor) >= std::pair(12, 4)) options.push_back("--minimal");
   if (std::pair(major, minor) >= std::pair(12, 9)) options.push_back("--no-cache");
 
@@ -125,7 +125,7 @@ void expect_clean_kernels(const std::vector<Product>& products) {
   }
   for (const std::string& spec : specs) {
     SCOPED_TRACE(spec);
-    const auto [ptx, log] = compile_for_hopper(spec);
+    const auto [ptx, log] = compile_for("sm_90a", spec);
     EXPECT_TRUE(ptx.find("wgmma.mma_async") != std::string::npos);
     EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"));
     EXPECT_THAT(log, Not(testing::ContainsRegex("[1-9][0-9]* bytes (stack|spill)")));
@@ -165,6 +165,10 @@ TEST_F(GemmHopperKernels, OfDeepSeekLayersNeitherSpillNorSerialize) {
   expect_clean_layers(deepseek);
 }
 
+TEST_F(GemmHopperKernels, OfMiddlingTilesNeitherSpillNorSerialize) {
+  for (const int32_t tokens : {128, 256}) expect_clean_kernels(layer_of(large, tokens, deepseek));
+}
+
 TEST_F(GemmHopperKernels, OfBf16LayersNeitherSpillNorSerialize) { expect_clean_layers(both_bf16); }
 
 TEST_F(GemmHopperKernels, OfFourBitLayersNeitherSpillNorSerialize) {
@@ -190,7 +194,8 @@ TEST_F(GemmHopperKernels, AreCompiledHereAsInTheLibrary) {
     const size_t start = ptx.find(".entry");
     return ptx.substr(start, ptx.rfind('}') - start);
   };
-  EXPECT_TRUE(code(compile_for_hopper(spec).ptx) == code(emit(spec, TILECAST_STAGE_PTX))) << spec;
+  EXPECT_TRUE(code(compile_for("sm_90a", spec).ptx) == code(emit(spec, TILECAST_STAGE_PTX)))
+      << spec;
 }
 
 using GemmPortableKernels = testing::TestWithParam<std::string>;
@@ -206,6 +211,15 @@ TEST_P(GemmPortableKernels, Compile) {
     product.variant.loop = TILECAST_MAIN_LOOP_PORTABLE;
     const std::string spec = spec_for(product, GetParam());
     EXPECT_THAT(emit(spec, TILECAST_STAGE_CUBIN), StartsWith("\177ELF")) << spec;
+  }
+}
+
+TEST(GemmKernels, OfThePortableLoopDoNotSpillOnAda) {
+  TILECAST_SKIP_WITHOUT_NVRTC();
+  for (Product product : layer_of(large, 4096, deepseek)) {
+    product.variant.loop = TILECAST_MAIN_LOOP_PORTABLE;
+    const std::string spec = spec_for(product, "sm_89");
+    EXPECT_THAT(compile_for("sm_89", spec).log, HasSubstr(" 0 bytes spill stores")) << spec;
   }
 }
 
