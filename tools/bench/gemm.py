@@ -8,12 +8,12 @@ is no failure.
 import argparse
 import contextlib
 import fnmatch
-import json
 import os
 import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -24,7 +24,8 @@ from gemm_precompile import precompile
 from gemm_product import Product
 from gemm_sweep import Sweep
 from harness import Bench
-from supervisor import LONG_PATIENCE, Record, StepError, Worker, supervise
+from report import run_cases
+from supervisor import LONG_PATIENCE, Record, StepError, Worker
 
 Mode = Compare | Sweep | FirstCall
 EMULATOR_PATIENCE = 600
@@ -152,39 +153,18 @@ def work(arguments: argparse.Namespace, cases: list[Case], worker: Worker) -> No
 
 
 def main() -> int:
-    start = time.perf_counter()
     arguments = parse_arguments()
-    cases = choose_cases(arguments)
-    results: list[Record] = []
-    report = {"version": 1, "torch": torch.__version__, "results": results}
-
-    def receive(record: Record) -> None:
-        if "case" in record:
-            results.append(record)
-        else:
-            report.update(record)
-        # Each time, so that a run that is cut short leaves what it has.
-        if arguments.json:
-            arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-
     with tempfile.TemporaryDirectory() as empty_cache:
         if arguments.first_call:
             # NVRTC keeps results in the driver's cache too.
             os.environ.update(TILECAST_CACHE_DIR=empty_cache, CUDA_CACHE_DISABLE="1")
-        finished = supervise(
-            lambda worker: work(arguments, cases[len(results) :], worker),
-            receive,
-            max(arguments.restarts, 0),
+        return run_cases(
+            choose_cases(arguments),
+            partial(work, arguments),
+            lambda result: [result["target"]["met"]] if "target" in result else [],
+            arguments.restarts,
+            arguments.json,
         )
-
-    failed = sum(bool(result["failures"]) for result in results)
-    verdicts = [result["target"]["met"] for result in results if "target" in result]
-    print(
-        f"\nRan {len(results)} of {len(cases)} cases in {time.perf_counter() - start:.0f} s; "
-        f"{failed} had failures."
-        + (f" Targets met: {sum(verdicts)} of {len(verdicts)}." if verdicts else "")
-    )
-    return 0 if finished and not failed else 1
 
 
 if __name__ == "__main__":

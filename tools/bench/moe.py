@@ -7,12 +7,11 @@ failure.
 
 import argparse
 import contextlib
-import json
 import math
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -25,7 +24,8 @@ from harness import Bench
 from moe_layer import Layer, Parts
 from moe_peers import CompiledLayer
 from moe_problem import CASES, LayerCase, LayerProblem
-from supervisor import LONG_PATIENCE, Record, StepError, Worker, supervise
+from report import run_cases
+from supervisor import LONG_PATIENCE, Record, StepError, Worker
 from timing import Graph, interleaved_microseconds
 
 SECONDS_A_RACE = 0.6
@@ -192,32 +192,14 @@ def work(arguments: argparse.Namespace, cases: list[LayerCase], worker: Worker) 
 
 
 def main() -> int:
-    start = time.perf_counter()
     arguments = parse_arguments()
-    cases = [CASES[name].tiny() if arguments.tiny else CASES[name] for name in arguments.cases]
-    results: list[Record] = []
-    report = {"version": 1, "torch": torch.__version__, "results": results}
-
-    def receive(record: Record) -> None:
-        if "case" in record:
-            results.append(record)
-        else:
-            report.update(record)
-        if arguments.json:
-            arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-
-    finished = supervise(
-        lambda worker: work(arguments, cases[len(results) :], worker),
-        receive,
-        max(arguments.restarts, 0),
+    return run_cases(
+        [CASES[name].tiny() if arguments.tiny else CASES[name] for name in arguments.cases],
+        partial(work, arguments),
+        lambda result: result["targets"].values(),
+        arguments.restarts,
+        arguments.json,
     )
-    failed = sum(bool(result["failures"]) for result in results)
-    verdicts = [met for result in results for met in result["targets"].values()]
-    print(
-        f"\nRan {len(results)} of {len(cases)} cases in {time.perf_counter() - start:.0f} s; "
-        f"{failed} had failures. Targets met: {sum(verdicts)} of {len(verdicts)}."
-    )
-    return 0 if finished and not failed else 1
 
 
 if __name__ == "__main__":
