@@ -2,7 +2,6 @@
 # Third-party code is header-only or linked statically, so that the binaries can be copied to a
 # machine that has none of it.
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 
 set(Boost_USE_STATIC_LIBS ON)
@@ -14,4 +13,5 @@ target_include_directories(tilecast_xxhash SYSTEM INTERFACE ${TILECAST_XXHASH_IN
 target_compile_definitions(tilecast_xxhash INTERFACE XXH_INLINE_ALL=)
 
 include(CudaHeaders)
+include(Fmt)
 include(JinjaPython)

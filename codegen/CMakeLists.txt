@@ -40,4 +40,4 @@ target_include_directories(tilecast_codegen PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(tilecast_codegen SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 # The time goes into MLIR's own libraries, so more optimization would only slow the build.
 target_compile_options(tilecast_codegen PRIVATE $<$<CONFIG:Release>:-O1>)
-target_link_libraries(tilecast_codegen PRIVATE tilecast_mlir fmt::fmt-header-only)
+target_link_libraries(tilecast_codegen PRIVATE tilecast_mlir tilecast_fmt)

@@ -13,7 +13,7 @@ target_include_directories(tilecast
   PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilecast PRIVATE
   tilecast_codegen tilecast_cuda_headers tilecast_xxhash
-  Boost::context fmt::fmt-header-only nlohmann_json::nlohmann_json
+  Boost::context tilecast_fmt nlohmann_json::nlohmann_json
   Threads::Threads ${CMAKE_DL_LIBS})
 
 # nodelete: handles, kernels and devices live until the process ends, so dlclose must not unmap us.

@@ -24,7 +24,7 @@ add_executable(tilecast-tests ${test_sources} ${program_tests})
 target_link_libraries(
   tilecast-tests
   PRIVATE tilecast::tilecast tilecast_reference tilecast_cuda_headers GTest::gmock GTest::gtest_main
-          fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+          tilecast_fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 # The time goes into the library, the oracle and the harness, so optimizing the tests that drive
 # them would only slow the build.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/gemm/geometry.h"
+#include "codegen/spec/rounding.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -32,7 +33,6 @@ TensorMapShape weight_map(const KernelSpec& spec, const GemmArguments& p, const 
 GemmLaunch plan_gemm_launch(const KernelSpec& spec, const GemmArguments& arguments, int sm_count) {
   const GemmSchedule& schedule = spec.gemm.schedule;
   const Geometry geometry(spec);
-  const auto ceil_div = [](std::int64_t a, std::int64_t b) { return (a + b - 1) / b; };
   const std::int64_t token_tiles =
       std::min(std::int64_t{arguments.tiles} * (arguments.tile_size / schedule.tokens),
                ceil_div(arguments.rows, schedule.tokens));

@@ -35,11 +35,6 @@ const char* range_defect(const GemmSchedule& schedule) {
 }
 
 /// Only the M side can come from registers, and only its rows can then be paired for FP4.
-Orientation needed_orientation(const KernelSpec& spec) {
-  if (spec.gemm.expands()) return Orientation::channels;
-  return spec.output == Format::e2m1 ? Orientation::tokens : Orientation::any;
-}
-
 bool has_wgmma(const Target& target) { return target.is_emulator() || target == Target{90, 'a'}; }
 
 /// Adds the deepest ring that leaves room to stage the output, and the deepest that leaves room for
@@ -90,6 +85,11 @@ bool is_staple(const KernelSpec& spec) {
 }
 
 }  // namespace
+
+Orientation needed_orientation(const KernelSpec& spec) {
+  if (spec.gemm.expands()) return Orientation::channels;
+  return spec.output == Format::e2m1 ? Orientation::tokens : Orientation::any;
+}
 
 const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size) {
   const GemmSchedule& schedule = spec.gemm.schedule;

@@ -22,6 +22,9 @@ struct GemmProblem {
   bool operator==(const GemmProblem&) const = default;
 };
 
+/// The only orientation that the product can have, or `any`.
+Orientation needed_orientation(const KernelSpec& spec);
+
 /// Why the spec's schedule cannot run it in tiles of `tile_size` rows, or null if it can.
 const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size);
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "codegen/spec/rounding.h"
+
 namespace tilecast::codegen {
 namespace {
 
@@ -29,10 +31,6 @@ Extents rowwise_block(const KernelSpec& spec) {
 }
 
 Extents swapped(Extents extents) { return {extents.columns, extents.rows}; }
-
-std::int64_t ceil_div(std::int64_t value, std::int64_t unit) {
-  return value / unit + (value % unit != 0 ? 1 : 0);
-}
 
 }  // namespace
 

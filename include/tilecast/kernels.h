@@ -34,10 +34,16 @@ TILECAST_API tilecast_status tilecast_emit(const char* spec, tilecast_stage stag
 TILECAST_API void tilecast_emit_free(char* bytes);
 
 TILECAST_ENUM(tilecast_counter){
-    /** Kernels that operations have compiled. */
+    /** Kernels that were compiled for this process to run. */
     TILECAST_COUNTER_COMPILES = 0,
-    /** Kernels that operations have loaded from the disk cache. */
+    /** Kernels that were loaded from the disk cache. */
     TILECAST_COUNTER_DISK_HITS = 1,
+    /** Kernels that were loaded from a pack. */
+    TILECAST_COUNTER_PACK_HITS = 2,
+    /** Times that a kernel was in no pack or cache, whether or not it could then be compiled. */
+    TILECAST_COUNTER_MISSES = 3,
+    /** The time spent generating and compiling, summed over threads. */
+    TILECAST_COUNTER_COMPILE_MICROSECONDS = 4,
 };
 
 /** Reads a count that runs from the start of the process. */

@@ -31,6 +31,8 @@ TILECAST_ENUM(tilecast_status){
     TILECAST_ERROR_OUT_OF_MEMORY = 7,
     /** A fault in tilecast. */
     TILECAST_ERROR_INTERNAL = 8,
+    /** A file cannot be read or written, is damaged, or comes from a later release. */
+    TILECAST_ERROR_FILE = 9,
 };
 
 /**

@@ -7,7 +7,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/user/user_program.h"
-#include "runtime/jit/kernel_build.h"
+#include "runtime/jit/counters.h"
 #include "runtime/jit/nvrtc.h"
 #include "runtime/support/error.h"
 
@@ -41,14 +41,11 @@ std::string emit(const codegen::KernelSpec& spec, tilecast_stage stage) {
   refuse("stage is {}, which is not a tilecast_stage", static_cast<int>(stage));
 }
 
-std::int64_t read_counter(tilecast_counter counter) {
-  switch (counter) {
-    case TILECAST_COUNTER_COMPILES:
-      return compile_count();
-    case TILECAST_COUNTER_DISK_HITS:
-      return disk_hit_count();
+std::int64_t read_counter(tilecast_counter which) {
+  if (which < 0 || which >= counter_count) {
+    refuse("counter is {}, which is not a tilecast_counter", static_cast<int>(which));
   }
-  refuse("counter is {}, which is not a tilecast_counter", static_cast<int>(counter));
+  return counter(which);
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ Question question_of(const Product& product, const DeviceInfo& device) {
   // The emulator keeps the default count, and so runs the kernels that an H100 would.
   if (!device.target.is_emulator()) question.problem.sm_count = device.sm_count;
   question.spec.target = device.target;
-  // These can have only one orientation, so the config's does not count.
-  const bool oriented = product.spec.gemm.expands() || product.spec.output == codegen::Format::e2m1;
+  // Where only one orientation is possible, the config's does not count.
+  const bool oriented = needed_orientation(product.spec) != Orientation::any;
   // The generator's enums list the same things in the same order as the public ones.
   question.spec.gemm.schedule = {
       .loop = static_cast<MainLoop>(product.config.main_loop),

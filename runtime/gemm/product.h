@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "codegen/gemm/arguments.h"
+#include "codegen/spec/rounding.h"
 #include "runtime/ops/job.h"
 #include "runtime/tensor/config.h"
 
@@ -44,9 +45,7 @@ inline constexpr std::int64_t max_weight_rows = (std::int64_t{1} << 31) - 1;
 /// The elements along each side of a block that shares a scale.
 inline constexpr std::int64_t scale_block_size = 128;
 
-constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t unit) {
-  return (value + unit - 1) / unit;
-}
+using codegen::ceil_div;
 
 /// Whether the tensor is MX or NVFP4.
 inline bool has_byte_scales(NamedTensor tensor) { return tensor->recipe >= TILECAST_RECIPE_MXFP8; }

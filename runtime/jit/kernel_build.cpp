@@ -1,8 +1,9 @@
 #include "runtime/jit/kernel_build.h"
 
-#include <atomic>
+#include <cmath>
 #include <utility>
 
+#include "runtime/jit/counters.h"
 #include "runtime/jit/disk_cache.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
@@ -10,9 +11,6 @@
 
 namespace tilecast::runtime {
 namespace {
-
-std::atomic<std::int64_t> compiles{0};
-std::atomic<std::int64_t> disk_hits{0};
 
 template <class Step>
 auto traced(const char* name, Step step) {
@@ -61,6 +59,7 @@ void KernelBuild::obtain_binary() try {
   if (compiled_) {
     read_milliseconds_ = watch.milliseconds();
   } else {
+    ++counter(TILECAST_COUNTER_MISSES);
     compile();
   }
 } catch (const Error& error) {
@@ -78,7 +77,8 @@ void KernelBuild::compile() {
   }
   CompiledKernel compiled{generated.launch,
                           traced("compile", [&] { return device_.compile(generated); })};
-  ++compiles;
+  ++counter(TILECAST_COUNTER_COMPILES);
+  counter(TILECAST_COUNTER_COMPILE_MICROSECONDS) += std::llround(watch.milliseconds() * 1000);
   log(LogLevel::info, "compiled in {:.1f} ms ({:.1f} ms to generate): {}", watch.milliseconds(),
       generating, kernel_.spec_text);
   write_cached_kernel(key(), compiled);
@@ -92,13 +92,10 @@ void KernelBuild::load() {
   kernel_.description = compiled.launch;
   kernel_.loaded = device_.load(compiled.binary, compiled.launch);
   if (read_milliseconds_) {
-    ++disk_hits;
+    ++counter(TILECAST_COUNTER_DISK_HITS);
     log(LogLevel::info, "loaded from the disk cache in {:.2f} ms ({:.2f} ms to read): {}",
         *read_milliseconds_ + watch.milliseconds(), *read_milliseconds_, kernel_.spec_text);
   }
 }
-
-std::int64_t compile_count() { return compiles; }
-std::int64_t disk_hit_count() { return disk_hits; }
 
 }  // namespace tilecast::runtime

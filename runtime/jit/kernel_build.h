@@ -38,7 +38,4 @@ class KernelBuild {
   Kernel kernel_;
 };
 
-std::int64_t compile_count();
-std::int64_t disk_hit_count();
-
 }  // namespace tilecast::runtime

@@ -25,10 +25,8 @@ check_files() {
   ((${#files[@]} == 0)) || "$@" "${files[@]}"
 }
 
-# Without FMT_HEADER_ONLY, no file has to parse the whole of fmt.
 clang_tidy() {
-  printf '%s\0' "${@:2}" | xargs -0 -n 1 -P "$jobs" "clang-tidy-$llvm_version" "$1" -p "$build" \
-    --extra-arg=-UFMT_HEADER_ONLY
+  printf '%s\0' "${@:2}" | xargs -0 -n 1 -P "$jobs" "clang-tidy-$llvm_version" "$1" -p "$build"
 }
 
 # Runs all the checks even if one fails, so that one run shows everything.
