@@ -1,0 +1,39 @@
+// Manifests: lists of the kernels that a job needs. docs/manifests.md describes the text.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/user/user_program.h"
+
+namespace tilecast::runtime {
+
+inline constexpr std::size_t max_manifest_bytes = std::size_t{16} << 20;
+
+/// Reads a file or a pipe. Refuses one that is over the limit.
+std::string read_manifest(const std::filesystem::path& path);
+
+/// Reads every line but plans no kernel, and returns how many combinations there are. Errors start
+/// with "`name`:LINE: ". Needs only parse.cpp and the parser of specs.
+std::size_t check_manifest(std::string_view text, std::string_view name);
+
+struct ManifestKernels {
+  /// Resolved and unique, in the order of their canonical lines.
+  std::vector<codegen::KernelSpec> specs;
+  /// Those that `specs` name, which can be generated for as long as these live.
+  std::vector<std::shared_ptr<const codegen::UserProgram>> programs;
+};
+
+/// The kernels that the manifest's calls take on `target`, tuned winners included.
+ManifestKernels expand_manifest(std::string_view text, std::string_view name,
+                                codegen::Target target);
+
+/// What to add to a manifest to get the kernel of `spec`, resolved or not. It is one line with no
+/// end, but for a user's program, whose text follows.
+std::string manifest_line(const codegen::KernelSpec& spec);
+
+}  // namespace tilecast::runtime
