@@ -5,6 +5,7 @@
 
 #include "codegen/gemm/geometry.h"
 #include "codegen/gemm/schedules.h"
+#include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/views.h"
 
@@ -92,6 +93,15 @@ void coarsen_alignments(KernelSpec& spec) {
 }
 
 }  // namespace
+
+KernelSpec unscheduled_gemm(const KernelSpec& spec) {
+  KernelSpec request = used_part(spec);
+  request.gemm.schedule = {};
+  // A resolved spec has what its schedule left of these.
+  request.gemm.width_unit = Gemm().width_unit;
+  request.align = KernelSpec().align;
+  return request;
+}
 
 KernelSpec resolve_gemm(const KernelSpec& spec) {
   KernelSpec resolved = used_part(spec);

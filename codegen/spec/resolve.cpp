@@ -3,6 +3,7 @@
 
 #include "codegen/gemm/resolve.h"
 #include "codegen/moe/routing.h"
+#include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/schedules.h"
 
@@ -157,16 +158,29 @@ KernelSpec used_part(const KernelSpec& from) {
   return to;
 }
 
+KernelSpec canonical(const KernelSpec& from) {
+  KernelSpec spec = used_part(from);
+  const std::int64_t half = spec.prologue.gated && spec.prologue.backward ? spec.width / 2 : 0;
+  while ((spec.width | spec.group | half) % spec.align != 0) spec.align /= 2;
+  spec.wide = spec.wide || needs_wide_indices(1, std::max(spec.width, spec.group));
+  return spec;
+}
+
 }  // namespace
+
+KernelSpec unscheduled(const KernelSpec& spec) {
+  if (spec.operation == Operation::gemm) return unscheduled_gemm(spec);
+  KernelSpec request = canonical(spec);
+  request.schedule = {};
+  request.size = JobSize::large;
+  return request;
+}
 
 KernelSpec resolve(KernelSpec spec) {
   check_ranges(spec);
   if (spec.operation == Operation::gemm) return resolve_gemm(spec);
   if (spec.operation == Operation::route) return resolve_route(spec);
-  spec = used_part(spec);
-  const std::int64_t half = spec.prologue.gated && spec.prologue.backward ? spec.width / 2 : 0;
-  while ((spec.width | spec.group | half) % spec.align != 0) spec.align /= 2;
-  spec.wide = spec.wide || needs_wide_indices(1, std::max(spec.width, spec.group));
+  spec = canonical(spec);
   check_combination(spec);
   if (spec.operation == Operation::program) {
     if (spec.schedule != Schedule()) throw SpecError("a program's schedule follows from its tile");

@@ -1,0 +1,15 @@
+// What a call asks for, whichever schedule then runs it.
+#pragma once
+
+#include "codegen/spec/kernel_spec.h"
+
+namespace tilecast::codegen {
+
+/// The same for a spec before and after resolve(), and for all its schedules. Takes a spec that
+/// resolve() would accept, and allocates nothing.
+KernelSpec unscheduled(const KernelSpec& spec);
+
+/// That, for Operation::gemm.
+KernelSpec unscheduled_gemm(const KernelSpec& spec);
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,147 @@
+#include "runtime/tuning/choices.h"
+
+#include <strings.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <mutex>
+
+#include "codegen/gemm/schedules.h"
+#include "codegen/spec/request.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
+#include "runtime/tuning/store.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::KernelSpec;
+
+struct Key {
+  KernelSpec request;
+  TuningSizes sizes;
+  std::int64_t sm_count;
+};
+static_assert(std::has_unique_object_representations_v<Key>);
+
+struct Node {
+  Key key;
+  Choice choice;
+  bool own;
+  const Node* next;
+};
+
+/// Nodes are only added, so readers need no lock. A new one hides those behind it.
+constinit std::array<std::atomic<const Node*>, 1024> buckets{};
+constinit std::mutex writers;
+constinit bool has_choices = false;
+constinit std::atomic<bool> has_read_file{false};
+
+std::atomic<const Node*>& bucket_of(const Key& key, const std::string& card) {
+  constexpr unsigned char case_bit = 0x20;
+  std::uint64_t seed = 0;
+  for (const unsigned char letter : card) seed = seed * 33 + (letter | case_bit);
+  return buckets[XXH3_64bits_withSeed(&key, sizeof key, seed) % buckets.size()];
+}
+
+const Node* find(const Key& key, const std::string& card) {
+  const Node* node = bucket_of(key, card).load(std::memory_order_acquire);
+  while (node != nullptr && (std::memcmp(&node->key, &key, sizeof key) != 0 ||
+                             strcasecmp(node->choice.card.c_str(), card.c_str()) != 0)) {
+    node = node->next;
+  }
+  return node;
+}
+
+/// The caller holds `writers`.
+void insert(std::span<const Choice> choices, bool own) {
+  for (const Choice& choice : choices) {
+    const Key key{codegen::unscheduled(choice.spec), choice.sizes, choice.sm_count};
+    if (const Node* old = find(key, choice.card)) {
+      const bool same =
+          old->choice.spec == choice.spec && old->choice.keeps_default == choice.keeps_default;
+      if (old->own == own ? same : old->own) continue;
+    }
+    std::atomic<const Node*>& head = bucket_of(key, choice.card);
+    head.store(new Node{key, choice, own, head.load()}, std::memory_order_release);
+    has_choices = true;
+    may_have_choices = true;
+  }
+}
+
+[[gnu::cold, gnu::noinline]] void read_default_file() {
+  const std::scoped_lock lock(writers);
+  if (has_read_file) return;
+  try {
+    if (const auto& path = default_tuning_file())
+      insert(read_choices(*path, Missing::is_empty), true);
+  } catch (const Error& error) {
+    log(LogLevel::warn, "{}; its results are not used", error.what());
+  }
+  has_read_file = true;
+  may_have_choices = has_choices;
+}
+
+/// A quantizer's schedule was checked as its line was read, but a product's key lacks alignments.
+bool take_schedule(const Choice& choice, KernelSpec& spec) {
+  if (choice.keeps_default) return false;
+  KernelSpec tuned = spec;
+  tuned.schedule = choice.spec.schedule;
+  tuned.gemm.schedule = choice.spec.gemm.schedule;
+  if (spec.operation == codegen::Operation::gemm &&
+      codegen::gemm_schedule_defect(tuned, choice.sizes.tile_size) != nullptr) {
+    return false;
+  }
+  spec = tuned;
+  return true;
+}
+
+}  // namespace
+
+std::string stored_tuning(codegen::Target target) {
+  const auto& path = default_tuning_file();
+  return path ? read_tuning_for_target(*path, target) : "";
+}
+
+std::vector<KernelSpec> tuned_specs(std::span<const Choice> choices, const KernelSpec& request) {
+  const KernelSpec wanted = codegen::unscheduled(request);
+  std::vector<KernelSpec> specs;
+  const auto add = [&](const KernelSpec& spec) {
+    if (std::ranges::count(specs, spec) == 0) specs.push_back(spec);
+  };
+  for (const Choice& choice : choices) {
+    KernelSpec tuned = request;
+    if (codegen::unscheduled(choice.spec) != wanted || !take_schedule(choice, tuned)) continue;
+    add(codegen::resolve(tuned));
+    // A resolved request may have lost alignment that the winner's schedule makes use of.
+    add(choice.spec);
+  }
+  return specs;
+}
+
+void add_tuning(std::string_view text) {
+  const ParsedTuning parsed = parse_tuning(text);
+  for (const std::string& problem : parsed.ignored) {
+    log(LogLevel::info, "ignoring a pack's tuning result, {}", problem);
+  }
+  const std::scoped_lock lock(writers);
+  insert(parsed.choices, false);
+}
+
+void add_own_choices(std::span<const Choice> choices) {
+  read_default_file();
+  const std::scoped_lock lock(writers);
+  insert(choices, true);
+}
+
+bool apply_choice(const DeviceInfo& device, const TuningSizes& sizes, KernelSpec& spec) {
+  if (!has_read_file.load(std::memory_order_acquire)) read_default_file();
+  Key key{codegen::unscheduled(spec), sizes, device.sm_count};
+  key.request.target = device.target;
+  const Node* node = find(key, device.name);
+  return node != nullptr && take_schedule(node->choice, spec);
+}
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,39 @@
+// The tuned schedules that this process knows, and those that a pack should carry. Needs no MLIR.
+#pragma once
+
+#include <atomic>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/device/device.h"
+#include "runtime/tuning/format.h"
+
+namespace tilecast::runtime {
+
+/// What a pack for `target` should carry of the user's tuning file; empty if nothing. Throws if
+/// there is a file, but it cannot be read.
+std::string stored_tuning(codegen::Target target);
+
+/// The resolved specs that calls of `request`, on its target, may ask for once `choices` apply: for
+/// any card and sizes, without repeats. Whatever schedule `request` has plays no part.
+std::vector<codegen::KernelSpec> tuned_specs(std::span<const Choice> choices,
+                                             const codegen::KernelSpec& request);
+
+/// Makes a pack's choices apply from now on, except where the user has one of their own. Throws as
+/// parse_tuning() does, and then changes nothing.
+void add_tuning(std::string_view text);
+
+/// Makes the user's own choices apply from now on, in place of any before them.
+void add_own_choices(std::span<const Choice> choices);
+
+/// False once it is known that there is no choice at all.
+inline constinit std::atomic<bool> may_have_choices{true};
+
+/// Gives `spec` the schedule that was tuned for it, if there is one that can run it, and says
+/// whether it did. The first call reads the tuning file; the others take no lock and allocate
+/// nothing.
+bool apply_choice(const DeviceInfo& device, const TuningSizes& sizes, codegen::KernelSpec& spec);
+
+}  // namespace tilecast::runtime

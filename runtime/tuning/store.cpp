@@ -1,0 +1,129 @@
+#include "runtime/tuning/store.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "runtime/support/environment.h"
+#include "runtime/support/error.h"
+#include "runtime/support/files.h"
+#include "runtime/support/log.h"
+
+namespace tilecast::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Stands for no file at all.
+constexpr std::string_view null_device = "/dev/null";
+
+std::optional<fs::path> choose_file() {
+  if (const auto chosen = environment_path("TILECAST_TUNING_FILE")) return fs::absolute(*chosen);
+  const auto xdg = environment_path("XDG_DATA_HOME");
+  if (xdg && xdg->is_absolute()) return *xdg / "tilecast/tuning.txt";
+  if (const auto home = environment_path("HOME")) {
+    return fs::absolute(*home / ".local/share/tilecast/tuning.txt");
+  }
+  return std::nullopt;
+}
+
+template <class Work>
+auto on_file(const char* action, const fs::path& path, Work work) {
+  std::string reason;
+  try {
+    return work();
+  } catch (const std::system_error& error) {
+    reason = error.code().message();
+  } catch (const Error& error) {
+    reason = error.what();
+  }
+  fail(TILECAST_ERROR_FILE, "cannot {} the tuning file {}: {}", action, path.string(), reason);
+}
+
+struct stat status_of(const File& file) {
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) throw_errno("fstat");
+  if (!S_ISREG(status.st_mode)) fail(TILECAST_ERROR_FILE, "it is not a regular file");
+  return status;
+}
+
+/// Reads one byte too many of a file that is too large, so that the parser refuses it.
+std::string contents(const File& file) {
+  status_of(file);
+  return file.read(max_tuning_bytes + 1);
+}
+
+std::string contents(const fs::path& path, Missing missing) {
+  // A home that cannot be searched, as under another user's ID, holds no file either.
+  const bool absent = missing == Missing::is_empty && access(path.c_str(), F_OK) != 0;
+  if (absent || path == null_device) return "";
+  // Without O_NONBLOCK a named pipe would hang us.
+  return contents(File(path, O_RDONLY | O_NONBLOCK));
+}
+
+void replace(const fs::path& path, std::string_view text, mode_t mode) {
+  std::string temporary = path.string() + ".XXXXXX";
+  const File file(mkostemp(temporary.data(), O_CLOEXEC), temporary);
+  try {
+    file.write(text);
+    if (fchmod(file.descriptor(), mode) != 0 || fsync(file.descriptor()) != 0) throw_errno(path);
+    fs::rename(temporary, path);
+  } catch (...) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
+/// False if another writer replaced the file while this one waited for its lock.
+bool try_merge(const fs::path& path, std::string_view text) {
+  const File file(open(path.c_str(), O_RDWR | O_CREAT | O_NONBLOCK | O_CLOEXEC, DEFFILEMODE), path);
+  const struct stat locked = status_of(file);
+  // Some cluster file systems have no locks. A race there can lose a result, but not the file.
+  if (TEMP_FAILURE_RETRY(flock(file.descriptor(), LOCK_EX)) != 0) {
+    log(LogLevel::info, "cannot lock {}", path.string());
+  }
+  struct stat named{};
+  if (stat(path.c_str(), &named) != 0 || named.st_ino != locked.st_ino) return false;
+  replace(fs::canonical(path), merge_tuning(contents(file), text), locked.st_mode & ACCESSPERMS);
+  // A child that was forked meanwhile would otherwise keep the lock.
+  flock(file.descriptor(), LOCK_UN);
+  return true;
+}
+
+}  // namespace
+
+const std::optional<fs::path>& default_tuning_file() {
+  static const auto* const path = new std::optional(choose_file());
+  return *path;
+}
+
+std::vector<Choice> read_choices(const fs::path& path, Missing missing) {
+  ParsedTuning parsed =
+      on_file("read", path, [&] { return parse_tuning(contents(path, missing)); });
+  if (!parsed.ignored.empty()) {
+    log(LogLevel::warn, "ignoring {} of the lines in {}, the first being {}", parsed.ignored.size(),
+        path.string(), parsed.ignored.front());
+  }
+  return std::move(parsed.choices);
+}
+
+std::string read_tuning_for_target(const fs::path& path, codegen::Target target) {
+  return on_file("read", path,
+                 [&] { return tuning_for_target(contents(path, Missing::is_empty), target); });
+}
+
+void save_tuning(const fs::path& path, std::string_view text) {
+  if (path == null_device) return;
+  on_file("write", path, [&] {
+    fs::create_directories(fs::absolute(path).parent_path());
+    while (!try_merge(path, text)) {
+    }
+  });
+}
+
+}  // namespace tilecast::runtime
