@@ -4,11 +4,14 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "codegen/user/user_program.h"
+#include "runtime/device/device.h"
+#include "runtime/tuning/format.h"
 
 namespace tilecast::runtime {
 
@@ -18,7 +21,7 @@ inline constexpr std::size_t max_manifest_bytes = std::size_t{16} << 20;
 std::string read_manifest(const std::filesystem::path& path);
 
 /// Reads every line but plans no kernel, and returns how many combinations there are. Errors start
-/// with "`name`:LINE: ". Needs only parse.cpp and the parser of specs.
+/// with "`name`:LINE: ". Needs only parse.cpp, layer_shape.cpp and the parser of specs.
 std::size_t check_manifest(std::string_view text, std::string_view name);
 
 struct ManifestKernels {
@@ -28,12 +31,17 @@ struct ManifestKernels {
   std::vector<std::shared_ptr<const codegen::UserProgram>> programs;
 };
 
-/// The kernels that the manifest's calls take on `target`, tuned winners included.
+/// The kernels that the manifest's calls take on `target`, and their winners among `choices`.
 ManifestKernels expand_manifest(std::string_view text, std::string_view name,
-                                codegen::Target target);
+                                codegen::Target target, std::span<const Choice> choices = {},
+                                int threads = 0);
 
-/// What to add to a manifest to get the kernel of `spec`, resolved or not. It is one line with no
-/// end, but for a user's program, whose text follows.
+/// The kernels that they would take on `device`, in this process.
+ManifestKernels expand_manifest(std::string_view text, std::string_view name, Device& device,
+                                int threads);
+
+/// What to add to a manifest to get the kernel of `spec`, resolved or not. Inside a product's or a
+/// layer's call it lists that call. It may be several lines, and lacks the last one's end.
 std::string manifest_line(const codegen::KernelSpec& spec);
 
 }  // namespace tilecast::runtime
