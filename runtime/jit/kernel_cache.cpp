@@ -13,6 +13,7 @@
 
 #include "codegen/spec/arguments.h"
 #include "runtime/jit/kernel_build.h"
+#include "runtime/jit/thread_mode.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
 #include "runtime/support/trace.h"
@@ -138,6 +139,7 @@ void Kernel::launch(std::int64_t blocks, void** parameters, std::uint64_t rows,
                     tilecast_stream stream) const {
   if (blocks == 0) return;
   check_grid(blocks);
+  if (only_prepares()) return;
   log(LogLevel::debug, "launch rows={} blocks={} threads={} stream={}: {}", rows, blocks,
       description.threads, stream, spec_text);
   const TraceRange range(spec_text.c_str());

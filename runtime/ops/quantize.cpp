@@ -1,6 +1,7 @@
 // The kernels of a quantization. Most are one; codegen/spec/kernel_spec.h says why some are more.
 #include <bit>
 
+#include "runtime/jit/thread_mode.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/jobs.h"
 #include "runtime/ops/operations.h"
@@ -55,7 +56,7 @@ void quantize_with_workspace(Job& job, const Config& config, tilecast_stream str
   if (job.empty()) {
     if (clears_only(job)) sequence.add(clear_kernel(spec));
     // Summing a row of zeros, unlike filling the result, obeys the no-op flag.
-    device.fill(memory, 0, partials.pitch, 1, partials.pitch, stream);
+    if (!only_prepares()) device.fill(memory, 0, partials.pitch, 1, partials.pitch, stream);
   } else if (prologue_runs_alone(spec)) {
     const Place staged =
         dense_place(memory + padded_part(plan.partials), dtype_of(spec.input), spec.width);

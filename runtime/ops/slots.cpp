@@ -1,4 +1,5 @@
 // Operations on one tensor's slots that need no kernel.
+#include "runtime/jit/thread_mode.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/operations.h"
 #include "runtime/ops/scales.h"
@@ -39,6 +40,7 @@ void zero(NamedTensor tensor, tilecast_stream stream) {
   if (has_data) call.bind(codegen::Operand::output, data, Access::write);
   if (has_amax) call.bind(codegen::Operand::amax, amax, Access::write);
   Device& device = call.device();
+  if (only_prepares()) return;
   if (has_data) {
     const std::size_t bytes = bytes_of(data->dtype, dense ? data->elements() : data->width);
     device.fill(data->data, 0, bytes, dense ? 1 : data->rows,

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "tests/runtime/process.h"
+#include "tilecast/prepare.h"
 
 namespace tilecast::test {
 namespace {
@@ -39,6 +40,27 @@ TEST_F(KernelCache, AnOperationOfSeveralKernelsStoresThemAll) {
   ASSERT_EQ(cold.status, 0) << cold;
   EXPECT_GT(cold.compiles, 1);
   EXPECT_THAT(run(current_scaling), SucceededWith(0, cold.compiles));
+}
+
+const Scenario prepare_first("prepare_first", [] {
+  const QuantizeJob job(group_case());
+  tilecast_thread_mode previous = TILECAST_MODE_PREPARE;
+  check(tilecast_set_thread_mode(TILECAST_MODE_PREPARE, &previous));
+  EXPECT_EQ(previous, TILECAST_MODE_RUN);
+  EXPECT_EQ(tilecast_set_thread_mode(tilecast_thread_mode{2}, nullptr),
+            TILECAST_ERROR_INVALID_ARGUMENT);
+  check(job.run());
+  job.output.zero();
+  EXPECT_TRUE(job.untouched());
+  EXPECT_EQ(compiles(), 1);
+  std::jthread([] { EXPECT_TRUE(quantizes_exactly(group_case())); }).join();
+  check(tilecast_set_thread_mode(previous, nullptr));
+  EXPECT_TRUE(runs_exactly(job));
+});
+
+TEST_F(KernelCache, PreparingLoadsAKernelButWritesNothingOnThatThreadAlone) {
+  use_test_device();
+  EXPECT_THAT(run(prepare_first), Compiled());
 }
 
 const Scenario retry("retry", [] {
