@@ -10,7 +10,9 @@
 #include <filesystem>
 #include <system_error>
 
-#include "runtime/support/environment.h"
+#include "runtime/jit/cache_files.h"
+#include "runtime/jit/cache_settings.h"
+#include "runtime/support/error.h"
 #include "runtime/support/files.h"
 #include "runtime/support/log.h"
 
@@ -22,22 +24,6 @@ namespace fs = std::filesystem;
 /// A thousand times a large kernel.
 constexpr off_t max_entry_bytes = off_t{64} << 20;
 
-std::optional<fs::path> choose_directory() {
-  if (const auto chosen = environment_path("TILECAST_CACHE_DIR")) return fs::absolute(*chosen);
-  // The XDG specification says to ignore a relative path.
-  const auto xdg = environment_path("XDG_CACHE_HOME");
-  if (xdg && xdg->is_absolute()) return *xdg / "tilecast";
-  if (const auto home = environment_path("HOME")) return fs::absolute(*home / ".cache/tilecast");
-  return std::nullopt;
-}
-
-const std::optional<fs::path>& directory() {
-  static const auto* const path = new std::optional(choose_directory());
-  return *path;
-}
-
-std::string file_name(const std::string& key) { return hash_text(key) + ".kernel"; }
-
 void create_private_directories(const fs::path& path) {
   fs::path prefix;
   for (const fs::path& part : path) {
@@ -48,9 +34,8 @@ void create_private_directories(const fs::path& path) {
 }
 
 /// An entry is code that we run, so it must be one that only this user can have written.
-const char* reason_to_distrust(const File& file) {
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0 || !S_ISREG(status.st_mode)) return "it is not a file";
+const char* reason_to_distrust(const struct stat& status) {
+  if (!S_ISREG(status.st_mode)) return "it is not a file";
   if (status.st_uid != geteuid()) return "another user owns it";
   if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) return "other users can write it";
   return status.st_size > max_entry_bytes ? "it is too large" : nullptr;
@@ -58,7 +43,7 @@ const char* reason_to_distrust(const File& file) {
 
 void publish(const fs::path& path, std::string_view bytes) {
   create_private_directories(path.parent_path());
-  std::string temporary = path.string() + ".XXXXXX";
+  std::string temporary = temporary_pattern(path);
   const File file(mkostemp(temporary.data(), O_CLOEXEC), path.parent_path());
   try {
     // No fsync: the checksum catches an entry that a crash leaves incomplete.
@@ -68,6 +53,30 @@ void publish(const fs::path& path, std::string_view bytes) {
     unlink(temporary.c_str());
     throw;
   }
+}
+
+/// Eviction goes by this time. Setting it at every hit would make many ranks write to one disk.
+void mark_used(const File& file, const struct stat& status) {
+  if (std::time(nullptr) - status.st_mtime >= cache_grace_seconds) {
+    futimens(file.descriptor(), nullptr);
+  }
+}
+
+/// A mistyped limit must not empty a cache that was meant to be larger than the default.
+std::int64_t usable_limit() try { return cache_limit(); } catch (const Error& error) {
+  log(LogLevel::warn, "{}; the cache has no limit meanwhile", error.what());
+  return no_cache_limit;
+}
+
+void store(const fs::path& directory, const std::string& key, std::string_view entry) {
+  static const std::int64_t limit = usable_limit();
+  const std::int64_t bytes = std::ssize(entry);
+  if (bytes > limit) {
+    log(LogLevel::info, "not saving a kernel of {} bytes: the cache's limit is {}", bytes, limit);
+    return;
+  }
+  publish(directory / entry_name(key), entry);
+  keep_within_limit(directory, bytes, limit);
 }
 
 void warn_once(std::string_view cause) {
@@ -82,14 +91,19 @@ void warn_once(std::string_view cause) {
 }  // namespace
 
 std::optional<CompiledKernel> read_cached_kernel(const std::string& key) try {
-  const std::optional<fs::path>& root = directory();
+  const std::optional<fs::path>& root = cache_directory();
   if (!root) return std::nullopt;
-  const fs::path path = *root / file_name(key);
+  const fs::path path = *root / entry_name(key);
   // Without O_NONBLOCK a named pipe in the entry's place would hang us.
   const File file(path, O_RDONLY | O_NONBLOCK);
-  const char* problem = reason_to_distrust(file);
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) return std::nullopt;
+  const char* problem = reason_to_distrust(status);
   if (problem == nullptr) {
-    if (auto kernel = decode_entry(key, file.read())) return kernel;
+    if (auto kernel = decode_entry(key, file.read())) {
+      mark_used(file, status);
+      return kernel;
+    }
     problem = "it is damaged";
   }
   log(LogLevel::info, "ignoring {}: {}", path.string(), problem);
@@ -99,10 +113,10 @@ std::optional<CompiledKernel> read_cached_kernel(const std::string& key) try {
 }
 
 void write_cached_kernel(const std::string& key, const CompiledKernel& kernel) try {
-  if (const std::optional<fs::path>& root = directory()) {
-    publish(*root / file_name(key), encode_entry(key, kernel));
+  if (const std::optional<fs::path>& root = cache_directory()) {
+    store(*root, key, encode_entry(key, kernel));
   } else {
-    warn_once("neither XDG_CACHE_HOME nor HOME is set");
+    warn_once(no_cache_directory);
   }
 } catch (const std::system_error& error) {
   warn_once(error.what());

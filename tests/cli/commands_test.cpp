@@ -25,7 +25,7 @@ bool has_nvrtc() {
 TEST_F(Cli, HelpHasExamplesAndTheVersionIsTheLibrarys) {
   EXPECT_THAT(run({"--help"}).output, HasSubstr("tilecast demo"));
   EXPECT_THAT(run({"--help"}).output, Not(HasSubstr("internal")));
-  for (const std::string command : {"emit", "bench", "quantize"}) {
+  for (const std::string command : {"emit", "bench", "cache", "quantize"}) {
     const Outcome outcome = run({command, "--help"});
     EXPECT_TRUE(succeeded(outcome));
     EXPECT_THAT(outcome.output, HasSubstr("Examples:\n  tilecast " + command));
@@ -134,6 +134,47 @@ TEST_F(Cli, BenchChecksBlockFormatsAndLeavesOutFp4AtOddWidths) {
 
 TEST_F(Cli, BenchRefusesASizeThatWouldExhaustMemory) {
   EXPECT_TRUE(failed(run({"bench", "--rows", "9223372036854775807"}), 1, "over the limit"));
+}
+
+TEST_F(Cli, CacheShowsAndClearsOnlyItsOwnFiles) {
+  const Conditions here{
+      .environment = {{"TILECAST_CACHE_DIR", folder}, {"TILECAST_CACHE_LIMIT", ""}}};
+  write(std::string(32, 'a') + ".kernel", std::string(1000, 'x'));
+  write(std::string(32, '1') + ".kernel", std::string(500, 'x'));
+  write("my.kernel", "mine");
+  EXPECT_EQ(
+      run({"cache", "info"}, here).output,
+      "Directory " + folder.string() + "\nKernels   2\nSize      1.5 kB\nLimit     1.00 GB\n");
+  EXPECT_THAT(run({"Cache", "CLEAR"}, here).output, HasSubstr("Removed 2 kernels from"));
+  EXPECT_THAT(files(), testing::ElementsAre("my.kernel"));
+
+  const Conditions missing{.environment = {{"TILECAST_CACHE_DIR", folder / "missing"}}};
+  EXPECT_THAT(run({"cache", "clear"}, missing).output, HasSubstr("Removed 0 kernels"));
+  EXPECT_THAT(files(), testing::SizeIs(1));
+  const Conditions a_file{.environment = {{"TILECAST_CACHE_DIR", folder / "my.kernel"}}};
+  EXPECT_TRUE(failed(run({"cache", "clear"}, a_file), 1, "my.kernel: Not a directory"));
+  const Conditions nowhere{
+      .environment = {{"TILECAST_CACHE_DIR", ""}, {"XDG_CACHE_HOME", ""}, {"HOME", ""}}};
+  EXPECT_TRUE(failed(run({"cache", "info"}, nowhere), 1, "set TILECAST_CACHE_DIR"));
+  EXPECT_TRUE(failed(run({"cache"}), 2, "subcommand"));
+}
+
+TEST_F(Cli, TheCachesLimitIsReadAsPeopleWriteIt) {
+  const auto info = [&](const std::string& limit) {
+    return run({"cache", "info"},
+               {.environment = {{"TILECAST_CACHE_DIR", folder}, {"TILECAST_CACHE_LIMIT", limit}}});
+  };
+  const std::map<std::string, std::string> sizes{
+      {"0", "0 bytes"},     {"900", "900 bytes"},   {"900 B", "900 bytes"}, {"64KiB", "65.5 kB"},
+      {"500m", "500.0 MB"}, {" 2 gb\r", "2.00 GB"}, {"1.5Gi", "1.61 GB"},   {"1T", "1000.00 GB"},
+      {"None", "none"},     {"1e30", "none"},
+  };
+  for (const auto& [limit, shown] : sizes) {
+    EXPECT_THAT(info(limit).output, HasSubstr("Limit     " + shown + "\n")) << limit;
+  }
+  for (const std::string limit : {"-1", "1,5g", "10 000", "5gg", "5ib", "g", "nan", "lots"}) {
+    EXPECT_TRUE(failed(info(limit), 1, "TILECAST_CACHE_LIMIT is '" + limit + "', but must be"));
+  }
 }
 
 TEST_F(Cli, DemoWorksWithNoGpuAndLeavesNothingBehind) {

@@ -1,5 +1,3 @@
-#include <link.h>
-
 #include "tests/runtime/process.h"
 
 namespace tilecast::test {
@@ -20,21 +18,6 @@ tilecast_status try_emit(const char* spec, tilecast_stage stage) {
   EXPECT_EQ(bytes != nullptr, status == TILECAST_OK);
   tilecast_emit_free(bytes);
   return status;
-}
-
-/// The file of a loaded library whose name starts with `prefix`, or an empty path.
-fs::path loaded_library(const std::string& prefix) {
-  std::vector<fs::path> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t, void* list) {
-        static_cast<std::vector<fs::path>*>(list)->emplace_back(info->dlpi_name);
-        return 0;
-      },
-      &paths);
-  for (const fs::path& path : paths) {
-    if (path.filename().string().starts_with(prefix)) return fs::absolute(path);
-  }
-  return {};
 }
 
 TEST(Emit, GivesEachStageAndTouchesNoCache) {
@@ -79,6 +62,16 @@ TEST_F(Nvrtc, AWrongOverrideIsAnErrorNotAFallback) {
   EXPECT_THAT(run(emit_cubin), FailedWith(TILECAST_ERROR_UNAVAILABLE, "TILECAST_NVRTC is"));
   environment_["TILECAST_NVRTC"] = loaded_library("libc.so");
   EXPECT_THAT(run(emit_cubin), FailedWith(TILECAST_ERROR_UNAVAILABLE, "nvrtcVersion"));
+}
+
+TEST_F(Nvrtc, NeedsNoProgramsAndNoHeaders) {
+  TILECAST_SKIP_WITHOUT_NVRTC();
+  for (const std::string spec :
+       {"quantize recipe=nvfp4 width=256", "gemm in=e4m3", "route experts=8"}) {
+    EXPECT_THAT(emit(spec, TILECAST_STAGE_CUDA), Not(HasSubstr("#include"))) << spec;
+  }
+  environment_["PATH"] = root_;
+  EXPECT_THAT(run(emit_cubin), SucceededWith(0, 0));
 }
 
 const Scenario run_without_nvrtc("run_without_nvrtc", [] {

@@ -1,6 +1,7 @@
 #include "tests/runtime/process.h"
 
 #include <fcntl.h>
+#include <link.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -99,12 +100,27 @@ int count_of(const std::string& text, const std::string& part) {
   return count;
 }
 
+fs::path loaded_library(const std::string& prefix) {
+  std::vector<fs::path> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* list) {
+        static_cast<std::vector<fs::path>*>(list)->emplace_back(info->dlpi_name);
+        return 0;
+      },
+      &paths);
+  for (const fs::path& path : paths) {
+    if (path.filename().string().starts_with(prefix)) return fs::absolute(path);
+  }
+  return {};
+}
+
 ProcessTest::ProcessTest() {
   std::string name = fs::temp_directory_path() / "tilecast test-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw std::system_error(errno, std::generic_category());
   root_ = name;
   cache_ = root_ / "cache";
   environment_ = {{"TILECAST_CACHE_DIR", cache_},
+                  {"TILECAST_CACHE_LIMIT", std::nullopt},
                   {"TILECAST_DEVICE", "emulator"},
                   {"TILECAST_LOG", std::nullopt},
                   {"CUDA_VISIBLE_DEVICES", "-1"}};
@@ -169,7 +185,13 @@ Outcome ProcessTest::run(const Scenario& scenario) { return run_together(1, scen
 
 std::vector<fs::path> ProcessTest::cache_files() const {
   std::error_code missing;
-  return {fs::directory_iterator(cache_, missing), fs::directory_iterator()};
+  std::vector<fs::path> files(fs::directory_iterator(cache_, missing), {});
+  std::erase(files, tally());
+  return files;
+}
+
+fs::path ProcessTest::tally() const {
+  return cache_ / (".tilecast-tally-" + std::to_string(geteuid()));
 }
 
 }  // namespace tilecast::test

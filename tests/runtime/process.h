@@ -58,6 +58,9 @@ std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, const std::string& bytes);
 int count_of(const std::string& text, const std::string& part);
 
+/// The file of a loaded library whose name starts with `prefix`, or an empty path.
+std::filesystem::path loaded_library(const std::string& prefix);
+
 /// Gives its children an empty cache, and the emulator, which starts faster than a GPU.
 class ProcessTest : public testing::Test {
  protected:
@@ -72,7 +75,9 @@ class ProcessTest : public testing::Test {
   Outcome run(const Scenario& scenario = quantize_once);
   std::vector<Outcome> run_together(int count, const Scenario& scenario = quantize_once);
 
+  /// All but the tally, in which the cache keeps its size.
   std::vector<std::filesystem::path> cache_files() const;
+  std::filesystem::path tally() const;
 
   std::filesystem::path root_;
   std::filesystem::path cache_;

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <memory>
 
+#include "tools/cli/cache.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/measure/first_call.h"
 #include "tools/cli/terminal.h"
@@ -147,6 +148,19 @@ Examples:
   child->get_option("--widths")->required();
 }
 
+void add_cache(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("cache", "Show or clear the disk cache of kernels");
+  command->require_subcommand(1);
+  command->add_subcommand("info", "Show its place, size and limit")->callback(run_cache_info);
+  command->add_subcommand("clear", "Remove its kernels, and no other file")
+      ->callback(run_cache_clear);
+  command->footer(R"(TILECAST_CACHE_DIR chooses the place, and TILECAST_CACHE_LIMIT the limit.
+
+Examples:
+  tilecast cache info
+  TILECAST_CACHE_DIR=/scratch/kernels tilecast cache clear)");
+}
+
 void add_quantize(CLI::App& app) {
   struct Arguments : QuantizeOptions {
     std::string format_name;
@@ -208,6 +222,7 @@ int run(int count, char** words) {
   app.add_subcommand("demo", "Generate, compile, run and check a few kernels")->callback(run_demo);
   add_emit(app);
   add_bench(app);
+  add_cache(app);
   add_quantize(app);
   // After the subcommands, which would inherit it.
   app.footer(R"(With no GPU, or with TILECAST_DEVICE=emulator, kernels run on the CPU.
