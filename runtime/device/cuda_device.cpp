@@ -183,6 +183,7 @@ class CudaDevice final : public Device {
 
   /// Private, so that keeping its memory between calls changes no setting of the application's.
   CUmemoryPool pool() {
+    if (CUmemoryPool pool = pool_.load(std::memory_order_acquire)) return pool;
     const std::scoped_lock lock(pool_mutex_);
     if (pool_ != nullptr) return pool_;
     CUmemPoolProps properties{};
@@ -226,7 +227,7 @@ class CudaDevice final : public Device {
   GpuContext gpu_;
   DeviceInfo info_;
   std::mutex pool_mutex_;
-  CUmemoryPool pool_ = nullptr;
+  std::atomic<CUmemoryPool> pool_{nullptr};
 };
 
 }  // namespace

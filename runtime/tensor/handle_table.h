@@ -18,8 +18,15 @@
 
 namespace tilecast::runtime {
 
-/// Entries lie in chunks that double in size and never move, so a lookup takes no lock. Declare a
-/// table `constinit`: it has no destructor, so handles stay usable while the process exits.
+inline unsigned thread_number() {
+  static constinit std::atomic<unsigned> next{0};
+  thread_local const unsigned number = next++;
+  return number;
+}
+
+/// Entries lie in chunks that double in size and never move, so a lookup takes no lock. A thread
+/// keeps a few free ones, so callers that make handles for each call do not wait for each other.
+/// Declare a table `constinit`: it has no destructor, so handles work while the process exits.
 template <HandleKind Kind, class Handle, class Object>
 class HandleTable {
  public:
@@ -29,47 +36,53 @@ class HandleTable {
   /// Fills all of `handles` with new objects, or throws and leaves it alone.
   void create(std::span<Handle> handles) {
     static_assert(std::is_trivially_destructible_v<HandleTable>);
-    const std::scoped_lock lock(mutex_);
-    reserve(handles.size());
-    for (Handle& handle : handles) {
-      const std::uint32_t index = take_index();
-      Entry& entry = entry_at(index);
-      entry.object.emplace();
-      const HandleBits bits = HandleBits::make(Kind, generation_at(index) + 1, index);
-      entry.state.store(bits.value, std::memory_order_release);
-      handle = reinterpret_cast<Handle>(bits.value);
+    FreeList& own = own_list();
+    const std::scoped_lock own_lock(own.mutex);
+    if (handles.size() <= own.count) {
+      for (Handle& handle : handles) handle = issue(pop(own));
+      return;
     }
+    const std::scoped_lock common_lock(common_.mutex);
+    reserve(handles.size());
+    for (Handle& handle : handles) handle = issue(common_.count != 0 ? pop(common_) : add_entry());
   }
 
   /// Destroys all of `handles` but the nulls, or throws and destroys none.
   void destroy(std::span<const Handle> handles, const char* name) {
-    const std::scoped_lock lock(mutex_);
-    ++batch_;
     for (std::size_t i = 0; i < handles.size(); ++i) {
-      if (handles[i] == nullptr) continue;
-      if (!is_live(HandleBits::of(handles[i]))) {
-        refuse(handles[i], (handles.size() == 1 ? name : fmt::format("{}s[{}]", name, i)).c_str());
-      }
-      Entry& entry = entry_at(HandleBits::of(handles[i]).index());
-      if (entry.last_batch == batch_) {
-        fail(TILECAST_ERROR_INVALID_HANDLE, "{}s[{}] is listed twice", name, i);
-      }
-      entry.last_batch = batch_;
+      if (handles[i] != nullptr && !revoke(HandleBits::of(handles[i]))) undo(handles, i, name);
     }
+    FreeList& own = own_list();
+    const std::scoped_lock own_lock(own.mutex);
+    std::unique_lock common_lock(common_.mutex, std::defer_lock);
     for (Handle handle : handles) {
-      if (handle != nullptr) release(HandleBits::of(handle));
+      if (handle == nullptr) continue;
+      const HandleBits bits = HandleBits::of(handle);
+      entry_at(bits.index()).object.reset();
+      // An index that has run out of generations is retired, so that no old handle comes back.
+      if (bits.generation() == HandleBits::max_generation) continue;
+      if (own.count == own_list_limit && !common_lock) common_lock.lock();
+      push(common_lock ? common_ : own, bits.index());
     }
   }
 
  private:
-  struct Entry {
+  static constexpr std::size_t cache_line = 64;
+
+  struct alignas(cache_line) Entry {
     /// The handle while it lives; afterwards the same with no kind.
     std::atomic<std::uint64_t> state{0};
     std::optional<Object> object;
-    std::uint64_t last_batch = 0;  ///< The last destroy() that listed it.
     std::uint32_t next_free = 0;
   };
 
+  struct alignas(cache_line) FreeList {
+    std::mutex mutex;
+    std::uint32_t first = 0;
+    std::uint32_t count = 0;
+  };
+
+  static constexpr std::uint32_t own_list_limit = 256;
   static constexpr int first_chunk_bits = 6;
   static constexpr int max_chunks = 32 - first_chunk_bits;
 
@@ -108,9 +121,21 @@ class HandleTable {
     refuse_handle(bits, Kind, name, generation_at(bits.index()));
   }
 
-  /// After this, `count` calls of take_index() cannot fail.
+  /// Threads take the lists in turn, and a later thread inherits what an earlier one left.
+  FreeList& own_list() { return own_lists_[thread_number() % own_lists_.size()]; }
+
+  void push(FreeList& list, std::uint32_t index) {
+    entry_at(index).next_free = std::exchange(list.first, index);
+    ++list.count;
+  }
+  std::uint32_t pop(FreeList& list) {
+    --list.count;
+    return std::exchange(list.first, entry_at(list.first).next_free);
+  }
+
+  /// After this, the common list and add_entry() can give `count` indices.
   void reserve(std::size_t count) {
-    const std::uint64_t taken = size_.load(std::memory_order_relaxed) - free_count_;
+    const std::uint64_t taken = size_.load(std::memory_order_relaxed) - common_.count;
     if (count > chunk_start(max_chunks) - taken) {
       fail(TILECAST_ERROR_OUT_OF_MEMORY, "cannot create {} handles: at most {} can be alive", count,
            chunk_start(max_chunks));
@@ -121,37 +146,47 @@ class HandleTable {
     }
   }
 
-  std::uint32_t take_index() {
-    if (free_count_ != 0) {
-      --free_count_;
-      return std::exchange(first_free_, entry_at(first_free_).next_free);
-    }
+  std::uint32_t add_entry() {
     const std::uint32_t index = size_.load(std::memory_order_relaxed);
     std::construct_at(address_of(index));
     size_.store(index + 1, std::memory_order_release);
     return index;
   }
 
-  void release(HandleBits bits) {
-    Entry& entry = entry_at(bits.index());
-    entry.state.store(HandleBits::make({}, bits.generation(), bits.index()).value,
-                      std::memory_order_release);
-    entry.object.reset();
-    // An index that has run out of generations is retired, so that no old handle comes back.
-    if (bits.generation() == HandleBits::max_generation) return;
-    entry.next_free = std::exchange(first_free_, bits.index());
-    ++free_count_;
+  Handle issue(std::uint32_t index) {
+    Entry& entry = entry_at(index);
+    entry.object.emplace();
+    const HandleBits bits = HandleBits::make(Kind, generation_at(index) + 1, index);
+    entry.state.store(bits.value, std::memory_order_release);
+    return reinterpret_cast<Handle>(bits.value);
+  }
+
+  /// Of threads that race to revoke a live handle, one succeeds.
+  bool revoke(HandleBits bits) {
+    const HandleBits dead = HandleBits::make({}, bits.generation(), bits.index());
+    return is_live(bits) &&
+           entry_at(bits.index()).state.compare_exchange_strong(bits.value, dead.value);
+  }
+
+  /// Revives the handles before `handles[bad]`, and refuses that.
+  [[noreturn, gnu::cold]] void undo(std::span<const Handle> handles, std::size_t bad,
+                                    const char* name) {
+    bool repeated = false;
+    for (Handle handle : handles.first(bad)) {
+      const HandleBits bits = HandleBits::of(handle);
+      if (handle != nullptr) entry_at(bits.index()).state = bits.value;
+      repeated = repeated || handle == handles[bad];
+    }
+    if (repeated) fail(TILECAST_ERROR_INVALID_HANDLE, "{}s[{}] is listed twice", name, bad);
+    refuse(handles[bad], (handles.size() == 1 ? name : fmt::format("{}s[{}]", name, bad)).c_str());
   }
 
   std::array<Entry*, max_chunks> chunks_{};
   std::atomic<std::uint32_t> size_{0};  ///< Entries constructed; publishes them and their chunks.
-
-  // On its own cache line, so that creating handles does not slow other threads' lookups.
-  alignas(64) std::mutex mutex_;
   int chunk_count_ = 0;
-  std::uint32_t first_free_ = 0;
-  std::uint32_t free_count_ = 0;
-  std::uint64_t batch_ = 0;
+
+  FreeList common_;  ///< Its lock also guards growth, and is taken after a thread's own.
+  std::array<FreeList, 64> own_lists_;
 };
 
 }  // namespace tilecast::runtime

@@ -2,6 +2,7 @@
 #include <array>
 #include <cstdlib>
 #include <random>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -156,6 +157,20 @@ TEST(HandleThreads, KeepTheirOwnValuesWhileTheTableGrows) {
     threads.emplace_back([&, i] { wrong[i] = churn(i, shared.handle()); });
   threads.clear();
   EXPECT_EQ(wrong, (std::array<int, 4>{}));
+}
+
+TEST(HandleThreads, EntriesThatOneThreadFreesServeAnother) {
+  std::set<uint32_t> entries;
+  std::vector<tilecast_tensor> tensors(10'000);
+  for (int round = 0; round < 4; ++round) {
+    std::jthread([&] { std::ranges::generate(tensors, create); }).join();
+    for (tilecast_tensor each : tensors) {
+      // The low half of a handle names its entry.
+      entries.insert(static_cast<uint32_t>(reinterpret_cast<uintptr_t>(each)));
+      check(tilecast_tensor_destroy(each));
+    }
+  }
+  EXPECT_LT(entries.size(), 2 * tensors.size());
 }
 
 TEST(HandleThreads, ExactlyOneRacingDestroyWins) {
