@@ -12,6 +12,12 @@ add_library(tilecast_xxhash INTERFACE)
 target_include_directories(tilecast_xxhash SYSTEM INTERFACE ${TILECAST_XXHASH_INCLUDE_DIR})
 target_compile_definitions(tilecast_xxhash INTERFACE XXH_INLINE_ALL=)
 
+find_path(TILECAST_ZSTD_INCLUDE_DIR zstd.h REQUIRED)
+find_library(TILECAST_ZSTD_LIBRARY libzstd.a REQUIRED)
+add_library(tilecast_zstd INTERFACE)
+target_include_directories(tilecast_zstd SYSTEM INTERFACE ${TILECAST_ZSTD_INCLUDE_DIR})
+target_link_libraries(tilecast_zstd INTERFACE ${TILECAST_ZSTD_LIBRARY} Threads::Threads)
+
 include(CudaHeaders)
 include(Fmt)
 include(JinjaPython)

@@ -1,3 +1,38 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE definitions CONFIGURE_DEPENDS *.h *.td ${PROJECT_SOURCE_DIR}/templates/*.j2)
+
+# The primitives, and a hash of all that decides what a kernel computes and how it is called.
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
+set(embed ${PROJECT_SOURCE_DIR}/templates/embed.py)
+set(hashed ${sources} ${definitions} ${embed}
+           ${PROJECT_SOURCE_DIR}/runtime/device/emulator_prelude.h)
+add_custom_command(
+  OUTPUT ${embedded}
+  COMMAND ${TILECAST_PYTHON} ${embed} --output ${embedded} ${hashed}
+  DEPENDS ${hashed}
+  COMMENT "Rendering the device primitives"
+  VERBATIM)
+
+function(add_codegen_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  # The time goes into MLIR's own libraries, so more optimization would only slow the build.
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_link_libraries(${name} PRIVATE tilecast_fmt)
+endfunction()
+
+# What the runtime needs to name and launch kernels. None of it may use MLIR or LLVM.
+file(GLOB spec_sources CONFIGURE_DEPENDS spec/*.cpp gemm/*.cpp moe/*.cpp dialect/layout.cpp
+     user/plain_text.cpp user/registry.cpp)
+add_codegen_library(tilecast_specs ${spec_sources} ${embedded})
+
+set(stand_in ${CMAKE_CURRENT_SOURCE_DIR}/no_generator.cpp)
+add_codegen_library(tilecast_no_generator ${stand_in})
+target_link_libraries(tilecast_no_generator PUBLIC tilecast_specs)
+if(TILECAST_PACK_ONLY)
+  return()
+endif()
+
 include(Mlir)
 
 set(dialect_outputs)
@@ -22,22 +57,7 @@ foreach(part generator IN ZIP_LISTS parts generators)
   generate_from_ods(${part}.cpp.inc -gen-${generator}-defs)
 endforeach()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB_RECURSE definitions CONFIGURE_DEPENDS *.h *.td ${PROJECT_SOURCE_DIR}/templates/*.j2)
-
-# The primitives, and a hash of all that decides what the generator writes.
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
-add_custom_command(
-  OUTPUT ${embedded}
-  COMMAND ${TILECAST_PYTHON} ${PROJECT_SOURCE_DIR}/templates/embed.py --output ${embedded}
-          --salt ${LLVM_PACKAGE_VERSION} ${sources} ${definitions}
-  DEPENDS ${PROJECT_SOURCE_DIR}/templates/embed.py ${sources} ${definitions}
-  COMMENT "Rendering the device primitives"
-  VERBATIM)
-
-add_library(tilecast_codegen STATIC ${sources} ${embedded} ${dialect_outputs})
-target_include_directories(tilecast_codegen PUBLIC ${PROJECT_SOURCE_DIR})
+list(REMOVE_ITEM sources ${spec_sources} ${stand_in})
+add_codegen_library(tilecast_codegen ${sources} ${dialect_outputs})
 target_include_directories(tilecast_codegen SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
-# The time goes into MLIR's own libraries, so more optimization would only slow the build.
-target_compile_options(tilecast_codegen PRIVATE $<$<CONFIG:Release>:-O1>)
-target_link_libraries(tilecast_codegen PRIVATE tilecast_mlir tilecast_fmt)
+target_link_libraries(tilecast_codegen PUBLIC tilecast_specs PRIVATE tilecast_mlir)

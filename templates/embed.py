@@ -41,11 +41,10 @@ def main_loop(name: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--salt", required=True, help="what else decides the generator's output")
     parser.add_argument("sources", type=Path, nargs="+", help="the generator's own sources")
     arguments = parser.parse_args()
 
-    identity = hashlib.sha256(arguments.salt.encode())
+    identity = hashlib.sha256()
     for source in arguments.sources:
         identity.update(source.read_bytes())
     host = primitives(host=True)

@@ -1,2 +1,4 @@
 add_subdirectory(cli)
-add_subdirectory(opt)
+if(NOT TILECAST_PACK_ONLY)
+  add_subdirectory(opt)
+endif()

@@ -1,19 +1,17 @@
 // A spec's line of text: the operation, then name=value fields. docs/kernels.md lists them.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/raw_ostream.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <set>
+#include <span>
 
 #include "codegen/spec/schedules.h"
 
 namespace tilecast::codegen {
 namespace {
-
-using llvm::StringRef;
 
 constexpr std::size_t max_line_bytes = 4096;
 
@@ -54,11 +52,28 @@ constexpr auto names(bool /*tag*/) { return std::array{"no", "yes"}; }
 template <class T>
 concept Named = std::is_enum_v<T> || std::is_same_v<T, bool>;
 
-[[noreturn]] void reject(StringRef field, StringRef text, const std::string& expected) {
+[[noreturn]] void reject(std::string_view field, std::string_view text,
+                         const std::string& expected) {
   std::string shown;
-  llvm::raw_string_ostream stream(shown);
-  llvm::printEscapedString(text.take_front(64), stream);
-  throw SpecError(fmt::format("{} is '{}', but must be {}", field.str(), shown, expected));
+  for (const unsigned char c : text.substr(0, 64)) {
+    shown += c >= ' ' && c <= '~' ? std::string(1, c) : fmt::format("\\{:02X}", c);
+  }
+  throw SpecError(fmt::format("{} is '{}', but must be {}", field, shown, expected));
+}
+
+/// Whether all of `text` is a number that `value` can hold.
+bool read_number(std::string_view text, std::integral auto& value, int base = 10) {
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value, base);
+  return error == std::errc() && stop == end;
+}
+
+std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> parts;
+  for (std::size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
+    parts.push_back(text.substr(start, text.find_first_of(separators, start) - start));
+  }
+  return parts;
 }
 
 template <Named T>
@@ -75,9 +90,10 @@ std::string show(const AxisSchedule& axis) {
 }
 
 template <Named T>
-void read(StringRef field, StringRef text, T& value) {
+void read(std::string_view field, std::string_view text, T& value) {
   const auto choices = names(value);
-  const auto found = std::ranges::find_if(choices, [&](StringRef name) { return name == text; });
+  const auto found =
+      std::ranges::find_if(choices, [&](std::string_view name) { return name == text; });
   if (found == choices.end())
     reject(field, text, fmt::format("one of {}", fmt::join(choices, ", ")));
   value = static_cast<T>(found - choices.begin());
@@ -85,33 +101,31 @@ void read(StringRef field, StringRef text, T& value) {
 
 template <std::integral T>
   requires(!Named<T>)
-void read(StringRef field, StringRef text, T& value) {
-  if (text.getAsInteger(10, value)) {
+void read(std::string_view field, std::string_view text, T& value) {
+  if (!read_number(text, value)) {
     reject(field, text, fmt::format("a whole number up to {}", std::numeric_limits<T>::max()));
   }
 }
 
-void read(StringRef field, StringRef text, std::array<std::uint64_t, 2>& hash) {
-  if (text.size() != 32 || text.take_front(16).getAsInteger(16, hash[0]) ||
-      text.take_back(16).getAsInteger(16, hash[1])) {
+void read(std::string_view field, std::string_view text, std::array<std::uint64_t, 2>& hash) {
+  if (text.size() != 32 || !read_number(text.substr(0, 16), hash[0], 16) ||
+      !read_number(text.substr(16), hash[1], 16)) {
     reject(field, text, "32 hexadecimal digits");
   }
 }
 
-void read(StringRef field, StringRef text, Target& target) {
+void read(std::string_view field, std::string_view text, Target& target) {
   target = Target::emulator();
   if (text == "emulator") return;
-  StringRef rest = text;
-  if (!rest.consume_front("sm_") || rest.consumeInteger(10, target.sm) || target.sm == 0 ||
-      !(rest.empty() || rest == "a" || rest == "f")) {
+  if (text.ends_with('a') || text.ends_with('f')) target.suffix = text.back();
+  const std::string_view stem = text.substr(0, text.size() - (target.suffix == 0 ? 0 : 1));
+  if (!stem.starts_with("sm_") || !read_number(stem.substr(3), target.sm) || target.sm == 0) {
     reject(field, text, "emulator, or a GPU such as sm_90a");
   }
-  if (!rest.empty()) target.suffix = rest.front();
 }
 
-void read(StringRef field, StringRef text, AxisSchedule& axis) {
-  llvm::SmallVector<StringRef> parts;
-  text.split(parts, 'x');
+void read(std::string_view field, std::string_view text, AxisSchedule& axis) {
+  const std::vector<std::string_view> parts = split(text, "x");
   if (parts.size() != 4) reject(field, text, "VECTORxLANESxWARPSxREPEATS");
   read(field, parts[0], axis.vector);
   read(field, parts[1], axis.lanes);
@@ -238,10 +252,10 @@ void for_each_field(Spec& spec, auto visit) {
   visit("target", spec.target, true);
 }
 
-void read_field(KernelSpec& spec, StringRef name, StringRef text) {
+void read_field(KernelSpec& spec, std::string_view name, std::string_view text) {
   std::vector<std::string_view> others;
   bool known = false;
-  for_each_field(spec, [&](StringRef candidate, auto& field, bool /*shown*/) {
+  for_each_field(spec, [&](std::string_view candidate, auto& field, bool /*shown*/) {
     others.push_back(candidate);
     if (candidate != name) return;
     read(name, text, field);
@@ -251,14 +265,14 @@ void read_field(KernelSpec& spec, StringRef name, StringRef text) {
 }
 
 /// Splits at white space, except beside an equals sign.
-std::vector<std::string> words_of(StringRef line) {
-  line.consume_front("\xEF\xBB\xBF");
-  llvm::SmallVector<StringRef> pieces;
-  llvm::SplitString(line, pieces);
+std::vector<std::string> words_of(std::string_view line) {
+  if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
   std::vector<std::string> words;
-  for (const StringRef piece : pieces) {
+  for (const std::string_view piece : split(line, " \t\n\v\f\r")) {
+    if (piece.empty()) continue;
     const bool continues = !words.empty() && (words.back().ends_with('=') || piece.front() == '=');
-    (continues ? words.back() : words.emplace_back()) += piece.lower();
+    std::string& word = continues ? words.back() : words.emplace_back();
+    for (const char c : piece) word += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   }
   return words;
 }
@@ -294,12 +308,13 @@ KernelSpec parse_spec(std::string_view line) {
     std::swap(spec.input, spec.output);
   }
   if (spec.operation == Operation::combine) spec.output = spec.input;
-  std::set<StringRef> seen;
-  for (const StringRef word : llvm::drop_begin(words)) {
-    if (!word.contains('=')) reject("a field", word, "written NAME=VALUE");
-    const auto [name, text] = word.split('=');
-    read_field(spec, name, text);
-    if (!seen.insert(name).second) throw SpecError(fmt::format("{} is given twice", name.str()));
+  std::set<std::string_view> seen;
+  for (const std::string_view word : std::span(words).subspan(1)) {
+    const std::size_t equals = word.find('=');
+    if (equals == word.npos) reject("a field", word, "written NAME=VALUE");
+    const std::string_view name = word.substr(0, equals);
+    read_field(spec, name, word.substr(equals + 1));
+    if (!seen.insert(name).second) throw SpecError(fmt::format("{} is given twice", name));
   }
   if (spec.operation == Operation::gemm) {
     const Format codes = spec.gemm.expanded == Recipe::mxfp8 ? Format::e4m3 : Format::e2m1;

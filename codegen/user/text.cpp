@@ -6,13 +6,13 @@
 #include <llvm/ADT/StringMap.h>
 
 #include "codegen/user/operations.h"
+#include "codegen/user/plain_text.h"
 
 namespace tilecast::codegen {
 namespace {
 
 using llvm::StringRef;
 
-constexpr std::size_t max_text_bytes = std::size_t{256} * 1024;
 constexpr std::size_t max_token_bytes = 128;
 constexpr std::size_t max_alias_bytes = 512;
 constexpr int max_nesting = 16;
@@ -138,21 +138,10 @@ void reject_at(TextPlace place, std::string_view reason) {
 }
 
 std::string screened_text(std::string_view text) {
-  if (text.size() > max_text_bytes) {
-    reject_at({}, fmt::format("the program is over the limit of {} bytes", max_text_bytes));
+  if (text.size() > max_program_bytes) {
+    reject_at({}, fmt::format("the program is over the limit of {} bytes", max_program_bytes));
   }
-  StringRef rest = text;
-  rest.consume_front("\xEF\xBB\xBF");
-  std::string clean;
-  while (!rest.empty()) {
-    const StringRef line = rest.substr(0, rest.find_first_of("\r\n"));
-    // MLIR does not always see a comment inside a type's brackets.
-    clean += line.split("//").first;
-    clean += '\n';
-    rest = rest.drop_front(line.size());
-    rest.consume_front("\r");
-    rest.consume_front("\n");
-  }
+  std::string clean = plain_text(text);
   check_structure(tokens_of(clean));
   return clean;
 }

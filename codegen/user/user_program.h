@@ -50,6 +50,9 @@ struct UserProgram {
 /// Throws SpecError, with a line and column.
 std::shared_ptr<const UserProgram> load_program(std::string_view text);
 
+/// Keeps a program that is already verified, or gives the live one with the same text.
+std::shared_ptr<const UserProgram> share_program(UserProgram program);
+
 /// Throws SpecError unless such a program is alive.
 std::shared_ptr<const UserProgram> find_program(const ProgramHash& hash);
 

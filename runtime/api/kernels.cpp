@@ -50,14 +50,17 @@ std::int64_t read_counter(tilecast_counter which) {
 
 }  // namespace
 
-void tilecast::runtime::emit_kernel(const codegen::KernelSpec& spec, tilecast_stage stage,
-                                    char** bytes, size_t* size) {
-  char*& result = required(bytes, "bytes");
-  const std::string text = emit(spec, stage);
+void tilecast::runtime::hand_over(const std::string& text, char** bytes, size_t* size) {
   void* copy = std::malloc(text.size() + 1);
   if (copy == nullptr) throw std::bad_alloc();
-  result = static_cast<char*>(std::memcpy(copy, text.c_str(), text.size() + 1));
+  *bytes = static_cast<char*>(std::memcpy(copy, text.c_str(), text.size() + 1));
   if (size != nullptr) *size = text.size();
+}
+
+void tilecast::runtime::emit_kernel(const codegen::KernelSpec& spec, tilecast_stage stage,
+                                    char** bytes, size_t* size) {
+  required(bytes, "bytes");
+  hand_over(emit(spec, stage), bytes, size);
 }
 
 tilecast_status tilecast_emit(const char* spec, tilecast_stage stage, char** bytes, size_t* size) {

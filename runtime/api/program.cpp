@@ -2,6 +2,7 @@
 
 #include "runtime/api/kernels.h"
 #include "runtime/ops/program.h"
+#include "runtime/pack/programs.h"
 #include "runtime/tensor/handle_table.h"
 
 using namespace tilecast::runtime;
@@ -23,7 +24,7 @@ std::span<const T> array_of(const T* first, size_t count, const char* name) {
 tilecast_status tilecast_program_create(const char* text, size_t size, tilecast_program* program) {
   return guard(__func__, [&] {
     tilecast_program& handle = required(program, "program");
-    auto loaded = codegen::load_program({array_of(text, size, "text").data(), size});
+    auto loaded = obtain_program({array_of(text, size, "text").data(), size});
     programs.create({&handle, 1});
     programs.find(handle, "program") = std::move(loaded);
   });

@@ -3,9 +3,11 @@
 #include <cmath>
 #include <utility>
 
+#include "codegen/mlir_version.h"
 #include "runtime/jit/counters.h"
 #include "runtime/jit/disk_cache.h"
-#include "runtime/support/error.h"
+#include "runtime/jit/nvrtc.h"
+#include "runtime/pack/loaded.h"
 #include "runtime/support/log.h"
 #include "runtime/support/trace.h"
 
@@ -16,6 +18,25 @@ template <class Step>
 auto traced(const char* name, Step step) {
   const TraceRange range(name);
   return step();
+}
+
+std::string cache_key(const std::string& spec_text, const std::string& compiler) {
+  return fmt::format("{}\n{} mlir {}\n{}", spec_text, codegen::generator_identity(),
+                     codegen::mlir_version(), compiler);
+}
+
+template <class Compiler>
+CompiledKernel generate_and_compile(const codegen::KernelSpec& spec, Compiler compiler) {
+  const Stopwatch watch;
+  const auto generated = traced("generate", [&] { return codegen::generate(spec); });
+  const double generating = watch.milliseconds();
+  if (generated.launch.parameters.size() > codegen::max_parameters) {
+    fail(TILECAST_ERROR_INTERNAL, "the kernel has over {} parameters", codegen::max_parameters);
+  }
+  CompiledKernel compiled{generated.launch, traced("compile", [&] { return compiler(generated); })};
+  log(LogLevel::info, "compiled in {:.1f} ms ({:.1f} ms to generate): {}", watch.milliseconds(),
+      generating, codegen::to_text(spec));
+  return compiled;
 }
 
 }  // namespace
@@ -32,56 +53,85 @@ void KernelBuild::prepare() {
 
 const Kernel& KernelBuild::finish() {
   const std::scoped_lock lock(mutex_);
-  if (kernel_.loaded) return kernel_;
-  if (!compiled_) obtain_binary();
-  if (read_milliseconds_) {
+  while (!kernel_.loaded) {
+    if (!compiled_) obtain_binary();
     try {
       load();
-      return kernel_;
     } catch (const Error& error) {
-      // Machines that share a home directory may differ in their drivers and C libraries.
-      log(LogLevel::info, "ignoring a cached kernel: {}", error.what());
+      // Machines that share a pack or a home directory may differ in their drivers and C libraries.
+      if (origin_ == Origin::pack) {
+        pass_over({error.status,
+                   fmt::format("the kernel in {} does not load: {}",
+                               loaded_packs().at(search_.packs_tried - 1)->name(), error.what())});
+      } else if (origin_ == Origin::disk) {
+        log(LogLevel::info, "ignoring a cached kernel: {}", error.what());
+      } else {
+        search_ = {};
+        throw;
+      }
     }
-    compile();
   }
-  load();
   return kernel_;
 }
 
-std::string KernelBuild::key() const {
-  return fmt::format("{}\n{}\n{}", kernel_.spec_text, codegen::generator_identity(),
-                     device_.compiler_identity());
+void KernelBuild::obtain_binary() {
+  load_environment_packs();
+  try {
+    const Stopwatch watch;
+    if (read_packs() || read_disk()) {
+      read_milliseconds_ = watch.milliseconds();
+    } else {
+      compile();
+    }
+  } catch (const Error& error) {
+    const std::optional<Error> pack_error = std::exchange(search_, {}).pack_error;
+    // Adding a line to the manifest would not help then.
+    const Error& cause =
+        pack_error && error.status == TILECAST_ERROR_UNAVAILABLE ? *pack_error : error;
+    fail(cause.status, "cannot build '{}': {}", kernel_.spec_text, cause.what());
+  } catch (...) {
+    search_ = {};
+    throw;
+  }
 }
 
-void KernelBuild::obtain_binary() try {
-  const Stopwatch watch;
-  compiled_ = traced("read cache", [&] { return read_cached_kernel(key()); });
-  if (compiled_) {
-    read_milliseconds_ = watch.milliseconds();
-  } else {
-    ++counter(TILECAST_COUNTER_MISSES);
-    compile();
+bool KernelBuild::read_packs() {
+  const std::vector<const Pack*> packs = loaded_packs();
+  origin_ = Origin::pack;
+  while (!compiled_ && search_.packs_tried < packs.size()) {
+    try {
+      const TraceRange range("read pack");
+      compiled_ = packs[search_.packs_tried++]->kernel(kernel_.spec_text);
+    } catch (const Error& error) {
+      pass_over(error);
+    }
   }
-} catch (const Error& error) {
-  fail(error.status, "cannot build '{}': {}", kernel_.spec_text, error.what());
+  return compiled_.has_value();
+}
+
+bool KernelBuild::read_disk() {
+  if (std::exchange(search_.disk_tried, true)) return false;
+  origin_ = Origin::disk;
+  try {
+    require_jit();
+    const TraceRange range("read cache");
+    compiled_ = read_cached_kernel(cache_key(kernel_.spec_text, device_.compiler_identity()));
+  } catch (const Error&) {
+    ++counter(TILECAST_COUNTER_MISSES);
+    throw;
+  }
+  if (!compiled_) ++counter(TILECAST_COUNTER_MISSES);
+  return compiled_.has_value();
 }
 
 void KernelBuild::compile() {
-  compiled_.reset();
-  read_milliseconds_.reset();
+  origin_ = Origin::compiler;
   const Stopwatch watch;
-  const auto generated = traced("generate", [&] { return codegen::generate(spec_); });
-  const double generating = watch.milliseconds();
-  if (generated.launch.parameters.size() > codegen::max_parameters) {
-    fail(TILECAST_ERROR_INTERNAL, "the kernel has over {} parameters", codegen::max_parameters);
-  }
-  CompiledKernel compiled{generated.launch,
-                          traced("compile", [&] { return device_.compile(generated); })};
+  CompiledKernel compiled =
+      generate_and_compile(spec_, [&](const auto& kernel) { return device_.compile(kernel); });
   ++counter(TILECAST_COUNTER_COMPILES);
   counter(TILECAST_COUNTER_COMPILE_MICROSECONDS) += std::llround(watch.milliseconds() * 1000);
-  log(LogLevel::info, "compiled in {:.1f} ms ({:.1f} ms to generate): {}", watch.milliseconds(),
-      generating, kernel_.spec_text);
-  write_cached_kernel(key(), compiled);
+  write_cached_kernel(cache_key(kernel_.spec_text, device_.compiler_identity()), compiled);
   compiled_ = std::move(compiled);
 }
 
@@ -91,11 +141,32 @@ void KernelBuild::load() {
   const CompiledKernel compiled = std::exchange(compiled_, std::nullopt).value();
   kernel_.description = compiled.launch;
   kernel_.loaded = device_.load(compiled.binary, compiled.launch);
-  if (read_milliseconds_) {
-    ++counter(TILECAST_COUNTER_DISK_HITS);
-    log(LogLevel::info, "loaded from the disk cache in {:.2f} ms ({:.2f} ms to read): {}",
-        *read_milliseconds_ + watch.milliseconds(), *read_milliseconds_, kernel_.spec_text);
-  }
+  if (origin_ == Origin::compiler) return;
+  const bool packed = origin_ == Origin::pack;
+  ++counter(packed ? TILECAST_COUNTER_PACK_HITS : TILECAST_COUNTER_DISK_HITS);
+  log(LogLevel::info, "loaded from {} in {:.2f} ms ({:.2f} ms to read): {}",
+      packed ? "a pack" : "the disk cache", read_milliseconds_ + watch.milliseconds(),
+      read_milliseconds_, kernel_.spec_text);
+}
+
+void KernelBuild::pass_over(const Error& error) {
+  log(LogLevel::warn, "{}", error.what());
+  search_.pack_error = error;
+}
+
+CompiledKernel compile_for_target(const codegen::KernelSpec& resolved) {
+  Device* emulator =
+      resolved.target.is_emulator() ? &get_device(TILECAST_DEVICE_EMULATOR) : nullptr;
+  const std::string key =
+      cache_key(codegen::to_text(resolved),
+                emulator != nullptr ? emulator->compiler_identity() : nvrtc_identity());
+  if (auto cached = read_cached_kernel(key)) return *cached;
+  CompiledKernel compiled = generate_and_compile(resolved, [&](const auto& kernel) {
+    return emulator != nullptr ? emulator->compile(kernel)
+                               : nvrtc_compile(kernel, resolved.target, NvrtcOutput::cubin);
+  });
+  write_cached_kernel(key, compiled);
+  return compiled;
 }
 
 }  // namespace tilecast::runtime

@@ -14,6 +14,7 @@
 #include "codegen/spec/arguments.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/jit/thread_mode.h"
+#include "runtime/pack/miss.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
 #include "runtime/support/trace.h"
@@ -94,8 +95,13 @@ void require_supported(const DeviceInfo& info) {
     helpers.push_back(
         std::async(std::launch::async | std::launch::deferred, &KernelBuild::prepare, build));
   }
-  missing.front().second->prepare();
-  for (std::future<void>& helper : helpers) helper.get();
+  try {
+    missing.front().second->prepare();
+    for (std::future<void>& helper : helpers) helper.get();
+  } catch (const Error& error) {
+    if (error.status != TILECAST_ERROR_UNAVAILABLE) throw;
+    fail(error.status, "{}\n{}", error.what(), advice_on_miss(specs));
+  }
   for (const auto& [index, build] : missing) {
     kernels[index] = &build->finish();
     warm_kernels.add(device, specs[index], *kernels[index]);

@@ -1,4 +1,4 @@
-// From a spec to a kernel that can be launched: memory, then disk, then the compiler.
+// From a spec to a kernel that can be launched: memory, then packs, then disk, then the compiler.
 #pragma once
 
 #include <cstdint>

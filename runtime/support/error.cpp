@@ -7,6 +7,7 @@
 #include <new>
 
 #include "codegen/codegen.h"
+#include "codegen/mlir_version.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -52,6 +53,8 @@ tilecast_status report_current_exception(const char* call) noexcept {
     return report(TILECAST_ERROR_INVALID_ARGUMENT, call, error.what());
   } catch (const codegen::GenerationError& error) {
     return report(TILECAST_ERROR_COMPILATION, call, error.what());
+  } catch (const codegen::NoGenerator& error) {
+    return report(TILECAST_ERROR_UNSUPPORTED, call, error.what());
   } catch (const std::bad_alloc&) {
     return report(TILECAST_ERROR_OUT_OF_MEMORY, call, "out of host memory");
   } catch (const std::exception& error) {

@@ -32,15 +32,17 @@ std::size_t File::size() const {
   return static_cast<std::size_t>(status.st_size);
 }
 
-std::string File::read(std::size_t limit) const {
-  std::string bytes(std::min(size(), limit), '\0');
+std::string File::read(std::size_t limit) const { return read_at(0, std::min(size(), limit)); }
+
+std::string File::read_at(std::size_t offset, std::size_t count) const {
+  std::string bytes(count, '\0');
   std::size_t done = 0;
   while (done < bytes.size()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(
-        pread(descriptor_, bytes.data() + done, bytes.size() - done, static_cast<off_t>(done)));
-    if (count < 0) throw_errno(name_);
-    if (count == 0) break;
-    done += static_cast<std::size_t>(count);
+    const ssize_t got = TEMP_FAILURE_RETRY(
+        pread(descriptor_, bytes.data() + done, count - done, static_cast<off_t>(offset + done)));
+    if (got < 0) throw_errno(name_);
+    if (got == 0) break;
+    done += static_cast<std::size_t>(got);
   }
   bytes.resize(done);
   return bytes;

@@ -25,6 +25,8 @@ class File {
   [[nodiscard]] std::size_t size() const;
   /// Reads the first `limit` bytes, or all of a shorter file.
   [[nodiscard]] std::string read(std::size_t limit = std::string::npos) const;
+  /// Gives fewer than `count` bytes only at the end of the file.
+  [[nodiscard]] std::string read_at(std::size_t offset, std::size_t count) const;
   void write(std::string_view bytes) const;
 
  private:

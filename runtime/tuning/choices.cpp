@@ -10,6 +10,7 @@
 
 #include "codegen/gemm/schedules.h"
 #include "codegen/spec/request.h"
+#include "runtime/pack/loaded.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
 #include "runtime/tuning/store.h"
@@ -72,6 +73,7 @@ void insert(std::span<const Choice> choices, bool own) {
 }
 
 [[gnu::cold, gnu::noinline]] void read_default_file() {
+  load_environment_packs();
   const std::scoped_lock lock(writers);
   if (has_read_file) return;
   try {

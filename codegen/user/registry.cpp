@@ -1,0 +1,57 @@
+// Finds programs by their hashes. Needs no MLIR.
+#include <fmt/format.h>
+
+#include <map>
+#include <mutex>
+
+#include "codegen/user/user_program.h"
+
+namespace tilecast::codegen {
+namespace {
+
+/// The programs that are alive. It is never destroyed, so they can be until the process ends.
+struct Registry {
+  std::mutex mutex;
+  std::map<ProgramHash, std::weak_ptr<const UserProgram>> programs;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+void forget(const UserProgram* program) {
+  const std::unique_ptr<const UserProgram> owner(program);
+  const std::scoped_lock lock(registry().mutex);
+  const auto entry = registry().programs.find(program->hash);
+  if (entry != registry().programs.end() && entry->second.expired()) {
+    registry().programs.erase(entry);
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const UserProgram> share_program(UserProgram program) {
+  std::shared_ptr<const UserProgram> fresh(new UserProgram(std::move(program)), forget);
+  const std::scoped_lock lock(registry().mutex);
+  std::weak_ptr<const UserProgram>& entry = registry().programs[fresh->hash];
+  if (auto known = entry.lock()) return known;
+  entry = fresh;
+  return fresh;
+}
+
+std::shared_ptr<const UserProgram> find_program(const ProgramHash& hash) {
+  const std::scoped_lock lock(registry().mutex);
+  const auto entry = registry().programs.find(hash);
+  if (entry != registry().programs.end()) {
+    if (auto program = entry->second.lock()) return program;
+  }
+  throw SpecError("no program has this hash; use tilecast_program_emit(), or emit --program FILE");
+}
+
+KernelSpec parse_program_spec(const UserProgram& program, std::string_view fields) {
+  return parse_spec(
+      fmt::format("program hash={:016x}{:016x} {}", program.hash[0], program.hash[1], fields));
+}
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,87 @@
+#include "runtime/pack/inspect.h"
+
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "runtime/support/error.h"
+#include "runtime/tuning/format.h"
+
+namespace tilecast::runtime {
+namespace {
+
+std::vector<std::string> names_of(const Pack& pack, std::string_view kind) {
+  std::vector<std::string> names;
+  for (const Archive::Entry& entry : pack.archive().entries(kind)) names.emplace_back(entry.name);
+  return names;
+}
+
+}  // namespace
+
+Block manifest_block(const PackedManifest& manifest) {
+  return compress_block(
+      block_kind::manifest,
+      fmt::format("{} {}", fmt::join(manifest.targets, ","), hash_text(manifest.text)),
+      manifest.text);
+}
+
+std::vector<PackedManifest> manifests_of(const Pack& pack) {
+  std::vector<PackedManifest> manifests;
+  for (const Archive::Entry& entry : pack.archive().entries(block_kind::manifest)) {
+    PackedManifest& manifest = manifests.emplace_back();
+    manifest.text = pack.archive().content(entry);
+    std::istringstream targets(std::string(entry.name.substr(0, entry.name.find(' '))));
+    for (std::string name; std::getline(targets, name, ',');) manifest.targets.push_back(name);
+  }
+  return manifests;
+}
+
+std::string finish_pack(std::vector<Block> blocks, std::string_view tuning) {
+  if (!tuning.empty()) blocks.push_back(compress_block(block_kind::tuning, "", tuning));
+  std::string bytes = write_archive(std::move(blocks));
+  const Pack within_limits(Archive::from_memory(bytes));
+  return bytes;
+}
+
+std::string merge_packs(std::span<const Pack> packs) {
+  std::vector<Block> blocks;
+  std::string tuning;
+  for (const Pack& pack : packs) {
+    if (pack.generator() != packs.front().generator()) {
+      refuse(
+          "{} and {} come from different generators ({:.8} and {:.8}); 'tilecast pack build' takes "
+          "both, and compiles them anew into one",
+          packs.front().name(), pack.name(), packs.front().generator(), pack.generator());
+    }
+    for (const Archive::Entry& entry : pack.archive().entries()) {
+      if (entry.kind != block_kind::tuning) blocks.push_back(pack.archive().block(entry));
+    }
+    const std::string own = pack.tuning_text();
+    if (!own.empty()) tuning = merge_tuning(own, tuning);
+  }
+  return finish_pack(std::move(blocks), tuning);
+}
+
+std::string describe_pack(const Pack& pack) {
+  using nlohmann::json;
+  json kernels = json::array();
+  for (const Archive::Entry& entry : pack.archive().entries(block_kind::kernel)) {
+    kernels.push_back({{"spec", entry.name}, {"bytes", entry.size}, {"stored", entry.stored}});
+  }
+  json manifests = json::array();
+  for (const auto& [text, targets] : manifests_of(pack)) {
+    manifests.push_back({{"text", text}, {"targets", targets}});
+  }
+  const json facts{{"generator", pack.generator()},
+                   {"current", pack.is_current()},
+                   {"releases", names_of(pack, block_kind::release)},
+                   {"compilers", names_of(pack, block_kind::compiler)},
+                   {"targets", pack.targets()},
+                   {"kernels", kernels},
+                   {"manifests", manifests},
+                   {"tuning", pack.tuning_text()}};
+  return facts.dump(2, ' ', false, json::error_handler_t::replace);
+}
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,123 @@
+#include "runtime/pack/loaded.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <utility>
+
+#include "codegen/mlir_version.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/error.h"
+#include "runtime/support/log.h"
+#include "runtime/support/trace.h"
+#include "runtime/tuning/choices.h"
+
+namespace tilecast::runtime {
+namespace {
+
+/// Nodes are only added, so readers need no lock.
+struct Node {
+  Pack pack;
+  const Node* earlier;
+  std::uint64_t generation;
+};
+
+constinit std::atomic<const Node*> newest{nullptr};
+constinit std::atomic<bool> has_read_environment{false};
+constinit std::mutex writers;
+
+/// The caller holds `writers`.
+void add(Pack pack) {
+  const Node* last = newest;
+  for (const Node* node = last; node != nullptr; node = node->earlier) {
+    if (node->pack.archive().checksum() == pack.archive().checksum()) return;
+  }
+  const std::string tuning = pack.tuning_text();
+  try {
+    add_tuning(tuning);
+  } catch (const Error& error) {
+    fail(error.status, "cannot use the tuning choices of {}: {}", pack.name(), error.what());
+  }
+  if (!pack.is_current()) log(LogLevel::warn, "{}", pack.staleness());
+  log(LogLevel::info, "opened {}, which has {} kernels", pack.name(),
+      pack.archive().entries(block_kind::kernel).size());
+  newest = new Node{std::move(pack), last, last == nullptr ? 1 : last->generation + 1};
+}
+
+[[gnu::cold, gnu::noinline]] void read_environment() try {
+  const TraceRange range("open packs");
+  const std::scoped_lock lock(writers);
+  if (has_read_environment) return;
+  for (const auto& path : environment_paths("TILECAST_PACK")) add(Pack(Archive::from_file(path)));
+  has_read_environment = true;
+} catch (const Error& error) {
+  fail(error.status, "TILECAST_PACK, whose paths are separated by ':': {}", error.what());
+}
+
+const Node* newest_node() {
+  load_environment_packs();
+  return newest;
+}
+
+bool read_jit_setting() {
+  const std::string value = environment_keyword("TILECAST_JIT");
+  if (value == "0" || value == "off" || value == "no" || value == "false") return false;
+  if (value.empty() || value == "1" || value == "on" || value == "yes" || value == "true") {
+    return true;
+  }
+  refuse("TILECAST_JIT is '{}', but must be 0 or 1", value);
+}
+
+bool jit_is_on() {
+  static const bool on = read_jit_setting();
+  return on;
+}
+
+}  // namespace
+
+void load_environment_packs() {
+  if (!has_read_environment) read_environment();
+}
+
+void load_pack(Pack pack) {
+  load_environment_packs();
+  const std::scoped_lock lock(writers);
+  add(std::move(pack));
+}
+
+std::vector<const Pack*> loaded_packs() {
+  std::vector<const Pack*> packs;
+  for (const Node* node = newest_node(); node != nullptr; node = node->earlier) {
+    packs.push_back(&node->pack);
+  }
+  std::ranges::reverse(packs);
+  return packs;
+}
+
+std::uint64_t pack_generation() {
+  const Node* node = newest_node();
+  return node == nullptr ? 0 : node->generation;
+}
+
+bool is_packed(const codegen::KernelSpec& resolved) {
+  const std::string spec = codegen::to_text(resolved);
+  return std::ranges::any_of(loaded_packs(),
+                             [&](const Pack* pack) { return pack->has_kernel(spec); });
+}
+
+void require_jit() {
+  if (!codegen::has_generator()) fail(TILECAST_ERROR_UNAVAILABLE, "this is the pack-only library");
+  if (!jit_is_on()) fail(TILECAST_ERROR_UNAVAILABLE, "TILECAST_JIT is 0");
+}
+
+bool may_compile(Device& device) {
+  if (!codegen::has_generator() || !jit_is_on()) return false;
+  try {
+    device.compiler_identity();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,80 @@
+#include "runtime/pack/programs.h"
+
+#include <nlohmann/json.hpp>
+
+#include "codegen/mlir_version.h"
+#include "codegen/user/plain_text.h"
+#include "runtime/pack/loaded.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using nlohmann::json;
+
+/// All but the format. Stops compiling when a parameter gains a field, which must be stored too.
+auto fields(auto& parameter) {
+  auto& [name, operand, format, bits, view, written] = parameter;
+  auto& [per, transposed, packing, pad, align, wrap, shift] = view;
+  return std::tie(name, operand, bits, written, per.rows, per.columns, transposed, packing,
+                  pad.rows, pad.columns, align, wrap, shift);
+}
+
+json encode(const std::vector<codegen::Parameter>& parameters) {
+  json list = json::array();
+  for (const codegen::Parameter& parameter : parameters) {
+    json facts = fields(parameter);
+    if (parameter.format) facts.push_back(*parameter.format);
+    list.push_back(facts);
+  }
+  return list;
+}
+
+std::vector<codegen::Parameter> decode(const json& list) {
+  std::vector<codegen::Parameter> parameters;
+  for (const json& facts : list) {
+    codegen::Parameter& parameter = parameters.emplace_back();
+    std::size_t index = 0;
+    std::apply([&](auto&... field) { (facts.at(index++).get_to(field), ...); }, fields(parameter));
+    if (index < facts.size()) parameter.format = facts.at(index).get<codegen::Format>();
+  }
+  return parameters;
+}
+
+std::optional<codegen::UserProgram> read_program(const Pack& pack, const std::string& text) try {
+  const Archive::Entry* entry = pack.archive().find(block_kind::signature, hash_text(text));
+  if (entry == nullptr || !pack.is_current()) return std::nullopt;
+  const json facts = json::parse(pack.archive().content(*entry));
+  return codegen::UserProgram{facts.at(0).get<codegen::ProgramHash>(),
+                              text,
+                              {facts.at(1).get<unsigned>(), facts.at(2).get<unsigned>()},
+                              decode(facts.at(3)),
+                              decode(facts.at(4))};
+} catch (const json::exception&) {
+  pack.archive().fail_as_damaged("a program's signature is malformed");
+}
+
+}  // namespace
+
+Block signature_block(const codegen::UserProgram& program) {
+  const json facts = json::array({program.hash, program.start.line, program.start.column,
+                                  encode(program.views), encode(program.scalars)});
+  return compress_block(block_kind::signature, hash_text(program.text), facts.dump());
+}
+
+std::shared_ptr<const codegen::UserProgram> obtain_program(std::string_view text) {
+  if (text.size() <= codegen::max_program_bytes) {
+    const std::string plain = codegen::plain_text(text);
+    for (const Pack* pack : loaded_packs()) {
+      if (auto program = read_program(*pack, plain)) return share_program(std::move(*program));
+    }
+  }
+  if (!codegen::has_generator()) {
+    fail(TILECAST_ERROR_UNAVAILABLE,
+         "this is the pack-only library, and no loaded pack of its generator has this program; "
+         "record it with the full library and TILECAST_RECORD, and load its pack first");
+  }
+  return codegen::load_program(text);
+}
+
+}  // namespace tilecast::runtime
