@@ -13,7 +13,7 @@ file(GLOB test_sources CONFIGURE_DEPENDS reference/*_test.cpp support/*.cpp ops/
      runtime/*.cpp fusions/*.cpp members/*.cpp gemm/*.cpp moe/*.cpp)
 
 # The tests of users' programs carry the example's text, so that they run from any folder.
-file(GLOB program_tests CONFIGURE_DEPENDS programs/*.cpp)
+file(GLOB program_tests CONFIGURE_DEPENDS programs/*.cpp manifests/*.cpp)
 set(example ${PROJECT_SOURCE_DIR}/examples/int8_blocks.mlir)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${example})
 file(READ ${example} int8_example)

@@ -1,4 +1,6 @@
 // A spec's line of text: the operation, then name=value fields. docs/kernels.md lists them.
+#include "codegen/spec/spec_text.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -12,8 +14,6 @@
 
 namespace tilecast::codegen {
 namespace {
-
-constexpr std::size_t max_line_bytes = 4096;
 
 // In the order of each enum.
 constexpr auto names(Operation /*tag*/) {
@@ -52,28 +52,11 @@ constexpr auto names(bool /*tag*/) { return std::array{"no", "yes"}; }
 template <class T>
 concept Named = std::is_enum_v<T> || std::is_same_v<T, bool>;
 
-[[noreturn]] void reject(std::string_view field, std::string_view text,
-                         const std::string& expected) {
-  std::string shown;
-  for (const unsigned char c : text.substr(0, 64)) {
-    shown += c >= ' ' && c <= '~' ? std::string(1, c) : fmt::format("\\{:02X}", c);
-  }
-  throw SpecError(fmt::format("{} is '{}', but must be {}", field, shown, expected));
-}
-
 /// Whether all of `text` is a number that `value` can hold.
 bool read_number(std::string_view text, std::integral auto& value, int base = 10) {
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, value, base);
   return error == std::errc() && stop == end;
-}
-
-std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> parts;
-  for (std::size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
-    parts.push_back(text.substr(start, text.find_first_of(separators, start) - start));
-  }
-  return parts;
 }
 
 template <Named T>
@@ -264,20 +247,42 @@ void read_field(KernelSpec& spec, std::string_view name, std::string_view text) 
   if (!known) reject("a field's name", name, fmt::format("one of {}", fmt::join(others, ", ")));
 }
 
-/// Splits at white space, except beside an equals sign.
+}  // namespace
+
+void reject(std::string_view field, std::string_view text, const std::string& expected) {
+  std::string shown;
+  for (const unsigned char c : text.substr(0, 64)) {
+    shown += c >= ' ' && c <= '~' ? std::string(1, c) : fmt::format("\\{:02X}", c);
+  }
+  throw SpecError(fmt::format("{} is '{}', but must be {}", field, shown, expected));
+}
+
+std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> parts;
+  for (std::size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
+    parts.push_back(text.substr(start, text.find_first_of(separators, start) - start));
+  }
+  return parts;
+}
+
 std::vector<std::string> words_of(std::string_view line) {
   if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+  const auto joins = [](char c) { return c == '=' || c == ',' || c == '.'; };
   std::vector<std::string> words;
   for (const std::string_view piece : split(line, " \t\n\v\f\r")) {
     if (piece.empty()) continue;
-    const bool continues = !words.empty() && (words.back().ends_with('=') || piece.front() == '=');
+    const bool continues = !words.empty() && (joins(words.back().back()) || joins(piece.front()));
     std::string& word = continues ? words.back() : words.emplace_back();
     for (const char c : piece) word += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   }
   return words;
 }
 
-}  // namespace
+Target read_target(std::string_view text) {
+  Target target;
+  read("target", fmt::format("{}", fmt::join(words_of(text), " ")), target);
+  return target;
+}
 
 std::string Target::name() const {
   if (is_emulator()) return "emulator";
@@ -301,6 +306,10 @@ KernelSpec parse_spec(std::string_view line) {
   }
   const std::vector<std::string> words = words_of(line);
   if (words.empty()) throw SpecError("the spec is empty; try 'quantize width=7168'");
+  return resolve(read_spec(words));
+}
+
+KernelSpec read_spec(std::span<const std::string> words) {
   KernelSpec spec;
   spec.group = 128;
   read("the operation", words.front(), spec.operation);
@@ -309,7 +318,7 @@ KernelSpec parse_spec(std::string_view line) {
   }
   if (spec.operation == Operation::combine) spec.output = spec.input;
   std::set<std::string_view> seen;
-  for (const std::string_view word : std::span(words).subspan(1)) {
+  for (const std::string_view word : words.subspan(1)) {
     const std::size_t equals = word.find('=');
     if (equals == word.npos) reject("a field", word, "written NAME=VALUE");
     const std::string_view name = word.substr(0, equals);
@@ -326,7 +335,7 @@ KernelSpec parse_spec(std::string_view line) {
       !seen.contains(dequantizes ? "in" : "out")) {
     (dequantizes ? spec.input : spec.output) = Format::e2m1;
   }
-  return resolve(spec);
+  return spec;
 }
 
 }  // namespace tilecast::codegen

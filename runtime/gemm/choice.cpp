@@ -7,7 +7,10 @@
 #include <type_traits>
 
 #include "codegen/gemm/schedules.h"
+#include "runtime/gemm/planned.h"
 #include "runtime/jit/kernel_cache.h"
+#include "runtime/manifest/substitutes.h"
+#include "runtime/pack/loaded.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -73,12 +76,13 @@ GemmSchedule default_schedule(const Question& question, const DeviceInfo& device
   // Each thread has its own, so that a warm call takes no lock. The newest of a set comes first.
   static constinit thread_local std::array<std::array<Answer, 4>, 64> answers{};
 
-  const XXH128_hash_t hash = XXH3_128bits(&question, sizeof question);
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(&question, sizeof question, pack_generation());
   auto& set = answers[hash.low64 % answers.size()];
   for (const Answer& answer : set) {
     if (XXH128_isEqual(answer.question, hash) != 0) return answer.schedule;
   }
-  const GemmSchedule best = rank(question, device).front();
+  const GemmSchedule best =
+      first_usable_schedule(get_device(device.id), question.spec, rank(question, device));
   std::shift_right(set.begin(), set.end(), 1);
   set.front() = {hash, best};
   return best;
@@ -127,6 +131,15 @@ Device& queried_device(const Product& product) {
 
 std::vector<GemmSchedule> ranked_schedules(const Product& product, const DeviceInfo& device) {
   return rank(question_of(product, device), device);
+}
+
+PlannedKernel plan_kernel(const Product& product) {
+  auto [spec, problem] = question_of(product, {});
+  const auto named = codegen::gemm_schedule_numbered(product.config.gemm_schedule);
+  spec.gemm.schedule = named.value_or(spec.gemm.schedule);
+  // A chosen schedule has changed it.
+  if (spec.gemm.batches == codegen::Batches::one) problem.tile_size = 1;
+  return {spec, problem};
 }
 
 void choose_schedule(Product& product, const DeviceInfo& device) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "runtime/gemm/choice.h"
+#include "runtime/manifest/record.h"
 #include "runtime/ops/sequence.h"
 #include "runtime/ops/workspace.h"
 
@@ -48,6 +49,7 @@ void launch(Product& product, tilecast_stream stream) {
   Workspace workspace(product.call, product.config, product.workspace_size());
   Device& device = product.call.device();
   choose_schedule(product, device.info());
+  const ListedCall listed(product);
   std::optional<Job>& dequantization = product.dequantization;
   Sequence sequence(product.spec);
   if (dequantization) sequence.add(dequantization->spec);

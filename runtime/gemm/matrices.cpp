@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/gemm/planned.h"
 #include "runtime/gemm/product.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/job.h"
@@ -195,8 +196,13 @@ void bind_output(Product& product) {
   }
   const Place place = product.call.include(matrix, Access::write, bytes_of(data->dtype, 1));
   arguments.output = {place.address, place.pitch};
-  product.spec.align = std::min(alignment_of(matrix), alignment_of(data->width));
-  product.spec.gemm.width_unit = 1U << std::countr_zero(arguments.width | 256U);
+  product.spec.align = alignment_of(matrix);
+  describe_output_width(product.spec, data->width);
+}
+
+void describe_output_width(codegen::KernelSpec& spec, std::int64_t width) {
+  spec.align = std::min(spec.align, alignment_of(width));
+  spec.gemm.width_unit = 1U << std::countr_zero(static_cast<std::uint64_t>(width) | 256U);
 }
 
 }  // namespace tilecast::runtime

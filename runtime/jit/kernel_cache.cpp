@@ -13,7 +13,9 @@
 
 #include "codegen/spec/arguments.h"
 #include "runtime/jit/kernel_build.h"
+#include "runtime/jit/prepare.h"
 #include "runtime/jit/thread_mode.h"
+#include "runtime/manifest/substitutes.h"
 #include "runtime/pack/miss.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
@@ -68,7 +70,7 @@ constinit WarmTable warm_kernels;
 KernelBuild& build_for(Device& device, const KernelSpec& spec) {
   static std::mutex mutex;
   static auto* const builds = new std::map<std::pair<tilecast_device, std::string>, KernelBuild>;
-  const KernelSpec resolved = codegen::resolve(spec);
+  const KernelSpec resolved = resolve_or_substitute(device, spec);
   const std::pair key(device.info().id, codegen::to_text(resolved));
   const std::scoped_lock lock(mutex);
   return builds->try_emplace(key, device, resolved).first->second;
@@ -118,6 +120,11 @@ void find_kernels(Device& device, std::span<const KernelSpec> specs,
     all_found = all_found && kernels[i] != nullptr;
   }
   if (!all_found) build_missing(device, specs, kernels);
+}
+
+void prepare_kernel(Device& device, const KernelSpec& spec) {
+  require_supported(device.info());
+  build_for(device, spec).prepare();
 }
 
 void Kernel::check_grid(std::int64_t blocks) const {

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "runtime/gemm/choice.h"
+#include "runtime/manifest/record.h"
 #include "runtime/moe/combine.h"
 #include "runtime/moe/plan.h"
 #include "runtime/ops/checks.h"
@@ -98,7 +99,8 @@ class Steps {
   }
 
   /// Finds all the kernels, and only then launches them.
-  void launch(tilecast_stream stream) {
+  void launch(const LayerRequest& request, tilecast_stream stream) {
+    const ListedCall listed(request, {specs_.data(), specs_.size()});
     std::array<const Kernel*, max_kernels> found{};
     const auto kernels = std::span(found).first(specs_.size());
     find_kernels(device_, {specs_.data(), specs_.size()}, kernels);
@@ -134,17 +136,22 @@ class Steps {
   boost::container::static_vector<Step, max_kernels> steps_;
 };
 
-}  // namespace
+/// The same, for no device.
+struct PlannedSteps {
+  void add(const Job& job) { kernels.push_back({job.spec}); }
 
-void run_layer(const LayerRequest& request, tilecast_stream stream) {
-  LayerPlan plan(request);
-  if (request.output->rows == 0) return;
-  Call call;
-  include_tensors(call, request);
-  Workspace workspace(call, request.config, plan.workspace_size());
-  Device& device = call.device();
-  plan.place(workspace.acquire(device, stream), device.info().id);
+  void add(const Product& product) {
+    if (product.dequantization) add(*product.dequantization);
+    kernels.push_back(plan_kernel(product));
+  }
 
+  std::vector<PlannedKernel> kernels;
+};
+
+/// Calls `make_steps` once routing is bound, adds the other steps to its result, and hands that to
+/// `finish` while they are alive.
+void walk_steps(const LayerRequest& request, LayerPlan& plan, const auto& make_steps,
+                const auto& finish) {
   const Tables routed{
       own_data(plan.route_map, "route_map"), own_data(plan.tile_batches, "tile_batches"),
       own_data(plan.tile_limits, "tile_limits"), own_data(plan.live_tiles, "live_tiles"),
@@ -155,7 +162,7 @@ void run_layer(const LayerRequest& request, tilecast_stream stream) {
   plan.routing.bind_tables(routed, plan.tile_size);
   plan.routing.bind_inverse_map(inverse_map);
 
-  Steps steps(plan, device);
+  auto steps = make_steps();
 
   const Config common = common_config(request.config, plan.tile_size);
   NamedTensor activations = request.input;
@@ -190,7 +197,32 @@ void run_layer(const LayerRequest& request, tilecast_stream stream) {
   prepare_combine(combine, expert_outputs[TILECAST_SLOT_DATA], inverse_map, request.routing_weights,
                   request.output);
   steps.add(combine);
-  steps.launch(stream);
+  finish(steps);
+}
+
+}  // namespace
+
+void run_layer(const LayerRequest& request, tilecast_stream stream) {
+  LayerPlan plan(request);
+  if (request.output->rows == 0) return;
+  Call call;
+  include_tensors(call, request);
+  Workspace workspace(call, request.config, plan.workspace_size());
+  Device& device = call.device();
+  plan.place(workspace.acquire(device, stream), device.info().id);
+  walk_steps(
+      request, plan, [&] { return Steps(plan, device); },
+      [&](Steps& steps) { steps.launch(request, stream); });
+}
+
+std::vector<PlannedKernel> plan_kernels(const LayerRequest& request) {
+  LayerPlan plan(request);
+  std::vector<PlannedKernel> kernels;
+  for (const codegen::KernelSpec& spec : plan.routing.specs) kernels.push_back({spec});
+  walk_steps(
+      request, plan, [&] { return PlannedSteps{std::move(kernels)}; },
+      [&](PlannedSteps& steps) { kernels = std::move(steps.kernels); });
+  return kernels;
 }
 
 }  // namespace tilecast::runtime

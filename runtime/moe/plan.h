@@ -2,7 +2,9 @@
 #pragma once
 
 #include <utility>
+#include <vector>
 
+#include "runtime/gemm/planned.h"
 #include "runtime/moe/formats.h"
 #include "runtime/moe/routing.h"
 
@@ -52,5 +54,8 @@ class LayerPlan {
 };
 
 void run_layer(const LayerRequest& request, tilecast_stream stream);
+
+/// What run_layer() would launch for at least one token. Looks at no memory.
+std::vector<PlannedKernel> plan_kernels(const LayerRequest& request);
 
 }  // namespace tilecast::runtime

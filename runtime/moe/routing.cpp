@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "runtime/jit/kernel_cache.h"
+#include "runtime/manifest/record.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/workspace.h"
 #include "runtime/support/error.h"
@@ -27,6 +28,7 @@ void launch_alone(Routing& routing, const Config& config, tilecast_stream stream
   Workspace workspace(routing.call, config, workspace_bytes(routing.scratch_bytes()));
   Device& device = routing.call.device();
   for (codegen::KernelSpec& spec : routing.specs) spec.target = device.info().target;
+  record({routing.specs.data(), routing.specs.size()});
   std::array<const Kernel*, 2> found{};
   const auto kernels = std::span(found).first(routing.specs.size());
   find_kernels(device, {routing.specs.data(), routing.specs.size()}, kernels);

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "runtime/ops/checks.h"
+#include "runtime/ops/row_steps.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -108,9 +109,7 @@ void Job::bind_transposed(codegen::Operand operand, NamedSlot slot, Access acces
     check_shape(slot, model, {width, rows});
     align = bind_plain(call, operand, Matrix(slot), access);
   }
-  // Few steps, so that few kernels serve all row counts.
-  const std::uint8_t least = is_paired(slot) ? 2 : 1;
-  spec.row_align = align == 16 ? 16 : align >= 4 ? 4 : least;
+  spec.row_align = stepped_row_align(align, is_paired(slot));
 }
 
 void Job::bind_columnwise(NamedSlot slot, Access access, NamedSlot model) {

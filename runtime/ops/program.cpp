@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/ops/checks.h"
+#include "runtime/ops/row_steps.h"
 #include "runtime/ops/sequence.h"
 #include "runtime/support/error.h"
 
@@ -91,9 +92,7 @@ void launch_program(const codegen::UserProgram& program, tile::Extents domain,
   job.spec.operation = codegen::Operation::program;
   job.spec.program = program.hash;
   job.spec.width = width;
-  // The largest `pad` that a view can have.
-  constexpr std::int64_t padding = 128;
-  job.spec.wide = codegen::needs_wide_indices(rows + padding, width + padding);
+  job.spec.wide = codegen::needs_wide_indices(rows + max_view_padding, width + max_view_padding);
   for (std::size_t i = 0; i < tensors.size(); ++i) bind_view(job, program.views[i], tensors[i]);
   for (std::size_t i = 0; i < scalars.size(); ++i) {
     bind_scalar(job.call, program.scalars[i], scalars[i]);

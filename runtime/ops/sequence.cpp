@@ -1,5 +1,7 @@
 #include "runtime/ops/sequence.h"
 
+#include "runtime/manifest/record.h"
+
 namespace tilecast::runtime {
 namespace {
 
@@ -24,6 +26,7 @@ void launch_over(const Kernel& kernel, const Domain& domain, codegen::Arguments&
 Sequence::Kernels Sequence::find(Device& device) {
   const codegen::Target target = device.info().target;
   for (codegen::KernelSpec& spec : specs_) spec.target = target;
+  record({specs_.data(), specs_.size()});
   Kernels kernels(specs_.size());
   find_kernels(device, {specs_.data(), specs_.size()}, {kernels.data(), kernels.size()});
   return kernels;

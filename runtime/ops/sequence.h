@@ -28,6 +28,9 @@ class Sequence {
 
   [[nodiscard]] bool empty() const { return specs_.empty(); }
   [[nodiscard]] const codegen::KernelSpec& spec(std::size_t step) const { return specs_[step]; }
+  [[nodiscard]] std::size_t size() const { return specs_.size(); }
+  std::span<codegen::KernelSpec> specs() { return {specs_.data(), specs_.size()}; }
+  std::span<Detour> detours() { return {detours_.data(), detours_.size()}; }
 
   /// Finds all the kernels, building those that are missing side by side.
   Kernels find(Device& device);

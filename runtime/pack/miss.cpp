@@ -27,7 +27,7 @@ std::string advice_on_miss(std::span<const codegen::KernelSpec> specs) {
   std::vector<std::string> lines;
   for (const codegen::KernelSpec& spec : specs) {
     if (is_packed(codegen::resolve(spec))) continue;
-    std::string line = codegen::to_text(codegen::resolve(spec));
+    std::string line = manifest_line(spec);
     if (std::ranges::count(lines, line) == 0) lines.push_back(std::move(line));
   }
   return fmt::format(

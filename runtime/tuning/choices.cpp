@@ -138,6 +138,19 @@ void add_own_choices(std::span<const Choice> choices) {
   insert(choices, true);
 }
 
+std::vector<Choice> choices_for(const DeviceInfo& device) {
+  read_default_file();
+  std::vector<Choice> choices;
+  for (const std::atomic<const Node*>& head : buckets) {
+    for (const Node* node = head; node != nullptr; node = node->next) {
+      const bool applies =
+          node->key.sm_count == device.sm_count && find(node->key, device.name) == node;
+      if (applies) choices.push_back(node->choice);
+    }
+  }
+  return choices;
+}
+
 bool apply_choice(const DeviceInfo& device, const TuningSizes& sizes, KernelSpec& spec) {
   if (!has_read_file.load(std::memory_order_acquire)) read_default_file();
   Key key{codegen::unscheduled(spec), sizes, device.sm_count};

@@ -28,6 +28,9 @@ void add_tuning(std::string_view text);
 /// Makes the user's own choices apply from now on, in place of any before them.
 void add_own_choices(std::span<const Choice> choices);
 
+/// Those that may apply to `device`.
+std::vector<Choice> choices_for(const DeviceInfo& device);
+
 /// False once it is known that there is no choice at all.
 inline constinit std::atomic<bool> may_have_choices{true};
 

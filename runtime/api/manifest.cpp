@@ -1,0 +1,57 @@
+#include "tilecast/manifest.h"
+
+#include "codegen/spec/spec_text.h"
+#include "runtime/api/kernels.h"
+#include "runtime/jit/kernel_cache.h"
+#include "runtime/jit/prepare.h"
+#include "runtime/manifest/manifest.h"
+#include "runtime/support/error.h"
+#include "runtime/support/parallel.h"
+
+using namespace tilecast::runtime;
+namespace codegen = tilecast::codegen;
+
+namespace {
+
+std::string_view text_of(const char* text, size_t size) {
+  return size == 0 ? std::string_view() : std::string_view(&required(text, "text"), size);
+}
+
+void compile_ahead(std::string_view text, std::string_view name, tilecast_device id, int threads) {
+  if (threads < 0) refuse("threads is {}, but must be at least 1, or 0 for every core", threads);
+  Device& device = get_device(id);
+  const ManifestKernels kernels = expand_manifest(text, name, device, threads);
+  const std::vector<codegen::KernelSpec>& specs = kernels.specs;
+  parallel_for(specs.size(), threads, [&](size_t i) { prepare_kernel(device, specs[i]); });
+  // Loading is for this thread, which may have a context of its own.
+  for (const codegen::KernelSpec& spec : specs) {
+    const Kernel* kernel = nullptr;
+    find_kernels(device, {&spec, 1}, {&kernel, 1});
+  }
+}
+
+}  // namespace
+
+tilecast_status tilecast_manifest_compile(const char* text, size_t size, tilecast_device device,
+                                          int threads) {
+  return guard(__func__, [&] { compile_ahead(text_of(text, size), "manifest", device, threads); });
+}
+
+tilecast_status tilecast_manifest_compile_file(const char* path, tilecast_device device,
+                                               int threads) {
+  return guard(__func__, [&] {
+    compile_ahead(read_manifest(&required(path, "path")), path, device, threads);
+  });
+}
+
+tilecast_status tilecast_manifest_expand(const char* text, size_t size, const char* target,
+                                         char** specs) {
+  return guard(__func__, [&] {
+    char*& result = required(specs, "specs");
+    const ManifestKernels kernels = expand_manifest(
+        text_of(text, size), "manifest", codegen::read_target(&required(target, "target")));
+    std::string lines;
+    for (const codegen::KernelSpec& spec : kernels.specs) lines += codegen::to_text(spec) + '\n';
+    hand_over(lines, &result, nullptr);
+  });
+}

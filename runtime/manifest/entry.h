@@ -1,0 +1,64 @@
+// A manifest as it was written, with its lists multiplied out.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/gemm/schedules.h"
+#include "runtime/manifest/layer_shape.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+
+inline constexpr std::string_view manifest_heading = "tilecast-manifest";
+inline constexpr std::int64_t manifest_version = 1;
+
+/// Rows or tokens. By default, all that a call can have.
+struct CountRange {
+  static constexpr std::int64_t unbounded = std::numeric_limits<std::int64_t>::max();
+
+  std::int64_t first = 1;
+  std::int64_t last = unbounded;
+};
+
+/// The fields that follow from the row count, unless a line gives them.
+struct GivenFields {
+  bool size = false;
+  bool wide = false;
+  bool row_align = false;
+  bool step = false;
+};
+
+/// One combination of a line's lists.
+struct ManifestEntry {
+  std::size_t line = 0;
+  std::optional<codegen::Target> only_target;
+  /// Without it, the entry is the one kernel of `spec`.
+  std::optional<CountRange> counts;
+  codegen::KernelSpec spec;  ///< Not resolved.
+  GivenFields given;
+  /// Of a product with `counts`. An `sm_count` of 0 leaves it to the target, for a layer too.
+  codegen::GemmProblem problem{.tile_size = 0, .n = 0, .k = 0, .sm_count = 0};
+  std::optional<LayerShape> layer;  ///< Takes the place of `spec`.
+  std::shared_ptr<const std::string> program_text;
+};
+
+/// Puts "`name`:`line`: " before the errors of `body`.
+void blame_line(std::string_view name, std::size_t line, const auto& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    fail(error.status, "{}:{}: {}", name, line, error.what());
+  } catch (const codegen::SpecError& error) {
+    refuse("{}:{}: {}", name, line, error.what());
+  }
+}
+
+std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_view name);
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,225 @@
+// From a manifest's entries to the kernels that their calls take.
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "codegen/spec/rules.h"
+#include "runtime/manifest/forms.h"
+#include "runtime/manifest/layer_model.h"
+#include "runtime/manifest/manifest.h"
+#include "runtime/manifest/substitutes.h"
+#include "runtime/ops/jobs.h"
+#include "runtime/pack/loaded.h"
+#include "runtime/pack/programs.h"
+#include "runtime/support/parallel.h"
+#include "runtime/tuning/choices.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::GemmProblem;
+using codegen::KernelSpec;
+using codegen::Operation;
+
+// Every count up to these is tried. A dense product's tiles have at least 8 rows, so that sampling
+// is as good for it far beyond.
+constexpr std::int64_t exact_rows = 256;
+constexpr std::int64_t exact_tiles = 1024;
+constexpr std::int64_t exact_tokens = 16384;
+
+/// Where the kernels will run.
+struct Destination {
+  codegen::Target target;
+  std::int64_t sm_count;
+  std::span<const Choice> choices;
+  Device* device = nullptr;  ///< If it is in this process.
+};
+
+std::int64_t usual_sm_count(codegen::Target target) {
+  if (target.sm == 89) return 142;
+  if (target.sm / 10 == 10) return 148;
+  return target.sm == 120 ? 188 : GemmProblem().sm_count;
+}
+
+bool has_schedule(const KernelSpec& spec) {
+  return spec.schedule != codegen::Schedule() || spec.gemm.schedule.tokens != 0;
+}
+
+/// Collects the resolved specs of one entry.
+class Expansion {
+ public:
+  Expansion(const ManifestEntry& entry, const Destination& destination)
+      : entry_(entry), destination_(destination) {
+    KernelSpec spec = entry.spec;
+    spec.target = destination.target;
+    if (!entry.counts) {
+      add(spec);
+    } else if (entry.layer) {
+      add_layer(*entry.layer, *entry.counts);
+    } else if (spec.operation == Operation::gemm) {
+      add_product(spec, *entry.counts);
+    } else {
+      // The forms take a spec that makes sense.
+      codegen::check_ranges(spec);
+      for (const KernelSpec& form : row_forms(spec, *entry.counts, entry.given)) add_call(form);
+    }
+  }
+
+  std::vector<KernelSpec> specs;
+
+ private:
+  template <class T>
+  bool is_new(const T& value) {
+    static_assert(std::has_unique_object_representations_v<T>);
+    return seen_.emplace(reinterpret_cast<const char*>(&value), sizeof value).second;
+  }
+
+  void add(const KernelSpec& spec) {
+    if (!is_new(spec)) return;
+    Device* device = destination_.device;
+    specs.push_back(device != nullptr ? resolve_or_substitute(*device, spec)
+                                      : codegen::resolve(spec));
+    if (!has_schedule(spec)) add_winners(spec);
+  }
+
+  void add_winners(const KernelSpec& request) {
+    if (destination_.choices.empty()) return;
+    std::ranges::copy(tuned_specs(destination_.choices, request), std::back_inserter(specs));
+  }
+
+  void add_call(const KernelSpec& spec) {
+    Sequence sequence;
+    if (spec.operation == Operation::quantize && !has_schedule(spec)) {
+      add_quantize_kernels(sequence, spec);
+    } else {
+      if (spec.operation == Operation::amax) sequence.add(clear_kernel(spec));
+      sequence.add(spec);
+    }
+    for (KernelSpec step : sequence.specs()) {
+      step.target = destination_.target;
+      add(step);
+    }
+  }
+
+  void add_planned(PlannedKernel planned) {
+    auto& [spec, problem] = planned;
+    spec.target = destination_.target;
+    if (spec.operation != Operation::gemm || has_schedule(spec)) return add(spec);
+    const bool names_card = entry_.problem.sm_count != 0 && destination_.device == nullptr;
+    problem.sm_count = names_card ? entry_.problem.sm_count : destination_.sm_count;
+    if (!is_new(planned)) return;
+    if (is_new(spec)) {
+      codegen::resolve(spec);  // The cost model takes a product that makes sense.
+      add_winners(spec);
+    }
+    const std::vector<codegen::GemmSchedule> ranked = ranked_gemm_schedules(spec, problem);
+    if (ranked.empty()) refuse("no schedule runs this product in tiles of {}", problem.tile_size);
+    Device* device = destination_.device;
+    spec.gemm.schedule =
+        device != nullptr ? first_usable_schedule(*device, spec, ranked) : ranked.front();
+    add(spec);
+  }
+
+  void add_product(KernelSpec spec, CountRange rows) {
+    GemmProblem problem = entry_.problem;
+    describe_output_width(spec, spec.gemm.swiglu ? problem.n / 2 : problem.n);
+    const auto tiles_of = [&](std::int64_t count) {
+      return ceil_div(std::min(count, max_product_rows), problem.tile_size);
+    };
+    for (const std::int64_t tiles :
+         sampled_counts({tiles_of(rows.first), tiles_of(rows.last)},
+                        problem.tile_size == 1 ? exact_rows : exact_tiles)) {
+      problem.tiles = tiles;
+      add_planned({spec, problem});
+    }
+  }
+
+  void add_layer(const LayerShape& shape, CountRange range) {
+    LayerModel model(shape);
+    std::vector<PlannedKernel> previous;
+    const CountRange counts{range.first, std::clamp(max_product_rows, range.first, range.last)};
+    for (const std::int64_t tokens : sampled_counts(counts, exact_tokens)) {
+      std::vector<PlannedKernel> kernels;
+      try {
+        kernels = model.kernels(tokens);
+      } catch (const Error& error) {
+        // All tokens are as many as a call can have.
+        if (tokens == range.first || error.status != TILECAST_ERROR_UNSUPPORTED) throw;
+        return;
+      }
+      if (kernels == previous) continue;
+      for (const PlannedKernel& kernel : kernels) add_planned(kernel);
+      previous = std::move(kernels);
+    }
+  }
+
+  const ManifestEntry& entry_;
+  const Destination& destination_;
+  std::unordered_set<std::string> seen_;
+};
+
+auto program_of(std::string_view text) try {
+  return obtain_program(text);
+} catch (const codegen::SpecError& error) {
+  refuse("in the program's text, {}", error.what());
+}
+
+/// Gives the entries the hashes of their programs.
+auto load_programs(std::span<ManifestEntry> entries, std::string_view name) {
+  std::vector<std::shared_ptr<const codegen::UserProgram>> programs;
+  std::size_t loaded_line = 0;
+  for (ManifestEntry& entry : entries) {
+    if (entry.spec.operation != Operation::program) continue;
+    if (!entry.program_text || std::exchange(loaded_line, entry.line) != entry.line) {
+      blame_line(name, entry.line, [&] {
+        programs.push_back(entry.program_text ? program_of(*entry.program_text)
+                                              : codegen::find_program(entry.spec.program));
+      });
+    }
+    entry.spec.program = programs.back()->hash;
+  }
+  const auto hash_of = [](const auto& program) { return program->hash; };
+  std::ranges::sort(programs, {}, hash_of);
+  programs.erase(std::ranges::unique(programs, {}, hash_of).begin(), programs.end());
+  return programs;
+}
+
+ManifestKernels expand(std::string_view text, std::string_view name, const Destination& destination,
+                       int threads) {
+  std::vector<ManifestEntry> entries = parse_manifest(text, name);
+  std::erase_if(entries, [&](const ManifestEntry& entry) {
+    return entry.only_target.value_or(destination.target) != destination.target;
+  });
+  ManifestKernels kernels;
+  kernels.programs = load_programs(entries, name);
+  std::vector<std::vector<KernelSpec>> found(entries.size());
+  parallel_for(entries.size(), threads, [&](std::size_t i) {
+    blame_line(name, entries[i].line, [&] { found[i] = Expansion(entries[i], destination).specs; });
+  });
+  std::map<std::string, const KernelSpec*> sorted;
+  for (const std::vector<KernelSpec>& specs : found) {
+    for (const KernelSpec& spec : specs) sorted.emplace(codegen::to_text(spec), &spec);
+  }
+  for (const auto& [line, spec] : sorted) kernels.specs.push_back(*spec);
+  return kernels;
+}
+
+}  // namespace
+
+ManifestKernels expand_manifest(std::string_view text, std::string_view name,
+                                codegen::Target target, std::span<const Choice> choices,
+                                int threads) {
+  return expand(text, name, {target, usual_sm_count(target), choices}, threads);
+}
+
+ManifestKernels expand_manifest(std::string_view text, std::string_view name, Device& device,
+                                int threads) {
+  const DeviceInfo& info = device.info();
+  const std::int64_t sms = info.target.is_emulator() ? usual_sm_count(info.target) : info.sm_count;
+  // Packs bring choices.
+  loaded_packs();
+  const std::vector<Choice> choices = choices_for(info);
+  return expand(text, name, {info.target, sms, choices, &device}, threads);
+}
+
+}  // namespace tilecast::runtime

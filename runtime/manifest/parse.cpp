@@ -1,0 +1,229 @@
+// From a manifest's text to its entries.
+#include <algorithm>
+#include <set>
+
+#include "codegen/spec/spec_text.h"
+#include "runtime/manifest/entry.h"
+#include "runtime/manifest/manifest.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::reject;
+using codegen::SpecError;
+
+constexpr std::size_t max_combinations = 65536;
+
+/// A line that lists kernels.
+struct Line {
+  std::size_t number;
+  std::string_view text;
+  std::shared_ptr<std::string> program_text;
+};
+
+struct Field {
+  std::string_view name;
+  std::vector<std::string_view> values;
+};
+
+/// Takes the words after the operation.
+std::vector<Field> fields_of(std::span<const std::string> words) {
+  std::vector<Field> fields;
+  std::set<std::string_view> seen;
+  for (const std::string_view word : words) {
+    const std::size_t equals = word.find('=');
+    if (equals == std::string_view::npos) reject("a field", word, "written NAME=VALUE");
+    const Field& field = fields.emplace_back(
+        Field{word.substr(0, equals), codegen::split(word.substr(equals + 1), ",")});
+    if (!seen.insert(field.name).second) reject("a repeated field", field.name, "given once");
+    if (word.find(",0") != std::string_view::npos && word.find(",0,") == std::string_view::npos &&
+        !word.ends_with(",0")) {
+      reject("a field", word, "written without thousands separators, since commas make a list");
+    }
+  }
+  return fields;
+}
+
+/// Stops counting over the limit.
+std::size_t combinations_of(std::span<const Field> fields) {
+  std::size_t count = 1;
+  for (const Field& field : fields) {
+    count = std::min(count * field.values.size(), max_combinations + 1);
+  }
+  return count;
+}
+
+CountRange read_range(std::string_view field, std::string_view text) try {
+  if (text == "all") return {};
+  const std::size_t dots = text.find("..");
+  const std::int64_t first = read_count(field, text.substr(0, dots), 1, codegen::max_elements);
+  if (dots == std::string_view::npos) return {first, first};
+  return {first, read_count(field, text.substr(dots + 2), first, codegen::max_elements)};
+} catch (const SpecError&) {
+  reject(field, text, "all, a count of at least 1, or a rising range such as 1..4096");
+}
+
+/// Reads a field that no spec has, and says whether it is one.
+bool read_own_field(ManifestEntry& entry, std::string_view operation, std::string_view name,
+                    std::string_view text) {
+  const bool layer = operation == "moe";
+  const bool product = operation == "gemm";
+  codegen::GemmProblem& problem = entry.problem;
+  if (name == "target") {
+    entry.only_target = codegen::read_target(text);
+  } else if (name == (layer ? "tokens" : "rows")) {
+    entry.counts = read_range(name, text);
+  } else if (name == "tokens" && (!product || text == "all")) {
+    throw SpecError("tokens are counted only in a moe line; write rows");
+  } else if (name == "sms" && (layer || product)) {
+    problem.sm_count = read_count(name, text, 1, 4096);
+  } else if (product && (name == "n" || name == "k")) {
+    const std::int64_t extent = read_count(name, text, 16, 1 << 24);
+    if (extent % 16 != 0) reject(name, text, "a multiple of 16");
+    (name == "n" ? problem.n : problem.k) = extent;
+  } else if (product && name == "batch-count") {
+    problem.batches = read_count(name, text, 1, INT32_MAX);
+  } else if (product && name == "tile-size") {
+    problem.tile_size = read_count(name, text, 8, 256);
+    if (problem.tile_size % 8 != 0) reject(name, text, "a multiple of 8");
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void complete_sizes(ManifestEntry& entry, bool has_sizes, bool has_batch_count) {
+  codegen::GemmProblem& problem = entry.problem;
+  if (!has_sizes) return;
+  if (problem.n == 0 || problem.k == 0) {
+    throw SpecError("a product's schedule follows from its sizes, so give both n and k");
+  }
+  const bool batched = entry.spec.gemm.batches != codegen::Batches::one;
+  if (batched != has_batch_count || batched != (problem.tile_size != 0)) {
+    throw SpecError(batched ? "with its sizes, a batched product needs batch-count and tile-size"
+                            : "batch-count and tile-size need batches=host or device");
+  }
+  if (!batched) problem.tile_size = 1;
+  if (!entry.counts) entry.counts.emplace();
+}
+
+/// `combination` numbers a choice of one value from each field.
+ManifestEntry read_entry(const std::string& operation, std::span<const Field> fields,
+                         std::size_t combination) {
+  ManifestEntry entry;
+  std::vector<std::string> words{operation};
+  for (const auto& [name, values] : fields) {
+    const std::string_view value = values[combination % values.size()];
+    combination /= values.size();
+    if (!read_own_field(entry, operation, name, value)) {
+      words.push_back(fmt::format("{}={}", name, value));
+    }
+  }
+  if (operation == "moe") {
+    entry.layer = read_layer_shape(std::span(words).subspan(1));
+    if (!entry.counts) entry.counts.emplace();
+    return entry;
+  }
+  const auto has = [&](std::string_view name) {
+    return std::ranges::count(fields, name, &Field::name) != 0;
+  };
+  entry.spec = codegen::read_spec(words);
+  entry.given = {has("size"), has("wide"), has("row-align"), has("step")};
+  if (operation == "gemm") {
+    const auto sizes = {"rows", "n", "k", "batch-count", "tile-size", "sms"};
+    complete_sizes(entry, std::ranges::any_of(sizes, has), has("batch-count"));
+  }
+  return entry;
+}
+
+void check_version(std::span<const std::string> words) {
+  if (words.size() != 2) throw SpecError("the heading must be 'tilecast-manifest 1'");
+  const std::int64_t version = read_count("the version", words[1], 1, INT32_MAX);
+  if (version <= manifest_version) return;
+  fail(TILECAST_ERROR_FILE,
+       "the manifest has version {}, but this release reads up to {}; use a later tilecast",
+       version, manifest_version);
+}
+
+/// Finds the lines that list kernels, and counts their combinations before any is read.
+class LineReader {
+ public:
+  void read(std::size_t number, std::string_view text) {
+    // Files that were joined have theirs in the middle.
+    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+    text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+    if (text.starts_with('|')) return add_program_line(text.substr(text.starts_with("| ") ? 2 : 1));
+    text = text.substr(0, text.find('#'));
+    if (text.size() > codegen::max_line_bytes) {
+      refuse("the line has {} bytes, over the limit of {}", text.size(), codegen::max_line_bytes);
+    }
+    if (text.empty()) return;
+    const std::vector<std::string> words = codegen::words_of(text);
+    if (words.empty()) return;
+    if (words.front() == manifest_heading) return check_version(words);
+    combinations += combinations_of(fields_of(std::span(words).subspan(1)));
+    if (combinations > max_combinations) {
+      refuse("this brings the manifest over the limit of {} combinations", max_combinations);
+    }
+    lines.push_back(
+        {number, text, words.front() == "program" ? std::make_shared<std::string>() : nullptr});
+  }
+
+  std::vector<Line> lines;
+  std::size_t combinations = 0;
+
+ private:
+  void add_program_line(std::string_view text) {
+    if (lines.empty() || !lines.back().program_text) {
+      refuse("a line that starts with '|' is a program's text, and must follow a 'program' line");
+    }
+    lines.back().program_text->append(text).push_back('\n');
+  }
+};
+
+void add_entries(const Line& line, std::vector<ManifestEntry>& entries) {
+  const std::vector<std::string> words = codegen::words_of(line.text);
+  const std::vector<Field> fields = fields_of(std::span(words).subspan(1));
+  const bool has_text = line.program_text && !line.program_text->empty();
+  if (line.program_text && has_text == (std::ranges::count(fields, "hash", &Field::name) != 0)) {
+    refuse("a program needs either its hash, or its text on the next lines, each after '| '");
+  }
+  for (std::size_t i = 0, count = combinations_of(fields); i < count; ++i) {
+    ManifestEntry& entry = entries.emplace_back(read_entry(words.front(), fields, i));
+    entry.line = line.number;
+    if (has_text) entry.program_text = line.program_text;
+  }
+}
+
+}  // namespace
+
+std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_view name) {
+  if (text.size() > max_manifest_bytes) {
+    refuse("{}: the manifest is over the limit of {} bytes", name, max_manifest_bytes);
+  }
+  if (text.find('\0') != std::string_view::npos) {
+    refuse("{}: this is a binary file or UTF-16, but a manifest must be UTF-8 or ASCII", name);
+  }
+  LineReader reader;
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::string_view line(
+        text.begin(), std::ranges::find_if(text, [](char c) { return c == '\r' || c == '\n'; }));
+    blame_line(name, number, [&] { reader.read(number, line); });
+    text.remove_prefix(line.size());
+    if (text.starts_with('\r')) text.remove_prefix(1);
+    if (text.starts_with('\n')) text.remove_prefix(1);
+  }
+  std::vector<ManifestEntry> entries;
+  entries.reserve(reader.combinations);
+  for (const Line& line : reader.lines) {
+    blame_line(name, line.number, [&] { add_entries(line, entries); });
+  }
+  return entries;
+}
+
+std::size_t check_manifest(std::string_view text, std::string_view name) {
+  return parse_manifest(text, name).size();
+}
+
+}  // namespace tilecast::runtime

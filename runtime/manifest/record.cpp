@@ -1,0 +1,108 @@
+#include "runtime/manifest/record.h"
+
+#include <xxhash.h>
+
+#include <array>
+#include <atomic>
+
+#include "runtime/manifest/layer_model.h"
+#include "runtime/manifest/record_file.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/log.h"
+
+namespace tilecast::runtime {
+namespace {
+
+constinit thread_local const ListedCall* current_call = nullptr;
+constinit std::atomic<bool> has_failed = false;
+constinit std::atomic<bool> has_written = false;
+
+/// Null if nothing is recorded.
+const std::filesystem::path* record_path() {
+  static const std::filesystem::path* const path = []() -> std::filesystem::path* {
+    const auto given = environment_path("TILECAST_RECORD");
+    if (!given) return nullptr;
+    // The process may change its directory later.
+    std::error_code error;
+    return new std::filesystem::path(std::filesystem::current_path(error) / *given);
+  }();
+  return path;
+}
+
+bool is_recording() {
+  return record_path() != nullptr && !has_failed.load(std::memory_order_relaxed);
+}
+
+template <class T>
+std::uint64_t hash_of(const T& value, std::uint64_t seed = 0) {
+  static_assert(std::has_unique_object_representations_v<T>);
+  return XXH3_64bits_withSeed(&value, sizeof value, seed);
+}
+
+/// Where the table is crowded it may forget a call, which then costs a look at the file.
+bool is_first_sight(std::uint64_t call) {
+  static constinit std::array<std::atomic<std::uint64_t>, 1 << 16> seen{};
+  constexpr std::uint64_t most_probes = 32;
+  for (std::uint64_t probe = 0; probe < most_probes; ++probe) {
+    std::atomic<std::uint64_t>& slot = seen[(call + probe) % seen.size()];
+    std::uint64_t held = slot.load(std::memory_order_relaxed);
+    if (held == 0 && slot.compare_exchange_strong(held, call)) return true;
+    if (held == call) return false;
+  }
+  seen[call % seen.size()] = call;
+  return true;
+}
+
+void record_once(std::uint64_t call, const auto& make_lines) {
+  if (!is_first_sight(call)) return;
+  try {
+    append_new_lines(*record_path(), make_lines(), !has_written);
+    has_written = true;
+  } catch (const std::exception& error) {
+    if (has_failed.exchange(true)) return;
+    log(LogLevel::warn, "TILECAST_RECORD: {}; this process records no more", error.what());
+  }
+}
+
+}  // namespace
+
+void record(std::span<const codegen::KernelSpec> specs) {
+  if (!is_recording()) return;
+  for (const codegen::KernelSpec& spec : specs) {
+    if (spec.operation == codegen::Operation::gemm) continue;
+    record_once(hash_of(spec), [&] { return ManifestLines{line_of(spec)}; });
+  }
+}
+
+ListedCall::ListedCall(const Product& product) : product_(&product) {
+  if (is_recording()) {
+    PlannedKernel call = plan_kernel(product);
+    call.problem.tiles = 0;
+    record_once(hash_of(call), [&] { return lines_of(product); });
+  }
+  current_call = this;
+}
+
+ListedCall::ListedCall(const LayerRequest& layer, std::span<const codegen::KernelSpec> specs)
+    : layer_(&layer) {
+  if (is_recording()) {
+    const Config& config = layer.config;
+    std::uint64_t call = hash_of(
+        std::array{config.main_loop, config.orientation, config.gemm_schedule, config.fc2_schedule},
+        hash_of(shape_of(layer)));
+    for (const codegen::KernelSpec& spec : specs) call = hash_of(spec, call);
+    record_once(call, [&] { return lines_of(layer); });
+  }
+  current_call = this;
+}
+
+ListedCall::~ListedCall() { current_call = nullptr; }
+
+ManifestLines ListedCall::current_lines(const codegen::KernelSpec& spec) {
+  if (current_call == nullptr) return {};
+  if (current_call->layer_ != nullptr) return lines_of(*current_call->layer_);
+  return spec.operation == codegen::Operation::gemm ? lines_of(*current_call->product_)
+                                                    : ManifestLines();
+}
+
+}  // namespace tilecast::runtime

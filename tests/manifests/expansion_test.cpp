@@ -1,0 +1,183 @@
+// From a manifest's text to its kernels. Nothing here compiles one.
+#include <gmock/gmock.h>
+
+#include <set>
+#include <sstream>
+
+#include "tests/gemm/call.h"
+#include "tests/programs/helpers.h"
+#include "tests/support/refusal.h"
+#include "tilecast/manifest.h"
+
+namespace tilecast::test {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::IsSupersetOf;
+using testing::Not;
+using testing::SizeIs;
+
+using Specs = std::set<std::string>;
+
+Specs expand(const std::string& text, const char* target = "sm_90a") {
+  char* bytes = nullptr;
+  check(tilecast_manifest_expand(text.data(), text.size(), target, &bytes));
+  std::istringstream lines(bytes);
+  tilecast_emit_free(bytes);
+  Specs specs;
+  for (std::string line; std::getline(lines, line);) EXPECT_TRUE(specs.insert(line).second);
+  return specs;
+}
+
+tilecast_status try_expand(const std::string& text) {
+  char* bytes = nullptr;
+  const auto status = tilecast_manifest_expand(text.data(), text.size(), "sm_90a", &bytes);
+  tilecast_emit_free(bytes);
+  return status;
+}
+
+Specs canonical(const std::string& start, std::initializer_list<const char*> ends) {
+  Specs specs;
+  for (const char* end : ends) specs.insert(emit(start + ' ' + end, TILECAST_STAGE_SPEC));
+  return specs;
+}
+
+TEST(ManifestText, ListsGiveAllCombinationsHoweverTheyAreTyped) {
+  const Specs expected = canonical("quantize", {"recipe=row width=64", "recipe=row width=96",
+                                                "recipe=mxfp8 width=64", "recipe=mxfp8 width=96"});
+  for (const char* text : {
+           "quantize recipe=row,mxfp8 width=64,96",
+           "\xEF\xBB\xBFTILECAST-MANIFEST 1\r\n\r\n QUANTIZE\tRecipe = Row, MXFP8 width=64 ,96 "
+           "\r\n",
+           "# é\rquantize recipe=row width=64,96#,128\rquantize recipe=mxfp8 width=96,64,96\r",
+           "tilecast-manifest 1\nquantize recipe=row width=64,96\n"
+           "\xEF\xBB\xBFtilecast-manifest 1\nquantize recipe=row,mxfp8 width=64,96 rows=1 .. 1 "
+           "size=large\n",
+       }) {
+    EXPECT_EQ(expand(text), expected) << text;
+  }
+  EXPECT_THAT(expand(""), IsEmpty());
+}
+
+TEST(ManifestText, ATargetKeepsALineToItself) {
+  const std::string text = "gemm loop=hopper target=sm_90a,emulator\nclear-amax";
+  EXPECT_THAT(expand(text, "SM_90a"), SizeIs(2));
+  EXPECT_THAT(expand(text, "sm_89"), ElementsAre("clear-amax amax=yes target=sm_89"));
+}
+
+TEST(ManifestText, AnErrorNamesItsLineAndCause) {
+  const std::string layer = "moe hidden=64 intermediate=64 experts=2 top-k=2 ";
+  const std::initializer_list<std::pair<std::string, const char*>> lines_and_words{
+      {"quantise width=64", "'quantise'"},
+      {"quantize width=64,wide", "'wide'"},
+      {"quantize width=64,", "width is ''"},
+      {"quantize width=1,024", "thousands"},
+      {"quantize width=64 rows=8 rows=9", "given once"},
+      {"quantize width=64 rows", "NAME=VALUE"},
+      {"quantize width=64 rows=9..8", "1..4096"},
+      {"quantize width=-1 rows=all", "width must be"},
+      {"quantize width=64 recipe=nvfp4 out=e4m3 rows=all", "e2m1"},
+      {"quantize width=64 tokens=all", "rows"},
+      {"gemm n=64 k=64 tokens=all", "rows"},
+      {"gemm rows=all", "n and k"},
+      {"gemm n=64 k=24", "multiple of 16"},
+      {"gemm n=64 k=64 batches=device", "batch-count and tile-size"},
+      {"gemm n=64 k=64 tile-size=8", "batches=host"},
+      {"gemm n=64 k=64 in=fp32", "both bf16"},
+      {layer, "weights is missing"},
+      {layer + "weights=fp8", "128x128"},
+      {layer + "weights=bf16 rows=all", "tokens"},
+      {layer + "weights=bf16 format=mxfp8", "UNQUANTIZED"},
+      {layer + "weights=bf16 tile-size=12", "multiple of 8"},
+      {"program width=64", "its text"},
+      {"program width=64\n| func.func", "program's text, line 2, column 1"},
+      {"| func.func", "'program' line"},
+      {"tilecast-manifest", "tilecast-manifest 1"},
+  };
+  for (const auto& [line, word] : lines_and_words) {
+    EXPECT_TRUE(refused(try_expand("# a\r\nclear-amax\n" + line), {"manifest:3: ", word})) << line;
+  }
+  EXPECT_TRUE(refused(try_expand("tilecast-manifest 2\nnew words"), {"manifest:1: ", "version 2"},
+                      TILECAST_ERROR_FILE));
+  EXPECT_TRUE(refused(try_expand({"\xFF\xFEq\0", 4}), {"UTF-16"}));
+  EXPECT_TRUE(refused(tilecast_manifest_compile_file("no/such.txt", TILECAST_DEVICE_EMULATOR, 0),
+                      {"no/such.txt", "No such file"}, TILECAST_ERROR_FILE));
+  EXPECT_TRUE(refused(tilecast_manifest_compile("", 0, TILECAST_DEVICE_EMULATOR, -1), {"threads"}));
+}
+
+TEST(ManifestText, HasLimits) {
+  EXPECT_TRUE(refused(try_expand(std::string((16 << 20) + 1, '\n')), {"16777216 bytes"}));
+  EXPECT_TRUE(refused(tilecast_manifest_compile_file("/dev/zero", TILECAST_DEVICE_EMULATOR, 0),
+                      {"/dev/zero", "16777216 bytes"}));
+  EXPECT_TRUE(refused(try_expand(std::string(4097, 'x')), {"manifest:1: ", "4096"}));
+  std::string line = "quantize";
+  for (int field = 0; field < 64; ++field) line += fmt::format(" f{}=1,2", field);
+  EXPECT_TRUE(refused(try_expand(line), {"manifest:1: ", "65536 combinations"}));
+}
+
+TEST(ManifestRows, AQuantizerGetsTheFormsOfItsRowCounts) {
+  const std::string line = "quantize recipe=group width=7168";
+  EXPECT_EQ(expand(line + " rows=all"), canonical(line, {"size=small", "", "wide=yes"}));
+  EXPECT_EQ(expand(line + " rows=1..585"), canonical(line, {"size=small"}));
+  EXPECT_EQ(expand(line + " rows=586..299593"), canonical(line, {""}));
+  EXPECT_EQ(expand(line + " rows=all wide=no"), canonical(line, {"size=small", ""}));
+  const std::string both = "quantize recipe=nvfp4 width=7168 columnwise=transposed";
+  EXPECT_EQ(expand(both + " rows=1..4096"),
+            canonical(both, {"size=small", "", "row-align=4", "row-align=2"}));
+  EXPECT_EQ(expand(both + " rows=4100"), canonical(both, {"row-align=4"}));
+}
+
+TEST(ManifestRows, ACallGetsAllItsKernels) {
+  EXPECT_EQ(expand("quantize scale=current width=64 rows=8"),
+            canonical("", {"clear-amax", "amax width=64", "quantize scale=current width=64"}));
+  EXPECT_EQ(expand("route rows=32768"), canonical("route", {""}));
+  EXPECT_EQ(expand("route rows=all"), canonical("route", {"", "step=count", "step=place"}));
+}
+
+TEST(ManifestRows, AProductGetsExactlyTheSchedulesOfItsCalls) {
+  products::Product product{.inputs = products::deepseek, .n = 1536, .k = 7168};
+  Specs called;
+  for (int32_t rows = 1; rows <= 5000; rows += rows < 300 ? 1 : 7) {
+    product.rows = {rows};
+    products::Call call(product);
+    call.activations.set_attribute(TILECAST_TENSOR_DEVICE, TILECAST_DEVICE_EMULATOR);
+    called.insert(call.spec());
+  }
+  const std::string line = "gemm in=e4m3 block-scaled=yes n=1536 k=7168";
+  EXPECT_GT(called.size(), 2);
+  EXPECT_EQ(expand(line + " rows=1..5000", "emulator"), called);
+  EXPECT_THAT(expand(line, "emulator"), IsSupersetOf(called));
+  EXPECT_NE(expand(line + " rows=1024 sms=16"), expand(line + " rows=1024"));
+}
+
+TEST(ManifestRows, ALayerGetsItsStepsOnAnyTarget) {
+  const std::string line = "moe hidden=7168 intermediate=2048 experts=32 top-k=8 weights=128x128";
+  EXPECT_THAT(expand(line + " tokens=1"),
+              ElementsAre(HasSubstr("combine in=bf16 out=bf16 width=7168 top-k=8"),
+                          AllOf(HasSubstr("batches=device out=bf16"), HasSubstr("tokens=8 ")),
+                          HasSubstr("routed=yes swiglu=yes interleaved=yes out=e4m3"),
+                          HasSubstr("independent=yes"), HasSubstr("route from=ids")));
+  const Specs all = expand(line, "sm_89");
+  EXPECT_THAT(all, AllOf(Contains(HasSubstr("step=place")), Contains(HasSubstr("wide=yes")),
+                         Each(Not(HasSubstr("hopper")))));
+  EXPECT_THAT(all, IsSupersetOf(expand(line + " tokens=3,77,4097,33333,1234567", "sm_89")));
+}
+
+TEST(ManifestPrograms, TheTextSurvivesAnEditor) {
+  std::string text = "program width=256\r\n";
+  std::istringstream lines(std::string{int8_example});
+  for (std::string line; std::getline(lines, line);) text += " | " + line + " \r\n";
+  const Specs specs = expand(text);
+  const Program program{std::string{int8_example}};
+  const std::string spec = program.emit("width=256", TILECAST_STAGE_SPEC);
+  EXPECT_THAT(specs, ElementsAre(spec));
+  EXPECT_EQ(expand(spec), specs);
+}
+
+}  // namespace
+}  // namespace tilecast::test

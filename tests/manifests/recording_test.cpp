@@ -1,0 +1,170 @@
+// Recording a run, and compiling what was recorded ahead of the next.
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "tests/gemm/job.h"
+#include "tests/moe/layer.h"
+#include "tests/programs/helpers.h"
+#include "tests/runtime/process.h"
+#include "tilecast/manifest.h"
+
+namespace tilecast::test {
+namespace {
+
+using testing::HasSubstr;
+
+const std::string heading = "tilecast-manifest 1\n";
+const std::string group_line =
+    "quantize recipe=group in=bf16 out=e4m3 width=256 group=128 scales=row-major rows=all\n";
+
+/// Its children compile nothing, unless a test lets them.
+class Recording : public ProcessTest {
+ protected:
+  Recording() {
+    environment_["TILECAST_RECORD"] = manifest_;
+    environment_["TILECAST_JIT"] = "0";
+  }
+
+  std::filesystem::path manifest_ = root_ / "job.txt";
+};
+
+experts::LayerCase small_layer(int64_t tokens) {
+  return {
+      .formats = {}, .tokens = tokens, .top_k = 2, .experts = 2, .hidden = 16, .intermediate = 16};
+}
+
+void launch_example(int64_t rows) {
+  const Program program{std::string{int8_example}};
+  const auto input = DeviceMatrix::input(whole_numbers(bf16, rows, 32));
+  const auto codes = DeviceMatrix::output(TILECAST_DTYPE_UINT8, rows, 32);
+  const auto scales = DeviceMatrix::output(fp16, rows, 1);
+  try_launch(program, rows, 32, {input.buffer(), codes.buffer(), scales.buffer()});
+}
+
+const Scenario varied_calls("varied_calls", [] {
+  for (const int32_t rows : {4, 40}) {
+    QuantizeJob(group_case(rows)).run();
+    products::Job({.rows = {rows}}).run();
+    products::Job({.batches = products::Batches::host,
+                   .rows = {rows, 1},
+                   .variant = {TILECAST_MAIN_LOOP_PORTABLE}})
+        .run();
+    experts::Layer({.tokens = rows, .gpt_oss = true}).run();
+  }
+});
+
+/// What version 1 wrote, and every release must read.
+const std::string varied_lines =
+    heading + group_line +
+    "gemm in=bf16 by=bf16 out=bf16 n=80 k=272 rows=all\n"
+    "gemm in=bf16 by=bf16 batches=host out=bf16 loop=portable n=80 k=272 batch-count=2 tile-size=8 "
+    "rows=all\n"
+    "moe hidden=256 intermediate=128 experts=5 top-k=3 weights=128x128 gate=halves in=bf16 "
+    "out=bf16 bias=bf16 fc2-bias=bf16 scalars=yes tokens=all\n";
+
+std::string expanded(const std::string& text, const char* target) {
+  char* bytes = nullptr;
+  check(tilecast_manifest_expand(text.data(), text.size(), target, &bytes));
+  const std::string specs = bytes;
+  tilecast_emit_free(bytes);
+  return specs;
+}
+
+TEST_F(Recording, ManyRanksWriteEachLineOnceForAnyTarget) {
+  for (const Outcome& rank : run_together(8, varied_calls)) EXPECT_EQ(rank.status, 0) << rank;
+  EXPECT_EQ(read_file(manifest_), varied_lines);
+  EXPECT_THAT(expanded(varied_lines, "sm_120"), HasSubstr("target=sm_120"));
+}
+
+const Scenario forced_layer("forced_layer", [] {
+  experts::Layer layer(small_layer(4));
+  layer.config.set_int(TILECAST_CONFIG_FC2_SCHEDULE, 22360102);
+  EXPECT_EQ(layer.run(), TILECAST_ERROR_UNAVAILABLE);
+  EXPECT_THAT(tilecast_last_error(),
+              HasSubstr(read_file(std::getenv("TILECAST_RECORD")).substr(heading.size(), 200)));
+});
+
+TEST_F(Recording, ALayerThatNoLineDescribesIsListedByItsSteps) {
+  EXPECT_THAT(run(forced_layer), SucceededWith(0, 0));
+  EXPECT_EQ(read_file(manifest_),
+            heading +
+                "route from=ids experts=128 rows=all\n"
+                "gemm in=bf16 by=bf16 batches=device routed=yes swiglu=yes out=bf16 n=32 k=16 "
+                "batch-count=2 tile-size=8,16,32,64,128 rows=all\n"
+                "gemm in=bf16 by=bf16 batches=device out=bf16 loop=portable m-side=channels "
+                "tokens=8 channels=64 slices=1 stages=2 cluster=1 n=16 k=16 batch-count=2 "
+                "tile-size=8,16,32,64,128 rows=all\n"
+                "combine in=bf16 out=bf16 width=16 top-k=2 routing-weights=fp32 rows=all\n");
+}
+
+const Scenario two_widths("two_widths", [] {
+  for (const int64_t width : {256, 384}) {
+    EXPECT_EQ(QuantizeJob(group_case(4, width)).run(), TILECAST_ERROR_UNAVAILABLE);
+  }
+});
+
+TEST_F(Recording, KeepsWhatWasWrittenByHand) {
+  write_file(manifest_, group_line + "clear-amax # no end");
+  run(two_widths);
+  EXPECT_EQ(read_file(manifest_),
+            group_line + "clear-amax # no end\n" + edited(group_line, "256", "384"));
+}
+
+const Scenario full_disk("full_disk", [] {
+  std::signal(SIGXFSZ, SIG_IGN);
+  // There is room for the warning, and for half of the second line.
+  const rlimit limit{1000 + group_line.size() * 3 / 2, RLIM_INFINITY};
+  setrlimit(RLIMIT_FSIZE, &limit);
+  for (const int64_t width : {256, 384, 512}) QuantizeJob(group_case(4, width)).run();
+});
+
+TEST_F(Recording, AFailureWarnsOnceAndLeavesTheFileWhole) {
+  const std::string comment = std::string(999, '#') + '\n';
+  write_file(manifest_, comment);
+  EXPECT_EQ(count_of(run(full_disk).errors, "TILECAST_RECORD"), 1);
+  EXPECT_EQ(read_file(manifest_), comment + group_line);
+
+  write_file(manifest_, "my notes");
+  EXPECT_EQ(count_of(run(two_widths).errors, "job.txt:1: "), 1);
+  EXPECT_EQ(read_file(manifest_), "my notes");
+
+  environment_.erase("TILECAST_JIT");
+  environment_["TILECAST_RECORD"] = root_ / "no" / "folder";
+  const Outcome outcome = run();
+  EXPECT_THAT(outcome, Compiled());
+  EXPECT_THAT(outcome.errors, HasSubstr("No such file"));
+}
+
+const Scenario one_batch("one_batch", [] {
+  launch_example(3);
+  experts::Layer(small_layer(3)).run();
+});
+
+const Scenario every_batch("every_batch", [] {
+  check(tilecast_manifest_compile_file(std::getenv("TILECAST_RECORD"), device(), 0));
+  const int64_t ahead = compiles();
+  launch_example(1000);
+  // The last has two steps of routing.
+  for (int64_t tokens = 1; tokens <= 17000; tokens += tokens < 130 ? 1 : 16870) {
+    const experts::Layer layer(small_layer(tokens));
+    check(layer.run());
+    EXPECT_TRUE(tokens % 64 != 1 || layer.matches_reference());
+  }
+  EXPECT_EQ(compiles(), ahead);
+});
+
+TEST_F(Recording, AfterOneBatchIsCompiledAheadNoOtherCompiles) {
+  run(one_batch);
+  const std::string recorded = read_file(manifest_);
+  EXPECT_THAT(recorded, HasSubstr("program width=32 rows=all\n|"));
+  environment_.erase("TILECAST_JIT");
+  use_test_device();
+  const Outcome outcome = run(every_batch);
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  EXPECT_EQ(read_file(manifest_), recorded);
+}
+
+}  // namespace
+}  // namespace tilecast::test
