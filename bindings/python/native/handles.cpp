@@ -1,0 +1,67 @@
+#include "bindings/python/native/handles.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+
+#include <cstdint>
+#include <string>
+
+namespace tilecast::python {
+namespace {
+
+namespace nb = nanobind;
+
+void set_slot(Tensor& tensor, nb::handle description) {
+  const auto [slot, address, dtype, shape, row_stride, owner] =
+      nb::cast<std::tuple<int, std::uintptr_t, int, nb::tuple, std::int64_t, nb::handle>>(
+          description);
+  if (shape.size() > TILECAST_MAX_RANK) {
+    throw Error(TILECAST_ERROR_INVALID_ARGUMENT,
+                "tilecast: a tensor has " + std::to_string(shape.size()) +
+                    " dimensions, but may have at most " + std::to_string(TILECAST_MAX_RANK));
+  }
+  tilecast_buffer buffer{
+      reinterpret_cast<void*>(address), tilecast_dtype(dtype), 0, {}, row_stride};
+  for (const nb::handle extent : shape)
+    buffer.shape[buffer.rank++] = nb::cast<std::int64_t>(extent);
+  tensor.set_slot(tilecast_slot(slot), buffer);
+}
+
+}  // namespace
+
+tilecast_tensor Handles::tensor(nb::handle description) {
+  if (description.is_none()) return nullptr;
+  const auto [attributes, slots] = nb::cast<std::pair<nb::tuple, nb::list>>(description);
+  Tensor& made = tensors_.emplace_back();
+  made.set_attribute(TILECAST_TENSOR_DEVICE, device_);
+  for (const nb::handle attribute : attributes) {
+    const auto [which, value] = nb::cast<std::pair<int, std::int64_t>>(attribute);
+    made.set_attribute(tilecast_tensor_attribute(which), value);
+  }
+  for (const nb::handle slot : slots) set_slot(made, slot);
+  return made.handle();
+}
+
+TensorList Handles::tensors(nb::handle descriptions) {
+  TensorList list;
+  for (const nb::handle description : descriptions) list.push_back(tensor(description));
+  return list;
+}
+
+tilecast_config Handles::config(nb::handle options) {
+  Config& made = config_.emplace();
+  for (const nb::handle option : nb::cast<nb::list>(options)) {
+    const auto [code, value] = nb::cast<std::pair<int, nb::handle>>(option);
+    const auto which = tilecast_config_option(code);
+    if (nb::isinstance<nb::tuple>(value)) {
+      check(tilecast_config_set_tensor(made.handle(), which, tensor(value)));
+    } else if (nb::isinstance<nb::float_>(value)) {
+      made.set_float(which, static_cast<float>(nb::cast<double>(value)));
+    } else {
+      made.set_int(which, nb::cast<std::int64_t>(value));
+    }
+  }
+  return made.handle();
+}
+
+}  // namespace tilecast::python

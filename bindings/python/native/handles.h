@@ -1,0 +1,29 @@
+// Makes handles of the C API from their descriptions in Python, whose types are in _abi.py.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+#include <vector>
+
+#include "tilecast/tilecast.hpp"
+
+namespace tilecast::python {
+
+/// The handles of one call. No two calls share any, so threads need no lock.
+class Handles {
+ public:
+  explicit Handles(tilecast_device device) : device_(device) {}
+
+  /// None gives null.
+  tilecast_tensor tensor(nanobind::handle description);
+  TensorList tensors(nanobind::handle descriptions);
+  tilecast_config config(nanobind::handle options);
+
+ private:
+  tilecast_device device_;
+  std::vector<Tensor> tensors_;
+  std::optional<Config> config_;
+};
+
+}  // namespace tilecast::python

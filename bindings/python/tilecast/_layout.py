@@ -1,0 +1,119 @@
+"""What a Format means to the C API: attributes, options, and the dtypes and shapes of its parts.
+
+The shapes are those of tilecast_tensor_plan_slot(), which a test confirms. They are worked out here
+because the frameworks ask for them with symbolic extents.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import _abi
+from .formats import _RECIPES, Format, _parse
+
+Shape = tuple[int, ...]
+
+
+class Part(NamedTuple):
+    #: A key of _abi.DTYPES.
+    dtype: str
+    #: In elements, also for E2M1.
+    shape: Shape
+
+
+def ceil_div(count: int, unit: int) -> int:
+    return (count + unit - 1) // unit
+
+
+def _round_up(count: int, unit: int) -> int:
+    return ceil_div(count, unit) * unit
+
+
+class Layout:
+    def __init__(self, format: Format) -> None:
+        recipe = _RECIPES[format.name]
+        self.format = format
+        self.dtype: str = format.dtype or recipe.dtypes[0]
+        #: None if the format is not quantized.
+        self.scale_dtype = recipe.scale_dtype
+        self.block = (1, format.group_size) if format.name == "fp8-group" else recipe.block
+        self.attributes = self._attributes(recipe.c_name)
+        self.options = self._options()
+
+    def parts(self, shape: Sequence[int]) -> dict[str, Part]:
+        """The data and inverse scales of a tensor of `shape`, by the names of their slots."""
+        format = self.format
+        rows, width = math.prod(shape[:-1]), shape[-1]
+        parts = {}
+        if format.rowwise:
+            parts["data"] = Part(self.dtype, tuple(shape))
+            if self.scale_dtype:
+                parts["scale_inv"] = self._scales(self.scale_dtype, rows, width)
+        if format.columnwise:
+            transposed = format.columnwise_transposed
+            stored = (width, *(shape[:-1] or (1,))) if transposed else tuple(shape)
+            parts["columnwise_data"] = Part(self.dtype, stored)
+            if self.scale_dtype:
+                scales = self._scales(self.scale_dtype, width, rows)
+                if not transposed and format.scale_layout in ("row-major", "padded"):
+                    scales = Part(scales.dtype, scales.shape[::-1])
+                parts["columnwise_scale_inv"] = scales
+        return parts
+
+    def _scales(self, dtype: str, rows: int, width: int) -> Part:
+        block_rows, block_width = self.block
+        if block_rows == 0:
+            return Part(dtype, (1,))
+        rows = ceil_div(rows, block_rows)
+        columns = ceil_div(width, block_width) if block_width else 1
+        match self.format.scale_layout:
+            case "row-major":
+                return Part(dtype, (rows, columns))
+            case "column-major":
+                return Part(dtype, (columns, _round_up(rows, 4)))
+            case "packed-ue8m0":
+                return Part("int32", (ceil_div(columns, 4), _round_up(rows, 4)))
+            case "swizzled-8x4":
+                unit = 8
+            case _:
+                unit = 1 if dtype == "fp32" else 128
+        return Part(dtype, (_round_up(rows, unit), _round_up(columns, 4)))
+
+    def _attributes(self, recipe: str) -> _abi.Attributes:
+        format = self.format
+        values_and_defaults = {
+            "recipe": (_abi.RECIPES[recipe], 0),
+            "group_size": (format.group_size, 128),
+            "scale_layout": (_abi.SCALE_LAYOUTS[format.scale_layout], 0),
+            "columnwise_transposed": (int(format.columnwise_transposed), 1),
+        }
+        return tuple(
+            (_abi.ATTRIBUTES[name], value)
+            for name, (value, default) in values_and_defaults.items()
+            if value != default
+        )
+
+    def _options(self) -> tuple[tuple[int, int | float], ...]:
+        format = self.format
+        floor = "group_eps" if format.name in ("fp8-row", "fp8-group") else "amax_epsilon"
+        floats = {floor: format.amax_floor, "fp8_min": format.fp8_min, "fp8_max": format.fp8_max}
+        ints = {
+            "power_of_two_scales": format.power_of_two_scales,
+            "mx_floor_scales": format.floor_scales,
+            "nvfp4_2d": format.square_blocks,
+            "nvfp4_reciprocal_order": format.reciprocal_order,
+            "stochastic_rounding": format.stochastic,
+            "hadamard": format.hadamard,
+            "hadamard_signs": format.hadamard_signs,
+        }
+        return (
+            *((_abi.OPTIONS[name], float(x)) for name, x in floats.items() if x is not None),
+            *((_abi.OPTIONS[name], int(x)) for name, x in ints.items() if x),
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def layout_of(text: str) -> Layout:
+    """Takes a Format's `_text`."""
+    return Layout(_parse(text))

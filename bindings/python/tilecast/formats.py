@@ -1,0 +1,159 @@
+"""Quantized formats: a recipe, its options and its layout. docs/numerics.md has the arithmetic."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal, NamedTuple
+
+from ._abi import SCALE_LAYOUTS, check_choice
+from .errors import InvalidArgumentError
+
+ScaleLayout = Literal[
+    "row-major", "column-major", "packed-ue8m0", "padded", "swizzled-128x4", "swizzled-8x4"
+]
+
+
+class _Recipe(NamedTuple):
+    c_name: str
+    dtypes: tuple[str, ...]
+    scale_dtype: str | None
+    #: The rows and columns that share a scale. 0 is all of them.
+    block: tuple[int, int]
+    #: Those of Format's options that it uses, besides the ones that all do.
+    options: tuple[str, ...] = ()
+
+
+_FP8 = ("e4m3", "e5m2")
+_FLOATS = ("power_of_two_scales", "amax_floor")
+_BLOCKS = (*_FLOATS, "scale_layout")
+_ROWS = (*_BLOCKS, "fp8_min", "fp8_max")
+_MX = ("scale_layout", "floor_scales")
+_NVFP4 = ("scale_layout", "square_blocks", "reciprocal_order", "stochastic")
+_ALL = ("dtype", "rowwise", "columnwise", "columnwise_transposed", "hadamard", "hadamard_signs")
+
+_RECIPES = {
+    "fp8-tensor": _Recipe("per-tensor", _FP8, "fp32", (0, 0), _FLOATS),
+    "fp8-row": _Recipe("per-row", _FP8, "fp32", (1, 0), _ROWS),
+    "fp8-group": _Recipe("per-group", _FP8, "fp32", (1, 128), (*_ROWS, "group_size")),
+    "fp8-1x128": _Recipe("block-1x128", _FP8, "fp32", (1, 128), _BLOCKS),
+    "fp8-block": _Recipe("block-128x128", _FP8, "fp32", (128, 128), _BLOCKS),
+    "mxfp8": _Recipe("mxfp8", _FP8, "e8m0", (1, 32), _MX),
+    "mxfp4": _Recipe("mxfp4", ("e2m1",), "e8m0", (1, 32), (*_MX, "stochastic")),
+    "nvfp4": _Recipe("nvfp4", ("e2m1",), "e4m3", (1, 16), _NVFP4),
+    **{name: _Recipe("per-tensor", (name,), None, (0, 0)) for name in ("bf16", "fp16", "fp32")},
+}
+
+#: The type of each option of Format.
+_OPTIONS: dict[str, type] = {
+    "dtype": str,
+    "group_size": int,
+    "scale_layout": str,
+    "rowwise": bool,
+    "columnwise": bool,
+    "columnwise_transposed": bool,
+    "power_of_two_scales": bool,
+    "amax_floor": float,
+    "fp8_min": float,
+    "fp8_max": float,
+    "floor_scales": bool,
+    "square_blocks": bool,
+    "reciprocal_order": bool,
+    "stochastic": bool,
+    "hadamard": bool,
+    "hadamard_signs": int,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Format:
+    """How a tensor is quantized and stored. Its name alone will do where the defaults suit.
+
+    The names are fp8-tensor, fp8-row, fp8-group, fp8-1x128, fp8-block, mxfp8, mxfp4 and nvfp4; and
+    bf16, fp16 and fp32, for fusions with no quantization. An option that the recipe does not use is
+    refused.
+    """
+
+    name: str
+    _: KW_ONLY
+    #: Of FP8 codes; E4M3 by default.
+    dtype: Literal["e4m3", "e5m2"] | None = None
+    group_size: int = 128
+    scale_layout: ScaleLayout = "row-major"
+    rowwise: bool = True
+    columnwise: bool = False
+    #: Whether columnwise data is [width, rows], not [rows, width].
+    columnwise_transposed: bool = True
+    power_of_two_scales: bool = False
+    #: The least amax that a scale follows: by default 1e-10 in groups and rows, and else 0.
+    amax_floor: float | None = None
+    #: The clamps of groups and rows; by default the dtype's range.
+    fp8_min: float | None = None
+    fp8_max: float | None = None
+    #: MX scales as in the OCP specification, not rounded up.
+    floor_scales: bool = False
+    #: NVFP4 blocks of 16x16.
+    square_blocks: bool = False
+    #: NVFP4 scales as Transformer Engine 2.18 rounds them.
+    reciprocal_order: bool = False
+    #: Rounds FP4 stochastically.
+    stochastic: bool = False
+    #: The columnwise data is that of the Hadamard transform, with bit k negating its input k.
+    hadamard: bool = False
+    hadamard_signs: int = 0
+    #: The name and the options that are not defaults. Compiled graphs hold this.
+    _text: str = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        check_choice("tilecast.Format", "name", self.name, tuple(_RECIPES))
+        recipe = _RECIPES[self.name]
+        text = self.name
+        for option, kind in _OPTIONS.items():
+            value = getattr(self, option)
+            if value == getattr(Format, option):
+                continue
+            if option not in _ALL and option not in recipe.options:
+                _refuse(f"{option} is {value!r}, but {self.name} has no such option")
+            if not isinstance(value, (int, float) if kind is float else kind):
+                _refuse(f"{option} is {value!r}, but must be of type {kind.__name__}")
+            text += f" {option}={kind(value)}"
+        if self.dtype is not None:
+            check_choice("tilecast.Format", "dtype", self.dtype, recipe.dtypes)
+        check_choice("tilecast.Format", "scale_layout", self.scale_layout, tuple(SCALE_LAYOUTS))
+        if not 1 <= self.group_size < 2**63:
+            _refuse(f"group_size is {self.group_size}, but must be 1 to 2^63 - 1")
+        if not 0 <= self.hadamard_signs < 2**16:
+            _refuse(f"hadamard_signs is {self.hadamard_signs}, but must be 0 to 65535")
+        if self.hadamard_signs and not self.hadamard:
+            _refuse("hadamard_signs is set, but needs hadamard=True")
+        if not self.columnwise and (self.hadamard or not self.rowwise):
+            _refuse("columnwise is False, but hadamard=True and rowwise=False each need it")
+        object.__setattr__(self, "_text", text)
+
+    def __repr__(self) -> str:
+        changed = [word.partition("=")[0] for word in self._text.split()[1:]]
+        options = "".join(f", {option}={getattr(self, option)!r}" for option in changed)
+        return f"Format({self.name!r}{options})"
+
+
+def _refuse(message: str) -> None:
+    raise InvalidArgumentError(f"tilecast.Format: {message}")
+
+
+_NAMED = {name: Format(name) for name in _RECIPES}
+
+
+def _as_format(call: str, format: Format | str) -> Format:
+    if isinstance(format, Format):
+        return format
+    if not isinstance(format, str) or format not in _NAMED:
+        check_choice(call, "format", format, tuple(_NAMED))
+    return _NAMED[format]
+
+
+def _parse(text: str) -> Format:
+    """The inverse of Format._text."""
+    name, *words = text.split()
+    options = dict(word.split("=") for word in words)
+    typed = {
+        option: value == "True" if _OPTIONS[option] is bool else _OPTIONS[option](value)
+        for option, value in options.items()
+    }
+    return Format(name, **typed)  # type: ignore[arg-type]

@@ -1,0 +1,33 @@
+"""tilecast for PyTorch. docs/python.md is the manual.
+
+Calls enqueue their work on the current stream; with CPU tensors they run on the emulator. They can
+be compiled with `fullgraph=True`, and captured in CUDA graphs. Results carry no gradient.
+"""
+
+from ._experts import Routing, combine, moe, route
+from ._options import Epilogue, Fusions, MoeOptions, QuantizeOptions
+from ._products import gemm, grouped_gemm
+from ._program import Program
+from ._quantize import quantize
+from ._quantized import QuantizedTensor
+from ._scaling import compute_amax, update_scales
+from ._sglang import sgl_per_token_group_quant_fp8
+
+__all__ = [
+    "Epilogue",
+    "Fusions",
+    "MoeOptions",
+    "Program",
+    "QuantizeOptions",
+    "QuantizedTensor",
+    "Routing",
+    "combine",
+    "compute_amax",
+    "gemm",
+    "grouped_gemm",
+    "moe",
+    "quantize",
+    "route",
+    "sgl_per_token_group_quant_fp8",
+    "update_scales",
+]

@@ -1,0 +1,184 @@
+"""A mixture-of-experts layer, and its routing and combine by themselves."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from .. import _abi, _native
+from ..errors import InvalidArgumentError
+from ._buffers import add_workspace, check_tensor, place_of, plain, plain_format
+from ._ops import Op
+from ._options import MOE_OPTIONS, MoeOptions
+from ._parts import describe_operand, logical_shape, operand_schema
+from ._quantized import QuantizedTensor, as_operand, values_dtype
+
+#: As PyTorch's models keep their weights. The C API's default is TensorRT-LLM's.
+DEFAULT_GATE_LAYOUT = (
+    _abi.OPTIONS["gate_layout"],
+    _abi.CHOICES["gate_layout"]["halves-gate-first"],
+)
+TABLES = ("tile_batches", "tile_limits", "live_tiles", "padded_rows")
+
+
+@dataclass(eq=False)
+class Routing:
+    """Tokens' slots sorted by expert, with each expert's rows padded to whole tiles.
+
+    The tensors are INT32, and docs/moe.md describes them.
+    """
+
+    tile_size: int
+    #: [tokens, top_k]: the padded row of each slot, or -1 if it is skipped.
+    inverse_map: Tensor
+    #: [padded rows]: the token of each.
+    route_map: Tensor
+    tile_batches: Tensor
+    tile_limits: Tensor
+    live_tiles: Tensor
+    padded_rows: Tensor
+
+
+def moe(
+    x: Tensor | QuantizedTensor,
+    expert_ids: Tensor,
+    routing_weights: Tensor,
+    fc1_weights: Tensor | QuantizedTensor,
+    fc2_weights: Tensor | QuantizedTensor,
+    *,
+    dtype: torch.dtype | None = None,
+    **options: Unpack[MoeOptions],
+) -> Tensor:
+    """Runs a whole layer, with no wait for the device.
+
+    `x` and the result are [tokens, hidden], `expert_ids` and `routing_weights` [tokens, top_k],
+    `fc1_weights` [experts, 2 * intermediate, hidden], and `fc2_weights` [experts, hidden,
+    intermediate]. An id outside this rank's experts, such as -1, adds nothing.
+    """
+    operands = (
+        *as_operand("moe", "x", x),
+        *as_operand("moe", "fc1_weights", fc1_weights),
+        *as_operand("moe", "fc2_weights", fc2_weights),
+    )
+    check_tensor("moe", "expert_ids", expert_ids)
+    check_tensor("moe", "routing_weights", routing_weights)
+    dtype = values_dtype(x) if dtype is None else dtype
+    plain_format("moe", dtype)
+    return _moe_op(*operands, expert_ids, routing_weights, dtype, MOE_OPTIONS.given("moe", options))
+
+
+def route(
+    expert_ids: Tensor, experts: int, *, tile_size: int = 64, first_expert: int = 0
+) -> Routing:
+    """Sorts `expert_ids` [tokens, top_k] for `grouped_gemm` and `combine`.
+
+    This rank has the `experts` from `first_expert` on, and other ids are skipped. `tile_size` is a
+    multiple of 8 up to 256; about an expert's mean rows is best.
+    """
+    check_tensor("route", "expert_ids", expert_ids)
+    if not (1 <= experts <= 4096 and 8 <= tile_size <= 256):
+        raise InvalidArgumentError(
+            f"tilecast.torch.route: experts is {experts} and tile_size {tile_size}, but they must "
+            "be 1 to 4096 and 8 to 256"
+        )
+    return Routing(tile_size, *_route_op(expert_ids, experts, tile_size, first_expert))
+
+
+def combine(
+    rows: Tensor, routing: Routing, routing_weights: Tensor, *, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Gives each token the sum of its slots' `rows`, times `routing_weights` [tokens, top_k]."""
+    check_tensor("combine", "rows", rows, rank=2)
+    check_tensor("combine", "routing_weights", routing_weights)
+    dtype = rows.dtype if dtype is None else dtype
+    plain_format("combine", dtype)
+    return _combine_op(rows, routing.inverse_map, routing_weights, dtype)
+
+
+def table_options(tile_size: int, tables: dict[str, Tensor]) -> _abi.Config:
+    config: _abi.Config = [(_abi.OPTIONS["tile_size"], tile_size)]
+    return config + [(_abi.OPTIONS[name], plain(name, table)) for name, table in tables.items()]
+
+
+def _allocate_layer(x: Tensor, *arguments: Any) -> Tensor:
+    *_, dtype, _ = arguments
+    return x.new_empty(logical_shape(x), dtype=dtype)
+
+
+def _moe(*arguments: Any) -> Tensor:
+    x, fc1, fc2 = (describe_operand(*arguments[at : at + 4]) for at in (0, 4, 8))
+    expert_ids, routing_weights, _, options = arguments[12:]
+    output = _allocate_layer(*arguments)
+    device, stream = place_of(output)
+    ids = plain("expert_ids", expert_ids.contiguous())
+    tensors = x, ids, plain("routing_weights", routing_weights), fc1, fc2, plain("output", output)
+    config = [DEFAULT_GATE_LAYOUT, *MOE_OPTIONS.config(options)]
+    add_workspace(config, output, _native.moe_workspace_size(device, *tensors, config))
+    _native.moe(device, *tensors, config, stream)
+    return output
+
+
+def _allocate_routing(ids: Tensor, experts: int, tile_size: int, first_expert: int) -> list[Tensor]:
+    # Room for any routing, even where a token names an expert twice.
+    slots = ids.numel()
+    tiles = (slots + torch.sym_min(slots, experts) * (tile_size - 1)) // tile_size  # type: ignore[no-untyped-call]
+    shapes = ids.shape, (tiles * tile_size,), (tiles,), (tiles,), (1,), (1,)
+    return [ids.new_empty(shape, dtype=torch.int32) for shape in shapes]
+
+
+def _route(expert_ids: Tensor, experts: int, tile_size: int, first_expert: int) -> list[Tensor]:
+    device, stream = place_of(expert_ids)
+    inverse_map, *tables = _allocate_routing(expert_ids, experts, tile_size, first_expert)
+    config = table_options(tile_size, dict(zip(("route_map", *TABLES), tables, strict=True)))
+    config.append((_abi.OPTIONS["first_expert"], first_expert))
+    ids = plain("expert_ids", expert_ids.contiguous())
+    add_workspace(config, expert_ids, _native.moe_route_workspace_size(device, ids, experts))
+    _native.moe_route(device, ids, experts, plain("inverse_map", inverse_map), config, stream)
+    return [inverse_map, *tables]
+
+
+def _allocate_sums(
+    rows: Tensor, inverse_map: Tensor, weights: Tensor, dtype: torch.dtype
+) -> Tensor:
+    return rows.new_empty((*inverse_map.shape[:-1], rows.shape[-1]), dtype=dtype)
+
+
+def _combine(rows: Tensor, inverse_map: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+    device, stream = place_of(rows)
+    output = _allocate_sums(rows, inverse_map, weights, dtype)
+    _native.moe_combine(
+        device,
+        plain("rows", rows),
+        plain("inverse_map", inverse_map),
+        plain("routing_weights", weights),
+        plain("output", output),
+        [],
+        stream,
+    )
+    return output
+
+
+_moe_op = Op(
+    "moe",
+    ", ".join(map(operand_schema, ("x", "fc1", "fc2")))
+    + ", Tensor expert_ids, Tensor routing_weights, ScalarType dtype",
+    "Tensor",
+    _moe,
+    _allocate_layer,
+    MOE_OPTIONS,
+)
+_route_op = Op(
+    "route",
+    "Tensor expert_ids, int experts, int tile_size, int first_expert",
+    "Tensor[]",
+    _route,
+    _allocate_routing,
+)
+_combine_op = Op(
+    "combine",
+    "Tensor rows, Tensor inverse_map, Tensor routing_weights, ScalarType dtype",
+    "Tensor",
+    _combine,
+    _allocate_sums,
+)

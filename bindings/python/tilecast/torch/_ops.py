@@ -1,0 +1,83 @@
+"""Registers functions as custom ops, and calls them directly when nothing is tracing."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from ._options import Options, OptionTable
+
+Result = TypeVar("Result")
+
+_LIBRARY = torch.library.Library("tilecast", "DEF")  # type: ignore[no-untyped-call]
+_REAL_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def is_eager(tensor: Tensor) -> bool:
+    """Whether a call may go round the dispatcher, which takes about as long as all the rest."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(tensor) in _REAL_TYPES
+        and not tensor.is_meta
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._get_tracing_state()
+    )
+
+
+class Op(Generic[Result]):
+    """The op tilecast::`name`, whose first argument is a tensor or a list of them.
+
+    `run` and `fake` take the `arguments`, and then, if there is a table, a dict of its options.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arguments: str,
+        returns: str,
+        run: Callable[..., Result],
+        fake: Callable[..., Result],
+        table: OptionTable | None = None,
+    ) -> None:
+        self._run = run
+        self._has_options = table is not None
+        required = arguments.split(", ")
+        schema = ", ".join(required + (table.schema() if table else []))
+        names = list(table.kinds) if table else []
+
+        def gathering_options(function: Callable[..., Result]) -> Callable[..., Result]:
+            def call(*values: Any) -> Result:
+                pairs = zip(names, values[len(required) :], strict=False)
+                options = {name: value for name, value in pairs if value is not None}
+                return function(*values[: len(required)], options)
+
+            return call if table else function
+
+        library: Any = _LIBRARY
+        library.define(f"{name}({schema}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
+        library.impl(name, gathering_options(run), "CompositeExplicitAutograd")
+        library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        torch.library.register_fake(f"tilecast::{name}", gathering_options(fake), lib=library)
+        self._overload: Callable[..., Result] = getattr(torch.ops.tilecast, name).default
+
+    def __call__(self, *arguments: Any) -> Result:
+        """Takes what `run` takes."""
+        first = arguments[0]
+        if is_eager(first[0] if type(first) is list else first):
+            return self._run(*arguments)
+        if not self._has_options:
+            return self._overload(*arguments)
+        options: Options = arguments[-1]
+        return self._overload(*arguments[:-1], **options)
+
+
+def no_result(*_: Any) -> None:
+    """The fake of an op that only writes to its arguments."""
+
+
+def mark_written(*tensors: Tensor) -> None:
+    """Lets autograd notice that a tensor which it saved has changed."""
+    for tensor in tensors:
+        if not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)

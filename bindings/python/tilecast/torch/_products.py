@@ -1,0 +1,206 @@
+"""Dense and grouped matrix products."""
+
+from typing import Any, Unpack, overload
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._layout import Shape, layout_of
+from ..errors import InvalidArgumentError
+from ..formats import Format, _as_format
+from ._buffers import add_workspace, check_tensor, place_of, plain_format
+from ._experts import DEFAULT_GATE_LAYOUT, TABLES, Routing, combine, route, table_options
+from ._ops import Op
+from ._options import EPILOGUE, Epilogue, Options
+from ._parts import (
+    allocate,
+    cached_plan,
+    describe,
+    describe_operand,
+    operand_schema,
+    part_names,
+    plan,
+)
+from ._quantize import check_scaling, scaling_slots
+from ._quantized import QuantizedTensor, as_operand, values_dtype
+
+Matrix = Tensor | QuantizedTensor
+
+
+@overload
+def gemm(
+    x: Matrix,
+    weights: Matrix,
+    *,
+    dtype: torch.dtype | None = None,
+    format: None = None,
+    **epilogue: Unpack[Epilogue],
+) -> Tensor: ...
+@overload
+def gemm(
+    x: Matrix, weights: Matrix, *, format: Format | str, **epilogue: Unpack[Epilogue]
+) -> QuantizedTensor: ...
+def gemm(
+    x: Matrix,
+    weights: Matrix,
+    *,
+    dtype: torch.dtype | None = None,
+    format: Format | str | None = None,
+    **epilogue: Unpack[Epilogue],
+) -> Matrix:
+    """Multiplies `x` [..., k] by the transpose of `weights` [n, k], as `F.linear` does.
+
+    The result has `dtype`, by default that of x's values, or is quantized to `format`. Operands
+    are not converted; docs/gemm.md lists the pairs that go together.
+    """
+    return _multiply("gemm", x, weights, None, False, dtype, format, epilogue)
+
+
+@overload
+def grouped_gemm(
+    x: Matrix,
+    weights: Matrix,
+    groups: Tensor | Routing,
+    *,
+    gather: bool = False,
+    dtype: torch.dtype | None = None,
+    format: None = None,
+    **epilogue: Unpack[Epilogue],
+) -> Tensor: ...
+@overload
+def grouped_gemm(
+    x: Matrix,
+    weights: Matrix,
+    groups: Routing,
+    *,
+    gather: bool = False,
+    format: Format | str,
+    **epilogue: Unpack[Epilogue],
+) -> QuantizedTensor: ...
+def grouped_gemm(
+    x: Matrix,
+    weights: Matrix,
+    groups: Tensor | Routing,
+    *,
+    gather: bool = False,
+    dtype: torch.dtype | None = None,
+    format: Format | str | None = None,
+    **epilogue: Unpack[Epilogue],
+) -> Matrix:
+    """Multiplies each group of rows by the transpose of its matrix in `weights` [groups, n, k].
+
+    With a Routing as `groups` this is one kernel, and the result has the routing's padded rows, of
+    which the padding holds anything. So has `x`; or, with `gather`, it has the tokens.
+
+    With a tensor of each group's row count, the groups lie back to back in `x` [rows, k] and in
+    the result, whose rows past the last group are zero. That takes a pass more over the result.
+    """
+    if isinstance(groups, Routing):
+        return _multiply("grouped_gemm", x, weights, groups, gather, dtype, format, epilogue)
+    check_tensor("grouped_gemm", "groups", groups)
+    data = as_operand("grouped_gemm", "x", x)[0]
+    matrices = as_operand("grouped_gemm", "weights", weights)[0].shape[0]
+    problem = None
+    if gather or format is not None:
+        problem = "gather and format need a Routing as groups, not counts"
+    elif data.ndim != 2:
+        problem = f"x has {data.ndim} dimensions, but must be [rows, k]"
+    elif groups.shape != (matrices,) or groups.dtype not in (torch.int32, torch.int64):
+        problem = (
+            f"groups is {groups.dtype} {list(groups.shape)}, but must be INT32 or INT64 "
+            f"[{matrices}]: a count for each matrix of the weights"
+        )
+    elif groups.device != data.device:
+        problem = f"groups is on {groups.device}, but x is on {data.device}"
+    if problem:
+        raise InvalidArgumentError(f"tilecast.torch.grouped_gemm: {problem}")
+
+    rows = data.shape[0]
+    ends = groups.clamp(min=0).cumsum(0)
+    ids = torch.searchsorted(ends, torch.arange(rows, device=data.device), right=True)
+    routing = route(ids.unsqueeze(1), matrices)
+    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, epilogue)
+    assert isinstance(padded, Tensor)
+    return combine(padded, routing, padded.new_ones((rows, 1)))
+
+
+def _multiply(
+    call: str,
+    x: Matrix,
+    weights: Matrix,
+    routing: Routing | None,
+    gather: bool,
+    dtype: torch.dtype | None,
+    format: Format | str | None,
+    epilogue: Options,
+) -> Matrix:
+    operands = *as_operand(call, "x", x), *as_operand(call, "weights", weights)
+    check_tensor(call, "weights", operands[4], rank=2)
+    if format is not None and dtype is not None:
+        raise InvalidArgumentError(f"tilecast.torch.{call}: give dtype or format, but not both")
+    dtype = values_dtype(x) if dtype is None else dtype
+    result = _as_format(
+        f"tilecast.torch.{call}", plain_format(call, dtype) if format is None else format
+    )
+    options = EPILOGUE.given(call, epilogue)
+    check_scaling(call, result, options)
+
+    if routing is None:
+        parts = _gemm_op(*operands, result._text, options)
+    else:
+        tables = [routing.route_map, *(getattr(routing, name) for name in TABLES)]
+        parts = _grouped_gemm_op(
+            *operands, result._text, tables, routing.tile_size, gather, options
+        )
+    if format is None:
+        return parts[0]
+    named = dict(zip(part_names(result, False), parts, strict=True))
+    if result.name == "nvfp4" and "amax" in options:
+        named["amax"] = options["amax"]
+    return QuantizedTensor(result, dtype, **named)
+
+
+def _result_shape(arguments: tuple[Any, ...]) -> Shape:
+    """Takes the arguments of either op."""
+    x, weights, (_, *routing, options) = arguments[0], arguments[4], arguments[8:]
+    rows = routing[0][0].shape if routing else x.shape[:-1]
+    return (*rows, weights.shape[-2] // (2 if options.get("swiglu") else 1))
+
+
+def _allocate(*arguments: Any) -> list[Tensor]:
+    return allocate(arguments[0], plan(arguments[8], _result_shape(arguments), False))
+
+
+def _run(*arguments: Any) -> list[Tensor]:
+    data, (text, *routing, options) = arguments[0], arguments[8:]
+    layout = layout_of(text)
+    device, stream = place_of(data)
+    parts = allocate(data, cached_plan(text, _result_shape(arguments), False))
+    output = describe(layout, zip(part_names(layout.format, False), parts, strict=True))
+    output[1].extend(scaling_slots(layout, options))
+    tensors = describe_operand(*arguments[:4]), describe_operand(*arguments[4:8]), output
+    config = [DEFAULT_GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
+    if layout.format.scale_layout != "row-major":
+        # A product leaves the padding of scales alone, and a NaN there would spoil cuBLAS's sums.
+        parts[1].untyped_storage().fill_(0)
+    if routing:
+        (route_map, *tables), tile_size, gather = routing
+        named = dict(zip(TABLES, tables, strict=True))
+        config += table_options(tile_size, {"route_map": route_map, **named} if gather else named)
+    if layout_of(arguments[3]).scale_dtype in ("e8m0", "e4m3"):
+        add_workspace(config, data, _native.gemm_workspace_size(device, *tensors, config))
+    (_native.batched_gemm if routing else _native.gemm)(device, *tensors, config, stream)
+    return parts
+
+
+_ARGUMENTS = f"{operand_schema('x')}, {operand_schema('weights')}, str format"
+_gemm_op = Op("gemm", _ARGUMENTS, "Tensor[]", _run, _allocate, EPILOGUE)
+_grouped_gemm_op = Op(
+    "grouped_gemm",
+    f"{_ARGUMENTS}, Tensor[] tables, int tile_size, bool gather",
+    "Tensor[]",
+    _run,
+    _allocate,
+    EPILOGUE,
+)

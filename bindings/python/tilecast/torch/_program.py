@@ -1,0 +1,82 @@
+"""Users' own programs in the `tile` dialect."""
+
+import functools
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from .. import _native
+from ..errors import InvalidArgumentError
+from ._buffers import check_tensor, place_of, plain
+from ._ops import Op, mark_written, no_result
+from ._parts import logical_shape
+
+_parsed = functools.lru_cache(maxsize=256)(_native.Program)
+
+
+class Program:
+    """A kernel written in the `tile` dialect; see docs/dialect.md."""
+
+    def __init__(self, text: str) -> None:
+        """Parses and verifies `text`. The error for a wrong program has its line and column."""
+        if not isinstance(text, str):
+            raise TypeError(
+                f"tilecast.torch.Program: text is {type(text)}, but must be the program as a str"
+            )
+        _parsed(text)
+        self._text = text
+
+    def __call__(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        scalars: Sequence[float] = (),
+        *,
+        domain: Sequence[int] | None = None,
+    ) -> None:
+        """Runs the program, whose views take `inputs` and then `outputs`, in order.
+
+        Every tensor that it writes must be among the outputs. `domain` is (rows, width), by
+        default those of the first tensor.
+        """
+        for name, tensors in (("inputs", inputs), ("outputs", outputs)):
+            if not isinstance(tensors, list | tuple):
+                raise TypeError(
+                    f"tilecast.torch.Program: {name} is {type(tensors)}, but must be a list"
+                )
+            for tensor in tensors:
+                check_tensor("Program", f"one of the {name}", tensor)
+        if len(outputs) == 0 or (domain is not None and len(domain) != 2):
+            raise InvalidArgumentError(
+                "tilecast.torch.Program: there must be an output, and a domain is (rows, width)"
+            )
+        first = [*inputs, *outputs][0]
+        if domain is None:
+            check_tensor("Program", "the first tensor", first, rank=1)
+            domain = first.shape[:-1].numel(), logical_shape(first)[-1]
+        floats = [float(scalar) for scalar in scalars]
+        _op([*outputs], [*inputs], self._text, domain[0], domain[1], floats)
+
+
+def _launch(
+    outputs: list[Tensor],
+    inputs: list[Tensor],
+    text: str,
+    rows: int,
+    width: int,
+    scalars: list[float],
+) -> None:
+    device, stream = place_of(outputs[0])
+    views = [plain(f"inputs[{i}]", tensor) for i, tensor in enumerate(inputs)]
+    views += [plain(f"outputs[{i}]", tensor, written=True) for i, tensor in enumerate(outputs)]
+    _parsed(text).launch(device, rows, width, views, scalars, stream)
+    mark_written(*outputs)
+
+
+_op = Op(
+    "launch_program",
+    "Tensor(a!)[] outputs, Tensor[] inputs, str text, SymInt rows, SymInt width, float[] scalars",
+    "()",
+    _launch,
+    no_result,
+)

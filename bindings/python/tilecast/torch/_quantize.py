@@ -1,0 +1,216 @@
+"""Quantization."""
+
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from .. import _abi, _native
+from .._layout import Layout, Shape, layout_of
+from ..errors import InvalidArgumentError, UnsupportedError
+from ..formats import Format, _as_format
+from ._buffers import add_workspace, buffer, check_tensor, place_of, plain
+from ._ops import Op, mark_written, no_result
+from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
+from ._parts import (
+    allocate,
+    blocks_would_span_matrices,
+    cached_plan,
+    describe,
+    describe_matrices,
+    part_names,
+    plan,
+)
+from ._quantized import QuantizedTensor
+
+_CURRENT_SCALING = (_abi.OPTIONS["current_scaling"], 1)
+_SCALE, _AMAX = _abi.SLOTS["scale"], _abi.SLOTS["amax"]
+
+
+def quantize(
+    x: Tensor,
+    format: Format | str,
+    *,
+    out: QuantizedTensor | None = None,
+    **options: Unpack[QuantizeOptions],
+) -> QuantizedTensor:
+    """Quantizes `x` (FP32, FP16 or BF16), after the fusions that the options name.
+
+    The last dimension is the width, and the others are rows. fp8-tensor and nvfp4 first find the
+    tensor's amax, unless `scale` or `amax` is given. The result is new, or is written to `out`.
+    """
+    format = _as_format("tilecast.torch.quantize", format)
+    check_tensor("quantize", "x", x, 1)
+    given: dict[str, Any] = {}
+    writes = out is not None
+    if options:
+        given = QUANTIZE_OPTIONS.given("quantize", options)
+        _check_options(format, given, out)
+        writes = writes or any(name in given for name in WRITTEN)
+    if format.stochastic and "random_state" not in given:
+        given["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)
+
+    names = part_names(format, _computes_amax(format, given))
+    if not writes:
+        parts = _quantize_op(x, format._text, given)
+    else:
+        if out is None:
+            inputs = {name: value for name, value in given.items() if name not in WRITTEN}
+            parts = _empty_op(x, format._text, inputs)
+        else:
+            parts = _parts_of(out, format, names)
+        _quantize_into_op(x, parts, format._text, given)
+
+    named = dict(zip(names, parts, strict=True))
+    if "amax" in given and format.name == "nvfp4":
+        named.update(_split_amax(format, given["amax"]))
+    if out is None:
+        return QuantizedTensor(format, x.dtype, **named)
+    if format.name == "nvfp4" and "amax" in given:
+        for name in ("amax", "columnwise_amax")[: 1 + format.hadamard]:
+            _parts_of(out, format, [name])[0].copy_(named[name])
+    return out
+
+
+def check_scaling(call: str, format: Format, options: Options) -> None:
+    for name, formats in (("scale", ("fp8-tensor",)), ("amax", ("fp8-tensor", "nvfp4"))):
+        if name in options and format.name not in formats:
+            raise InvalidArgumentError(
+                f"tilecast.torch.{call}: {name} is given, but is for {' and '.join(formats)}, not "
+                + format.name
+            )
+    if "scale" in options and "amax" in options:
+        raise InvalidArgumentError(f"tilecast.torch.{call}: give scale or amax, but not both")
+
+
+def _check_options(format: Format, options: Options, out: QuantizedTensor | None) -> None:
+    check_scaling("quantize", format, options)
+    problem = None
+    if "amax_output" in options and (format.name == "nvfp4" or _computes_amax(format, options)):
+        problem = "amax_output is not for nvfp4, nor for fp8-tensor with no scale; see result.amax"
+    elif "noop" in options and out is None:
+        problem = "noop needs out, since a new result would hold nothing"
+    elif "random_state" in options and not format.stochastic:
+        problem = "random_state is given, but needs Format(..., stochastic=True)"
+    elif "amax" in options and options["amax"].numel() != 1 + format.hadamard:
+        problem = (
+            f"amax has {options['amax'].numel()} elements, but needs {1 + format.hadamard}, as "
+            "compute_amax() gives for this format"
+        )
+    if problem:
+        raise InvalidArgumentError(f"tilecast.torch.quantize: {problem}")
+
+
+def _computes_amax(format: Format, options: Options) -> bool:
+    tensor_wide = format.name in ("fp8-tensor", "nvfp4")
+    return tensor_wide and "scale" not in options and "amax" not in options
+
+
+def _split_amax(format: Format, amax: Tensor) -> dict[str, Tensor]:
+    return {"amax": amax[:1], "columnwise_amax": amax[1:]} if format.hadamard else {"amax": amax}
+
+
+def _parts_of(out: QuantizedTensor, format: Format, names: list[str]) -> list[Tensor]:
+    if not isinstance(out, QuantizedTensor) or out.format._text != format._text:
+        raise InvalidArgumentError(
+            f"tilecast.torch.quantize: out is {getattr(out, 'format', type(out))}, but must be a "
+            f"QuantizedTensor in {format}"
+        )
+    parts = [getattr(out, name) for name in names]
+    for name, part in zip(names, parts, strict=True):
+        check_tensor("quantize", f"out.{name}", part)
+    return parts
+
+
+def scale_from_amax(layout: Layout, amax: Tensor) -> Tensor:
+    """The factor of fp8-tensor, as current scaling derives it."""
+    device, stream = place_of(amax)
+    scale = amax.new_empty(1, dtype=torch.float32)
+    no_data = (_abi.SLOTS["data"], 0, _abi.DTYPES[layout.dtype], (1, 0), 0, None)
+    slots = [no_data, buffer("amax", _AMAX, amax), buffer("scale", _SCALE, scale)]
+    _native.compute_scale(device, ((), slots), [*layout.options], stream)
+    return scale
+
+
+def scaling_slots(layout: Layout, options: Options) -> list[_abi.Buffer]:
+    """The slots of the output that `scale`, `amax` and `amax_output` stand for."""
+    slots = []
+    if "scale" in options:
+        slots.append(buffer("scale", _SCALE, options["scale"]))
+    elif "amax" in options and layout.format.name == "nvfp4":
+        amaxes = _split_amax(layout.format, options["amax"])
+        slots += [buffer(name, _abi.SLOTS[name], amax) for name, amax in amaxes.items()]
+    elif "amax" in options:
+        slots.append(buffer("amax", _SCALE, scale_from_amax(layout, options["amax"])))
+    if "amax_output" in options:
+        slots.append(buffer("amax_output", _AMAX, options["amax_output"], written=True))
+    return slots
+
+
+def _launch(x: Tensor, parts: list[Tensor], layout: Layout, options: Options) -> None:
+    format = layout.format
+    device, stream = place_of(x)
+    computes_amax = _computes_amax(format, options)
+    named = zip(part_names(format, computes_amax), parts, strict=True)
+    config: _abi.Config = [*layout.options]
+    if blocks_would_span_matrices(format, x.shape):
+        if options or format.columnwise or format.scale_layout != "row-major":
+            raise UnsupportedError(
+                f"tilecast.torch.quantize: x has shape {list(x.shape)}, whose matrices are not "
+                "whole fp8-blocks high. That needs rowwise data, row-major scales and no options; "
+                "or else flatten x to a matrix"
+            )
+        inputs = [plain("x", matrix) for matrix in x.flatten(0, -3)]
+        outputs = describe_matrices(layout, dict(named), written=True)
+        _native.quantize_list(device, inputs, outputs, config, stream)
+        return
+    source, output = plain("x", x), describe(layout, named, True)
+    if computes_amax:
+        config.append(_CURRENT_SCALING)
+    if options:
+        config += QUANTIZE_OPTIONS.config(options)
+        output[1].extend(scaling_slots(layout, options))
+        # Only these can need scratch memory, and asking takes time.
+        if "bias_gradient" in options or format.columnwise or format.group_size > 1024:
+            size = _native.quantize_workspace_size(device, source, output, config)
+            add_workspace(config, x, size)
+    _native.quantize(device, source, output, config, stream)
+
+
+def _result_shape(x: Tensor, options: Options) -> Shape:
+    gated = options.get("gated") or options.get("activation") == "clamped-swiglu"
+    if gated and "gradient" not in options:
+        return (*x.shape[:-1], x.shape[-1] // 2)
+    return x.shape
+
+
+def _empty(x: Tensor, text: str, options: Options) -> list[Tensor]:
+    computes_amax = _computes_amax(layout_of(text).format, options)
+    return allocate(x, plan(text, _result_shape(x, options), computes_amax))
+
+
+def _quantize(x: Tensor, text: str, options: Options) -> list[Tensor]:
+    layout = layout_of(text)
+    shape = _result_shape(x, options) if options else x.shape
+    parts = allocate(x, cached_plan(text, shape, _computes_amax(layout.format, options)))
+    _launch(x, parts, layout, options)
+    return parts
+
+
+def _quantize_into(x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
+    _launch(x, parts, layout_of(text), options)
+    mark_written(*parts, *(options[name] for name in WRITTEN if name in options))
+
+
+# An op that writes to its arguments cannot also return a list, so that case takes two.
+_ARGUMENTS = "Tensor x, str format"
+_quantize_op = Op("quantize", _ARGUMENTS, "Tensor[]", _quantize, _empty, QUANTIZE_INPUTS)
+_empty_op = Op("empty_quantized", _ARGUMENTS, "Tensor[]", _empty, _empty, QUANTIZE_INPUTS)
+_quantize_into_op = Op(
+    "quantize_into",
+    "Tensor x, Tensor(parts!)[] parts, str format",
+    "()",
+    _quantize_into,
+    no_result,
+    QUANTIZE_OPTIONS,
+)

@@ -1,0 +1,84 @@
+"""Tensor-wide scales: the amax alone, and the step of delayed scaling."""
+
+from typing import Literal, Unpack
+
+import torch
+from torch import Tensor
+
+from .. import _abi, _native
+from .._layout import layout_of
+from ..formats import Format, _as_format
+from ._buffers import buffer, check_tensor, place_of, plain
+from ._ops import Op, mark_written, no_result
+from ._options import FUSIONS, Fusions, Options
+
+
+def compute_amax(
+    x: Tensor, format: Format | str = "fp8-tensor", **fusions: Unpack[Fusions]
+) -> Tensor:
+    """The largest magnitude, NaN apart, that `quantize` would meet with these arguments.
+
+    It is FP32 [1]; or [2] if the format has the Hadamard transform, before it and after. Reduce it
+    over GPUs if you like, and pass it to `quantize` as `amax`.
+    """
+    format = _as_format("tilecast.torch.compute_amax", format)
+    check_tensor("compute_amax", "x", x, rank=1)
+    return _compute_amax_op(x, format._text, FUSIONS.given("compute_amax", fusions))
+
+
+def update_scales(
+    history: Tensor,
+    scales: Tensor,
+    *,
+    dtype: Literal["e4m3", "e5m2"] = "e4m3",
+    margin: float = 0.0,
+    most_recent: bool = False,
+) -> None:
+    """One step of delayed scaling for S tensors, in place; see docs/fusions.md.
+
+    `history` is FP32 [length, S], with the newest amaxes in row 0, and `scales` is FP32 [S].
+    """
+    check_tensor("update_scales", "history", history)
+    check_tensor("update_scales", "scales", scales)
+    _abi.check_choice("tilecast.torch.update_scales", "dtype", dtype, ("e4m3", "e5m2"))
+    _update_scales_op(history, scales, dtype, margin, most_recent)
+
+
+def _allocate_amax(x: Tensor, text: str, fusions: Options) -> Tensor:
+    return x.new_empty(2 if layout_of(text).format.hadamard else 1, dtype=torch.float32)
+
+
+def _compute_amax(x: Tensor, text: str, fusions: Options) -> Tensor:
+    layout = layout_of(text)
+    device, stream = place_of(x)
+    amax = _allocate_amax(x, text, fusions)
+    cells = zip(("amax", "columnwise_amax"), amax.split(1), strict=False)
+    output = layout.attributes, [buffer(name, _abi.SLOTS[name], cell) for name, cell in cells]
+    config = [*layout.options, *FUSIONS.config(fusions)]
+    _native.compute_amax(device, plain("x", x), output, config, stream)
+    return amax
+
+
+def _update_scales(
+    history: Tensor, scales: Tensor, dtype: str, margin: float, most_recent: bool
+) -> None:
+    device, stream = place_of(history)
+    config: _abi.Config = [
+        (_abi.OPTIONS["margin"], float(margin)),
+        (_abi.OPTIONS["most_recent_amax"], int(most_recent)),
+    ]
+    state = plain("history", history, written=True), plain("scales", scales, written=True)
+    _native.update_scales(device, *state, _abi.DTYPES[dtype], config, stream)
+    mark_written(history, scales)
+
+
+_compute_amax_op = Op(
+    "compute_amax", "Tensor x, str format", "Tensor", _compute_amax, _allocate_amax, FUSIONS
+)
+_update_scales_op = Op(
+    "update_scales",
+    "Tensor(a!) history, Tensor(b!) scales, str dtype, float margin, bool most_recent",
+    "()",
+    _update_scales,
+    no_result,
+)

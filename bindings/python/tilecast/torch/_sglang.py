@@ -1,0 +1,78 @@
+"""SGLang's quantizer of per-token groups."""
+
+from torch import Tensor
+
+from .. import _abi, _native
+from .._layout import ceil_div
+from ..errors import InvalidArgumentError
+from ._buffers import DATA, buffer, check_tensor, place_of, plain
+from ._ops import Op, mark_written, no_result
+
+_CALL = "sgl_per_token_group_quant_fp8"
+_SCALE_INV = _abi.SLOTS["scale_inv"]
+_LIMITS = tuple(_abi.OPTIONS[name] for name in ("group_eps", "fp8_min", "fp8_max"))
+_RECIPE = (_abi.ATTRIBUTES["recipe"], _abi.RECIPES["per-group"])
+_COLUMN_MAJOR = (_abi.ATTRIBUTES["scale_layout"], _abi.SCALE_LAYOUTS["column-major"])
+
+
+def sgl_per_token_group_quant_fp8(
+    input: Tensor,
+    output_q: Tensor,
+    output_s: Tensor,
+    group_size: int,
+    eps: float,
+    fp8_min: float,
+    fp8_max: float,
+) -> None:
+    """Has the signature of SGLang's kernel, and writes the same bytes.
+
+    Each run of `group_size` elements of the flattened input gets FP8 codes in `output_q`, and an
+    FP32 in `output_s`. That may have any strides, such as column-major ones.
+    """
+    for name, tensor in (("input", input), ("output_q", output_q), ("output_s", output_s)):
+        check_tensor(_CALL, name, tensor, rank=1)
+    _op(input, output_q, output_s, group_size, eps, fp8_min, fp8_max)
+
+
+def _run(x: Tensor, codes: Tensor, scales: Tensor, group_size: int, *limits: float) -> None:
+    count = x.numel()
+    if group_size < 1 or codes.numel() != count or scales.numel() * group_size != count:
+        raise InvalidArgumentError(
+            f"tilecast.torch.{_CALL}: input, output_q and output_s have {count}, {codes.numel()} "
+            f"and {scales.numel()} elements, but there must be a code for each of the input's, and "
+            f"a scale for each whole group of {group_size}"
+        )
+    if x.shape[-1] % group_size != 0 or codes.shape != x.shape:
+        if not codes.is_contiguous():
+            raise InvalidArgumentError(
+                f"tilecast.torch.{_CALL}: output_q must be contiguous where groups span rows"
+            )
+        x, codes = x.reshape(-1, group_size), codes.view(-1, group_size)
+    device, stream = place_of(x)
+    shape = (x.shape[:-1].numel(), ceil_div(x.shape[-1], group_size))
+    attributes: _abi.Attributes = (_RECIPE, (_abi.ATTRIBUTES["group_size"], group_size))
+
+    # The library would zero column-major scales up to a multiple of 4 rows, past the tensor's end.
+    staged = None
+    if scales.is_contiguous():
+        stored = scales if scales.shape == shape else scales.view(shape)
+    elif scales.shape == shape and scales.stride(0) == 1 and shape[0] % 4 == 0:
+        stored, attributes = scales.t(), (*attributes, _COLUMN_MAJOR)
+    else:
+        stored = staged = scales.new_empty(shape)
+    slots = [buffer("output_q", DATA, codes, True), buffer("output_s", _SCALE_INV, stored, True)]
+    config: _abi.Config = list(zip(_LIMITS, map(float, limits), strict=True))
+    _native.quantize(device, plain("input", x), (attributes, slots), config, stream)
+    if staged is not None:
+        scales.copy_(staged.view(scales.shape))
+    mark_written(codes, scales)
+
+
+_op = Op(
+    _CALL,
+    "Tensor input, Tensor(a!) output_q, Tensor(b!) output_s, int group_size, float eps, "
+    "float fp8_min, float fp8_max",
+    "()",
+    _run,
+    no_result,
+)

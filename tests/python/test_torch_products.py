@@ -1,0 +1,112 @@
+"""Products, the layer and users' programs, against PyTorch's arithmetic."""
+
+import re
+from pathlib import Path
+
+import pytest
+import tilecast
+import tilecast.torch as tc
+import torch
+import torch.nn.functional as F
+from tilecast import Format
+from torch_support import assert_same_bytes, draw_routing, layer_formula, randn, relative_error
+
+INT8_BLOCKS = Path(__file__).parents[2] / "examples" / "int8_blocks.mlir"
+ROUNDING_TO_BF16 = 0.004
+
+
+def values(operand):
+    return (operand if isinstance(operand, torch.Tensor) else operand.dequantize()).float()
+
+
+@pytest.mark.parametrize(
+    ("x_format", "weights_format"),
+    [(None, None), ("fp8-group", "fp8-block"), ("nvfp4", "nvfp4")],
+)
+def test_gemm_is_linear(device, x_format, weights_format):
+    x, weights = randn(2, 4, 256, device=device), randn(128, 256, device=device)
+    bias = randn(128, device=device)
+    if x_format:
+        x, weights = tc.quantize(x, x_format), tc.quantize(weights, weights_format)
+    y = tc.gemm(x, weights, bias=bias)
+    assert y.dtype == torch.bfloat16
+    assert relative_error(y, F.linear(values(x), values(weights), bias.float())) < ROUNDING_TO_BF16
+
+
+def test_gemm_applies_swiglu_and_quantizes_with_zero_padding(device):
+    x, weights = randn(6, 256, device=device), randn(256, 256, device=device)
+    gate, up = F.linear(x.float(), weights.float()).chunk(2, dim=1)
+    q = tc.gemm(x, weights, swiglu=True, format=Format("fp8-group", scale_layout="column-major"))
+    assert relative_error(q.dequantize(), F.silu(gate) * up) < 0.03
+    assert q.scale_inv[6:].tolist() == [[0], [0]]
+
+
+def test_grouped_gemm_with_counts_keeps_the_rows_in_place(device):
+    x, weights = randn(80, 256, device=device), randn(4, 128, 256, device=device)
+    y = tc.grouped_gemm(x, weights, torch.tensor([70, 0, -3, 5], device=device))
+    expected = torch.cat(
+        [x[:70].float() @ weights[0].float().T, x[70:75].float() @ weights[3].float().T]
+    )
+    assert relative_error(y[:75], expected) < ROUNDING_TO_BF16
+    assert y.shape == (80, 128)
+    assert not y[75:].any()
+
+
+def test_the_layer_is_its_parts_and_follows_the_formula(device):
+    x = randn(10, 256, device=device)
+    fc1 = tc.quantize(randn(4, 256, 256, device=device) / 16, "fp8-block")
+    fc2 = tc.quantize(randn(4, 256, 128, device=device) / 16, "fp8-block")
+    ids, shares = draw_routing(10, 6, device)
+    ids[0, 0] = -1
+
+    y = tc.moe(x, ids, shares, fc1, fc2, first_expert=1, moe_tile_size=8)
+    assert relative_error(y, layer_formula(x, ids - 1, shares, values(fc1), values(fc2))) < 0.06
+
+    routing = tc.route(ids, 4, tile_size=8, first_expert=1)
+    tokens = tc.quantize(x, "fp8-group")
+    hidden = tc.grouped_gemm(tokens, fc1, routing, gather=True, swiglu=True, format="fp8-group")
+    parts = tc.combine(tc.grouped_gemm(hidden, fc2, routing), routing, shares)
+    assert relative_error(parts, y) < ROUNDING_TO_BF16
+
+
+def test_no_rows(device):
+    x, weights = randn(0, 256, device=device), randn(4, 256, 256, device=device)
+    ids, shares = draw_routing(0, 4, device)
+    assert tc.gemm(x, weights[0]).shape == (0, 256)
+    assert tc.grouped_gemm(x, weights, torch.zeros(4, device=device).int()).shape == (0, 256)
+    assert tc.moe(x, ids, shares, weights, weights[..., :128]).shape == (0, 256)
+
+
+def test_wrong_products_are_refused(device):
+    x, weights = randn(4, 256, device=device), randn(2, 128, 256, device=device)
+    counts = torch.tensor([1, 3], device=device)
+    for call, message in [
+        (lambda: tc.gemm(x, weights), "must be [n, k]"),
+        (lambda: tc.gemm(x, weights[0, 0]), "weights has 1 dimensions"),
+        (lambda: tc.gemm(x, weights[0, :, :128]), "tilecast_gemm: "),
+        (lambda: tc.gemm(x, weights[0], dtype=torch.int8), "dtype is torch.int8"),
+        (lambda: tc.gemm(x, weights[0], dtype=x.dtype, format="mxfp8"), "not both"),
+        (lambda: tc.gemm(x, weights[0], gemm_schedule=2**70), "past 64 bits"),
+        (lambda: tc.grouped_gemm(x, weights, counts[:1]), "must be INT32 or INT64 [2]"),
+        (lambda: tc.grouped_gemm(x, weights, counts, format="mxfp8"), "need a Routing"),
+        (lambda: tc.route(counts[None], 0), "experts is 0"),
+        (lambda: tc.route(counts[None], 2, tile_size=12), "must be a multiple of 8"),
+    ]:
+        with pytest.raises(tilecast.InvalidArgumentError, match=re.escape(message)):
+            call()
+
+
+def test_a_users_program(device):
+    x = randn(2, 3, 256, device=device)
+    codes = torch.empty_like(x, dtype=torch.int8)
+    scales = torch.empty(2, 3, 8, dtype=torch.float16, device=device)
+    tc.Program(INT8_BLOCKS.read_text())([x], [codes, scales])
+    blocks = x.cpu().float().view(2, 3, 8, 32)
+    expected = blocks.abs().amax(3, keepdim=True) / torch.tensor(127.0)
+    assert_same_bytes(scales, expected.squeeze(3).half())
+    assert_same_bytes(codes, (blocks * (1 / expected)).round().to(torch.int8).flatten(2))
+
+
+def test_a_wrong_program_is_refused_with_its_place():
+    with pytest.raises(tilecast.InvalidArgumentError, match="line 12, column 11"):
+        tc.Program(INT8_BLOCKS.read_text().replace("over [1, 32]", "over [1, 64]"))
