@@ -34,7 +34,6 @@ const char* range_defect(const GemmSchedule& schedule) {
   return nullptr;
 }
 
-/// Only the M side can come from registers, and only its rows can then be paired for FP4.
 bool has_wgmma(const Target& target) { return target.is_emulator() || target == Target{90, 'a'}; }
 
 /// Adds the deepest ring that leaves room to stage the output, and the deepest that leaves room for
@@ -86,6 +85,7 @@ bool is_staple(const KernelSpec& spec) {
 
 }  // namespace
 
+/// Only the M side can come from registers, and only its rows can then be paired for FP4.
 Orientation needed_orientation(const KernelSpec& spec) {
   if (spec.gemm.expands()) return Orientation::channels;
   return spec.output == Format::e2m1 ? Orientation::tokens : Orientation::any;
