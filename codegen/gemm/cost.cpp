@@ -30,7 +30,10 @@ double slice_cycles(const GemmSchedule& schedule, const Geometry& g) {
   const double group =
       g.panels * 2 * g.sums / width * std::max(2 * width, (g.panels == 2 ? 16 : 64) + width);
   const double expanding =
-      g.panels == 1 ? 0 : (g.has_table ? 4.6 - 0.3 * g.m_parts : 3) * schedule.channels;
+      g.panels == 1
+          ? 0
+          : (g.has_table ? 4.6 - 0.3 * std::max(g.groups * g.m_parts / 2, g.m_parts) : 3) *
+                schedule.channels;
   // A group waits for each batch of instructions, and then promotes it.
   const double batch_slices = std::clamp(64.0 / g.sums, 1.0, static_cast<double>(schedule.slices));
   const double promoting = g.promotes ? 89 / batch_slices + 1.1 * g.sums * (g.swapped ? 2 : 1) : 0;

@@ -23,6 +23,8 @@ void divide_products(Geometry& g, const KernelSpec& spec) {
   const int n = g.swapped ? schedule.tokens : schedule.channels;
   // A thread must hold a column's up and gate sums both.
   g.groups = parts >= (g.swapped && spec.gemm.swiglu ? 4 : 2) ? 2 : 1;
+  // Lookups are bound by their latency, which four warps on each scheduler hide.
+  if (g.has_table && !spec.gemm.swiglu && g.output_block <= 16) g.groups = parts;
   g.m_parts = parts / g.groups;
   g.sums = g.m_parts * n / 2;
   const bool hopper = schedule.loop == MainLoop::hopper;
@@ -99,13 +101,13 @@ void map_shared_memory(Geometry& g, const KernelSpec& spec) {
         schedule.channels * (128 / g.weight_block + (spec.gemm.odd_scales ? 4 : 0));
   }
   const int scale_bytes = slices * g.slice_scale_bytes;
-  g.has_table = hopper && spec.gemm.weights == Format::e2m1 && schedule.tokens <= 32;
   const int table_bytes = g.has_table ? 256 * tile::warp_size * 4 : 0;
   const int rest = scale_bytes + table_bytes + (hopper ? schedule.stages * control_bytes : 0);
   g.shared_limit = hopper ? hopper_shared_bytes : portable_shared_bytes;
   // Two blocks share the registers too, of which expanding and a third group take many.
   const int light_sums = spec.gemm.expands() || g.threads >= 3 * group_threads ? 16 : 32;
-  const bool light = g.sums <= light_sums && g.staging_offset + rest <= half_sm_bytes;
+  const bool light =
+      g.groups <= 2 && g.sums <= light_sums && g.staging_offset + rest <= half_sm_bytes;
   g.resident_blocks = light ? 2 : 1;
   g.staging_buffers = staging_buffers_of(
       g, spec, (light ? half_sm_bytes : g.shared_limit) - g.staging_offset - rest);
@@ -113,8 +115,13 @@ void map_shared_memory(Geometry& g, const KernelSpec& spec) {
                                            g.staging_buffers * static_cast<int>(g.step.rows) *
                                            slice_bytes;
   g.table_offset = g.scales_offset + scale_bytes;
-  g.control_offset = g.table_offset + table_bytes;
-  g.shared_bytes = g.scales_offset + rest;
+  // A lone block with few groups gets more warps by dividing k, if registers allow.
+  if (g.has_table && !light && schedule.slices > 1 && g.groups <= 2 && g.sums <= 16) g.k_shares = 2;
+  const int second_threads = (g.k_shares - 1) * g.groups * group_threads;
+  g.threads += second_threads;
+  g.shares_offset = g.table_offset + table_bytes;
+  g.control_offset = g.shares_offset + second_threads * g.sums * 4;
+  g.shared_bytes = g.scales_offset + rest + second_threads * g.sums * 4;
 }
 
 }  // namespace
@@ -131,9 +138,11 @@ Geometry::Geometry(const KernelSpec& spec)
       weight_block(spec.gemm.expanded == Recipe::nvfp4 ? 16 : 32),
       slice_size(spec.gemm.schedule.tokens * panels * slice_bytes +
                  spec.gemm.schedule.channels * weight_bytes) {
+  const int tokens = spec.gemm.schedule.tokens;
+  has_table = spec.gemm.schedule.loop == MainLoop::hopper && spec.gemm.weights == Format::e2m1 &&
+              tokens <= 32;
   divide_products(*this, spec);
   // Small boxes let a batch's last tile leave out most of its padding.
-  const int tokens = spec.gemm.schedule.tokens;
   box_tokens = spec.gemm.batches == Batches::one ? tokens : std::min(tokens, part_rows);
   scale_span = scale_span_of(*this, spec.gemm);
   divide_epilogue(*this, spec);

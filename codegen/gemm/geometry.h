@@ -35,7 +35,9 @@ struct Geometry {
   int weight_block;  ///< The k that expanded weights have a scale for.
   int slice_size;
 
-  int groups;   ///< Of four warps, that multiply.
+  int groups;  ///< Of four warps, that multiply.
+  /// With 2 there are twice the groups, which take alternate slices and hide each other's waits.
+  int k_shares = 1;
   int m_parts;  ///< Of 64 rows, in each group.
   int sums;     ///< In each thread.
   int mma_n;
@@ -62,6 +64,7 @@ struct Geometry {
   /// idle.
   bool has_table;
   int table_offset;
+  int shares_offset;
   int shared_bytes;
   int shared_limit;
   /// Blocks that fit on an SM. A second is the next kernel's, which can then start early.

@@ -41,6 +41,8 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"panels", g.panels},
       {"weight_bytes", g.weight_bytes},
       {"weight_block", g.weight_block},
+      {"k_shares", g.k_shares},
+      {"shares_offset", g.shares_offset},
       {"slices", schedule.slices},
       {"stages", schedule.stages},
       {"cluster", schedule.cluster},

@@ -142,6 +142,24 @@ TEST_P(GemmMicroScales, AreFoundInEveryLayout) {
   }
 }
 
+// Their groups take alternate slices, or are four. The last stage has one to four slices.
+TEST(GemmMicroTiles, WithSixteenMultiplyingWarpsMatchTheReference) {
+  if (!has_hopper_loop()) GTEST_SKIP() << "needs the Hopper loop";
+  Product quantizing = gated(experts(bf16_by_mxfp4), TILECAST_GATE_INTERLEAVED_GATE_FIRST);
+  quantizing.output = {.recipe = TILECAST_RECIPE_MXFP8, .dtype = e4m3};
+  const std::pair<int64_t, Product> cases[] = {{12372104, experts(bf16_by_nvfp4)},
+                                               {12381104, quantizing},
+                                               {12581103, experts(bf16_by_mxfp4, 32)}};
+  for (auto [schedule, product] : cases) {
+    product.schedule = schedule;
+    product.n = 576;
+    for (const int64_t k : {32, 256, 864, 2560}) {
+      product.k = k;
+      EXPECT_TRUE(Job(product).runs_correctly());
+    }
+  }
+}
+
 TEST(GemmMicroActivations, MayHaveAnyScaleLayout) {
   for (const Inputs& inputs : {mxfp8_by_mxfp4, both_nvfp4}) {
     Product product = experts(inputs);
