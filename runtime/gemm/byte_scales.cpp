@@ -96,13 +96,14 @@ void bind_expanded_scales(Product& product) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} rows, over the limit of {}", scales.name(), rows,
          max_weight_rows);
   }
-  // The kernel reads whole words.
+  // The kernel copies aligned words.
   const Place place = bind_as_quantized(product.call, weights, rows, Access::read, 4);
   arguments.weight_scales = {place.address, place.pitch, 0, 0};
   arguments.scale_batch_rows = static_cast<std::uint32_t>(batch_rows);
   arguments.scale_tile_rows =
       view.packing == codegen::Packing::none ? 1 : static_cast<std::uint32_t>(view.pad.rows);
-  product.spec.gemm.odd_scales = place.pitch % 4 != 0;
+  product.spec.gemm.odd_scales =
+      place.pitch % 4 != 0 || (arguments.scale_tile_rows == 1 && scales->width % 4 != 0);
   bind_global_scales(product);
 }
 
