@@ -26,6 +26,7 @@ if(SKBUILD)
   include(Wheel)
 endif()
 include(Dependencies)
+include(tilecastPack)
 
 add_subdirectory(codegen)
 add_subdirectory(runtime)

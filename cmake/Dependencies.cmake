@@ -14,9 +14,11 @@ target_compile_definitions(tilecast_xxhash INTERFACE XXH_INLINE_ALL=)
 
 find_path(TILECAST_ZSTD_INCLUDE_DIR zstd.h REQUIRED)
 find_library(TILECAST_ZSTD_LIBRARY libzstd.a REQUIRED)
-add_library(tilecast_zstd INTERFACE)
+# Not an interface library, which would be linked after the shared zstd that LLVM names.
+add_library(tilecast_zstd STATIC IMPORTED)
+set_target_properties(tilecast_zstd PROPERTIES IMPORTED_LOCATION ${TILECAST_ZSTD_LIBRARY})
 target_include_directories(tilecast_zstd SYSTEM INTERFACE ${TILECAST_ZSTD_INCLUDE_DIR})
-target_link_libraries(tilecast_zstd INTERFACE ${TILECAST_ZSTD_LIBRARY} Threads::Threads)
+target_link_libraries(tilecast_zstd INTERFACE Threads::Threads)
 
 include(CudaHeaders)
 include(Fmt)

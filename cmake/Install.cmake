@@ -7,13 +7,12 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tilecast TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 
 if(TARGET tilecast_cli)
-  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(tilecast_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-  install(TARGETS tilecast_cli)
+  set_target_properties(tilecast_cli PROPERTIES EXPORT_NAME cli)
+  install(TARGETS tilecast_cli EXPORT tilecast)
 endif()
 
-# The library has no public dependency, so the exported target is the whole package file.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tilecast)
-install(EXPORT tilecast FILE tilecastConfig.cmake NAMESPACE tilecast:: DESTINATION ${package_dir})
+install(EXPORT tilecast FILE tilecastTargets.cmake NAMESPACE tilecast:: DESTINATION ${package_dir})
 write_basic_package_version_file(tilecastConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/tilecastConfigVersion.cmake DESTINATION ${package_dir})
+install(FILES ${PROJECT_BINARY_DIR}/tilecastConfigVersion.cmake cmake/tilecastConfig.cmake
+              cmake/tilecastPack.cmake DESTINATION ${package_dir})

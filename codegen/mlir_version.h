@@ -15,7 +15,7 @@ inline bool has_generator() { return !mlir_version().empty(); }
 struct NoGenerator : std::runtime_error {
   NoGenerator()
       : runtime_error(
-            "this is the pack-only library, which cannot generate kernels; use the full "
+            "this is the pack-only library, which cannot make kernels or packs; use the full "
             "library for this") {}
 };
 

@@ -17,12 +17,18 @@ function(add_runtime_library name generator)
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+set(builder "/pack/builder[.]cpp")
+set(no_builder ${CMAKE_CURRENT_SOURCE_DIR}/pack/no_builder.cpp)
 if(TILECAST_PACK_ONLY)
+  list(FILTER sources EXCLUDE REGEX ${builder})
   add_runtime_library(tilecast tilecast_no_generator ${sources})
 else()
+  list(REMOVE_ITEM sources ${no_builder})
   add_runtime_library(tilecast tilecast_codegen ${sources})
   # What TILECAST_PACK_ONLY gives, for the price of a link.
-  add_runtime_library(tilecast_pack_only tilecast_no_generator $<TARGET_OBJECTS:tilecast>)
+  add_runtime_library(tilecast_pack_only tilecast_no_generator ${no_builder}
+    $<FILTER:$<TARGET_OBJECTS:tilecast>,EXCLUDE,${builder}>)
+  target_include_directories(tilecast_pack_only PRIVATE ${PROJECT_SOURCE_DIR}/include)
   set_target_properties(tilecast_pack_only PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/pack-only)
 endif()

@@ -20,11 +20,22 @@ file(READ ${example} int8_example)
 configure_file(programs/example.h.in programs/example.h @ONLY)
 set_source_files_properties(${program_tests} PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR})
 
+# Those of packs carry a pack of the first release likewise, and take packs apart by themselves.
+file(GLOB pack_tests CONFIGURE_DEPENDS packs/*.cpp)
+file(READ packs/version1.pack version1_digits HEX)
+string(REGEX REPLACE ".." "\\\\x\\0" version1_escapes ${version1_digits})
+configure_file(packs/sample.h.in packs/sample.h @ONLY)
+set_source_files_properties(${pack_tests} PROPERTIES COMPILE_DEFINITIONS XXH_INLINE_ALL
+  INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR})
+list(APPEND test_sources ${pack_tests})
+
 add_executable(tilecast-tests ${test_sources} ${program_tests})
+add_dependencies(tilecast-tests tilecast_pack_only)
+target_include_directories(tilecast-tests SYSTEM PRIVATE ${TILECAST_XXHASH_INCLUDE_DIR})
 target_link_libraries(
   tilecast-tests
   PRIVATE tilecast::tilecast tilecast_reference tilecast_cuda_headers GTest::gmock GTest::gtest_main
-          tilecast_fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+          tilecast_fmt tilecast_zstd nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 # The time goes into the library, the oracle and the harness, so optimizing the tests that drive
 # them would only slow the build.

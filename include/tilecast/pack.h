@@ -22,6 +22,39 @@ TILECAST_API tilecast_status tilecast_pack_load_file(const char* path);
 /** The same for the `size` bytes at `bytes`, which are copied. */
 TILECAST_API tilecast_status tilecast_pack_load_memory(const void* bytes, size_t size);
 
+TILECAST_ENUM(tilecast_pack_input_kind){
+    /** The path of a manifest, or of a pack whose manifests and tuning choices are built anew. */
+    TILECAST_PACK_SOURCE = 0,
+    /**
+     * A kind of GPU, such as "sm_90a", or "emulator". A manifest needs at least one. With none, a
+     * pack keeps its own.
+     */
+    TILECAST_PACK_TARGET = 1,
+    /** The path of a file of tuning choices; or null, for those that are stored on this machine. */
+    TILECAST_PACK_TUNING = 2,
+};
+
+typedef struct tilecast_pack_input {
+  tilecast_pack_input_kind kind;
+  const char* value;
+} tilecast_pack_input;
+
+/** Is called with `done` from 0 to `total` kernels, by one thread at a time. Nonzero cancels. */
+typedef int (*tilecast_pack_progress)(int64_t done, int64_t total, void* context);
+
+/**
+ * Builds a pack from `count` inputs, in which each kind may be repeated. Needs NVRTC but no GPU,
+ * and uses the disk cache. The same inputs, library and compiler give the same bytes.
+ *
+ * Compiles on `threads` threads, or with 0 on every core. `progress` may be null. `*bytes` gets
+ * `*size` bytes; free them with tilecast_emit_free().
+ *
+ * @return TILECAST_ERROR_UNAVAILABLE if there is no compiler, or `progress` cancelled the build.
+ */
+TILECAST_API tilecast_status tilecast_pack_build(const tilecast_pack_input* inputs, size_t count,
+                                                 int threads, tilecast_pack_progress progress,
+                                                 void* context, char** bytes, size_t* size);
+
 /**
  * Makes one pack of the `count` at `paths`, which must be of one generator, with no compiling. A
  * kernel that several hold comes from the first. The result is as tilecast_pack_build()'s.

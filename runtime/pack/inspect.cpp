@@ -5,9 +5,6 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "runtime/support/error.h"
-#include "runtime/tuning/format.h"
-
 namespace tilecast::runtime {
 namespace {
 
@@ -35,32 +32,6 @@ std::vector<PackedManifest> manifests_of(const Pack& pack) {
     for (std::string name; std::getline(targets, name, ',');) manifest.targets.push_back(name);
   }
   return manifests;
-}
-
-std::string finish_pack(std::vector<Block> blocks, std::string_view tuning) {
-  if (!tuning.empty()) blocks.push_back(compress_block(block_kind::tuning, "", tuning));
-  std::string bytes = write_archive(std::move(blocks));
-  const Pack within_limits(Archive::from_memory(bytes));
-  return bytes;
-}
-
-std::string merge_packs(std::span<const Pack> packs) {
-  std::vector<Block> blocks;
-  std::string tuning;
-  for (const Pack& pack : packs) {
-    if (pack.generator() != packs.front().generator()) {
-      refuse(
-          "{} and {} come from different generators ({:.8} and {:.8}); 'tilecast pack build' takes "
-          "both, and compiles them anew into one",
-          packs.front().name(), pack.name(), packs.front().generator(), pack.generator());
-    }
-    for (const Archive::Entry& entry : pack.archive().entries()) {
-      if (entry.kind != block_kind::tuning) blocks.push_back(pack.archive().block(entry));
-    }
-    const std::string own = pack.tuning_text();
-    if (!own.empty()) tuning = merge_tuning(own, tuning);
-  }
-  return finish_pack(std::move(blocks), tuning);
 }
 
 std::string describe_pack(const Pack& pack) {

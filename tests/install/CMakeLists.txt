@@ -8,3 +8,13 @@ set_tests_properties(Package.WorksFromCAfterBeingMoved PROPERTIES
 add_test(NAME Package.LibraryExportsOnlyTheApiAndStandsAlone
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/library_surface.sh
           $<TARGET_FILE:tilecast> ${PROJECT_SOURCE_DIR}/include/tilecast)
+
+add_test(NAME Package.PackOnlyLibraryHasTheSameApi
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/library_surface.sh
+          $<TARGET_FILE:tilecast_pack_only> ${PROJECT_SOURCE_DIR}/include/tilecast)
+
+add_test(NAME Package.PackOnlyBuildNeedsNoMlir
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/pack_only.sh ${CMAKE_COMMAND} ${PROJECT_SOURCE_DIR}
+          -DTILECAST_CUDA_ROOT=${TILECAST_CUDA_ROOT} -DTILECAST_PYTHON=${TILECAST_PYTHON})
+set_tests_properties(Package.PackOnlyBuildNeedsNoMlir PROPERTIES
+  ENVIRONMENT "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER};CMAKE_GENERATOR=${CMAKE_GENERATOR}")

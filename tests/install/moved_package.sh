@@ -29,3 +29,11 @@ cp -r "$source/examples" "$work/examples"
   -DCMAKE_C_FLAGS="-Wall -Wextra -pedantic -Werror"
 "$cmake" --build "$work/build"
 "$work/build/quantize-example"
+
+# A user's build makes a pack of what the example needs, and the example runs from it alone.
+export TILECAST_DEVICE=emulator
+TILECAST_RECORD="$work/examples/my kernels.txt" "$work/build/quantize-example"
+echo 'tilecast_add_pack(kernels MANIFESTS "my kernels.txt" ARCHS emulator OUTPUT "packs/my.pack")' \
+  >>"$work/examples/CMakeLists.txt"
+"$cmake" --build "$work/build"
+TILECAST_JIT=0 TILECAST_PACK=$work/build/packs/my.pack "$work/build/quantize-example"

@@ -129,6 +129,7 @@ _ARGUMENTS: dict[str, list[type]] = {
     "gemm_workspace_size": [*_PRODUCT, ctypes.c_void_p],
     "gemm_schedules": [*_PRODUCT, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p],
     "gemm_spec": [*_PRODUCT, ctypes.POINTER(ctypes.c_char_p)],
+    "get_counter": [ctypes.c_int, ctypes.c_void_p],
     "moe": [*[_HANDLE] * 7, ctypes.c_void_p],
     "moe_workspace_size": [*[_HANDLE] * 7, ctypes.c_void_p],
     "moe_tile_size": [*[ctypes.c_int64] * 3, ctypes.c_void_p],

@@ -11,4 +11,4 @@ target_link_libraries(
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(tilecast_cli PROPERTIES OUTPUT_NAME tilecast
                                               INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-install(TARGETS tilecast_cli)
+add_executable(tilecast::cli ALIAS tilecast_cli)

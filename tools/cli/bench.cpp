@@ -96,13 +96,13 @@ void print_call_costs(Device device, const Timer& timer, const BenchOptions& opt
   for (const Format& format : options.formats) {
     if (!format.fits(shape.width)) continue;
     const auto [cold, cached] = time_first_calls({&format, 1}, options.type, shape.width).front();
-    std::vector<std::string> cells{std::string(format.name), std::to_string(cold.compiles),
+    std::vector<std::string> cells{std::string(format.name), std::to_string(cold.kernels()),
                                    fmt::format("{:.1f}", cold.milliseconds),
                                    fmt::format("{:.2f}", cached.milliseconds)};
     if (!device.is_emulator()) {
       Operands operands(device, format, shape);
       operands.load(random_matrix(shape));
-      const WarmCall warm = time_warm_call(device, operands, cold.compiles, timer.stream());
+      const WarmCall warm = time_warm_call(device, operands, cold.kernels(), timer.stream());
       cells.insert(cells.end(), {fmt::format("{:.0f}", cached.context_milliseconds),
                                  fmt::format("{:.2f}", warm.microseconds),
                                  fmt::format("{:.2f}", warm.bare_microseconds)});

@@ -72,7 +72,7 @@ void show_runs(Device device) {
   const Table table({"Format", "Kernels", "Cold call, ms", "Cached call, ms", "Relative error"});
   for (size_t i = 0; i < calls.size(); ++i) {
     const auto& [cold, cached] = calls[i];
-    table.print_row({std::string(shown[i].name), std::to_string(cold.compiles),
+    table.print_row({std::string(shown[i].name), std::to_string(cold.kernels()),
                      fmt::format("{:.1f}", cold.milliseconds),
                      fmt::format("{:.2f}", cached.milliseconds),
                      fmt::format("{:.2f}%", 100 * cached.relative_error)});
@@ -90,8 +90,14 @@ void show_runs(Device device) {
 void run_demo() {
   const Device device = choose_device();
   const std::string target = target_for(device);
-  show_program(target);
-  show_compilation(device, target);
+  try {
+    show_program(target);
+    show_compilation(device, target);
+  } catch (const Error& error) {
+    // The pack-only library can still run kernels.
+    if (error.status() != TILECAST_ERROR_UNSUPPORTED) throw;
+    report("warning", fmt::format("skipping to step 3: {}", error.what()));
+  }
   show_runs(device);
 }
 

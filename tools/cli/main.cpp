@@ -9,6 +9,7 @@
 #include "tools/cli/cache.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/measure/first_call.h"
+#include "tools/cli/pack.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -161,6 +162,47 @@ Examples:
   TILECAST_CACHE_DIR=/scratch/kernels tilecast cache clear)");
 }
 
+void add_pack(CLI::App& app) {
+  auto options = std::make_shared<PackOptions>();
+  CLI::App* command = app.add_subcommand("pack", "Compile kernels ahead of time; needs no GPU");
+  command->require_subcommand(1);
+  const auto add = [&](const char* name, const char* summary, const char* files,
+                       void (*run)(const PackOptions&)) {
+    CLI::App* action = command->add_subcommand(name, summary);
+    action->add_option("FILE", options->sources, files)->required()->type_name("");
+    return action->callback([options, run] { run(*options); });
+  };
+  CLI::App* build = add("build", "Compile the kernels of manifests into a pack",
+                        "Manifests, or packs to rebuild from theirs", run_pack_build);
+  CLI::App* list = add("list", "Show what a pack holds", "A pack", run_pack_list);
+  add("verify", "Check every byte of packs", "Packs", run_pack_verify);
+  CLI::App* merge = add("merge", "Join packs, with no compiling", "Packs", run_pack_merge);
+  for (CLI::App* writer : {build, merge}) {
+    writer->add_option("-o,--output", options->output, "The pack to write, or to replace")
+        ->required()
+        ->type_name("FILE");
+  }
+  build->add_option("--arch", options->targets, "Such as sm_90a,sm_120, or emulator")
+      ->type_name("TARGETS")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  CLI::Option* tuning =
+      build->add_option("--tuning", options->tuning, "Default: what 'tilecast tune' stored here")
+          ->type_name("FILE")
+          ->allow_extra_args(false);
+  build->add_flag("--no-tuning", options->no_tuning, "Leave that out")->excludes(tuning);
+  build->add_option("-j,--jobs", options->threads, "Default: every core")
+      ->transform(positive_decimal());
+  list->get_option("FILE")->expected(1);
+  CLI::Option* json = list->add_flag("--json", options->json, "All of it, for programs");
+  list->add_flag("--manifests", options->manifests, "What it was built from")->excludes(json);
+  command->footer(R"(Examples:
+  TILECAST_RECORD=job.manifest ./job
+  tilecast pack build job.manifest -o job.pack --arch sm_90a,sm_120
+  TILECAST_PACK=job.pack TILECAST_JIT=0 ./job
+  tilecast pack build old.pack -o new.pack)");
+}
+
 void add_quantize(CLI::App& app) {
   struct Arguments : QuantizeOptions {
     std::string format_name;
@@ -223,6 +265,7 @@ int run(int count, char** words) {
   add_emit(app);
   add_bench(app);
   add_cache(app);
+  add_pack(app);
   add_quantize(app);
   // After the subcommands, which would inherit it.
   app.footer(R"(With no GPU, or with TILECAST_DEVICE=emulator, kernels run on the CPU.

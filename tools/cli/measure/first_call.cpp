@@ -1,5 +1,6 @@
 #include "tools/cli/measure/first_call.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "tools/cli/measure/clock.h"
@@ -10,7 +11,7 @@
 namespace tilecast::cli {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FirstCall, context_milliseconds, milliseconds, compiles,
-                                   disk_hits, relative_error)
+                                   disk_hits, pack_hits, relative_error)
 
 namespace {
 
@@ -25,6 +26,7 @@ FirstCall time_call(Device device, const Format& format, const HostMatrix& value
   operands.load(values);
   const int64_t compiles = read_counter(TILECAST_COUNTER_COMPILES);
   const int64_t disk_hits = read_counter(TILECAST_COUNTER_DISK_HITS);
+  const int64_t pack_hits = read_counter(TILECAST_COUNTER_PACK_HITS);
   const double microseconds = wall_microseconds([&] {
     operands.quantize();
     check(tilecast_stream_synchronize(device.id, nullptr));
@@ -32,6 +34,7 @@ FirstCall time_call(Device device, const Format& format, const HostMatrix& value
   return {.milliseconds = microseconds / 1e3,
           .compiles = read_counter(TILECAST_COUNTER_COMPILES) - compiles,
           .disk_hits = read_counter(TILECAST_COUNTER_DISK_HITS) - disk_hits,
+          .pack_hits = read_counter(TILECAST_COUNTER_PACK_HITS) - pack_hits,
           .relative_error = operands.verify(values)};
 }
 
@@ -67,12 +70,15 @@ std::vector<ColdAndCached> time_first_calls(std::span<const Format> jobs, const 
 
   std::vector<ColdAndCached> calls;
   for (size_t i = 0; i < jobs.size(); ++i) {
-    if (cold.at(i).compiles == 0) fail("the cold call of {} compiled nothing", jobs[i].name);
+    if (cold.at(i).kernels() == 0) fail("the cold call of {} found no new kernel", jobs[i].name);
     if (cached.at(i).compiles != 0) {
       fail("{} was compiled again: the cache in {} did not keep it", jobs[i].name,
            cache.path().native());
     }
     calls.push_back({cold[i], cached[i]});
+  }
+  if (std::ranges::any_of(cold, &FirstCall::pack_hits)) {
+    report("note", "first calls took kernels from TILECAST_PACK, and did not compile those");
   }
   return calls;
 }

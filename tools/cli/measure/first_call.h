@@ -17,7 +17,10 @@ struct FirstCall {
   double milliseconds = 0;          ///< Until the result is ready.
   int64_t compiles = 0;
   int64_t disk_hits = 0;
+  int64_t pack_hits = 0;
   double relative_error = 0;  ///< Of the output, which has passed Operands::verify().
+
+  [[nodiscard]] int64_t kernels() const { return compiles + disk_hits + pack_hits; }
 };
 
 struct ColdAndCached {

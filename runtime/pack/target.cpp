@@ -1,0 +1,31 @@
+#include "runtime/pack/target.h"
+
+#include <charconv>
+#include <string>
+
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+
+codegen::Target parse_card_target(std::string_view text) {
+  std::string word;
+  for (const char c : text) {
+    if (std::string_view(" \t\r\n_.").find(c) != text.npos) continue;
+    word += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  }
+  if (word == "emulator") return codegen::Target::emulator();
+  std::uint8_t sm = 0;
+  const char* digits = word.c_str() + (word.starts_with("sm") ? 2 : 0);
+  const std::string_view suffix = std::from_chars(digits, word.c_str() + word.size(), sm).ptr;
+  if (sm != 0 && suffix == "f") {
+    refuse("the target '{}' is a family, but each card takes its own kernels; name each, as sm_{}",
+           text, sm);
+  }
+  if (sm < 89 || !(suffix.empty() || suffix == "a")) {
+    refuse("the target is '{:.64}', but must be emulator, or a GPU from sm_89 on, such as sm_90a",
+           text);
+  }
+  return {sm, sm == 90 ? 'a' : '\0'};
+}
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,78 @@
+"""Runs a DeepSeek-V3-shaped layer at every token count, and checks each result."""
+
+import ctypes
+from pathlib import Path
+
+import torch
+from gemm_cases import Scaling
+from gemm_operands import Operand
+from gemm_product import Matrix
+from harness import Bench
+from library import GATE_HALVES_UP_FIRST, Config, Option, Recipe
+from moe_problem import CASES, LayerProblem
+
+COUNTER_PACK_HITS = 2
+COUNTER_MISSES = 3
+# The whole layer has 256 experts: those of one rank, eight times over.
+RANKS = 8
+# On a token's relative error against the longest call, whose schedules round differently.
+TOLERANCE = 0.02
+
+
+def _counter(bench: Bench, which: int) -> int:
+    value = ctypes.c_int64()
+    bench.library.call("get_counter", which, ctypes.byref(value))
+    return value.value
+
+
+def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
+    case = problem.case
+
+    def load(weights: Operand) -> Matrix:
+        assert weights.scales is not None
+        data = weights.data.view(torch.uint8).repeat(ranks, 1).view(weights.data.dtype)
+        data = data.view(ranks * case.experts, -1, data.shape[1])
+        matrix = Matrix(bench, Recipe.BLOCK_128X128, data)
+        assert matrix.scales is not None
+        matrix.scales.copy_(weights.scales.repeat(ranks, 1).view(matrix.scales.shape))
+        return matrix
+
+    weights = [load(each) for each in problem.weights(Scaling.DEEPSEEK)]
+    ids = problem.ids + case.experts * torch.randint_like(problem.ids, ranks)
+    config = Config(bench.library, {Option.GATE_LAYOUT: GATE_HALVES_UP_FIRST})
+
+    def run(tokens: int) -> torch.Tensor:
+        output = torch.full_like(problem.input[:tokens], torch.nan)
+        *inputs, result = (
+            Matrix(bench, Recipe.PER_TENSOR, data[:tokens]).handle
+            for data in (problem.input, ids, problem.routing_weights, output)
+        )
+        handles = [*inputs, *(matrix.handle for matrix in weights), result]
+        bench.library.call("moe", *handles, config, bench.stream_handle)
+        return output
+
+    whole = run(case.tokens)
+    problem.check(whole, Scaling.DEEPSEEK)
+    sizes = whole.float().norm(dim=1)
+    worst = torch.zeros((), device=bench.device)
+    for tokens in range(1, case.tokens):
+        errors = (run(tokens) - whole[:tokens]).norm(dim=1) / sizes[:tokens]
+        worst = torch.maximum(worst, errors.max())
+    if not float(worst) <= TOLERANCE:
+        raise ValueError(f"a token has a relative error of {float(worst):.3g}")
+    return float(worst)
+
+
+def run_every_token_count(library: Path) -> str:
+    bench = Bench(library)
+    case = CASES["large-4096"]
+    problem = LayerProblem(case if bench.device.type == "cuda" else case.tiny(), bench.device)
+    worst = max(_sweep(bench, problem, ranks) for ranks in (1, RANKS))
+    if misses := _counter(bench, COUNTER_MISSES):
+        raise ValueError(f"{misses} kernels were not in the pack")
+    experts = problem.case.experts
+    return (
+        f"1 to {problem.case.tokens} tokens on {experts} and {RANKS * experts} experts took "
+        f"{_counter(bench, COUNTER_PACK_HITS)} kernels with no miss; "
+        f"tokens differ between counts by at most {worst:.2g}"
+    )
