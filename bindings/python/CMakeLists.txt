@@ -15,7 +15,7 @@ foreach(path IN LISTS package_sources CMAKE_LIBRARY_OUTPUT_DIRECTORY CMAKE_RUNTI
 endforeach()
 
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(tilecast_native NB_DOMAIN tilecast NB_SUPPRESS_WARNINGS ${native_sources})
+nanobind_add_module(tilecast_native NOMINSIZE NB_DOMAIN tilecast NB_SUPPRESS_WARNINGS ${native_sources})
 target_include_directories(tilecast_native PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilecast_native PRIVATE tilecast::tilecast)
 set_target_properties(tilecast_native PROPERTIES

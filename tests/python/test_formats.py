@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+
 import tilecast
 from tilecast import Format, _abi, _native
 from tilecast._layout import layout_of

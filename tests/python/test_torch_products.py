@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
-import tilecast
-import tilecast.torch as tc
 import torch
 import torch.nn.functional as F
-from tilecast import Format
 from torch_support import assert_same_bytes, draw_routing, layer_formula, randn, relative_error
+
+import tilecast
+import tilecast.torch as tc
+from tilecast import Format
 
 INT8_BLOCKS = Path(__file__).parents[2] / "examples" / "int8_blocks.mlir"
 ROUNDING_TO_BF16 = 0.004

@@ -5,12 +5,13 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import tilecast
-import tilecast.torch as tc
 import torch
 import torch.nn.functional as F
-from tilecast import Format
 from torch_support import assert_same_bytes, randn, relative_error, sglang_formula
+
+import tilecast
+import tilecast.torch as tc
+from tilecast import Format
 
 E4M3, E8M0, E2M1 = torch.float8_e4m3fn, torch.float8_e8m0fnu, torch.float4_e2m1fn_x2
 

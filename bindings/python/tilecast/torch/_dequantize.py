@@ -40,7 +40,7 @@ def _is_stack(layout: Layout, data: Tensor, scale_inv: Tensor | None, amax: Tens
     if amax is not None and amax.numel() > 1:
         return True
     return scale_inv.ndim > 2 and (
-        format.scale_layout != "row-major" or blocks_would_span_matrices(format, data.shape)
+        format.scale_layout != "row-major" or blocks_would_span_matrices(format, data)
     )
 
 

@@ -122,7 +122,7 @@ def _moe(*arguments: Any) -> Tensor:
 def _allocate_routing(ids: Tensor, experts: int, tile_size: int, first_expert: int) -> list[Tensor]:
     # Room for any routing, even where a token names an expert twice.
     slots = ids.numel()
-    tiles = (slots + torch.sym_min(slots, experts) * (tile_size - 1)) // tile_size  # type: ignore[no-untyped-call]
+    tiles = (slots + torch.sym_min(slots, experts) * (tile_size - 1)) // tile_size
     shapes = ids.shape, (tiles * tile_size,), (tiles,), (tiles,), (1,), (1,)
     return [ids.new_empty(shape, dtype=torch.int32) for shape in shapes]
 

@@ -5,23 +5,25 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C import _get_tracing_state, _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling
 
 from ._options import Options, OptionTable
 
 Result = TypeVar("Result")
 
-_LIBRARY = torch.library.Library("tilecast", "DEF")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("tilecast", "DEF")
 _REAL_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def is_eager(tensor: Tensor) -> bool:
     """Whether a call may go round the dispatcher, which takes about as long as all the rest."""
     return (
-        not torch.compiler.is_compiling()
+        not is_dynamo_compiling()
         and type(tensor) in _REAL_TYPES
         and not tensor.is_meta
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._get_tracing_state()
+        and not _len_torch_dispatch_stack()
+        and not _get_tracing_state()
     )
 
 
@@ -78,6 +80,4 @@ def no_result(*_: Any) -> None:
 
 def mark_written(*tensors: Tensor) -> None:
     """Lets autograd notice that a tensor which it saved has changed."""
-    for tensor in tensors:
-        if not tensor.is_inference():
-            torch.autograd.graph.increment_version(tensor)
+    torch.autograd.graph.increment_version(tensors)

@@ -1,7 +1,7 @@
 """The parts of a quantized tensor in PyTorch: their names, their memory and their description."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -38,9 +38,9 @@ def part_names(format: Format, computes_amax: bool) -> list[str]:
     return names
 
 
-def blocks_would_span_matrices(format: Format, shape: Sequence[int]) -> bool:
+def blocks_would_span_matrices(format: Format, tensor: Tensor) -> bool:
     """A product's weights start a new block in each matrix, but the library sees only rows."""
-    return format.name == "fp8-block" and len(shape) > 2 and shape[-2] % 128 != 0
+    return format.name == "fp8-block" and tensor.ndim > 2 and tensor.shape[-2] % 128 != 0
 
 
 def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]:
@@ -65,10 +65,6 @@ def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]
     return tuple(allocations[name] for name in part_names(format, computes_amax))
 
 
-#: For real tensors. Symbolic extents cannot be hashed.
-cached_plan = functools.lru_cache(maxsize=4096)(plan)
-
-
 def allocate(beside: Tensor, allocations: Iterable[Allocation]) -> list[Tensor]:
     return [
         beside.new_empty(shape, dtype=dtype)
@@ -89,6 +85,33 @@ def describe(
         for name, part in parts
         if part is not None
     ]
+
+
+class Result:
+    """All that is the same whenever a result of one format and shape is allocated."""
+
+    def __init__(self, text: str, shape: Shape, computes_amax: bool) -> None:
+        self.layout = layout_of(text)
+        names = part_names(self.layout.format, computes_amax)
+        models = allocate(torch.empty(0, device="meta"), plan(text, shape, computes_amax))
+        _, slots = describe(self.layout, zip(names, models, strict=True))
+        self._parts = [
+            (tuple(model.shape), model.stride(), model.dtype, slot, code, stored)
+            for model, (slot, _, code, stored, _, _) in zip(models, slots, strict=True)
+        ]
+
+    def allocate(self, beside: Tensor) -> tuple[list[Tensor], _abi.Tensor]:
+        parts = []
+        slots: list[_abi.Buffer] = []
+        for shape, strides, dtype, slot, code, stored in self._parts:
+            part = beside.new_empty_strided(shape, strides, dtype=dtype)
+            parts.append(part)
+            slots.append((slot, part.data_ptr(), code, stored, 0, part))
+        return parts, (self.layout.attributes, slots)
+
+
+#: Not for fakes, whose symbolic extents cannot be hashed.
+result_of = functools.lru_cache(maxsize=4096)(Result)
 
 
 def describe_operand(

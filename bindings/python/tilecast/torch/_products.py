@@ -13,17 +13,9 @@ from ._buffers import add_workspace, check_tensor, place_of, plain_format
 from ._experts import DEFAULT_GATE_LAYOUT, TABLES, Routing, combine, route, table_options
 from ._ops import Op
 from ._options import EPILOGUE, Epilogue, Options
-from ._parts import (
-    allocate,
-    cached_plan,
-    describe,
-    describe_operand,
-    operand_schema,
-    part_names,
-    plan,
-)
+from ._parts import allocate, describe_operand, operand_schema, plan, result_of
 from ._quantize import check_scaling, scaling_slots
-from ._quantized import QuantizedTensor, as_operand, values_dtype
+from ._quantized import QuantizedTensor, as_operand, assemble, values_dtype
 
 Matrix = Tensor | QuantizedTensor
 
@@ -155,10 +147,10 @@ def _multiply(
         )
     if format is None:
         return parts[0]
-    named = dict(zip(part_names(result, False), parts, strict=True))
-    if result.name == "nvfp4" and "amax" in options:
-        named["amax"] = options["amax"]
-    return QuantizedTensor(result, dtype, **named)
+    quantized = assemble(result, dtype, parts)
+    if result.name == "nvfp4":
+        quantized.amax = options.get("amax")
+    return quantized
 
 
 def _result_shape(arguments: tuple[Any, ...]) -> Shape:
@@ -176,14 +168,13 @@ def _run(*arguments: Any) -> list[Tensor]:
     data, (text, *routing, options) = arguments[0], arguments[8:]
     layout = layout_of(text)
     device, stream = place_of(data)
-    parts = allocate(data, cached_plan(text, _result_shape(arguments), False))
-    output = describe(layout, zip(part_names(layout.format, False), parts, strict=True))
+    parts, output = result_of(text, _result_shape(arguments), False).allocate(data)
     output[1].extend(scaling_slots(layout, options))
     tensors = describe_operand(*arguments[:4]), describe_operand(*arguments[4:8]), output
     config = [DEFAULT_GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
     if layout.format.scale_layout != "row-major":
         # A product leaves the padding of scales alone, and a NaN there would spoil cuBLAS's sums.
-        parts[1].untyped_storage().fill_(0)
+        parts[1].as_strided([parts[1].numel()], [1]).view(torch.uint8).zero_()
     if routing:
         (route_map, *tables), tile_size, gather = routing
         named = dict(zip(TABLES, tables, strict=True))

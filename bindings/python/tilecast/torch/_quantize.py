@@ -1,6 +1,6 @@
 """Quantization."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import torch
 from torch import Tensor
@@ -10,18 +10,18 @@ from .._layout import Layout, Shape, layout_of
 from ..errors import InvalidArgumentError, UnsupportedError
 from ..formats import Format, _as_format
 from ._buffers import add_workspace, buffer, check_tensor, place_of, plain
-from ._ops import Op, mark_written, no_result
+from ._ops import Op, is_eager, mark_written, no_result
 from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
 from ._parts import (
     allocate,
     blocks_would_span_matrices,
-    cached_plan,
     describe,
     describe_matrices,
     part_names,
     plan,
+    result_of,
 )
-from ._quantized import QuantizedTensor
+from ._quantized import QuantizedTensor, assemble
 
 _CURRENT_SCALING = (_abi.OPTIONS["current_scaling"], 1)
 _SCALE, _AMAX = _abi.SLOTS["scale"], _abi.SLOTS["amax"]
@@ -41,35 +41,38 @@ def quantize(
     """
     format = _as_format("tilecast.torch.quantize", format)
     check_tensor("quantize", "x", x, 1)
-    given: dict[str, Any] = {}
-    writes = out is not None
-    if options:
-        given = QUANTIZE_OPTIONS.given("quantize", options)
-        _check_options(format, given, out)
-        writes = writes or any(name in given for name in WRITTEN)
+    if not options and out is None and not format.stochastic:
+        return assemble(format, x.dtype, _quantize_op(x, format._text, options))
+
+    given = QUANTIZE_OPTIONS.given("quantize", options)
+    _check_options(format, given, out)
     if format.stochastic and "random_state" not in given:
         given["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)
-
-    names = part_names(format, _computes_amax(format, given))
-    if not writes:
-        parts = _quantize_op(x, format._text, given)
-    else:
-        if out is None:
-            inputs = {name: value for name, value in given.items() if name not in WRITTEN}
-            parts = _empty_op(x, format._text, inputs)
-        else:
-            parts = _parts_of(out, format, names)
+    amaxes = (
+        _split_amax(format, given["amax"]) if format.name == "nvfp4" and "amax" in given else {}
+    )
+    if out is not None:
+        parts = _parts_of(out, format, part_names(format, _computes_amax(format, given)))
+        kept = _parts_of(out, format, list(amaxes))
         _quantize_into_op(x, parts, format._text, given)
+        for part, amax in zip(kept, amaxes.values(), strict=True):
+            if part is not amax:
+                part.copy_(amax)
+        return out
 
-    named = dict(zip(names, parts, strict=True))
-    if "amax" in given and format.name == "nvfp4":
-        named.update(_split_amax(format, given["amax"]))
-    if out is None:
-        return QuantizedTensor(format, x.dtype, **named)
-    if format.name == "nvfp4" and "amax" in given:
-        for name in ("amax", "columnwise_amax")[: 1 + format.hadamard]:
-            _parts_of(out, format, [name])[0].copy_(named[name])
-    return out
+    inputs = {name: value for name, value in given.items() if name not in WRITTEN}
+    if len(inputs) == len(given):
+        parts = _quantize_op(x, format._text, given)
+    elif is_eager(x):
+        parts = _quantize(x, format._text, given)
+        _mark_options_written(given)
+    else:
+        parts = _empty_op(x, format._text, inputs)
+        _quantize_into_op(x, parts, format._text, given)
+    result = assemble(format, x.dtype, parts)
+    if amaxes:
+        result.amax, result.columnwise_amax = amaxes["amax"], amaxes.get("columnwise_amax")
+    return result
 
 
 def check_scaling(call: str, format: Format, options: Options) -> None:
@@ -147,25 +150,29 @@ def scaling_slots(layout: Layout, options: Options) -> list[_abi.Buffer]:
     return slots
 
 
-def _launch(x: Tensor, parts: list[Tensor], layout: Layout, options: Options) -> None:
-    format = layout.format
+def _launch_each_matrix(x: Tensor, parts: list[Tensor], layout: Layout, options: Options) -> None:
+    if options or layout.format.columnwise or layout.format.scale_layout != "row-major":
+        raise UnsupportedError(
+            f"tilecast.torch.quantize: x has shape {list(x.shape)}, whose matrices are not whole "
+            "fp8-blocks high. That needs rowwise data, row-major scales and no options; or else "
+            "flatten x to a matrix"
+        )
     device, stream = place_of(x)
-    computes_amax = _computes_amax(format, options)
-    named = zip(part_names(format, computes_amax), parts, strict=True)
+    inputs = [plain("x", matrix) for matrix in x.flatten(0, -3)]
+    outputs = describe_matrices(layout, {"data": parts[0], "scale_inv": parts[1]}, written=True)
+    _native.quantize_list(device, inputs, outputs, [*layout.options], stream)
+
+
+def _launch(
+    x: Tensor, parts: list[Tensor], output: _abi.Tensor, layout: Layout, options: Options
+) -> None:
+    format = layout.format
+    if blocks_would_span_matrices(format, x):
+        return _launch_each_matrix(x, parts, layout, options)
+    device, stream = place_of(x)
+    source = plain("x", x)
     config: _abi.Config = [*layout.options]
-    if blocks_would_span_matrices(format, x.shape):
-        if options or format.columnwise or format.scale_layout != "row-major":
-            raise UnsupportedError(
-                f"tilecast.torch.quantize: x has shape {list(x.shape)}, whose matrices are not "
-                "whole fp8-blocks high. That needs rowwise data, row-major scales and no options; "
-                "or else flatten x to a matrix"
-            )
-        inputs = [plain("x", matrix) for matrix in x.flatten(0, -3)]
-        outputs = describe_matrices(layout, dict(named), written=True)
-        _native.quantize_list(device, inputs, outputs, config, stream)
-        return
-    source, output = plain("x", x), describe(layout, named, True)
-    if computes_amax:
+    if _computes_amax(format, options):
         config.append(_CURRENT_SCALING)
     if options:
         config += QUANTIZE_OPTIONS.config(options)
@@ -192,14 +199,21 @@ def _empty(x: Tensor, text: str, options: Options) -> list[Tensor]:
 def _quantize(x: Tensor, text: str, options: Options) -> list[Tensor]:
     layout = layout_of(text)
     shape = _result_shape(x, options) if options else x.shape
-    parts = allocate(x, cached_plan(text, shape, _computes_amax(layout.format, options)))
-    _launch(x, parts, layout, options)
+    parts, output = result_of(text, shape, _computes_amax(layout.format, options)).allocate(x)
+    _launch(x, parts, output, layout, options)
     return parts
 
 
 def _quantize_into(x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
-    _launch(x, parts, layout_of(text), options)
-    mark_written(*parts, *(options[name] for name in WRITTEN if name in options))
+    layout = layout_of(text)
+    names = part_names(layout.format, _computes_amax(layout.format, options))
+    _launch(x, parts, describe(layout, zip(names, parts, strict=True), True), layout, options)
+    mark_written(*parts)
+    _mark_options_written(options)
+
+
+def _mark_options_written(options: Options) -> None:
+    mark_written(*[options[name] for name in WRITTEN if name in options])
 
 
 # An op that writes to its arguments cannot also return a list, so that case takes two.

@@ -12,7 +12,7 @@ from ..errors import InvalidArgumentError
 from ..formats import _RECIPES, Format, ScaleLayout, _as_format
 from ._buffers import DTYPES, check_tensor, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
-from ._parts import COLUMN_MAJOR
+from ._parts import COLUMN_MAJOR, part_names
 
 PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
 #: What the ops take for an operand: data, inverse scales, NVFP4's amax, and the format's text.
@@ -147,6 +147,14 @@ def _join(name: str, parts: list[Tensor]) -> Tensor:
     # PyTorch cannot concatenate all of its one-byte floats.
     as_bytes = [part.view(torch.uint8) for part in parts]
     return torch.stack(as_bytes).view(parts[0].dtype)
+
+
+def assemble(format: Format, dtype: torch.dtype, parts: list[Tensor]) -> QuantizedTensor:
+    """Takes the parts that an op returns."""
+    if not format.columnwise:
+        return QuantizedTensor(format, dtype, *parts)
+    named = zip(part_names(format, True), parts, strict=False)
+    return QuantizedTensor(format, dtype, **dict(named))
 
 
 def as_operand(call: str, name: str, value: Tensor | QuantizedTensor) -> Operand:

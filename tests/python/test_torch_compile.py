@@ -1,0 +1,151 @@
+"""The custom ops: opcheck, torch.compile and export."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch_support import assert_same_bytes, bytes_of, draw_routing, randn
+
+import tilecast.torch as tc
+from tilecast import Format
+
+INT8_BLOCKS = tc.Program((Path(__file__).parents[2] / "examples" / "int8_blocks.mlir").read_text())
+
+
+def quantizers(x, state):
+    """Between them, these functions call every op, with kernels that other tests use too."""
+    residual, gamma, history, scales = state
+    rows = x.shape[0]
+    written = {"residual_output": residual, "rsigma": x.new_empty(rows, dtype=torch.float32)}
+    normed = tc.quantize(
+        x, "fp8-group", residual=residual, norm="rms", gamma=gamma, norm_epsilon=0.5, **written
+    )
+    groups = tc.quantize(x, Format("fp8-group", scale_layout="column-major"))
+    fp4 = tc.quantize(x, "nvfp4", amax=tc.compute_amax(x, "nvfp4"))
+    delayed = tc.quantize(x, "fp8-tensor", scale=scales, amax_output=history[0])
+    tc.update_scales(history, scales)
+    converted = tc.quantize(x, "fp8-group").with_scale_layout("column-major")
+    mx = tc.quantize(x, "mxfp4")
+    tc.quantize(x * 2, "mxfp4", out=mx)
+    return normed, groups, groups.dequantize(), fp4, fp4.dequantize(), delayed, converted, mx
+
+
+def quantizer_arguments(rows, device):
+    state = (
+        randn(rows, 256, device=device, seed=1),
+        randn(256, device=device),
+        torch.zeros(4, 1, device=device),
+        torch.ones(1, device=device),
+    )
+    return randn(rows, 256, device=device), state
+
+
+def in_place(x, outputs):
+    codes, scales, int8_codes, int8_scales = outputs
+    tc.sgl_per_token_group_quant_fp8(x, codes, scales, 128, 1e-10, -448.0, 448.0)
+    INT8_BLOCKS([x], [int8_codes, int8_scales])
+    return (scales + 1,)
+
+
+def in_place_arguments(rows, device):
+    shapes = (256, torch.float8_e4m3fn), (2, torch.float32), (256, torch.int8), (8, torch.float16)
+    outputs = tuple(torch.zeros(rows, width, device=device).to(dtype) for width, dtype in shapes)
+    return randn(rows, 256, device=device), outputs
+
+
+def products(x, operands):
+    ids, shares, counts, weights, bias, fc1, fc2 = operands
+    return (
+        tc.gemm(x, weights[0], bias=bias),
+        tc.grouped_gemm(x, weights, counts),
+        tc.moe(x, ids, shares, fc1, fc2, moe_tile_size=8),
+    )
+
+
+def product_arguments(rows, device):
+    operands = (
+        *draw_routing(rows, 4, device),
+        torch.tensor([3, 0, 1, rows - 5], device=device),
+        randn(4, 128, 256, device=device),
+        randn(128, device=device),
+        tc.quantize(randn(4, 256, 256, device=device) / 16, "fp8-block"),
+        tc.quantize(randn(4, 256, 128, device=device) / 16, "fp8-block"),
+    )
+    return randn(rows, 256, device=device), operands
+
+
+CASES = [
+    (quantizers, quantizer_arguments),
+    (in_place, in_place_arguments),
+    (products, product_arguments),
+]
+each_case = pytest.mark.parametrize(
+    ("function", "arguments"), CASES, ids=[function.__name__ for function, _ in CASES]
+)
+
+
+@each_case
+@torch._dynamo.config.patch(error_on_recompile=True)
+def test_compiles_whole_and_once_for_any_rows(device, function, arguments):
+    # Inductor would take a minute on the CPU, to compile C++ that is not ours.
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=True)
+    for rows in (11, 7, 14):
+        ours, eager = arguments(rows, device), arguments(rows, device)
+        assert_same_bytes(compiled(*ours), function(*eager))
+        assert_same_bytes(ours, eager)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "tilecast":
+            self.calls.setdefault(op, args)
+        return op(*args, **kwargs or {})
+
+
+@pytest.fixture(scope="module")
+def calls(device):
+    inputs = [(function, arguments(11, device)) for function, arguments in CASES]
+    with Recorder() as recorder:
+        for function, arguments in inputs:
+            function(*arguments)
+    return recorder.calls
+
+
+@pytest.mark.parametrize("name", [name for name in torch.ops.tilecast if name != "name"])
+def test_opcheck(calls, name, monkeypatch):
+    # PyTorch looks for undeclared writes with allclose(), which it lacks for FP8 and FP4.
+    monkeypatch.setattr(torch, "allclose", lambda a, b, **_: torch.equal(bytes_of(a), bytes_of(b)))
+    # It also compares two runs, so padding that holds anything must hold the same in both.
+    new_empty = torch.Tensor.new_empty
+
+    def new_zeros(*arguments, **options):
+        made = new_empty(*arguments, **options)
+        if type(made) is torch.Tensor and not torch._C._len_torch_dispatch_stack():
+            made.untyped_storage().fill_(0)
+        return made
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", new_zeros)
+    op = getattr(torch.ops.tilecast, name).default
+    torch.library.opcheck(op, calls[op])
+
+
+def test_meta_tensors_give_shapes():
+    q = tc.quantize(torch.empty(5, 256, device="meta", dtype=torch.bfloat16), "nvfp4")
+    assert (q.data.shape, q.scale_inv.shape, q.device.type) == ((5, 128), (5, 16), "meta")
+
+
+def test_exports_with_dynamic_rows(device):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return tc.quantize(x, "fp8-group")
+
+    rows = {0: torch.export.Dim("rows")}
+    exported = torch.export.export(Model(), (randn(8, 256, device=device),), dynamic_shapes=[rows])
+    x = randn(13, 256, device=device)
+    assert_same_bytes(exported.module()(x), Model()(x))

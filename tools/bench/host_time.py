@@ -1,0 +1,86 @@
+#!/usr/bin/env python3
+"""Times what eager calls of tilecast.torch cost the host, results' allocation included.
+
+Each figure is the median over bursts of calls. A burst starts on an idle GPU and is too short to
+fill the launch queue, so the host never waits.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+import tilecast.torch as tc
+
+ROWS, WIDTH = 128, 7168
+BURST = 100
+
+
+def microseconds(call: Callable[[], object], bursts: int) -> float:
+    call()
+    times = []
+    for _ in range(bursts):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(BURST):
+            call()
+        times.append(1e6 * (time.perf_counter() - start) / BURST)
+    return statistics.median(times)
+
+
+def make_calls() -> dict[str, Callable[[], object]]:
+    def values(*shape: int) -> torch.Tensor:
+        return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+
+    x, residual, gamma = values(ROWS, WIDTH), values(ROWS, WIDTH), values(WIDTH)
+    one = torch.ones(1, device="cuda")
+    q = tc.quantize(x, "fp8-group")
+    assert q.data is not None and q.scale_inv is not None
+    sglang = x, q.data, q.scale_inv, 128, 1e-10, -448.0, 448.0
+    fc1 = tc.quantize(values(8, 512, WIDTH), "fp8-block")
+    fc2 = tc.quantize(values(8, WIDTH, 256), "fp8-block")
+    weights = tc.quantize(values(512, WIDTH), "fp8-block")
+    shares, ids = values(ROWS, 8).float().softmax(1).topk(2)
+
+    def quantize(format: str) -> Callable[[], object]:
+        return lambda: tc.quantize(x, format)
+
+    return {
+        **{
+            f"`quantize`, {format}": quantize(format)
+            for format in ("fp8-group", "fp8-row", "fp8-block", "mxfp8", "mxfp4")
+        },
+        "`quantize`, fp8-tensor with `scale`": lambda: tc.quantize(x, "fp8-tensor", scale=one),
+        "`quantize`, nvfp4 with `amax`": lambda: tc.quantize(x, "nvfp4", amax=one),
+        "`quantize`, fp8-tensor, finding the amax": quantize("fp8-tensor"),
+        "`quantize`, nvfp4, finding the amax": quantize("nvfp4"),
+        "`quantize`, SwiGLU into fp8-group": lambda: tc.quantize(
+            x, "fp8-group", activation="silu", gated=True
+        ),
+        "`quantize`, residual and RMSNorm into fp8-group": lambda: tc.quantize(
+            x, "fp8-group", residual=residual, residual_output=residual, norm="rms", gamma=gamma
+        ),
+        "`sgl_per_token_group_quant_fp8`": lambda: tc.sgl_per_token_group_quant_fp8(*sglang),
+        "`dequantize`": q.dequantize,
+        "`gemm`, FP8": lambda: tc.gemm(q, weights),
+        "`moe`, FP8": lambda: tc.moe(x, ids, shares, fc1, fc2),
+        "PyTorch's `x + x`": lambda: x + x,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bursts", type=int, default=101, help="default: %(default)s")
+    bursts = parser.parse_args().bursts
+    if bursts < 1 or not torch.cuda.is_available():
+        parser.error("this needs a GPU, and at least one burst")
+    print(f"On {torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.\n")
+    print(f"| Call, at {ROWS} x {WIDTH} | Host time, µs |\n|---|---|")
+    for name, call in make_calls().items():
+        print(f"| {name} | {microseconds(call, bursts):.1f} |")
+
+
+if __name__ == "__main__":
+    main()
