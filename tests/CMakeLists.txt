@@ -61,3 +61,6 @@ gtest_discover_tests(tilecast-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
 add_subdirectory(cli)
 add_subdirectory(install)
 add_subdirectory(lit)
+if(TILECAST_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -34,16 +34,19 @@ lint() {
   install_linters
   cd "$root" || exit
   git rev-parse --git-dir >/dev/null || die "lint needs a git checkout, to list the files"
-  local failed=() bin=$deps/venv/bin
+  local failed=() left_out=() bin=$deps/venv/bin
   check_files '*.c' '*.cpp' '*.h' '*.hpp' -- "clang-format-$llvm_version" --dry-run --Werror ||
     failed+=(clang-format)
   # The parts of tools/run are checked through it, where their variables are defined.
   check_files tools/run .ci/run '*.sh' ':!tools/setup' -- shellcheck --check-sourced -x ||
     failed+=(shellcheck)
-  check_files '*.py' -- "$bin/ruff" check --no-cache || failed+=("ruff check")
-  check_files '*.py' -- "$bin/ruff" format --no-cache --diff || failed+=("ruff format")
-  check_files '*.py' ':!tests' -- "$bin/mypy" --cache-dir "$deps/mypy" || failed+=(mypy)
-  check_files '*.c' '*.cpp' -- clang_tidy --quiet || failed+=(clang-tidy)
+  check_files '*.py' '*.pyi' -- "$bin/ruff" check --no-cache || failed+=("ruff check")
+  check_files '*.py' '*.pyi' -- "$bin/ruff" format --no-cache --diff || failed+=("ruff format")
+  # These cannot be checked without the frameworks and nanobind.
+  wants_python || left_out=(':!bindings/python' ':!tools/bench')
+  check_files '*.py' '*.pyi' ':!tests' "${left_out[@]}" -- "$bin/mypy" --cache-dir "$deps/mypy" ||
+    failed+=(mypy)
+  check_files '*.c' '*.cpp' "${left_out[@]}" -- clang_tidy --quiet || failed+=(clang-tidy)
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
   say "lint passed"
 }

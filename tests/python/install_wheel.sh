@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Usage: install_wheel.sh PYTHON SOURCE SITE. Builds the wheel, checks it, and installs it in SITE.
+set -euo pipefail
+python=$1 source=$2 site=$3
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+rm -rf "$site"
+"$python" -m pip wheel --no-build-isolation --no-deps --wheel-dir "$site/wheel" "$source"
+wheel=$(echo "$site"/wheel/tilecast-*.whl)
+bytes=$(stat --format=%s "$wheel")
+((bytes < 15000000)) || fail "the wheel has $bytes bytes, but must stay under 15 MB"
+"$python" -m pip install --no-index --target "$site" "$wheel"
+
+cd "$site/wheel"
+export PYTHONPATH=$site
+[[ -f $site/tilecast/py.typed ]] || fail "the package is not marked as typed"
+"$site/bin/tilecast" emit quantize width=256 --stage ptx | grep '^\.target' ||
+  fail "the command did not compile a kernel"
+if ldd "$site"/tilecast/{*.so,lib/*,bin/*} | grep -E -i 'not found|llvm|mlir|cuda|torch|/build-wheel/'; then
+  fail "the wheel needs the libraries above, which it does not bring"
+fi
