@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <system_error>
@@ -24,11 +25,13 @@ using namespace std::chrono_literals;
 class PatientLock {
  public:
   explicit PatientLock(const File& file) : descriptor_(file.descriptor()) {
-    const auto deadline = std::chrono::steady_clock::now() + 5s;
+    static constinit std::atomic<bool> waited_in_vain = false;
+    const auto deadline = std::chrono::steady_clock::now() + (waited_in_vain ? 100ms : 5s);
     while (!(held_ = flock(descriptor_, LOCK_EX | LOCK_NB) == 0) && errno == EWOULDBLOCK &&
            std::chrono::steady_clock::now() < deadline) {
       std::this_thread::sleep_for(2ms);
     }
+    waited_in_vain = !held_;
   }
   PatientLock(const PatientLock&) = delete;
   PatientLock& operator=(const PatientLock&) = delete;

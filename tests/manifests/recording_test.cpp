@@ -8,7 +8,9 @@
 #include "tests/moe/layer.h"
 #include "tests/programs/helpers.h"
 #include "tests/runtime/process.h"
+#include "tests/support/allocations.h"
 #include "tilecast/manifest.h"
+#include "tilecast/prepare.h"
 
 namespace tilecast::test {
 namespace {
@@ -146,12 +148,26 @@ const Scenario every_batch("every_batch", [] {
   check(tilecast_manifest_compile_file(std::getenv("TILECAST_RECORD"), device(), 0));
   const int64_t ahead = compiles();
   launch_example(1000);
-  // The last has two steps of routing.
-  for (int64_t tokens = 1; tokens <= 17000; tokens += tokens < 130 ? 1 : 16870) {
-    const experts::Layer layer(small_layer(tokens));
+  const experts::Layer few(small_layer(9));
+  check(few.run());
+  EXPECT_TRUE(few.matches_reference());
+
+  // Past the second step of routing, and past the counts that are all tried.
+  experts::Layer layer(small_layer(20000));
+  layer.supply_workspace();
+  check(tilecast_set_thread_mode(TILECAST_MODE_PREPARE, nullptr));
+  for (int64_t tokens = 1; tokens <= layer.c.tokens; ++tokens) {
+    for (Tensor* tensor : {&layer.input.tensor, &layer.ids.tensor, &layer.routing_weights.tensor,
+                           &layer.output.tensor}) {
+      tilecast_buffer data = tensor->slot(TILECAST_SLOT_DATA);
+      data.shape[0] = tokens;
+      tensor->set_slot(TILECAST_SLOT_DATA, data);
+    }
     check(layer.run());
-    EXPECT_TRUE(tokens % 64 != 1 || layer.matches_reference());
   }
+  const int64_t allocated = allocations();
+  check(layer.run());
+  EXPECT_EQ(allocations(), allocated);
   EXPECT_EQ(compiles(), ahead);
 });
 
