@@ -23,6 +23,7 @@ set_target_properties(tilecast_native PROPERTIES
 
 add_custom_target(tilecast_python ALL)
 add_dependencies(tilecast_python tilecast_native tilecast_cli)
+add_subdirectory(xla)
 
 if(SKBUILD)
   # A wheel cannot hold links, so the library has only the name that the loader asks for.

@@ -1,0 +1,20 @@
+"""tilecast for JAX; see docs/jax.md. Arrays on the CPU run on the emulator."""
+
+from ..formats import Format
+from ._array import QuantizedArray, dequantize
+from ._experts import moe
+from ._grouped import grouped_gemm
+from ._hadamard import rht_amax
+from ._products import gemm
+from ._quantize import quantize
+
+__all__ = [
+    "Format",
+    "QuantizedArray",
+    "dequantize",
+    "gemm",
+    "grouped_gemm",
+    "moe",
+    "quantize",
+    "rht_amax",
+]

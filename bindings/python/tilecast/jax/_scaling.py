@@ -1,0 +1,42 @@
+"""The scale and amax slots of the two formats that scale a whole array."""
+
+import jax
+
+from .._layout import Part
+from ..errors import InvalidArgumentError
+from ..formats import Format
+from . import _ffi, _options
+from ._partition import Arrays
+from ._storage import AMAXES, CELL, Storage
+
+_USERS = {"scale": ("fp8-tensor",), "amax": ("fp8-tensor", "nvfp4"), "columnwise_amax": ("nvfp4",)}
+
+
+def given(call: str, format: Format, **cells: _options.Factor | None) -> Arrays:
+    arrays = {key: _options.as_factor(value) for key, value in cells.items() if value is not None}
+    for key, array in arrays.items():
+        _options.check_shape(call, key, array.shape, (1,))
+        if format.name not in _USERS[key]:
+            raise InvalidArgumentError(
+                f"{call}: {key} is given, but is for {' and '.join(_USERS[key])}, not {format.name}"
+            )
+    if "scale" in arrays and "amax" in arrays:
+        raise InvalidArgumentError(f"{call}: scale and amax are both given; give one of them")
+    if "columnwise_amax" in arrays and "amax" not in arrays:
+        raise InvalidArgumentError(f"{call}: columnwise_amax is given, but needs amax too")
+    return arrays
+
+
+def slots(storage: Storage, arrays: Arrays) -> Arrays:
+    """What the output of a call reads, from the given cells among `arrays`."""
+    if not storage.per_tensor:
+        return {key: arrays[key] for key in AMAXES if key in arrays}
+    if "amax" in arrays:
+        return {"scale": _scale_from(storage, arrays["amax"])}
+    return {"scale": arrays["scale"]} if "scale" in arrays else {}
+
+
+def _scale_from(storage: Storage, amax: jax.Array) -> jax.Array:
+    codes = _ffi.View(None, Part(storage.layout.dtype, (1,)))
+    tensor = _ffi.Tensor({"data": codes, "amax": amax, "scale": _ffi.Result("scale", CELL)})
+    return _ffi.call("compute_scale", tensor, config=dict(storage.layout.options))["scale"]

@@ -1,0 +1,102 @@
+"""Products and the layer against NumPy, on the values that the operands dequantize to."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tilecast
+import tilecast.jax as tj
+from jax_support import (
+    assert_close,
+    assert_same,
+    moe_problem,
+    ragged_product,
+    restored,
+    sample,
+    stacked,
+    swiglu,
+    wide,
+)
+from tilecast import Format
+
+X, WEIGHTS = sample(24, 128), sample(64, 128, seed=1)
+
+
+def operand(array, format):
+    return array if format is None else tj.quantize(array, format)
+
+
+def values(matrix):
+    return restored(matrix) if isinstance(matrix, tj.QuantizedArray) else wide(matrix)
+
+
+@pytest.mark.parametrize("formats", [(None, None), ("fp8-group", "fp8-block"), ("nvfp4", "nvfp4")])
+def test_gemm(formats):
+    x, weights = map(operand, (X.reshape(2, 12, 128), WEIGHTS), formats)
+    found = jax.jit(tj.gemm)(x, weights)
+    assert found.dtype == jnp.bfloat16
+    assert_close(found, values(x) @ values(weights).T)
+
+
+def test_gemm_applies_its_epilogue_and_zeroes_the_padding_of_scales():
+    bias = sample(64, seed=2)
+    format = Format("mxfp8", scale_layout="padded")
+    found = tj.gemm(X, WEIGHTS, bias=bias, swiglu=True, result_scale=0.5, format=format)
+    assert_close(restored(found), swiglu(wide(X) @ wide(WEIGHTS).T + wide(bias)) / 2, 2**-4)
+    scales = np.asarray(found.scale_inv).view(np.uint8)
+    assert scales.shape == (128, 4)
+    assert np.count_nonzero(scales) == np.count_nonzero(scales[:24, 0]) == 24
+
+
+def test_vmap_over_rows_is_one_product():
+    product = jax.jit(jax.vmap(tj.gemm, (0, None)))
+    assert_same(product(X, WEIGHTS), tj.gemm(X, WEIGHTS))
+    assert "rank = 2 : i64" in product.lower(X, WEIGHTS).as_text()
+
+
+def test_vmap_over_weights():
+    weights = sample(3, 64, 128)
+    expected = stacked([tj.gemm(X, matrix) for matrix in weights])
+    assert_same(jax.vmap(tj.gemm, (None, 0))(X, weights), expected)
+
+
+@pytest.mark.parametrize("format", [None, "nvfp4"])
+def test_grouped_gemm_follows_sizes_on_the_device(format):
+    weights = jax.vmap(functools.partial(operand, format=format))(sample(3, 64, 128))
+    product = jax.jit(tj.grouped_gemm)
+    for sizes in ([9, 0, 15], [1, -4, 3], [0, 0, 0], [20, 2**31 - 1, 2**31 - 1]):
+        found = product(X, weights, np.array(sizes, np.int32))
+        assert_close(found, ragged_product(X, values(weights), sizes))
+
+
+def test_products_of_no_rows():
+    assert tj.gemm(X[:0], WEIGHTS).shape == (0, 64)
+    assert tj.grouped_gemm(X[:0], WEIGHTS[None], np.array([0])).shape == (0, 64)
+
+
+def test_moe():
+    arguments, expected = moe_problem()
+    assert_close(jax.jit(tj.moe)(*arguments), expected, 2**-6)
+
+
+BAD_CALLS = [
+    (lambda: tj.gemm(X, WEIGHTS[:, :64]), "their last axes must agree"),
+    (lambda: tj.gemm(X, WEIGHTS[None]), r"must be \[n, k\]"),
+    (lambda: tj.gemm(X, WEIGHTS[:24]), "multiple"),
+    (lambda: tj.gemm(X, WEIGHTS, bias=X[0]), r"bias has shape \[128\], but needs \[64\]"),
+    (lambda: tj.gemm(X, WEIGHTS, format="fp8-tensor"), "needs scale or amax"),
+    (lambda: tj.grouped_gemm(X, WEIGHTS[None], np.ones(2, int)), r"group_sizes has shape \[2\]"),
+    (lambda: tj.grouped_gemm(X, WEIGHTS[None], np.ones(1)), "must hold integers"),
+    (
+        lambda: tj.grouped_gemm(X, tj.quantize(sample(2, 240, 128), "fp8-block"), np.ones(2, int)),
+        "quantize it under jax.vmap",
+    ),
+]
+
+
+@pytest.mark.parametrize(("call", "message"), BAD_CALLS, ids=[text for _, text in BAD_CALLS])
+def test_bad_arguments_are_refused_while_tracing(call, message):
+    with pytest.raises(tilecast.InvalidArgumentError, match=message):
+        jax.eval_shape(call)
