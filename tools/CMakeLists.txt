@@ -1,4 +1,5 @@
 add_subdirectory(cli)
 if(NOT TILECAST_PACK_ONLY)
+  add_subdirectory(bench)
   add_subdirectory(opt)
 endif()

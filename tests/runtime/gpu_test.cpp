@@ -193,6 +193,21 @@ TEST_F(Gpu, WorksWhileAnotherGpuIsCurrentButRefusesItsStream) {
   EXPECT_EQ(current_context(), context);
 }
 
+const Scenario exit_with_a_graph("exit_with_a_graph", [] {
+  static const auto* const stream = new SideStream;
+  static const auto* const job = new QuantizeJob(current_scaling());
+  static const auto* const graph = new Graph(*stream, [] { check(job->run(stream->get())); });
+  graph->replay();
+  // This work is still queued at the exit.
+  for (int call = 0; call < 100; ++call) check(job->run(stream->get()));
+});
+
+TEST_F(Gpu, ExitIsSilentWithALiveGraph) {
+  const Outcome outcome = run(exit_with_a_graph);
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  EXPECT_EQ(outcome.errors, "");
+}
+
 void expect_in_fork(bool (*condition)()) {
   const pid_t child = fork();
   if (child == 0) _exit(condition() ? 0 : 1);

@@ -1,0 +1,153 @@
+// Takes no lock, so that what threads wait for under it is ours.
+#pragma GCC visibility push(default)
+#include "tests/runtime/mock/driver.h"
+#pragma GCC visibility pop
+
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+struct CUctx_st {
+  CUdevice gpu;
+};
+
+struct CUstream_st {
+  CUcontext context;
+};
+
+namespace {
+
+constexpr int gpus = 2;
+constexpr size_t gpu_bytes = size_t{1} << 30;
+
+std::array<CUctx_st, gpus> primary_contexts{{{0}, {1}}};
+std::atomic<CUdeviceptr> memory = 0;
+std::array<std::atomic<size_t>, gpus> used_bytes{};
+
+/// The first stays null.
+thread_local std::array<CUcontext, 8> contexts{};
+thread_local size_t depth = 0;
+thread_local MockState state;
+
+CUresult answer(auto* place, auto value) {
+  *place = value;
+  return CUDA_SUCCESS;
+}
+
+/// As the driver does, refuses work with no context, or in another than the stream's.
+CUresult enqueue(CUstream stream) {
+  if (depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (stream > CU_STREAM_PER_THREAD && stream->context != contexts.at(depth)) {
+    return CUDA_ERROR_INVALID_HANDLE;
+  }
+  state.gpu = contexts.at(depth)->gpu;
+  state.stream_changes += std::exchange(state.stream, stream) != stream ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUresult mock_take_state(MockState* taken) {
+  state.initialized = memory != 0;
+  return answer(taken, std::exchange(state, {}));
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  const char* chosen = std::getenv("MOCK_DRIVER_VERSION");
+  return answer(version, chosen != nullptr ? std::strtol(chosen, nullptr, 10) : 13000);
+}
+
+CUresult cuInit(unsigned) {
+  static void* const mapped = mmap(nullptr, gpus * gpu_bytes, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  memory = reinterpret_cast<CUdeviceptr>(mapped);
+  return mapped == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) { return answer(count, gpus); }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return answer(device, ordinal); }
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, gpu_bytes); }
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice) {
+  std::strncpy(name, "a mock GPU", length);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return answer(value, 9);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return answer(value, 132);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return answer(value, 227 << 10);
+    default:
+      return answer(value, 0);
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice gpu) {
+  return answer(context, &primary_contexts.at(gpu));
+}
+CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, contexts.at(depth)); }
+CUresult cuCtxPushCurrent(CUcontext context) { return answer(&contexts.at(++depth), context); }
+CUresult cuCtxPopCurrent(CUcontext* context) { return answer(context, contexts.at(depth--)); }
+CUresult cuCtxSetCurrent(CUcontext context) { return answer(&contexts.at(depth = 1), context); }
+CUresult cuCtxGetDevice(CUdevice* gpu) {
+  return depth == 0 ? CUDA_ERROR_INVALID_CONTEXT : answer(gpu, contexts.at(depth)->gpu);
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
+  return answer(stream, new CUstream_st{contexts.at(depth)});
+}
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  return answer(context, stream->context);
+}
+CUresult cuStreamDestroy(CUstream stream) {
+  delete stream;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  const CUdevice gpu = contexts.at(depth)->gpu;
+  const size_t offset = used_bytes.at(gpu).fetch_add((bytes + 511) / 512 * 512);
+  if (offset + bytes > gpu_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
+  return answer(address, memory + gpu * gpu_bytes + offset);
+}
+
+/// Takes the three attributes that tilecast asks for, in its order.
+CUresult cuPointerGetAttributes(unsigned, CUpointer_attribute*, void** data, CUdeviceptr address) {
+  if (memory == 0) return CUDA_ERROR_NOT_INITIALIZED;
+  const size_t gpu = (address - memory) / gpu_bytes;
+  if (gpu >= gpus) return CUDA_SUCCESS;
+  *static_cast<unsigned*>(data[0]) = CU_MEMORYTYPE_DEVICE;
+  return answer(static_cast<int*>(data[2]), gpu);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  std::memmove(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes);
+  return enqueue(stream);
+}
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  std::memset(reinterpret_cast<void*>(to), value, bytes);
+  return enqueue(stream);
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) {
+  return answer(pool, reinterpret_cast<CUmemoryPool>(memory.load()));
+}
+/// No kernel runs, so all can have the unused end of the memory.
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t, CUmemoryPool, CUstream stream) {
+  *address = memory + contexts.at(depth)->gpu * gpu_bytes + gpu_bytes / 2;
+  return enqueue(stream);
+}
+CUresult cuMemFreeAsync(CUdeviceptr, CUstream stream) { return enqueue(stream); }
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
+  ++state.launches;
+  return enqueue(config->hStream);
+}

@@ -1,0 +1,118 @@
+// Two GPUs, and drivers of other versions, on any machine.
+#include <thread>
+
+#include "tests/runtime/driver.h"
+#include "tests/runtime/mock/driver.h"
+#include "tests/runtime/process.h"
+
+namespace tilecast::test {
+namespace {
+
+using testing::HasSubstr;
+
+class MockDriver : public ProcessTest {
+ protected:
+  void SetUp() override {
+    TILECAST_SKIP_WITHOUT_NVRTC();
+    const auto folder = loaded_library("libtilecast.so").parent_path() / "mock";
+    if (!exists(folder)) GTEST_SKIP() << "needs " << folder;
+    environment_["LD_LIBRARY_PATH"] = folder;
+    environment_["TILECAST_NVRTC"] = loaded_library("libnvrtc.so");
+    environment_["TILECAST_DEVICE"] = std::nullopt;
+  }
+};
+
+MockState take_state() {
+  MockState state;
+  CU(mock_take_state, &state);
+  return state;
+}
+
+/// Three kernels, with the input and the output on the given GPUs.
+struct PlacedJob {
+  PlacedJob(int input_gpu, int output_gpu)
+      : values(4096, input_gpu), codes(4096, output_gpu), scalars(8, output_gpu) {
+    input.set_data(values.data(), bf16, {4, 256});
+    output.set_data(codes.data(), e4m3, {4, 256})
+        .set_planned_slot(TILECAST_SLOT_AMAX, scalars.data())
+        .set_planned_slot(TILECAST_SLOT_SCALE_INV, static_cast<float*>(scalars.data()) + 1);
+    config.set_int(TILECAST_CONFIG_CURRENT_SCALING, 1);
+    take_state();
+  }
+
+  tilecast_status run(tilecast_stream stream = nullptr) const {
+    return tilecast_quantize(input.handle(), output.handle(), config.handle(), stream);
+  }
+
+  void expect_run_on(int gpu, CUstream stream) const {
+    auto* const context = current_context();
+    EXPECT_EQ(run(stream), TILECAST_OK) << tilecast_last_error();
+    const MockState state = take_state();
+    EXPECT_EQ(state.launches, 3);
+    EXPECT_EQ(state.gpu, gpu);
+    EXPECT_EQ(state.stream, stream);
+    EXPECT_EQ(state.stream_changes, stream == nullptr ? 0 : 1);
+    EXPECT_EQ(current_context(), context);
+  }
+
+  void expect_refusal(CUstream stream, const std::string& cause) const {
+    EXPECT_EQ(run(stream), TILECAST_ERROR_INVALID_ARGUMENT);
+    EXPECT_THAT(tilecast_last_error(), HasSubstr(cause));
+    EXPECT_EQ(take_state().launches, 0);
+  }
+
+  Memory values, codes, scalars;
+  Tensor input, output;
+  Config config;
+};
+
+const Scenario on_two_gpus("on_two_gpus", [] {
+  const PlacedJob on_second(1, 1);
+  const SideStream second(1);
+  const SideStream first(0);
+  on_second.expect_run_on(1, nullptr);
+  on_second.expect_run_on(1, second.get());
+  std::jthread([&] { on_second.expect_run_on(1, second.get()); }).join();
+  on_second.expect_refusal(first.get(), "stream is on GPU 0, but the work is on GPU 1");
+  PlacedJob(0, 0).expect_run_on(0, first.get());
+  PlacedJob(0, 1).expect_refusal(nullptr, "is on GPU 1, but");
+  PlacedJob mixed(0, 0);
+  mixed.output.set_attribute(TILECAST_TENSOR_DEVICE, TILECAST_DEVICE_EMULATOR);
+  mixed.expect_refusal(nullptr, "the emulator");
+});
+
+TEST_F(MockDriver, WorkGoesToTheTensorsGpuAndStreamAndMixturesAreRefused) {
+  // The second GPU finds the kernels of the first.
+  EXPECT_THAT(run(on_two_gpus), SucceededWith(3, 3));
+}
+
+const Scenario before_any_gpu("before_any_gpu", [] {
+  EXPECT_EQ(loaded_library("libcuda.so"), "");
+  const Tensor tensor;
+  emit("quantize recipe=group width=256", TILECAST_STAGE_CUBIN);
+  EXPECT_FALSE(take_state().initialized);
+  const Memory memory(1, 0);
+  EXPECT_TRUE(take_state().initialized);
+});
+
+TEST_F(MockDriver, IsNotInitializedByLoadingOrCompiling) {
+  EXPECT_THAT(run(before_any_gpu), SucceededWith(0, 0));
+}
+
+const Scenario run_on_first("run_on_first", [] { check(PlacedJob(0, 0).run()); });
+
+TEST_F(MockDriver, OneThatIsTooOldIsNamed) {
+  environment_["MOCK_DRIVER_VERSION"] = "11080";
+  EXPECT_THAT(run(run_on_first), FailedWith(TILECAST_ERROR_UNAVAILABLE, "CUDA 11.8, but 12.0"));
+}
+
+TEST_F(MockDriver, AnNvrtcThatIsTooNewIsNamedWithTheDriverAndTheTarget) {
+  if (count_of(loaded_library("libnvrtc.so"), ".so.12") != 0) GTEST_SKIP() << "needs NVRTC 13";
+  environment_["MOCK_DRIVER_VERSION"] = "12040";
+  const Outcome outcome = run(run_on_first);
+  EXPECT_THAT(outcome, FailedWith(TILECAST_ERROR_UNAVAILABLE, "too new"));
+  EXPECT_THAT(outcome.output, testing::ContainsRegex("NVRTC 1[3-9].*CUDA 12.4.*sm_90a"));
+}
+
+}  // namespace
+}  // namespace tilecast::test
