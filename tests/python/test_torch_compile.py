@@ -11,11 +11,20 @@ import tilecast.torch as tc
 from tilecast import Format
 
 INT8_BLOCKS = tc.Program((Path(__file__).parents[2] / "examples" / "int8_blocks.mlir").read_text())
+COPY_SCALES = tc.Program("""
+!scales = !tile.view<f8E8M0FNU>
+func.func @copy(%from: !scales, %to: !scales)
+    attributes {tile.domain = #tile.domain<tile = [1, 128]>} {
+  %x = tile.load %from : !scales -> tensor<1x128xf8E8M0FNU>
+  tile.store %x, %to : tensor<1x128xf8E8M0FNU> -> !scales
+  return
+}
+""")
 
 
 def quantizers(x, state):
     """Between them, these functions call every op, with kernels that other tests use too."""
-    residual, gamma, history, scales = state
+    residual, gamma, history, scales, kept = state
     rows = x.shape[0]
     written = {"residual_output": residual, "rsigma": x.new_empty(rows, dtype=torch.float32)}
     normed = tc.quantize(
@@ -26,8 +35,8 @@ def quantizers(x, state):
     delayed = tc.quantize(x, "fp8-tensor", scale=scales, amax_output=history[0])
     tc.update_scales(history, scales)
     converted = tc.quantize(x, "fp8-group").with_scale_layout("column-major")
-    mx = tc.quantize(x, "mxfp4")
-    tc.quantize(x * 2, "mxfp4", out=mx)
+    mx = tc.quantize(x, "mxfp4", amax_output=history[0])
+    tc.quantize(x * 2, "mxfp4", out=kept)
     return normed, groups, groups.dequantize(), fp4, fp4.dequantize(), delayed, converted, mx
 
 
@@ -37,21 +46,24 @@ def quantizer_arguments(rows, device):
         randn(256, device=device),
         torch.zeros(4, 1, device=device),
         torch.ones(1, device=device),
+        tc.quantize(randn(rows, 256, device=device), "mxfp4"),
     )
     return randn(rows, 256, device=device), state
 
 
 def in_place(x, outputs):
-    codes, scales, int8_codes, int8_scales = outputs
+    codes, scales, int8_codes, int8_scales, mx_scales, copied = outputs
     tc.sgl_per_token_group_quant_fp8(x, codes, scales, 128, 1e-10, -448.0, 448.0)
     INT8_BLOCKS([x], [int8_codes, int8_scales])
+    COPY_SCALES([mx_scales], [copied])
     return (scales + 1,)
 
 
 def in_place_arguments(rows, device):
     shapes = (256, torch.float8_e4m3fn), (2, torch.float32), (256, torch.int8), (8, torch.float16)
     outputs = tuple(torch.zeros(rows, width, device=device).to(dtype) for width, dtype in shapes)
-    return randn(rows, 256, device=device), outputs
+    x = randn(rows, 256, device=device)
+    return x, (*outputs, tc.quantize(x, "mxfp8").scale_inv, tc.quantize(x * 8, "mxfp8").scale_inv)
 
 
 def products(x, operands):

@@ -1,6 +1,6 @@
 """Registers functions as custom ops, and calls them directly when nothing is tracing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -76,6 +76,39 @@ class Op(Generic[Result]):
 
 def no_result(*_: Any) -> None:
     """The fake of an op that only writes to its arguments."""
+
+
+def is_e8m0(tensor: Tensor) -> bool:
+    return tensor.dtype == torch.float8_e8m0fnu
+
+
+def _copy_bits(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.view(torch.uint8).clone().view(dtype)
+
+
+#: Unlike a view, this keeps E8M0 out of the kernels that Inductor generates.
+_copy_bits_op = Op(
+    "copy_bits",
+    "Tensor tensor, ScalarType dtype",
+    "Tensor",
+    _copy_bits,
+    lambda tensor, dtype: torch.empty_like(tensor, dtype=dtype),
+)
+
+
+def without_e8m0(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Inductor fails on an op that writes to an argument and has one of E8M0. It gets bytes."""
+    return [
+        _copy_bits_op(each, torch.uint8) if is_e8m0(each) and not is_eager(each) else each
+        for each in tensors
+    ]
+
+
+def copy_e8m0_back(tensors: Sequence[Tensor], written: Sequence[Tensor]) -> None:
+    """Takes the argument and the result of without_e8m0()."""
+    for tensor, staged in zip(tensors, written, strict=True):
+        if staged.dtype != tensor.dtype:
+            tensor.copy_(_copy_bits_op(staged, tensor.dtype))
 
 
 def mark_written(*tensors: Tensor) -> None:

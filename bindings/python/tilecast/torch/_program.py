@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from .. import _native
 from ..errors import InvalidArgumentError
 from ._buffers import check_tensor, place_of, plain
-from ._ops import Op, mark_written, no_result
+from ._ops import Op, copy_e8m0_back, is_e8m0, mark_written, no_result, without_e8m0
 from ._parts import logical_shape
 
 _parsed = functools.lru_cache(maxsize=256)(_native.Program)
@@ -55,27 +56,34 @@ class Program:
             check_tensor("Program", "the first tensor", first, rank=1)
             domain = first.shape[:-1].numel(), logical_shape(first)[-1]
         floats = [float(scalar) for scalar in scalars]
-        _op([*outputs], [*inputs], self._text, domain[0], domain[1], floats)
+        e8m0 = [is_e8m0(tensor) for tensor in (*inputs, *outputs)]
+        written = without_e8m0(outputs)
+        _op(written, without_e8m0(inputs), e8m0, self._text, domain[0], domain[1], floats)
+        copy_e8m0_back(outputs, written)
 
 
 def _launch(
     outputs: list[Tensor],
     inputs: list[Tensor],
+    e8m0: list[bool],
     text: str,
     rows: int,
     width: int,
     scalars: list[float],
 ) -> None:
     device, stream = place_of(outputs[0])
-    views = [plain(f"inputs[{i}]", tensor) for i, tensor in enumerate(inputs)]
-    views += [plain(f"outputs[{i}]", tensor, written=True) for i, tensor in enumerate(outputs)]
+    views = [
+        plain(f"view {i}", each.view(torch.float8_e8m0fnu) if e8m0[i] else each, i >= len(inputs))
+        for i, each in enumerate(inputs + outputs)
+    ]
     _parsed(text).launch(device, rows, width, views, scalars, stream)
     mark_written(*outputs)
 
 
 _op = Op(
     "launch_program",
-    "Tensor(a!)[] outputs, Tensor[] inputs, str text, SymInt rows, SymInt width, float[] scalars",
+    "Tensor(a!)[] outputs, Tensor[] inputs, bool[] e8m0, str text, SymInt rows, SymInt width, "
+    "float[] scalars",
     "()",
     _launch,
     no_result,

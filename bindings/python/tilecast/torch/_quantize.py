@@ -10,9 +10,10 @@ from .._layout import Layout, Shape, layout_of
 from ..errors import InvalidArgumentError, UnsupportedError
 from ..formats import Format, _as_format
 from ._buffers import add_workspace, buffer, check_tensor, place_of, plain
-from ._ops import Op, is_eager, mark_written, no_result
+from ._ops import Op, copy_e8m0_back, is_eager, mark_written, no_result, without_e8m0
 from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
 from ._parts import (
+    Allocation,
     allocate,
     blocks_would_span_matrices,
     describe,
@@ -54,7 +55,9 @@ def quantize(
     if out is not None:
         parts = _parts_of(out, format, part_names(format, _computes_amax(format, given)))
         kept = _parts_of(out, format, list(amaxes))
-        _quantize_into_op(x, parts, format._text, given)
+        written = without_e8m0(parts)
+        _quantize_into_op(x, written, format._text, given)
+        copy_e8m0_back(parts, written)
         for part, amax in zip(kept, amaxes.values(), strict=True):
             if part is not amax:
                 part.copy_(amax)
@@ -69,6 +72,7 @@ def quantize(
     else:
         parts = _empty_op(x, format._text, inputs)
         _quantize_into_op(x, parts, format._text, given)
+        parts = _bytes_as_e8m0(parts)
     result = assemble(format, x.dtype, parts)
     if amaxes:
         result.amax, result.columnwise_amax = amaxes["amax"], amaxes.get("columnwise_amax")
@@ -191,9 +195,26 @@ def _result_shape(x: Tensor, options: Options) -> Shape:
     return x.shape
 
 
-def _empty(x: Tensor, text: str, options: Options) -> list[Tensor]:
+def _plan(x: Tensor, text: str, options: Options) -> tuple[Allocation, ...]:
     computes_amax = _computes_amax(layout_of(text).format, options)
-    return allocate(x, plan(text, _result_shape(x, options), computes_amax))
+    return plan(text, _result_shape(x, options), computes_amax)
+
+
+def _empty(x: Tensor, text: str, options: Options) -> list[Tensor]:
+    return allocate(x, _plan(x, text, options))
+
+
+def _empty_with_bytes(x: Tensor, text: str, options: Options) -> list[Tensor]:
+    """Has uint8 in place of E8M0; without_e8m0() says why."""
+    allocations = [
+        each._replace(dtype=torch.uint8) if each.dtype == torch.float8_e8m0fnu else each
+        for each in _plan(x, text, options)
+    ]
+    return allocate(x, allocations)
+
+
+def _bytes_as_e8m0(parts: list[Tensor]) -> list[Tensor]:
+    return [p.view(torch.float8_e8m0fnu) if p.dtype == torch.uint8 else p for p in parts]
 
 
 def _quantize(x: Tensor, text: str, options: Options) -> list[Tensor]:
@@ -207,7 +228,8 @@ def _quantize(x: Tensor, text: str, options: Options) -> list[Tensor]:
 def _quantize_into(x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
     layout = layout_of(text)
     names = part_names(layout.format, _computes_amax(layout.format, options))
-    _launch(x, parts, describe(layout, zip(names, parts, strict=True), True), layout, options)
+    output = describe(layout, zip(names, _bytes_as_e8m0(parts), strict=True), written=True)
+    _launch(x, parts, output, layout, options)
     mark_written(*parts)
     _mark_options_written(options)
 
@@ -219,7 +241,9 @@ def _mark_options_written(options: Options) -> None:
 # An op that writes to its arguments cannot also return a list, so that case takes two.
 _ARGUMENTS = "Tensor x, str format"
 _quantize_op = Op("quantize", _ARGUMENTS, "Tensor[]", _quantize, _empty, QUANTIZE_INPUTS)
-_empty_op = Op("empty_quantized", _ARGUMENTS, "Tensor[]", _empty, _empty, QUANTIZE_INPUTS)
+_empty_op = Op(
+    "empty_quantized", _ARGUMENTS, "Tensor[]", _empty_with_bytes, _empty_with_bytes, QUANTIZE_INPUTS
+)
 _quantize_into_op = Op(
     "quantize_into",
     "Tensor x, Tensor(parts!)[] parts, str format",
