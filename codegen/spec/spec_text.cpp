@@ -54,8 +54,8 @@ concept Named = std::is_enum_v<T> || std::is_same_v<T, bool>;
 
 /// Whether all of `text` is a number that `value` can hold.
 bool read_number(std::string_view text, std::integral auto& value, int base = 10) {
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base);
+  const char* end = std::to_address(text.end());
+  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value, base);
   return error == std::errc() && stop == end;
 }
 

@@ -97,13 +97,10 @@ void require_supported(const DeviceInfo& info) {
     helpers.push_back(
         std::async(std::launch::async | std::launch::deferred, &KernelBuild::prepare, build));
   }
-  try {
+  explain_misses(specs, [&] {
     missing.front().second->prepare();
     for (std::future<void>& helper : helpers) helper.get();
-  } catch (const Error& error) {
-    if (error.status != TILECAST_ERROR_UNAVAILABLE) throw;
-    fail(error.status, "{}\n{}", error.what(), advice_on_miss(specs));
-  }
+  });
   for (const auto& [index, build] : missing) {
     kernels[index] = &build->finish();
     warm_kernels.add(device, specs[index], *kernels[index]);
@@ -124,7 +121,7 @@ void find_kernels(Device& device, std::span<const KernelSpec> specs,
 
 void prepare_kernel(Device& device, const KernelSpec& spec) {
   require_supported(device.info());
-  build_for(device, spec).prepare();
+  explain_misses({&spec, 1}, [&] { build_for(device, spec).prepare(); });
 }
 
 void Kernel::check_grid(std::int64_t blocks) const {

@@ -28,9 +28,9 @@ std::string_view take_until(std::string_view& text, char end) {
 
 std::optional<std::uint64_t> take_number(std::string_view& text) {
   const std::string_view digits = take_until(text, ' ');
-  const char* end = digits.data() + digits.size();
+  const char* end = std::to_address(digits.end());
   std::uint64_t value = 0;
-  const auto [stop, error] = std::from_chars(digits.data(), end, value);
+  const auto [stop, error] = std::from_chars(std::to_address(digits.begin()), end, value);
   if (error != std::errc() || stop != end) return std::nullopt;
   return value;
 }

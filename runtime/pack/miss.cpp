@@ -6,6 +6,7 @@
 
 #include "runtime/manifest/manifest.h"
 #include "runtime/pack/loaded.h"
+#include "runtime/support/error.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -16,8 +17,6 @@ std::string why_not(const Pack& pack, const std::string& target) {
   if (targets.contains(target) || targets.empty()) return pack.name() + " lacks the kernel";
   return fmt::format("{} is for {}, not for {}", pack.name(), fmt::join(targets, " and "), target);
 }
-
-}  // namespace
 
 std::string advice_on_miss(std::span<const codegen::KernelSpec> specs) {
   const std::string target = specs.front().target.name();
@@ -33,6 +32,17 @@ std::string advice_on_miss(std::span<const codegen::KernelSpec> specs) {
   return fmt::format(
       "{}.\nTo run from a pack, add this to its manifest, and build it with --arch {}:\n{}",
       fmt::join(reasons, ".\n"), target, fmt::join(lines, "\n"));
+}
+
+}  // namespace
+
+void explain_misses(std::span<const codegen::KernelSpec> specs, const std::function<void()>& find) {
+  try {
+    find();
+  } catch (const Error& error) {
+    if (error.status != TILECAST_ERROR_UNAVAILABLE) throw;
+    fail(error.status, "{}\n{}", error.what(), advice_on_miss(specs));
+  }
 }
 
 }  // namespace tilecast::runtime

@@ -4,6 +4,7 @@
 
 #include "tests/packs/pack_files.h"
 #include "tests/programs/helpers.h"
+#include "tilecast/manifest.h"
 
 namespace tilecast::test {
 namespace {
@@ -83,11 +84,17 @@ TEST_F(Packs, WithJitOffEvenTheDiskCacheIsNotUsed) {
   EXPECT_THAT(run(), FailedWith(TILECAST_ERROR_INVALID_ARGUMENT, "TILECAST_JIT is 'never'"));
 }
 
+const Scenario compile_ahead("compile_ahead", [] {
+  const std::string_view text = group_manifest;
+  check(tilecast_manifest_compile(text.data(), text.size(), TILECAST_DEVICE_AUTO, 0));
+});
+
 TEST_F(Packs, AMissNamesTheTargetThatAPackLacks) {
   PackParts parts(build());
   parts.index = replaced(parts.index, "target=emulator", "target=sm_89");
   write_file(path_, parts.sealed());
   EXPECT_THAT(run(), Missed("is for sm_89, not for emulator"));
+  EXPECT_THAT(run(compile_ahead), Missed("is for sm_89, not for emulator"));
 }
 
 TEST_F(Packs, AListIsSearchedAndAWrongPathIsAnError) {

@@ -56,7 +56,8 @@ def time_first_launch(tilecast: Command, kernels: int) -> None:
     """TILECAST_PACK is opened inside the first call, which is timed until its result is ready."""
     widths = range(7168, 7168 + 128 * kernels // 2, 128)
     lines = (f"quantize recipe=group in=bf16,fp16 width={width} size=small\n" for width in widths)
-    pack = tilecast.build("many", "".join(lines) + "dequantize recipe=group out=fp32 width=7168")
+    check = "dequantize recipe=group out=fp32 width=7168 size=small"
+    pack = tilecast.build("many", "".join(lines) + check)
     calls = [
         json.loads(tilecast(*FIRST_CALL, TILECAST_PACK=str(pack)))[0] for _ in range(PROCESSES)
     ]
@@ -80,8 +81,8 @@ def check_no_miss(tilecast: Command, build: Path, pack: Path, folder: Path) -> N
     tilecast("demo", **settings)
     print("The demo runs with no compiler")
     os.environ.update(settings)
-    for name, library in (("With no compiler", full), ("With the pack-only library", small)):
-        print(f"{name}: {run_every_token_count(library)}")
+    print(f"With no compiler: {run_every_token_count(full, ranks=8)}")
+    print(f"With the pack-only library: {run_every_token_count(small, ranks=1)}")
 
 
 def main() -> None:
@@ -105,8 +106,10 @@ def main() -> None:
         if options.pack:
             same = options.pack.read_bytes() == pack.read_bytes()
             print(f"{options.pack} has {'the same' if same else 'other'} bytes")
-        check_no_miss(tilecast, options.build, options.pack or pack, folder)
-        time_first_launch(tilecast, kernels)
+        try:
+            check_no_miss(tilecast, options.build, options.pack or pack, folder)
+        finally:
+            time_first_launch(tilecast, kernels)
 
 
 if __name__ == "__main__":

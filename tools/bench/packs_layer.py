@@ -13,8 +13,6 @@ from moe_problem import CASES, LayerProblem
 
 COUNTER_PACK_HITS = 2
 COUNTER_MISSES = 3
-# The whole layer has 256 experts: those of one rank, eight times over.
-RANKS = 8
 # On a token's relative error against the longest call, whose schedules round differently.
 TOLERANCE = 0.02
 
@@ -26,6 +24,7 @@ def _counter(bench: Bench, which: int) -> int:
 
 
 def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
+    """The layer has the problem's experts `ranks` times over."""
     case = problem.case
 
     def load(weights: Operand) -> Matrix:
@@ -63,16 +62,15 @@ def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
     return float(worst)
 
 
-def run_every_token_count(library: Path) -> str:
+def run_every_token_count(library: Path, ranks: int) -> str:
     bench = Bench(library)
     case = CASES["large-4096"]
     problem = LayerProblem(case if bench.device.type == "cuda" else case.tiny(), bench.device)
-    worst = max(_sweep(bench, problem, ranks) for ranks in (1, RANKS))
+    worst = _sweep(bench, problem, ranks)
     if misses := _counter(bench, COUNTER_MISSES):
         raise ValueError(f"{misses} kernels were not in the pack")
-    experts = problem.case.experts
     return (
-        f"1 to {problem.case.tokens} tokens on {experts} and {RANKS * experts} experts took "
+        f"1 to {problem.case.tokens} tokens on {ranks * problem.case.experts} experts took "
         f"{_counter(bench, COUNTER_PACK_HITS)} kernels with no miss; "
         f"tokens differ between counts by at most {worst:.2g}"
     )
