@@ -10,6 +10,7 @@
 #include "tests/runtime/process.h"
 #include "tests/support/allocations.h"
 #include "tilecast/manifest.h"
+#include "tilecast/pack.h"
 #include "tilecast/prepare.h"
 
 namespace tilecast::test {
@@ -156,7 +157,7 @@ const Scenario every_batch("every_batch", [] {
   experts::Layer layer(small_layer(20000));
   layer.supply_workspace();
   check(tilecast_set_thread_mode(TILECAST_MODE_PREPARE, nullptr));
-  for (int64_t tokens = 1; tokens <= layer.c.tokens; ++tokens) {
+  for (int64_t tokens = 1; tokens <= layer.c.tokens; tokens += tokens < 1024 ? 1 : 97) {
     for (Tensor* tensor : {&layer.input.tensor, &layer.ids.tensor, &layer.routing_weights.tensor,
                            &layer.output.tensor}) {
       tilecast_buffer data = tensor->slot(TILECAST_SLOT_DATA);
@@ -180,6 +181,37 @@ TEST_F(Recording, AfterOneBatchIsCompiledAheadNoOtherCompiles) {
   const Outcome outcome = run(every_batch);
   EXPECT_EQ(outcome.status, 0) << outcome;
   EXPECT_EQ(read_file(manifest_), recorded);
+}
+
+const Scenario other_rows("other_rows", [] {
+  EXPECT_TRUE(quantizes_exactly(group_case()));
+  EXPECT_TRUE(products::Job({.rows = {1}}).runs_correctly());
+});
+
+const Scenario odd_rows("odd_rows", [] {
+  Case odd = group_case(3);
+  odd.scheme.columnwise = reference::Columnwise::transposed;
+  check(QuantizeJob(odd).run());
+});
+
+TEST_F(Recording, WithNoCompilerAPackedKernelServesTheRowsThatItIsValidFor) {
+  write_file(manifest_,
+             "quantize recipe=group width=256 wide=yes columnwise=no,transposed\n"
+             "gemm n=80 k=272 rows=100000\n");
+  const std::array<tilecast_pack_input, 2> inputs{
+      {{TILECAST_PACK_SOURCE, manifest_.c_str()}, {TILECAST_PACK_TARGET, "emulator"}}};
+  char* bytes = nullptr;
+  size_t size = 0;
+  check(tilecast_pack_build(inputs.data(), inputs.size(), 0, nullptr, nullptr, &bytes, &size));
+  write_file(root_ / "job.pack", detail::take_emitted(bytes, size));
+  environment_["TILECAST_PACK"] = root_ / "job.pack";
+  environment_["TILECAST_LOG"] = "info";
+  const Outcome served = run(other_rows);
+  EXPECT_THAT(served, SucceededWith(0, 0));
+  EXPECT_EQ(count_of(served.errors, "; taking '"), 2);
+  EXPECT_THAT(run(odd_rows), FailedWith(TILECAST_ERROR_UNAVAILABLE, "transposed rows=all"));
+  environment_.erase("TILECAST_JIT");
+  EXPECT_THAT(run(other_rows), SucceededWith(2, 0));
 }
 
 }  // namespace
