@@ -10,7 +10,7 @@ target_include_directories(tilecast_reference PUBLIC ${PROJECT_SOURCE_DIR}
 target_compile_options(tilecast_reference PUBLIC -ffp-contract=off)
 
 file(GLOB test_sources CONFIGURE_DEPENDS reference/*_test.cpp support/*.cpp ops/*.cpp handles/*.cpp
-     runtime/*.cpp fusions/*.cpp members/*.cpp gemm/*.cpp moe/*.cpp)
+     runtime/*.cpp fusions/*.cpp members/*.cpp gemm/*.cpp moe/*.cpp tuning/*.cpp)
 
 # The tests of users' programs carry the example's text, so that they run from any folder.
 file(GLOB program_tests CONFIGURE_DEPENDS programs/*.cpp manifests/*.cpp)

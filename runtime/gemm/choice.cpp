@@ -12,6 +12,8 @@
 #include "runtime/manifest/substitutes.h"
 #include "runtime/pack/loaded.h"
 #include "runtime/support/error.h"
+#include "runtime/tuning/choices.h"
+#include "runtime/tuning/hooks.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -29,9 +31,11 @@ static_assert(std::has_unique_object_representations_v<Question>);
 
 Question question_of(const Product& product, const DeviceInfo& device) {
   const codegen::GemmArguments& arguments = product.arguments;
+  // The tiles of a dense product follow its schedule, once it has one.
+  const bool dense = product.spec.gemm.batches == codegen::Batches::one;
   Question question{product.spec,
-                    {.tiles = std::max<std::int64_t>(arguments.tiles, 1),
-                     .tile_size = arguments.tile_size,
+                    {.tiles = std::max<std::int64_t>(dense ? arguments.rows : arguments.tiles, 1),
+                     .tile_size = dense ? 1 : arguments.tile_size,
                      .batches = arguments.batches,
                      .n = arguments.n,
                      .k = product.weights[TILECAST_SLOT_DATA]->width}};
@@ -88,6 +92,31 @@ GemmSchedule default_schedule(const Question& question, const DeviceInfo& device
   return best;
 }
 
+TuningSizes sizes_of(const Question& question) {
+  const codegen::GemmProblem& problem = question.problem;
+  const codegen::Gemm& gemm = question.spec.gemm;
+  const bool batched = gemm.batches != codegen::Batches::one;
+  return {.rows = problem.tiles * problem.tile_size,
+          .n = problem.n,
+          .k = problem.k,
+          .batches = batched ? problem.batches : 0,
+          .tile_size = batched ? problem.tile_size : 0,
+          .main_loop = static_cast<std::int64_t>(gemm.schedule.loop),
+          .orientation = static_cast<std::int64_t>(gemm.schedule.orientation)};
+}
+
+std::optional<GemmSchedule> tuned_schedule(const Question& question, const DeviceInfo& device) {
+  if (!any_choices()) return std::nullopt;
+  codegen::KernelSpec spec = question.spec;
+  if (!apply_choice(device, sizes_of(question), spec)) return std::nullopt;
+  return spec.gemm.schedule;
+}
+
+GemmSchedule automatic_schedule(const Question& question, const DeviceInfo& device) {
+  const std::optional<GemmSchedule> tuned = tuned_schedule(question, device);
+  return tuned ? *tuned : default_schedule(question, device);
+}
+
 GemmSchedule numbered_schedule(std::int64_t number, Question question, const DeviceInfo& device) {
   const std::optional<GemmSchedule> schedule = codegen::gemm_schedule_numbered(number);
   if (!schedule) {
@@ -129,7 +158,7 @@ Device& queried_device(const Product& product) {
   return get_device(TILECAST_DEVICE_AUTO);
 }
 
-std::vector<GemmSchedule> ranked_schedules(const Product& product, const DeviceInfo& device) {
+std::vector<GemmSchedule> untuned_schedules(const Product& product, const DeviceInfo& device) {
   return rank(question_of(product, device), device);
 }
 
@@ -137,19 +166,32 @@ PlannedKernel plan_kernel(const Product& product) {
   auto [spec, problem] = question_of(product, {});
   const auto named = codegen::gemm_schedule_numbered(product.config.gemm_schedule);
   spec.gemm.schedule = named.value_or(spec.gemm.schedule);
-  // A chosen schedule has changed it.
-  if (spec.gemm.batches == codegen::Batches::one) problem.tile_size = 1;
   return {spec, problem};
+}
+
+std::vector<GemmSchedule> ranked_schedules(const Product& product, const DeviceInfo& device) {
+  const Question question = question_of(product, device);
+  std::vector<GemmSchedule> ranked = rank(question, device);
+  const GemmSchedule first = automatic_schedule(question, device);
+  std::erase(ranked, first);
+  ranked.insert(ranked.begin(), first);
+  return ranked;
+}
+
+TuningSizes tuning_sizes(const Product& product, const DeviceInfo& device) {
+  return sizes_of(question_of(product, device));
 }
 
 void choose_schedule(Product& product, const DeviceInfo& device) {
   const Question question = question_of(product, device);
   const std::int64_t number = product.config.gemm_schedule;
-  const GemmSchedule schedule =
-      number < 0 ? default_schedule(question, device) : numbered_schedule(number, question, device);
   product.spec.target = device.target;
-  product.spec.gemm.schedule = schedule;
+  use_schedule(product, number < 0 ? automatic_schedule(question, device)
+                                   : numbered_schedule(number, question, device));
+}
 
+void use_schedule(Product& product, const GemmSchedule& schedule) {
+  product.spec.gemm.schedule = schedule;
   codegen::GemmArguments& arguments = product.arguments;
   if (product.spec.gemm.batches == codegen::Batches::one) {
     arguments.tile_size = schedule.tokens;

@@ -7,6 +7,7 @@
 #include "runtime/manifest/record.h"
 #include "runtime/ops/sequence.h"
 #include "runtime/ops/workspace.h"
+#include "runtime/tuning/hooks.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -62,6 +63,7 @@ void launch(Product& product, tilecast_stream stream) {
 }
 
 void launch(Product& product, Device& device, const Kernel& kernel, tilecast_stream stream) {
+  if (any_tuning()) tune_product(product, device, stream);
   if (product.spec.gemm.batches != codegen::Batches::host) {
     return launch_once(product, device, kernel, stream);
   }

@@ -74,7 +74,7 @@ LayerModel::LayerModel(const LayerShape& shape) : shape_(shape) {
   config_.nvfp4_reciprocal_order = shape.nvfp4_reciprocal != 0;
 }
 
-std::vector<PlannedKernel> LayerModel::kernels(std::int64_t tokens) {
+LayerRequest LayerModel::request(std::int64_t tokens) {
   const auto matrix = [&](Tensor& tensor, const char* name, tilecast_dtype dtype,
                           std::int64_t width) {
     set_slot(tensor, data, {nullptr, dtype, 2, {tokens, width}, 0});
@@ -82,13 +82,13 @@ std::vector<PlannedKernel> LayerModel::kernels(std::int64_t tokens) {
   };
   const tilecast_dtype ids = shape_.int64_ids != 0 ? TILECAST_DTYPE_INT64 : TILECAST_DTYPE_INT32;
   const tilecast_dtype weights = plain_dtype(shape_.routing_weights);
-  return plan_kernels({matrix(input_, "input", plain_dtype(shape_.input), shape_.hidden),
-                       matrix(expert_ids_, "expert_ids", ids, shape_.top_k)[data],
-                       matrix(routing_weights_, "routing_weights", weights, shape_.top_k)[data],
-                       {fc1_weights_, "fc1_weights"},
-                       {fc2_weights_, "fc2_weights"},
-                       matrix(output_, "output", plain_dtype(shape_.output), shape_.hidden)[data],
-                       config_});
+  return {matrix(input_, "input", plain_dtype(shape_.input), shape_.hidden),
+          matrix(expert_ids_, "expert_ids", ids, shape_.top_k)[data],
+          matrix(routing_weights_, "routing_weights", weights, shape_.top_k)[data],
+          {fc1_weights_, "fc1_weights"},
+          {fc2_weights_, "fc2_weights"},
+          matrix(output_, "output", plain_dtype(shape_.output), shape_.hidden)[data],
+          config_};
 }
 
 LayerShape shape_of(const LayerRequest& request) {

@@ -10,8 +10,11 @@ class LayerModel {
  public:
   explicit LayerModel(const LayerShape& shape);
 
+  /// Holds until the next one.
+  LayerRequest request(std::int64_t tokens);
+
   /// Refuses what tilecast_moe() would.
-  std::vector<PlannedKernel> kernels(std::int64_t tokens);
+  std::vector<PlannedKernel> kernels(std::int64_t tokens) { return plan_kernels(request(tokens)); }
 
  private:
   /// The tensors that a config can only name by handles.

@@ -4,6 +4,7 @@
 #include <boost/container/static_vector.hpp>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "codegen/spec/arguments.h"
@@ -73,6 +74,20 @@ inline void set_place(codegen::Arguments& arguments, codegen::Operand operand, P
 /// Allocates nothing. Binding looks at no address; device() checks them all.
 class Call {
  public:
+  struct Bound {
+    NamedSlot slot;
+    std::optional<codegen::Operand> operand;
+    Access access;
+    std::uint8_t alignment;
+    std::uint64_t address;
+    std::uint64_t row_bytes;
+    std::uint64_t pitch;
+    std::uint64_t span;  ///< From the first byte to past the last.
+
+    /// Buffers whose spans meet are apart only as different columns of one wider matrix.
+    [[nodiscard]] bool overlaps(const Bound& other) const;
+  };
+
   /// Hands a slot to the kernels; `pitch` defaults to the slot's own.
   void bind(codegen::Operand operand, const Matrix& matrix, Access access, std::int64_t pitch = 0);
   void bind(codegen::Operand operand, NamedSlot slot, Access access, std::int64_t pitch = 0) {
@@ -105,23 +120,12 @@ class Call {
   /// buffer that overlaps another. Slots with no elements do not count, and one must have some.
   [[nodiscard]] Device& device() const;
 
+  /// The slots that have elements.
+  [[nodiscard]] std::span<const Bound> buffers() const { return {bound_.data(), bound_.size()}; }
+
   codegen::Arguments arguments{};
 
  private:
-  struct Bound {
-    NamedSlot slot;
-    std::optional<codegen::Operand> operand;
-    Access access;
-    std::uint8_t alignment;
-    std::uint64_t address;
-    std::uint64_t row_bytes;
-    std::uint64_t pitch;
-    std::uint64_t span;  ///< From the first byte to past the last.
-
-    /// Buffers whose spans meet are apart only as different columns of one wider matrix.
-    [[nodiscard]] bool overlaps(const Bound& other) const;
-  };
-
   Place add(std::optional<codegen::Operand> operand, const Matrix& matrix, Access access,
             std::int64_t alignment);
   void check_addresses() const;

@@ -38,6 +38,10 @@ class Sequence {
   /// Finds all the kernels, and only then launches them, back to back.
   void launch(Device& device, Job& job, tilecast_stream stream);
 
+  /// Launches `kernels` in place of those that find() gives.
+  void launch(const Kernels& kernels, const Domain& whole, codegen::Arguments& bound,
+              tilecast_stream stream) const;
+
  private:
   boost::container::static_vector<codegen::KernelSpec, max_kernels> specs_;
   boost::container::static_vector<Detour, max_kernels> detours_;

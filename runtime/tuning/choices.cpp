@@ -13,6 +13,8 @@
 #include "runtime/pack/loaded.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
+#include "runtime/tuning/candidates.h"
+#include "runtime/tuning/hooks.h"
 #include "runtime/tuning/store.h"
 
 namespace tilecast::runtime {
@@ -27,11 +29,16 @@ struct Key {
 };
 static_assert(std::has_unique_object_representations_v<Key>);
 
+/// An availability that holds for every question.
+constexpr std::uint64_t can_compile = 1;
+
 struct Node {
   Key key;
   Choice choice;
   bool own;
   const Node* next;
+  /// A hash of the question that is_available() last answered, with the answer in its lowest bit.
+  mutable std::atomic<std::uint64_t> availability{0};
 };
 
 /// Nodes are only added, so readers need no lock. A new one hides those behind it.
@@ -73,6 +80,8 @@ void insert(std::span<const Choice> choices, bool own) {
 }
 
 [[gnu::cold, gnu::noinline]] void read_default_file() {
+  // Their choices count from the first call too.
+  load_environment_packs();
   load_environment_packs();
   const std::scoped_lock lock(writers);
   if (has_read_file) return;
@@ -98,6 +107,25 @@ bool take_schedule(const Choice& choice, KernelSpec& spec) {
   }
   spec = tuned;
   return true;
+}
+
+/// A result must not turn a call that works into an error.
+bool is_available(const Node& node, const DeviceInfo& device, const KernelSpec& tuned) {
+  const std::uint64_t question = XXH3_64bits_withSeed(&tuned, sizeof tuned, pack_generation()) << 1;
+  std::uint64_t answer = node.availability.load(std::memory_order_relaxed);
+  if ((answer ^ question) > 1 && answer != can_compile) {
+    Device& target = get_device(device.id);
+    if (is_packed(codegen::resolve(tuned))) {
+      answer = question | 1;
+    } else {
+      // A product's rules say all that can be wrong with its schedule; a quantizer's do not.
+      const bool is_product = tuned.operation == codegen::Operation::gemm;
+      answer = may_compile(target) && (is_product || try_loading(target, tuned)) ? can_compile
+                                                                                 : question;
+    }
+    node.availability.store(answer, std::memory_order_relaxed);
+  }
+  return (answer & 1) != 0;
 }
 
 }  // namespace
@@ -153,10 +181,15 @@ std::vector<Choice> choices_for(const DeviceInfo& device) {
 
 bool apply_choice(const DeviceInfo& device, const TuningSizes& sizes, KernelSpec& spec) {
   if (!has_read_file.load(std::memory_order_acquire)) read_default_file();
+  spec.target = device.target;
   Key key{codegen::unscheduled(spec), sizes, device.sm_count};
-  key.request.target = device.target;
+  key.sizes.rows = row_bucket(sizes.rows);
   const Node* node = find(key, device.name);
-  return node != nullptr && take_schedule(node->choice, spec);
+  if (node == nullptr) return false;
+  KernelSpec tuned = spec;
+  if (!take_schedule(node->choice, tuned) || !is_available(*node, device, tuned)) return false;
+  spec = tuned;
+  return true;
 }
 
 }  // namespace tilecast::runtime

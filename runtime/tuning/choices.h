@@ -1,7 +1,6 @@
 // The tuned schedules that this process knows, and those that a pack should carry. Needs no MLIR.
 #pragma once
 
-#include <atomic>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,12 +30,9 @@ void add_own_choices(std::span<const Choice> choices);
 /// Those that may apply to `device`.
 std::vector<Choice> choices_for(const DeviceInfo& device);
 
-/// False once it is known that there is no choice at all.
-inline constinit std::atomic<bool> may_have_choices{true};
-
-/// Gives `spec` the schedule that was tuned for it, if there is one that can run it, and says
-/// whether it did. The first call reads the tuning file; the others take no lock and allocate
-/// nothing.
+/// Gives `spec` the schedule that was tuned for it, if that can run it and is packed or can be
+/// compiled, and says whether it did. `sizes` has the call's own rows. The first call reads the
+/// tuning file; a warm one takes no lock and allocates nothing.
 bool apply_choice(const DeviceInfo& device, const TuningSizes& sizes, codegen::KernelSpec& spec);
 
 }  // namespace tilecast::runtime

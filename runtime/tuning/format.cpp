@@ -87,16 +87,20 @@ Choice read_choice(std::string_view line) {
   if (choice.sizes.rows == 0) fail(TILECAST_ERROR_FILE, "it needs rows=N");
   choice.sizes.rows = row_bucket(choice.sizes.rows);
   choice.spec = codegen::parse_spec(line);
+  const codegen::GemmSchedule& schedule = choice.spec.gemm.schedule;
+  const auto allows = [](std::int64_t wanted, auto found) {
+    return wanted == 0 || wanted == static_cast<std::int64_t>(found);
+  };
+  if (!allows(choice.sizes.main_loop, schedule.loop) ||
+      !allows(choice.sizes.orientation, schedule.orientation)) {
+    fail(TILECAST_ERROR_FILE, "its schedule disagrees with main-loop or orientation");
+  }
   return choice;
 }
 
 /// The line of a choice, up to its spec.
 std::string job_text(const Choice& choice) {
-  std::string text = fmt::format("{} | sms={}", choice.card, choice.sm_count);
-  for (const auto& [name, field] : size_fields) {
-    if (choice.sizes.*field != 0) text += fmt::format(" {}={}", name, choice.sizes.*field);
-  }
-  return text;
+  return fmt::format("{} | sms={} {}", choice.card, choice.sm_count, sizes_text(choice.sizes));
 }
 
 struct Line {
@@ -168,6 +172,15 @@ std::string text_of(const std::vector<std::string_view>& lines) {
 
 std::int64_t row_bucket(std::int64_t rows) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(rows)));
+}
+
+std::string sizes_text(const TuningSizes& sizes) {
+  std::string text;
+  for (const auto& [name, field] : size_fields) {
+    if (sizes.*field != 0)
+      text += fmt::format("{}{}={}", text.empty() ? "" : " ", name, sizes.*field);
+  }
+  return text;
 }
 
 ParsedTuning parse_tuning(std::string_view text) {

@@ -16,7 +16,7 @@ inline constexpr std::size_t max_tuning_lines = std::size_t{1} << 16;
 
 /// What the best schedule depends on, beside the card and the spec. 0 where it does not apply.
 struct TuningSizes {
-  std::int64_t rows = 0;  ///< A bucket: see row_bucket().
+  std::int64_t rows = 0;  ///< In a choice, their row_bucket().
   std::int64_t n = 0;
   std::int64_t k = 0;
   std::int64_t batches = 0;
@@ -30,6 +30,9 @@ struct TuningSizes {
 
 /// Row counts share a choice if they round up to the same power of two.
 std::int64_t row_bucket(std::int64_t rows);
+
+/// "rows=4096 n=7168 k=2048".
+std::string sizes_text(const TuningSizes& sizes);
 
 /// The outcome of tuning one kernel.
 struct Choice {

@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void become_command(std::vector<std::string>& arguments,
                                  const Conditions& conditions) {
+  setenv("TILECAST_TUNING_FILE", "/dev/null", 1);
   for (const auto& [name, value] : conditions.environment) setenv(name.c_str(), value.c_str(), 1);
   const rlimit limit{conditions.file_size_limit, conditions.file_size_limit};
   setrlimit(RLIMIT_FSIZE, &limit);

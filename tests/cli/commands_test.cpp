@@ -177,6 +177,23 @@ TEST_F(Cli, TheCachesLimitIsReadAsPeopleWriteIt) {
   }
 }
 
+TEST_F(Cli, TuneStoresAResultForEachBucketOfEachLine) {
+  write("job",
+        "quantize recipe=group width=256 rows=3..6\n"
+        "gemm bias=fp32 batches=host n=80 k=272 batch-count=2 tile-size=8 rows=16\n"
+        "moe hidden=256 intermediate=128 experts=5 top-k=3 weights=128x128 tokens=11\n"
+        "gemm in=fp16\n");
+  const Outcome outcome = run({"tune", "job", "--schedules", "1", "-o", "new/results"});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.output, ContainsRegex("rows=4: quantize.*rows=6: quantize.*Tuned 5 on"));
+  EXPECT_THAT(outcome.errors, HasSubstr("job:4: not tuned: a product needs its n and k"));
+  EXPECT_THAT(read("new/results"),
+              ContainsRegex("rows=4 .*rows=8 .*rows=16 n=80 k=272 batches=2 tile-size=8 "
+                            "[^\n]*bias=fp32.*batches=5.*swiglu=yes"));
+  EXPECT_TRUE(failed(run({"tune", "gemm", "n=64"}), 1, "give both n and k"));
+  EXPECT_TRUE(failed(run({"tune", "absent"}), 1, "cannot read absent"));
+}
+
 TEST_F(Cli, DemoWorksWithNoGpuAndLeavesNothingBehind) {
   Conditions conditions = without_gpu;
   conditions.environment["TILECAST_CACHE_DIR"] = folder / "cache";

@@ -11,6 +11,7 @@
 #include "tools/cli/measure/first_call.h"
 #include "tools/cli/pack.h"
 #include "tools/cli/terminal.h"
+#include "tools/cli/tune.h"
 
 namespace tilecast::cli {
 namespace {
@@ -102,6 +103,27 @@ Examples:
     arguments->stage = named(stages, arguments->stage_name).value;
     run_emit(*arguments);
   });
+}
+
+void add_tune(CLI::App& app) {
+  auto options = std::make_shared<TuneOptions>();
+  CLI::App* command = app.add_subcommand("tune", "Find and store this card's fastest schedules");
+  command->add_option("MANIFEST", options->words, "A file, or the words of one line")->required();
+  command->add_option("-o,--output", options->output, "Merge the results into this file")
+      ->type_name("FILE");
+  command->add_option("--schedules", options->schedules, "The most for a kernel (default: 64)")
+      ->transform(positive_decimal())
+      ->check(CLI::Range(1, 1024));
+  command->footer(
+      R"(Without -o, results go where every run and 'pack build' find them: to TILECAST_TUNING_FILE, or
+else ~/.local/share/tilecast/tuning.txt. A range of rows is tuned at each power of two.
+
+Examples:
+  tilecast tune gemm in=e4m3 block-scaled=yes rows=128,4096 n=7168 k=2048
+  tilecast tune quantize recipe=group width=7168 rows=1..4096
+  tilecast tune moe hidden=7168 intermediate=2048 experts=32 top-k=8 weights=128x128 tokens=64
+  tilecast tune job.manifest -o h100.tuning)");
+  command->callback([options] { run_tune(*options); });
 }
 
 /// Adds the options that choose what to measure, and has `command` pass them to `run`.
@@ -264,6 +286,7 @@ int run(int count, char** words) {
   app.add_subcommand("demo", "Generate, compile, run and check a few kernels")->callback(run_demo);
   add_emit(app);
   add_bench(app);
+  add_tune(app);
   add_cache(app);
   add_pack(app);
   add_quantize(app);

@@ -1,0 +1,107 @@
+// The memory that trials work on. Their outputs go to scratch, so that the caller's stay untouched,
+// and launches rotate through copies of the inputs, so that L2 does not hold them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/ops/call.h"
+
+namespace tilecast::runtime {
+
+class DeviceMemory {
+ public:
+  DeviceMemory(Device& device, std::size_t bytes)
+      : device_(device), data_(static_cast<char*>(device.allocate(bytes))) {}
+  DeviceMemory(const DeviceMemory&) = delete;
+  DeviceMemory& operator=(const DeviceMemory&) = delete;
+  ~DeviceMemory();
+
+  [[nodiscard]] char* data() const { return data_; }
+
+ private:
+  Device& device_;
+  char* data_;
+};
+
+/// From a buffer's first byte to past its last.
+struct Region {
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+};
+
+struct Output : Region {
+  std::string name;
+  tilecast_dtype dtype = TILECAST_DTYPE_UINT8;
+  /// Whether schedules must agree on every bit, and not only up to the order of sums.
+  bool exact = true;
+  /// If set, zeroes the bytes that may hold anything.
+  std::function<void(std::span<char>)> clear_padding;
+};
+
+struct CallMemory {
+  CallMemory() = default;
+  /// Leaves out the workspace, which trials may use as it is.
+  explicit CallMemory(const Call& call);
+
+  std::vector<Region> inputs;
+  std::vector<Output> outputs;
+  /// Of those, what a launch does not touch, such as idle experts' weights.
+  std::uint64_t idle_bytes = 0;
+};
+
+/// Where one launch finds the call's buffers.
+struct ScratchSet {
+  struct Move {
+    std::uint64_t from;
+    std::uint64_t to;
+  };
+
+  // These change the address of such a buffer, and leave any other as it is.
+  void move_input(std::uint64_t& address) const;
+  void move_output(std::uint64_t& address) const;
+
+  std::vector<Move> inputs;
+  std::vector<Move> outputs;
+  /// Of an FP32 that is not 1, to stand for the no-op flag.
+  std::uint64_t lowered_flag = 0;
+};
+
+/// The bytes of each output.
+using HostOutputs = std::vector<std::span<const char>>;
+
+class Scratch {
+ public:
+  /// Makes enough sets to overflow the cache, as far as `most_sets` and the device's memory allow.
+  Scratch(Device& device, const CallMemory& memory, std::size_t cache_bytes, std::int64_t most_sets,
+          tilecast_stream stream);
+
+  [[nodiscard]] std::int64_t sets() const { return std::ssize(sets_); }
+  [[nodiscard]] const ScratchSet& set(std::size_t index) const { return sets_[index]; }
+  [[nodiscard]] bool overflows_cache() const { return overflows_cache_; }
+
+  // These are for the first set.
+  /// Fills the outputs, so that what a kernel fails to write does not pass for a result.
+  void spoil_outputs() const;
+  /// `host` has room for output_bytes().
+  HostOutputs read_outputs(char* host) const;
+  [[nodiscard]] std::size_t output_bytes() const { return output_bytes_; }
+
+ private:
+  std::int64_t allocate(std::int64_t sets);
+
+  Device& device_;
+  const CallMemory& memory_;
+  tilecast_stream stream_;
+  std::size_t input_bytes_ = 0;
+  std::size_t output_bytes_ = 0;
+  std::optional<DeviceMemory> block_;
+  std::vector<ScratchSet> sets_;
+  bool overflows_cache_ = false;
+};
+
+}  // namespace tilecast::runtime

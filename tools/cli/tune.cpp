@@ -1,0 +1,87 @@
+#include "tools/cli/tune.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <exception>
+#include <fstream>
+#include <optional>
+
+#include "tilecast/tilecast.hpp"
+#include "tilecast/tuning.h"
+#include "tools/cli/device.h"
+#include "tools/cli/terminal.h"
+
+namespace tilecast::cli {
+namespace {
+
+std::string read_manifest(const std::string& path) {
+  // More than the library accepts, so that it refuses a file that is cut off here.
+  std::string text(std::size_t{17} << 20, '\0');
+  std::ifstream file(path, std::ios::binary);
+  file.read(text.data(), std::ssize(text));
+  if (file.fail() && !file.eof()) fail_with_errno("read", path);
+  text.resize(file.gcount());
+  return text;
+}
+
+struct Results {
+  std::optional<Table> table;
+  int tuned = 0;
+  int improved = 0;
+  /// Kept until the library has returned.
+  std::exception_ptr failure;
+
+  void print(const tilecast_tuning_result& result) {
+    if (!table) {
+      table.emplace(
+          std::vector<std::string>{"Schedules", "Default µs", "  Best µs", "Speed-up", "Call"});
+    }
+    ++tuned;
+    if (result.best_microseconds < result.default_microseconds) ++improved;
+    table->print_row({result.wrong == 0
+                          ? std::to_string(result.schedules)
+                          : fmt::format("{}, {} wrong", result.schedules, result.wrong),
+                      fmt::format("{:.2f}", result.default_microseconds),
+                      fmt::format("{:.2f}", result.best_microseconds),
+                      fmt::format("{:.2f}", result.default_microseconds / result.best_microseconds),
+                      fmt::format("{}: {}", result.sizes, result.spec)});
+  }
+};
+
+void observe(const tilecast_tuning_result* result, void* user_data) {
+  auto& results = *static_cast<Results*>(user_data);
+  try {
+    results.print(*result);
+  } catch (...) {
+    results.failure = std::current_exception();
+  }
+}
+
+}  // namespace
+
+void run_tune(const TuneOptions& options) {
+  const std::string words = fmt::format("{}", fmt::join(options.words, " "));
+  const bool is_line = options.words.size() > 1 || (words.find('=') != std::string::npos &&
+                                                    words.find(' ') != std::string::npos);
+  const std::string manifest = is_line ? words : read_manifest(words);
+  const Device device = choose_device();
+
+  Results results;
+  check(tilecast_tuning_begin(options.output.empty() ? nullptr : options.output.c_str(), observe,
+                              &results));
+  if (options.schedules != 0) {
+    check(tilecast_tuning_set_option(TILECAST_TUNING_SCHEDULES, options.schedules));
+  }
+  show_progress("Compiling");
+  check(tilecast_tuning_run_manifest(manifest.data(), manifest.size(),
+                                     is_line ? "the command line" : words.c_str(), device.id));
+  check(tilecast_tuning_end());
+  if (results.failure) std::rethrow_exception(results.failure);
+  if (results.tuned == 0)
+    fail("nothing was tuned; try 'tilecast tune gemm rows=128 n=4096 k=4096'");
+  print_line(fmt::format("\nTuned {} on {}; {} faster than the default.", results.tuned,
+                         device.name(), results.improved));
+}
+
+}  // namespace tilecast::cli
