@@ -84,7 +84,11 @@ class Expansion {
 
   void add_winners(const KernelSpec& request) {
     if (destination_.choices.empty()) return;
-    std::ranges::copy(tuned_specs(destination_.choices, request), std::back_inserter(specs));
+    Device* device = destination_.device;
+    for (const KernelSpec& winner : tuned_specs(destination_.choices, request)) {
+      // Calls pass over a winner that they cannot get.
+      if (device == nullptr || is_packed(winner) || may_compile(*device)) specs.push_back(winner);
+    }
   }
 
   void add_call(const KernelSpec& spec) {

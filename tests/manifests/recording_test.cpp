@@ -188,6 +188,14 @@ const Scenario other_rows("other_rows", [] {
   EXPECT_TRUE(products::Job({.rows = {1}}).runs_correctly());
 });
 
+const Scenario tuned_ahead("tuned_ahead", [] {
+  const std::string text = "quantize recipe=group width=256 rows=4";
+  check(tilecast_manifest_compile(text.data(), text.size(), device(), 1));
+  const int64_t ahead = compiles();
+  EXPECT_TRUE(quantizes_exactly(group_case()));
+  EXPECT_EQ(compiles(), ahead);
+});
+
 const Scenario odd_rows("odd_rows", [] {
   Case odd = group_case(3);
   odd.scheme.columnwise = reference::Columnwise::transposed;
@@ -210,8 +218,15 @@ TEST_F(Recording, WithNoCompilerAPackedKernelServesTheRowsThatItIsValidFor) {
   EXPECT_THAT(served, SucceededWith(0, 0));
   EXPECT_EQ(count_of(served.errors, "; taking '"), 2);
   EXPECT_THAT(run(odd_rows), FailedWith(TILECAST_ERROR_UNAVAILABLE, "transposed rows=all"));
+
+  environment_.erase("TILECAST_RECORD");
+  environment_["TILECAST_TUNING_FILE"] = root_ / "tuning.txt";
+  write_file(root_ / "tuning.txt",
+             "tilecast-tuning 1\nemulator | sms=0 rows=4 | quantize recipe=group width=256 "
+             "walk-columns=8x16x1x1 threads=96 target=emulator\n");
+  EXPECT_THAT(run(tuned_ahead), SucceededWith(0, 0));
   environment_.erase("TILECAST_JIT");
-  EXPECT_THAT(run(other_rows), SucceededWith(2, 0));
+  EXPECT_THAT(run(tuned_ahead), SucceededWith(2, 0)) << "the default and the winner";
 }
 
 }  // namespace
