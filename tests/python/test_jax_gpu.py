@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax_support import assert_same, moe_problem, sample
+
 import tilecast
 import tilecast.jax as tj
-from jax_support import assert_same, moe_problem, sample
 from tilecast import Format
 
 

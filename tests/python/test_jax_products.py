@@ -1,13 +1,13 @@
 """Products and the layer against NumPy, on the values that the operands dequantize to."""
 
 import functools
+import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import tilecast
-import tilecast.jax as tj
 from jax_support import (
     assert_close,
     assert_same,
@@ -19,6 +19,9 @@ from jax_support import (
     swiglu,
     wide,
 )
+
+import tilecast
+import tilecast.jax as tj
 from tilecast import Format
 
 X, WEIGHTS = sample(24, 128), sample(64, 128, seed=1)
@@ -48,6 +51,14 @@ def test_gemm_applies_its_epilogue_and_zeroes_the_padding_of_scales():
     scales = np.asarray(found.scale_inv).view(np.uint8)
     assert scales.shape == (128, 4)
     assert np.count_nonzero(scales) == np.count_nonzero(scales[:24, 0]) == 24
+
+
+def test_matrices_that_were_quantized_under_vmap_keep_their_own_scales():
+    x = jax.vmap(functools.partial(tj.quantize, format="nvfp4"))(sample(2, 24, 128))
+    weights = tj.quantize(WEIGHTS, "nvfp4")
+    found = tj.gemm(x, weights, format=Format("mxfp8", scale_layout="padded"))
+    assert found.scale_inv.shape == (2, 128, 4)
+    assert_close(restored(found), restored(x) @ restored(weights).T, 2**-4)
 
 
 def test_vmap_over_rows_is_one_product():
@@ -100,3 +111,10 @@ BAD_CALLS = [
 def test_bad_arguments_are_refused_while_tracing(call, message):
     with pytest.raises(tilecast.InvalidArgumentError, match=message):
         jax.eval_shape(call)
+
+
+def test_the_manuals_examples_run():
+    page = (Path(__file__).parents[2] / "docs" / "jax.md").read_text(encoding="utf-8")
+    examples = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert len(examples) == 4
+    exec("".join(examples), {})

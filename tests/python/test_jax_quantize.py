@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import tilecast
-import tilecast.jax as tj
 from jax_support import (
     assert_close,
     assert_same,
@@ -18,6 +16,9 @@ from jax_support import (
     stacked,
     wide,
 )
+
+import tilecast
+import tilecast.jax as tj
 from tilecast import Format
 
 STOCHASTIC = Format("mxfp4", stochastic=True)

@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import tilecast
-import tilecast.jax as tj
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jax_support import (
@@ -22,6 +20,9 @@ from jax_support import (
     sample,
     wide,
 )
+
+import tilecast
+import tilecast.jax as tj
 from tilecast import Format
 
 SWIZZLED = Format("mxfp8", scale_layout="swizzled-128x4")

@@ -57,8 +57,14 @@ def gemm(
     """
     if dtype is not None and format is not None:
         raise InvalidArgumentError(f"{_CALL}: dtype and format are both given; give one of them")
+    if isinstance(x, QuantizedArray) and x._stack_depth():
+        given: dict[str, Any] = dict(
+            dtype=dtype, format=format, scale=scale, amax=amax, shards=shards
+        )
+        each = functools.partial(gemm, weights=weights, **given, **epilogue)
+        return jax.vmap(each)(Operand(_CALL, "x", x).value)
     x = x if isinstance(x, QuantizedArray) else jnp.asarray(x)
-    output = _as_format(_CALL, format or result_dtype(_CALL, x, dtype))
+    output = _as_format(_CALL, result_dtype(_CALL, x, dtype) if format is None else format)
     arrays, settings = _options.split(_CALL, Epilogue, epilogue)
     arrays |= _scaling.given(_CALL, output, scale=scale, amax=amax)
     if output.name == "fp8-tensor" and not arrays.keys() & {"scale", "amax"}:
@@ -174,8 +180,6 @@ class Product:
 def _gemm(x: Matrix, weights: Matrix, options: Arrays, storage: Storage, settings: Settings) -> Any:
     left, right = Operand(_CALL, "x", x), Operand(_CALL, "weights", weights)
     check_rank(_CALL, right, "n, k")
-    if left.depth:
-        return jax.vmap(lambda item: _gemm(item, weights, options, storage, settings))(left.value)
     product = Product(_CALL, left, right, options, storage, settings)
 
     def run(shard: Shard, arrays: Arrays) -> Arrays:
