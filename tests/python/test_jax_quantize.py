@@ -55,6 +55,12 @@ def test_mxfp8_has_the_documented_bytes_and_scales_with_the_leading_axes():
     assert_same(found.dequantize(), values.astype(jnp.bfloat16))
 
 
+def test_subnormals_are_kept_though_xla_flushes_them():
+    x = np.full((2, 64), 2.0**-130).astype(jnp.bfloat16)
+    assert x.view(np.uint16).all()
+    assert_same(tj.quantize(x, "mxfp8").dequantize(), x)
+
+
 def test_per_tensor_scales_come_from_the_input_a_scale_or_an_amax():
     x = sample(8, 64)
     amax = np.abs(wide(x)).max()
