@@ -82,7 +82,6 @@ void insert(std::span<const Choice> choices, bool own) {
 [[gnu::cold, gnu::noinline]] void read_default_file() {
   // Their choices count from the first call too.
   load_environment_packs();
-  load_environment_packs();
   const std::scoped_lock lock(writers);
   if (has_read_file) return;
   try {

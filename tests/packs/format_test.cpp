@@ -109,7 +109,7 @@ TEST_F(PackFormat, Version1OpensAndIsRebuiltFromItsManifest) {
   environment_["TILECAST_LOG"] = "info";
   const Outcome outcome = run();
   EXPECT_THAT(outcome, SucceededWith(0, 0));
-  EXPECT_THAT(outcome.errors, testing::ContainsRegex("loaded from a pack"));
+  EXPECT_THAT(outcome.errors, testing::ContainsRegex("loaded from a pack.* threads=32 "));
 }
 
 TEST_F(PackFormat, ARebuiltPackIsWhatItsManifestGives) {

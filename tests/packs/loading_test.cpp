@@ -171,7 +171,7 @@ TEST_F(Packs, AnotherGeneratorGivesItsTuningButNoKernel) {
   const Outcome outcome = run();
   EXPECT_THAT(outcome, Compiled());
   EXPECT_EQ(count_of(outcome.errors, "[warn]"), 1) << outcome;
-  EXPECT_THAT(outcome.errors, ContainsRegex("compiled in"));
+  EXPECT_THAT(outcome.errors, ContainsRegex("compiled in .* threads=32 "));
 }
 
 const Scenario cannot_emit("cannot_emit", [] { emit("quantize width=256", TILECAST_STAGE_CUDA); });
