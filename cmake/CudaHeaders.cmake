@@ -2,7 +2,7 @@
 # tools/run also runs this file as a script, whose exit status says whether it must fetch them.
 set(cuda_roots
     ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /usr
-    ${CMAKE_CURRENT_LIST_DIR}/../.deps/cuda)
+    ${CMAKE_CURRENT_LIST_DIR}/../.deps/cuda ${wheel_cuda_root})
 
 function(tilecast_has_cuda_headers result root)
   foreach(header cuda.h nvrtc.h nvtx3/nvToolsExt.h)

@@ -36,7 +36,7 @@ def test_constants_are_those_of_the_headers():
         "slot": _abi.SLOTS,
         "tensor": _abi.ATTRIBUTES,
         "config": _abi.OPTIONS,
-        "device": {"emulator": _abi.EMULATOR},
+        "device": {"auto": _abi.AUTO, "emulator": _abi.EMULATOR},
         **{option.removesuffix("_layout"): values for option, values in _abi.CHOICES.items()},
     }
     for prefix, table in tables.items():

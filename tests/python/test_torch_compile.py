@@ -123,10 +123,23 @@ class Recorder(TorchDispatchMode):
 @pytest.fixture(scope="module")
 def calls(device):
     inputs = [(function, arguments(11, device)) for function, arguments in CASES]
+    x, weights = randn(64, 256, device=device), randn(4, 128, 256, device=device)
     with Recorder() as recorder:
+        # One full tile, since the kernel may write anything to the padding of others.
+        tc.grouped_gemm(x, weights, torch.tensor([0, 64, 0, 0], device=device))
         for function, arguments in inputs:
             function(*arguments)
     return recorder.calls
+
+
+def zeroing(allocate):
+    def allocate_zeros(*arguments, **options):
+        made = allocate(*arguments, **options)
+        if tc._ops.is_eager(made):
+            made.untyped_storage().fill_(0)
+        return made
+
+    return allocate_zeros
 
 
 @pytest.mark.parametrize("name", [name for name in torch.ops.tilecast if name != "name"])
@@ -134,15 +147,9 @@ def test_opcheck(calls, name, monkeypatch):
     # PyTorch looks for undeclared writes with allclose(), which it lacks for FP8 and FP4.
     monkeypatch.setattr(torch, "allclose", lambda a, b, **_: torch.equal(bytes_of(a), bytes_of(b)))
     # It also compares two runs, so padding that holds anything must hold the same in both.
-    new_empty = torch.Tensor.new_empty
-
-    def new_zeros(*arguments, **options):
-        made = new_empty(*arguments, **options)
-        if type(made) is torch.Tensor and not torch._C._len_torch_dispatch_stack():
-            made.untyped_storage().fill_(0)
-        return made
-
-    monkeypatch.setattr(torch.Tensor, "new_empty", new_zeros)
+    monkeypatch.setattr(tc._parts, "_empty_on_current_gpu", None)
+    for method in ("new_empty", "new_empty_strided"):
+        monkeypatch.setattr(torch.Tensor, method, zeroing(getattr(torch.Tensor, method)))
     op = getattr(torch.ops.tilecast, name).default
     torch.library.opcheck(op, calls[op])
 

@@ -49,8 +49,10 @@ TensorList Handles::tensors(nb::handle descriptions) {
 }
 
 tilecast_config Handles::config(nb::handle options) {
+  const auto list = nb::cast<nb::list>(options);
+  if (list.empty()) return nullptr;
   Config& made = config_.emplace();
-  for (const nb::handle option : nb::cast<nb::list>(options)) {
+  for (const nb::handle option : list) {
     const auto [code, value] = nb::cast<std::pair<int, nb::handle>>(option);
     const auto which = tilecast_config_option(code);
     if (nb::isinstance<nb::tuple>(value)) {

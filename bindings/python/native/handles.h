@@ -3,7 +3,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "tilecast/tilecast.hpp"
@@ -13,7 +15,7 @@ namespace tilecast::python {
 /// The handles of one call. No two calls share any, so threads need no lock.
 class Handles {
  public:
-  explicit Handles(tilecast_device device) : device_(device) {}
+  explicit Handles(tilecast_device device) : device_(device) { tensors_.reserve(8); }
 
   /// None gives null.
   tilecast_tensor tensor(nanobind::handle description);
@@ -25,5 +27,12 @@ class Handles {
   std::vector<Tensor> tensors_;
   std::optional<Config> config_;
 };
+
+/// Other threads run meanwhile, since a call may compile, or run on the emulator.
+template <class Function, class... Arguments>
+auto call_unlocked(Function function, Arguments&&... arguments) {
+  const nanobind::gil_scoped_release released;
+  return std::invoke(function, std::forward<Arguments>(arguments)...);
+}
 
 }  // namespace tilecast::python

@@ -5,12 +5,11 @@
 
 #include <cstdint>
 #include <exception>
-#include <functional>
 #include <string>
-#include <tuple>
 #include <type_traits>
 
 #include "bindings/python/native/handles.h"
+#include "bindings/python/native/kernels.h"
 
 namespace tilecast::python {
 namespace {
@@ -35,13 +34,6 @@ Parameter convert(Handles& handles, Given<Parameter> given) {
   } else {
     return static_cast<Parameter>(given);
   }
-}
-
-/// Other threads run meanwhile, since a call may compile, or run on the emulator.
-template <class Function, class... Arguments>
-auto call_unlocked(Function function, Arguments&&... arguments) {
-  const nb::gil_scoped_release released;
-  return std::invoke(function, std::forward<Arguments>(arguments)...);
 }
 
 /// Takes the device of all tensors, and then the function's own parameters.
@@ -142,7 +134,7 @@ void define_products(nb::module_& module) {
   });
 }
 
-void define_kernels(nb::module_& module) {
+void define_programs(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const std::string&>())
       .def("launch",
@@ -152,11 +144,6 @@ void define_kernels(nb::module_& module) {
              call_unlocked(&Program::launch, program, rows, width, handles.tensors(tensors),
                            scalars, convert<tilecast_stream>(handles, stream));
            });
-  module.def("counter", [](int counter) {
-    std::int64_t value = 0;
-    check(tilecast_get_counter(tilecast_counter(counter), &value));
-    return value;
-  });
 }
 
 }  // namespace
@@ -170,5 +157,6 @@ NB_MODULE(_native, module) {
   module.def("version", tilecast_version);
   define_quantization(module);
   define_products(module);
+  define_programs(module);
   define_kernels(module);
 }

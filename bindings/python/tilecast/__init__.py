@@ -16,7 +16,7 @@ from .errors import (
     UnsupportedError,
 )
 from .formats import Format
-from .kernels import Counters, counters
+from .kernels import Counters, TuningResult, counters, load_pack, load_tuning, precompile, tuning
 
 __version__: str = _native.version()
 
@@ -29,7 +29,12 @@ __all__ = [
     "Format",
     "InvalidArgumentError",
     "OutOfMemoryError",
+    "TuningResult",
     "UnavailableError",
     "UnsupportedError",
     "counters",
+    "load_pack",
+    "load_tuning",
+    "precompile",
+    "tuning",
 ]

@@ -14,6 +14,7 @@ Tensor: TypeAlias = tuple[Attributes, list[Buffer]]
 #: Options and their values, whose type chooses the setter.
 Config: TypeAlias = list[tuple[int, int | float | Tensor]]
 
+AUTO = -1
 EMULATOR = -2
 
 

@@ -16,6 +16,8 @@ from ._buffers import DTYPES, buffer
 #: Layouts whose scales PyTorch sees transposed, so that their first index is the block's row.
 COLUMN_MAJOR = ("column-major", "packed-ue8m0")
 _SCALES = ("scale_inv", "columnwise_scale_inv")
+#: The allocation of Inductor's code, which skips the dispatcher. PyTorch does not promise it.
+_empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 
 
 class Allocation(NamedTuple):
@@ -92,19 +94,26 @@ class Result:
 
     def __init__(self, text: str, shape: Shape, computes_amax: bool) -> None:
         self.layout = layout_of(text)
-        names = part_names(self.layout.format, computes_amax)
+        self.names = part_names(self.layout.format, computes_amax)
         models = allocate(torch.empty(0, device="meta"), plan(text, shape, computes_amax))
-        _, slots = describe(self.layout, zip(names, models, strict=True))
+        _, slots = describe(self.layout, zip(self.names, models, strict=True))
         self._parts = [
             (tuple(model.shape), model.stride(), model.dtype, slot, code, stored)
             for model, (slot, _, code, stored, _, _) in zip(models, slots, strict=True)
         ]
 
-    def allocate(self, beside: Tensor) -> tuple[list[Tensor], _abi.Tensor]:
+    def allocate(self, beside: Tensor, device: int) -> tuple[list[Tensor], _abi.Tensor]:
+        """`device` is that of `beside`, as place_of() gives it."""
+        direct = (
+            _empty_on_current_gpu if device >= 0 and device == torch._C._cuda_getDevice() else None
+        )
         parts = []
         slots: list[_abi.Buffer] = []
         for shape, strides, dtype, slot, code, stored in self._parts:
-            part = beside.new_empty_strided(shape, strides, dtype=dtype)
+            if direct:
+                part = direct(shape, strides, dtype)
+            else:
+                part = beside.new_empty_strided(shape, strides, dtype=dtype)
             parts.append(part)
             slots.append((slot, part.data_ptr(), code, stored, 0, part))
         return parts, (self.layout.attributes, slots)

@@ -14,7 +14,7 @@ from ._experts import DEFAULT_GATE_LAYOUT, TABLES, Routing, combine, route, tabl
 from ._ops import Op
 from ._options import EPILOGUE, Epilogue, Options
 from ._parts import allocate, describe_operand, operand_schema, plan, result_of
-from ._quantize import check_scaling, scaling_slots
+from ._quantize_call import add_scaling_slots, check_scaling
 from ._quantized import QuantizedTensor, as_operand, assemble, values_dtype
 
 Matrix = Tensor | QuantizedTensor
@@ -168,8 +168,8 @@ def _run(*arguments: Any) -> list[Tensor]:
     data, (text, *routing, options) = arguments[0], arguments[8:]
     layout = layout_of(text)
     device, stream = place_of(data)
-    parts, output = result_of(text, _result_shape(arguments), False).allocate(data)
-    output[1].extend(scaling_slots(layout, options))
+    parts, output = result_of(text, _result_shape(arguments), False).allocate(data, device)
+    add_scaling_slots(output, layout, options)
     tensors = describe_operand(*arguments[:4]), describe_operand(*arguments[4:8]), output
     config = [DEFAULT_GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
     if layout.format.scale_layout != "row-major":

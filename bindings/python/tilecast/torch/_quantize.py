@@ -1,31 +1,19 @@
-"""Quantization."""
+"""Quantization, and its ops."""
 
 from typing import Unpack
 
 import torch
 from torch import Tensor
 
-from .. import _abi, _native
-from .._layout import Layout, Shape, layout_of
-from ..errors import InvalidArgumentError, UnsupportedError
+from .._layout import layout_of
+from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
-from ._buffers import add_workspace, buffer, check_tensor, place_of, plain
+from ._buffers import check_tensor
 from ._ops import Op, copy_e8m0_back, is_eager, mark_written, no_result, without_e8m0
 from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
-from ._parts import (
-    Allocation,
-    allocate,
-    blocks_would_span_matrices,
-    describe,
-    describe_matrices,
-    part_names,
-    plan,
-    result_of,
-)
+from ._parts import Allocation, allocate, describe, part_names, plan
+from ._quantize_call import call_for, check_arguments, computes_amax, result_shape, split_amax
 from ._quantized import QuantizedTensor, assemble
-
-_CURRENT_SCALING = (_abi.OPTIONS["current_scaling"], 1)
-_SCALE, _AMAX = _abi.SLOTS["scale"], _abi.SLOTS["amax"]
 
 
 def quantize(
@@ -41,163 +29,64 @@ def quantize(
     tensor's amax, unless `scale` or `amax` is given. The result is new, or is written to `out`.
     """
     format = _as_format("tilecast.torch.quantize", format)
-    check_tensor("quantize", "x", x, 1)
-    if not options and out is None and not format.stochastic:
-        return assemble(format, x.dtype, _quantize_op(x, format._text, options))
-
-    given = QUANTIZE_OPTIONS.given("quantize", options)
-    _check_options(format, given, out)
-    if format.stochastic and "random_state" not in given:
-        given["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)
-    amaxes = (
-        _split_amax(format, given["amax"]) if format.name == "nvfp4" and "amax" in given else {}
-    )
+    if format.stochastic and options.get("random_state") is None:
+        check_tensor("quantize", "x", x)
+        options["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)
     if out is not None:
-        parts = _parts_of(out, format, part_names(format, _computes_amax(format, given)))
-        kept = _parts_of(out, format, list(amaxes))
-        written = without_e8m0(parts)
-        _quantize_into_op(x, written, format._text, given)
-        copy_e8m0_back(parts, written)
-        for part, amax in zip(kept, amaxes.values(), strict=True):
-            if part is not amax:
-                part.copy_(amax)
-        return out
+        return _quantize_to(out, x, format, check_arguments(x, format, options))
+    if options.get("noop") is not None:
+        raise InvalidArgumentError(
+            "tilecast.torch.quantize: noop needs out, since a new result would hold nothing"
+        )
 
-    inputs = {name: value for name, value in given.items() if name not in WRITTEN}
-    if len(inputs) == len(given):
-        parts = _quantize_op(x, format._text, given)
-    elif is_eager(x):
-        parts = _quantize(x, format._text, given)
-        _mark_options_written(given)
+    if is_eager(x):
+        parts = call_for(x, format._text, options).run(x, options)
     else:
-        parts = _empty_op(x, format._text, inputs)
-        _quantize_into_op(x, parts, format._text, given)
-        parts = _bytes_as_e8m0(parts)
+        parts = _trace(x, format, check_arguments(x, format, options))
     result = assemble(format, x.dtype, parts)
-    if amaxes:
+    if format.name == "nvfp4" and (amax := options.get("amax")) is not None:
+        amaxes = split_amax(format, amax)
         result.amax, result.columnwise_amax = amaxes["amax"], amaxes.get("columnwise_amax")
     return result
 
 
-def check_scaling(call: str, format: Format, options: Options) -> None:
-    for name, formats in (("scale", ("fp8-tensor",)), ("amax", ("fp8-tensor", "nvfp4"))):
-        if name in options and format.name not in formats:
-            raise InvalidArgumentError(
-                f"tilecast.torch.{call}: {name} is given, but is for {' and '.join(formats)}, not "
-                + format.name
-            )
-    if "scale" in options and "amax" in options:
-        raise InvalidArgumentError(f"tilecast.torch.{call}: give scale or amax, but not both")
+def _trace(x: Tensor, format: Format, options: Options) -> list[Tensor]:
+    inputs = {name: value for name, value in options.items() if name not in WRITTEN}
+    if len(inputs) == len(options):
+        return _quantize_op(x, format._text, options)
+    # An op that writes to its arguments cannot also return a list.
+    parts = _empty_op(x, format._text, inputs)
+    _quantize_into_op(x, parts, format._text, options)
+    return _bytes_as_e8m0(parts)
 
 
-def _check_options(format: Format, options: Options, out: QuantizedTensor | None) -> None:
-    check_scaling("quantize", format, options)
-    problem = None
-    if "amax_output" in options and (format.name == "nvfp4" or _computes_amax(format, options)):
-        problem = "amax_output is not for nvfp4, nor for fp8-tensor with no scale; see result.amax"
-    elif "noop" in options and out is None:
-        problem = "noop needs out, since a new result would hold nothing"
-    elif "random_state" in options and not format.stochastic:
-        problem = "random_state is given, but needs Format(..., stochastic=True)"
-    elif "amax" in options and options["amax"].numel() != 1 + format.hadamard:
-        problem = (
-            f"amax has {options['amax'].numel()} elements, but needs {1 + format.hadamard}, as "
-            "compute_amax() gives for this format"
-        )
-    if problem:
-        raise InvalidArgumentError(f"tilecast.torch.quantize: {problem}")
-
-
-def _computes_amax(format: Format, options: Options) -> bool:
-    tensor_wide = format.name in ("fp8-tensor", "nvfp4")
-    return tensor_wide and "scale" not in options and "amax" not in options
-
-
-def _split_amax(format: Format, amax: Tensor) -> dict[str, Tensor]:
-    return {"amax": amax[:1], "columnwise_amax": amax[1:]} if format.hadamard else {"amax": amax}
-
-
-def _parts_of(out: QuantizedTensor, format: Format, names: list[str]) -> list[Tensor]:
+def _quantize_to(
+    out: QuantizedTensor, x: Tensor, format: Format, options: Options
+) -> QuantizedTensor:
     if not isinstance(out, QuantizedTensor) or out.format._text != format._text:
         raise InvalidArgumentError(
             f"tilecast.torch.quantize: out is {getattr(out, 'format', type(out))}, but must be a "
             f"QuantizedTensor in {format}"
         )
+    names = part_names(format, computes_amax(format, options))
+    keeps_amax = format.name == "nvfp4" and "amax" in options
+    amaxes = split_amax(format, options["amax"]) if keeps_amax else {}
+    for name in (*names, *amaxes):
+        check_tensor("quantize", f"out.{name}", getattr(out, name))
+
     parts = [getattr(out, name) for name in names]
-    for name, part in zip(names, parts, strict=True):
-        check_tensor("quantize", f"out.{name}", part)
-    return parts
-
-
-def scale_from_amax(layout: Layout, amax: Tensor) -> Tensor:
-    """The factor of fp8-tensor, as current scaling derives it."""
-    device, stream = place_of(amax)
-    scale = amax.new_empty(1, dtype=torch.float32)
-    no_data = (_abi.SLOTS["data"], 0, _abi.DTYPES[layout.dtype], (1, 0), 0, None)
-    slots = [no_data, buffer("amax", _AMAX, amax), buffer("scale", _SCALE, scale)]
-    _native.compute_scale(device, ((), slots), [*layout.options], stream)
-    return scale
-
-
-def scaling_slots(layout: Layout, options: Options) -> list[_abi.Buffer]:
-    """The slots of the output that `scale`, `amax` and `amax_output` stand for."""
-    slots = []
-    if "scale" in options:
-        slots.append(buffer("scale", _SCALE, options["scale"]))
-    elif "amax" in options and layout.format.name == "nvfp4":
-        amaxes = _split_amax(layout.format, options["amax"])
-        slots += [buffer(name, _abi.SLOTS[name], amax) for name, amax in amaxes.items()]
-    elif "amax" in options:
-        slots.append(buffer("amax", _SCALE, scale_from_amax(layout, options["amax"])))
-    if "amax_output" in options:
-        slots.append(buffer("amax_output", _AMAX, options["amax_output"], written=True))
-    return slots
-
-
-def _launch_each_matrix(x: Tensor, parts: list[Tensor], layout: Layout, options: Options) -> None:
-    if options or layout.format.columnwise or layout.format.scale_layout != "row-major":
-        raise UnsupportedError(
-            f"tilecast.torch.quantize: x has shape {list(x.shape)}, whose matrices are not whole "
-            "fp8-blocks high. That needs rowwise data, row-major scales and no options; or else "
-            "flatten x to a matrix"
-        )
-    device, stream = place_of(x)
-    inputs = [plain("x", matrix) for matrix in x.flatten(0, -3)]
-    outputs = describe_matrices(layout, {"data": parts[0], "scale_inv": parts[1]}, written=True)
-    _native.quantize_list(device, inputs, outputs, [*layout.options], stream)
-
-
-def _launch(
-    x: Tensor, parts: list[Tensor], output: _abi.Tensor, layout: Layout, options: Options
-) -> None:
-    format = layout.format
-    if blocks_would_span_matrices(format, x):
-        return _launch_each_matrix(x, parts, layout, options)
-    device, stream = place_of(x)
-    source = plain("x", x)
-    config: _abi.Config = [*layout.options]
-    if _computes_amax(format, options):
-        config.append(_CURRENT_SCALING)
-    if options:
-        config += QUANTIZE_OPTIONS.config(options)
-        output[1].extend(scaling_slots(layout, options))
-        # Only these can need scratch memory, and asking takes time.
-        if "bias_gradient" in options or format.columnwise or format.group_size > 1024:
-            size = _native.quantize_workspace_size(device, source, output, config)
-            add_workspace(config, x, size)
-    _native.quantize(device, source, output, config, stream)
-
-
-def _result_shape(x: Tensor, options: Options) -> Shape:
-    gated = options.get("gated") or options.get("activation") == "clamped-swiglu"
-    if gated and "gradient" not in options:
-        return (*x.shape[:-1], x.shape[-1] // 2)
-    return x.shape
+    written = without_e8m0(parts)
+    _quantize_into_op(x, written, format._text, options)
+    copy_e8m0_back(parts, written)
+    for name, amax in amaxes.items():
+        kept = getattr(out, name)
+        if not is_eager(x) or kept.data_ptr() != amax.data_ptr():
+            kept.copy_(amax)
+    return out
 
 
 def _plan(x: Tensor, text: str, options: Options) -> tuple[Allocation, ...]:
-    computes_amax = _computes_amax(layout_of(text).format, options)
-    return plan(text, _result_shape(x, options), computes_amax)
+    return plan(text, result_shape(x, options), computes_amax(layout_of(text).format, options))
 
 
 def _empty(x: Tensor, text: str, options: Options) -> list[Tensor]:
@@ -218,27 +107,16 @@ def _bytes_as_e8m0(parts: list[Tensor]) -> list[Tensor]:
 
 
 def _quantize(x: Tensor, text: str, options: Options) -> list[Tensor]:
-    layout = layout_of(text)
-    shape = _result_shape(x, options) if options else x.shape
-    parts, output = result_of(text, shape, _computes_amax(layout.format, options)).allocate(x)
-    _launch(x, parts, output, layout, options)
-    return parts
+    return call_for(x, text, options).run(x, options)
 
 
 def _quantize_into(x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
-    layout = layout_of(text)
-    names = part_names(layout.format, _computes_amax(layout.format, options))
-    output = describe(layout, zip(names, _bytes_as_e8m0(parts), strict=True), written=True)
-    _launch(x, parts, output, layout, options)
+    call = call_for(x, text, options)
+    named = zip(call.result.names, _bytes_as_e8m0(parts), strict=True)
+    call.run(x, options, (parts, describe(call.layout, named, written=True)))
     mark_written(*parts)
-    _mark_options_written(options)
 
 
-def _mark_options_written(options: Options) -> None:
-    mark_written(*[options[name] for name in WRITTEN if name in options])
-
-
-# An op that writes to its arguments cannot also return a list, so that case takes two.
 _ARGUMENTS = "Tensor x, str format"
 _quantize_op = Op("quantize", _ARGUMENTS, "Tensor[]", _quantize, _empty, QUANTIZE_INPUTS)
 _empty_op = Op(
