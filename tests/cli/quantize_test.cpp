@@ -264,7 +264,7 @@ TEST_F(CliQuantize, RefusesPathsThatCannotWork) {
       {"in", "pipe", "pipe or a device"},
       {"in", "absent/out", "in absent: No such file"},
       {"absent", "out", "read absent: No such file"},
-      {".", "out", "is a folder"},
+      {".", "out", "has no config.json"},
       {"pipe", "out", "pipe or a device"},
   };
   for (const auto& [from, to, cause] : cases) {

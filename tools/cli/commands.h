@@ -33,11 +33,15 @@ void run_bench(BenchOptions options);
 
 void run_demo();
 
+inline constexpr int64_t least_stored_block = 16;
+
 struct QuantizeOptions {
   std::filesystem::path source;
   std::filesystem::path destination;
   Format format;
   std::vector<std::string> skip;
+  /// For a model in fp8-block: the side of the blocks for which scales are stored.
+  int64_t stored_block = 128;
 };
 void run_quantize(const QuantizeOptions& options);
 

@@ -232,11 +232,15 @@ void add_quantize(CLI::App& app) {
     std::array<bool, variants.size()> chosen_variants{};
   };
   auto arguments = std::make_shared<Arguments>();
-  CLI::App* command = app.add_subcommand("quantize", "Quantize the matrices of a safetensors file");
-  command->add_option("SRC", arguments->source, "The file to read")->required()->type_name("FILE");
-  command->add_option("DST", arguments->destination, "The file to write, or to replace")
+  CLI::App* command = app.add_subcommand("quantize", "Quantize a model or a safetensors file");
+  command->add_option("SRC", arguments->source, "A model's folder, or a file")
       ->required()
-      ->type_name("FILE");
+      ->type_name("PATH");
+  command
+      ->add_option("DST", arguments->destination,
+                   "A new or empty folder; or the file to write or replace")
+      ->required()
+      ->type_name("PATH");
   command->add_option("--format", arguments->format_name, "See below")
       ->required()
       ->transform(one_of(formats));
@@ -246,20 +250,36 @@ void add_quantize(CLI::App& app) {
       ->allow_extra_args(false);
   command->add_option("--group-size", arguments->group_size, "For fp8-group (default: 128)")
       ->transform(positive_decimal());
+  const CLI::Option* stored_block =
+      command
+          ->add_option("--stored-block", arguments->stored_block,
+                       "For a model in fp8-block: store a scale for each N x N (default: 128)")
+          ->transform(positive_decimal())
+          ->check(CLI::IsMember({least_stored_block, int64_t{32}, int64_t{64}, int64_t{128}}));
   for (size_t i = 0; i < variants.size(); ++i) {
     command->add_flag(std::string(variants.at(i).flag), arguments->chosen_variants.at(i),
                       std::string(variants.at(i).summary));
   }
   command->footer(list_formats() + R"(
-Each 2-D tensor in F32, F16 or BF16 is quantized and gains NAME_scale_inv, by which its values are
-multiplied to restore them; nvfp4 also gains NAME_amax, and multiplies by that over 2688. The rest
-is copied, as is a tensor of odd width in an FP4 format. DST appears only when it is complete.
+A Hugging Face model becomes one that transformers loads: in fp8-block as block FP8, and in fp8-row
+or nvfp4 as compressed-tensors. Embeddings, the output head and routers stay as they are.
+
+In a file, each 2-D tensor in F32, F16 or BF16 is quantized and gains NAME_scale_inv, by which its
+values are multiplied to restore them; nvfp4 also gains NAME_amax, and multiplies by that over 2688.
+The rest is copied, as is a tensor of odd width in an FP4 format.
+
+DST appears only when it is complete.
 
 Examples:
+  tilecast quantize Qwen3-8B Qwen3-8B-FP8 --format fp8-block
   tilecast quantize model.safetensors fp8.safetensors --format fp8-block
   tilecast quantize in.safetensors out.safetensors --format fp8-row --skip '*embed*' --skip 'lm_head.*')");
-  command->callback([arguments] {
+  command->callback([arguments, stored_block] {
     arguments->format = named(formats, arguments->format_name);
+    if (*stored_block && (arguments->format.recipe != TILECAST_RECIPE_BLOCK_128X128 ||
+                          !is_directory(arguments->source))) {
+      throw CLI::ValidationError("--stored-block", "applies only to a model's folder in fp8-block");
+    }
     if (arguments->group_size != 0) {
       if (!arguments->format.has_groups()) {
         throw CLI::ValidationError("--group-size", arguments->format_name + " has no groups");

@@ -1,6 +1,8 @@
 #include "tools/cli/checkpoint/converter.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "tools/cli/terminal.h"
 
@@ -8,18 +10,53 @@ namespace tilecast::cli {
 namespace {
 
 constexpr int64_t chunk_elements = int64_t{1} << 22;
-constexpr uint64_t copy_chunk_bytes = uint64_t{1} << 24;
+
+void append(OutputFile& output, uint64_t& offset, const std::vector<std::byte>& bytes) {
+  output.write(offset, bytes);
+  offset += bytes.size();
+}
+
+void write_scalar(OutputFile& output, const StoredTensor& tensor, float value) {
+  output.write(tensor.offset, std::as_bytes(std::span(&value, 1)));
+}
+
+std::vector<std::byte> download(const Memory& memory) {
+  std::vector<std::byte> bytes(memory.size());
+  memory.copy_to(bytes.data(), bytes.size());
+  return bytes;
+}
+
+/// The FP32 scales of a chunk's square blocks, for blocks `repeats` times shorter each way.
+std::vector<std::byte> repeat_scales(const std::vector<std::byte>& scales, const MatrixShape& chunk,
+                                     int64_t block, int64_t repeats) {
+  const int64_t columns = divide_up(chunk.width, block);
+  std::vector<std::byte> repeated;
+  for (int64_t row = 0; row < chunk.rows; row += block / repeats) {
+    for (int64_t column = 0; column < chunk.width; column += block / repeats) {
+      const std::byte* scale = &scales[(row / block * columns + column / block) * sizeof(float)];
+      repeated.insert(repeated.end(), scale, scale + sizeof(float));
+    }
+  }
+  return repeated;
+}
+
+/// The `S` of the NVFP4 recipe.
+float global_scale_for(float amax) {
+  if (amax == 0 || std::isinf(amax)) return 1;
+  return std::min(448.0F * 6 / amax, std::numeric_limits<float>::max());
+}
 
 }  // namespace
 
-void Converter::copy(const Step& step) {
-  std::vector<std::byte> chunk;
-  for (uint64_t done = 0; done < step.source.bytes; done += chunk.size()) {
-    chunk.resize(std::min(copy_chunk_bytes, step.source.bytes - done));
-    source_.read(step.source.offset + done, chunk);
-    output_.write(step.output.offset + done, chunk);
-    advance(chunk.size());
-  }
+void Progress::advance(uint64_t bytes) {
+  done_ += bytes;
+  show_progress(fmt::format("{:3.0f}%  {} of {}", 100.0 * done_ / total_, byte_count(done_),
+                            byte_count(total_)));
+}
+
+void Converter::copy(const Step& step, OutputFile& output, Progress& progress) const {
+  output.copy(step.output.offset, source_, step.source.offset, step.source.bytes);
+  progress.advance(step.source.bytes);
 }
 
 template <class Visit>
@@ -40,14 +77,19 @@ void Converter::for_each_chunk(const Step& step, Visit visit) const {
   }
 }
 
-RoundTripError Converter::quantize(const Step& step) {
+float Converter::find_amax(const Step& step) const {
   float amax = 0;
-  if (format_.needs_tensor_amax()) {
-    for_each_chunk(step, [&](const HostMatrix&, Operands& operands) {
-      amax = std::max(amax, operands.compute_amax());
-    });
-  }
-  if (step.amax) output_.write(step.amax->offset, std::as_bytes(std::span(&amax, 1)));
+  for_each_chunk(step, [&](const HostMatrix&, Operands& operands) {
+    amax = std::max(amax, operands.compute_amax());
+  });
+  return amax;
+}
+
+RoundTripError Converter::quantize(const Step& step, float amax, OutputFile& output,
+                                   Progress& progress) const {
+  if (step.amax) write_scalar(output, *step.amax, amax);
+  if (step.global_scale) write_scalar(output, *step.global_scale, global_scale_for(amax));
+  const bool narrow_scales = step.scales.dtype != format_.stored_scale_name;
   RoundTripError error(format_.output.least_magnitude);
   uint64_t codes_offset = step.output.offset;
   uint64_t scales_offset = step.scales.offset;
@@ -55,26 +97,22 @@ RoundTripError Converter::quantize(const Step& step) {
     if (format_.needs_tensor_amax()) operands.use_tensor_amax(amax);
     // Every chunk gives the same one scale.
     if (format_.has_one_scale()) scales_offset = step.scales.offset;
-    operands.quantize();
-    append(operands.codes(), codes_offset);
-    append(operands.scales(), scales_offset);
+    std::vector<std::byte> scales;
+    if (narrow_scales) {
+      scales = download(operands.quantize_with_rounded_scales());
+    } else {
+      operands.quantize();
+      scales = download(operands.scales());
+    }
+    if (step.scale_repeats != 1) {
+      scales = repeat_scales(scales, values.shape, format_.block_width, step.scale_repeats);
+    }
+    append(output, codes_offset, download(operands.codes()));
+    append(output, scales_offset, scales);
     operands.measure_error(values, error);
-    advance(values.bytes.size());
+    progress.advance(values.bytes.size());
   });
   return error;
-}
-
-void Converter::append(const Memory& memory, uint64_t& offset) {
-  std::vector<std::byte> bytes(memory.size());
-  memory.copy_to(bytes.data(), bytes.size());
-  output_.write(offset, bytes);
-  offset += bytes.size();
-}
-
-void Converter::advance(uint64_t source_bytes) {
-  bytes_done_ += source_bytes;
-  show_progress(fmt::format("{:3.0f}%  {} of {}", 100.0 * bytes_done_ / source_.size(),
-                            byte_count(bytes_done_), byte_count(source_.size())));
 }
 
 }  // namespace tilecast::cli

@@ -7,27 +7,36 @@
 
 namespace tilecast::cli {
 
+/// Shows how much of a job's input is done.
+class Progress {
+ public:
+  explicit Progress(uint64_t total_bytes) : total_(total_bytes) {}
+  void advance(uint64_t bytes);
+
+ private:
+  uint64_t total_;
+  uint64_t done_ = 0;
+};
+
 class Converter {
  public:
-  Converter(Device device, const Format& format, const InputFile& source, OutputFile& output)
-      : device_(device), format_(format), source_(source), output_(output) {}
+  Converter(Device device, const Format& format, const InputFile& source)
+      : device_(device), format_(format), source_(source) {}
 
-  void copy(const Step& step);
-  RoundTripError quantize(const Step& step);
+  void copy(const Step& step, OutputFile& output, Progress& progress) const;
+  [[nodiscard]] float find_amax(const Step& step) const;
+  /// `amax` counts only in a format that needs the tensor's, and is at least find_amax().
+  RoundTripError quantize(const Step& step, float amax, OutputFile& output,
+                          Progress& progress) const;
 
  private:
   /// Calls `visit(values, operands)` on each chunk of the step's matrix, loaded on the device.
   template <class Visit>
   void for_each_chunk(const Step& step, Visit visit) const;
-  /// Writes `memory` at `offset`, and moves that past it.
-  void append(const Memory& memory, uint64_t& offset);
-  void advance(uint64_t source_bytes);
 
   Device device_;
   Format format_;
   const InputFile& source_;
-  OutputFile& output_;
-  uint64_t bytes_done_ = 0;
 };
 
 }  // namespace tilecast::cli

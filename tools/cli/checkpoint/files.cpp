@@ -3,35 +3,33 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <atomic>
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
-#include <random>
+#include <vector>
 
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
-namespace {
 
 namespace fs = std::filesystem;
 
-std::atomic<const char*> path_to_remove = nullptr;
-
-void remove_and_die(int signal) {
-  if (const char* path = path_to_remove) unlink(path);
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
+fs::path folder_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-}  // namespace
+void sync_folder(const fs::path& folder) {
+  const Descriptor opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (opened.valid()) fsync(opened.get());
+}
 
 // O_NONBLOCK keeps a pipe with no writer from blocking before it can be refused.
 InputFile::InputFile(const fs::path& path)
     : name_(path), file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status{};
   if (!file_.valid() || fstat(file_.get(), &status) != 0) fail_with_errno("read", name_);
-  if (S_ISDIR(status.st_mode)) fail("{} is a folder; give one .safetensors file", name_);
+  if (S_ISDIR(status.st_mode)) fail("{} is a folder, not a file", name_);
   if (!S_ISREG(status.st_mode)) fail("{} is a pipe or a device; give a regular file", name_);
   size_ = status.st_size;
 }
@@ -46,22 +44,8 @@ void InputFile::read(uint64_t offset, std::span<std::byte> bytes) const {
   }
 }
 
-OutputFile::TemporaryName::TemporaryName(const fs::path& folder)
-    : path_(folder / fmt::format(".tilecast-{}-{:08x}.partial", getpid(), std::random_device{}())) {
-  path_to_remove = path_.c_str();
-  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE}) {
-    // A signal that is ignored, as under nohup, stays so.
-    if (std::signal(signal, remove_and_die) == SIG_IGN) std::signal(signal, SIG_IGN);
-  }
-}
-
-OutputFile::TemporaryName::~TemporaryName() {
-  unlink(path_.c_str());
-  path_to_remove = nullptr;
-}
-
 OutputFile::OutputFile(const fs::path& path, uint64_t size)
-    : name_(path), folder_(path.has_parent_path() ? path.parent_path() : "."), temporary_(folder_) {
+    : name_(path), folder_(folder_of(path)), temporary_(partial_name(folder_)) {
   struct stat status{};
   const bool exists = stat(path.c_str(), &status) == 0;
   if (!exists && errno != ENOENT) fail_with_errno("write", name_);
@@ -83,7 +67,8 @@ OutputFile::OutputFile(const fs::path& path, uint64_t size)
   if (!file_.valid()) fail_with_errno("create a file in", folder_.native());
   // What replaces a private file stays private. Some file systems have no modes.
   if (exists) fchmod(file_.get(), status.st_mode & 0777);
-  if (fallocate(file_.get(), 0, 0, static_cast<off_t>(size)) != 0 && errno != EOPNOTSUPP) {
+  if (size != 0 && fallocate(file_.get(), 0, 0, static_cast<off_t>(size)) != 0 &&
+      errno != EOPNOTSUPP) {
     fail_with_errno("reserve " + byte_count(size) + " for", name_);
   }
 }
@@ -97,6 +82,17 @@ void OutputFile::write(uint64_t offset, std::span<const std::byte> bytes) {
   }
 }
 
+void OutputFile::copy(uint64_t offset, const InputFile& source, uint64_t source_offset,
+                      uint64_t bytes) {
+  constexpr uint64_t chunk_bytes = uint64_t{1} << 24;
+  std::vector<std::byte> chunk;
+  for (uint64_t done = 0; done < bytes; done += chunk.size()) {
+    chunk.resize(std::min(chunk_bytes, bytes - done));
+    source.read(source_offset + done, chunk);
+    write(offset + done, chunk);
+  }
+}
+
 void OutputFile::commit() {
   if (fsync(file_.get()) != 0) fail_with_errno("write", name_);
   // A link cannot replace a file, so the temporary name is needed even for a nameless one.
@@ -106,9 +102,7 @@ void OutputFile::commit() {
     fail_with_errno("create", name_);
   }
   if (std::rename(temporary_.c_str(), name_.c_str()) != 0) fail_with_errno("create", name_);
-  // The file is complete either way; this makes its name last through a power cut.
-  const Descriptor folder(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder.valid()) fsync(folder.get());
+  sync_folder(folder_);
 }
 
 }  // namespace tilecast::cli

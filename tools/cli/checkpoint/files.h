@@ -7,9 +7,15 @@
 #include <span>
 #include <string>
 
+#include "tools/cli/checkpoint/temporary_path.h"
 #include "tools/cli/descriptor.h"
 
 namespace tilecast::cli {
+
+/// The folder that holds `path`.
+std::filesystem::path folder_of(const std::filesystem::path& path);
+/// Makes the names in `folder` last through a power cut, where that can be done.
+void sync_folder(const std::filesystem::path& folder);
 
 class InputFile {
  public:
@@ -32,26 +38,13 @@ class OutputFile {
   OutputFile(const std::filesystem::path& path, uint64_t size);
 
   void write(uint64_t offset, std::span<const std::byte> bytes);
+  void copy(uint64_t offset, const InputFile& source, uint64_t source_offset, uint64_t bytes);
   void commit();
 
  private:
-  /// A name beside the output, which is removed at the end or by a fatal signal.
-  class TemporaryName {
-   public:
-    explicit TemporaryName(const std::filesystem::path& folder);
-    TemporaryName(const TemporaryName&) = delete;
-    TemporaryName& operator=(const TemporaryName&) = delete;
-    ~TemporaryName();
-
-    [[nodiscard]] const char* c_str() const { return path_.c_str(); }
-
-   private:
-    std::string path_;
-  };
-
   std::string name_;
   std::filesystem::path folder_;
-  TemporaryName temporary_;
+  TemporaryPath temporary_;
   Descriptor file_;
   bool nameless_ = true;
 };

@@ -33,7 +33,7 @@ constexpr std::array other_files{
     Signature{"\x1F\x8B", "compressed with gzip; unpack it first"},
     Signature{"<!", "a web page, perhaps from a download that failed"},
     Signature{"<html", "a web page, perhaps from a download that failed"},
-    Signature{"{", "JSON; if it is an index of shards, give each shard in turn"},
+    Signature{"{", "JSON; if it is an index of shards, give the model's folder"},
     Signature{"\0\0\0\0\0\0\0\0\0"sv, "zeros at its start, perhaps from an unfinished download"},
 };
 

@@ -23,34 +23,8 @@ constexpr std::array quantized_dtype_prefixes{"F8_", "F6_", "F4"};
 constexpr std::array quantized_name_suffixes{".qweight", ".weight_packed", ".weight_scale",
                                              ".weight.absmax", ".SCB"};
 
-void refuse_if_quantized(const Header& source, const std::string& file) {
-  if (const auto found = source.metadata.find(format_key); found != source.metadata.end()) {
-    fail("{} is already quantized, to {}; start from the original", file, printable(found->second));
-  }
-  for (const StoredTensor& tensor : source.tensors) {
-    const auto begins_dtype = [&](const char* text) { return tensor.dtype.starts_with(text); };
-    const auto ends_name = [&](const char* text) { return tensor.name.ends_with(text); };
-    if (std::ranges::any_of(quantized_dtype_prefixes, begins_dtype) ||
-        std::ranges::any_of(quantized_name_suffixes, ends_name)) {
-      fail("{} is already quantized: it has the tensor '{}', {}; start from the original", file,
-           printable(tensor.name), tensor.describe());
-    }
-  }
-}
-
 bool matches(const std::string& pattern, const StoredTensor& tensor) {
   return pattern == tensor.name || fnmatch(pattern.c_str(), tensor.name.c_str(), 0) == 0;
-}
-
-void warn_of_unused_patterns(const Header& source, const std::vector<std::string>& patterns) {
-  for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(source.tensors, [&](auto& each) { return matches(pattern, each); })) {
-      continue;
-    }
-    report("warning", fmt::format("--skip '{}' matches no tensor; a pattern must match a whole "
-                                  "name, in its letter case, as '*lm_head*' does",
-                                  printable(pattern)));
-  }
 }
 
 std::vector<int64_t> scale_shape(const Format& format, const MatrixShape& matrix) {
@@ -59,19 +33,50 @@ std::vector<int64_t> scale_shape(const Format& format, const MatrixShape& matrix
           format.block_width == Format::whole ? 1 : divide_up(matrix.width, format.block_width)};
 }
 
+Metadata record_format(Metadata metadata, const Format& format) {
+  metadata.try_emplace("format", "pt");
+  metadata[version_key] = "1";
+  metadata[format_key] = format.name;
+  if (format.has_groups()) metadata[group_size_key] = std::to_string(format.block_width);
+  return metadata;
+}
+
+}  // namespace
+
+std::vector<StoredTensor*> Step::outputs() {
+  std::vector<StoredTensor*> tensors{&output};
+  if (matrix) tensors.push_back(&scales);
+  if (amax) tensors.push_back(&*amax);
+  if (global_scale) tensors.push_back(&*global_scale);
+  return tensors;
+}
+
+void Plan::lay_out(const Metadata& metadata) {
+  std::vector<StoredTensor*> outputs;
+  for (Step& step : steps) std::ranges::copy(step.outputs(), std::back_inserter(outputs));
+  header = cli::lay_out(metadata, outputs);
+  output_bytes = header.size();
+  for (const StoredTensor* output : outputs) output_bytes += output->bytes;
+}
+
+bool is_skipped(const StoredTensor& tensor, const QuantizeOptions& options) {
+  return std::ranges::any_of(options.skip, [&](auto& each) { return matches(each, tensor); });
+}
+
+Step copy_step(const StoredTensor& tensor, std::string_view why) {
+  return {tensor, tensor, {}, {}, {}, why};
+}
+
 Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
-  const auto copy = [&](std::string_view why) { return Step{tensor, tensor, {}, {}, {}, why}; };
-  if (std::ranges::any_of(options.skip, [&](auto& each) { return matches(each, tensor); })) {
-    return copy("skipped");
-  }
-  if (tensor.shape.size() != 2) return copy("not 2-D");
+  if (is_skipped(tensor, options)) return copy_step(tensor, "skipped");
+  if (tensor.shape.size() != 2) return copy_step(tensor, "not 2-D");
   const auto type = std::ranges::find(input_types, tensor.dtype, &InputType::stored_name);
-  if (type == input_types.end()) return copy("not F32, F16 or BF16");
-  if (tensor.bytes == 0) return copy("empty");
+  if (type == input_types.end()) return copy_step(tensor, "not F32, F16 or BF16");
+  if (tensor.bytes == 0) return copy_step(tensor, "empty");
 
   const Format& format = options.format;
   const MatrixShape matrix{type->dtype, tensor.shape[0], tensor.shape[1]};
-  if (!format.fits(matrix.width)) return copy("FP4 needs an even width");
+  if (!format.fits(matrix.width)) return copy_step(tensor, "FP4 needs an even width");
   if (std::min(format.band_rows(), matrix.rows) * matrix.width > max_band_elements) {
     fail("tensor '{}', {}, is too wide: a row of blocks may hold {} elements; use --skip on it",
          printable(tensor.name), tensor.describe(), max_band_elements);
@@ -87,50 +92,60 @@ Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
           {}};
 }
 
-void refuse_name_collisions(const std::vector<Step>& steps) {
-  std::set<std::string_view> names;
-  for (const Step& step : steps) names.insert(step.source.name);
-  for (const Step& step : steps) {
-    const auto refuse_if_taken = [&](std::string_view what, const StoredTensor& added) {
-      if (!names.contains(added.name)) return;
-      fail("the {} of '{}' would be called '{}', but a tensor already has that name", what,
-           printable(step.source.name), printable(added.name));
-    };
-    if (step.matrix) refuse_if_taken("scales", step.scales);
-    if (step.amax) refuse_if_taken("amax", *step.amax);
+void refuse_if_quantized(const Header& source, const std::string& file) {
+  if (const auto found = source.metadata.find(format_key); found != source.metadata.end()) {
+    fail("{} is already quantized, to {}; start from the original", file, printable(found->second));
+  }
+  for (const StoredTensor& tensor : source.tensors) {
+    const auto begins_dtype = [&](const char* text) { return tensor.dtype.starts_with(text); };
+    const auto ends_name = [&](const char* text) { return tensor.name.ends_with(text); };
+    if (std::ranges::any_of(quantized_dtype_prefixes, begins_dtype) ||
+        std::ranges::any_of(quantized_name_suffixes, ends_name)) {
+      fail("{} is already quantized: it has the tensor '{}', {}; start from the original", file,
+           printable(tensor.name), tensor.describe());
+    }
   }
 }
 
-Metadata record_format(Metadata metadata, const Format& format) {
-  metadata.try_emplace("format", "pt");
-  metadata[version_key] = "1";
-  metadata[format_key] = format.name;
-  if (format.has_groups()) metadata[group_size_key] = std::to_string(format.block_width);
-  return metadata;
+void refuse_name_collisions(const std::vector<Step*>& steps) {
+  std::set<std::string_view> names;
+  for (const Step* step : steps) names.insert(step->source.name);
+  for (Step* step : steps) {
+    for (const StoredTensor* added : step->outputs()) {
+      if (added->name == step->source.name || !names.contains(added->name)) continue;
+      fail("a part of '{}' would be called '{}', but a tensor already has that name",
+           printable(step->source.name), printable(added->name));
+    }
+  }
 }
 
-}  // namespace
+void warn_of_unused_patterns(const std::vector<Step*>& steps,
+                             const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(steps,
+                            [&](const Step* step) { return matches(pattern, step->source); })) {
+      continue;
+    }
+    report("warning", fmt::format("--skip '{}' matches no tensor; a pattern must match a whole "
+                                  "name, in its letter case, as '*lm_head*' does",
+                                  printable(pattern)));
+  }
+}
 
 Plan make_plan(const Header& source, const QuantizeOptions& options) {
   refuse_if_quantized(source, options.source);
-  warn_of_unused_patterns(source, options.skip);
-
   Plan plan;
   for (const StoredTensor& each : source.tensors) plan.steps.push_back(plan_step(each, options));
-  refuse_name_collisions(plan.steps);
+  std::vector<Step*> steps;
+  steps.reserve(plan.steps.size());
+  for (Step& step : plan.steps) steps.push_back(&step);
+  warn_of_unused_patterns(steps, options.skip);
+  refuse_name_collisions(steps);
 
-  std::vector<StoredTensor*> outputs;
-  for (Step& step : plan.steps) {
-    outputs.push_back(&step.output);
-    if (step.matrix) outputs.push_back(&step.scales);
-    if (step.amax) outputs.push_back(&*step.amax);
-  }
-  const bool only_copies = outputs.size() == plan.steps.size();
+  const bool only_copies =
+      std::ranges::none_of(steps, [](const Step* step) { return step->matrix.has_value(); });
   if (only_copies) report("warning", "there is no tensor to quantize, so the output is a copy");
-  plan.header = lay_out(
-      only_copies ? source.metadata : record_format(source.metadata, options.format), outputs);
-  plan.output_bytes = plan.header.size();
-  for (const StoredTensor* output : outputs) plan.output_bytes += output->bytes;
+  plan.lay_out(only_copies ? source.metadata : record_format(source.metadata, options.format));
   return plan;
 }
 

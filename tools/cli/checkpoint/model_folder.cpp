@@ -1,0 +1,196 @@
+#include "tools/cli/checkpoint/model_folder.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "tools/cli/checkpoint/plan.h"
+#include "tools/cli/terminal.h"
+
+namespace tilecast::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr uint64_t max_json_bytes = 100'000'000;
+constexpr const char* single_shard_name = "model.safetensors";
+constexpr const char* chat_templates_name = "additional_chat_templates";
+constexpr const char* json_spaces = " \t\r\n";
+
+constexpr std::array weight_endings{".safetensors", ".bin",  ".pt",        ".pth",  ".ckpt",
+                                    ".h5",          ".gguf", ".msgpack",   ".onnx", ".onnx_data",
+                                    ".ot",          ".nemo", ".index.json"};
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t found = 0; (found = text.find(from)) != std::string_view::npos;) {
+    result.append(text.substr(0, found)).append(to);
+    text.remove_prefix(found + from.size());
+  }
+  return result.append(text);
+}
+
+std::string read_json_text(const fs::path& path) {
+  const InputFile file(path);
+  if (file.size() > max_json_bytes) {
+    fail("{} has {} bytes, over the limit of {}", file.name(), file.size(), max_json_bytes);
+  }
+  std::string text(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
+}
+
+json parse_object(const std::string& text, const fs::path& path) {
+  // The parser would take a zero byte for the end.
+  if (text.find('\0') != std::string::npos) {
+    fail("{} holds zero bytes; it is damaged, or not saved as UTF-8", path.native());
+  }
+  try {
+    json parsed = json::parse(text);
+    if (!parsed.is_object()) fail("{} does not hold a JSON object", path.native());
+    return parsed;
+  } catch (const json::exception& error) {
+    fail("{} is not valid JSON: {}", path.native(), printable(error.what()));
+  }
+}
+
+bool is_set(const json& object, const char* key) {
+  return object.contains(key) && !object[key].is_null();
+}
+
+void read_config(const fs::path& folder, ModelFolder& model) {
+  const fs::path path = folder / config_name;
+  if (!exists(symlink_status(path))) {
+    fail(
+        "{} has no {}; give the folder of a Hugging Face model (in the hub's cache, one under "
+        "'snapshots'), or one .safetensors file",
+        folder.native(), config_name);
+  }
+  model.config_text = read_json_text(path);
+  // Python writes these two words into configs, as in Mamba's time_step_limit.
+  const json config = parse_object(
+      replace_all(replace_all(model.config_text, "Infinity", "1.000000"), "NaN", "1.0"), path);
+  for (const char* key : {"quantization_config", "compression_config"}) {
+    if (is_set(config, key) ||
+        (is_set(config, "text_config") && is_set(config["text_config"], key))) {
+      fail("{} is already quantized: its {} has a {}; start from the original", folder.native(),
+           config_name, key);
+    }
+  }
+  if (is_set(config, "model_type") && config["model_type"].is_string()) {
+    model.model_type = config["model_type"];
+  }
+  const auto generates_text = [](const json& entry) {
+    const std::string name = entry.is_string() ? entry.get<std::string>() : "";
+    return name.ends_with("ForCausalLM") || name.ends_with("ForConditionalGeneration");
+  };
+  model.has_other_task =
+      is_set(config, "architectures") &&
+      std::none_of(config["architectures"].begin(), config["architectures"].end(), generates_text);
+}
+
+/// The file of each tensor.
+std::map<std::string, std::string> read_index(const fs::path& path) {
+  const json index = parse_object(read_json_text(path), path);
+  if (!index.contains("weight_map") || !index["weight_map"].is_object() ||
+      index["weight_map"].empty()) {
+    fail("{} has no weight_map that names the file of each tensor", path.native());
+  }
+  std::map<std::string, std::string> files;
+  for (const auto& item : index["weight_map"].items()) {
+    if (!item.value().is_string()) {
+      fail("{}: the file of '{}' is not a string", path.native(), printable(item.key()));
+    }
+    const std::string file = item.value();
+    if (file.find('/') != std::string::npos || file.find('\0') != std::string::npos ||
+        !file.ends_with(".safetensors")) {
+      fail("{} puts '{}' in '{}', which is not a .safetensors file in the model's own folder",
+           path.native(), printable(item.key()), printable(file));
+    }
+    files[item.key()] = file;
+  }
+  return files;
+}
+
+void read_shards(const fs::path& folder, ModelFolder& model) {
+  // With both, transformers takes the single file.
+  model.has_index = !exists(symlink_status(folder / single_shard_name));
+  if (model.has_index && !exists(symlink_status(folder / index_name))) {
+    fail("{} has neither {} nor {}; save the model as safetensors first", folder.native(),
+         single_shard_name, index_name);
+  }
+  std::map<std::string, std::string> promised;
+  std::set<std::string> names;
+  if (model.has_index) {
+    promised = read_index(folder / index_name);
+  } else {
+    names.insert(single_shard_name);
+  }
+  for (const auto& [tensor, file] : promised) names.insert(file);
+
+  std::map<std::string, std::string> found;
+  for (const std::string& name : names) {
+    model.shards.push_back({name, read_header(InputFile(folder / name))});
+    refuse_if_quantized(model.shards.back().header, folder / name);
+    for (const StoredTensor& tensor : model.shards.back().header.tensors) {
+      if (const auto [first, added] = found.emplace(tensor.name, name); !added) {
+        fail("{}: tensor '{}' is in both {} and {}", folder.native(), printable(tensor.name),
+             printable(first->second), printable(name));
+      }
+    }
+  }
+  for (const auto& [tensor, file] : promised) {
+    if (found[tensor] == file) continue;
+    fail("{} puts '{}' in {}, which does not have it", (folder / index_name).native(),
+         printable(tensor), printable(file));
+  }
+}
+
+std::set<std::string> visible_entries(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const fs::path& entry : fs::directory_iterator(folder)) {
+    if (!entry.filename().native().starts_with('.')) names.insert(entry.filename());
+  }
+  return names;
+}
+
+void sort_other_files(const fs::path& folder, ModelFolder& model) {
+  std::set<std::string> names = visible_entries(folder);
+  names.erase(config_name);
+  if (model.has_index) names.erase(index_name);
+  for (const Shard& shard : model.shards) names.erase(shard.name);
+  for (const std::string& name : names) {
+    const auto ends_name = [&](const char* ending) { return name.ends_with(ending); };
+    if (name == chat_templates_name && is_directory(folder / name)) {
+      for (const std::string& inner : visible_entries(folder / name)) {
+        model.companions.push_back(fs::path(name) / inner);
+      }
+    } else if (is_directory(folder / name) || std::ranges::any_of(weight_endings, ends_name)) {
+      model.left_out.push_back(name);
+    } else {
+      model.companions.push_back(name);
+    }
+  }
+}
+
+}  // namespace
+
+ModelFolder read_model_folder(const fs::path& folder) {
+  ModelFolder model;
+  read_config(folder, model);
+  read_shards(folder, model);
+  sort_other_files(folder, model);
+  return model;
+}
+
+// Editing the text keeps what parsing would change: the order, and Python's Infinity.
+std::string with_quantization_config(const std::string& config_text, const std::string& settings) {
+  const size_t last = config_text.find_last_not_of(json_spaces, config_text.rfind('}') - 1);
+  return fmt::format("{}{}\n  \"quantization_config\": {}\n}}\n", config_text.substr(0, last + 1),
+                     config_text[last] == '{' ? "" : ",", replace_all(settings, "\n", "\n  "));
+}
+
+}  // namespace tilecast::cli
