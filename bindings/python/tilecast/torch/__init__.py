@@ -12,10 +12,13 @@ from ._quantize import quantize
 from ._quantized import QuantizedTensor
 from ._scaling import compute_amax, update_scales
 from ._sglang import sgl_per_token_group_quant_fp8
+from .modules import Experts, Linear, replace_modules
 
 __all__ = [
     "Epilogue",
+    "Experts",
     "Fusions",
+    "Linear",
     "MoeOptions",
     "Program",
     "QuantizeOptions",
@@ -27,6 +30,7 @@ __all__ = [
     "grouped_gemm",
     "moe",
     "quantize",
+    "replace_modules",
     "route",
     "sgl_per_token_group_quant_fp8",
     "update_scales",

@@ -1,0 +1,158 @@
+"""The experts of a mixture-of-experts layer, with quantized weights."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import InvalidArgumentError
+from ...formats import Format
+from .._buffers import check_tensor
+from .._experts import moe
+from .._options import GateLayout
+from .._quantized import QuantizedTensor
+from ._transformers import experts_problem, find_gate, is_experts, matrices
+from ._weights import Device, QuantizedModule, as_parameter, quantize_weight, weight_format
+
+
+def check_experts(call: str, module: nn.Module, format: Format) -> None:
+    if not is_experts(module):
+        raise TypeError(
+            f"tilecast.torch.{call}: module is {type(module)}, but must be an experts module of "
+            "transformers 5, such as Qwen3MoeExperts; Experts() takes any other's weights"
+        )
+    if problem := experts_problem(module, format):
+        raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
+
+
+class Experts(QuantizedModule):
+    """Runs `moe` for inference, and is called as the experts modules of transformers are.
+
+    `gate_up_proj` is [experts, 2 * intermediate, hidden] and `down_proj` [experts, hidden,
+    intermediate]. They may be a share of `all_experts`, from `first_expert` on.
+    """
+
+    swiglu_alpha: Tensor | None
+    swiglu_beta: Tensor | None
+    swiglu_limit: Tensor | None
+
+    def __init__(
+        self,
+        gate_up_proj: QuantizedTensor,
+        down_proj: QuantizedTensor,
+        *,
+        gate_up_proj_bias: Tensor | None = None,
+        down_proj_bias: Tensor | None = None,
+        gate_layout: GateLayout = "halves-gate-first",
+        swiglu_alpha: float = 1.0,
+        swiglu_beta: float = 0.0,
+        swiglu_limit: float = math.inf,
+        first_expert: int = 0,
+        all_experts: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._set_weight("Experts", "gate_up_proj", gate_up_proj, rank=3)
+        self._set_weight("Experts", "down_proj", down_proj, rank=3)
+        self.num_experts, self.hidden_size, self.intermediate_size = down_proj.shape
+        wanted = [self.num_experts, 2 * self.intermediate_size, self.hidden_size]
+        if list(gate_up_proj.shape) != wanted or gate_up_proj.format != down_proj.format:
+            raise InvalidArgumentError(
+                f"tilecast.torch.Experts: gate_up_proj is {list(gate_up_proj.shape)} in "
+                f"{gate_up_proj.format}, but down_proj needs {wanted} in {down_proj.format}"
+            )
+        device = down_proj.device
+        self.gate_up_proj_bias = as_parameter(gate_up_proj_bias, device)
+        self.down_proj_bias = as_parameter(down_proj_bias, device)
+        self.gate_layout = gate_layout
+        self.first_expert = first_expert
+        self.all_experts = first_expert + self.num_experts if all_experts is None else all_experts
+        for name, value, default in (
+            ("swiglu_alpha", swiglu_alpha, 1.0),
+            ("swiglu_beta", swiglu_beta, 0.0),
+            ("swiglu_limit", swiglu_limit, math.inf),
+        ):
+            cell = torch.full((1,), value, dtype=torch.float32, device=device)
+            self.register_buffer(name, None if value == default else cell)
+
+    @staticmethod
+    def from_module(
+        module: nn.Module,
+        format: Format | str,
+        *,
+        experts: range | None = None,
+        device: Device | None = None,
+    ) -> "Experts":
+        """Quantizes a copy of `module`'s `experts`, by default all, on `device` if given."""
+        call = "Experts.from_module"
+        format = weight_format(call, format)
+        check_experts(call, module, format)
+        weights, gate = matrices(module), find_gate(module)
+        assert gate is not None
+        count = len(weights[0])
+        share = range(count) if experts is None else experts
+        if not (
+            isinstance(share, range) and share.step == 1 and 0 <= share.start < share.stop <= count
+        ):
+            raise InvalidArgumentError(
+                f"tilecast.torch.{call}: experts is {share}, but must be a part of {range(count)}"
+            )
+
+        def bias(name: str) -> Tensor | None:
+            whole: Tensor | None = getattr(module, name, None)
+            return None if whole is None else whole[share.start : share.stop]
+
+        # One at a time, so that each has its own tensor-wide scale.
+        gate_up, down = (
+            QuantizedTensor.stack([quantize_weight(each[i], format, device) for i in share])
+            for each in weights
+        )
+        return Experts(
+            gate_up,
+            down,
+            gate_up_proj_bias=bias("gate_up_proj_bias"),
+            down_proj_bias=bias("down_proj_bias"),
+            gate_layout=gate.layout,
+            swiglu_alpha=gate.alpha,
+            swiglu_beta=gate.beta,
+            swiglu_limit=gate.limit,
+            first_expert=share.start,
+            all_experts=count,
+        )
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        """Takes [tokens, hidden] and two of [tokens, top_k]. Others' ids, and -1, add nothing."""
+        check_tensor("Experts", "hidden_states", hidden_states, rank=2)
+        # The layer quantizes for FP8 weights itself, while it routes.
+        x = (
+            hidden_states
+            if self.format.name.startswith("fp8")
+            else self._activations(hidden_states)
+        )
+        return self._run(x, top_k_index, top_k_weights, hidden_states.dtype)
+
+    def _run(
+        self, x: Tensor | QuantizedTensor, ids: Tensor, weights: Tensor, dtype: torch.dtype
+    ) -> Tensor:
+        return moe(
+            x,
+            ids,
+            weights,
+            self._weight("gate_up_proj"),
+            self._weight("down_proj"),
+            dtype=dtype,
+            bias=self.gate_up_proj_bias,
+            fc2_bias=self.down_proj_bias,
+            gate_layout=self.gate_layout,
+            swiglu_alpha=self.swiglu_alpha,
+            swiglu_beta=self.swiglu_beta,
+            swiglu_limit=self.swiglu_limit,
+            first_expert=self.first_expert,
+            all_experts=self.all_experts,
+        )
+
+    def extra_repr(self) -> str:
+        share = range(self.first_expert, self.first_expert + self.num_experts)
+        return (
+            f"experts={share} of {self.all_experts}, hidden_size={self.hidden_size}, "
+            f"intermediate_size={self.intermediate_size}, format={self.format}"
+        )
