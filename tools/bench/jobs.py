@@ -3,11 +3,12 @@
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import formulas
 import fusions
 from blocks import Block, Buffers
-from library import ACTIVATION_SILU, NORM_RMS, Layout, Option, Recipe
+from library import Layout
 
 Formula = Callable[[Buffers], Buffers]
 
@@ -27,20 +28,21 @@ class Match(enum.Enum):
 @dataclass(frozen=True)
 class Job:
     name: str
-    recipe: Recipe
+    format: str
     quantize: Formula
     dequantize: Formula
     layout: Layout = Layout.ROW_MAJOR
-    options: Mapping[Option, int] = field(default_factory=dict)
+    # Keywords of tilecast.Format, and of quantize().
+    format_options: Mapping[str, Any] = field(default_factory=dict)
+    fusions: Mapping[str, Any] = field(default_factory=dict)
     reads: tuple[str, ...] = ("values",)
     writes: tuple[str, ...] = ROWWISE
     # The outputs that tilecast adds to, and that must therefore start at zero.
     accumulates: tuple[str, ...] = ()
     # How often the job cannot avoid reading its input.
     passes: int = 1
-    # The function of the C API.
+    # The function of tilecast.torch.
     operation: str = "quantize"
-    columnwise_transposed: bool = True
     match: Match = Match.EXACT
     # For a job on a grouped tensor: the same job on a plain one.
     plain: str | None = None
@@ -54,27 +56,31 @@ class Job:
         return self.dequantize if self.dequantizes else self.quantize
 
     @property
+    def columnwise_transposed(self) -> bool:
+        return bool(self.format_options.get("columnwise_transposed", True))
+
+    @property
     def is_fp4(self) -> bool:
-        return self.recipe in (Recipe.MXFP4, Recipe.NVFP4)
+        return self.format in ("mxfp4", "nvfp4")
 
 
-def _blocked(name: str, recipe: Recipe, block: Block, layout: Layout) -> Job:
+def _blocked(name: str, format: str, block: Block, layout: Layout) -> Job:
     def quantize(inputs: Buffers) -> Buffers:
-        if recipe == Recipe.NVFP4:
+        if format == "nvfp4":
             return formulas.quantize_nvfp4(inputs, layout)
-        if recipe in (Recipe.MXFP8, Recipe.MXFP4):
-            return formulas.quantize_mx(inputs, layout, recipe == Recipe.MXFP4)
-        if recipe in (Recipe.PER_GROUP, Recipe.PER_ROW):
+        if format in ("mxfp8", "mxfp4"):
+            return formulas.quantize_mx(inputs, layout, format == "mxfp4")
+        if format in ("fp8-group", "fp8-row"):
             return formulas.quantize_groups(inputs, block, layout)
         return formulas.quantize_blocks(inputs, block, layout)
 
     return Job(
         name,
-        recipe,
+        format,
         quantize,
         lambda inputs: formulas.dequantize_blocks(inputs, block, layout),
         layout,
-        reads=("values", "amax") if recipe == Recipe.NVFP4 else ("values",),
+        reads=("values", "amax") if format == "nvfp4" else ("values",),
     )
 
 
@@ -106,20 +112,19 @@ def _both(job: Job, name: str, transposed: bool = True, hadamard: bool = False) 
         job,
         name=name,
         quantize=quantize,
-        options=_HADAMARD if hadamard else {},
+        format_options={**(_HADAMARD if hadamard else _BOTH), "columnwise_transposed": transposed},
         reads=(*job.reads, "columnwise_amax") if hadamard else job.reads,
         writes=ROWWISE + COLUMNWISE,
-        columnwise_transposed=transposed,
     )
 
 
-def _fused(job: Job, name: str, prologue: Formula, options: Mapping[Option, int]) -> Job:
+def _fused(job: Job, name: str, prologue: Formula, options: Mapping[str, Any]) -> Job:
     def quantize(inputs: Buffers) -> Buffers:
         outputs = prologue(inputs)
         values = outputs.pop("values")
         return {**outputs, **job.quantize({"values": values})}
 
-    return replace(job, name=name, quantize=quantize, options=options, match=Match.FUSED)
+    return replace(job, name=name, quantize=quantize, fusions=options, match=Match.FUSED)
 
 
 def _ragged(job: Job) -> Job:
@@ -127,29 +132,30 @@ def _ragged(job: Job) -> Job:
     return replace(job, name=f"ragged-{job.name}", reads=("values", "first_dims"), plain=job.name)
 
 
-_HADAMARD = {Option.HADAMARD: 1, Option.HADAMARD_SIGNS: fusions.HADAMARD_SIGNS}
+_BOTH = {"columnwise": True}
+_HADAMARD = {**_BOTH, "hadamard": True, "hadamard_signs": fusions.HADAMARD_SIGNS}
 _SQUARE = (128, 128)
 
 _BLOCKED = {
-    name: _blocked(name, recipe, block, layout)
-    for name, recipe, block, layout in [
-        ("group", Recipe.PER_GROUP, (1, 128), Layout.ROW_MAJOR),
-        ("group-column-major", Recipe.PER_GROUP, (1, 128), Layout.COLUMN_MAJOR),
-        ("group-packed", Recipe.PER_GROUP, (1, 128), Layout.PACKED_UE8M0),
-        ("row", Recipe.PER_ROW, (1, 0), Layout.ROW_MAJOR),
-        ("1x128", Recipe.BLOCK_1X128, (1, 128), Layout.COLUMN_MAJOR),
-        ("128x128", Recipe.BLOCK_128X128, _SQUARE, Layout.PADDED),
-        ("mxfp8", Recipe.MXFP8, formulas.MX_BLOCK, Layout.ROW_MAJOR),
-        ("mxfp8-swizzled", Recipe.MXFP8, formulas.MX_BLOCK, Layout.SWIZZLED_128X4),
-        ("mxfp4", Recipe.MXFP4, formulas.MX_BLOCK, Layout.ROW_MAJOR),
-        ("mxfp4-swizzled", Recipe.MXFP4, formulas.MX_BLOCK, Layout.SWIZZLED_128X4),
-        ("nvfp4", Recipe.NVFP4, formulas.NVFP4_BLOCK, Layout.ROW_MAJOR),
-        ("nvfp4-swizzled", Recipe.NVFP4, formulas.NVFP4_BLOCK, Layout.SWIZZLED_128X4),
+    name: _blocked(name, format, block, layout)
+    for name, format, block, layout in [
+        ("group", "fp8-group", (1, 128), Layout.ROW_MAJOR),
+        ("group-column-major", "fp8-group", (1, 128), Layout.COLUMN_MAJOR),
+        ("group-packed", "fp8-group", (1, 128), Layout.PACKED_UE8M0),
+        ("row", "fp8-row", (1, 0), Layout.ROW_MAJOR),
+        ("1x128", "fp8-1x128", (1, 128), Layout.COLUMN_MAJOR),
+        ("128x128", "fp8-block", _SQUARE, Layout.PADDED),
+        ("mxfp8", "mxfp8", formulas.MX_BLOCK, Layout.ROW_MAJOR),
+        ("mxfp8-swizzled", "mxfp8", formulas.MX_BLOCK, Layout.SWIZZLED_128X4),
+        ("mxfp4", "mxfp4", formulas.MX_BLOCK, Layout.ROW_MAJOR),
+        ("mxfp4-swizzled", "mxfp4", formulas.MX_BLOCK, Layout.SWIZZLED_128X4),
+        ("nvfp4", "nvfp4", formulas.NVFP4_BLOCK, Layout.ROW_MAJOR),
+        ("nvfp4-swizzled", "nvfp4", formulas.NVFP4_BLOCK, Layout.SWIZZLED_128X4),
     ]
 }
 _DELAYED = Job(
     "delayed",
-    Recipe.PER_TENSOR,
+    "fp8-tensor",
     formulas.quantize_delayed,
     formulas.dequantize_tensor,
     reads=("values", "scale"),
@@ -158,10 +164,9 @@ _DELAYED = Job(
 )
 _CURRENT = Job(
     "current",
-    Recipe.PER_TENSOR,
+    "fp8-tensor",
     formulas.quantize_current,
     formulas.dequantize_tensor,
-    options={Option.CURRENT_SCALING: 1},
     writes=(*ROWWISE, "amax"),
     passes=2,
 )
@@ -169,6 +174,7 @@ _BOTH_DIRECTIONS = [
     replace(
         _DELAYED,
         name="delayed-both",
+        format_options=_BOTH,
         quantize=formulas.quantize_delayed_both,
         writes=(*_DELAYED.writes, "columnwise_data"),
     ),
@@ -176,6 +182,7 @@ _BOTH_DIRECTIONS = [
     replace(
         _BLOCKED["128x128"],
         name="128x128-both",
+        format_options=_BOTH,
         quantize=lambda inputs: formulas.quantize_squares_both(inputs, _SQUARE, Layout.PADDED),
         writes=ROWWISE + COLUMNWISE,
     ),
@@ -188,12 +195,10 @@ _FUSED = [
         _BLOCKED["group"],
         "swiglu-group",
         fusions.swiglu,
-        {Option.ACTIVATION: ACTIVATION_SILU, Option.GATED: 1},
+        {"activation": "silu", "gated": True},
     ),
     replace(
-        _fused(
-            _BLOCKED["group"], "add-rmsnorm-group", fusions.add_rmsnorm, {Option.NORM: NORM_RMS}
-        ),
+        _fused(_BLOCKED["group"], "add-rmsnorm-group", fusions.add_rmsnorm, {"norm": "rms"}),
         reads=("values", "residual", "gamma"),
         writes=(*ROWWISE, "residual_output"),
     ),
@@ -202,7 +207,7 @@ _FUSED = [
         name="hadamard-amax",
         operation="compute_amax",
         quantize=fusions.hadamard_amax,
-        options=_HADAMARD,
+        format_options=_HADAMARD,
         reads=("values",),
         writes=("amax", "columnwise_amax"),
     ),
@@ -210,7 +215,7 @@ _FUSED = [
     replace(
         _BLOCKED["nvfp4"],
         name="nvfp4-stochastic",
-        options={Option.STOCHASTIC_ROUNDING: 1},
+        format_options={"stochastic": True},
         reads=("values", "amax", "random_state"),
         match=Match.NEIGHBOUR,
     ),

@@ -1,4 +1,4 @@
-"""The part of tilecast's C API that the benchmarks use, over PyTorch's memory."""
+"""The part of tilecast's C API that the products' benchmarks use, over PyTorch's memory."""
 
 import ctypes
 import enum
@@ -9,10 +9,6 @@ import torch
 
 DEVICE_EMULATOR = -2
 MAX_RANK = 15
-NORM_RMS = 1
-NORM_LAYER = 2
-ACTIVATION_GELU = 1
-ACTIVATION_SILU = 3
 GATE_INTERLEAVED_GATE_FIRST = 1
 GATE_HALVES_UP_FIRST = 2
 DTYPE_CODES = {
@@ -29,21 +25,12 @@ E2M1 = 10
 SCALE_DTYPES = {2: torch.int32, 4: torch.float32, 7: torch.uint8, 9: torch.uint8}
 SLOTS = {
     "data": 0,
-    "columnwise_data": 1,
     "scale": 2,
     "amax": 3,
     "scale_inv": 4,
-    "columnwise_scale_inv": 5,
-    "columnwise_amax": 6,
     "first_dims": 7,
 }
 TENSOR_OPTIONS = {
-    "random_state": 11,
-    "residual": 12,
-    "residual_output": 13,
-    "gamma": 16,
-    "beta": 17,
-    "bias_gradient": 26,
     "workspace": 29,
     "bias": 34,
     "swiglu_limit": 37,
@@ -61,7 +48,6 @@ class Recipe(enum.IntEnum):
     PER_TENSOR = 0
     PER_GROUP = 1
     PER_ROW = 2
-    BLOCK_1X128 = 3
     BLOCK_128X128 = 4
     MXFP8 = 5
     MXFP4 = 6
@@ -79,18 +65,10 @@ class Layout(enum.IntEnum):
 class Attribute(enum.IntEnum):
     DEVICE = 1
     SCALE_LAYOUT = 3
-    COLUMNWISE_TRANSPOSED = 4
     MEMBERS = 5
 
 
 class Option(enum.IntEnum):
-    CURRENT_SCALING = 3
-    STOCHASTIC_ROUNDING = 10
-    NORM = 14
-    ACTIVATION = 21
-    GATED = 22
-    HADAMARD = 27
-    HADAMARD_SIGNS = 28
     SWIGLU = 35
     GATE_LAYOUT = 36
     TILE_SIZE = 42
@@ -121,9 +99,7 @@ _ARGUMENTS: dict[str, list[type]] = {
     "config_destroy": [_HANDLE],
     "config_set_int": [_HANDLE, ctypes.c_int, ctypes.c_int64],
     "config_set_tensor": [_HANDLE, ctypes.c_int, _HANDLE],
-    "compute_amax": [_HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
     "quantize": [_HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
-    "dequantize": [_HANDLE, _HANDLE, ctypes.c_void_p],
     "gemm": [_HANDLE, _HANDLE, _HANDLE, _HANDLE, ctypes.c_void_p],
     "batched_gemm": [*_PRODUCT, ctypes.c_void_p],
     "gemm_workspace_size": [*_PRODUCT, ctypes.c_void_p],

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import inductor
-from harness import COPY_RATE_SHAPE, Bench, Case
+from harness import COPY_RATE_SHAPE, Bench
 from jobs import COMPILED_JOBS, JOBS, Job
+from quantizers import Case, precompile
 
 # Not `import torch`: Inductor's cache keys name the first module that has a `torch`, and the main
 # module's place differs in the processes that fill the cache.
@@ -148,7 +149,6 @@ def job_names(text: str) -> list[str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--library", type=Path, default="build/lib/libtilecast.so", help="default: %(default)s")
     add("--jobs", type=job_names, nargs="+", help=f"names or globs; default: {', '.join(JOBS)}")
     add("--rows", type=positive_numbers, nargs="+", help=f"default: {ROWS}")
     add("--widths", type=positive_numbers, nargs="+", help=f"default: {WIDTHS}")
@@ -162,8 +162,6 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--json", type=Path, metavar="FILE", help="also write the results to FILE")
     arguments = parser.parse_args()
-    if not arguments.library.is_file():
-        parser.error(f"{arguments.library} is not a file; give libtilecast.so with --library")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"the folder of {arguments.json} does not exist")
     return arguments
@@ -185,8 +183,8 @@ def run(arguments: argparse.Namespace, inductor_cache: Path) -> int:
 
     problems = [(job, rows, width) for job in jobs for rows in row_counts for width in widths]
     with inductor.warming(inductor_cache, [each for each in problems if each[0].name in compiled]):
-        bench = Bench(arguments.library)
-        bench.precompile(problems)
+        bench = Bench()
+        precompile(bench, problems)
     gigabytes_per_second = bench.copy_rate / 1e3
     print(f"On {bench.name}, with PyTorch {torch_version}.")
     print("Copy rate ({} x {}): {:.0f} GB/s.".format(*COPY_RATE_SHAPE, gigabytes_per_second))
