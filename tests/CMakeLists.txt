@@ -59,6 +59,7 @@ gtest_discover_tests(tilecast-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                      PROPERTIES TIMEOUT 600 ${test_environment})
 
 add_subdirectory(cli)
+add_subdirectory(fuzz)
 add_subdirectory(install)
 add_subdirectory(lit)
 if(TILECAST_BUILD_PYTHON)

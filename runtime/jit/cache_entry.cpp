@@ -8,6 +8,11 @@
 namespace tilecast::runtime {
 namespace {
 
+/// Of the line of JSON, whose tree takes many times its size.
+constexpr std::size_t max_facts_bytes = std::size_t{64} << 10;
+/// Far above any tile, and far below what would overflow a count of blocks.
+constexpr std::int64_t max_tile_side = std::int64_t{1} << 48;
+
 std::string header_for(std::string_view body) { return "tilecast-kernel 1 " + hash_text(body); }
 
 /// Stops compiling when the description gains a field, which must then be stored too.
@@ -25,8 +30,15 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
+/// Converting a large fraction to an integer would be undefined, so these become null.
+bool drop_fractions(int /*depth*/, nlohmann::json::parse_event_t /*event*/, nlohmann::json& value) {
+  if (value.is_number_float()) value = nullptr;
+  return true;
+}
+
 bool is_launchable(const codegen::LaunchDescription& launch) {
-  return launch.tile_rows > 0 && launch.tile_columns > 0 && launch.tiles_per_block > 0 &&
+  const auto is_side = [](std::int64_t side) { return side > 0 && side <= max_tile_side; };
+  return is_side(launch.tile_rows) && is_side(launch.tile_columns) && launch.tiles_per_block > 0 &&
          launch.cluster > 0 && launch.parameters.size() <= codegen::max_parameters;
 }
 
@@ -41,13 +53,17 @@ std::string encode_entry(const std::string& key, const CompiledKernel& kernel) {
 std::optional<CompiledKernel> decode_entry(const std::string& key, std::string_view bytes) try {
   const std::string_view header = take_line(bytes);
   if (header != header_for(bytes)) return std::nullopt;
-  const nlohmann::json facts = nlohmann::json::parse(take_line(bytes));
+  const std::string_view line = take_line(bytes);
+  if (line.size() > max_facts_bytes) return std::nullopt;
+  const nlohmann::json facts = nlohmann::json::parse(line, drop_fractions);
   if (facts.at(0).get<std::string>() != key) return std::nullopt;
 
   CompiledKernel kernel{{}, std::string(bytes)};
   std::size_t index = 0;
   std::apply([&](auto&... field) { (facts.at(1).at(index++).get_to(field), ...); },
              fields(kernel.launch));
+  // A number that does not fit its field has changed.
+  if (nlohmann::json(fields(kernel.launch)) != facts.at(1)) return std::nullopt;
   if (!is_launchable(kernel.launch)) return std::nullopt;
   return kernel;
 } catch (const nlohmann::json::exception&) {

@@ -105,8 +105,10 @@ Archive Archive::from_memory(std::string_view bytes) {
   Archive archive;
   archive.name_ = "the pack in memory";
   // What is no pack is refused before it is copied.
-  archive.memory_ = has_signature(bytes) ? bytes : bytes.substr(0, max_header_bytes);
+  archive.memory_ = bytes;
   archive.read_index(bytes.size());
+  archive.copy_ = std::make_unique<std::string>(bytes);
+  archive.memory_ = *archive.copy_;
   return archive;
 }
 
@@ -205,7 +207,7 @@ void Archive::read_entries(std::uint64_t offset, std::uint64_t file_bytes) {
 }
 
 std::string Archive::read(std::uint64_t offset, std::uint64_t count) const try {
-  return file_ ? file_->read_at(offset, count) : memory_.substr(offset, count);
+  return file_ ? file_->read_at(offset, count) : std::string(memory_.substr(offset, count));
 } catch (const std::system_error& error) {
   fail(TILECAST_ERROR_FILE, "cannot read the pack '{}': {}", name_, error.code().message());
 }

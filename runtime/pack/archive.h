@@ -82,7 +82,8 @@ class Archive {
   std::string name_;
   std::string checksum_;
   std::unique_ptr<const File> file_;
-  std::string memory_;
+  std::string_view memory_;
+  std::unique_ptr<const std::string> copy_;
   std::unique_ptr<const std::string> index_;
   std::vector<Entry> entries_;
 };

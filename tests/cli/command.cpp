@@ -1,5 +1,6 @@
 #include "tests/cli/command.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -21,6 +22,9 @@ namespace fs = std::filesystem;
   for (const auto& [name, value] : conditions.environment) setenv(name.c_str(), value.c_str(), 1);
   const rlimit limit{conditions.file_size_limit, conditions.file_size_limit};
   setrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit memory{conditions.memory_limit, conditions.memory_limit};
+  if (dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") == nullptr)
+    setrlimit(RLIMIT_AS, &memory);
   // A shell's background jobs inherit some signals as ignored.
   if (conditions.signal != 0) std::signal(conditions.signal, SIG_DFL);
   std::vector<char*> pointers(arguments.size() + 1);

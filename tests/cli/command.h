@@ -22,6 +22,8 @@ struct Outcome {
 struct Conditions {
   std::map<std::string, std::string> environment{};
   rlim_t file_size_limit = RLIM_INFINITY;
+  /// Not applied under a sanitizer, which maps terabytes.
+  rlim_t memory_limit = RLIM_INFINITY;
   /// Sent when the first output arrives. More output than a pipe holds keeps the command waiting.
   int signal = 0;
 };

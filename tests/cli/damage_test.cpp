@@ -70,6 +70,17 @@ TEST_F(CliDamage, ABrokenHeaderIsNamed) {
   });
 }
 
+TEST_F(CliDamage, AnOversizedHeaderIsRefusedInLittleMemory) {
+  const Conditions capped{.environment = {{"TILECAST_DEVICE", "emulator"}},
+                          .memory_limit = 128 << 20};
+  const std::vector<std::string> command{"quantize", "in", "out", "--format", "fp8-row"};
+  write("in", "\0\0\0\0\1\0\0\0{"s);
+  std::filesystem::resize_file(folder / "in", uint64_t{1} << 36);
+  EXPECT_TRUE(failed(run(command, capped), 1, "over the format's limit"));
+  write("in", file_of(R"("w":)" + std::string(20 << 20, '[')));
+  EXPECT_TRUE(failed(run(command, capped), 1, "nested more than"));
+}
+
 TEST_F(CliDamage, ABrokenEntryIsNamed) {
   expect_refused({
       {file_of(R"("\u001b[2J":3)"), R"('\u001b[2J' has no dtype)"},
