@@ -17,6 +17,7 @@ namespace {
 /// A replay is about this long, so that starting it counts for little.
 constexpr double replay_microseconds = 1000;
 constexpr std::int64_t most_launches = 64;
+constexpr double hopeless_slowdown = 1.5;
 constexpr std::size_t finalists = 4;
 /// A winner is this much faster than the default in three rounds of four.
 constexpr double clear_speedup = 1.02;
@@ -38,7 +39,6 @@ double median_time(const Runner& runner) { return quantile(runner.times, 0.5); }
 
 /// Runners take turns, so that all meet the same clocks. Leaves the fastest behind the default.
 void race(std::span<Runner> runners, int rounds) {
-  for (Runner& runner : runners) runner.times.clear();
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t turn = 0; turn < runners.size(); ++turn) {
       Runner& runner = runners[(turn + round) % runners.size()];
@@ -67,8 +67,13 @@ class Contest {
     std::vector<Runner> runners = right_candidates();
     const std::int64_t launches = count_launches();
     for (Runner& runner : runners) runner.replay = record(runner.candidate, launches);
-    race(runners, emulated_ ? 1 : 3);
+    race(runners, 1);
+    // The slowest would take most of the time.
+    const double limit = hopeless_slowdown * median_time(runners[0]);
+    std::erase_if(runners, [&](const Runner& runner) { return median_time(runner) > limit; });
+    race(runners, emulated_ ? 0 : 2);
     runners.resize(std::min(runners.size(), 1 + finalists));
+    for (Runner& runner : runners) runner.times.clear();
     race(runners, emulated_ ? 3 : 21);
 
     const bool beaten = runners.size() > 1 && is_clearly_faster(runners[1], runners[0]);
