@@ -7,6 +7,7 @@
 #include <charconv>
 #include <locale>
 #include <map>
+#include <memory>
 #include <optional>
 #include <sstream>
 
@@ -48,8 +49,9 @@ std::string_view take_until(std::string_view& text, char separator) {
 
 std::int64_t read_number(std::string_view name, std::string_view digits) {
   std::int64_t value = -1;
-  const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, value).ptr != end || value < 0 || value > max_size) {
+  const char* end = std::to_address(digits.end());
+  if (std::from_chars(std::to_address(digits.begin()), end, value).ptr != end || value < 0 ||
+      value > max_size) {
     fail(TILECAST_ERROR_FILE, "{} is {:?}, but must be a whole number up to 2^40", name,
          digits.substr(0, 32));
   }

@@ -6,7 +6,7 @@ cmake=$1 source=$2 build=$3 libdir=$4
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 prefix="$work/moved prefix"
-export TILECAST_CACHE_DIR=$work/cache
+export TILECAST_CACHE_DIR=$work/cache TILECAST_TUNING_FILE=/dev/null
 
 "$cmake" --install "$build" --prefix "$work/installed"
 mv "$work/installed" "$prefix"

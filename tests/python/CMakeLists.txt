@@ -15,5 +15,5 @@ foreach(group Torch Jax Package)
   add_test(NAME Python.${group} COMMAND ${Python_EXECUTABLE} -m pytest ${${group}})
   set_tests_properties(Python.${group} PROPERTIES
     FIXTURES_REQUIRED wheel TIMEOUT 1800 COST 100
-    ENVIRONMENT "PYTHONPATH=${site};TILECAST_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache")
+    ENVIRONMENT "PYTHONPATH=${site};TILECAST_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache;TILECAST_TUNING_FILE=/dev/null")
 endforeach()

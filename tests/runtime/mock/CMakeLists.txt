@@ -24,4 +24,4 @@ add_dependencies(tilecast-tests tilecast_mock_driver)
 add_test(NAME WarmCall.TakesNoLockThatThreadsShare COMMAND tilecast-bench-threads --check)
 set_tests_properties(WarmCall.TakesNoLockThatThreadsShare PROPERTIES ${test_environment}
   ENVIRONMENT_MODIFICATION
-  "LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tilecast_mock_driver>;TILECAST_DEVICE=unset:")
+  "LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tilecast_mock_driver>;TILECAST_DEVICE=unset:;TILECAST_TUNING_FILE=set:/dev/null")
