@@ -99,6 +99,7 @@ bool take_schedule(const Choice& choice, KernelSpec& spec) {
   if (choice.keeps_default) return false;
   KernelSpec tuned = spec;
   tuned.schedule = choice.spec.schedule;
+  tuned.size = choice.spec.size;  // It only steers the default.
   tuned.gemm.schedule = choice.spec.gemm.schedule;
   if (spec.operation == codegen::Operation::gemm &&
       codegen::gemm_schedule_defect(tuned, choice.sizes.tile_size) != nullptr) {

@@ -7,6 +7,7 @@
 
 #include "tests/fusions/fused_job.h"
 #include "tests/gemm/job.h"
+#include "tests/members/grouped_job.h"
 #include "tests/moe/layer.h"
 #include "tests/packs/pack_files.h"
 #include "tests/runtime/driver.h"
@@ -255,6 +256,27 @@ TEST_F(Tuning, ACallIsTunedOnceAndItsTensorsEndAsAfterOneCall) {
   const std::string text = read_file(file_);
   EXPECT_THAT(text, StartsWith(heading + card() + " rows=8"));
   EXPECT_EQ(count_of(text, "\n"), 2);
+}
+
+const Scenario skipped_members("skipped_members", [] {
+  Case c = group_case();
+  c.noop = 1.0F;
+  const Partition partition{{2, 0, 3}, {256, 256, 256}, {0, 512, 512}, {7, 256}};
+  const GroupedJob skipped(c, {}, partition);
+  Tuner tuner(few_schedules());
+  check(skipped.quantize());
+  EXPECT_TRUE(skipped.untouched());
+  c.noop = 0.0F;
+  const GroupedJob job(c, {}, partition);
+  check(job.quantize());
+  EXPECT_TRUE(job.quantized());
+  EXPECT_THAT(tuner.calls, ElementsAre(StartsWith("rows=7 batches=3: quantize")));
+  EXPECT_EQ(tuner.wrong, 0);
+});
+
+TEST_F(Tuning, GroupedTensorsAreTunedAndTheNoOpFlagStillHolds) {
+  use_suite();
+  EXPECT_THAT(run(skipped_members), Passed());
 }
 
 const Scenario batches("batches", [] {
