@@ -117,28 +117,29 @@ GemmSchedule automatic_schedule(const Question& question, const DeviceInfo& devi
   return tuned ? *tuned : default_schedule(question, device);
 }
 
-GemmSchedule numbered_schedule(std::int64_t number, Question question, const DeviceInfo& device) {
+GemmSchedule numbered_schedule(std::int64_t number, const char* option, Question question,
+                               const DeviceInfo& device) {
   const std::optional<GemmSchedule> schedule = codegen::gemm_schedule_numbered(number);
   if (!schedule) {
     refuse(
-        "config.gemm_schedule is {}, which is no schedule's number; tilecast_gemm_schedules "
+        "config.{} is {}, which is no schedule's number; tilecast_gemm_schedules "
         "lists some",
-        number);
+        option, number);
   }
   const GemmSchedule asked = question.spec.gemm.schedule;
   const bool other_loop = asked.loop != MainLoop::any && asked.loop != schedule->loop;
   if (other_loop ||
       (asked.orientation != Orientation::any && asked.orientation != schedule->orientation)) {
-    refuse("config.gemm_schedule is {}, which disagrees with config.{}; leave either automatic",
+    refuse("config.{} is {}, which disagrees with config.{}; leave either automatic", option,
            number, other_loop ? "main_loop" : "orientation");
   }
-  check_has_loop(schedule->loop, device, "gemm_schedule");
+  check_has_loop(schedule->loop, device, option);
   question.spec.gemm.schedule = *schedule;
   if (const char* defect = gemm_schedule_defect(question.spec, question.problem.tile_size)) {
     refuse(
-        "config.gemm_schedule is {}, which cannot run this product: {}; "
+        "config.{} is {}, which cannot run this product: {}; "
         "tilecast_gemm_schedules lists some that can",
-        number, defect);
+        option, number, defect);
   }
   return *schedule;
 }
@@ -182,12 +183,12 @@ TuningSizes tuning_sizes(const Product& product, const DeviceInfo& device) {
   return sizes_of(question_of(product, device));
 }
 
-void choose_schedule(Product& product, const DeviceInfo& device) {
+void choose_schedule(Product& product, const DeviceInfo& device, const char* option) {
   const Question question = question_of(product, device);
   const std::int64_t number = product.config.gemm_schedule;
   product.spec.target = device.target;
   use_schedule(product, number < 0 ? automatic_schedule(question, device)
-                                   : numbered_schedule(number, question, device));
+                                   : numbered_schedule(number, option, question, device));
 }
 
 void use_schedule(Product& product, const GemmSchedule& schedule) {

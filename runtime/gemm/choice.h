@@ -22,7 +22,9 @@ std::vector<codegen::GemmSchedule> ranked_schedules(const Product& product,
 
 /// Completes the product's spec and tiles with the config's schedule, the tuned one or the default.
 /// Allocates only for a problem that this thread has not seen lately.
-void choose_schedule(Product& product, const DeviceInfo& device);
+/// A refusal calls the config's schedule `option`.
+void choose_schedule(Product& product, const DeviceInfo& device,
+                     const char* option = "gemm_schedule");
 
 /// Gives a product that has its target another schedule, and the tiles that go with it.
 void use_schedule(Product& product, const codegen::GemmSchedule& schedule);

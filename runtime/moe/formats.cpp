@@ -15,6 +15,9 @@ constexpr std::array format_names{"AUTO",       "UNQUANTIZED", "FP8_PER_TENSOR",
 /// The formats that go with some weights, the default first.
 std::array<tilecast_moe_format, 2> formats_for(NamedTensor weights) {
   const NamedSlot data = weights[TILECAST_SLOT_DATA];
+  if (data->dtype == TILECAST_DTYPE_FP32) {
+    refuse("{} is FP32, but must be FP16, BF16 or quantized", data.name());
+  }
   if (is_plain(data->dtype)) return {TILECAST_MOE_FORMAT_UNQUANTIZED};
   switch (weights->recipe) {
     case TILECAST_RECIPE_PER_TENSOR:

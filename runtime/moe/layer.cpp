@@ -90,10 +90,10 @@ class Steps {
     steps_.push_back({.job = &job});
   }
 
-  void add(Product& product) {
+  void add(Product& product, const char* schedule_option) {
     product.place_dequantized(plan_.dequantized);
     if (product.dequantization) add(*product.dequantization);
-    choose_schedule(product, device_.info());
+    choose_schedule(product, device_.info(), schedule_option);
     add(product.spec, product.call);
     steps_.push_back({.product = &product});
   }
@@ -140,7 +140,7 @@ class Steps {
 struct PlannedSteps {
   void add(const Job& job) { kernels.push_back({job.spec}); }
 
-  void add(const Product& product) {
+  void add(const Product& product, const char* /*schedule_option*/) {
     if (product.dequantization) add(*product.dequantization);
     kernels.push_back(plan_kernel(product));
   }
@@ -180,7 +180,7 @@ void walk_steps(const LayerRequest& request, LayerPlan& plan, const auto& make_s
       fused ? intermediate : NamedTensor(plan.unquantized_intermediate, "unquantized_intermediate");
   const Config first = fc1_config(request.config, common);
   Product fc1({activations, request.fc1_weights, gated, nullptr, first, &routed}, true);
-  steps.add(fc1);
+  steps.add(fc1, "gemm_schedule");
   Job quantize_intermediate;
   if (!fused) {
     prepare_quantize(quantize_intermediate, gated, intermediate, common);
@@ -191,7 +191,7 @@ void walk_steps(const LayerRequest& request, LayerPlan& plan, const auto& make_s
   const Config second = fc2_config(request.config, common);
   Product fc2({intermediate, request.fc2_weights, expert_outputs, nullptr, second, &unrouted},
               true);
-  steps.add(fc2);
+  steps.add(fc2, "fc2_schedule");
 
   Job combine;
   prepare_combine(combine, expert_outputs[TILECAST_SLOT_DATA], inverse_map, request.routing_weights,

@@ -49,6 +49,14 @@ std::int64_t check_shapes(const LayerRequest& request) {
   return experts;
 }
 
+void check_input_dtype(const LayerRequest& request, const ActivationFormat& format) {
+  const NamedSlot input = request.input[TILECAST_SLOT_DATA];
+  if (!is_plain(input->dtype) || format.quantized() || input->dtype == format.dtype) return;
+  refuse("{} is {}, but must be {}, as {} takes it unquantized and the layer does not cast it",
+         input.name(), dtype_name(input->dtype), dtype_name(format.dtype),
+         request.fc1_weights.name);
+}
+
 }  // namespace
 
 LayerPlan::LayerPlan(const LayerRequest& request)
@@ -74,6 +82,7 @@ LayerPlan::LayerPlan(const LayerRequest& request)
           : result;
   const ActivationFormat second = activation_format(
       request.fc2_weights, config, config.fc2_calibration, "config.fc2_calibration");
+  check_input_dtype(request, first);
   if (tokens == 0) return;
 
   const auto expands = [](const ActivationFormat& format) {
@@ -86,8 +95,12 @@ LayerPlan::LayerPlan(const LayerRequest& request)
                     dequantized_bytes(expands(second) ? rows : 0, fc2->width));
   const ActivationFormat indices{TILECAST_DTYPE_INT32};
   add(route_map, indices, 1, rows);
-  add(tile_batches, indices, 1, tiles);
-  add(tile_limits, indices, 1, tiles);
+  for (Tensor* table : {&tile_batches, &tile_limits}) {
+    // Room as for the smallest tiles, so that the workspace never shrinks as the tokens grow.
+    const std::size_t end = bytes_ + padded_part(bytes_of(indices.dtype, rows / 8));
+    add(*table, indices, 1, tiles);
+    bytes_ = end;
+  }
   add(live_tiles, indices, 1, 1);
   add(padded_rows, indices, 1, 1);
   add(inverse_map, indices, tokens, top_k);

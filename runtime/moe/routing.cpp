@@ -24,6 +24,10 @@ constexpr std::int64_t most_blocks_in_one_step = 32;
 constexpr std::int64_t most_counted_blocks = 128;
 constexpr std::int64_t most_block_counts = 32768;
 
+std::int64_t most_blocks_in_two_steps(std::int64_t room) {
+  return std::clamp(most_block_counts / room, most_blocks_in_one_step, most_counted_blocks);
+}
+
 void launch_alone(Routing& routing, const Config& config, tilecast_stream stream) {
   Workspace workspace(routing.call, config, workspace_bytes(routing.scratch_bytes()));
   Device& device = routing.call.device();
@@ -68,7 +72,7 @@ Routing::Routing(NamedSlot ids, std::int64_t experts, std::int64_t first_expert)
   std::int64_t most_blocks = most_blocks_in_one_step;
   const std::int64_t room = specs.front().moe.experts;
   if (count > most_ids_in_one_step) {
-    most_blocks = std::clamp(most_block_counts / room, most_blocks, most_counted_blocks);
+    most_blocks = most_blocks_in_two_steps(room);
     specs.push_back(specs.front());
     specs.front().moe.step = RouteStep::count;
     specs.back().moe.step = RouteStep::place;
@@ -118,7 +122,9 @@ std::uint64_t Routing::bind(NamedSlot slot, tilecast_dtype dtype, std::int64_t c
 }
 
 std::size_t Routing::scratch_bytes() const {
-  return specs.size() == 1 ? 0 : blocks_ * specs.front().moe.experts * sizeof(std::uint32_t);
+  // More ids may take fewer blocks, but a workspace for the most tokens must serve any fewer.
+  const std::int64_t room = specs.front().moe.experts;
+  return specs.size() == 1 ? 0 : most_blocks_in_two_steps(room) * room * sizeof(std::uint32_t);
 }
 
 void Routing::bind_tables(const Tables& tables, std::int64_t tile_size) {

@@ -1,6 +1,8 @@
 // The whole layer, in each format of weights.
 #include "tests/moe/layer.h"
 
+#include <utility>
+
 #include "tests/runtime/driver.h"
 #include "tests/support/allocations.h"
 #include "tests/support/refusal.h"
@@ -110,6 +112,27 @@ TEST(MoeLayer, NoTokensNeedNothing) {
   EXPECT_EQ(layer.run(), TILECAST_OK);
 }
 
+TEST(MoeLayer, AWorkspaceForTheMostTokensServesFewer) {
+  // The default tile grows with the tokens, and routing's blocks halve at 65,536 ids.
+  for (const int64_t experts : {1, 3, 128}) {
+    Layer layer({.formats = {}, .top_k = 1, .experts = experts, .hidden = 16, .intermediate = 16});
+    layer.config.set_int(TILECAST_CONFIG_ALL_EXPERTS, 128);
+    size_t last_layer = 0;
+    size_t last_routing = 0;
+    for (int64_t tokens = 1; tokens < 8300; ++tokens) {
+      layer.input.tensor.set_data(nullptr, bf16, {tokens, 16});
+      layer.ids.tensor.set_data(nullptr, int32, {tokens, 8});
+      layer.routing_weights.tensor.set_data(nullptr, fp32, {tokens, 8});
+      const size_t bytes = moe_workspace_size(layer.input.tensor, layer.ids.tensor,
+                                              layer.routing_weights.tensor, layer.fc1_weights,
+                                              layer.fc2_weights, layer.input.tensor, layer.config);
+      ASSERT_GE(bytes, std::exchange(last_layer, bytes)) << tokens;
+      const size_t routing = moe_route_workspace_size(layer.ids.tensor, experts);
+      ASSERT_GE(routing, std::exchange(last_routing, routing)) << tokens;
+    }
+  }
+}
+
 TEST(MoeLayer, ARejectedCallWritesNothing) {
   const auto expect_refused = [](const Formats& formats, auto spoil,
                                  std::initializer_list<std::string_view> words) {
@@ -153,6 +176,20 @@ TEST(MoeLayer, ARejectedCallWritesNothing) {
   expect_refused({per_row, per_row},
                  set(TILECAST_CONFIG_MOE_FORMAT, TILECAST_MOE_FORMAT_FP8_PER_TENSOR),
                  {"config.fc1_calibration is not set"});
+  expect_refused(deepseek, set(TILECAST_CONFIG_GEMM_SCHEDULE, 7), {"config.gemm_schedule is 7"});
+  expect_refused(deepseek, set(TILECAST_CONFIG_FC2_SCHEDULE, 7), {"config.fc2_schedule is 7"});
+  expect_refused(deepseek, set(TILECAST_CONFIG_FC2_SCHEDULE, 21870102),
+                 {"config.fc2_schedule is 21870102", "tile size"});
+  const auto retype = [](Tensor& tensor, tilecast_dtype dtype) {
+    Buffer data = tensor.slot(TILECAST_SLOT_DATA);
+    data.dtype = dtype;
+    tensor.set_slot(TILECAST_SLOT_DATA, data);
+  };
+  expect_refused({}, [&](Layer& l) { retype(l.input.tensor, fp32); },
+                 {"input.data is FP32, but must be BF16,", "fc1_weights"});
+  expect_refused({mxfp4}, [&](Layer& l) { retype(l.input.tensor, fp16); },
+                 {"input.data is FP16, but must be BF16,", "fc1_weights"});
+  expect_refused({}, [&](Layer& l) { retype(l.fc2_weights, fp32); }, {"fc2_weights.data is FP32"});
 }
 
 TEST(MoeLayer, AGraphFollowsNewIds) {
