@@ -1,6 +1,5 @@
 """quantize and the quantized tensor. The C++ tests cover the arithmetic, and these the binding."""
 
-import io
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -165,17 +164,17 @@ def test_stacked_matrices_keep_their_own_amax(device):
     each = [tc.quantize(randn(16, 256, device=device) * size, "nvfp4") for size in (1, 100)]
     q = tc.QuantizedTensor.stack(each)
     assert (q.shape, q.amax.shape) == ((2, 16, 256), (2,))
+    with pytest.raises(ValueError, match="the shapes are"):
+        tc.QuantizedTensor.stack([each[0], q])
     assert_same_bytes(q.dequantize(), torch.stack([matrix.dequantize() for matrix in each]))
 
 
-def test_wrapping_bytes_moving_and_saving(device):
+def test_wrapping_bytes_and_moving(device):
     q = tc.quantize(randn(16, 256, device=device), "nvfp4")
     raw = q.data.view(torch.uint8), q.scale_inv.view(torch.uint8)
     assert_same_bytes(tc.QuantizedTensor.from_parts(*raw, "nvfp4", amax=q.amax), q)
-    file = io.BytesIO()
-    torch.save(q.to("cpu"), file)
-    file.seek(0)
-    assert_same_bytes(torch.load(file).to(device), q)
+    assert_same_bytes(q.to("cpu").to(device), q)
+    assert q.to("meta").amax.is_meta
 
 
 def test_threads_call_at_once_and_compile_once(device):
@@ -197,7 +196,7 @@ def test_wrong_calls_are_refused(device):
     padded_blocks = Format("fp8-block", scale_layout="padded")
     for arguments, options, error, message in [
         ((x, "FP8"), {}, invalid, "format is 'FP8', but must be one of: fp8-tensor"),
-        (([1.0], "mxfp8"), {}, TypeError, "x is <class 'list'>, but must be a Tensor"),
+        (([1.0], "mxfp8"), {}, TypeError, "x is <class 'list'>, but must be of type Tensor"),
         ((x[0, 0], "mxfp8"), {}, invalid, "x has 0 dimensions"),
         ((x.double(), "mxfp8"), {}, invalid, "x is torch.float64"),
         ((x.int(), "mxfp8"), {}, invalid, "tilecast_quantize: input.data is INT32"),

@@ -44,7 +44,7 @@ def place_of(tensor: Tensor) -> tuple[int, int]:
 def row_stride(tensor: Tensor) -> int | None:
     """The distance between rows, or None unless they are dense, evenly spaced and apart."""
     width = tensor.shape[-1]
-    if width != 1 and tensor.stride(-1) != 1:
+    if (width != 1 and tensor.stride(-1) != 1) or tensor.is_neg():
         return None
     pairs = zip(tensor.shape[:-1], tensor.stride()[:-1], strict=True)
     axes = [(extent, stride) for extent, stride in pairs if extent != 1]
@@ -90,9 +90,15 @@ def add_workspace(config: _abi.Config, beside: Tensor, size: int) -> None:
         config.append((_abi.OPTIONS["workspace"], plain("workspace", memory)))
 
 
-def check_tensor(call: str, name: str, value: object, rank: int = 0) -> None:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"tilecast.torch.{call}: {name} is {type(value)}, but must be a Tensor")
+def check_type(call: str, name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"tilecast.torch.{call}: {name} is {type(value)}, but must be of type {kind.__name__}"
+        )
+
+
+def check_tensor(call: str, name: str, value: Tensor, rank: int = 0) -> None:
+    check_type(call, name, value, Tensor)
     if value.ndim < rank:
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: {name} has {value.ndim} dimensions, but needs at least {rank}"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _abi, _native
 from ..errors import InvalidArgumentError
-from ._buffers import add_workspace, check_tensor, place_of, plain, plain_format
+from ._buffers import add_workspace, check_tensor, check_type, place_of, plain, plain_format
 from ._ops import Op
 from ._options import MOE_OPTIONS, MoeOptions
 from ._parts import describe_operand, logical_shape, operand_schema
@@ -77,6 +77,8 @@ def route(
     multiple of 8 up to 256; about an expert's mean rows is best.
     """
     check_tensor("route", "expert_ids", expert_ids)
+    check_type("route", "experts", experts, int)
+    check_type("route", "tile_size", tile_size, int)
     if not (1 <= experts <= 4096 and 8 <= tile_size <= 256):
         raise InvalidArgumentError(
             f"tilecast.torch.route: experts is {experts} and tile_size {tile_size}, but they must "
@@ -90,6 +92,7 @@ def combine(
 ) -> Tensor:
     """Gives each token the sum of its slots' `rows`, times `routing_weights` [tokens, top_k]."""
     check_tensor("combine", "rows", rows, rank=2)
+    check_type("combine", "routing", routing, Routing)
     check_tensor("combine", "routing_weights", routing_weights)
     dtype = rows.dtype if dtype is None else dtype
     plain_format("combine", dtype)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _abi
 from ..errors import InvalidArgumentError
-from ._buffers import DATA, buffer
+from ._buffers import DATA, buffer, check_type
 
 GateLayout = Literal[
     "halves-gate-first", "halves-up-first", "interleaved-gate-first", "interleaved-up-first"
@@ -141,11 +141,8 @@ class OptionTable:
             kind = self.kinds[name]
             if kind is str:
                 _abi.check_choice(f"tilecast.torch.{call}", name, value, self._choices[name])
-            elif not isinstance(value, (int, float) if kind is float else kind):
-                raise TypeError(
-                    f"tilecast.torch.{call}: {name} is {type(value)}, but must be of type "
-                    + kind.__name__
-                )
+            elif not (kind is float and isinstance(value, int)):
+                check_type(call, name, value, kind)
             checked[name] = value
         return checked
 

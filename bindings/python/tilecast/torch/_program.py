@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _native
 from ..errors import InvalidArgumentError
-from ._buffers import check_tensor, place_of, plain
+from ._buffers import check_tensor, check_type, place_of, plain
 from ._ops import Op, copy_e8m0_back, is_e8m0, mark_written, no_result, without_e8m0
 from ._parts import logical_shape
 
@@ -20,10 +20,7 @@ class Program:
 
     def __init__(self, text: str) -> None:
         """Parses and verifies `text`. The error for a wrong program has its line and column."""
-        if not isinstance(text, str):
-            raise TypeError(
-                f"tilecast.torch.Program: text is {type(text)}, but must be the program as a str"
-            )
+        check_type("Program", "text", text, str)
         _parsed(text)
         self._text = text
 

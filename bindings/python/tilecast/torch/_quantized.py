@@ -71,6 +71,11 @@ class QuantizedTensor:
                 f"{list(dict.fromkeys(matrix.format for matrix in matrices))}, but there must be "
                 "one, with no columnwise data and no column-major or packed scales"
             )
+        if len(shapes := {tuple(matrix.shape) for matrix in matrices}) != 1:
+            raise InvalidArgumentError(
+                f"tilecast.torch.QuantizedTensor.stack: the shapes are {sorted(shapes)}, but there "
+                "must be one"
+            )
         parts = {}
         for name in PARTS:
             each = [getattr(matrix, name) for matrix in matrices]
@@ -180,4 +185,3 @@ torch.utils._pytree.register_pytree_node(
     lambda tensor: ([getattr(tensor, name) for name in PARTS], (tensor.format, tensor.dtype)),
     lambda parts, context: QuantizedTensor(context[0], context[1], *parts),
 )
-torch.serialization.add_safe_globals([QuantizedTensor, Format])
