@@ -90,6 +90,34 @@ def test_a_residual_and_a_norm_write_in_place(device):
     assert relative_error(q.dequantize(), F.rms_norm(total, [256], gamma, 0.5)) < 0.03
 
 
+def test_a_repeated_call_follows_its_new_tensors(device):
+    def run(seed, step):
+        x, residual = (randn(8, 256, device=device, seed=seed + i) for i in range(2))
+        scale, amax = torch.full((1,), 2.0 + seed, device=device), torch.zeros(1, device=device)
+        total = (
+            residual
+            if seed == 0
+            else torch.empty(8, 256 * step, dtype=x.dtype, device=device)[:, :256]
+        )
+        expected = x + residual
+        q = tc.quantize(
+            x,
+            "fp8-tensor",
+            residual_output=total,
+            amax_output=amax,
+            residual=residual,
+            scale=scale,
+            norm=None,
+        )
+        assert_same_bytes((total, q.data), (expected, (expected.float() * scale).to(E4M3)))
+        assert amax == expected.abs().max()
+        return x, residual, total, q
+
+    held = []  # So that each call has other addresses.
+    for seed, step in enumerate([1, 1, 2, 2, 1]):
+        held.append(run(seed, step))
+
+
 def test_a_gated_activation_and_its_gradients(device):
     x = randn(40, 512, device=device, dtype=torch.float32).requires_grad_()
     gradient = randn(40, 256, device=device, dtype=torch.float32)
@@ -149,6 +177,8 @@ def test_out_is_written_unless_the_flag_is_set(device):
     assert_same_bytes(q, tc.quantize(y, "fp8-group"))
     tc.quantize(x, "fp8-group", out=q, noop=torch.ones(1, device=device))
     assert_same_bytes(q, tc.quantize(y, "fp8-group"))
+    q.scale_inv = torch.empty(8, 5, device=device)[:, :2]
+    assert_same_bytes(tc.quantize(x, "fp8-group", out=q), tc.quantize(x, "fp8-group"))
 
 
 def test_blocks_never_span_the_matrices_of_a_stack(device):
@@ -179,6 +209,7 @@ def test_wrapping_bytes_and_moving(device):
 
 def test_threads_call_at_once_and_compile_once(device):
     inputs = [randn(rows, 256, device=device) for rows in range(1, 17)]
+    inputs += [randn(512, 256, device=device, seed=seed) for seed in range(16)]
     tc.quantize(inputs[0], "fp8-group")
     before = tilecast.counters()
     with ThreadPoolExecutor(4) as pool:

@@ -5,13 +5,14 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
 namespace tilecast::python {
 namespace {
 
 namespace nb = nanobind;
 
-void set_slot(Tensor& tensor, nb::handle description) {
+std::pair<tilecast_slot, tilecast_buffer> read_slot(nb::handle description) {
   const auto [slot, address, dtype, shape, row_stride, owner] =
       nb::cast<std::tuple<int, std::uintptr_t, int, nb::tuple, std::int64_t, nb::handle>>(
           description);
@@ -24,7 +25,7 @@ void set_slot(Tensor& tensor, nb::handle description) {
       reinterpret_cast<void*>(address), tilecast_dtype(dtype), 0, {}, row_stride};
   for (const nb::handle extent : shape)
     buffer.shape[buffer.rank++] = nb::cast<std::int64_t>(extent);
-  tensor.set_slot(tilecast_slot(slot), buffer);
+  return {tilecast_slot(slot), buffer};
 }
 
 }  // namespace
@@ -38,7 +39,11 @@ tilecast_tensor Handles::tensor(nb::handle description) {
     const auto [which, value] = nb::cast<std::pair<int, std::int64_t>>(attribute);
     made.set_attribute(tilecast_tensor_attribute(which), value);
   }
-  for (const nb::handle slot : slots) set_slot(made, slot);
+  for (const nb::handle slot : slots) {
+    const auto [which, buffer] = read_slot(slot);
+    made.set_slot(which, buffer);
+    slots_.push_back({made.handle(), which, buffer});
+  }
   return made.handle();
 }
 
@@ -64,6 +69,16 @@ tilecast_config Handles::config(nb::handle options) {
     }
   }
   return made.handle();
+}
+
+void Handles::move_slots(const nb::list& addresses) {
+  auto slot = slots_.begin();
+  if (addresses.size() != slots_.size()) throw nb::value_error("needs an address for each slot");
+  for (const nb::handle address : addresses) {
+    slot->buffer.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(address));
+    check(tilecast_tensor_set_slot(slot->tensor, slot->which, &slot->buffer));
+    ++slot;
+  }
 }
 
 }  // namespace tilecast::python

@@ -12,19 +12,31 @@
 
 namespace tilecast::python {
 
-/// The handles of one call. No two calls share any, so threads need no lock.
+/// The handles of one call.
 class Handles {
  public:
-  explicit Handles(tilecast_device device) : device_(device) { tensors_.reserve(8); }
+  explicit Handles(tilecast_device device) : device_(device) {
+    tensors_.reserve(8);
+    slots_.reserve(4);
+  }
 
   /// None gives null.
   tilecast_tensor tensor(nanobind::handle description);
   TensorList tensors(nanobind::handle descriptions);
   tilecast_config config(nanobind::handle options);
+  /// Takes a new address for each slot that has been set, in the same order.
+  void move_slots(const nanobind::list& addresses);
 
  private:
+  struct Slot {
+    tilecast_tensor tensor;
+    tilecast_slot which;
+    tilecast_buffer buffer;
+  };
+
   tilecast_device device_;
   std::vector<Tensor> tensors_;
+  std::vector<Slot> slots_;
   std::optional<Config> config_;
 };
 

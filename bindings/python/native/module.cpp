@@ -10,6 +10,7 @@
 
 #include "bindings/python/native/handles.h"
 #include "bindings/python/native/kernels.h"
+#include "bindings/python/native/quantization.h"
 
 namespace tilecast::python {
 namespace {
@@ -70,6 +71,9 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void define_quantization(nb::module_& module) {
   define(module, "quantize", tilecast_quantize);
+  nb::class_<Quantization>(module, "Quantization")
+      .def(nb::init<tilecast_device, nb::handle, nb::handle, nb::handle>())
+      .def("try_run", &Quantization::try_run);
   define(module, "dequantize", tilecast_dequantize);
   define(module, "compute_amax", tilecast_compute_amax);
   define(module, "compute_scale", tilecast_compute_scale);
@@ -151,7 +155,7 @@ void define_programs(nb::module_& module) {
 
 NB_MODULE(_native, module) {
   using namespace tilecast::python;
-  // Programs stay in a cache until the process ends, which must be silent.
+  // Programs and quantizations stay in caches until the process ends, which must be silent.
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(raise_in_python);
   module.def("version", tilecast_version);

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _abi
 from ..errors import InvalidArgumentError
-from ._buffers import DATA, buffer, check_type
+from ._buffers import check_type, plain
 
 GateLayout = Literal[
     "halves-gate-first", "halves-up-first", "interleaved-gate-first", "interleaved-up-first"
@@ -154,9 +154,10 @@ class OptionTable:
                 continue
             kind = self.kinds[name]
             if kind is Tensor:
-                config.append(self.tensor_option(name, value))
-                continue
-            if kind is str:
+                written = name in WRITTEN
+                tensor = value if written or name in _MATRICES else value.contiguous()
+                value = plain(name, tensor, written)
+            elif kind is str:
                 value = _abi.CHOICES[name][value]
             elif kind is int and not -(2**63) <= value < 2**63:
                 raise InvalidArgumentError(f"tilecast.torch: {name} is {value}, past 64 bits")
@@ -164,13 +165,6 @@ class OptionTable:
                 value = kind(value)
             config.append((_abi.OPTIONS[name], value))
         return config
-
-    @staticmethod
-    def tensor_option(name: str, tensor: Tensor) -> tuple[int, _abi.Tensor]:
-        written = name in WRITTEN
-        if not written and name not in _MATRICES:
-            tensor = tensor.contiguous()
-        return _abi.OPTIONS[name], ((), [buffer(name, DATA, tensor, written)])
 
 
 FUSIONS = OptionTable(Fusions)

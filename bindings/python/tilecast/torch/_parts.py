@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
+from itertools import starmap
 from typing import NamedTuple
 
 import torch
@@ -97,26 +98,27 @@ class Result:
         self.names = part_names(self.layout.format, computes_amax)
         models = allocate(torch.empty(0, device="meta"), plan(text, shape, computes_amax))
         _, slots = describe(self.layout, zip(self.names, models, strict=True))
-        self._parts = [
-            (tuple(model.shape), model.stride(), model.dtype, slot, code, stored)
-            for model, (slot, _, code, stored, _, _) in zip(models, slots, strict=True)
+        self._allocations = [(tuple(model.shape), model.stride(), model.dtype) for model in models]
+        self._slots = slots
+
+    def allocate(self, beside: Tensor, device: int) -> list[Tensor]:
+        """`device` is that of `beside`, as place_of() gives it."""
+        if _empty_on_current_gpu and device >= 0 and device == torch._C._cuda_getDevice():
+            return [*starmap(_empty_on_current_gpu, self._allocations)]
+        return [
+            beside.new_empty_strided(shape, strides, dtype=dtype)
+            for shape, strides, dtype in self._allocations
         ]
 
-    def allocate(self, beside: Tensor, device: int) -> tuple[list[Tensor], _abi.Tensor]:
-        """`device` is that of `beside`, as place_of() gives it."""
-        direct = (
-            _empty_on_current_gpu if device >= 0 and device == torch._C._cuda_getDevice() else None
-        )
-        parts = []
-        slots: list[_abi.Buffer] = []
-        for shape, strides, dtype, slot, code, stored in self._parts:
-            if direct:
-                part = direct(shape, strides, dtype)
-            else:
-                part = beside.new_empty_strided(shape, strides, dtype=dtype)
-            parts.append(part)
-            slots.append((slot, part.data_ptr(), code, stored, 0, part))
-        return parts, (self.layout.attributes, slots)
+    def is_like(self, parts: list[Tensor]) -> bool:
+        return [(part.shape, part.stride(), part.dtype) for part in parts] == self._allocations
+
+    def describe(self, parts: list[Tensor]) -> _abi.Tensor:
+        """Takes what allocate() gave."""
+        return self.layout.attributes, [
+            (slot, parts[index].data_ptr(), code, shape, 0, parts)
+            for index, (slot, _, code, shape, _, _) in enumerate(self._slots)
+        ]
 
 
 #: Not for fakes, whose symbolic extents cannot be hashed.

@@ -168,7 +168,9 @@ def _run(*arguments: Any) -> list[Tensor]:
     data, (text, *routing, options) = arguments[0], arguments[8:]
     layout = layout_of(text)
     device, stream = place_of(data)
-    parts, output = result_of(text, _result_shape(arguments), False).allocate(data, device)
+    result = result_of(text, _result_shape(arguments), False)
+    parts = result.allocate(data, device)
+    output = result.describe(parts)
     add_scaling_slots(output, layout, options)
     tensors = describe_operand(*arguments[:4]), describe_operand(*arguments[4:8]), output
     config = [DEFAULT_GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]

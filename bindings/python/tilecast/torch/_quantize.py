@@ -9,9 +9,9 @@ from .._layout import layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from ._buffers import check_tensor
-from ._ops import Op, copy_e8m0_back, is_eager, mark_written, no_result, without_e8m0
+from ._ops import Op, copy_e8m0_back, is_eager, no_result, without_e8m0
 from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
-from ._parts import Allocation, allocate, describe, part_names, plan
+from ._parts import Allocation, allocate, part_names, plan
 from ._quantize_call import call_for, check_arguments, computes_amax, result_shape, split_amax
 from ._quantized import QuantizedTensor, assemble
 
@@ -34,7 +34,7 @@ def quantize(
         options["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)
     if out is not None:
         return _quantize_to(out, x, format, check_arguments(x, format, options))
-    if options.get("noop") is not None:
+    if options and options.get("noop") is not None:
         raise InvalidArgumentError(
             "tilecast.torch.quantize: noop needs out, since a new result would hold nothing"
         )
@@ -111,10 +111,7 @@ def _quantize(x: Tensor, text: str, options: Options) -> list[Tensor]:
 
 
 def _quantize_into(x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
-    call = call_for(x, text, options)
-    named = zip(call.result.names, _bytes_as_e8m0(parts), strict=True)
-    call.run(x, options, (parts, describe(call.layout, named, written=True)))
-    mark_written(*parts)
+    call_for(x, text, options).run_into(x, _bytes_as_e8m0(parts), options)
 
 
 _ARGUMENTS = "Tensor x, str format"

@@ -10,7 +10,7 @@ from ..formats import Format
 from ._buffers import DATA, add_workspace, buffer, check_tensor, place_of, plain
 from ._ops import mark_written
 from ._options import QUANTIZE_OPTIONS, WRITTEN, Options
-from ._parts import Result, blocks_would_span_matrices, describe_matrices
+from ._parts import Result, blocks_would_span_matrices, describe, describe_matrices
 
 _SCALE, _AMAX = _abi.SLOTS["scale"], _abi.SLOTS["amax"]
 _MOST_CALLS = 4096
@@ -90,29 +90,13 @@ def add_scaling_slots(output: _abi.Tensor, layout: Layout, options: Options) -> 
 
 
 class QuantizeCall:
-    """Serves the calls that differ only in x's memory, and in the tensors among their options."""
+    """Serves the calls whose arguments differ only in the addresses of their tensors."""
 
     def __init__(self, x: Tensor, text: str, options: Options) -> None:
-        self.layout = layout = layout_of(text)
-        format = layout.format
+        self.layout = layout_of(text)
+        format = self.layout.format
         options = check_arguments(x, format, options)
-        current = computes_amax(format, options)
-        self.result = Result(text, result_shape(x, options), current)
-        _, _, self._dtype, self._shape, _, _ = buffer(
-            "x", DATA, x.new_empty(x.shape, device="meta")
-        )
-
-        tensors = [name for name, value in options.items() if isinstance(value, Tensor)]
-        numbers = {name: value for name, value in options.items() if name not in tensors}
-        self._config = [*layout.options, *QUANTIZE_OPTIONS.config(numbers)]
-        if current:
-            self._config.append((_abi.OPTIONS["current_scaling"], 1))
-        self._tensors = [name for name in tensors if name in _abi.OPTIONS]
-        self._has_scaling_slots = len(self._tensors) != len(tensors)
-        self._written = [name for name in tensors if name in WRITTEN]
-        self._may_need_workspace = bool(options) and (
-            "bias_gradient" in options or format.columnwise or format.group_size > 1024
-        )
+        self.result = Result(text, result_shape(x, options), computes_amax(format, options))
         self._each_matrix = blocks_would_span_matrices(format, x)
         if self._each_matrix and (
             options or format.columnwise or format.scale_layout != "row-major"
@@ -122,49 +106,76 @@ class QuantizeCall:
                 "whole fp8-blocks high. That needs rowwise data, row-major scales and no options; "
                 "or else flatten x to a matrix"
             )
+        self._given = list(options)
+        self._written = [name for name in options if name in WRITTEN]
 
-    def run(
-        self, x: Tensor, options: Options, into: tuple[list[Tensor], _abi.Tensor] | None = None
-    ) -> list[Tensor]:
-        """Returns the result's parts: new ones, or those that `into` has and describes."""
+        # In the order of their slots: those of the output, and then those of the config.
+        self._tensors = [name for name in ("scale", "amax", "amax_output") if name in options]
+        self._tensors += [
+            name for name in options if name in _abi.OPTIONS and isinstance(options[name], Tensor)
+        ]
+        dense = x.is_contiguous() and all(options[name].is_contiguous() for name in self._tensors)
+        derives_slots = "amax" in options and (format.name != "nvfp4" or format.hadamard)
+        self._is_repeatable = dense and not derives_slots
+        self._repeats: dict[int, _native.Quantization] = {}
+
+    def run(self, x: Tensor, options: Options, parts: list[Tensor] | None = None) -> list[Tensor]:
+        """Returns the result's parts. Any that are given must be laid out like new ones."""
         device, stream = place_of(x)
-        parts, output = into or self.result.allocate(x, device)
-        config = self._config
+        parts = parts or self.result.allocate(x, device)
+        addresses = [x.data_ptr(), *map(Tensor.data_ptr, parts)]
+        for name in self._tensors:
+            addresses.append(options[name].data_ptr())
+        repeat = self._repeats.get(device)
+        if repeat is None or not repeat.try_run(addresses, stream):
+            self._launch(x, parts, self.result.describe(parts), options, self._is_repeatable)
+        if self._written:
+            mark_written(*[options[name] for name in self._written])
+        return parts
+
+    def run_into(self, x: Tensor, parts: list[Tensor], options: Options) -> None:
+        if self.result.is_like(parts):
+            self.run(x, options, parts)
+        else:
+            named = zip(self.result.names, parts, strict=True)
+            self._launch(x, parts, describe(self.layout, named, written=True), options, keep=False)
+        mark_written(*parts, *[options[name] for name in self._written])
+
+    def _launch(
+        self, x: Tensor, parts: list[Tensor], output: _abi.Tensor, options: Options, keep: bool
+    ) -> None:
+        device, stream = place_of(x)
+        options = {name: options[name] for name in self._given}
+        config = [*self.layout.options, *QUANTIZE_OPTIONS.config(options)]
         if self._each_matrix:
             inputs = [plain("x", matrix) for matrix in x.flatten(0, -3)]
             named = {"data": parts[0], "scale_inv": parts[1]}
             outputs = describe_matrices(self.layout, named, written=True)
             _native.quantize_list(device, inputs, outputs, config, stream)
-            return parts
+            return
 
-        source: _abi.Tensor
-        if x.is_contiguous():
-            source = (), [(DATA, x.data_ptr(), self._dtype, self._shape, 0, x)]
-        else:
-            source = plain("x", x)
-        if options:
-            config = config.copy()
-            for name in self._tensors:
-                config.append(QUANTIZE_OPTIONS.tensor_option(name, options[name]))
-            if self._has_scaling_slots:
-                add_scaling_slots(output, self.layout, options)
-            if self._may_need_workspace:
-                size = _native.quantize_workspace_size(device, source, output, config)
-                add_workspace(config, x, size)
+        source = plain("x", x)
+        if computes_amax(self.layout.format, options):
+            config.append((_abi.OPTIONS["current_scaling"], 1))
+        add_scaling_slots(output, self.layout, options)
+        scratch = _native.quantize_workspace_size(device, source, output, config) if options else 0
+        add_workspace(config, x, scratch)
         _native.quantize(device, source, output, config, stream)
-        if self._written:
-            mark_written(*[options[name] for name in self._written])
-        return parts
+        if keep and not scratch:
+            self._repeats[device] = _native.Quantization(device, source, output, config)
 
 
 _calls: dict[tuple[object, ...], QuantizeCall] = {}
 
 
 def call_for(x: Tensor, text: str, options: Options) -> QuantizeCall:
-    key: tuple[object, ...] = text, x.shape, x.dtype
+    key: tuple[object, ...] = text, x.shape, x.dtype, x.is_contiguous()
     for name, value in options.items():
-        # Anything else is a tensor, or will be refused.
-        key += name, value if isinstance(value, _VALUES) else type(value)
+        if isinstance(value, Tensor):
+            key += name, value.shape, value.dtype, value.is_contiguous()
+        else:
+            # Anything else is None, or will be refused.
+            key += name, value if isinstance(value, _VALUES) else type(value)
     found = _calls.get(key)
     if found is None:
         if len(_calls) >= _MOST_CALLS:
