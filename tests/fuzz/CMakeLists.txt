@@ -4,7 +4,7 @@ set(parsers
     runtime/jit/cache_entry runtime/manifest/layer_shape runtime/manifest/parse
     runtime/pack/archive runtime/pack/pack runtime/support/files runtime/tuning/format
     tools/cli/checkpoint/files tools/cli/checkpoint/header_json tools/cli/checkpoint/safetensors
-    tools/cli/terminal)
+    tools/cli/checkpoint/temporary_path tools/cli/terminal)
 
 if(TILECAST_FUZZ)
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
@@ -29,7 +29,6 @@ add_library(tilecast_parsers STATIC main.cpp ${parsers})
 target_include_directories(tilecast_parsers PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tilecast_parsers PUBLIC tilecast_specs tilecast_fmt tilecast_xxhash
                                               tilecast_zstd nlohmann_json::nlohmann_json)
-target_link_options(tilecast_parsers INTERFACE LINKER:--gc-sections)
 
 foreach(name cache_entry manifest pack safetensors spec tuning)
   add_executable(fuzz-${name} ${name}.cpp)
