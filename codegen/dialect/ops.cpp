@@ -111,7 +111,10 @@ LogicalResult HadamardOp::verify() {
 
 LogicalResult IndexOp::verify() {
   if (!getType().getElementType().isSignlessInteger(32)) return emitOpError("gives i32");
-  return verify_whole_tile(*this);
+  if (failed(verify_in_kernel(*this))) return mlir::failure();
+  const bool one_for_each_row =
+      getAxis() == Axis::rows && shape_of(getResult()) == Extents{tile_around(*this).rows, 1};
+  return one_for_each_row ? success() : verify_whole_tile(*this);
 }
 
 LogicalResult RandomOp::verify() { return verify_whole_tile(*this); }

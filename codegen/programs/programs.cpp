@@ -2,9 +2,11 @@
 
 #include <limits>
 
+#include "codegen/dialect/marks.h"
 #include "codegen/programs/fusions.h"
 #include "codegen/programs/recipes.h"
 #include "codegen/spec/schedules.h"
+#include "codegen/spec/sign_matrix.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -30,7 +32,10 @@ Value scales(Program& p, const KernelSpec& spec, Direction direction) {
 }
 
 Tile columnwise_input(Tile x, const KernelSpec& spec) {
-  return spec.hadamard ? round_to(hadamard(x), spec.input) : x;
+  if (!spec.hadamard) return x;
+  if (has_sign_matrix(spec))
+    x.program->mark(x.program->integer(Operand::signs), tile::sign_matrix_name);
+  return round_to(hadamard(x), spec.input);
 }
 
 void quantize(Program& p, const KernelSpec& spec) {
@@ -114,12 +119,11 @@ void update_scales(Program& p, const KernelSpec& spec) {
   const Tile history = p.load(p.view(Operand::input, Format::fp32, {.transposed = true}));
   const Tile old_scale = p.cell_value(Operand::scale);
   Tile newest = p.load(p.view(Operand::input, Format::fp32, {.per = {1, 0}, .transposed = true}));
+  // It may be the history's first row, so it comes before the barrier of the shifted load.
+  const Tile reduced = spec.amax ? p.cell_value(Operand::amax) : Tile();
   const Tile older = p.load(
       p.view(Operand::input, Format::fp32, {.transposed = true, .wrap = spec.width, .shift = 1}));
-  if (spec.amax) {
-    const Tile reduced = p.cell_value(Operand::amax);
-    newest = select(reduced == 0.0F, newest, reduced);
-  }
+  if (spec.amax) newest = select(reduced == 0.0F, newest, reduced);
   const Tile first = age == std::uint32_t{0};
   const Tile amax =
       spec.most_recent ? newest : absmax(max(select(first, newest, history), 0.0F), {1, 0});
@@ -187,8 +191,8 @@ void build_program(const KernelSpec& spec, mlir::ModuleOp module) {
   mlir::MLIRContext* context = module.getContext();
   const Tiling tiling = tiling_of(spec, spec.schedule).value();
   const auto cross = tiling.cross ? tile::LayoutAttr::get(context, *tiling.cross) : nullptr;
-  // The amax pass has left the end of the input in L2.
-  const bool reverse = is_current(spec.scale);
+  // An amax pass, of this call or of one before it, has left the end of the input in L2.
+  const bool reverse = spec.scale != ScaleSource::one && !spec.moe.independent;
   Program p(module, entry_name(spec),
             tile::DomainAttr::get(context, tiling.tile, spec.width, tiling.align,
                                   static_cast<tile::Members>(spec.members), spec.first_dims,

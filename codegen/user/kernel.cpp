@@ -70,7 +70,8 @@ std::int64_t steps_of(mlir::Operation* op, const tile::Layout& walk) {
   if (expands || llvm::isa<tile::ReduceOp, tile::YieldOp, tile::HadamardOp>(op)) {
     return 8 * registers;
   }
-  return llvm::isa<tile::LoadOp, tile::StoreOp, tile::RandomOp>(op) ? 4 * registers : registers;
+  const bool accesses = llvm::isa<tile::LoadOp, tile::GatherOp, tile::StoreOp, tile::RandomOp>(op);
+  return accesses ? 4 * registers : registers;
 }
 
 /// Measures the program with its sweeps, each of which repeats what it depends on.

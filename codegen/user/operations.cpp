@@ -11,6 +11,7 @@ constexpr auto operations = std::to_array<UserOperation>({
     {"tile.broadcast"},
     {"tile.convert"},
     {"tile.exit_if"},
+    {"tile.gather"},
     {"tile.hadamard"},
     {"tile.index"},
     {"tile.load"},

@@ -1,6 +1,7 @@
 // What a user's program may contain. The passes rely on these rules to stay inside their buffers.
 #include <mlir/IR/TypeUtilities.h>
 
+#include "codegen/dialect/marks.h"
 #include "codegen/spec/arguments.h"
 #include "codegen/user/kernel.h"
 #include "codegen/user/operations.h"
@@ -48,6 +49,25 @@ void check_view(tile::ViewType type, mlir::Location at) {
           "this packing needs `pad` = [", unit.rows, ", ", unit.columns, "], or multiples of that");
 }
 
+/// Whether `value` is a view that has whole bytes for each element, in the order of the domain.
+bool is_plain_view(Value value) {
+  auto type = llvm::dyn_cast<tile::ViewType>(value.getType());
+  return type && type.getPer() == Extents{1, 1} && type.getPad() == Extents{1, 1} &&
+         !type.getTransposed() && type.getPacking() == tile::Packing::none &&
+         type.getElement().getIntOrFloatBitWidth() >= 8;
+}
+
+void check_marks(FuncOp kernel, mlir::BlockArgument argument) {
+  const mlir::DictionaryAttr marks = kernel.getArgAttrDict(argument.getArgNumber());
+  if (!marks || marks.empty()) return;
+  require(marks.size() == 1 && marks.getAs<mlir::UnitAttr>(tile::slice_name), kernel.getLoc(),
+          "arguments cannot have attributes other than tile.slice");
+  require(is_plain_view(argument), argument.getLoc(),
+          "a slice must be a view with no fields, and of at least 8 bits");
+  require(kernel.getNumArguments() < max_operands, kernel.getLoc(),
+          "a function with a slice has at most ", max_operands - 1, " arguments");
+}
+
 void check_signature(FuncOp kernel) {
   const mlir::Location at = kernel.getLoc();
   require(!kernel.isExternal(), at, "the function needs a body");
@@ -67,8 +87,8 @@ void check_signature(FuncOp kernel) {
           at, "the domain can only set `tile`; the rest comes from the launch");
   require(tile.rows <= max_tile_elements / tile.columns, at, "the tile is over the limit of ",
           max_tile_elements, " elements");
-  require(!kernel.getArgAttrsAttr(), at, "arguments cannot have attributes");
-  for (const Value argument : kernel.getArguments()) {
+  for (const mlir::BlockArgument argument : kernel.getArguments()) {
+    check_marks(kernel, argument);
     if (auto view = llvm::dyn_cast<tile::ViewType>(argument.getType())) {
       check_view(view, argument.getLoc());
     } else {
@@ -144,6 +164,17 @@ void check_view_uses(Value view) {
   }
 }
 
+/// A launch checks the tensor's rows against the count, so it must know that.
+void check_gather(FuncOp kernel, tile::GatherOp gather) {
+  const auto view = llvm::cast<mlir::BlockArgument>(gather.getView());
+  require(is_plain_view(view) && !kernel.getArgAttr(view.getArgNumber(), tile::slice_name),
+          gather.getLoc(),
+          "tile.gather needs a view with no fields, of at least 8 bits, that is no slice");
+  require(view.hasOneUse(), gather.getLoc(), "a view that is gathered can be used only once");
+  require(llvm::isa<mlir::BlockArgument>(gather.getCount()), gather.getLoc(),
+          "the count of tile.gather must be an argument of the function");
+}
+
 }  // namespace
 
 FuncOp check_contents(mlir::ModuleOp module) {
@@ -170,6 +201,7 @@ void check_uses(FuncOp kernel) {
   llvm::DenseMap<mlir::Operation*, int> depths;
   bool writes = false;
   for (mlir::Operation& op : kernel.front()) {
+    if (auto gather = llvm::dyn_cast<tile::GatherOp>(op)) check_gather(kernel, gather);
     int depth = 1;
     for (const Value operand : op.getOperands()) {
       depth = std::max(depth, depths.lookup(operand.getDefiningOp()) + 1);

@@ -39,7 +39,8 @@ int64_t lowest_bit(int64_t value) { return value & -value; }
 struct Needs {
   /// Along each axis, the lengths of blocks that are shorter than the tile, and where each is used.
   std::array<std::map<int64_t, TextPlace>, 2> blocks;
-  bool hadamard = false;
+  /// The rows that work down each column combines, if a warp can hold them.
+  int64_t warp_rows = 1;
   bool pairs = false;
   bool transposes = false;
 };
@@ -58,8 +59,16 @@ Needs needs_of(FuncOp kernel, Extents tile) {
       needs.blocks[axis].try_emplace(length, place_of(op.getLoc()));
     };
     if (llvm::isa<tile::HadamardOp>(op)) {
-      needs.hadamard = true;
+      needs.warp_rows = std::max<int64_t>(needs.warp_rows, tile::hadamard_size);
       add_block(row_axis, tile::hadamard_size);
+    }
+    // Across warps, each column would take a trip through shared memory.
+    if (auto reduce = llvm::dyn_cast<tile::ReduceOp>(op)) {
+      const Extents block{reduce.getBlock()[0], reduce.getBlock()[1]};
+      const bool of_elements = tile::shape_of(reduce.getInput()) == tile;
+      if (of_elements && block.columns == 1 && block.rows <= tile::warp_size) {
+        needs.warp_rows = std::max(needs.warp_rows, block.rows);
+      }
     }
     for (const mlir::Value result : op.getResults()) {
       if (!llvm::isa<mlir::RankedTensorType>(result.getType())) continue;
@@ -123,7 +132,7 @@ class Dealer {
     }
     const int bits = static_cast<int>(binary_[0].size() + binary_[1].size());
     // With odd digits, a thread may have up to half as many again as 32 or 16 elements.
-    const int64_t most = needs.hadamard || needs.transposes || odd << bits > 4096 ? 48 : 24;
+    const int64_t most = needs.warp_rows > 1 || needs.transposes || odd << bits > 4096 ? 48 : 24;
     register_bits_ = std::min(
         bits, std::max({log2_floor(most / odd), needs.pairs ? 2 : 0, bits - max_thread_bits}));
   }
@@ -149,10 +158,9 @@ class Dealer {
     for (; layout.reg.size() < registers; near.pop_back()) layout.reg.push_back(near.back());
     layout.reg.insert(layout.reg.end(), odd_.begin(), odd_.end());
 
-    const auto transformed = llvm::count_if(far, [&](const Digit& it) {
-      return needs_.hadamard && it.axis == row_axis && it.stride < tile::hadamard_size;
-    });
-    move(near, layout.lane, lane_bits - transformed, any);
+    const auto combined = llvm::count_if(
+        far, [&](const Digit& it) { return it.axis == row_axis && it.stride < needs_.warp_rows; });
+    move(near, layout.lane, lane_bits - combined, any);
     move(far, layout.lane, lane_bits, any);
     for (Digits* rest : {&near, &far}) move(*rest, layout.warp, max_thread_bits, any);
     return layout;

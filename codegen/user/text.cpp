@@ -5,6 +5,7 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
 
+#include "codegen/dialect/marks.h"
 #include "codegen/user/operations.h"
 #include "codegen/user/plain_text.h"
 
@@ -74,7 +75,7 @@ void check_word(const Token& token) {
 void check_operation_name(const Token& token) {
   const StringRef word = token.text;
   if (!llvm::isAlpha(word.front()) || !word.contains('.') || word == "func.func") return;
-  if (find_operation(word) != nullptr) return;
+  if (find_operation(word) != nullptr || word == tile::slice_name) return;
   reject_at(token.place, fmt::format("'{}' is not an operation that programs can use", word.str()));
 }
 

@@ -5,6 +5,7 @@
 #include <llvm/Support/xxhash.h>
 
 #include "codegen/codegen.h"
+#include "codegen/dialect/marks.h"
 #include "codegen/user/kernel.h"
 
 namespace tilecast::codegen {
@@ -22,6 +23,16 @@ std::optional<Format> format_of(mlir::Type type) {
       .Default(std::nullopt);
 }
 
+int count_of(mlir::Value argument) {
+  for (mlir::Operation* user : argument.getUsers()) {
+    auto gather = llvm::dyn_cast<tile::GatherOp>(user);
+    if (gather && gather.getView() == argument) {
+      return static_cast<int>(llvm::cast<mlir::BlockArgument>(gather.getCount()).getArgNumber());
+    }
+  }
+  return -1;
+}
+
 void read_signature(UserProgram& program) {
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   context.loadDialect<tile::TileDialect>();
@@ -33,11 +44,12 @@ void read_signature(UserProgram& program) {
     auto view = llvm::dyn_cast<tile::ViewType>(argument.getType());
     const mlir::Type element = view ? view.getElement() : argument.getType();
     (view ? program.views : program.scalars)
-        .push_back(
-            {name_at(program.text, place_of(argument.getLoc())), argument.getArgNumber(),
-             format_of(element), element.getIntOrFloatBitWidth(),
-             view ? view_shape_of(view) : ViewShape(),
-             llvm::any_of(argument.getUsers(), llvm::IsaPred<tile::StoreOp, tile::RaiseOp>)});
+        .push_back({name_at(program.text, place_of(argument.getLoc())), argument.getArgNumber(),
+                    format_of(element), element.getIntOrFloatBitWidth(),
+                    view ? view_shape_of(view) : ViewShape(),
+                    llvm::any_of(argument.getUsers(), llvm::IsaPred<tile::StoreOp, tile::RaiseOp>),
+                    kernel.getArgAttr(argument.getArgNumber(), tile::slice_name) != nullptr,
+                    count_of(argument)});
   }
 }
 

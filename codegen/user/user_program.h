@@ -29,6 +29,9 @@ struct Parameter {
   unsigned bits = 0;
   ViewShape view;
   bool written = false;
+  bool slice = false;
+  /// The operand that counts the rows of a view that is gathered; otherwise -1.
+  int count = -1;
 };
 
 /// Whether a view's adjacent entries are accessed together, so that its alignment matters. The

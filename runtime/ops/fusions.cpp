@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/spec/sign_matrix.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
@@ -146,6 +147,12 @@ void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config) {
     job.call.allow_identical(Operand::residual_output, Operand::residual);
     job.call.allow_identical(Operand::residual_output, Operand::input);
   }
+  // Each element is then written by the thread that has read it.
+  if (job.spec.output == job.spec.input && !prologue.gated && !prologue.residual &&
+      !job.domain.grouped()) {
+    job.call.allow_identical(Operand::output, Operand::input);
+    job.call.allow_identical(Operand::output, Operand::gradient);
+  }
   prologue.mean = bind_statistic(job, Operand::mean, config.mean, "config.mean");
   prologue.rsigma = bind_statistic(job, Operand::rsigma, config.rsigma, "config.rsigma");
   if (config.bias_gradient != nullptr && job.domain.whole.columns != 0) {
@@ -162,7 +169,13 @@ void bind_hadamard(Job& job, NamedSlot source, const Config& config) {
     refuse("{} has {} rows{}, but the Hadamard transform (config.hadamard) needs a multiple of 16",
            source.name(), rows, job.domain.grouped() ? " in each member" : "");
   }
-  job.call.bind(Operand::signs, static_cast<std::uint32_t>(config.hadamard_signs));
+  if (config.hadamard_matrix == nullptr) {
+    return job.call.bind(Operand::signs, static_cast<std::uint32_t>(config.hadamard_signs));
+  }
+  const NamedSlot matrix = data_of(config.hadamard_matrix, "config.hadamard_matrix");
+  check_vector(matrix, TILECAST_DTYPE_BF16, std::int64_t{16} * 16);
+  job.call.bind(Operand::signs, matrix, Access::read);
+  codegen::set_sign_matrix(job.spec, true);
 }
 
 }  // namespace tilecast::runtime

@@ -14,8 +14,7 @@ namespace {
 using codegen::Operand;
 using codegen::Parameter;
 
-/// The matrix of a slot that has the shape which `view` needs over `domain`.
-Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
+void check_dtype(NamedSlot slot, const Parameter& view) {
   const tilecast_dtype dtype = view.format      ? dtype_of(*view.format)
                                : view.bits == 8 ? TILECAST_DTYPE_UINT8
                                                 : TILECAST_DTYPE_INT32;
@@ -24,6 +23,11 @@ Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
     refuse("{} is {}, but its view needs {}", slot.name(), dtype_name(slot->dtype),
            dtype_name(dtype));
   }
+}
+
+/// The matrix of a slot that has the shape which `view` needs over `domain`.
+Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
+  check_dtype(slot, view);
   if (view.view.packing >= codegen::Packing::swizzled_128x4 && !slot->dense()) {
     refuse("{} has row_stride {}, but a swizzled view must be dense", slot.name(),
            slot->row_stride());
@@ -40,16 +44,50 @@ Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
   return {slot, rows, width, width};
 }
 
-void bind_view(Job& job, const Parameter& view, tilecast_tensor handle) {
-  const NamedTensor tensor(handle, view.name.c_str());
-  const NamedSlot slot = tensor[TILECAST_SLOT_DATA];
+/// The run of the domain's elements that all of a launch's slices hold.
+struct Run {
+  std::int64_t start = 0;
+  std::int64_t length = -1;  ///< Until the first slice gives it.
+};
+
+std::int64_t start_of(double value, std::int64_t elements) {
+  if (value != std::trunc(value) || value < 0 || value > static_cast<double>(elements)) {
+    refuse("the slices start at {}, but must start at a whole number from 0 to {}", value,
+           elements);
+  }
+  return static_cast<std::int64_t>(value);
+}
+
+void bind_slice(Job& job, const Parameter& view, NamedSlot slot, Run& run) {
+  check_dtype(slot, view);
+  if (run.length < 0) run.length = slot->elements();
+  const std::int64_t length = run.length;
+  check_vector(slot, slot->dtype, length);
+  if (length > job.domain.elements() - run.start) {
+    refuse("{} has {} elements and starts at {}, but the domain ends at {}", slot.name(), length,
+           run.start, job.domain.elements());
+  }
+  const std::int64_t width = job.domain.whole.columns;
+  const Matrix matrix(slot, 1, length, length);
+  job.call.bind(static_cast<Operand>(view.operand), matrix,
+                view.written ? Access::write : Access::read, bytes_of(slot->dtype, width));
+  job.spec.align =
+      std::min({job.spec.align, alignment_of(matrix), alignment_of(run.start | length | width)});
+}
+
+void bind_view(Job& job, const Parameter& view, NamedSlot slot) {
   const auto operand = static_cast<Operand>(view.operand);
-  check_not_grouped(tensor);
   if (view.bits == 64) {
     check_vector(slot, TILECAST_DTYPE_INT64, 2);
     return job.call.bind(operand, slot, Access::read);
   }
-  const Matrix matrix = matrix_of(slot, view, job.domain.whole);
+  tile::Extents domain = job.domain.whole;
+  if (view.count >= 0) {
+    domain.rows =
+        static_cast<std::int64_t>(job.call.place(static_cast<Operand>(view.count)).address);
+    job.spec.wide = job.spec.wide || codegen::needs_wide_indices(domain.rows, domain.columns);
+  }
+  const Matrix matrix = matrix_of(slot, view, domain);
   if (view.bits == 4 && (matrix.width | matrix.stride) % 2 != 0) {
     refuse("{} is E2M1, stored two to a byte, so its width and row stride must be even",
            slot.name());
@@ -83,9 +121,11 @@ void launch_program(const codegen::UserProgram& program, tile::Extents domain,
     refuse("the domain is [{}, {}], but must have from 0 to {} elements", rows, width,
            codegen::max_elements);
   }
-  if (tensors.size() != program.views.size() || scalars.size() != program.scalars.size()) {
+  const bool sliced = std::ranges::any_of(program.views, &Parameter::slice);
+  const std::size_t scalar_count = program.scalars.size() + (sliced ? 1 : 0);
+  if (tensors.size() != program.views.size() || scalars.size() != scalar_count) {
     refuse("the call has {} tensor(s) and {} scalar(s), but the program takes {} and {}",
-           tensors.size(), scalars.size(), program.views.size(), program.scalars.size());
+           tensors.size(), scalars.size(), program.views.size(), scalar_count);
   }
   Job job;
   job.domain.whole = domain;
@@ -93,11 +133,29 @@ void launch_program(const codegen::UserProgram& program, tile::Extents domain,
   job.spec.program = program.hash;
   job.spec.width = width;
   job.spec.wide = codegen::needs_wide_indices(rows + max_view_padding, width + max_view_padding);
-  for (std::size_t i = 0; i < tensors.size(); ++i) bind_view(job, program.views[i], tensors[i]);
-  for (std::size_t i = 0; i < scalars.size(); ++i) {
+  for (std::size_t i = 0; i < program.scalars.size(); ++i) {
     bind_scalar(job.call, program.scalars[i], scalars[i]);
   }
-  if (rows != 0 && width != 0) launch(job, stream);
+  Run run{.start = sliced ? start_of(scalars.back(), rows * width) : 0};
+  bool writes = false;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Parameter& view = program.views[i];
+    const NamedTensor tensor(tensors[i], view.name.c_str());
+    const NamedSlot slot = tensor[TILECAST_SLOT_DATA];
+    check_not_grouped(tensor);
+    if (view.slice) {
+      bind_slice(job, view, slot, run);
+    } else {
+      bind_view(job, view, slot);
+    }
+    writes = writes || (view.written && slot->elements() != 0);
+  }
+  if (sliced) {
+    job.call.bind(
+        static_cast<Operand>(program.views.size() + program.scalars.size()),
+        Place{static_cast<std::uint64_t>(run.start), static_cast<std::uint64_t>(run.length)});
+  }
+  if (writes && !job.empty()) launch(job, stream);
 }
 
 }  // namespace tilecast::runtime

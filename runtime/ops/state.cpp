@@ -55,8 +55,15 @@ void update_scales(const ScalingState& state, tilecast_dtype dtype, const Config
   bind_vector(Operand::new_scale,
               state.new_scales == nullptr ? scales : data_of(state.new_scales, "new_scales"),
               Access::write);
-  if (job.spec.amax)
-    bind_vector(Operand::amax, data_of(state.reduced_amax, "reduced_amax"), Access::read);
+  if (job.spec.amax) {
+    const NamedSlot reduced = data_of(state.reduced_amax, "reduced_amax");
+    if (reduced->data != history->data) {
+      bind_vector(Operand::amax, reduced, Access::read);
+    } else {
+      check_vector(reduced, TILECAST_DTYPE_FP32, history->width);
+      job.call.bind(Operand::amax, Place{job.call.place(Operand::input).address, sizeof(float)});
+    }
+  }
   job.call.allow_identical(Operand::input, Operand::output);
   job.call.allow_identical(Operand::scale, Operand::new_scale);
   job.call.bind(Operand::factor, largest_fp8(dtype) * std::exp2(-config.margin));

@@ -203,6 +203,10 @@ Value get_option(tilecast_config handle, tilecast_config_option option) {
   return value;
 }
 
+void set_hadamard_matrix(tilecast_config handle, tilecast_tensor matrix) {
+  TensorOption{&Config::hadamard_matrix}.set(configs.find(handle, "config"), "matrix", matrix);
+}
+
 template void set_option(tilecast_config, tilecast_config_option, std::int64_t);
 template void set_option(tilecast_config, tilecast_config_option, float);
 template void set_option(tilecast_config, tilecast_config_option, tilecast_tensor);

@@ -40,6 +40,7 @@ struct Config {
   tilecast_tensor bias_gradient = nullptr;
   bool hadamard = false;
   std::int64_t hadamard_signs = 0;
+  tilecast_tensor hadamard_matrix = nullptr;
 
   tilecast_tensor workspace = nullptr;
   bool most_recent_amax = false;
@@ -89,5 +90,7 @@ template <class Value>
 void set_option(tilecast_config handle, tilecast_config_option option, Value value);
 template <class Value>
 Value get_option(tilecast_config handle, tilecast_config_option option);
+
+void set_hadamard_matrix(tilecast_config handle, tilecast_tensor matrix);
 
 }  // namespace tilecast::runtime

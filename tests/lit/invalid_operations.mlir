@@ -182,7 +182,7 @@ func.func @index_of_floats() attributes {
 func.func @index_of_blocks() attributes {
     tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
   // expected-error @+1 {{needs the shape of the tile}}
-  %y = tile.index rows : tensor<2x1xi32>
+  %y = tile.index columns : tensor<2x1xi32>
   return
 }
 

@@ -104,6 +104,51 @@ TEST(Programs, OneHandleOutlivesAnotherOfTheSameText) {
   EXPECT_EQ(tilecast_program_destroy(nullptr), TILECAST_OK);
 }
 
+// tests/nvte has the results of slices and gathers, which that library's programs use.
+TEST(Programs, SlicesAndGathersStayInsideTheirTensors) {
+  const std::string copy =
+      program_text("%x: !tile.view<i8> {tile.slice}, %y: !tile.view<i8> {tile.slice}", 1, 16,
+                   "%v = tile.load %x : !tile.view<i8> -> tensor<1x16xi8>\n"
+                   "tile.store %v, %y : tensor<1x16xi8> -> !tile.view<i8>");
+  const std::string gather = program_text(
+      "%x: !tile.view<i8>, %y: !tile.view<i8>, %n: i32", 1, 16,
+      "%r = tile.index rows : tensor<1x1xi32>\n%m = arith.addi %n, %n : i32\n"
+      "%v = tile.gather %x[%r below %n] : !tile.view<i8>, tensor<1x1xi32> -> tensor<1x16xi8>\n"
+      "tile.store %v, %y : tensor<1x16xi8> -> !tile.view<i8>");
+  const DeviceMatrix x = DeviceMatrix::output(TILECAST_DTYPE_UINT8, 2, 16);
+  const DeviceMatrix y = DeviceMatrix::output(TILECAST_DTYPE_UINT8, 3, 16);
+  const Program copying(copy);
+  const auto run = [&](int64_t length, const std::vector<double>& start) {
+    return try_launch(copying, 3, 16, {x.buffer(), y.buffer({length})}, start);
+  };
+  EXPECT_TRUE(refused(run(32, {}), {"takes 2 and 1"}));
+  EXPECT_TRUE(refused(run(33, {0}), {"%y.data", "[32]"}));
+  EXPECT_TRUE(refused(run(32, {17}), {"starts at 17", "ends at 48"}));
+  for (const double start : {-1.0, 0.5, 1e300, double{NAN}}) {
+    EXPECT_TRUE(refused(run(32, {start}), {"from 0 to 48"}));
+  }
+  const Program gathering(gather);
+  EXPECT_TRUE(
+      refused(try_launch(gathering, 3, 16, {x.buffer(), y.buffer()}, {3}), {"%x", "[3, 16]"}));
+  EXPECT_TRUE(y.untouched());
+  check(try_launch(gathering, 3, 16, {x.buffer(), y.buffer()}, {2}));
+  Matrix expected = Matrix::zeros(TILECAST_DTYPE_UINT8, 3, 16);
+  std::fill_n(expected.codes.begin(), 32, 0xFF);
+  EXPECT_TRUE(y.holds(expected));
+
+  const auto create = [](const std::string& text) {
+    tilecast_program program = nullptr;
+    return tilecast_program_create(text.data(), text.size(), &program);
+  };
+  EXPECT_TRUE(refused(create(edited(gather, "below %n", "below %m")), {"must be an argument"}));
+  EXPECT_TRUE(refused(create(edited(gather, "<i8>,", "<i8> {tile.slice},")), {"no slice"}));
+  EXPECT_TRUE(
+      refused(create(edited(gather, "%n: i32", "%n: i32 {tile.slice}")), {"must be a view"}));
+  EXPECT_TRUE(
+      refused(create(edited(copy, "%x:", "%z: !tile.view<i8, per = [1, 2]> {tile.slice}, %x:")),
+              {"no fields"}));
+}
+
 TEST(Programs, ALaunchChecksItsArguments) {
   const Program program(int8_example);
   const Int8Job job(4, 64);

@@ -2,6 +2,7 @@
 #include <llvm/ADT/TypeSwitch.h>
 #include <mlir/IR/TypeUtilities.h>
 
+#include "codegen/dialect/marks.h"
 #include "codegen/passes/distribute/epilogue.h"
 #include "codegen/passes/distribute/exchange.h"
 #include "codegen/passes/distribute/members.h"
@@ -21,6 +22,21 @@ std::string name_of(Value argument) {
     return location.getName().str();
   }
   return "operand" + std::to_string(llvm::cast<mlir::BlockArgument>(argument).getArgNumber());
+}
+
+/// Lane k gets the high byte of row k of a BF16 16x16 matrix, and the other lanes 0.
+Value read_first_column(ThreadBuilder& b, const Position& position, Value address) {
+  const Value lane = b.rem(position.thread, warp_size);
+  const Value offset = b.wide(b.add(b.mul(lane, 2 * hadamard_size), 1));
+  return ReadOp::create(b, b.getI32Type(), address, offset, b.less(lane, hadamard_size), 1)
+      .getResult(0);
+}
+
+/// Bit k is the sign in lane k's byte.
+Value collect_signs(ThreadBuilder& b, const Position& position, Value byte) {
+  const Value lane = b.rem(position.thread, warp_size);
+  return b.run("warp_sum", b.getI32Type(),
+               b.call("shift_left", b.getI32Type(), {b.div(byte, 128), lane}));
 }
 
 class Distributor {
@@ -47,6 +63,8 @@ class Distributor {
  private:
   void lower_for(const Matrix& matrix) {
     const Position position = locate_tile(b_, domain_of(program_), schedule_of(program_), matrix);
+    // Read first, so that the input's latency hides it.
+    if (sign_matrix_) sign_byte_ = read_first_column(b_, position, sign_matrix_);
     lower_block(program_.front(), position);
     for (const Value view : program_.getArguments()) {
       if (llvm::none_of(view.getUsers(), llvm::IsaPred<StoreOp>)) continue;
@@ -65,11 +83,24 @@ class Distributor {
       if (const mlir::DictionaryAttr marks = program_.getArgAttrDict(number)) {
         bind_marked_view(b_, launch, name_of(argument), marks, bound);
       }
+      if (program_.getArgAttr(number, slice_name)) bind_slice(launch, name_of(argument), bound);
       views_[argument] = &bound;
+    } else if (program_.getArgAttr(number, sign_matrix_name)) {
+      sign_matrix_ =
+          launch.add_parameter("sign_matrix", b_.getI64Type(), codegen::value_argument(operand));
     } else {
       values_[argument] = {launch.add_parameter(name_of(argument), argument.getType(),
                                                 codegen::value_argument(operand))};
     }
+  }
+
+  void bind_slice(Launch& launch, const std::string& name, BoundView& view) {
+    const auto bytes = [&](const char* suffix, std::size_t argument) {
+      return b_.bytes(launch.add_parameter(name + suffix, b_.getI64Type(), argument),
+                      view.type.getElement());
+    };
+    view.skipped = bytes("_start", codegen::value_argument(program_.getNumArguments()));
+    view.length = bytes("_length", codegen::pitch_argument(program_.getNumArguments()));
   }
 
   void lower_block(mlir::Block& block, const Position& position) {
@@ -160,7 +191,9 @@ class Distributor {
   }
 
   Registers lower(HadamardOp op, const Position& position) {
-    return hadamard(b_, position, op, values_.at(op.getInput()), values_.at(op.getSigns())[0]);
+    const Value signs =
+        sign_matrix_ ? collect_signs(b_, position, sign_byte_) : values_.at(op.getSigns())[0];
+    return hadamard(b_, position, op, values_.at(op.getInput()), signs);
   }
 
   Registers lower(RelayoutOp op, const Position& position) {
@@ -240,6 +273,8 @@ class Distributor {
   ThreadBuilder b_;
   llvm::DenseMap<Value, Registers> values_;
   llvm::DenseMap<Value, const BoundView*> views_;
+  Value sign_matrix_;
+  Value sign_byte_;
 };
 
 /// Rejects what the layouts make impossible.

@@ -61,7 +61,8 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
                       ? b.integer(0, index)
                       : b.add(b.div(position.origin[axis], per[axis]), share.first[axis]);
   }
-  const Value first_offset = offset_of(b, view, first);
+  Value first_offset = offset_of(b, view, first);
+  if (view.skipped) first_offset = b.sub(first_offset, view.skipped);
 
   llvm::SmallVector<Access> accesses;
   for (const llvm::SmallVector<std::size_t>& run : share.runs(along, length)) {
@@ -81,6 +82,8 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
                        offset_of(b, view,
                                  {b.integer(step.rows, index), b.integer(step.columns, index)}))
                : offset_of(b, view, {b.add(first[0], step.rows), b.add(first[1], step.columns)});
+    // Before the slice, the offset wraps round.
+    if (view.length) access.inside = b.both(access.inside, b.less(access.offset, view.length));
   }
   return accesses;
 }

@@ -15,6 +15,9 @@ struct BoundView {
   /// In a grouped tensor, data does; scales lie back to back.
   bool follows_offsets = false;
   Space space = Space::device;
+  /// In a slice: the bytes of the domain that come before `address`, and those that follow it.
+  Value skipped = {};
+  Value length = {};
 };
 
 /// The row of a view that each of a thread's registers takes. Those from `count` on are zeros.

@@ -1,0 +1,14 @@
+// Attributes of a kernel's arguments that give them further parameters.
+#pragma once
+
+namespace tilecast::tile {
+
+/// The view's memory holds only a run of the dense domain's elements. The operand after the
+/// kernel's last has the run's first element as its value, and its length as its pitch.
+inline constexpr const char* slice_name = "tile.slice";
+
+/// The i32, which holds the signs of a Hadamard transform, is read from the first column of the
+/// transform's BF16 matrix. Its operand is that matrix's address.
+inline constexpr const char* sign_matrix_name = "tile.sign_matrix";
+
+}  // namespace tilecast::tile
