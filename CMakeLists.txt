@@ -35,6 +35,7 @@ endif()
 
 add_subdirectory(codegen)
 add_subdirectory(runtime)
+add_subdirectory(bindings/nvte)
 add_subdirectory(tools)
 if(TILECAST_BUILD_PYTHON)
   add_subdirectory(bindings/python)

@@ -12,6 +12,15 @@ target_compile_options(tilecast_reference PUBLIC -ffp-contract=off)
 file(GLOB test_sources CONFIGURE_DEPENDS reference/*_test.cpp support/*.cpp ops/*.cpp handles/*.cpp
      runtime/*.cpp fusions/*.cpp members/*.cpp gemm/*.cpp moe/*.cpp tuning/*.cpp)
 
+# Matrices on the device and their comparison, which the tests in nvte/ use too.
+set(matrix_sources support/compare.cpp support/data.cpp support/device.cpp
+    support/device_matrix.cpp support/golden.cpp fusions/reference.cpp)
+list(TRANSFORM matrix_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+list(REMOVE_ITEM test_sources ${matrix_sources})
+add_library(tilecast_test_matrices STATIC ${matrix_sources})
+target_link_libraries(tilecast_test_matrices PUBLIC tilecast::tilecast tilecast_reference GTest::gtest
+                                                    tilecast_fmt nlohmann_json::nlohmann_json)
+
 # The tests of users' programs carry the example's text, so that they run from any folder.
 file(GLOB program_tests CONFIGURE_DEPENDS programs/*.cpp manifests/*.cpp)
 set(example ${PROJECT_SOURCE_DIR}/examples/int8_blocks.mlir)
@@ -34,8 +43,8 @@ add_dependencies(tilecast-tests tilecast_pack_only)
 target_include_directories(tilecast-tests SYSTEM PRIVATE ${TILECAST_XXHASH_INCLUDE_DIR})
 target_link_libraries(
   tilecast-tests
-  PRIVATE tilecast::tilecast tilecast_reference tilecast_cuda_headers GTest::gmock GTest::gtest_main
-          tilecast_fmt tilecast_zstd nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE tilecast_test_matrices tilecast_cuda_headers GTest::gmock GTest::gtest_main
+          tilecast_zstd Threads::Threads ${CMAKE_DL_LIBS})
 
 # The time goes into the library, the oracle and the harness, so optimizing the tests that drive
 # them would only slow the build.
@@ -62,6 +71,7 @@ add_subdirectory(cli)
 add_subdirectory(fuzz)
 add_subdirectory(install)
 add_subdirectory(lit)
+add_subdirectory(nvte)
 if(TILECAST_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,4 +1,5 @@
 add_subdirectory(cli)
+add_subdirectory(nvte_bench)
 if(NOT TILECAST_PACK_ONLY)
   add_subdirectory(bench)
   add_subdirectory(opt)

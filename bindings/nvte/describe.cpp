@@ -1,0 +1,211 @@
+#include "bindings/nvte/describe.h"
+
+#include <map>
+
+namespace tilecast::nvte {
+namespace {
+
+using transformer_engine::Float8BlockScaleTensorFormat;
+
+constexpr tilecast_slot data = TILECAST_SLOT_DATA;
+constexpr tilecast_slot columnwise_data = TILECAST_SLOT_COLUMNWISE_DATA;
+constexpr tilecast_slot scale_inv = TILECAST_SLOT_SCALE_INV;
+constexpr tilecast_slot columnwise_scale_inv = TILECAST_SLOT_COLUMNWISE_SCALE_INV;
+
+/// A number on the current device that nobody reads.
+Matrix discarded_number() {
+  static std::mutex mutex;
+  static auto& memories = *new std::map<std::int64_t, void*>;
+  std::int64_t device = 0;
+  check(tilecast_device_get_attribute(TILECAST_DEVICE_AUTO, TILECAST_DEVICE_ID, &device));
+  const std::scoped_lock lock(mutex);
+  void*& memory = memories[device];
+  if (memory == nullptr)
+    check(tilecast_memory_allocate(TILECAST_DEVICE_AUTO, sizeof(float), &memory));
+  return {memory, TILECAST_DTYPE_FP32, {1, 1}};
+}
+
+/// The ABI lets a caller declare an inverse scale and give it no address.
+Matrix written_inverse(NamedSlot slot) {
+  const Matrix number = slot.vector(kNVTEFloat32, 1);
+  return number.data != nullptr ? number : discarded_number();
+}
+
+Matrix written_amax(NamedSlot slot) {
+  if (slot.has_data()) (void)slot.vector(kNVTEFloat32, 1);
+  return slot.optional_number();
+}
+
+/// Sets the data slots. Columnwise data is often declared in the shape of the rowwise.
+void describe_data(Description& described, Argument tensor, Extents size) {
+  const NamedSlot columnwise = tensor[kNVTEColumnwiseData];
+  if (tensor.data().has_data() || !columnwise.has_data())
+    described[data] = tensor.data().exactly(size);
+  if (columnwise.has_data()) {
+    described[columnwise_data] =
+        columnwise.reshaped(described.transposed ? size.transposed() : size);
+  }
+}
+
+/// Sets the scales of each direction that has data. The grids are as they are stored.
+void describe_scales(Description& described, Argument tensor, NVTEDType dtype, Extents rowwise,
+                     Extents columnwise) {
+  const auto describe = [&](NVTETensorParam param, Extents grid) {
+    // MXFP8's scales are bytes, whatever they are declared as.
+    if (dtype != kNVTEFloat8E8M0 && grid.elements() != 0) tensor[param].check_dtype({dtype});
+    return tensor[param].corner(grid, dtype);
+  };
+  if (described[data].present()) described[scale_inv] = describe(kNVTERowwiseScaleInv, rowwise);
+  if (described[columnwise_data].present()) {
+    described[columnwise_scale_inv] = describe(kNVTEColumnwiseScaleInv, columnwise);
+  }
+}
+
+void describe_per_tensor(Description& described, Argument output, Extents size) {
+  describe_data(described, output, size);
+  const NamedSlot columnwise = output[kNVTEColumnwiseData];
+  if (columnwise.has_data() && std::cmp_not_equal(columnwise.shape().data[0], size.width)) {
+    (void)columnwise.exactly(size.transposed());
+  }
+  if (!is_fp8(output[output->leading()].dtype())) {
+    check_unscaled(output);
+    described[TILECAST_SLOT_AMAX] = output[kNVTEAmax].optional_number();
+    return;
+  }
+  described[TILECAST_SLOT_AMAX] = written_amax(output[kNVTEAmax]);
+  described[TILECAST_SLOT_SCALE] = output[kNVTEScale].optional_number();
+  if (described[data].present())
+    described[scale_inv] = written_inverse(output[kNVTERowwiseScaleInv]);
+  const NamedSlot columnwise_inverse = output[kNVTEColumnwiseScaleInv];
+  if (columnwise.has_data() && (columnwise_inverse.has_data() || !described[data].present())) {
+    described[columnwise_scale_inv] = written_inverse(columnwise_inverse);
+  }
+}
+
+void describe_mxfp8(Description& described, Argument tensor, Extents size) {
+  described.recipe = TILECAST_RECIPE_MXFP8;
+  described.transposed = false;
+  describe_data(described, tensor, size);
+  describe_scales(described, tensor, kNVTEFloat8E8M0, row_blocks(size, mx_block),
+                  column_blocks(size, mx_block));
+}
+
+void describe_1x128(Description& described, Argument output, Extents size,
+                    Float8BlockScaleTensorFormat format) {
+  const bool compact = format == Float8BlockScaleTensorFormat::COMPACT;
+  if (!compact && format != Float8BlockScaleTensorFormat::GEMM_READY) {
+    refuse("the config's block scale format is {}, but must be 0 (GEMM_READY) or 1 (COMPACT)",
+           static_cast<int>(format));
+  }
+  described.recipe = TILECAST_RECIPE_BLOCK_1X128;
+  described.layout = compact ? TILECAST_SCALES_ROW_MAJOR : TILECAST_SCALES_COLUMN_MAJOR;
+  described.transposed = !compact;
+  describe_data(described, output, size);
+  const Extents rowwise = row_blocks(size, fp8_block);
+  describe_scales(described, output, kNVTEFloat32, compact ? rowwise : rowwise.transposed(),
+                  column_blocks(size, fp8_block));
+  if (compact) return;
+  for (const tilecast_slot slot : {scale_inv, columnwise_scale_inv}) {
+    Matrix& scales = described[slot];
+    const std::int64_t padded = round_up(scales.size.width, 4);
+    if (scales.stride >= padded) scales.size.width = padded;
+  }
+}
+
+void describe_128x128(Description& described, Argument output, Extents size) {
+  described.recipe = TILECAST_RECIPE_BLOCK_128X128;
+  describe_data(described, output, size);
+  const Extents grid = square_blocks(size);
+  describe_scales(described, output, kNVTEFloat32, grid, grid.transposed());
+}
+
+void describe_nvfp4(Description& described, Argument tensor, Extents size) {
+  described.recipe = TILECAST_RECIPE_NVFP4;
+  describe_data(described, tensor, size);
+  describe_scales(described, tensor, kNVTEFloat8E4M3, row_blocks(size, nvfp4_block),
+                  row_blocks(size.transposed(), nvfp4_block));
+  described[TILECAST_SLOT_AMAX] = tensor[kNVTEAmax].optional_number();
+  described[TILECAST_SLOT_COLUMNWISE_AMAX] = tensor[kNVTEColumnwiseAmax].optional_number();
+}
+
+/// Only for aligned BF16 with rowwise data does Transformer Engine give each direction its own.
+void choose_global_amaxes(Description& described, Argument output, const Matrix& values) {
+  const auto [rows, width] = values.size;
+  if (values.dtype == TILECAST_DTYPE_BF16 && rows % 32 == 0 && width % 32 == 0 &&
+      described[data].present()) {
+    return;
+  }
+  Matrix& amax = described[TILECAST_SLOT_AMAX];
+  const Matrix columnwise = std::exchange(described[TILECAST_SLOT_COLUMNWISE_AMAX], {});
+  if (!amax.present()) amax = columnwise;
+  if (!amax.present() && values.size.elements() != 0) {
+    refuse("{} and {} are both null, but NVFP4 needs one of them for this input",
+           output[kNVTEAmax].name(), output[kNVTEColumnwiseAmax].name());
+  }
+}
+
+}  // namespace
+
+Matrix nvfp4_scales(NamedSlot scales, Extents stored) {
+  if (stored.elements() != 0) scales.check_dtype({kNVTEFloat8E4M3});
+  return scales.corner(row_blocks(stored, nvfp4_block), kNVTEFloat8E4M3);
+}
+
+void check_unscaled(Argument tensor) {
+  for (const NVTETensorParam param : {kNVTEScale, kNVTERowwiseScaleInv, kNVTEColumnwiseScaleInv}) {
+    if (tensor[param].has_data()) {
+      refuse("{} is set, but {} is {}, which has no scales", tensor[param].name(), tensor.name(),
+             dtype_name(tensor[tensor->leading()].dtype()));
+    }
+  }
+}
+
+Description describe_output(Argument output, const Matrix& values, const Settings& settings) {
+  if (settings.stochastic != 0 && output->mode != NVTE_NVFP4_1D_SCALING) {
+    refuse("stochastic rounding is for NVFP4, but {} has scaling mode {}", output.name(),
+           int{output->mode});
+  }
+  Description described;
+  if (output->mode == NVTE_DELAYED_TENSOR_SCALING) {
+    describe_per_tensor(described, output, values.size);
+  } else if (output->mode == NVTE_MXFP8_1D_SCALING) {
+    describe_mxfp8(described, output, values.size);
+    described[TILECAST_SLOT_AMAX] = output[kNVTEAmax].optional_number();
+  } else if (output->mode == NVTE_BLOCK_SCALING_1D) {
+    describe_1x128(described, output, values.size, settings.block_format);
+  } else if (output->mode == NVTE_BLOCK_SCALING_2D) {
+    describe_128x128(described, output, values.size);
+  } else {
+    describe_nvfp4(described, output, values.size);
+    choose_global_amaxes(described, output, values);
+  }
+  return described;
+}
+
+bool lacks_padding(const Description& output) {
+  const auto lacks = [](const Matrix& scales) {
+    return scales.size.elements() != 0 && scales.size.width % 4 != 0;
+  };
+  return output.layout == TILECAST_SCALES_COLUMN_MAJOR &&
+         (lacks(output[scale_inv]) || lacks(output[columnwise_scale_inv]));
+}
+
+Description describe_input(Argument input, Extents size) {
+  Description described;
+  if (input->mode == NVTE_DELAYED_TENSOR_SCALING) {
+    describe_data(described, input, size);
+    const bool rowwise = described[data].present();
+    described[rowwise ? scale_inv : columnwise_scale_inv] =
+        input[rowwise ? kNVTERowwiseScaleInv : kNVTEColumnwiseScaleInv].vector(kNVTEFloat32, 1);
+  } else if (input->mode == NVTE_MXFP8_1D_SCALING) {
+    describe_mxfp8(described, input, size);
+  } else if (input->mode == NVTE_NVFP4_1D_SCALING) {
+    describe_nvfp4(described, input, size);
+  } else {
+    refuse("{} has block scaling, whose layout a tensor does not record; use tilecast_dequantize",
+           input.name());
+  }
+  return described;
+}
+
+}  // namespace tilecast::nvte

@@ -1,0 +1,54 @@
+// From a quantized tensor of the ABI to the native one that has the same bytes.
+#pragma once
+
+#include "bindings/nvte/argument.h"
+#include "bindings/nvte/settings.h"
+
+namespace tilecast::nvte {
+
+inline constexpr std::int64_t fp8_block = 128;
+inline constexpr std::int64_t mx_block = 32;
+inline constexpr std::int64_t nvfp4_block = 16;
+
+/// The blocks of `matrix`, where each has `length` elements of a row.
+inline Extents row_blocks(Extents matrix, std::int64_t length) {
+  return {matrix.rows, ceil_div(matrix.width, length)};
+}
+inline Extents column_blocks(Extents matrix, std::int64_t length) {
+  return {ceil_div(matrix.rows, length), matrix.width};
+}
+inline Extents square_blocks(Extents matrix) {
+  return column_blocks(row_blocks(matrix, fp8_block), fp8_block);
+}
+
+/// The scales of an NVFP4 matrix that is stored as `stored`.
+Matrix nvfp4_scales(NamedSlot scales, Extents stored);
+
+/// Refuses scales on a tensor that is not quantized.
+void check_unscaled(Argument tensor);
+
+/// Where `values`, or a fusion's result of that dtype and size, is quantized to.
+Description describe_output(Argument output, const Matrix& values, const Settings& settings);
+
+/// The same as a native tensor. Gated activations leave the amax of MXFP8 alone.
+inline Staged stage_output(Argument output, const Matrix& values, const Settings& settings,
+                           bool gated) {
+  return output.stage(Role::quantized,
+                      {values.size.rows, values.size.width, values.dtype,
+                       static_cast<int>(settings.block_format), settings.stochastic, gated},
+                      [&] {
+                        Description described = describe_output(output, values, settings);
+                        if (gated && described.recipe == TILECAST_RECIPE_MXFP8)
+                          described[TILECAST_SLOT_AMAX] = {};
+                        return described;
+                      });
+}
+
+/// Whether GEMM_READY scales lack the padding that the native layout has. The description then
+/// gives them as they are, and only quantize_unpadded() can take it.
+bool lacks_padding(const Description& output);
+
+/// What is dequantized into a matrix of `size`.
+Description describe_input(Argument input, Extents size);
+
+}  // namespace tilecast::nvte

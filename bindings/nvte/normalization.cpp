@@ -1,0 +1,107 @@
+// LayerNorm and RMSNorm, forward.
+#include "bindings/nvte/describe.h"
+#include "bindings/nvte/program.h"
+#include "tilecast/quantize.h"
+
+using namespace tilecast::nvte;
+
+namespace {
+
+/// Room for one Float32 at any address.
+constexpr std::int64_t workspace_bytes = 2 * sizeof(float);
+
+// They choose cuDNN, and how that adds 1 to gamma. No kernel here has a second form.
+std::atomic<bool> prefers_cudnn = false;
+std::atomic<bool> prefers_gamma_in_weight_dtype = false;
+
+struct Norm {
+  tilecast_norm kind;
+  NVTETensor gamma;
+  NVTETensor beta;
+  NVTETensor mean;
+  NVTETensor rsigma;
+  float epsilon;
+  bool zero_centered;
+};
+
+Staged stage_vector(NVTETensor handle, const char* name, std::int64_t length) {
+  const Argument vector(handle, name);
+  vector.data().check_elements({1, length});
+  return length == 0 ? vector.stage(Role::data, Matrix{.size = {1, 0}}) : vector.stage();
+}
+
+/// A zeroed number in the workspace.
+Matrix scratch_number(Argument workspace, cudaStream_t stream) {
+  const auto address =
+      std::bit_cast<std::int64_t>(workspace.data().vector(kNVTEByte, workspace_bytes).data);
+  void* aligned = std::bit_cast<void*>(round_up(address, sizeof(float)));
+  if (aligned == nullptr) refuse("{} is null", workspace.data().name());
+  check(tilecast_memory_fill(TILECAST_DEVICE_AUTO, aligned, 0, sizeof(float), stream));
+  return {aligned, TILECAST_DTYPE_FP32, {1, 1}};
+}
+
+void normalize(Argument x, Argument y, const Norm& norm, Argument workspace, cudaStream_t stream) {
+  if (workspace.data().size().elements() == 0)
+    return workspace.request(kNVTEByte, {workspace_bytes});
+  const Matrix values = x.data().values();
+  const auto [rows, width] = values.size;
+  const bool layer = norm.kind == TILECAST_NORM_LAYER;
+  const Staged gamma = stage_vector(norm.gamma, "gamma", width);
+  const Staged beta = layer ? stage_vector(norm.beta, "beta", width) : Staged();
+  const Staged mean = layer ? stage_vector(norm.mean, "mu", rows) : Staged();
+  const Staged rsigma = stage_vector(norm.rsigma, "rsigma", rows);
+  Options options;
+  options.set_int(TILECAST_CONFIG_NORM, norm.kind);
+  options.set_float(TILECAST_CONFIG_NORM_EPSILON, norm.epsilon);
+  options.set_int(TILECAST_CONFIG_ZERO_CENTERED_GAMMA, norm.zero_centered);
+  options.set_tensor(TILECAST_CONFIG_GAMMA, gamma.handle());
+  options.set_tensor(TILECAST_CONFIG_BETA, beta.handle());
+  options.set_tensor(TILECAST_CONFIG_MEAN, mean.handle());
+  options.set_tensor(TILECAST_CONFIG_RSIGMA, rsigma.handle());
+
+  const Staged source = x.stage();
+  const auto run = [&](const Staged& target) {
+    check(tilecast_quantize(source.handle(), target.handle(), target.config(options), stream));
+  };
+  const tilecast_dtype dtype = native(y[y->leading()].dtype());
+  const bool narrow = dtype == TILECAST_DTYPE_FP16 || dtype == TILECAST_DTYPE_BF16;
+  if (!narrow || y[kNVTEAmax].pointer() == nullptr) return run(stage_output(y, values, {}, false));
+
+  // The native amax is that before rounding. Rounding keeps order, so rounding it is enough.
+  Description described = describe_output(y, values, {});
+  const Matrix amax =
+      std::exchange(described[TILECAST_SLOT_AMAX], scratch_number(workspace, stream));
+  run(y.stage(Role::quantized, described));
+  const Staged unrounded = workspace.stage(Role::statistic, described[TILECAST_SLOT_AMAX]);
+  const Staged raised = y.stage(Role::statistic, amax);
+  Program(programs::raise_rounded, {{"out", element_type(dtype)}})
+      .launch({1, 1}, {unrounded.handle(), raised.handle()}, {}, stream);
+}
+
+}  // namespace
+
+void nvte_layernorm_fwd(NVTETensor x, NVTETensor gamma, NVTETensor beta, float epsilon,
+                        NVTETensor y, NVTETensor mu, NVTETensor rsigma, NVTETensor workspace,
+                        int /*sm_count*/, bool zero_centered_gamma, cudaStream_t stream) {
+  guard(__func__, [&] {
+    normalize({x, "x"}, {y, "y"},
+              {TILECAST_NORM_LAYER, gamma, beta, mu, rsigma, epsilon, zero_centered_gamma},
+              {workspace, "workspace"}, stream);
+  });
+}
+
+void nvte_rmsnorm_fwd(NVTETensor x, NVTETensor gamma, float epsilon, NVTETensor y,
+                      NVTETensor rsigma, NVTETensor workspace, int /*sm_count*/,
+                      bool zero_centered_gamma, cudaStream_t stream) {
+  guard(__func__, [&] {
+    normalize({x, "x"}, {y, "y"},
+              {TILECAST_NORM_RMS, gamma, nullptr, nullptr, rsigma, epsilon, zero_centered_gamma},
+              {workspace, "workspace"}, stream);
+  });
+}
+
+void nvte_enable_cudnn_norm_fwd(bool enable) { prefers_cudnn = enable; }
+
+void nvte_enable_zero_centered_gamma_in_weight_dtype(bool enable) {
+  prefers_gamma_in_weight_dtype = enable;
+}

@@ -1,0 +1,277 @@
+// The life of tensor handles, and what can be asked of them.
+#include "bindings/nvte/tensor.h"
+
+#include <algorithm>
+#include <span>
+
+#include "tilecast/device.h"
+
+namespace tilecast::nvte {
+
+constinit Pool<Tensor> tensors;
+
+namespace {
+
+constexpr std::size_t max_rank = std::extent_v<decltype(NVTEShape::data)>;
+
+void check_rank(std::size_t rank, const char* name) {
+  if (rank > max_rank) refuse("{} has rank {}, over the limit of {}", name, rank, max_rank);
+}
+
+void check_param(NVTETensorParam param) {
+  if (param < 0 || param >= kNVTENumTensorParams) {
+    refuse("param is {}, but must be 0 to {}", int{param}, kNVTENumTensorParams - 1);
+  }
+}
+
+/// The slot of a tensor that may be missing.
+const NVTEBasicTensor& slot_of(NVTETensor handle, NVTETensorParam param) {
+  const Tensor* tensor = tensors.find(handle);
+  return tensor == nullptr ? empty_slot : tensor->slots[param].given;
+}
+
+float* floats_of(const char* call, NVTETensor handle, NVTETensorParam param) {
+  const NVTEBasicTensor& slot = slot_of(handle, param);
+  if (slot.dtype != kNVTEFloat32) {
+    refuse("{}: the slot is {}, but must be Float32", call, dtype_name(slot.dtype));
+  }
+  return static_cast<float*>(slot.data_ptr);
+}
+
+NVTEShape shape_of(const char* call, NVTETensor handle) {
+  return guard(call, [&] { return tensors.get(handle, "tensor").shape(); });
+}
+
+std::size_t bits_of(NVTEDType dtype) {
+  const int bits = tilecast_dtype_bits(native(dtype));
+  if (bits == 0) refuse("the dtype is {}, which has no size", int{dtype});
+  return bits;
+}
+
+void fill(void* memory, int value, std::size_t bytes, cudaStream_t stream) {
+  check(tilecast_memory_fill(TILECAST_DEVICE_AUTO, memory, static_cast<std::uint8_t>(value), bytes,
+                             stream));
+}
+
+}  // namespace
+
+Extents extents_of(const NVTEShape& shape, const char* name) {
+  check_rank(shape.ndim, name);
+  // Leaves room to count bits. A dimension of 0 counts as 1, so that no part can overflow either.
+  constexpr std::size_t limit = std::size_t{1} << 56;
+  std::size_t bound = 1;
+  Extents size{1, 1};
+  for (const std::size_t extent : std::span(shape.data, shape.ndim)) {
+    if (__builtin_mul_overflow(bound, std::max<std::size_t>(extent, 1), &bound) || bound > limit) {
+      refuse("{} has shape {}, over the limit of 2^56 elements", name, shape_text(shape));
+    }
+    size = {size.elements(), static_cast<std::int64_t>(extent)};
+  }
+  return size;
+}
+
+std::string shape_text(const NVTEShape& shape) {
+  std::string text = "[";
+  for (std::size_t axis = 0; axis < shape.ndim; ++axis) {
+    text += fmt::format("{}{}", axis == 0 ? "" : ", ", shape.data[axis]);
+  }
+  return text + "]";
+}
+
+std::string dtype_name(int dtype) {
+  static constexpr std::array names{"Byte",       "Int16",      "Int32",     "Int64",
+                                    "Float32",    "Float16",    "BFloat16",  "Float8E4M3",
+                                    "Float8E5M2", "Float8E8M0", "Float4E2M1"};
+  return dtype >= 0 && dtype < kNVTENumTypes ? names[dtype] : fmt::format("of dtype {}", dtype);
+}
+
+void check_mode(NVTEScalingMode mode, const char* name) {
+  if (mode < NVTE_DELAYED_TENSOR_SCALING || mode > NVTE_NVFP4_1D_SCALING) {
+    refuse("{} has scaling mode {}, but must have 0 to 4", name, int{mode});
+  }
+}
+
+void Tensor::reset() {
+  for (Slot& slot : slots) {
+    if (has_data(slot.given) || slot.given.dtype != kNVTEFloat32) slot = Slot();
+  }
+  ++version;
+  shelf.reset();
+}
+
+void Tensor::set(NVTETensorParam param, const NVTEBasicTensor& value) {
+  check_param(param);
+  const Extents size = extents_of(value.shape, "the slot");
+  if (param == kNVTERowwiseData) shelf.declare({value.data_ptr, native(value.dtype), size});
+  ++version;
+  slots[param].size = size;
+  slots[param].given = value;
+}
+
+NVTEShape Tensor::shape() const {
+  check_mode(mode, "the tensor");
+  NVTEShape shape = slots[leading()].given.shape;
+  if (leading() == kNVTEColumnwiseData && mode != NVTE_MXFP8_1D_SCALING && shape.ndim > 1) {
+    std::rotate(shape.data, shape.data + 1, shape.data + shape.ndim);
+  }
+  return shape;
+}
+
+}  // namespace tilecast::nvte
+
+using namespace tilecast::nvte;
+
+NVTEShape nvte_make_shape(const size_t* data, size_t ndim) {
+  NVTEShape shape{};
+  if (data == nullptr) return shape;
+  guard(__func__, [&] { check_rank(ndim, "the shape"); });
+  shape.ndim = ndim;
+  std::copy_n(data, ndim, shape.data);
+  return shape;
+}
+
+NVTETensor nvte_create_tensor(NVTEScalingMode scaling_mode) {
+  NVTETensor handle = guard(__func__, [] { return tensors.create(); });
+  tensors.find(handle)->mode = scaling_mode;
+  return handle;
+}
+
+void nvte_destroy_tensor(NVTETensor tensor) {
+  guard(__func__, [&] { tensors.destroy(tensor, "tensor"); });
+}
+
+void nvte_destroy_tensors(NVTETensor* handles, size_t count) {
+  guard(__func__, [&] {
+    if (count == 0) return;
+    const std::span all(&required(handles, "tensors"), count);
+    for (NVTETensor handle : all) {
+      if (handle != nullptr) tensors.get(handle, "one of the tensors");
+    }
+    for (NVTETensor handle : all) tensors.destroy(handle, "one of the tensors");
+  });
+}
+
+void nvte_tensor_pack_create(NVTETensorPack* pack) {
+  guard(__func__, [&] {
+    for (NVTETensor& handle : required(pack, "pack").tensors) {
+      handle = nvte_create_tensor(NVTE_DELAYED_TENSOR_SCALING);
+    }
+  });
+}
+
+void nvte_tensor_pack_destroy(NVTETensorPack* pack) {
+  guard(__func__,
+        [&] { nvte_destroy_tensors(required(pack, "pack").tensors, NVTETensorPack::MAX_SIZE); });
+}
+
+void nvte_set_tensor_param(NVTETensor* tensor, NVTETensorParam param,
+                           const NVTEBasicTensor* value) {
+  guard(__func__, [&] {
+    tensors.get(required(tensor, "tensor"), "tensor").set(param, required(value, "value"));
+  });
+}
+
+NVTEBasicTensor nvte_get_tensor_param(NVTETensor tensor, NVTETensorParam param) {
+  if (tensor == nullptr) return empty_slot;
+  return guard(__func__, [&] {
+    check_param(param);
+    return tensors.get(tensor, "tensor").slots[param].given;
+  });
+}
+
+void* nvte_tensor_data(NVTETensor tensor) { return slot_of(tensor, kNVTERowwiseData).data_ptr; }
+
+void* nvte_tensor_columnwise_data(NVTETensor tensor) {
+  return slot_of(tensor, kNVTEColumnwiseData).data_ptr;
+}
+
+float* nvte_tensor_amax(NVTETensor tensor) { return floats_of(__func__, tensor, kNVTEAmax); }
+
+float* nvte_tensor_scale(NVTETensor tensor) { return floats_of(__func__, tensor, kNVTEScale); }
+
+float* nvte_tensor_scale_inv(NVTETensor tensor) {
+  return static_cast<float*>(slot_of(tensor, kNVTERowwiseScaleInv).data_ptr);
+}
+
+void* nvte_tensor_columnwise_scale_inv(NVTETensor tensor) {
+  return slot_of(tensor, kNVTEColumnwiseScaleInv).data_ptr;
+}
+
+NVTEShape nvte_tensor_shape(NVTETensor tensor) { return shape_of(__func__, tensor); }
+
+NVTEShape nvte_tensor_columnwise_shape(NVTETensor tensor) {
+  return guard(__func__, [&] {
+    return tensors.get(tensor, "tensor").slots[kNVTEColumnwiseData].given.shape;
+  });
+}
+
+size_t nvte_tensor_ndims(NVTETensor tensor) { return shape_of(__func__, tensor).ndim; }
+
+size_t nvte_tensor_size(NVTETensor tensor, size_t dim) {
+  const NVTEShape shape = shape_of(__func__, tensor);
+  if (dim >= shape.ndim) {
+    refuse("{}: dim is {}, but the tensor has shape {}", __func__, dim, shape_text(shape));
+  }
+  return shape.data[dim];
+}
+
+size_t nvte_tensor_numel(NVTETensor tensor) {
+  return extents_of(shape_of(__func__, tensor), "the tensor").elements();
+}
+
+NVTEShape nvte_tensor_scale_inv_shape(NVTETensor tensor) {
+  return slot_of(tensor, kNVTERowwiseScaleInv).shape;
+}
+
+NVTEDType nvte_tensor_type(NVTETensor handle) {
+  const Tensor* tensor = tensors.find(handle);
+  return tensor == nullptr ? kNVTEFloat32 : tensor->slots[tensor->leading()].given.dtype;
+}
+
+size_t nvte_tensor_element_size_bits(NVTETensor tensor) {
+  return guard(__func__, [&] { return bits_of(nvte_tensor_type(tensor)); });
+}
+
+size_t nvte_tensor_element_size(NVTETensor tensor) {
+  return guard(__func__, [&] {
+    const size_t bits = bits_of(nvte_tensor_type(tensor));
+    if (bits < 8) refuse("an FP4 element is half a byte; use nvte_tensor_element_size_bits");
+    return bits / 8;
+  });
+}
+
+size_t nvte_tensor_size_bytes(NVTETensor tensor) {
+  if (tensors.find(tensor) == nullptr) return 0;
+  return guard(__func__,
+               [&] { return nvte_tensor_numel(tensor) * bits_of(nvte_tensor_type(tensor)) / 8; });
+}
+
+NVTEScalingMode nvte_tensor_scaling_mode(NVTETensor tensor) {
+  if (tensor == nullptr) return NVTE_DELAYED_TENSOR_SCALING;
+  return guard(__func__, [&] { return tensors.get(tensor, "tensor").mode; });
+}
+
+void nvte_zero_tensor(NVTETensor tensor, cudaStream_t stream) {
+  if (tensor == nullptr) return;
+  guard(__func__, [&] {
+    for (const NVTETensorParam param : {kNVTERowwiseData, kNVTEAmax}) {
+      const auto& [size, given] = tensors.get(tensor, "tensor").slots[param];
+      if (given.data_ptr == nullptr) continue;
+      fill(given.data_ptr, 0, size.elements() * bits_of(given.dtype) / 8, stream);
+    }
+  });
+}
+
+void nvte_memset(void* memory, int value, size_t bytes, cudaStream_t stream) {
+  guard(__func__,
+        [&] { fill(&required(static_cast<char*>(memory), "memory"), value, bytes, stream); });
+}
+
+int nvte_is_non_tn_fp8_gemm_supported() {
+  return guard(__func__, [] {
+    std::int64_t sm = 0;
+    check(tilecast_device_get_attribute(TILECAST_DEVICE_AUTO, TILECAST_DEVICE_COMPUTE_CAPABILITY,
+                                        &sm));
+    return (sm >= 100 && sm < 120) || sm >= 130 ? 1 : 0;
+  });
+}

@@ -1,0 +1,150 @@
+// Moving data without changing it.
+#include <algorithm>
+
+#include "bindings/nvte/argument.h"
+#include "bindings/nvte/program.h"
+#include "bindings/nvte/settings.h"
+#include "tilecast/layouts.h"
+
+using namespace tilecast::nvte;
+
+namespace {
+
+/// The rows that programs/transpose_and_sum.mlir.in adds up.
+constexpr std::int64_t rows_per_sum = 32;
+
+/// The output's rowwise data, which must be the transpose of `from`.
+Matrix transpose_of(NamedSlot from, NamedSlot to) {
+  to.check_dtype({from.dtype()});
+  const Extents size = from.size().transposed();
+  return std::cmp_equal(to.shape().data[0], size.rows) ? to.reshaped(size) : to.exactly(size);
+}
+
+/// Transposes a `grid` of dense cells, each of `cell_bytes`.
+void transpose_cells(Argument input, Argument output, Extents grid, std::int64_t cell_bytes,
+                     const CallOptions& options, cudaStream_t stream) {
+  const Extents size{grid.elements(), cell_bytes};
+  if (size.rows > UINT32_MAX) {
+    refuse("the first two dimensions of {} have {} entries, over the limit of 2^32 - 1",
+           input.name(), size.rows);
+  }
+  const Staged source =
+      input.stage(Role::data, Matrix{input.data().pointer(), TILECAST_DTYPE_UINT8, size});
+  const Staged target =
+      output.stage(Role::data, Matrix{output.data().pointer(), TILECAST_DTYPE_UINT8, size});
+  const auto tile = std::bit_ceil<std::uint64_t>(std::min<std::int64_t>(cell_bytes, 1024));
+  Program(programs::transpose_cells,
+          {{"width", std::to_string(tile)}, {"if_noop", options.noop() != nullptr ? "" : "//"}})
+      .launch(size, {source.handle(), target.handle(), options.noop()},
+              {static_cast<double>(grid.rows), static_cast<double>(grid.width),
+               static_cast<double>(size.rows)},
+              stream);
+}
+
+void transpose_natively(Argument input, const Matrix& from, Argument output, const Matrix& to,
+                        const Options& options, cudaStream_t stream) {
+  const Staged source = input.stage(Role::data, from);
+  const Staged target = output.stage(Role::data, to);
+  check(tilecast_transpose(source.handle(), target.handle(), target.config(options), stream));
+}
+
+void transpose(Argument input, Argument output, NVTETensor noop, cudaStream_t stream) {
+  const Matrix from = input.data().matrix();
+  const Matrix to = transpose_of(input.data(), output.data());
+  const CallOptions options(noop);
+  if (from.dtype == TILECAST_DTYPE_INT64) {
+    return transpose_cells(input, output, from.size, sizeof(std::int64_t), options, stream);
+  }
+  transpose_natively(input, from, output, to, options, stream);
+}
+
+void swap_first_dims(Argument input, Argument output, cudaStream_t stream) {
+  const NamedSlot from = input.data();
+  const NamedSlot to = output.data();
+  NVTEShape shape = from.shape();
+  if (shape.ndim < 2)
+    refuse("{} has shape {}, but needs two dimensions or more", from.name(), shape_text(shape));
+  const Extents grid{static_cast<std::int64_t>(shape.data[0]),
+                     static_cast<std::int64_t>(shape.data[1])};
+  std::swap(shape.data[0], shape.data[1]);
+  if (to.shape().ndim != shape.ndim ||
+      !std::equal(shape.data, shape.data + shape.ndim, to.shape().data)) {
+    refuse("{} has shape {}, but needs {}", to.name(), shape_text(to.shape()), shape_text(shape));
+  }
+  to.check_dtype({from.dtype()});
+  if (from.size().elements() == 0) return;
+
+  const CallOptions options(nullptr);
+  const std::int64_t cell = from.size().elements() / grid.elements();
+  const std::int64_t bits = cell * tilecast_dtype_bits(native(from.dtype()));
+  if (cell == 1 && bits < 64) {
+    return transpose_natively(input, from.reshaped(grid), output, to.reshaped(grid.transposed()),
+                              options, stream);
+  }
+  if (bits == 0 || bits % 8 != 0) {
+    refuse("{} is {} of shape {}, but its later dimensions must fill whole bytes", from.name(),
+           dtype_name(from.dtype()), shape_text(from.shape()));
+  }
+  transpose_cells(input, output, grid, bits / 8, options, stream);
+}
+
+void transpose_and_sum(Argument input, Argument output, Argument dbias, Argument workspace,
+                       cudaStream_t stream) {
+  input.data().check_dtype({kNVTEFloat8E4M3, kNVTEFloat8E5M2});
+  const Matrix codes = input.data().matrix();
+  // With no rows, one row of zeros is added up.
+  const Extents parts{std::max<std::int64_t>(ceil_div(codes.size.rows, rows_per_sum), 1),
+                      codes.size.width};
+  if (workspace.data().pointer() == nullptr)
+    return workspace.request(kNVTEFloat32, {parts.rows, parts.width});
+
+  const Matrix sums = dbias.data().values();
+  const Staged source = input.stage(Role::data, codes);
+  const Staged target = output.stage(Role::data, transpose_of(input.data(), output.data()));
+  const Staged scale_inv =
+      output.stage(Role::statistic, output[kNVTERowwiseScaleInv].vector(kNVTEFloat32, 1));
+  const Staged result = dbias.stage(Role::data, dbias.data().reshaped({1, parts.width}));
+  workspace.data().check_dtype({kNVTEFloat32});
+  if (workspace.data().size().elements() < parts.elements()) (void)workspace.data().exactly(parts);
+  const Matrix scratch = workspace.data().matrix().at(0, parts);
+  const Staged partial = workspace.stage(Role::data, scratch);
+  const Program first(programs::transpose_and_sum, {{"in", element_type(codes.dtype)}});
+  const Program second(
+      programs::sum_columns,
+      {{"rows",
+        std::to_string(std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(parts.rows, 64)))},
+       {"out", element_type(sums.dtype)},
+       {"narrow", conversion(sums.dtype)}});
+  if (codes.size.rows == 0) {
+    check(tilecast_memory_fill(TILECAST_DEVICE_AUTO, scratch.data, 0, parts.width * sizeof(float),
+                               stream));
+  } else {
+    first.launch(codes.size,
+                 {source.handle(), scale_inv.handle(), target.handle(), partial.handle()}, {},
+                 stream);
+  }
+  second.launch(parts, {partial.handle(), result.handle()}, {}, stream);
+}
+
+}  // namespace
+
+void nvte_transpose(NVTETensor input, NVTETensor output, cudaStream_t stream) {
+  guard(__func__, [&] { transpose({input, "input"}, {output, "output"}, nullptr, stream); });
+}
+
+void nvte_transpose_with_noop(NVTETensor input, NVTETensor noop, NVTETensor output,
+                              cudaStream_t stream) {
+  guard(__func__, [&] { transpose({input, "input"}, {output, "output"}, noop, stream); });
+}
+
+void nvte_swap_first_dims(NVTETensor input, NVTETensor output, cudaStream_t stream) {
+  guard(__func__, [&] { swap_first_dims({input, "input"}, {output, "output"}, stream); });
+}
+
+void nvte_fp8_transpose_dbias(NVTETensor input, NVTETensor output, NVTETensor dbias,
+                              NVTETensor workspace, cudaStream_t stream) {
+  guard(__func__, [&] {
+    transpose_and_sum({input, "input"}, {output, "output"}, {dbias, "dbias"},
+                      {workspace, "workspace"}, stream);
+  });
+}

@@ -1,0 +1,456 @@
+// Quantizing and dequantizing in each mode, with activations and norms, and the golden outputs.
+#include <transformer_engine/activation.h>
+#include <transformer_engine/cast.h>
+#include <transformer_engine/cast_transpose_noop.h>
+#include <transformer_engine/hadamard_transform.h>
+#include <transformer_engine/normalization.h>
+#include <transformer_engine/recipe.h>
+#include <transformer_engine/transpose.h>
+
+#include <set>
+
+#include "tests/fusions/reference.h"
+#include "tests/nvte/harness.h"
+#include "tests/reference/scale_layouts.h"
+#include "tests/support/golden.h"
+#include "tests/support/integers.h"
+
+namespace tilecast::test {
+namespace {
+
+using transformer_engine::Float8BlockScaleTensorFormat;
+
+// Most tests share these, and so their kernels.
+constexpr int64_t rows = 32;
+constexpr int64_t width = 160;
+
+QuantizationConfigWrapper config_for(const Scheme& scheme) {
+  QuantizationConfigWrapper config;
+  config.set_force_pow_2_scales(scheme.power_of_two);
+  config.set_amax_epsilon(scheme.amax_epsilon);
+  config.set_nvfp4_2d_quantization(scheme.nvfp4_2d);
+  config.set_stochastic_rounding(scheme.stochastic);
+  if (scheme.recipe == compact.recipe && scheme.layout == compact.layout) {
+    config.set_float8_block_scale_tensor_format(Float8BlockScaleTensorFormat::COMPACT);
+  }
+  return config;
+}
+
+testing::AssertionResult quantizes(const Matrix& x, const Handle& output, const Scheme& scheme) {
+  nvte_quantize_v2(Handle(x), output, config_for(scheme), nullptr);
+  return output.as_expected();
+}
+
+TEST(NvteQuantize, EveryMode) {
+  const Matrix x = draw(bf16, rows, width);
+  Scheme tiles = nvfp4;
+  tiles.nvfp4_2d = true;
+  for (const Scheme& scheme : {per_tensor, mxfp8, gemm_ready, compact, squares, nvfp4, tiles}) {
+    EXPECT_TRUE(quantizes(x, output_for(x, scheme), scheme)) << name_of(scheme.recipe);
+  }
+  Handle output = output_for(x, per_tensor);
+  output.declare(kNVTERowwiseData, output.pointer(), e4m3, {4, 8, width});
+  output.declare(kNVTEColumnwiseData, output.pointer(kNVTEColumnwiseData), e4m3, {width, 4, 8});
+  nvte_cast_transpose(Handle(x, {4, 8, width}), output, nullptr);
+  EXPECT_TRUE(output.as_expected());
+}
+
+TEST(NvteQuantize, ShapesAndDirectionsThatTheOriginalRefuses) {
+  const Matrix x = draw(fp16, 7, 45);
+  Scheme columns = squares;
+  columns.rowwise = false;
+  for (const Scheme& scheme : {mxfp8, columns})
+    EXPECT_TRUE(quantizes(x, output_for(x, scheme), scheme));
+  for (const Scheme& scheme : {mxfp8, gemm_ready, squares, nvfp4}) {
+    const Matrix none = draw(bf16, 0, width);
+    EXPECT_TRUE(quantizes(none, output_for(none, scheme), scheme));
+  }
+}
+
+TEST(NvteQuantize, TheScalesStrideIsTheDeclaredOne) {
+  const Matrix x = draw(bf16, rows, width);
+  Handle mx = output_for(x, mxfp8);
+  const Result result = reference::quantize_fully(x, bf16, mxfp8);
+  mx.expect(kNVTERowwiseScaleInv, relabelled(result.rowwise.scale_inv, bytes));
+  expect_scales(mx, kNVTEColumnwiseScaleInv, result.columnwise.scale_inv, 1, 48);
+  mx.give(kNVTEAmax, Matrix::scalar(0)).ends_with(kNVTEAmax, Matrix::scalar(result.amax));
+  EXPECT_TRUE(quantizes(x, mx, mxfp8));
+
+  const Matrix odd = draw(bf16, 131, 133);
+  Scheme grids = gemm_ready;
+  grids.layout = TILECAST_SCALES_ROW_MAJOR;
+  const Result unpadded = reference::quantize_fully(odd, bf16, grids);
+  Handle blocks = output_for(odd, gemm_ready);
+  blocks.expect(kNVTERowwiseScaleInv, unpadded.rowwise.scale_inv.transposed());
+  expect_scales(blocks, kNVTEColumnwiseScaleInv, unpadded.columnwise.scale_inv.transposed(), 1,
+                200);
+  EXPECT_TRUE(quantizes(odd, blocks, gemm_ready));
+}
+
+TEST(NvteQuantize, AHandleFollowsItsSlotsItsInputAndTheConfig) {
+  const Matrix x = draw(bf16, rows, width);
+  Handle output = output_for(x, gemm_ready);
+  EXPECT_TRUE(quantizes(x, output, gemm_ready));
+  EXPECT_TRUE(throws([&] { quantizes(x, output, compact); }, {"output.scale_inv"}));
+  EXPECT_TRUE(
+      throws([&] { quantizes(draw(bf16, 16, width), output, gemm_ready); }, {"output.data"}));
+  EXPECT_TRUE(quantizes(x, output, gemm_ready));
+
+  const Handle moved = Handle::expecting(output.read());
+  output.declare(kNVTERowwiseData, moved.pointer(), e4m3, {rows, width});
+  EXPECT_TRUE(quantizes(x, output, gemm_ready) && moved.as_expected());
+}
+
+TEST(NvteQuantize, OptionalSlotsAreTestedByPointer) {
+  const Matrix x = draw(bf16, rows, width);
+  Handle output = Handle::expecting(x.rounded_to(e5m2));
+  for (const NVTETensorParam param : {kNVTEScale, kNVTEAmax, kNVTERowwiseScaleInv}) {
+    output.declare(param, nullptr, fp32, {1});
+  }
+  nvte_quantize_noop(Handle(x), output, TensorWrapper(nullptr, Shape{1}, DType::kFloat32).data(),
+                     nullptr);
+  EXPECT_TRUE(output.as_expected());
+}
+
+TEST(NvteQuantize, Nvfp4SharesOneAmaxUnlessTheInputIsAlignedBf16) {
+  const Matrix x = draw(bf16, rows + 16, width);
+  Scheme shared = nvfp4;
+  shared.columnwise_global_amax = std::nullopt;
+  Handle output = output_for(x, shared);
+  output.give(kNVTEColumnwiseAmax, Matrix::scalar(100));
+  output.declare(kNVTEColumnwiseData, output.pointer(kNVTEColumnwiseData), e2m1,
+                 {rows + 16, width});
+  EXPECT_TRUE(quantizes(x, output, shared));
+
+  output = output_for(x, shared);
+  output.declare(kNVTEColumnwiseAmax, output.pointer(kNVTEAmax), fp32, {1})
+      .declare(kNVTEAmax, nullptr, fp32, {0});
+  EXPECT_TRUE(quantizes(x, output, shared));
+  output.declare(kNVTEColumnwiseAmax, nullptr, fp32, {0});
+  EXPECT_TRUE(throws([&] { nvte_quantize(Handle(x), output, nullptr); }, {"output.amax", "null"}));
+}
+
+TEST(NvteQuantize, StochasticRoundingFollowsTheState) {
+  const Matrix x = draw(bf16, rows, width);
+  Scheme scheme = nvfp4;
+  scheme.stochastic = true;
+  scheme.random_state = {12345, 67};
+  const Integers numbers({12345, 67});
+  const TensorWrapper state(numbers.buffer().data, Shape{2}, DType::kInt64);
+  QuantizationConfigWrapper config = config_for(scheme);
+  config.set_rng_state(state.data());
+  const Handle input(x);
+  const std::array outputs{output_for(x, scheme), output_for(x, scheme)};
+  std::array<NVTETensor, 2> from{input, input};
+  std::array<NVTETensor, 2> to{outputs[0], outputs[1]};
+  nvte_multi_tensor_quantize(from.data(), to.data(), config, 2, nullptr);
+  for (const Handle& output : outputs) EXPECT_TRUE(output.as_expected());
+
+  EXPECT_TRUE(throws([&] { nvte_quantize_v2(input, output_for(x, mxfp8), config, nullptr); },
+                     {"stochastic"}));
+  config.set_rng_state(input);
+  EXPECT_TRUE(throws([&] { nvte_quantize_v2(input, outputs[0], config, nullptr); },
+                     {"rng_state", "Int64"}));
+}
+
+TEST(NvteQuantize, TheNoopFlag) {
+  const Matrix x = draw(bf16, rows, width);
+  const Handle input(x);
+  for (const float value : {1.0F, 0.0F}) {
+    const Handle flag(Matrix::scalar(value));
+    QuantizationConfigWrapper config;
+    config.set_noop_tensor(flag);
+    const std::array outputs{output_for(x, per_tensor), output_for(x, per_tensor),
+                             output_for(x, per_tensor)};
+    nvte_quantize_noop(input, outputs[0], flag, nullptr);
+    nvte_cast_transpose_with_noop(input, flag, outputs[1], nullptr);
+    nvte_quantize_v2(input, outputs[2], config, nullptr);
+    for (const Handle& output : outputs)
+      EXPECT_TRUE(value == 1 ? output.untouched() : output.as_expected());
+  }
+}
+
+TEST(NvteQuantize, ManyTensorsOfAnyKinds) {
+  std::vector<Handle> tensors;
+  std::vector<NVTETensor> from;
+  std::vector<NVTETensor> to;
+  const auto add = [&](int64_t count, const Scheme& scheme) {
+    const Matrix x = draw(bf16, count, width, count);
+    from.push_back(tensors.emplace_back(x));
+    to.push_back(tensors.emplace_back(output_for(x, scheme)));
+  };
+  for (const int64_t count : {16, 48, 32}) add(count, per_tensor);
+  nvte_multi_cast_transpose(from.size(), from.data(), to.data(), nullptr);
+  for (const Handle& tensor : tensors) EXPECT_TRUE(tensor.as_expected());
+
+  for (const int64_t count : {32, 0, 64}) add(count, mxfp8);
+  from.push_back(from[0]);
+  to.push_back(to[1]);
+  EXPECT_TRUE(
+      throws([&] { nvte_multi_tensor_quantize(from.data(), to.data(), nullptr, 7, nullptr); },
+             {"member 6", "output.data has shape [48, 160]"}));
+  EXPECT_TRUE(tensors[7].untouched());
+  nvte_multi_tensor_quantize(from.data(), to.data(), nullptr, 6, nullptr);
+  for (const Handle& tensor : tensors) EXPECT_TRUE(tensor.as_expected());
+}
+
+TEST(NvteQuantize, RefusesBeforeItWrites) {
+  const Matrix x = draw(bf16, rows, width);
+  const Handle input(x);
+  const auto refuses = [&](const Scheme& scheme, NVTETensorParam param, tilecast_dtype dtype,
+                           const Shape& shape, std::string_view word) {
+    Handle output = output_for(x, scheme);
+    output.declare(param, shape == Shape{0} ? nullptr : output.pointer(param), dtype, shape);
+    EXPECT_TRUE(throws([&] { nvte_quantize(input, output, nullptr); }, {"nvte_quantize: ", word}));
+    EXPECT_TRUE(output.untouched());
+  };
+  refuses(per_tensor, kNVTERowwiseData, e4m3, {width, rows}, "needs [32, 160]");
+  refuses(per_tensor, kNVTEColumnwiseData, e4m3, {rows, width}, "needs [160, 32]");
+  refuses(per_tensor, kNVTERowwiseData, bf16, {rows, width}, "output.scale is set");
+  refuses(per_tensor, kNVTERowwiseScaleInv, fp32, {0}, "output.scale_inv is not set");
+  refuses(per_tensor, kNVTERowwiseScaleInv, fp32, {2}, "needs [1]");
+  refuses(per_tensor, kNVTEAmax, bf16, {1}, "output.amax is BFloat16");
+  refuses(mxfp8, kNVTEColumnwiseScaleInv, e8m0, {4, 128}, "at least [1, 160]");
+  refuses(mxfp8, kNVTEColumnwiseData, e5m2, {rows, width}, "E5M2");
+  refuses(nvfp4, kNVTERowwiseScaleInv, e8m0, {128, 12}, "must be Float8E4M3");
+  const Handle output = output_for(x, per_tensor);
+  EXPECT_TRUE(throws([&] { nvte_quantize(Handle(), output, nullptr); }, {"input.data is not set"}));
+  EXPECT_TRUE(throws([&] { nvte_quantize(input, Handle(), nullptr); }, {"output.data is not set"}));
+  EXPECT_TRUE(
+      throws([&] { nvte_quantize(input, Handle(NVTE_INVALID_SCALING), nullptr); }, {"mode 100"}));
+  EXPECT_TRUE(throws([&] { nvte_quantize_noop(input, output, input, nullptr); }, {"noop.data"}));
+}
+
+TEST(NvteDequantize, EveryModeThatHasIt) {
+  const Matrix x = draw(bf16, rows, width);
+  Scheme columns = mxfp8;
+  columns.rowwise = false;
+  for (const Scheme& scheme : {per_tensor, mxfp8, columns, nvfp4}) {
+    Handle codes = output_for(x, mxfp8.recipe == scheme.recipe ? mxfp8 : scheme);
+    nvte_quantize(Handle(x), codes, nullptr);
+    if (!scheme.rowwise) codes.declare(kNVTERowwiseData, nullptr, fp32, {0});
+    const Handle values =
+        Handle::expecting(reference::dequantize(reference::quantize(x, scheme), scheme, fp32));
+    nvte_dequantize(codes, values, nullptr);
+    EXPECT_TRUE(values.as_expected()) << name_of(scheme.recipe);
+  }
+  EXPECT_TRUE(
+      throws([&] { nvte_dequantize(output_for(x, squares), Handle(x), nullptr); }, {"block"}));
+}
+
+using NvteGolden = GoldenTest;
+
+TEST_F(NvteGolden, ReproducesEveryOutput) {
+  const Handle input(golden_.at("input"));
+  const std::map<std::string, NVTETensorParam> params{{".data", kNVTERowwiseData},
+                                                      {".col_data", kNVTEColumnwiseData},
+                                                      {".scale_inv", kNVTERowwiseScaleInv},
+                                                      {".col_scale_inv", kNVTEColumnwiseScaleInv},
+                                                      {".scale", kNVTEScale},
+                                                      {".amax", kNVTEAmax}};
+  std::set<std::string> checked{"input"};
+  for (const auto& [name, scheme] : golden_cases()) {
+    Handle output(mode_of(scheme));
+    for (const auto& [slot, param] : params) {
+      const auto found = golden_.find(name + slot);
+      if (found == golden_.end()) continue;
+      // As when they were recorded, the outputs start as zeros.
+      const Matrix& result = found->second;
+      output.give(param, Matrix::zeros(result.dtype, result.rows, result.width))
+          .ends_with(param, result);
+      checked.insert(found->first);
+    }
+    if (scheme.scale) output.give(kNVTEScale, Matrix::scalar(*scheme.scale));
+    const QuantizationConfigWrapper config = config_for(scheme);
+    if (scheme.current_scaling) {
+      nvte_compute_amax(input, output, nullptr);
+      nvte_compute_scale_from_amax(output, config, nullptr);
+    }
+    if (scheme.hadamard) {
+      nvte_hadamard_transform(input, output, 0, scheme.hadamard_signs, nullptr);
+    } else {
+      nvte_quantize_v2(input, output, config, nullptr);
+    }
+    EXPECT_TRUE(output.as_expected()) << name;
+  }
+  EXPECT_EQ(checked.size(), golden_.size());
+}
+
+/// The calls of one activation.
+struct Family {
+  tilecast_activation activation;
+  decltype(&nvte_gelu) forward;
+  decltype(&nvte_dgelu) backward;
+  std::array<decltype(&nvte_quantize_dbias_dgelu), 2> with_sums;
+  decltype(&nvte_geglu) gated;
+  std::array<decltype(&nvte_dgeglu), 2> gated_backward;
+};
+
+const std::array<Family, 5> families{{
+    {TILECAST_ACTIVATION_GELU,
+     nvte_gelu,
+     nvte_dgelu,
+     {nvte_quantize_dbias_dgelu, nvte_cast_transpose_dbias_dgelu},
+     nvte_geglu,
+     {nvte_dgeglu, nvte_dgeglu_cast_transpose}},
+    {TILECAST_ACTIVATION_SILU,
+     nvte_silu,
+     nvte_dsilu,
+     {nvte_quantize_dbias_dsilu, nvte_cast_transpose_dbias_dsilu},
+     nvte_swiglu,
+     {nvte_dswiglu, nvte_dswiglu_cast_transpose}},
+    {TILECAST_ACTIVATION_RELU,
+     nvte_relu,
+     nvte_drelu,
+     {nvte_quantize_dbias_drelu, nvte_cast_transpose_dbias_drelu},
+     nvte_reglu,
+     {nvte_dreglu, nvte_dreglu_cast_transpose}},
+    {TILECAST_ACTIVATION_QGELU,
+     nvte_qgelu,
+     nvte_dqgelu,
+     {nvte_quantize_dbias_dqgelu, nvte_cast_transpose_dbias_dqgelu},
+     nvte_qgeglu,
+     {nvte_dqgeglu, nvte_dqgeglu_cast_transpose}},
+    {TILECAST_ACTIVATION_SRELU,
+     nvte_srelu,
+     nvte_dsrelu,
+     {nvte_quantize_dbias_dsrelu, nvte_cast_transpose_dbias_dsrelu},
+     nvte_sreglu,
+     {nvte_dsreglu, nvte_dsreglu_cast_transpose}},
+}};
+
+/// The FP32 result of `call(grad, input, output)`, checked against FP64.
+template <class Call>
+Matrix activate(const Fusion& fusion, Call call, bool in_place = false) {
+  const Operands operands{.input = draw(fp32, rows, fusion.input_width(width)),
+                          .gradient = draw(fp32, rows, fusion.gradient_width(width), 2)};
+  const Handle grad(operands.gradient);
+  const Handle input(operands.input);
+  const Handle separate = Handle::expecting(Matrix::zeros(fp32, rows, width));
+  const Handle& output = !in_place ? separate : fusion.backward ? grad : input;
+  call(grad, input, output);
+  EXPECT_TRUE(within_bounds(output.read(), estimate_activation(fusion, operands))) << fusion;
+  return output.read();
+}
+
+/// `call(output, dbias, workspace)` first asks for memory, and then quantizes and sums `values`.
+template <class Call>
+void expect_codes_and_sums(const Matrix& values, Call call) {
+  const Handle output = output_for(values, per_tensor);
+  const Handle dbias = Handle::expecting(Matrix::zeros(fp32, 1, width), {width});
+  TensorWrapper workspace;
+  call(output, dbias, workspace.data());
+  EXPECT_TRUE(output.untouched() && dbias.untouched());
+  EXPECT_EQ(std::tuple(workspace.dtype(), workspace.ndim(), workspace.size(1)),
+            std::tuple(DType::kFloat32, 2, width));
+  const Memory memory = provide(workspace);
+  call(output, dbias, workspace.data());
+  EXPECT_TRUE(output.as_expected());
+  EXPECT_TRUE(within_bounds(dbias.read(), estimate_column_sums(values)));
+}
+
+class NvteActivation : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, NvteActivation, testing::Range(0, 5));
+
+TEST_P(NvteActivation, EveryForm) {
+  const Family& family = families.at(GetParam());
+  const tilecast_activation f = family.activation;
+  Matrix gradient;
+  for (const bool in_place : {false, true}) {
+    activate(
+        {.activation = f}, [&](auto&, auto& x, auto& y) { family.forward(x, y, nullptr); },
+        in_place);
+    gradient = activate(
+        {.activation = f, .backward = true},
+        [&](auto& d, auto& x, auto& y) { family.backward(d, x, y, nullptr); }, in_place);
+  }
+  activate({.activation = f, .gated = true},
+           [&](auto&, auto& x, auto& y) { family.gated(x, y, nullptr); });
+  for (const auto call : family.gated_backward) {
+    activate({.activation = f, .gated = true, .backward = true},
+             [&](auto& d, auto& x, auto& y) { call(d, x, y, nullptr); });
+  }
+  const Handle input(draw(fp32, rows, width));
+  const Handle grad(draw(fp32, rows, width, 2));
+  for (const auto call : family.with_sums) {
+    expect_codes_and_sums(gradient, [&](auto& y, auto& dbias, NVTETensor workspace) {
+      call(grad, input, y, dbias, workspace, nullptr);
+    });
+  }
+}
+
+TEST(NvteActivations, ClampedSwigluAndPlainSums) {
+  Fusion clamped{.activation = TILECAST_ACTIVATION_CLAMPED_SWIGLU, .alpha = 1.25F, .limit = 3};
+  activate(clamped, [](auto&, auto& x, auto& y) { nvte_clamped_swiglu(x, y, 3, 1.25F, nullptr); });
+  clamped.backward = true;
+  activate(clamped,
+           [](auto& d, auto& x, auto& y) { nvte_clamped_dswiglu(d, x, y, 3, 1.25F, nullptr); });
+
+  const Matrix x = draw(fp32, 80, width);
+  for (const auto call : {nvte_quantize_dbias, nvte_cast_transpose_dbias}) {
+    expect_codes_and_sums(x, [&](auto& y, auto& dbias, NVTETensor workspace) {
+      call(Handle(x), y, dbias, workspace, nullptr);
+    });
+  }
+}
+
+TEST(NvteActivations, GatedMxfp8LeavesTheAmax) {
+  const Matrix x = draw(bf16, rows, 2 * width);
+  Matrix result = Matrix::zeros(bf16, rows, width);
+  for (int64_t i = 0; i < rows * width; ++i) {
+    const float u = x.value(i / width, i % width);
+    result.set(i / width, i % width, (u > 0 ? u : 0) * x.value(i / width, width + i % width));
+  }
+  Handle output = output_for(result, mxfp8);
+  output.give(kNVTEAmax, Matrix::scalar(0));
+  nvte_reglu(Handle(x), output, nullptr);
+  EXPECT_TRUE(output.as_expected());
+}
+
+void expect_norm(const Fusion& fusion, const Scheme& scheme) {
+  const Operands operands{.input = draw(bf16, rows, width),
+                          .gamma = draw(bf16, 1, width, 2),
+                          .beta = draw(bf16, 1, width, 3)};
+  const Handle x(operands.input);
+  const Handle gamma(operands.gamma, {width});
+  const Handle beta(operands.beta, {width});
+  const Handle mu(Matrix::zeros(fp32, 1, rows), {rows});
+  const Handle rsigma = Handle::expecting(Matrix::zeros(fp32, 1, rows), {rows});
+  TensorWrapper workspace;
+  const auto run = [&](NVTETensor y) {
+    if (fusion.norm == TILECAST_NORM_LAYER) {
+      nvte_layernorm_fwd(x, gamma, beta, fusion.epsilon, y, mu, rsigma, workspace.data(), 132,
+                         fusion.zero_centered, nullptr);
+    } else {
+      nvte_rmsnorm_fwd(x, gamma, fusion.epsilon, y, rsigma, workspace.data(), 132,
+                       fusion.zero_centered, nullptr);
+    }
+  };
+  const Handle first = output_for(operands.input, scheme);
+  run(first);
+  EXPECT_TRUE(first.untouched());
+  ASSERT_EQ(std::tuple(workspace.dtype(), workspace.ndim()), std::tuple(DType::kByte, 1));
+  const Memory memory = provide(workspace);
+  run(first);
+  const NormEstimates estimates = estimate_norm(fusion, operands);
+  EXPECT_TRUE(within_bounds(rsigma.read(), estimates.rsigma));
+  EXPECT_TRUE(within_bounds(mu.read(), estimates.mean));
+
+  // Given the statistics, the rest is exact.
+  const Matrix y = normalize(fusion, operands, mu.read(), rsigma.read());
+  const Handle second = output_for(scheme.dtype == bf16 ? y.rounded_to(bf16) : y, scheme);
+  run(second);
+  EXPECT_TRUE(second.as_expected()) << fusion;
+}
+
+TEST(NvteNorms, MatchWhateverTheSwitchesSay) {
+  for (const bool on : {true, false}) {
+    nvte_enable_cudnn_norm_fwd(on);
+    nvte_enable_zero_centered_gamma_in_weight_dtype(on);
+    expect_norm({.norm = TILECAST_NORM_LAYER, .epsilon = 0.25F, .beta = true}, per_tensor);
+    expect_norm({.norm = TILECAST_NORM_RMS, .epsilon = 0, .zero_centered = true}, {.dtype = bf16});
+  }
+}
+
+}  // namespace
+}  // namespace tilecast::test

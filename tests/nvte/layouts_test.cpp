@@ -1,0 +1,160 @@
+// Transposes and swizzles.
+#include <transformer_engine/cast_transpose_noop.h>
+#include <transformer_engine/swizzle.h>
+#include <transformer_engine/transpose.h>
+
+#include "tests/fusions/reference.h"
+#include "tests/nvte/harness.h"
+#include "tests/reference/scale_layouts.h"
+
+namespace tilecast::test {
+namespace {
+
+using reference::divide_up;
+using reference::round_up;
+
+/// `cells` has a row for each entry of a [first, second] grid.
+Matrix swapped(const Matrix& cells, int64_t first, int64_t second) {
+  Matrix result = cells;
+  for (int64_t i = 0; i < cells.rows * cells.width; ++i) {
+    const int64_t row = i / cells.width;
+    result.codes[i] = cells.code(row % first * second + row / first, i % cells.width);
+  }
+  return result;
+}
+
+TEST(NvteTranspose, MovesOnlyTheData) {
+  const Matrix codes = noise(e5m2, 48, 160);
+  Handle output = Handle::expecting(codes.transposed());
+  output.give(kNVTERowwiseScaleInv, Matrix::scalar(3));
+  nvte_transpose(Handle(codes), output, nullptr);
+  EXPECT_TRUE(output.as_expected());
+  EXPECT_TRUE(
+      throws([&] { nvte_transpose(Handle(codes), Handle(codes), nullptr); }, {"needs [160, 48]"}));
+
+  const Matrix longs = noise(bytes, 15, 8);
+  for (const float value : {1.0F, 0.0F}) {
+    const Handle flag(Matrix::scalar(value));
+    const Handle narrow = Handle::expecting(codes.transposed());
+    nvte_transpose_with_noop(Handle(codes), flag, narrow, nullptr);
+    Handle from(longs);
+    Handle wide = Handle::expecting(swapped(longs, 3, 5));
+    from.declare(kNVTERowwiseData, from.pointer(), TILECAST_DTYPE_INT64, {3, 5});
+    wide.declare(kNVTERowwiseData, wide.pointer(), TILECAST_DTYPE_INT64, {5, 3});
+    nvte_transpose_with_noop(from, flag, wide, nullptr);
+    EXPECT_TRUE(value == 1 ? narrow.untouched() && wide.untouched()
+                           : narrow.as_expected() && wide.as_expected());
+  }
+}
+
+TEST(NvteTranspose, SwapsTheFirstDims) {
+  const auto expect_swap = [](tilecast_dtype dtype, size_t first, size_t second, size_t rest) {
+    const Matrix cells = noise(dtype, int64_t(first * second), int64_t(rest));
+    const Handle output = Handle::expecting(swapped(cells, int64_t(first), int64_t(second)),
+                                            {second, first, 1, rest});
+    nvte_swap_first_dims(Handle(cells, {first, second, 1, rest}), output, nullptr);
+    EXPECT_TRUE(output.as_expected()) << rest;
+  };
+  expect_swap(TILECAST_DTYPE_INT32, 5, 67, 324);
+  expect_swap(e2m1, 130, 3, 6);
+  expect_swap(e5m2, 48, 160, 1);
+  expect_swap(bf16, 0, 3, 8);
+  const Handle cube(noise(bytes, 6, 4), {2, 3, 4});
+  EXPECT_TRUE(throws([&] { nvte_swap_first_dims(cube, cube, nullptr); }, {"needs [3, 2, 4]"}));
+}
+
+TEST(NvteTranspose, Fp8WithColumnSums) {
+  for (const int64_t rows : {272, 0}) {
+    const Matrix codes = draw(e4m3, rows, 160);
+    Matrix values = codes.rounded_to(fp32);
+    for (uint32_t& code : values.codes)
+      code = std::bit_cast<uint32_t>(std::bit_cast<float>(code) * 0.3F);
+    Handle input(codes);
+    input.give(kNVTERowwiseScaleInv, Matrix::scalar(100));
+    Handle output = Handle::expecting(codes.transposed());
+    output.give(kNVTERowwiseScaleInv, Matrix::scalar(0.3F));
+    const Handle dbias = Handle::expecting(Matrix::zeros(bf16, 1, 160), {160});
+    TensorWrapper workspace;
+    nvte_fp8_transpose_dbias(input, output, dbias, workspace.data(), nullptr);
+    EXPECT_TRUE(output.untouched() && dbias.untouched());
+    const Memory memory = provide(workspace);
+    nvte_fp8_transpose_dbias(input, output, dbias, workspace.data(), nullptr);
+    EXPECT_TRUE(output.as_expected());
+    EXPECT_TRUE(within_bounds(dbias.read(), estimate_column_sums(values)));
+  }
+}
+
+/// A tensor of [144, 160] with scales in one direction, and the tensor that they are swizzled into.
+struct SwizzleJob {
+  SwizzleJob(NVTEScalingMode mode, bool rowwise, const Shape& declared)
+      : input(mode), output(mode) {
+    const bool mx = mode == NVTE_MXFP8_1D_SCALING;
+    const int64_t rows = rowwise ? 144 : 160;
+    const int64_t blocks = divide_up(rowwise ? 160 : 144, mx ? 32 : 16);
+    const Matrix padded = noise(mx ? e8m0 : e4m3, round_up(rows, 128), round_up(blocks, 4));
+    const Matrix grid = rows_of(rows_of(padded, 0, rows).transposed(), 0, blocks).transposed();
+    const NVTETensorParam param = rowwise ? kNVTERowwiseScaleInv : kNVTEColumnwiseScaleInv;
+    const Matrix stored = mx && !rowwise ? padded.transposed() : padded;
+    input.declare(rowwise ? kNVTERowwiseData : kNVTEColumnwiseData, nullptr, mx ? e4m3 : e2m1,
+                  declared);
+    input.give(param, stored);
+    output.expect(param, reference::store_scales(grid, TILECAST_SCALES_SWIZZLED_128X4),
+                  shape_of(stored.rows, stored.width));
+  }
+
+  Handle input;
+  Handle output;
+};
+
+TEST(NvteSwizzle, EachDirectionOfEachMode) {
+  for (const bool rowwise : {true, false}) {
+    SwizzleJob job(NVTE_MXFP8_1D_SCALING, rowwise, {144, 160});
+    nvte_swizzle_scaling_factors(job.input, job.output, nullptr);
+    EXPECT_TRUE(job.output.as_expected()) << rowwise;
+    job.input.give(rowwise ? kNVTEColumnwiseScaleInv : kNVTERowwiseScaleInv, noise(e8m0, 4, 4));
+    EXPECT_TRUE(throws([&] { nvte_swizzle_scaling_factors(job.input, job.output, nullptr); },
+                       {"each direction"}));
+  }
+  const std::array jobs{SwizzleJob(NVTE_NVFP4_1D_SCALING, true, {9, 16, 160}),
+                        SwizzleJob(NVTE_NVFP4_1D_SCALING, false, {160, 9, 16})};
+  const std::array<NVTETensor, 2> from{jobs[0].input, jobs[1].input};
+  std::array<NVTETensor, 2> to{jobs[0].output, jobs[1].output};
+  nvte_multi_tensor_swizzle_scaling_factors(from.data(), to.data(), 2, nullptr);
+  for (const SwizzleJob& job : jobs) EXPECT_TRUE(job.output.as_expected());
+}
+
+TEST(NvteSwizzle, Nvfp4ColumnsMayBeDeclaredUntransposed) {
+  const Matrix scales = noise(e4m3, 256, 8);
+  Handle input(NVTE_NVFP4_1D_SCALING);
+  Handle output(NVTE_NVFP4_1D_SCALING);
+  input.declare(kNVTEColumnwiseData, nullptr, e2m1, {128, 256})
+      .give(kNVTEColumnwiseScaleInv, scales);
+  output.expect(kNVTEColumnwiseScaleInv,
+                reference::store_scales(scales, TILECAST_SCALES_SWIZZLED_128X4));
+  nvte_swizzle_scaling_factors(input, output, nullptr);
+  EXPECT_TRUE(output.as_expected());
+}
+
+TEST(NvteSwizzle, BlockScalesBecomeMxfp8) {
+  for (const bool square : {false, true}) {
+    const Matrix scales = square ? noise(fp32, 2, 4) : noise(fp32, 3, 144);
+    Matrix grid = Matrix::zeros(e8m0, 142, 12);
+    for (int64_t i = 0; i < grid.rows; ++i) {
+      for (int64_t k = 0; k < grid.width; ++k) {
+        grid.code(i, k) =
+            (square ? scales.code(i / 128, k / 4) : scales.code(k / 4, i)) >> 23 & 0xFF;
+      }
+    }
+    Handle input(square ? NVTE_BLOCK_SCALING_2D : NVTE_BLOCK_SCALING_1D);
+    Handle output(NVTE_MXFP8_1D_SCALING);
+    input.give(kNVTERowwiseData, noise(e4m3, 142, 272)).give(kNVTERowwiseScaleInv, scales);
+    output.declare(kNVTERowwiseData, input.pointer(), e4m3, {142, 272});
+    output.expect(kNVTERowwiseScaleInv,
+                  reference::store_scales(grid, TILECAST_SCALES_SWIZZLED_128X4));
+    nvte_swizzle_block_scaling_to_mxfp8_scaling_factors(input, output, nullptr);
+    EXPECT_TRUE(output.as_expected() && input.untouched()) << square;
+  }
+}
+
+}  // namespace
+}  // namespace tilecast::test

@@ -1,0 +1,362 @@
+// The steps of recipes, shards of a matrix, and the Hadamard transform.
+#include <transformer_engine/cast.h>
+#include <transformer_engine/hadamard_transform.h>
+#include <transformer_engine/recipe.h>
+
+#include <bit>
+#include <cmath>
+
+#include "tests/nvte/harness.h"
+#include "tests/reference/hadamard.h"
+
+namespace tilecast::test {
+namespace {
+
+using reference::amax;
+using reference::divide_up;
+
+constexpr int64_t width = 160;
+
+Matrix floats(int64_t rows, const std::vector<float>& values) {
+  Matrix matrix{fp32, rows, std::ssize(values) / rows, {}};
+  for (const float value : values) matrix.codes.push_back(std::bit_cast<uint32_t>(value));
+  return matrix;
+}
+
+TEST(NvteRecipe, AmaxAndScale) {
+  const Matrix x = draw(bf16, 32, width);
+  for (const float value : {1.0F, 0.0F}) {
+    const Handle flag(Matrix::scalar(value));
+    QuantizationConfigWrapper config;
+    config.set_noop_tensor(flag);
+    config.set_force_pow_2_scales(true);
+    Handle output;
+    output.declare(kNVTERowwiseData, nullptr, e5m2, {32, width})
+        .expect(kNVTEScale, Matrix::scalar(4096));
+    output.give(kNVTEAmax, Matrix::scalar(99)).ends_with(kNVTEAmax, Matrix::scalar(amax(x)));
+    nvte_compute_amax_with_config(Handle(x), output, config, nullptr);
+    nvte_compute_scale_from_amax(output, config, nullptr);
+    EXPECT_TRUE(value == 1 ? output.untouched() : output.as_expected());
+    EXPECT_TRUE(
+        throws([&] { nvte_compute_scale_from_amax(output, nullptr, nullptr); }, {"config"}));
+  }
+  Handle columnwise(NVTE_NVFP4_1D_SCALING);
+  EXPECT_TRUE(throws([&] { nvte_compute_amax(Handle(x), columnwise, nullptr); }, {"output.amax"}));
+  columnwise.expect(kNVTEColumnwiseAmax, Matrix::scalar(amax(x)));
+  nvte_compute_amax(Handle(x), columnwise, nullptr);
+  EXPECT_TRUE(columnwise.as_expected());
+}
+
+TEST(NvteRecipe, DelayedScaling) {
+  const Matrix before = floats(3, {2, 0, 7, 0, 4, 0});
+  const Matrix after = floats(3, {0, 0, 4, 0, 2, 0});
+  Handle history(before);
+  Handle scale(floats(1, {5, 5}), {2});
+  const Handle new_history = Handle::expecting(after);
+  const Handle new_scale = Handle::expecting(floats(1, {32, 5}), {2});
+  const auto update = [&](NVTETensor to, NVTETensor scales, const char* algorithm,
+                          NVTEDType dtype) {
+    nvte_delayed_scaling_recipe_amax_and_scale_update(history, scale, to, scales, algorithm, dtype,
+                                                      1, nullptr);
+  };
+  update(new_history, new_scale, "max", kNVTEFloat8E4M3);
+  EXPECT_TRUE(new_history.as_expected() && new_scale.as_expected() && history.untouched());
+  EXPECT_TRUE(
+      throws([&] { update(history, scale, "mean", kNVTEFloat8E4M3); }, {"mean", "most_recent"}));
+  update(history, scale, "most_recent", kNVTEFloat8E5M2);
+  EXPECT_TRUE(history.ends_with(kNVTERowwiseData, after).as_expected());
+  EXPECT_TRUE(scale.ends_with(kNVTERowwiseData, floats(1, {14336, 5})).as_expected());
+}
+
+TEST(NvteRecipe, DelayedScalingAfterAReduction) {
+  for (const bool reduced : {true, false}) {
+    Handle first(floats(3, {2, 0, 7, 1, 4, 3}));
+    Handle second(floats(3, {1, 2, 4}));
+    Handle first_scale(floats(1, {5, 5}));
+    Handle second_scale(floats(1, {5}));
+    const auto update = [&](const Handle& buffer) {
+      nvte_delayed_scaling_recipe_amax_and_scale_update_after_reduction(
+          buffer, {first, second}, {first_scale, second_scale}, "max", kNVTEFloat8E4M3, 0, nullptr);
+    };
+    EXPECT_TRUE(throws([&] { update(Handle(floats(1, {1, 1}))); }, {"buffer has 2", "need 3"}));
+    update(reduced ? Handle(floats(1, {0, 0, 8})) : Handle());
+    first.ends_with(kNVTERowwiseData, floats(3, {0, 0, 4, 1, 2, 3}));
+    first_scale.ends_with(kNVTERowwiseData, floats(1, {64, 5}));
+    second.ends_with(kNVTERowwiseData, floats(3, {0, 4, reduced ? 8.0F : 1}));
+    second_scale.ends_with(kNVTERowwiseData, floats(1, {reduced ? 56.0F : 112}));
+    for (const Handle* tensor : {&first, &first_scale, &second, &second_scale})
+      EXPECT_TRUE(tensor->as_expected());
+  }
+}
+
+TEST(NvteRecipe, TheFactorOfAnNvfp4Product) {
+  Handle a(NVTE_NVFP4_1D_SCALING);
+  a.give(kNVTEAmax, Matrix::scalar(3.3F)).give(kNVTEColumnwiseAmax, Matrix::scalar(7.1F));
+  for (const bool rowwise : {true, false}) {
+    const Handle factor = Handle::expecting(
+        Matrix::scalar(0.7F * 3.3F * (rowwise ? 3.3F : 7.1F) * (1.0F / (2688 * 2688))));
+    nvte_nvfp4_compute_per_tensor_scale(a, true, a, rowwise, 0.7F, factor, nullptr);
+    EXPECT_TRUE(factor.as_expected());
+  }
+}
+
+/// Some elements of a matrix of 300 rows, between guards that would spoil any amax.
+struct Shard {
+  static constexpr int64_t rows = 300;
+
+  Shard(tilecast_dtype dtype, int64_t first, int64_t length)
+      : start(first),
+        values(draw(dtype, 1, length)),
+        memory(DeviceMatrix::input(values, {.offset = 16})),
+        tensor(memory.buffer().data, Shape{size_t(length)}, static_cast<DType>(dtype)) {}
+
+  Matrix amaxes(tilecast_dtype dtype, int64_t block_rows, int64_t block_width) const {
+    Matrix grid = Matrix::zeros(dtype, divide_up(rows, block_rows), divide_up(width, block_width));
+    for (int64_t i = 0; i < values.width; ++i) {
+      const int64_t row = (start + i) / width / block_rows;
+      const int64_t column = (start + i) % width / block_width;
+      grid.set(row, column, std::max(grid.value(row, column), std::abs(values.value(0, i))));
+    }
+    return grid;
+  }
+
+  /// `factor(row, column)` is an element's scale.
+  Handle codes(tilecast_dtype dtype, auto factor) const {
+    Matrix result = Matrix::zeros(dtype, 1, values.width);
+    for (int64_t i = 0; i < values.width; ++i) {
+      result.set(0, i, values.value(0, i) * factor((start + i) / width, (start + i) % width));
+    }
+    return Handle::expecting(relabelled(result, bytes), {size_t(values.width)});
+  }
+
+  int64_t start;
+  Matrix values;
+  DeviceMatrix memory;
+  TensorWrapper tensor;
+};
+
+std::vector<Shard> shards() {
+  std::vector<Shard> all;
+  all.emplace_back(bf16, 0, Shard::rows * width);
+  all.emplace_back(bf16, 130 * width + 48, 131 * width + 16);
+  all.emplace_back(bf16, 7 * width, 0);
+  all.emplace_back(fp32, 127 * width + 131, 203);
+  return all;
+}
+
+TEST(NvtePartial, Fp8Blocks) {
+  for (const Shard& shard : shards()) {
+    const Matrix largest = shard.amaxes(fp32, 128, 128);
+    const Matrix scales = draw(fp32, 3, 2);
+    const auto expect_strides = [&](size_t stride_h, size_t stride_w) {
+      const auto strided = [&](const Matrix& grid) {
+        Matrix flat = Matrix::zeros(fp32, 1, 24);
+        std::ranges::fill(flat.codes, UINT32_MAX);
+        for (int64_t i = 0; i < 6; ++i)
+          flat.codes[i / 2 * stride_h + i % 2 * stride_w] = grid.codes[i];
+        return flat;
+      };
+      const Handle amaxes = Handle::expecting(strided(largest));
+      nvte_fp8_block_scaling_compute_partial_amax(shard.tensor.data(), amaxes, Shard::rows, width,
+                                                  stride_h, stride_w, shard.start, 128, nullptr);
+      EXPECT_TRUE(amaxes.as_expected()) << shard.start << " " << stride_w;
+      const Handle codes =
+          shard.codes(e5m2, [&](int64_t i, int64_t j) { return scales.value(i / 128, j / 128); });
+      nvte_fp8_block_scaling_partial_cast(shard.tensor.data(), codes, Handle(strided(scales)),
+                                          Shard::rows, width, stride_h, stride_w, shard.start, 128,
+                                          kNVTEFloat8E5M2, nullptr);
+      EXPECT_TRUE(codes.as_expected()) << shard.start << " " << stride_w;
+    };
+    expect_strides(4, 1);
+    if (shard.values.dtype == fp32) continue;
+    expect_strides(1, 4);
+    expect_strides(7, 3);
+  }
+  const Handle four(draw(fp32, 1, 4));
+  const auto run = [&](size_t start, size_t block) {
+    nvte_fp8_block_scaling_compute_partial_amax(four, Handle(Matrix::scalar(0)), 2, 3, 1, 1, start,
+                                                block, nullptr);
+  };
+  EXPECT_TRUE(throws([&] { run(3, 128); }, {"starts at 3", "ends at 6"}));
+  EXPECT_TRUE(throws([&] { run(0, 64); }, {"block_len is 64"}));
+}
+
+TEST(NvtePartial, Mxfp8) {
+  for (const Shard& shard : shards()) {
+    Handle across;
+    Handle down;
+    expect_scales(across, kNVTERowwiseData, shard.amaxes(shard.values.dtype, 1, 32), 128, 4);
+    expect_scales(down, kNVTERowwiseData, shard.amaxes(shard.values.dtype, 32, 1), 4, 128);
+    nvte_mxfp8_scaling_compute_partial_amax(shard.tensor.data(), across, down, Shard::rows, width,
+                                            shard.start, nullptr);
+    EXPECT_TRUE(across.as_expected() && down.as_expected()) << shard.start;
+
+    Matrix row_scales = noise(bytes, 384, 8);
+    Matrix column_scales = noise(bytes, 12, 256);
+    for (Matrix* scales : {&row_scales, &column_scales}) {
+      for (uint32_t& code : scales->codes) code = 120 + code % 12;
+    }
+    const auto inverse = [](uint32_t code) {
+      return std::ldexp(1.0F, 127 - static_cast<int>(code));
+    };
+    const Handle rowwise = shard.codes(
+        e4m3, [&](int64_t i, int64_t j) { return inverse(row_scales.code(i, j / 32)); });
+    const Handle columnwise = shard.codes(
+        e4m3, [&](int64_t i, int64_t j) { return inverse(column_scales.code(i / 32, j)); });
+    nvte_mxfp8_scaling_partial_cast(shard.tensor.data(), rowwise, columnwise, Handle(row_scales),
+                                    Handle(column_scales), Shard::rows, width, shard.start,
+                                    nullptr);
+    EXPECT_TRUE(rowwise.as_expected()) << shard.start;
+    EXPECT_TRUE(columnwise.as_expected()) << shard.start;
+  }
+}
+
+constexpr uint16_t signs = 0xD7E8;
+
+Handle transform_matrix(uint16_t mask) {
+  Matrix matrix = Matrix::zeros(bf16, 16, 16);
+  for (unsigned i = 0; i < 256; ++i) {
+    const int negations = std::popcount(i / 16 & i % 16) + (mask >> i / 16 & 1);
+    matrix.set(i / 16, i % 16, negations % 2 == 0 ? 0.25F : -0.25F);
+  }
+  return Handle(matrix);
+}
+
+Handle amaxes_of(const Matrix& x) {
+  Handle output;
+  output.expect(kNVTEAmax, Matrix::scalar(amax(x)));
+  output.expect(kNVTEColumnwiseAmax, Matrix::scalar(amax(reference::hadamard(x, signs, bf16))));
+  return output;
+}
+
+/// The transformed matrix as a rowwise NVFP4 output.
+Handle transformed_nvfp4(const Matrix& x, uint16_t mask, float global_amax) {
+  return output_for(reference::hadamard(x, mask, bf16).transposed(),
+                    {.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .global_amax = global_amax});
+}
+
+TEST(NvteHadamard, OneTensor) {
+  const Matrix x = draw(bf16, 48, width);
+  const Handle input(x);
+  const Handle result =
+      Handle::expecting(reference::hadamard(x, signs, bf16).transposed(), {48, width});
+  nvte_hadamard_transform(input, result, 1, ~0xFFFF | signs, nullptr);
+  EXPECT_TRUE(result.as_expected());
+
+  const Handle both = amaxes_of(x);
+  nvte_hadamard_transform_amax(input, both, 1, signs, nullptr);
+  EXPECT_TRUE(both.as_expected());
+  Handle plain;
+  nvte_hadamard_transform_amax(input, plain, 1, signs, nullptr);
+  nvte_hadamard_transform_amax(input, plain.expect(kNVTEAmax, Matrix::scalar(amax(x))), 1, signs,
+                               nullptr);
+  EXPECT_TRUE(plain.as_expected());
+
+  for (const uint16_t mask : {signs, uint16_t(~signs)}) {
+    const Handle codes = transformed_nvfp4(x, mask, 15);
+    nvte_hadamard_transform_cast_fusion_columnwise(input, codes, transform_matrix(mask), nullptr,
+                                                   nullptr);
+    EXPECT_TRUE(codes.as_expected());
+    EXPECT_TRUE(throws(
+        [&] {
+          nvte_hadamard_transform_cast_fusion_columnwise(input, codes, input, nullptr, nullptr);
+        },
+        {"matrix.data", "[16, 16]"}));
+  }
+}
+
+class NvteSplits : public testing::Test {
+ protected:
+  /// An output for each split, from `make(values, index)`.
+  template <class Make>
+  NVTETensor* make_outputs(Make make) {
+    for (size_t i = 0, first = 0; i < splits.size(); first += splits[i++]) {
+      handles.push_back(
+          outputs.emplace_back(make(rows_of(x, int64_t(first), int64_t(splits[i])), i)));
+    }
+    return handles.data();
+  }
+
+  /// Moves a slot of all the outputs into one buffer, of which only the first is told.
+  void join(NVTETensorParam param, const std::vector<Matrix>& parts, int64_t gap) {
+    Matrix all = rows_of(parts[1], 0, 0);
+    for (const Matrix& part : parts)
+      all.codes.insert(all.codes.end(), part.codes.begin(), part.codes.end());
+    all.rows = x.rows;
+    for (Handle& output : outputs) output.give(param, rows_of(all, 0, 0));
+    outputs[1].expect(param, all, shape_of(int64_t(splits[1]), all.width + gap), gap);
+  }
+
+  /// Each output has its own amaxes, and the rowwise data follows the first's.
+  NVTETensor* make_nvfp4_outputs(Scheme scheme, bool scales_follow) {
+    std::vector<Matrix> codes;
+    std::vector<Matrix> scales;
+    make_outputs([&](const Matrix& part, size_t i) {
+      scheme.global_amax = 9 + i;
+      const Quantized rowwise = reference::quantize(part, scheme);
+      codes.push_back(rowwise.data);
+      scales.push_back(rowwise.scale_inv);
+      return output_for(part, scheme);
+    });
+    join(kNVTERowwiseData, codes, 0);
+    if (scales_follow) join(kNVTERowwiseScaleInv, scales, 2);
+    return handles.data();
+  }
+
+  void TearDown() override {
+    ASSERT_EQ(outputs.size(), splits.size());
+    for (const Handle& output : outputs) EXPECT_TRUE(output.as_expected());
+  }
+
+  const std::vector<size_t> splits{0, 128, 0, 48};
+  const Matrix x = draw(bf16, 176, width);
+  const Handle input{x};
+  const Handle matrix = transform_matrix(signs);
+  std::vector<Handle> outputs;
+  std::vector<NVTETensor> handles;
+};
+
+TEST_F(NvteSplits, Amaxes) {
+  NVTETensor* all = make_outputs([](const Matrix& part, size_t) {
+    Handle output = amaxes_of(part);
+    if (part.rows == 0)
+      output.give(kNVTEAmax, Matrix::scalar(5)).give(kNVTEColumnwiseAmax, Matrix::scalar(5));
+    return output;
+  });
+  nvte_group_hadamard_transform_amax(input, all, splits.data(), 4, 0, signs, nullptr);
+
+  const Handle lacking;
+  std::array<NVTETensor, 2> some{lacking, all[1]};
+  EXPECT_TRUE(throws(
+      [&] {
+        nvte_group_hadamard_transform_amax(input, some.data(), splits.data(), 2, 0, 0, nullptr);
+      },
+      {"all outputs"}));
+  const std::array<size_t, 2> too_many{128, 64};
+  EXPECT_TRUE(throws(
+      [&] { nvte_group_hadamard_transform_amax(input, all, too_many.data(), 2, 0, 0, nullptr); },
+      {"splits[1] is 64", "only 48"}));
+}
+
+TEST_F(NvteSplits, TransformedColumns) {
+  NVTETensor* all = make_outputs(
+      [](const Matrix& part, size_t i) { return transformed_nvfp4(part, signs, float(12 + i)); });
+  nvte_group_hadamard_transform_cast_fusion_columnwise(input, all, matrix, splits.data(), 4,
+                                                       nullptr, nullptr);
+}
+
+TEST_F(NvteSplits, PlainRowsAndTransformedColumns) {
+  Scheme scheme = nvfp4;
+  scheme.hadamard = true;
+  scheme.hadamard_signs = signs;
+  nvte_group_hadamard_transform_cast_fusion(input, make_nvfp4_outputs(scheme, true), matrix,
+                                            splits.data(), 4, nullptr, nullptr);
+}
+
+TEST_F(NvteSplits, PlainRows) {
+  NVTETensor* all = make_nvfp4_outputs({.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1}, false);
+  nvte_group_nvfp4_quantize_with_amax(input, all, splits.data(), 4, nullptr, nullptr);
+}
+
+}  // namespace
+}  // namespace tilecast::test
