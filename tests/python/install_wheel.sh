@@ -19,6 +19,7 @@ export PYTHONPATH=$site
 [[ -f $site/tilecast/py.typed ]] || fail "the package is not marked as typed"
 "$site/bin/tilecast" emit quantize width=256 --stage ptx | grep '^\.target' ||
   fail "the command did not compile a kernel"
-if ldd "$site"/tilecast/{*.so,lib/*,bin/*} | grep -E -i 'not found|llvm|mlir|cuda|torch|/build-wheel/'; then
+needed=$(ldd "$site"/tilecast/{*.so,lib/*,bin/*})
+if grep -E -i 'not found|/build-wheel/|^\s+lib(llvm|mlir|cuda|nvrtc|torch)' <<<"$needed"; then
   fail "the wheel needs the libraries above, which it does not bring"
 fi
