@@ -32,7 +32,7 @@ def run_ranks(folder, jobs):
     finally:
         for process in processes:
             process.kill()
-    return [torch.load(folder / f"results{rank}") for rank in range(len(jobs))]
+    return [torch.load(folder / f"results{rank}", weights_only=False) for rank in range(len(jobs))]
 
 
 def test_two_ranks_match_one(tmp_path, device):
