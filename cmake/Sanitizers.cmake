@@ -29,6 +29,7 @@ function(instrument_product)
   set(options -O0 -D_GLIBCXX_ASSERTIONS ${sanitizer})
   add_source_options(runtime OPTIONS ${options})
   add_source_options(tools/cli OPTIONS ${options})
+  add_source_options(bindings/nvte OPTIONS ${options})
   if(TILECAST_SANITIZE STREQUAL address)
     # LLVM's headers would poison arenas that its uninstrumented libraries then hand out.
     add_source_options(codegen OPTIONS ${options} -U__SANITIZE_ADDRESS__)

@@ -1,4 +1,6 @@
 // The Hadamard transform, and NVFP4 of an input that is split by rows.
+#include <algorithm>
+
 #include "bindings/nvte/describe.h"
 #include "bindings/nvte/list.h"
 
@@ -40,6 +42,12 @@ class Splits {
       all = all && Argument(outputs_[i], "output")[param].pointer() != nullptr;
     });
     return all;
+  }
+
+  [[nodiscard]] bool any_has_data(NVTETensorParam param) const {
+    return std::any_of(outputs_, outputs_ + count_, [&](NVTETensor output) {
+      return Argument(output, "an output")[param].has_data();
+    });
   }
 
   /// The output whose rowwise data the others follow. Empty ones before it may have none.
@@ -138,7 +146,7 @@ Staged stage_transposed(Argument output, Extents size) {
                       [&] { return transposed_nvfp4(output, kNVTERowwiseData, size); });
 }
 
-/// Transformer Engine's fused transforms have no 16x16 blocks, and ignore that option.
+/// The ABI's fused transforms have no 16x16 blocks.
 Settings for_transform(NVTEQuantizationConfig config) {
   Settings settings = settings_of(config);
   settings.nvfp4_2d = 0;
@@ -238,7 +246,7 @@ void nvte_group_hadamard_transform_cast_fusion(NVTETensor input, NVTETensor* out
     const Argument leader = all.leader();
     const Staged transform = stage_matrix(matrix);
     CallOptions options(for_transform(config));
-    if (leader[kNVTEColumnwiseData].has_data()) options.set_transform(transform.handle());
+    if (all.any_has_data(kNVTEColumnwiseData)) options.set_transform(transform.handle());
     all.run(tilecast_quantize_list, options, stream,
             [&](const Split& split) { return stage_split(split, leader, true); });
   });

@@ -143,7 +143,7 @@ void nvte_destroy_tensor(NVTETensor tensor) {
 void nvte_destroy_tensors(NVTETensor* handles, size_t count) {
   guard(__func__, [&] {
     if (count == 0) return;
-    const std::span all(&required(handles, "tensors"), count);
+    const std::span all(&required(handles, "handles"), count);
     for (NVTETensor handle : all) {
       if (handle != nullptr) tensors.get(handle, "one of the tensors");
     }
@@ -223,9 +223,9 @@ NVTEShape nvte_tensor_scale_inv_shape(NVTETensor tensor) {
   return slot_of(tensor, kNVTERowwiseScaleInv).shape;
 }
 
-NVTEDType nvte_tensor_type(NVTETensor handle) {
-  const Tensor* tensor = tensors.find(handle);
-  return tensor == nullptr ? kNVTEFloat32 : tensor->slots[tensor->leading()].given.dtype;
+NVTEDType nvte_tensor_type(NVTETensor tensor) {
+  const Tensor* found = tensors.find(tensor);
+  return found == nullptr ? kNVTEFloat32 : found->slots[found->leading()].given.dtype;
 }
 
 size_t nvte_tensor_element_size_bits(NVTETensor tensor) {

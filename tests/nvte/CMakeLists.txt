@@ -9,6 +9,7 @@ gtest_discover_tests(tilecast-nvte-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEO
 
 add_test(NAME NvtePackage.ExportsTheAbiFromItsOwnFolder
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/surface.sh ${CMAKE_COMMAND} ${PROJECT_SOURCE_DIR}
-          ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR} $<TARGET_FILE:tilecast-nvte-tests>)
+          ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR} $<TARGET_FILE:tilecast-nvte-tests>
+          ${sanitizer})
 set_tests_properties(NvtePackage.ExportsTheAbiFromItsOwnFolder PROPERTIES TIMEOUT 300
   ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};TILECAST_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache")

@@ -11,7 +11,7 @@
 #include "tests/nvte/harness.h"
 
 // NVIDIA's library exports these, but its headers leave them out.
-extern "C" void nvte_destroy_tensors(NVTETensor* tensors, size_t count);
+extern "C" void nvte_destroy_tensors(NVTETensor* handles, size_t count);
 extern "C" void* nvte_tensor_columnwise_scale_inv(NVTETensor tensor);
 
 namespace tilecast::test {

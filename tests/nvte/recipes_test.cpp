@@ -349,8 +349,12 @@ TEST_F(NvteSplits, PlainRowsAndTransformedColumns) {
   Scheme scheme = nvfp4;
   scheme.hadamard = true;
   scheme.hadamard_signs = signs;
-  nvte_group_hadamard_transform_cast_fusion(input, make_nvfp4_outputs(scheme, true), matrix,
-                                            splits.data(), 4, nullptr, nullptr);
+  NVTETensor* all = make_nvfp4_outputs(scheme, true);
+  // An empty first output may point at the start of the buffers, and have nothing else.
+  outputs[0].declare(kNVTERowwiseData, outputs[1].pointer(), e2m1, {0, width});
+  outputs[0].declare(kNVTERowwiseScaleInv, outputs[1].pointer(kNVTERowwiseScaleInv), e4m3, {0, 12});
+  outputs[0].declare(kNVTEColumnwiseData, nullptr, fp32, {0});
+  nvte_group_hadamard_transform_cast_fusion(input, all, matrix, splits.data(), 4, nullptr, nullptr);
 }
 
 TEST_F(NvteSplits, PlainRows) {

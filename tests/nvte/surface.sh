@@ -2,7 +2,7 @@
 # The library exports exactly what the headers declare, the tests call all of it, and the installed
 # copy works from a folder of its own, with no CUDA.
 set -euo pipefail
-cmake=$1 source=$2 build=$3 libdir=$4 tests=$5
+cmake=$1 source=$2 build=$3 libdir=$4 tests=$5 link_options=("${@:6}")
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -27,5 +27,6 @@ if readelf --dynamic "$library" | grep 'NEEDED.*libcu'; then
 fi
 
 "$CXX" -std=c++17 -Wall -Wextra -pedantic -Werror "$source/bindings/nvte/example/mxfp8.cpp" \
-  -I"$folder/include" -L"$folder" -ltransformer_engine -Wl,-rpath,"$folder" -o "$work/example"
+  -I"$folder/include" -L"$folder" -ltransformer_engine -Wl,-rpath,"$folder" \
+  "${link_options[@]}" -o "$work/example"
 TILECAST_DEVICE=emulator "$work/example" | grep -x 'scale 7a, data 60 ea 54 77'

@@ -88,7 +88,7 @@ NVTEShape nvte_make_shape(const size_t* data, size_t ndim);
 /** Creating and destroying are thread-safe. Destroying null does nothing. */
 NVTETensor nvte_create_tensor(NVTEScalingMode scaling_mode);
 void nvte_destroy_tensor(NVTETensor tensor);
-void nvte_destroy_tensors(NVTETensor* tensors, size_t count);
+void nvte_destroy_tensors(NVTETensor* handles, size_t count);
 
 /** These create and destroy all ten tensors, whatever the pack's size. */
 void nvte_tensor_pack_create(NVTETensorPack* pack);
