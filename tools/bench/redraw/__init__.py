@@ -1,0 +1,1 @@
+"""Turns the reports of the benchmarks into the tables and the chart of the manual."""
