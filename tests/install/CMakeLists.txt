@@ -5,6 +5,9 @@ set_tests_properties(Package.WorksFromCAfterBeingMoved PROPERTIES
   ENVIRONMENT "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER};CMAKE_GENERATOR=${CMAKE_GENERATOR}"
   TIMEOUT 300)
 
+add_test(NAME Package.ReadmeExampleRunsAsPrinted
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/readme.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+
 add_test(NAME Package.LibraryExportsOnlyTheApiAndStandsAlone
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/library_surface.sh
           $<TARGET_FILE:tilecast> ${PROJECT_SOURCE_DIR}/include/tilecast)

@@ -23,7 +23,9 @@ def measure(folder: Path) -> None:
 
 def redraw(results: Results, root: Path) -> None:
     """Changes nothing unless the results have all that is shown."""
-    texts = {page: pages.redrawn((root / page).read_text("utf-8"), TABLES, results) for page in PAGES}
+    texts = {
+        page: pages.redrawn((root / page).read_text("utf-8"), TABLES, results) for page in PAGES
+    }
     chart.draw(results, root / "docs/speed.svg")
     for page, text in texts.items():
         (root / page).write_text(text, "utf-8")
