@@ -1,6 +1,7 @@
 // The whole layer, in each format of weights.
 #include "tests/moe/layer.h"
 
+#include <array>
 #include <utility>
 
 #include "tests/runtime/driver.h"
@@ -22,6 +23,13 @@ testing::AssertionResult runs_correctly(const LayerCase& c) {
   if (auto result = workspace.memory.holds(workspace.memory.read()); !result) return result;
   return layer.matches_reference();
 }
+
+/// Each has another chain of kernels.
+constexpr Formats chains[] = {deepseek,
+                              {per_row, per_row},
+                              {mxfp4},
+                              {mxfp8, mxfp8},
+                              {nvfp4, nvfp4, TILECAST_MOE_FORMAT_NVFP4}};
 
 LayerCase gpt_oss(const Formats& formats) {
   return {.formats = formats,
@@ -56,6 +64,15 @@ TEST(MoeLayer, Mxfp8Weights) { EXPECT_TRUE(runs_correctly({.formats = {mxfp8, mx
 TEST(MoeLayer, Mxfp4Weights) {
   EXPECT_TRUE(runs_correctly(gpt_oss({mxfp4})));
   EXPECT_TRUE(runs_correctly(gpt_oss({mxfp4, mxfp8, TILECAST_MOE_FORMAT_MXFP8})));
+}
+
+TEST(MoeLayer, GptOssAtItsFullWidth) {
+  TILECAST_SKIP_WITHOUT_GPU();
+  LayerCase description = gpt_oss({mxfp4});
+  description.tokens = 3;
+  description.top_k = description.experts = 2;
+  description.intermediate = 2880;
+  EXPECT_TRUE(runs_correctly(description));
 }
 
 TEST(MoeLayer, Nvfp4Weights) {
@@ -194,9 +211,10 @@ TEST(MoeLayer, ARejectedCallWritesNothing) {
 
 TEST(MoeLayer, AGraphFollowsNewIds) {
   TILECAST_SKIP_WITHOUT_GPU();
-  for (const bool own_workspace : {true, false}) {
-    Layer layer({.tokens = 64, .top_k = 4, .experts = 16});
-    if (own_workspace) layer.supply_workspace();
+  bool own_workspace = false;
+  for (const Formats& formats : chains) {
+    Layer layer({.formats = formats, .tokens = 64, .top_k = 4, .experts = 16});
+    if (std::exchange(own_workspace, !own_workspace)) layer.supply_workspace();
     const SideStream stream;
     const Graph graph(stream, [&] { check(layer.run(stream.get())); });
     for (const int64_t used_experts : {16, 4, 20}) {
@@ -210,8 +228,9 @@ TEST(MoeLayer, AGraphFollowsNewIds) {
 /// Each call reads what the one before it wrote, and reuses its workspace.
 TEST(MoeLayer, BackToBackCallsGiveWhatSeparateOnesDo) {
   TILECAST_SKIP_WITHOUT_GPU();
-  for (const int64_t tokens : {4, 4096, 5000}) {
-    Layer layer({.tokens = tokens, .top_k = 8, .experts = 16});
+  for (size_t turn = 0; turn < 3 * std::size(chains); ++turn) {
+    const int64_t tokens = std::array{4, 4096, 5000}[turn % 3];
+    Layer layer({.formats = chains[turn / 3], .tokens = tokens, .top_k = 8, .experts = 16});
     layer.supply_workspace();
     const Buffer data = layer.input.memory.buffer();
     const std::vector<uint8_t> start = layer.input.memory.read().bytes();
@@ -228,7 +247,7 @@ TEST(MoeLayer, BackToBackCallsGiveWhatSeparateOnesDo) {
     };
     const Matrix separate = run_three(true);
     for (int round = 0; round < 5; ++round) {
-      EXPECT_TRUE(same_codes(run_three(false), separate)) << tokens;
+      EXPECT_TRUE(same_codes(run_three(false), separate)) << turn;
     }
   }
 }
