@@ -1,5 +1,5 @@
-// The constants are fitted to sweeps of 60 products on an H100 (tools/bench/gemm.py --sweep). They
-// make the order right, and are not what the card does in any one respect.
+// The constants are fitted to sweeps of 60 products on an H100. They make the order right, and are
+// not what the card does in any one respect.
 #include "codegen/gemm/cost.h"
 
 #include <algorithm>

@@ -28,7 +28,6 @@ def product(name):
         "case": name,
         "tile_size": 8,
         "tflops": 1000,
-        "schedule": 11780204,
         "us": {"tilecast": 100} | dict.fromkeys(peers, 125),
         "speed": {"copy rate": 0.5} | dict.fromkeys(peers, 1.25),
     }

@@ -12,6 +12,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,13 +22,12 @@ from gemm_cases import CASES, Case
 from gemm_compare import Compare
 from gemm_first_call import MAIN_KERNELS, FirstCall
 from gemm_precompile import precompile
-from gemm_product import Product
-from gemm_sweep import Sweep
+from gemm_problem import Contender
 from harness import Bench
 from report import run_cases
 from supervisor import LONG_PATIENCE, Record, StepError, Worker
 
-Mode = Compare | Sweep | FirstCall
+Mode = Compare | FirstCall
 EMULATOR_PATIENCE = 600
 
 
@@ -54,38 +54,22 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Cases: {', '.join(CASES)}")
     add = parser.add_argument
-    add("--library", type=Path, default="build/lib/libtilecast.so", help="default: %(default)s")
     add("--cases", type=case_names, nargs="+", help="names, their first words, or globs")
     add("--tile-sizes", type=numbers, nargs="+", help="default: an expert's mean rows, 8 to 128")
     add("--tiny", action="store_true", help="shrink the cases, for the emulator or a sanitizer")
     add("--no-peers", action="store_true", help="skip cuBLASLt and PyTorch")
     add("--sustained", action="store_true", help="give the card no rest, so that it throttles")
-    add(
-        "--sweep",
-        type=positive,
-        nargs="?",
-        const=sys.maxsize,
-        metavar="N",
-        help="time the library's first N schedules, or all",
-    )
-    add("--schedules", type=numbers, nargs="+", help="sweep these too, where a case accepts them")
-    add("--sweep-ms", type=positive, default=30, help="GPU time a schedule; default: %(default)s")
-    add("--top", type=positive, metavar="K", help="print only a sweep's K best, and the default")
     add("--first-call", action="store_true", help="time calls with an empty cache, and warm ones")
     add("--patience", type=positive, default=8, help="seconds until a kernel counts as hung")
     add("--restarts", type=int, default=4, help="after hangs and faults; default: %(default)s")
     add("--json", type=Path, metavar="FILE", help="also write the results to FILE")
     arguments = parser.parse_args()
-    for name in ("cases", "tile_sizes", "schedules"):
+    for name in ("cases", "tile_sizes"):
         lists = getattr(arguments, name) or []
         setattr(arguments, name, list(dict.fromkeys(item for each in lists for item in each)))
 
-    if arguments.first_call and (arguments.sweep or arguments.schedules):
-        parser.error("--first-call cannot be combined with a sweep")
     if any(size % 8 or not 8 <= size <= 256 for size in arguments.tile_sizes):
         parser.error("tile sizes are multiples of 8 from 8 to 256")
-    if not arguments.library.is_file():
-        parser.error(f"{arguments.library} is not a file; give libtilecast.so with --library")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"the folder of {arguments.json} does not exist")
     return arguments
@@ -104,30 +88,27 @@ def choose_mode(arguments: argparse.Namespace, bench: Bench, worker: Worker) -> 
     patience = arguments.patience if bench.device.type == "cuda" else EMULATOR_PATIENCE
     if arguments.first_call:
         return FirstCall(bench, worker, patience)
-    if arguments.sweep or arguments.schedules:
-        listed, seconds = arguments.sweep or 1, arguments.sweep_ms / 1e3
-        return Sweep(bench, worker, patience, listed, arguments.schedules, seconds, arguments.top)
     return Compare(bench, worker, patience, not arguments.no_peers, not arguments.sustained)
+
+
+def products_of(mode: Mode, cases: list[Case]) -> Iterator[Contender]:
+    for case in cases:
+        # What fails here fails again, and is reported, when the case is measured.
+        with contextlib.suppress(RuntimeError):
+            yield from mode.products(case)
 
 
 def compile_ahead(mode: Mode, cases: list[Case]) -> None:
     start = time.perf_counter()
-    products: dict[str, Product] = {}
     with contextlib.suppress(StepError), mode.worker.step("compiling", 5 * LONG_PATIENCE):
-        for case in cases:
-            # What fails here fails again, and is reported, when the case is measured.
-            with contextlib.suppress(RuntimeError):
-                for product in mode.products(case):
-                    products.setdefault(product.spec(), product)
-        if products:
-            outcome = precompile(products.values())
-            print(f"Prepared {outcome} in {time.perf_counter() - start:.1f} s.", flush=True)
+        outcome = precompile(products_of(mode, cases))
+        print(f"Prepared {outcome} in {time.perf_counter() - start:.1f} s.", flush=True)
 
 
 def work(arguments: argparse.Namespace, cases: list[Case], worker: Worker) -> None:
     # The host's tensors are tiny, and idle threads would take cores from the compiler.
     torch.set_num_threads(1)
-    bench = Bench(arguments.library)
+    bench = Bench()
     on_gpu = bench.device.type == "cuda"
     if not on_gpu and not arguments.tiny:
         sys.exit("PyTorch sees no GPU; give --tiny to run small cases on the emulator")

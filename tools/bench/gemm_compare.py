@@ -39,39 +39,38 @@ class Compare:
         "against FP64,\nthen over the first peer's (fused: over an exact result's in FP8), then "
         "that ratio with FP32 output.\n"
         f"{'case/tile size':32}{'µs':>7}{'TFLOPS':>7}{'copy':>5}{'error':>9}{'ratio':>6}"
-        f"{'FP32':>6}  {'target':16}{'schedule':>10}  peers: µs, speed"
+        f"{'FP32':>6}  {'target':16}  peers: µs, speed"
     )
 
     def products(self, case: Case) -> Iterator[Product]:
         problem = self._problem(case)
-        yield Product(self.bench, problem, sets=1)
+        yield Product(problem, sets=1)
         if case.fused:
-            yield Product(self.bench, self._problem(case.plain()), sets=1)
+            yield Product(self._problem(case.plain()), sets=1)
         if self.with_peers and (own := own_peer_of(case)):
-            yield Product(self.bench, Problem(Inputs.random(case, self.bench.device), own), sets=1)
+            yield Product(Problem(Inputs.random(case, self.bench.device), own), sets=1)
         if self.with_peers and not case.experts:
-            yield Product(self.bench, problem, sets=1, dtype=torch.float32)
+            yield Product(problem, sets=1, dtype=torch.float32)
 
     def measure(self, case: Case, record: Record) -> None:
         problem_in = cache(partial(Problem, Inputs.random(case, self.bench.device)))
         problem = problem_in(case.scaling)
         # Loads cuBLAS, which must not count as a kernel that hangs.
         _ = problem.expected
-        product = Product(self.bench, problem)
+        product = Product(problem)
         makers: dict[str, Callable[[], Contender]] = {OURS: lambda: product}
         if case.fused:
-            makers[PLAIN] = lambda: Product(self.bench, self._problem(case.plain()))
+            makers[PLAIN] = lambda: Product(self._problem(case.plain()))
         if self.with_peers and (own := own_peer_of(case)):
             own_problem = problem_in(own)
             _ = own_problem.expected
-            makers[OWN_FP8] = lambda: Product(self.bench, own_problem)
+            makers[OWN_FP8] = lambda: Product(own_problem)
         for name, scaling in peers_of(case).items() if self.with_peers else ():
             makers[name] = partial(lambda scaling: Peer(problem_in(scaling)), scaling)
 
         times, errors = self._race(case, makers, record)
         record |= {"us": times, "error": errors}
         if OURS in times:
-            record |= {"schedule": product.schedules()[0], "spec": product.spec()}
             self._rate(problem, record)
             if self.with_peers and not case.experts:
                 self._compare_in_fp32(problem, record)
@@ -138,7 +137,7 @@ class Compare:
         """Rounding to BF16 hides the error of the sums."""
         errors = record["fp32_error"] = {}
         makers: dict[str, Callable[..., Contender]] = {
-            OURS: partial(Product, self.bench),
+            OURS: Product,
             CUBLASLT: Peer,
         }
         for name, make in makers.items():
@@ -177,7 +176,7 @@ class Compare:
             _cell(record["error"].get(OURS), ".2e", 9),
             _cell(record.get("error_ratio"), ".2f", 6),
             _cell(record.get("fp32_error_ratio"), ".2f", 6),
-            f"  {verdict:16}{_cell(record.get('schedule'), 'd', 10)}  {'; '.join(peers)}",
+            f"  {verdict:16}  {'; '.join(peers)}",
             sep="",
             flush=True,
         )

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from gemm_cases import Case
@@ -11,6 +11,8 @@ from gemm_problem import Inputs, Problem
 from gemm_product import Product
 from harness import Bench
 from supervisor import Record, Worker
+
+import tilecast
 
 MAIN_KERNELS = (
     "dense-4096x4096x7168-fp8",
@@ -33,10 +35,9 @@ class FirstCall:
     bench: Bench
     worker: Worker
     patience: float
-    _compiled: set[str] = field(default_factory=set)
 
     header = (
-        "The first line includes loading the compiler, and warm calls include Python's ctypes.\n"
+        "The first line includes loading the compiler, and warm calls include tilecast.torch.\n"
         f"{'case/tile size':27}{'first, ms':>10}{'warm, µs':>10}  target {TARGET_MILLISECONDS} ms"
     )
 
@@ -47,7 +48,8 @@ class FirstCall:
     def measure(self, case: Case, record: Record) -> None:
         problem = Problem(Inputs.random(case, self.bench.device), case.scaling)
         _ = problem.expected
-        product = Product(self.bench, problem, sets=1)
+        product = Product(problem, sets=1)
+        compiles = tilecast.counters().compiles
         with self.worker.step(f"{case.label}, first call", self.patience):
             first = self._seconds_a_call(product, 1) * 1e3
             product.check(0)
@@ -55,10 +57,8 @@ class FirstCall:
             warm = statistics.median(self._seconds_a_call(product, calls) for _ in range(batches))
             product.check(0)
 
-        spec = product.spec()
-        is_new = spec not in self._compiled
-        self._compiled.add(spec)
-        record |= {"spec": spec, "compiled": is_new, "first_ms": first, "warm_us": warm * 1e6}
+        is_new = tilecast.counters().compiles != compiles
+        record |= {"compiled": is_new, "first_ms": first, "warm_us": warm * 1e6}
         verdict = "met" if first <= TARGET_MILLISECONDS else "MISSED"
         note = verdict if is_new else "an earlier case's kernel"
         print(f"{case.label:27}{first:10.0f}{warm * 1e6:10.1f}  {note}", flush=True)

@@ -1,52 +1,22 @@
-"""Compiles kernels side by side, without running them."""
+"""Compiles kernels side by side, only to save time."""
 
-import ctypes
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
 
-STREAM_NON_BLOCKING = 1
-CAPTURE_RELAXED = 2
+import torch
+from gemm_problem import Contender
 
-
-class Launchable(Protocol):
-    def launch(self, index: int, stream: int | None = None) -> None: ...
+import tilecast
 
 
-class _Driver:
-    def __init__(self) -> None:
-        self._library = ctypes.CDLL("libcuda.so.1")
-        self._context = ctypes.c_void_p()
-        self._call("cuCtxGetCurrent", ctypes.byref(self._context))
-
-    def capture_and_drop(self, product: Launchable) -> None:
-        """PyTorch's graphs cannot be captured by several threads at once."""
-        stream, graph = ctypes.c_void_p(), ctypes.c_void_p()
-        self._call("cuCtxSetCurrent", self._context)
-        self._call("cuStreamCreate", ctypes.byref(stream), STREAM_NON_BLOCKING)
-        self._call("cuStreamBeginCapture_v2", stream, CAPTURE_RELAXED)
-        try:
-            product.launch(0, stream.value)
-        finally:
-            if self._library.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0:
-                self._call("cuGraphDestroy", graph)
-            self._call("cuStreamDestroy_v2", stream)
-
-    def _call(self, name: str, *arguments: object) -> None:
-        if status := getattr(self._library, name)(*arguments):
-            raise RuntimeError(f"{name} failed with CUDA error {status}")
-
-
-def precompile(products: Iterable[Launchable]) -> str:
-    """Only saves time, and says what it did.
-
-    A kernel that fails here fails again when it is measured. None runs, so that one which hangs
-    does so where it can be named.
-    """
-    driver = _Driver()
-    with ThreadPoolExecutor(max_workers=os.cpu_count()) as threads:
-        builds = [threads.submit(driver.capture_and_drop, each) for each in products]
-    errors = [error for build in builds if (error := build.exception())]
+def precompile(contenders: Iterable[Contender]) -> str:
+    """Launches each once, and says what that did. What fails here fails again when it is timed."""
+    stream = torch.cuda.current_stream()
+    with ThreadPoolExecutor(
+        os.cpu_count(), initializer=lambda: torch.cuda.set_stream(stream)
+    ) as pool:
+        launches = [pool.submit(each.launch, 0) for each in contenders]
+    errors = [error for launch in launches if (error := launch.exception())]
     failures = f" ({len(errors)} failed, the first with: {errors[0]!s:.300})" if errors else ""
-    return f"{len(builds)} kernels{failures}"
+    return f"{tilecast.counters().compiles} kernels{failures}"

@@ -70,7 +70,7 @@ class Routing:
         }
 
     def tables(self) -> dict[str, Tensor]:
-        """The tensors of tilecast's config, by name."""
+        """The tensors of tilecast's Routing, by name."""
         case, size = self._case, self._case.tile_size
         if not case.experts:
             return {}
@@ -83,14 +83,13 @@ class Routing:
                 limits.append(min(start + size, end))
         unused = [0] * (self._most_tiles() - len(batches))
         tables = {
+            "route_map": self.token_of_row.new_full((self.capacity,), -1),
             "tile_batches": self._tensor(batches + unused),
             "tile_limits": self._tensor(limits + unused),
             "live_tiles": self._tensor([len(batches)]),
             "padded_rows": self._tensor([len(batches) * size]),
         }
-        if case.fused:
-            tables["route_map"] = self.token_of_row.new_full((self.capacity,), -1)
-            tables["route_map"][self.padded_row] = self.token_of_row
+        tables["route_map"][self.padded_row] = self.token_of_row
         return tables
 
     def _most_tiles(self) -> int:

@@ -41,7 +41,6 @@ COLUMNS = ("layer", "route", "quantize", "fc1", "fc2", "combine")
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--library", type=Path, default="build/lib/libtilecast.so", help="default: %(default)s")
     add("--cases", choices=CASES, nargs="+", default=list(CASES))
     add("--tile-size", type=positive, default=0, help="default: the layer's own choice")
     add("--tiny", action="store_true", help="shrink the cases, for the emulator or a sanitizer")
@@ -56,8 +55,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--restarts", type=int, default=2, help="after hangs and faults; default: %(default)s")
     add("--json", type=Path, metavar="FILE", help="also write the results to FILE")
     arguments = parser.parse_args()
-    if not arguments.library.is_file():
-        parser.error(f"{arguments.library} is not a file; give libtilecast.so with --library")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"the folder of {arguments.json} does not exist")
     return arguments
@@ -81,7 +78,6 @@ class Measurement:
         case, record = self.problem.case, self.record
         with self.worker.step(f"{case.name}, the parts"):
             parts = Parts(self.layer)
-            parts.run_all()
             parts.check()
             record["error"] = self.layer.check(0)
         with self.worker.step(f"{case.name}, timing", patience):
@@ -158,15 +154,15 @@ class Measurement:
 
 def work(arguments: argparse.Namespace, cases: list[LayerCase], worker: Worker) -> None:
     torch.set_num_threads(1)
-    bench = Bench(arguments.library)
+    bench = Bench()
     on_gpu = bench.device.type == "cuda"
     if not on_gpu and not arguments.tiny:
         sys.exit("PyTorch sees no GPU; give --tiny to run small cases on the emulator")
     problems = [LayerProblem(case, bench.device) for case in cases]
     if on_gpu:
         with contextlib.suppress(StepError), worker.step("compiling"):
-            outcome = precompile([Layer(bench, each, arguments.tile_size, 1) for each in problems])
-            print(f"Prepared {outcome.replace('kernels', 'layers')}.")
+            outcome = precompile([Layer(each, arguments.tile_size, 1) for each in problems])
+            print(f"Prepared {outcome}.")
     rate = bench.copy_rate / 1e3
     worker.report({"device": bench.name, "copy_rate_gb_per_s": rate})
     print(f"On {bench.name}, with PyTorch {torch.__version__}. Copy rate: {rate:.0f} GB/s.")
@@ -178,7 +174,7 @@ def work(arguments: argparse.Namespace, cases: list[LayerCase], worker: Worker) 
         record: Record = {"case": problem.case.name, "failures": [], "targets": {}}
         try:
             with worker.step(problem.case.name):
-                layer = Layer(bench, problem, arguments.tile_size)
+                layer = Layer(problem, arguments.tile_size)
                 measurement = Measurement(bench, worker, problem, layer, record)
                 measurement.time_ours(2 * arguments.patience if on_gpu else EMULATOR_PATIENCE)
                 if arguments.peers != "none":

@@ -6,9 +6,8 @@ from pathlib import Path
 import torch
 from gemm_cases import Scaling
 from gemm_operands import Operand
-from gemm_product import Matrix
 from harness import Bench
-from library import GATE_HALVES_UP_FIRST, Config, Option, Recipe
+from library import GATE_HALVES_UP_FIRST, Config, Option, Recipe, Tensor
 from moe_problem import CASES, LayerProblem
 
 COUNTER_PACK_HITS = 2
@@ -27,14 +26,17 @@ def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
     """The layer has the problem's experts `ranks` times over."""
     case = problem.case
 
-    def load(weights: Operand) -> Matrix:
+    def describe(recipe: Recipe, **slots: torch.Tensor) -> Tensor:
+        tensor = Tensor(bench.library, bench.device, recipe)
+        for name, memory in slots.items():
+            tensor.set_slot(name, memory)
+        return tensor
+
+    def load(weights: Operand) -> Tensor:
         assert weights.scales is not None
         data = weights.data.view(torch.uint8).repeat(ranks, 1).view(weights.data.dtype)
         data = data.view(ranks * case.experts, -1, data.shape[1])
-        matrix = Matrix(bench, Recipe.BLOCK_128X128, data)
-        assert matrix.scales is not None
-        matrix.scales.copy_(weights.scales.repeat(ranks, 1).view(matrix.scales.shape))
-        return matrix
+        return describe(Recipe.BLOCK_128X128, data=data, scale_inv=weights.scales.repeat(ranks, 1))
 
     weights = [load(each) for each in problem.weights(Scaling.DEEPSEEK)]
     ids = problem.ids + case.experts * torch.randint_like(problem.ids, ranks)
@@ -43,10 +45,10 @@ def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
     def run(tokens: int) -> torch.Tensor:
         output = torch.full_like(problem.input[:tokens], torch.nan)
         *inputs, result = (
-            Matrix(bench, Recipe.PER_TENSOR, data[:tokens]).handle
+            describe(Recipe.PER_TENSOR, data=data[:tokens])
             for data in (problem.input, ids, problem.routing_weights, output)
         )
-        handles = [*inputs, *(matrix.handle for matrix in weights), result]
+        handles = [*inputs, *weights, result]
         bench.library.call("moe", *handles, config, bench.stream_handle)
         return output
 

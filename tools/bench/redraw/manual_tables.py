@@ -57,7 +57,7 @@ def dense(results: Results) -> Rows:
             _, shape, operands = name.split("-")
             label = [shape.replace("x", " x "), OPERANDS[operands]]
             cells = [own_time(record), *rates(record), peer(record, "cuBLASLt")]
-            yield [*label, *cells, record["schedule"]]
+            yield [*label, *cells]
 
 
 def grouped(results: Results, form: str) -> Iterator[tuple[str, list[object], Record]]:
@@ -72,18 +72,18 @@ def grouped(results: Results, form: str) -> Iterator[tuple[str, list[object], Re
 def fp8(results: Results) -> Rows:
     for _, label, record in grouped(results, "fp8"):
         cells = [own_time(record), *rates(record), *(peer(record, name) for name in TORCH)]
-        yield [*label, record["tile_size"], *cells, record["schedule"]]
+        yield [*label, record["tile_size"], *cells]
 
 
 def fused(results: Results) -> Rows:
     for _, label, record in grouped(results, "fused"):
-        yield [*label, own_time(record), peer(record, "plain FC1"), record["schedule"]]
+        yield [*label, own_time(record), peer(record, "plain FC1")]
 
 
 def bf16(results: Results) -> Rows:
     for _, label, record in grouped(results, "bf16"):
         cells = [own_time(record), *rates(record), peer(record, "PyTorch BF16")]
-        yield [*label, *cells, record["schedule"]]
+        yield [*label, *cells]
 
 
 def four_bits(results: Results, *, decoding: bool) -> Rows:

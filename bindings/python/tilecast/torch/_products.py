@@ -174,7 +174,8 @@ def _run(*arguments: Any) -> list[Tensor]:
     add_scaling_slots(output, layout, options)
     tensors = describe_operand(*arguments[:4]), describe_operand(*arguments[4:8]), output
     config = [DEFAULT_GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
-    if layout.format.scale_layout != "row-major":
+    scales = layout.format.scale_layout
+    if scales != "row-major" and (scales != "column-major" or parts[0].shape[:-1].numel() % 4):
         # A product leaves the padding of scales alone, and a NaN there would spoil cuBLAS's sums.
         parts[1].as_strided([parts[1].numel()], [1]).view(torch.uint8).zero_()
     if routing:
