@@ -6,7 +6,6 @@
 #include "codegen/programs/fusions.h"
 #include "codegen/programs/recipes.h"
 #include "codegen/spec/schedules.h"
-#include "codegen/spec/sign_matrix.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -33,8 +32,7 @@ Value scales(Program& p, const KernelSpec& spec, Direction direction) {
 
 Tile columnwise_input(Tile x, const KernelSpec& spec) {
   if (!spec.hadamard) return x;
-  if (has_sign_matrix(spec))
-    x.program->mark(x.program->integer(Operand::signs), tile::sign_matrix_name);
+  if (spec.sign_matrix) x.program->mark(x.program->integer(Operand::signs), tile::sign_matrix_name);
   return round_to(hadamard(x), spec.input);
 }
 

@@ -186,7 +186,7 @@ struct Gemm {
   bool scalars = false;    ///< Reads any number that a batch may have, such as a scale or alpha.
   /// MX or NVFP4: the weights' recipe. They are expanded to BF16, which the activations must be.
   Recipe expanded = Recipe::tensor;
-  bool odd_scales = false;  ///< Rows of their scales may start at any byte, not only at words.
+  bool odd_scales = false;  ///< Rows of their scales may start or end inside a word.
   std::array<std::uint8_t, 7> unused{};
 
   [[nodiscard]] constexpr bool expands() const { return expanded != Recipe::tensor; }
@@ -244,7 +244,8 @@ struct KernelSpec {
   bool stochastic = false;
   bool seeded = false;  ///< Stochastic rounding reads a state.
   bool hadamard = false;
-  bool amax = false;  ///< Uses the amax: NVFP4 reads it, and the others raise it.
+  bool sign_matrix = false;  ///< The transform's signs are read from its matrix.
+  bool amax = false;         ///< Uses the amax: NVFP4 reads it, and the others raise it.
   bool columnwise_amax = false;
   bool noop = false;  ///< Reads the no-op flag.
   bool wide = false;  ///< Counts rows, columns and tiles in 64 bits.
@@ -256,7 +257,7 @@ struct KernelSpec {
   Columnwise from_columnwise = Columnwise::no;
   bool most_recent = false;  ///< Operation::update_scales.
   bool clamp = false;  ///< Groups and rows take their limits as arguments, not from the format.
-  std::array<std::uint8_t, 3> unused{};
+  std::array<std::uint8_t, 2> unused{};
 
   bool operator==(const KernelSpec&) const = default;
 };

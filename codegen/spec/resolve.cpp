@@ -6,7 +6,6 @@
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/schedules.h"
-#include "codegen/spec/sign_matrix.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -151,7 +150,7 @@ KernelSpec used_part(const KernelSpec& from) {
       to.row_align = from.row_align;
       break;
   }
-  set_sign_matrix(to, to.hadamard && has_sign_matrix(from));
+  to.sign_matrix = to.hadamard && from.sign_matrix;
   if (is_scalar(to)) to.width = 1;
   if (transposes(to)) to.row_align = from.row_align;
   // Several kernels, or several alignments of the rows, are all that a range of rows may compile.

@@ -11,7 +11,6 @@
 #include <span>
 
 #include "codegen/spec/schedules.h"
-#include "codegen/spec/sign_matrix.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -217,9 +216,7 @@ void for_each_field(Spec& spec, auto visit) {
   option("backward", prologue.backward);
   option("bias-gradient", prologue.bias_gradient);
   option("hadamard", spec.hadamard);
-  bool sign_matrix = has_sign_matrix(spec);
-  option("sign-matrix", sign_matrix);
-  if constexpr (!std::is_const_v<Spec>) set_sign_matrix(spec, sign_matrix);
+  option("sign-matrix", spec.sign_matrix);
   option("amax", spec.amax);
   option("columnwise-amax", spec.columnwise_amax);
   option("most-recent", spec.most_recent);

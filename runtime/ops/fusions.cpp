@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "codegen/spec/sign_matrix.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
@@ -175,7 +174,7 @@ void bind_hadamard(Job& job, NamedSlot source, const Config& config) {
   const NamedSlot matrix = data_of(config.hadamard_matrix, "config.hadamard_matrix");
   check_vector(matrix, TILECAST_DTYPE_BF16, std::int64_t{16} * 16);
   job.call.bind(Operand::signs, matrix, Access::read);
-  codegen::set_sign_matrix(job.spec, true);
+  job.spec.sign_matrix = true;
 }
 
 }  // namespace tilecast::runtime

@@ -2,7 +2,6 @@
 #include "codegen/spec/formats.h"
 #include "codegen/spec/rounding.h"
 #include "codegen/spec/schedules.h"
-#include "codegen/spec/sign_matrix.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/operations.h"
 #include "runtime/tuning/listed_calls.h"
@@ -30,7 +29,7 @@ Config config_of(const KernelSpec& spec, std::int64_t rows, RandomTensors& tenso
   config.stochastic_rounding = spec.stochastic;
   config.random_state = tensor_if(spec.seeded, TILECAST_DTYPE_INT64, {2});
   config.hadamard = spec.hadamard;
-  config.hadamard_matrix = tensor_if(has_sign_matrix(spec), TILECAST_DTYPE_BF16, {16, 16});
+  config.hadamard_matrix = tensor_if(spec.sign_matrix, TILECAST_DTYPE_BF16, {16, 16});
 
   const codegen::Prologue& prologue = spec.prologue;
   const tilecast_dtype dtype = dtype_of(spec.input);
