@@ -181,6 +181,15 @@ def test_out_is_written_unless_the_flag_is_set(device):
     assert_same_bytes(tc.quantize(x, "fp8-group", out=q), tc.quantize(x, "fp8-group"))
 
 
+def test_noop_also_keeps_the_amax_that_the_codes_follow(device):
+    x = randn(8, 256, device=device)
+    q, larger = tc.quantize(x, "nvfp4"), tc.compute_amax(4 * x)
+    tc.quantize(4 * x, "nvfp4", amax=larger, out=q, noop=torch.ones(1, device=device))
+    assert_same_bytes(q, tc.quantize(x, "nvfp4"))
+    tc.quantize(4 * x, "nvfp4", amax=larger, out=q, noop=torch.zeros(1, device=device))
+    assert_same_bytes(q, tc.quantize(4 * x, "nvfp4"))
+
+
 def test_blocks_never_span_the_matrices_of_a_stack(device):
     weights = randn(2, 240, 256, device=device)
     weights[1] *= 100

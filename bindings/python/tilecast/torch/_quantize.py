@@ -81,7 +81,8 @@ def _quantize_to(
     for name, amax in amaxes.items():
         kept = getattr(out, name)
         if not is_eager(x) or kept.data_ptr() != amax.data_ptr():
-            kept.copy_(amax)
+            noop = options.get("noop")
+            kept.copy_(amax if noop is None else torch.where(noop.view(()) == 1, kept, amax))
     return out
 
 
