@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InvalidArgumentError
-from ..formats import _RECIPES, Format, ScaleLayout, _as_format
-from ._buffers import DTYPES, check_tensor, plain_format
+from ..errors import FileError, InvalidArgumentError
+from ..formats import _RECIPES, Format, ScaleLayout, _as_format, _parse
+from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
 from ._parts import COLUMN_MAJOR, part_names
 
 PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
+_STORED_VERSION = 1
 #: What the ops take for an operand: data, inverse scales, NVFP4's amax, and the format's text.
 Operand = tuple[Tensor, Tensor | None, Tensor | None, str]
 
@@ -53,9 +54,18 @@ class QuantizedTensor:
         format = _as_format(f"tilecast.torch.{call}", format)
         check_tensor(call, "data", data, rank=1)
         check_tensor(call, "scale_inv", scale_inv)
+        if amax is not None:
+            check_tensor(call, "amax", amax)
+        plain_format(call, dtype)
         recipe = _RECIPES[format.name]
+        codes = DTYPES[format.dtype or recipe.dtypes[0]]
         if data.dtype == torch.uint8:
-            data = data.view(DTYPES[format.dtype or recipe.dtypes[0]])
+            data = data.view(codes)
+        if data.dtype != codes:
+            raise InvalidArgumentError(
+                f"tilecast.torch.{call}: data is {data.dtype}, but in {format} must be {codes} or "
+                "torch.uint8"
+            )
         if scale_inv.dtype == torch.uint8 and recipe.scale_dtype in ("e8m0", "e4m3"):
             scale_inv = scale_inv.view(DTYPES[recipe.scale_dtype])
         return QuantizedTensor(format, dtype, data, scale_inv, amax)
@@ -63,6 +73,8 @@ class QuantizedTensor:
     @staticmethod
     def stack(matrices: "Sequence[QuantizedTensor]") -> "QuantizedTensor":
         """Joins experts' weights [n, k] into [experts, n, k], each with its own scales and amax."""
+        for matrix in matrices:
+            check_type("QuantizedTensor.stack", "a matrix", matrix, QuantizedTensor)
         formats = {matrix.format for matrix in matrices}
         format = formats.pop() if len(formats) == 1 else None
         if format is None or format.columnwise or format.scale_layout in COLUMN_MAJOR:
@@ -138,6 +150,21 @@ class QuantizedTensor:
             )
         return changed
 
+    def __getstate__(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) for name in PARTS}
+        format = self.format._text
+        return {"version": _STORED_VERSION, "format": format, "dtype": self.dtype, **parts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != _STORED_VERSION:
+            raise FileError(
+                f"tilecast.torch.QuantizedTensor: it was saved in version {state['version']}, but "
+                f"this release reads {_STORED_VERSION}; use a later one"
+            )
+        self.format, self.dtype = _parse(state["format"]), state["dtype"]
+        for name in PARTS:
+            setattr(self, name, state[name])
+
     def _leading_data(self) -> Tensor:
         data = self.columnwise_data if self.data is None else self.data
         if data is None:
@@ -180,6 +207,9 @@ def values_dtype(value: Tensor | QuantizedTensor) -> torch.dtype:
     return value.dtype if value.dtype.itemsize > 1 else torch.bfloat16
 
 
+# Saved files name the class, so they must not name this private module.
+QuantizedTensor.__module__ = "tilecast.torch"
+torch.serialization.add_safe_globals([QuantizedTensor])
 torch.utils._pytree.register_pytree_node(
     QuantizedTensor,
     lambda tensor: ([getattr(tensor, name) for name in PARTS], (tensor.format, tensor.dtype)),
