@@ -68,6 +68,16 @@ def test_a_format_survives_its_text_and_its_repr_and_pickling():
     assert not layout_of(Format("mxfp8", rowwise=False, columnwise=True)._text).format.rowwise
 
 
+def test_naming_the_default_dtype_gives_the_same_format():
+    assert Format("fp8-row", dtype="e4m3") == Format("fp8-row")
+    assert repr(Format("fp8-row", dtype="e4m3")) == "Format('fp8-row')"
+
+
+def test_an_option_of_a_wrong_type_is_a_type_error():
+    with pytest.raises(TypeError, match="group_size is '64', but must be of type int"):
+        Format("fp8-group", group_size="64")
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
@@ -75,7 +85,6 @@ def test_a_format_survives_its_text_and_its_repr_and_pickling():
         ("mxfp8", {"group_size": 64}, "group_size is 64, but mxfp8 has no such option"),
         ("nvfp4", {"dtype": "e4m3"}, "dtype is 'e4m3', but must be one of: e2m1"),
         ("fp8-group", {"group_size": 0}, "group_size is 0, but must be 1 to"),
-        ("fp8-group", {"group_size": "64"}, "group_size is '64', but must be of type int"),
         ("mxfp8", {"scale_layout": "a b=c"}, "scale_layout is 'a b=c', but must be one of"),
         ("nvfp4", {"hadamard": True}, "columnwise is False"),
         ("nvfp4", {"hadamard_signs": 3}, "needs hadamard=True"),

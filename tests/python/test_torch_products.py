@@ -87,6 +87,7 @@ def test_wrong_products_are_refused(device):
         (lambda: tc.gemm(x, weights[0, :, :128]), "tilecast_gemm: "),
         (lambda: tc.gemm(x, weights[0], dtype=torch.int8), "dtype is torch.int8"),
         (lambda: tc.gemm(x, weights[0], dtype=x.dtype, format="mxfp8"), "not both"),
+        (lambda: tc.gemm(x, weights[0], format="fp8-tensor"), "needs scale or amax"),
         (lambda: tc.gemm(x, weights[0], gemm_schedule=2**70), "past 64 bits"),
         (lambda: tc.grouped_gemm(x, weights, counts[:1]), "must be INT32 or INT64 [2]"),
         (lambda: tc.grouped_gemm(x, weights, counts, format="mxfp8"), "need a Routing"),

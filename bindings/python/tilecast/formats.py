@@ -104,6 +104,9 @@ class Format:
     def __post_init__(self) -> None:
         check_choice("tilecast.Format", "name", self.name, tuple(_RECIPES))
         recipe = _RECIPES[self.name]
+        if self.dtype == recipe.dtypes[0]:
+            # Spelling out the default must not make another format.
+            object.__setattr__(self, "dtype", None)
         text = self.name
         for option, kind in _OPTIONS.items():
             value = getattr(self, option)
@@ -112,7 +115,9 @@ class Format:
             if option not in _ALL and option not in recipe.options:
                 _refuse(f"{option} is {value!r}, but {self.name} has no such option")
             if not isinstance(value, (int, float) if kind is float else kind):
-                _refuse(f"{option} is {value!r}, but must be of type {kind.__name__}")
+                raise TypeError(
+                    f"tilecast.Format: {option} is {value!r}, but must be of type {kind.__name__}"
+                )
             text += f" {option}={kind(value)}"
         if self.dtype is not None:
             check_choice("tilecast.Format", "dtype", self.dtype, recipe.dtypes)

@@ -5,11 +5,15 @@ from ._array import QuantizedArray, dequantize
 from ._experts import moe
 from ._grouped import grouped_gemm
 from ._hadamard import rht_amax
+from ._options import Epilogue, Fusions, MoeOptions
 from ._products import gemm
 from ._quantize import quantize
 
 __all__ = [
+    "Epilogue",
     "Format",
+    "Fusions",
+    "MoeOptions",
     "QuantizedArray",
     "dequantize",
     "gemm",

@@ -104,7 +104,7 @@ def dequantize(
     """
     call = "tilecast.jax.dequantize"
     if not isinstance(x, QuantizedArray):
-        raise InvalidArgumentError(f"{call}: x is a {type(x).__name__}, not a QuantizedArray")
+        raise TypeError(f"{call}: x is a {type(x).__name__}, not a QuantizedArray")
     name = _ffi.dtype_name(call, "dtype", x.dtype if dtype is None else dtype, _ffi.PLAIN)
     result: jax.Array = _dequantize(x, name, columnwise or not x.format.rowwise)
     return result

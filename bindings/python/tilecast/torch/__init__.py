@@ -4,6 +4,7 @@ Calls enqueue their work on the current stream; with CPU tensors they run on the
 be compiled with `fullgraph=True`, and captured in CUDA graphs. Results carry no gradient.
 """
 
+from ..formats import Format
 from ._experts import Routing, combine, moe, route
 from ._options import Epilogue, Fusions, MoeOptions, QuantizeOptions
 from ._products import gemm, grouped_gemm
@@ -17,6 +18,7 @@ from .modules import Experts, Linear, replace_modules
 __all__ = [
     "Epilogue",
     "Experts",
+    "Format",
     "Fusions",
     "Linear",
     "MoeOptions",

@@ -137,6 +137,11 @@ def _multiply(
     )
     options = EPILOGUE.given(call, epilogue)
     check_scaling(call, result, options)
+    if result.name == "fp8-tensor" and "scale" not in options and "amax" not in options:
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: a product cannot know its amax in advance, so fp8-tensor "
+            "needs scale or amax"
+        )
 
     if routing is None:
         parts = _gemm_op(*operands, result._text, options)
