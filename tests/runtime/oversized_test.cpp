@@ -15,7 +15,11 @@ namespace fs = std::filesystem;
 constexpr size_t huge_bytes = size_t{1} << 36;
 constexpr size_t spare_bytes = size_t{96} << 20;
 
-using Oversized = ProcessTest;
+class Oversized : public ProcessTest {
+ protected:
+  // Freed memory that AddressSanitizer holds back would count against the cap.
+  Oversized() { environment_["ASAN_OPTIONS"] = "quarantine_size_mb=0"; }
+};
 
 void cap_memory() {
   const size_t mapped = std::stoull(read_file("/proc/self/statm")) * getpagesize();

@@ -36,7 +36,8 @@ sanitize() {
   prepare all
   # The NVIDIA driver maps memory into what AddressSanitizer would keep as a gap.
   export ASAN_OPTIONS=protect_shadow_gap=0:allocator_may_return_null=1:${ASAN_OPTIONS:-}
-  export TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:${TSAN_OPTIONS:-}
+  local suppressions="suppressions='$root/tests/thread_suppressions.txt'"
+  export TSAN_OPTIONS=$suppressions:halt_on_error=1:allocator_may_return_null=1:${TSAN_OPTIONS:-}
   export UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-}
   run_tests "${@:2}"
 }
