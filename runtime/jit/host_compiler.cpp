@@ -37,6 +37,8 @@ constexpr std::array options{
     "-w",
 #if TILECAST_ADDRESS_SANITIZER
     "-fsanitize=address",
+    // Guarded globals would record the temporary source's path, so no two builds would be equal.
+    "--param=asan-globals=0",
 #endif
     // Reading the C++ library would take the linker longer than all the rest.
     "-nodefaultlibs",
