@@ -5,8 +5,10 @@
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/jit/prepare.h"
 #include "runtime/manifest/manifest.h"
+#include "runtime/pack/target.h"
 #include "runtime/support/error.h"
 #include "runtime/support/parallel.h"
+#include "runtime/tuning/candidates.h"
 
 using namespace tilecast::runtime;
 namespace codegen = tilecast::codegen;
@@ -23,11 +25,15 @@ void compile_ahead(std::string_view text, std::string_view name, tilecast_device
   const ManifestKernels kernels = expand_manifest(text, name, device, threads);
   const std::vector<codegen::KernelSpec>& specs = kernels.specs;
   parallel_for(specs.size(), threads, [&](size_t i) { prepare_kernel(device, specs[i]); });
+  const std::vector<codegen::KernelSpec>& winners = kernels.winners;
+  parallel_for(winners.size(), threads,
+               [&](size_t i) { schedule_builds([&] { prepare_kernel(device, winners[i]); }); });
   // Loading is for this thread, which may have a context of its own.
   for (const codegen::KernelSpec& spec : specs) {
     const Kernel* kernel = nullptr;
     find_kernels(device, {&spec, 1}, {&kernel, 1});
   }
+  for (const codegen::KernelSpec& winner : winners) try_loading(device, winner);
 }
 
 }  // namespace
@@ -48,8 +54,8 @@ tilecast_status tilecast_manifest_expand(const char* text, size_t size, const ch
                                          char** specs) {
   return guard(__func__, [&] {
     char*& result = required(specs, "specs");
-    const ManifestKernels kernels = expand_manifest(
-        text_of(text, size), "manifest", codegen::read_target(&required(target, "target")));
+    const ManifestKernels kernels = expand_manifest(text_of(text, size), "manifest",
+                                                    parse_card_target(&required(target, "target")));
     std::string lines;
     for (const codegen::KernelSpec& spec : kernels.specs) lines += codegen::to_text(spec) + '\n';
     hand_over(lines, &result, nullptr);

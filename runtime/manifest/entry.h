@@ -46,6 +46,20 @@ struct ManifestEntry {
   codegen::GemmProblem problem{.tile_size = 0, .n = 0, .k = 0, .sm_count = 0};
   std::optional<LayerShape> layer;  ///< Takes the place of `spec`.
   std::shared_ptr<const std::string> program_text;
+
+  /// A card has one target, so sm_90 and sm_90a name the same.
+  [[nodiscard]] bool serves(codegen::Target target) const {
+    return only_target.value_or(target).sm == target.sm;
+  }
+
+  /// Removes a whole schedule, as tilecast writes them, and says whether there was one.
+  bool drop_schedule() {
+    const codegen::GemmSchedule& tiles = spec.gemm.schedule;
+    if (spec.schedule.threads == 0 && (tiles.tokens == 0 || tiles.channels == 0)) return false;
+    spec.schedule = {};
+    spec.gemm.schedule = {};
+    return true;
+  }
 };
 
 /// Puts "`name`:`line`: " before the errors of `body`.

@@ -11,6 +11,7 @@
 #include "runtime/ops/jobs.h"
 #include "runtime/pack/loaded.h"
 #include "runtime/pack/programs.h"
+#include "runtime/support/log.h"
 #include "runtime/support/parallel.h"
 #include "runtime/tuning/choices.h"
 
@@ -65,7 +66,7 @@ class Expansion {
     }
   }
 
-  std::vector<KernelSpec> specs;
+  ManifestKernels found;
 
  private:
   template <class T>
@@ -77,8 +78,8 @@ class Expansion {
   void add(const KernelSpec& spec) {
     if (!is_new(spec)) return;
     Device* device = destination_.device;
-    specs.push_back(device != nullptr ? resolve_or_substitute(*device, spec)
-                                      : codegen::resolve(spec));
+    found.specs.push_back(device != nullptr ? resolve_or_substitute(*device, spec)
+                                            : codegen::resolve(spec));
     if (!has_schedule(spec)) add_winners(spec);
   }
 
@@ -87,7 +88,9 @@ class Expansion {
     Device* device = destination_.device;
     for (const KernelSpec& winner : tuned_specs(destination_.choices, request)) {
       // Calls pass over a winner that they cannot get.
-      if (device == nullptr || is_packed(winner) || may_compile(*device)) specs.push_back(winner);
+      if (device == nullptr || is_packed(winner) || may_compile(*device)) {
+        found.winners.push_back(winner);
+      }
     }
   }
 
@@ -162,6 +165,20 @@ class Expansion {
   std::unordered_set<std::string> seen_;
 };
 
+/// A line's schedule may be that of another release or card, which must not cost the other lines.
+ManifestKernels expand_entry(ManifestEntry entry, std::string_view name,
+                             const Destination& destination) {
+  try {
+    return Expansion(entry, destination).found;
+  } catch (const codegen::SpecError& error) {
+    if (!entry.drop_schedule()) throw;
+    ManifestKernels found = Expansion(entry, destination).found;
+    log(LogLevel::warn, "{}:{}: taking the default schedule on {}, as {}", name, entry.line,
+        destination.target.name(), error.what());
+    return found;
+  }
+}
+
 auto program_of(std::string_view text) try {
   return obtain_program(text);
 } catch (const codegen::SpecError& error) {
@@ -191,20 +208,25 @@ auto load_programs(std::span<ManifestEntry> entries, std::string_view name) {
 ManifestKernels expand(std::string_view text, std::string_view name, const Destination& destination,
                        int threads) {
   std::vector<ManifestEntry> entries = parse_manifest(text, name);
-  std::erase_if(entries, [&](const ManifestEntry& entry) {
-    return entry.only_target.value_or(destination.target) != destination.target;
-  });
+  std::erase_if(entries,
+                [&](const ManifestEntry& entry) { return !entry.serves(destination.target); });
   ManifestKernels kernels;
   kernels.programs = load_programs(entries, name);
-  std::vector<std::vector<KernelSpec>> found(entries.size());
+  std::vector<ManifestKernels> found(entries.size());
   parallel_for(entries.size(), threads, [&](std::size_t i) {
-    blame_line(name, entries[i].line, [&] { found[i] = Expansion(entries[i], destination).specs; });
+    blame_line(name, entries[i].line,
+               [&] { found[i] = expand_entry(entries[i], name, destination); });
   });
   std::map<std::string, const KernelSpec*> sorted;
-  for (const std::vector<KernelSpec>& specs : found) {
-    for (const KernelSpec& spec : specs) sorted.emplace(codegen::to_text(spec), &spec);
+  std::map<std::string, const KernelSpec*> winners;
+  for (const ManifestKernels& part : found) {
+    for (const KernelSpec& spec : part.specs) sorted.emplace(codegen::to_text(spec), &spec);
+    for (const KernelSpec& spec : part.winners) winners.emplace(codegen::to_text(spec), &spec);
   }
   for (const auto& [line, spec] : sorted) kernels.specs.push_back(*spec);
+  for (const auto& [line, spec] : winners) {
+    if (!sorted.contains(line)) kernels.winners.push_back(*spec);
+  }
   return kernels;
 }
 

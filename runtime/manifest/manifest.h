@@ -27,6 +27,8 @@ std::size_t check_manifest(std::string_view text, std::string_view name);
 struct ManifestKernels {
   /// Resolved and unique, in the order of their canonical lines.
   std::vector<codegen::KernelSpec> specs;
+  /// Likewise, the others that tuning choices ask for. Calls do without one that cannot be built.
+  std::vector<codegen::KernelSpec> winners;
   /// Those that `specs` name, which can be generated for as long as these live.
   std::vector<std::shared_ptr<const codegen::UserProgram>> programs;
 };

@@ -15,7 +15,9 @@
 #include "runtime/pack/inspect.h"
 #include "runtime/pack/programs.h"
 #include "runtime/pack/target.h"
+#include "runtime/support/log.h"
 #include "runtime/support/parallel.h"
+#include "runtime/tuning/candidates.h"
 #include "runtime/tuning/choices.h"
 #include "runtime/tuning/store.h"
 
@@ -113,22 +115,40 @@ Block compile_block(const KernelSpec& spec) {
     return kernel_block(text, compile_for_target(spec));
   } catch (const Error& error) {
     fail(error.status, "cannot build '{}': {}", text, error.what());
+  } catch (const codegen::GenerationError& error) {
+    fail(TILECAST_ERROR_COMPILATION, "cannot build '{}': {}", text, error.what());
   }
 }
 
-std::vector<Block> compile_all(const std::vector<KernelSpec>& specs, const PackRequest& request) {
+/// Nothing for a tuned schedule that cannot be built, which calls pass over too.
+std::optional<Block> compile_winner(const KernelSpec& spec) {
+  std::optional<Block> block;
+  if (!schedule_builds([&] { block = compile_block(spec); })) {
+    log(LogLevel::warn, "leaving out a tuned schedule that cannot be built: {}",
+        codegen::to_text(spec));
+  }
+  return block;
+}
+
+/// Those of `specs` whose lines are not among `needed` are tuning's winners.
+std::vector<Block> compile_all(const std::vector<KernelSpec>& specs,
+                               const std::set<std::string>& needed, const PackRequest& request) {
   std::mutex mutex;
   std::vector<Block> blocks;
+  std::int64_t done = 0;
   bool goes_on = true;
   const auto report = [&] {
-    goes_on = goes_on && request.progress(std::ssize(blocks), std::ssize(specs));
+    goes_on = goes_on && request.progress(done, std::ssize(specs));
     if (!goes_on) fail(TILECAST_ERROR_UNAVAILABLE, "the progress function cancelled the build");
   };
   report();
   parallel_for(specs.size(), request.threads, [&](std::size_t index) {
-    Block block = compile_block(specs[index]);
+    const KernelSpec& spec = specs[index];
+    std::optional<Block> block =
+        needed.contains(codegen::to_text(spec)) ? compile_block(spec) : compile_winner(spec);
     const std::scoped_lock lock(mutex);
-    blocks.push_back(std::move(block));
+    if (block) blocks.push_back(std::move(*block));
+    ++done;
     report();
   });
   return blocks;
@@ -161,6 +181,7 @@ std::string build_pack(const PackRequest& request) {
       compress_block(block_kind::release, TILECAST_VERSION)};
   std::vector<std::shared_ptr<const codegen::UserProgram>> programs;
   std::set<std::string> seen;
+  std::set<std::string> needed;
   std::vector<KernelSpec> specs;
   for (const auto& [text, source] : inputs.manifests) {
     require_program_texts(text, source.name);
@@ -169,8 +190,11 @@ std::string build_pack(const PackRequest& request) {
       const ManifestKernels kernels =
           expand_manifest(text, source.name, parse_card_target(target), choices, request.threads);
       programs.insert(programs.end(), kernels.programs.begin(), kernels.programs.end());
-      for (const KernelSpec& spec : kernels.specs) {
-        if (seen.insert(codegen::to_text(spec)).second) specs.push_back(spec);
+      for (const KernelSpec& spec : kernels.specs) needed.insert(codegen::to_text(spec));
+      for (const auto* group : {&kernels.specs, &kernels.winners}) {
+        for (const KernelSpec& spec : *group) {
+          if (seen.insert(codegen::to_text(spec)).second) specs.push_back(spec);
+        }
       }
     }
   }
@@ -183,7 +207,7 @@ std::string build_pack(const PackRequest& request) {
   // Products take longest, so no core should start one last.
   std::ranges::stable_partition(
       specs, [](const KernelSpec& spec) { return spec.operation == codegen::Operation::gemm; });
-  std::ranges::move(compile_all(specs, request), std::back_inserter(blocks));
+  std::ranges::move(compile_all(specs, needed, request), std::back_inserter(blocks));
   for (const std::string& name : compilers_of(specs)) {
     blocks.push_back(compress_block(block_kind::compiler, name));
   }

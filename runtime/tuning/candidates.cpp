@@ -77,8 +77,9 @@ KernelBuild& build_for(Device& device, const KernelSpec& spec) {
   return builds->try_emplace({&device, codegen::to_text(resolved)}, device, resolved).first->second;
 }
 
-/// False if `step` fails in a way that only this schedule is to blame for.
-bool succeeds(const auto& step) {
+}  // namespace
+
+bool schedule_builds(const std::function<void()>& step) {
   try {
     step();
     return true;
@@ -92,8 +93,6 @@ bool succeeds(const auto& step) {
   }
   return false;
 }
-
-}  // namespace
 
 bool is_tunable(const KernelSpec& spec) {
   return spec.operation == Operation::quantize || spec.operation == Operation::dequantize ||
@@ -133,19 +132,19 @@ std::vector<const Kernel*> build_candidates(Device& device, std::span<const Kern
   builds.reserve(specs.size());
   for (const KernelSpec& spec : specs) builds.push_back(&build_for(device, spec));
   parallel_for(builds.size(), 0, [&](std::size_t i) {
-    if (!succeeds([&] { builds[i]->prepare(); }) && i != 0) builds[i] = nullptr;
+    if (!schedule_builds([&] { builds[i]->prepare(); }) && i != 0) builds[i] = nullptr;
   });
   std::vector<const Kernel*> kernels(builds.size());
   kernels.front() = &builds.front()->finish();
   for (std::size_t i = 1; i < builds.size(); ++i) {
-    if (builds[i] != nullptr) succeeds([&] { kernels[i] = &builds[i]->finish(); });
+    if (builds[i] != nullptr) schedule_builds([&] { kernels[i] = &builds[i]->finish(); });
   }
   return kernels;
 }
 
 bool try_loading(Device& device, const KernelSpec& spec) {
   const Kernel* kernel = nullptr;
-  return succeeds([&] { find_kernels(device, {&spec, 1}, {&kernel, 1}); });
+  return schedule_builds([&] { find_kernels(device, {&spec, 1}, {&kernel, 1}); });
 }
 
 }  // namespace tilecast::runtime

@@ -1,12 +1,16 @@
 // The schedules that a trial tries, and their kernels.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
 #include "runtime/jit/kernel_cache.h"
 
 namespace tilecast::runtime {
+
+/// False if `step`, which builds a kernel, fails in a way that only its schedule is to blame for.
+bool schedule_builds(const std::function<void()>& step);
 
 /// Whether tuning chooses the schedule of this kernel, which is no product.
 bool is_tunable(const codegen::KernelSpec& spec);

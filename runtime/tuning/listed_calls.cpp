@@ -14,7 +14,7 @@ bool is_product(const ManifestEntry& entry) {
 
 /// Null if the line's call can be made.
 const char* obstacle(const ManifestEntry& entry, const DeviceInfo& device) {
-  if (entry.only_target && *entry.only_target != device.target) return "it is for another target";
+  if (!entry.serves(device.target)) return "it is for another target";
   if (entry.layer) return nullptr;
   if (is_product(entry)) return entry.problem.n == 0 ? "a product needs its n and k" : nullptr;
   if (!is_tunable(entry.spec) || entry.spec.members == codegen::Members::list ||
@@ -68,6 +68,7 @@ void make_listed_calls(std::string_view manifest, std::string_view name, Device&
       continue;
     }
     entry.spec.target = info.target;
+    entry.drop_schedule();
     if (!entry.layer) blame_line(name, entry.line, [&] { entry.spec = call_of(entry.spec); });
     entries.push_back(std::move(entry));
   }

@@ -70,6 +70,46 @@ TEST(ManifestText, ATargetKeepsALineToItself) {
   EXPECT_THAT(expand(text, "sm_89"), ElementsAre("clear-amax amax=yes target=sm_89"));
 }
 
+TEST(ManifestText, ATargetsSuffixDoesNotMatter) {
+  const std::string text = "clear-amax target=sm_90,sm_100a";
+  EXPECT_THAT(expand(text, "sm_90a"), ElementsAre("clear-amax amax=yes target=sm_90a"));
+  EXPECT_THAT(expand(text, "9.0"), ElementsAre("clear-amax amax=yes target=sm_90a"));
+  EXPECT_THAT(expand(text, "sm_100a"), ElementsAre("clear-amax amax=yes target=sm_100"));
+}
+
+TEST(ManifestText, AScheduleThatCannotBeRunGivesWayToTheDefault) {
+  const std::string quantizer = "quantize recipe=group width=256";
+  EXPECT_EQ(expand(quantizer + " walk-columns=8x32x1x1 threads=33"), expand(quantizer));
+  const std::string product = "gemm n=256 k=256 rows=64";
+  const std::string hopper = " loop=hopper m-side=tokens tokens=128 channels=128 stages=3";
+  EXPECT_THAT(expand(product + hopper), ElementsAre(HasSubstr("channels=128 slices=1 stages=3")));
+  EXPECT_EQ(expand(product + hopper, "sm_120"), expand(product, "sm_120"));
+  EXPECT_TRUE(refused(try_expand(product + hopper + " in=fp32"), {"both bf16"}));
+  EXPECT_TRUE(refused(try_expand(product + " tokens=128"), {"schedule"}));
+}
+
+/// Lines as the first release records and lists them. Every later one must read each.
+TEST(ManifestText, Version1IsRead) {
+  for (const char* line : {
+           "quantize recipe=group in=bf16 out=e4m3 width=256 group=128 scales=row-major rows=all",
+           "quantize recipe=mxfp8 in=fp16 out=e5m2 width=96 scales=swizzled-128x4 "
+           "columnwise=transposed align=8 rows=all",
+           "quantize recipe=row in=bf16 out=e4m3 width=256 scales=row-major align=16 wide=yes "
+           "walk-rows=1x1x1x1 walk-columns=8x32x1x1 threads=32 target=sm_90a",
+           "dequantize recipe=nvfp4 in=e2m1 out=bf16 width=256 scales=row-major amax=yes rows=all",
+           "route from=ids experts=8 rows=all",
+           "combine in=bf16 out=bf16 width=256 top-k=2 routing-weights=fp32 rows=all",
+           "gemm in=e4m3 by=e4m3 block-scaled=yes out=bf16 n=256 k=256 rows=all",
+           "gemm in=bf16 by=bf16 batches=host out=bf16 loop=portable m-side=channels tokens=8 "
+           "channels=128 slices=1 stages=3 cluster=1 n=80 k=272 batch-count=2 tile-size=16 "
+           "rows=all",
+           "moe hidden=256 intermediate=128 experts=4 top-k=2 weights=128x128 gate=halves in=bf16 "
+           "out=bf16 tokens=1..64",
+       }) {
+    EXPECT_THAT(expand(std::string("tilecast-manifest 1\n") + line), Not(IsEmpty())) << line;
+  }
+}
+
 TEST(ManifestText, AnErrorNamesItsLineAndCause) {
   const std::string layer = "moe hidden=64 intermediate=64 experts=2 top-k=2 ";
   const std::initializer_list<std::pair<std::string, const char*>> lines_and_words{

@@ -1,6 +1,7 @@
 // Two GPUs, and drivers of other versions, on any machine.
 #include <thread>
 
+#include "tests/packs/pack_files.h"
 #include "tests/runtime/driver.h"
 #include "tests/runtime/mock/driver.h"
 #include "tests/runtime/process.h"
@@ -100,6 +101,21 @@ TEST_F(MockDriver, IsNotInitializedByLoadingOrCompiling) {
 }
 
 const Scenario run_on_first("run_on_first", [] { check(PlacedJob(0, 0).run()); });
+
+TEST_F(MockDriver, APackedCubinThatItRefusesIsPassedOverOrElseNamed) {
+  const std::filesystem::path manifest = root_ / "manifest";
+  const std::filesystem::path pack = root_ / "kernels.pack";
+  write_file(manifest, "quantize width=256 scale=current rows=4");
+  write_file(pack, build_pack({{TILECAST_PACK_SOURCE, manifest.c_str()},
+                               {TILECAST_PACK_TARGET, "sm_90a"}}));
+  environment_["TILECAST_PACK"] = pack;
+  environment_["MOCK_DRIVER_REFUSES"] = "1";
+  const Outcome compiled = run(run_on_first);
+  EXPECT_THAT(compiled, Compiled());
+  EXPECT_EQ(count_of(compiled.errors, "kernels.pack does not load"), 1);
+  environment_["TILECAST_JIT"] = "0";
+  EXPECT_THAT(run(run_on_first), FailedWith(TILECAST_ERROR_DEVICE, "kernels.pack does not load"));
+}
 
 TEST_F(MockDriver, OneThatIsTooOldIsNamed) {
   environment_["MOCK_DRIVER_VERSION"] = "11080";

@@ -13,6 +13,7 @@
 #include "tests/runtime/driver.h"
 #include "tests/support/allocations.h"
 #include "tests/support/refusal.h"
+#include "tilecast/manifest.h"
 
 namespace tilecast::test {
 namespace {
@@ -212,6 +213,20 @@ TEST_F(Tuning, EveryProcessFindsVersion1InTheDataDirectory) {
   EXPECT_EQ(count_of(warned.errors, "must start with"), 1);
 }
 
+const Scenario compiled_ahead("compiled_ahead", [] {
+  const std::string_view text = group_manifest;
+  check(tilecast_manifest_compile(text.data(), text.size(), TILECAST_DEVICE_AUTO, 0));
+});
+
+const Scenario packed_here("packed_here", [] {
+  const std::string path = std::getenv("MANIFEST");
+  write_file(path, group_manifest);
+  const std::string pack = build_pack({{TILECAST_PACK_SOURCE, path.c_str()},
+                                       {TILECAST_PACK_TARGET, "emulator"},
+                                       {TILECAST_PACK_TUNING, nullptr}});
+  EXPECT_EQ(count_of(PackParts(pack).index, "\nkernel "), 1);
+});
+
 TEST_F(Tuning, AScheduleThatDoesNotCompileIsIgnored) {
   wrap_compiler(R"(! grep -q threads=96 "$1" || exit 1)");
   environment_["TILECAST_LOG"] = "info";
@@ -219,6 +234,11 @@ TEST_F(Tuning, AScheduleThatDoesNotCompileIsIgnored) {
   const Outcome outcome = run();
   EXPECT_THAT(outcome, Compiled());
   EXPECT_THAT(outcome.errors, HasSubstr("passing over a schedule"));
+  EXPECT_THAT(run(compiled_ahead), HitTheDisk());
+  environment_["MANIFEST"] = root_ / "manifest";
+  const Outcome packed = run(packed_here);
+  EXPECT_THAT(packed, SucceededWith(0, 0));
+  EXPECT_THAT(packed.errors, HasSubstr("leaving out a tuned schedule"));
 }
 
 using TunedPack = PackTest;

@@ -68,6 +68,9 @@ CUresult cuInit(unsigned) {
   return mapped == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
+/// Errors are then given by their numbers.
+CUresult cuGetErrorName(CUresult, const char**) { return CUDA_ERROR_INVALID_VALUE; }
+
 CUresult cuDeviceGetCount(int* count) { return answer(count, gpus); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return answer(device, ordinal); }
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, gpu_bytes); }
@@ -146,6 +149,12 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t, CUmemoryPool, CUs
   return enqueue(stream);
 }
 CUresult cuMemFreeAsync(CUdeviceptr, CUstream stream) { return enqueue(stream); }
+
+CUresult cuLibraryLoadData(CUlibrary*, const void*, CUjit_option*, void**, unsigned,
+                           CUlibraryOption*, void**, unsigned) {
+  static std::atomic<bool> refuses = std::getenv("MOCK_DRIVER_REFUSES") != nullptr;
+  return refuses.exchange(false) ? CUDA_ERROR_INVALID_IMAGE : CUDA_SUCCESS;
+}
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
   ++state.launches;

@@ -1,5 +1,6 @@
 // A stand-in for the NVIDIA driver, with two H100s that run nothing. It lets any machine test what
-// tilecast asks of a driver. MOCK_DRIVER_VERSION sets its CUDA version.
+// tilecast asks of a driver. MOCK_DRIVER_VERSION sets its CUDA version, and with
+// MOCK_DRIVER_REFUSES it does not load the first cubin.
 #pragma once
 
 #include <cuda.h>
