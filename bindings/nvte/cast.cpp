@@ -57,6 +57,10 @@ void quantize_unpadded(const Matrix& values, Argument output, const Description&
   list.run(tilecast_quantize_list, options, stream);
 }
 
+bool is_query(const BiasGradient& bias) {
+  return Argument(bias.workspace, "workspace").data().pointer() == nullptr;
+}
+
 void quantize_with_sums(const Staged& source, const Staged& target, std::int64_t width,
                         const BiasGradient& bias, Options& options, cudaStream_t stream) {
   const Argument workspace(bias.workspace, "workspace");
@@ -64,7 +68,7 @@ void quantize_with_sums(const Staged& source, const Staged& target, std::int64_t
   dbias.data().check_elements({1, width});
   const Staged sums = width == 0 ? Staged() : dbias.stage();
   options.set_tensor(TILECAST_CONFIG_BIAS_GRADIENT, sums.handle());
-  if (workspace.data().pointer() == nullptr) {
+  if (is_query(bias)) {
     std::size_t bytes = 0;
     check(tilecast_quantize_workspace_size(source.handle(), target.handle(), target.config(options),
                                            &bytes));
@@ -86,7 +90,9 @@ void quantize(NVTETensor input_handle, NVTETensor output_handle, const Settings&
   const Matrix values = values_of(input, output, fusion.gated);
   Matrix result = values;
   if (fusion.gated && !fusion.gradient) result.size.width /= 2;
-  const Staged target = stage_output(output, result, settings, fusion.gated);
+  const Staged target = fusion.bias && is_query(*fusion.bias)
+                            ? output.stage(Role::planned, describe_planned(output, result.size))
+                            : stage_output(output, result, settings, fusion.gated);
 
   CallOptions options(settings);
   if (lacks_padding(target->described()) && fusion.activation == TILECAST_ACTIVATION_NONE &&

@@ -44,6 +44,9 @@ inline Staged stage_output(Argument output, const Matrix& values, const Settings
                       });
 }
 
+/// All of an output that decides a workspace. A query may declare its scales in any shape.
+Description describe_planned(Argument output, Extents size);
+
 /// Whether GEMM_READY scales lack the padding that the native layout has. The description then
 /// gives them as they are, and only quantize_unpadded() can take it.
 bool lacks_padding(const Description& output);

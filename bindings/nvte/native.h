@@ -96,6 +96,7 @@ enum class Role : std::uint8_t {
   source,     ///< The rows of another tensor that are quantized into it.
   // These have a description.
   quantized,
+  planned,  ///< The output of a workspace query.
   dequantized,
   member,  ///< An output of a call with splits.
   amax,

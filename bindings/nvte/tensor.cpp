@@ -122,11 +122,9 @@ NVTEShape Tensor::shape() const {
 using namespace tilecast::nvte;
 
 NVTEShape nvte_make_shape(const size_t* data, size_t ndim) {
-  NVTEShape shape{};
-  if (data == nullptr) return shape;
   guard(__func__, [&] { check_rank(ndim, "the shape"); });
-  shape.ndim = ndim;
-  std::copy_n(data, ndim, shape.data);
+  NVTEShape shape{{}, ndim};
+  if (data != nullptr) std::copy_n(data, ndim, shape.data);
   return shape;
 }
 

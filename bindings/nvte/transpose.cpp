@@ -12,6 +12,8 @@ namespace {
 
 /// The rows that programs/transpose_and_sum.mlir.in adds up.
 constexpr std::int64_t rows_per_sum = 32;
+/// The most that programs/sum_columns.mlir.in is given to add up. Its tile must hold them.
+constexpr std::int64_t parts_per_sum = 1024;
 
 /// The output's rowwise data, which must be the transpose of `from`.
 Matrix transpose_of(NamedSlot from, NamedSlot to) {
@@ -88,42 +90,60 @@ void swap_first_dims(Argument input, Argument output, cudaStream_t stream) {
   transpose_cells(input, output, grid, bits / 8, options, stream);
 }
 
+/// The rows of all the partial sums, where there are `parts` at first.
+std::int64_t workspace_rows(std::int64_t parts) {
+  std::int64_t rows = parts;
+  for (; parts > parts_per_sum; rows += parts) parts = ceil_div(parts, parts_per_sum);
+  return rows;
+}
+
+void sum_columns(const Staged& source, Extents parts, const Staged& target, tilecast_dtype dtype,
+                 cudaStream_t stream) {
+  const auto tile =
+      std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(parts.rows, 64, parts_per_sum));
+  Program(
+      programs::sum_columns,
+      {{"rows", std::to_string(tile)}, {"out", element_type(dtype)}, {"narrow", conversion(dtype)}})
+      .launch(parts, {source.handle(), target.handle()}, {}, stream);
+}
+
 void transpose_and_sum(Argument input, Argument output, Argument dbias, Argument workspace,
                        cudaStream_t stream) {
   input.data().check_dtype({kNVTEFloat8E4M3, kNVTEFloat8E5M2});
   const Matrix codes = input.data().matrix();
+  const auto [rows, width] = codes.size;
   // With no rows, one row of zeros is added up.
-  const Extents parts{std::max<std::int64_t>(ceil_div(codes.size.rows, rows_per_sum), 1),
-                      codes.size.width};
+  const std::int64_t count = std::max<std::int64_t>(ceil_div(rows, rows_per_sum), 1);
+  const Extents needed{workspace_rows(count), width};
   if (workspace.data().pointer() == nullptr)
-    return workspace.request(kNVTEFloat32, {parts.rows, parts.width});
+    return workspace.request(kNVTEFloat32, {needed.rows, needed.width});
 
   const Matrix sums = dbias.data().values();
   const Staged source = input.stage(Role::data, codes);
   const Staged target = output.stage(Role::data, transpose_of(input.data(), output.data()));
   const Staged scale_inv =
       output.stage(Role::statistic, output[kNVTERowwiseScaleInv].vector(kNVTEFloat32, 1));
-  const Staged result = dbias.stage(Role::data, dbias.data().reshaped({1, parts.width}));
+  const Staged result = dbias.stage(Role::data, dbias.data().reshaped({1, width}));
   workspace.data().check_dtype({kNVTEFloat32});
-  if (workspace.data().size().elements() < parts.elements()) (void)workspace.data().exactly(parts);
-  const Matrix scratch = workspace.data().matrix().at(0, parts);
-  const Staged partial = workspace.stage(Role::data, scratch);
-  const Program first(programs::transpose_and_sum, {{"in", element_type(codes.dtype)}});
-  const Program second(
-      programs::sum_columns,
-      {{"rows",
-        std::to_string(std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(parts.rows, 64)))},
-       {"out", element_type(sums.dtype)},
-       {"narrow", conversion(sums.dtype)}});
-  if (codes.size.rows == 0) {
-    check(tilecast_memory_fill(TILECAST_DEVICE_AUTO, scratch.data, 0, parts.width * sizeof(float),
-                               stream));
+  if (workspace.data().size().elements() < needed.elements())
+    (void)workspace.data().exactly(needed);
+  Matrix parts = workspace.data().matrix().at(0, {count, width});
+  const Staged partial = workspace.stage(Role::data, parts);
+  if (rows == 0) {
+    check(tilecast_memory_fill(TILECAST_DEVICE_AUTO, parts.data, 0, width * sizeof(float), stream));
   } else {
-    first.launch(codes.size,
-                 {source.handle(), scale_inv.handle(), target.handle(), partial.handle()}, {},
-                 stream);
+    Program(programs::transpose_and_sum, {{"in", element_type(codes.dtype)}})
+        .launch(codes.size,
+                {source.handle(), scale_inv.handle(), target.handle(), partial.handle()}, {},
+                stream);
   }
-  second.launch(parts, {partial.handle(), result.handle()}, {}, stream);
+  while (parts.size.rows > parts_per_sum) {
+    const Matrix fewer =
+        parts.at(parts.size.elements(), {ceil_div(parts.size.rows, parts_per_sum), width});
+    sum_columns(partial, parts.size, workspace.stage(Role::statistic, fewer), fewer.dtype, stream);
+    partial->set_data(parts = fewer);
+  }
+  sum_columns(partial, parts.size, result, sums.dtype, stream);
 }
 
 }  // namespace

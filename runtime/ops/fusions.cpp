@@ -146,11 +146,11 @@ void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config) {
     job.call.allow_identical(Operand::residual_output, Operand::residual);
     job.call.allow_identical(Operand::residual_output, Operand::input);
   }
-  // Each element is then written by the thread that has read it.
-  if (job.spec.output == job.spec.input && !prologue.gated && !prologue.residual &&
-      !job.domain.grouped()) {
+  // Each element is then written by the thread that has read it; but see overwrites_halves().
+  if (job.spec.output == job.spec.input && (!prologue.gated || prologue.backward) &&
+      !prologue.residual && !job.domain.grouped()) {
     job.call.allow_identical(Operand::output, Operand::input);
-    job.call.allow_identical(Operand::output, Operand::gradient);
+    if (!prologue.gated) job.call.allow_identical(Operand::output, Operand::gradient);
   }
   prologue.mean = bind_statistic(job, Operand::mean, config.mean, "config.mean");
   prologue.rsigma = bind_statistic(job, Operand::rsigma, config.rsigma, "config.rsigma");

@@ -51,15 +51,20 @@ void quantize_with_workspace(Job& job, const Config& config, tilecast_stream str
   char* const memory = workspace.acquire(device, stream);
   const Place partials = dense_place(memory, TILECAST_DTYPE_FP32, spec.width);
   job.call.bind(codegen::Operand::bias_partials, partials);
+  const Place staged =
+      dense_place(memory + padded_part(plan.partials), dtype_of(spec.input), spec.width);
 
   Sequence sequence;
   if (job.empty()) {
     if (clears_only(job)) sequence.add(clear_kernel(spec));
     // Summing a row of zeros, unlike filling the result, obeys the no-op flag.
     if (!only_prepares()) device.fill(memory, 0, partials.pitch, 1, partials.pitch, stream);
+  } else if (overwrites_halves(job)) {
+    sequence.add(spec, {{}, staged});
+    KernelSpec copy = prologue_kernel(spec);
+    copy.prologue = {};
+    sequence.add(copy, {staged, {}});
   } else if (prologue_runs_alone(spec)) {
-    const Place staged =
-        dense_place(memory + padded_part(plan.partials), dtype_of(spec.input), spec.width);
     sequence.add(prologue_kernel(spec), {{}, staged});
     KernelSpec plain = spec;
     plain.prologue = {};
@@ -94,7 +99,8 @@ void add_quantize_kernels(Sequence& sequence, const KernelSpec& spec, Place inpu
 void quantize(NamedTensor input, NamedTensor output, const Config& config, tilecast_stream stream) {
   Job job;
   prepare_quantize(job, input, output, config);
-  if (job.spec.prologue.bias_gradient || (!job.empty() && prologue_runs_alone(job.spec))) {
+  const bool stages = prologue_runs_alone(job.spec) || overwrites_halves(job);
+  if (job.spec.prologue.bias_gradient || (!job.empty() && stages)) {
     quantize_with_workspace(job, config, stream);
   } else if (!job.empty()) {
     Sequence sequence;

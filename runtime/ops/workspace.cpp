@@ -20,10 +20,19 @@ std::size_t padded_part(std::size_t bytes) {
 
 std::size_t workspace_bytes(std::size_t bytes) { return bytes == 0 ? 0 : part_alignment + bytes; }
 
+bool overwrites_halves(const Job& job) {
+  const codegen::KernelSpec& spec = job.spec;
+  if (!spec.prologue.gated || !spec.prologue.backward || !spec.rowwise) return false;
+  const auto output = job.call.place(codegen::Operand::output).address;
+  return spec.output == spec.input && output != 0 &&
+         output == job.call.place(codegen::Operand::input).address;
+}
+
 WorkspacePlan::WorkspacePlan(const Job& job) {
   const auto [rows, width] = job.domain.whole;
   if (job.spec.prologue.bias_gradient) partials = partial_rows(rows) * width * sizeof(float);
-  if (prologue_runs_alone(job.spec)) staged = bytes_of(dtype_of(job.spec.input), rows * width);
+  if (prologue_runs_alone(job.spec) || overwrites_halves(job))
+    staged = bytes_of(dtype_of(job.spec.input), rows * width);
 }
 
 std::size_t WorkspacePlan::bytes() const {

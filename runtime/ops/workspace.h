@@ -11,6 +11,10 @@ std::size_t padded_part(std::size_t bytes);
 /// What a caller must supply, at any address, for padded parts of `bytes` in all.
 std::size_t workspace_bytes(std::size_t bytes);
 
+/// Whether a gated backward activation is in place. Each half of its result needs both halves of
+/// the input, so it goes to the workspace first.
+bool overwrites_halves(const Job& job);
+
 /// The parts that a quantization needs, in bytes; each is dense.
 struct WorkspacePlan {
   explicit WorkspacePlan(const Job& job);
@@ -18,7 +22,7 @@ struct WorkspacePlan {
   [[nodiscard]] std::size_t bytes() const;
 
   std::size_t partials = 0;  ///< Of the bias gradient.
-  std::size_t staged = 0;    ///< The result of a prologue that runs alone.
+  std::size_t staged = 0;    ///< The result of a prologue that runs alone, or overwrites halves.
 };
 
 class Workspace {

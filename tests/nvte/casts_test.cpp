@@ -394,6 +394,48 @@ TEST(NvteActivations, ClampedSwigluAndPlainSums) {
   }
 }
 
+TEST(NvteActivations, AQueryLooksAtNoScaleAndNoAddress) {
+  const Matrix x = draw(bf16, rows, width);
+  const Handle input(x);
+  const Handle dbias = Handle::expecting(Matrix::zeros(fp32, 1, width), {width});
+  float dummy = 0;
+  const auto query = [&](const Scheme& scheme) {
+    Handle sketch(mode_of(scheme));
+    for (const NVTETensorParam param : {kNVTERowwiseData, kNVTEColumnwiseData}) {
+      const bool transposed =
+          param == kNVTEColumnwiseData && scheme.columnwise == Columnwise::transposed;
+      sketch.declare(param, &dummy, scheme.dtype,
+                     transposed ? Shape{width, rows} : Shape{rows, width});
+    }
+    sketch.declare(kNVTERowwiseScaleInv, &dummy, fp32, {1})
+        .declare(kNVTEColumnwiseScaleInv, &dummy, fp32, {1});
+    TensorWrapper workspace;
+    nvte_quantize_dbias(input, sketch, dbias, workspace.data(), nullptr);
+    return workspace;
+  };
+  TensorWrapper workspace = query(mxfp8);
+  for (const Scheme& scheme : {per_tensor, gemm_ready, squares, nvfp4})
+    EXPECT_EQ(shape_of(query(scheme).shape()), shape_of(workspace.shape()));
+  const Memory memory = provide(workspace);
+  const Handle output = output_for(x, mxfp8);
+  nvte_quantize_dbias(input, output, dbias, workspace.data(), nullptr);
+  EXPECT_TRUE(output.as_expected());
+  EXPECT_TRUE(within_bounds(dbias.read(), estimate_column_sums(x)));
+}
+
+TEST(NvteActivations, GatedBackwardInPlace) {
+  // Wide enough that the two halves of a row are in different tiles.
+  constexpr int64_t half = 4099;
+  const Handle grad(draw(bf16, 3, half, 2));
+  Handle x(draw(bf16, 3, 2 * half));
+  Handle apart = Handle::expecting(x.read());
+  for (Handle* output : {&apart, &x}) {
+    nvte_dswiglu(grad, x, output->give(kNVTEAmax, Matrix::scalar(0)), nullptr);
+  }
+  x.ends_with(kNVTERowwiseData, apart.read()).ends_with(kNVTEAmax, apart.read(kNVTEAmax));
+  EXPECT_TRUE(x.as_expected());
+}
+
 TEST(NvteActivations, GatedMxfp8LeavesTheAmax) {
   const Matrix x = draw(bf16, rows, 2 * width);
   Matrix result = Matrix::zeros(bf16, rows, width);

@@ -196,7 +196,8 @@ TEST(NvteTensor, PacksAndBatches) {
 TEST(NvteTensor, ShapesFillsAndTheDevice) {
   const Shape extents(16, 2);
   EXPECT_EQ(shape_of(nvte_make_shape(extents.data(), 15)), Shape(15, 2));
-  EXPECT_EQ(nvte_make_shape(nullptr, 3).ndim, 0);
+  EXPECT_EQ(shape_of(nvte_make_shape(nullptr, 3)), Shape(3, 0));
+  EXPECT_TRUE(throws([] { nvte_make_shape(nullptr, 16); }));
   EXPECT_TRUE(throws([&] { nvte_make_shape(extents.data(), 16); }));
 
   Handle tensor = output_for(draw(bf16, 3, 5), per_tensor);

@@ -64,8 +64,9 @@ TEST(NvteTranspose, SwapsTheFirstDims) {
 }
 
 TEST(NvteTranspose, Fp8WithColumnSums) {
-  for (const int64_t rows : {272, 0}) {
-    const Matrix codes = draw(e4m3, rows, 160);
+  // The last is too tall for one step of sums.
+  for (const auto& [rows, width] : {std::pair(272, 160), {0, 160}, {32800, 2}}) {
+    const Matrix codes = draw(e4m3, rows, width);
     Matrix values = codes.rounded_to(fp32);
     for (uint32_t& code : values.codes)
       code = std::bit_cast<uint32_t>(std::bit_cast<float>(code) * 0.3F);
@@ -73,7 +74,7 @@ TEST(NvteTranspose, Fp8WithColumnSums) {
     input.give(kNVTERowwiseScaleInv, Matrix::scalar(100));
     Handle output = Handle::expecting(codes.transposed());
     output.give(kNVTERowwiseScaleInv, Matrix::scalar(0.3F));
-    const Handle dbias = Handle::expecting(Matrix::zeros(bf16, 1, 160), {160});
+    const Handle dbias = Handle::expecting(Matrix::zeros(bf16, 1, width), {size_t(width)});
     TensorWrapper workspace;
     nvte_fp8_transpose_dbias(input, output, dbias, workspace.data(), nullptr);
     EXPECT_TRUE(output.untouched() && dbias.untouched());

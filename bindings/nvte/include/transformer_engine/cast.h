@@ -15,7 +15,7 @@ void nvte_quantize_v2(NVTETensor input, NVTETensor output, NVTEQuantizationConfi
 
 /**
  * Also writes the input's column sums to `dbias`. If the workspace's pointer is null, the call only
- * sets the shape and dtype that it needs.
+ * sets the shape and dtype that it needs, and looks at no address or scale.
  */
 void nvte_quantize_dbias(NVTETensor input, NVTETensor output, NVTETensor dbias,
                          NVTETensor workspace, cudaStream_t stream);

@@ -82,7 +82,7 @@ struct NVTETensorPack {
   size_t size = 0;
 };
 
-/** Null `data` gives a shape of all zeros, its rank too. */
+/** Null `data` gives `ndim` zeros. */
 NVTEShape nvte_make_shape(const size_t* data, size_t ndim);
 
 /** Creating and destroying are thread-safe. Destroying null does nothing. */
