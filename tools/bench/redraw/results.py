@@ -8,7 +8,7 @@ from typing import Any
 Record = dict[str, Any]
 
 # The script that writes each report, and what it needs beyond its defaults.
-SCRIPTS = {"peers": [], "gemm": [], "moe": ["--peers", "compiled"]}
+SCRIPTS = {"gemm": [], "moe": ["--peers", "compiled"], "peers": []}
 LARGE_ROWS = 16384
 
 
@@ -31,7 +31,7 @@ class Results:
             for record in report["results"]:
                 if failure := record.get("failures") or (name == "peers" and record["error"]):
                     raise ValueError(f"{name}.json has a failure: {failure}")
-        jobs, products, layers = (report["results"] for report in reports.values())
+        products, layers, jobs = (report["results"] for report in reports.values())
         return cls(
             devices.pop(),
             {(each["job"], each["rows"]): each for each in jobs},
