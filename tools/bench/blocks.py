@@ -3,8 +3,9 @@
 E2M1 is held as bytes of two codes, and one-byte scales as bytes.
 """
 
+import enum
+
 import torch
-from library import Layout
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,6 +15,14 @@ FP4_MAX = 6.0
 Buffers = dict[str, Tensor]
 # Rows and columns that share a scale; 0 columns stands for the whole row.
 Block = tuple[int, int]
+
+
+class Layout(enum.IntEnum):
+    ROW_MAJOR = 0
+    COLUMN_MAJOR = 1
+    PACKED_UE8M0 = 2
+    PADDED = 3
+    SWIZZLED_128X4 = 4
 
 
 def divide(dividend: Tensor | float, divisor: Tensor | float, like: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from blocks import (
     FP8_MAX,
     Block,
     Buffers,
+    Layout,
     block_amax,
     divide,
     exponent_rounded_up,
@@ -21,7 +22,6 @@ from blocks import (
     to_fp8,
     widen,
 )
-from library import Layout
 from torch import Tensor
 
 GROUP_EPS = 1e-10

@@ -4,11 +4,10 @@ import functools
 from dataclasses import dataclass, field, replace
 
 import torch
-from blocks import FP4_MAX, widen
+from blocks import FP4_MAX, Layout, widen
 from formulas import quantize_mx, quantize_nvfp4
 from gemm_cases import Scaling
 from inputs import random_values
-from library import Layout
 from torch import Tensor
 
 FP8 = torch.float8_e4m3fn

@@ -1,11 +1,10 @@
 """tilecast's side of a problem."""
 
 import torch
-from blocks import store_scales
+from blocks import Layout, store_scales
 from gemm_cases import Scaling
 from gemm_operands import FP8, MicroOperand, Operand
 from gemm_problem import GPT_OSS_ALPHA, GPT_OSS_BETA, GPT_OSS_LIMIT, Problem
-from library import Layout
 from torch import Tensor
 
 import tilecast.torch as tc

@@ -1,12 +1,10 @@
 """The device, its stream and its copy rate."""
 
 import functools
-from pathlib import Path
 
 import torch
 from checks import require_same_bytes
 from inputs import random_values
-from library import Library
 from timing import count_sets, microseconds_per_launch
 
 COPY_RATE_SHAPE = (16384, 7168)
@@ -16,10 +14,7 @@ POOL_BYTES = 12 << 30
 class Bench:
     """Uses the GPU on a stream of its own, or the emulator if PyTorch sees no GPU."""
 
-    def __init__(self, library: Path | None = None) -> None:
-        """`library` is for the benchmarks that call the C API."""
-        if library is not None:
-            self.library = Library(library)
+    def __init__(self) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.name = "the emulator (wall-clock times that say nothing about a GPU)"
         self.stream_handle = None

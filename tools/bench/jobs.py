@@ -7,8 +7,7 @@ from typing import Any
 
 import formulas
 import fusions
-from blocks import Block, Buffers
-from library import Layout
+from blocks import Block, Buffers, Layout
 
 Formula = Callable[[Buffers], Buffers]
 

@@ -21,8 +21,6 @@ DTYPE_CODES = {
 }
 SLOTS = {
     "data": 0,
-    "scale": 2,
-    "amax": 3,
     "scale_inv": 4,
     "first_dims": 7,
 }
@@ -33,17 +31,8 @@ class Recipe(enum.IntEnum):
     BLOCK_128X128 = 4
 
 
-class Layout(enum.IntEnum):
-    ROW_MAJOR = 0
-    COLUMN_MAJOR = 1
-    PACKED_UE8M0 = 2
-    PADDED = 3
-    SWIZZLED_128X4 = 4
-
-
 class Attribute(enum.IntEnum):
     DEVICE = 1
-    SCALE_LAYOUT = 3
     MEMBERS = 5
 
 

@@ -7,7 +7,7 @@ import torch
 from gemm_cases import Scaling
 from gemm_operands import Operand
 from harness import Bench
-from library import GATE_HALVES_UP_FIRST, Config, Option, Recipe, Tensor
+from library import GATE_HALVES_UP_FIRST, Config, Library, Option, Recipe, Tensor
 from moe_problem import CASES, LayerProblem
 
 COUNTER_PACK_HITS = 2
@@ -16,18 +16,18 @@ COUNTER_MISSES = 3
 TOLERANCE = 0.02
 
 
-def _counter(bench: Bench, which: int) -> int:
+def _counter(library: Library, which: int) -> int:
     value = ctypes.c_int64()
-    bench.library.call("get_counter", which, ctypes.byref(value))
+    library.call("get_counter", which, ctypes.byref(value))
     return value.value
 
 
-def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
+def _sweep(bench: Bench, library: Library, problem: LayerProblem, ranks: int) -> float:
     """The layer has the problem's experts `ranks` times over."""
     case = problem.case
 
     def describe(recipe: Recipe, **slots: torch.Tensor) -> Tensor:
-        tensor = Tensor(bench.library, bench.device, recipe)
+        tensor = Tensor(library, bench.device, recipe)
         for name, memory in slots.items():
             tensor.set_slot(name, memory)
         return tensor
@@ -40,7 +40,7 @@ def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
 
     weights = [load(each) for each in problem.weights(Scaling.DEEPSEEK)]
     ids = problem.ids + case.experts * torch.randint_like(problem.ids, ranks)
-    config = Config(bench.library, {Option.GATE_LAYOUT: GATE_HALVES_UP_FIRST})
+    config = Config(library, {Option.GATE_LAYOUT: GATE_HALVES_UP_FIRST})
 
     def run(tokens: int) -> torch.Tensor:
         output = torch.full_like(problem.input[:tokens], torch.nan)
@@ -49,7 +49,7 @@ def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
             for data in (problem.input, ids, problem.routing_weights, output)
         )
         handles = [*inputs, *weights, result]
-        bench.library.call("moe", *handles, config, bench.stream_handle)
+        library.call("moe", *handles, config, bench.stream_handle)
         return output
 
     whole = run(case.tokens)
@@ -64,15 +64,15 @@ def _sweep(bench: Bench, problem: LayerProblem, ranks: int) -> float:
     return float(worst)
 
 
-def run_every_token_count(library: Path, ranks: int) -> str:
-    bench = Bench(library)
+def run_every_token_count(path: Path, ranks: int) -> str:
+    library, bench = Library(path), Bench()
     case = CASES["large-4096"]
     problem = LayerProblem(case if bench.device.type == "cuda" else case.tiny(), bench.device)
-    worst = _sweep(bench, problem, ranks)
-    if misses := _counter(bench, COUNTER_MISSES):
+    worst = _sweep(bench, library, problem, ranks)
+    if misses := _counter(library, COUNTER_MISSES):
         raise ValueError(f"{misses} kernels were not in the pack")
     return (
         f"1 to {problem.case.tokens} tokens on {ranks * problem.case.experts} experts took "
-        f"{_counter(bench, COUNTER_PACK_HITS)} kernels with no miss; "
+        f"{_counter(library, COUNTER_PACK_HITS)} kernels with no miss; "
         f"tokens differ between counts by at most {worst:.2g}"
     )

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from blocks import Buffers
+from blocks import Buffers, Layout
 from checks import as_bytes, require_close, require_match
 from harness import Bench
 from inductor import compile_job
 from inputs import make_inputs
 from jobs import RAGGED_MEMBERS, Job
-from library import SLOTS, Attribute, Layout
+from library import SLOTS, Attribute
 from timing import Launch, count_sets, microseconds_per_launch
 
 import tilecast.torch as tc
