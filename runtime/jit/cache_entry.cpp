@@ -17,7 +17,7 @@ std::string header_for(std::string_view body) { return "tilecast-kernel 1 " + ha
 
 /// Stops compiling when the description gains a field, which must then be stored too.
 template <class Description>
-auto fields(Description& description) {
+auto launch_fields(Description& description) {
   auto& [entry, threads, shared_bytes, cluster, tile_rows, tile_columns, tiles_per_block,
          parameters] = description;
   return std::tie(entry, threads, shared_bytes, cluster, tile_rows, tile_columns, tiles_per_block,
@@ -46,7 +46,7 @@ bool is_launchable(const codegen::LaunchDescription& launch) {
 
 std::string encode_entry(const std::string& key, const CompiledKernel& kernel) {
   const std::string body =
-      nlohmann::json::array({key, fields(kernel.launch)}).dump() + '\n' + kernel.binary;
+      nlohmann::json::array({key, launch_fields(kernel.launch)}).dump() + '\n' + kernel.binary;
   return header_for(body) + '\n' + body;
 }
 
@@ -61,9 +61,9 @@ std::optional<CompiledKernel> decode_entry(const std::string& key, std::string_v
   CompiledKernel kernel{{}, std::string(bytes)};
   std::size_t index = 0;
   std::apply([&](auto&... field) { (facts.at(1).at(index++).get_to(field), ...); },
-             fields(kernel.launch));
+             launch_fields(kernel.launch));
   // A number that does not fit its field has changed.
-  if (nlohmann::json(fields(kernel.launch)) != facts.at(1)) return std::nullopt;
+  if (nlohmann::json(launch_fields(kernel.launch)) != facts.at(1)) return std::nullopt;
   if (!is_launchable(kernel.launch)) return std::nullopt;
   return kernel;
 } catch (const nlohmann::json::exception&) {

@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array options{
+constexpr std::array compiler_options{
     "-std=c++17",
     // Results must equal a GPU's bit for bit, and kernels read memory through several types.
     "-ffp-contract=off",
@@ -122,7 +122,7 @@ int run(const std::vector<const char*>& command, const File& output) {
 
 std::string host_compiler_identity() {
   static const auto* const identity = new std::string(
-      fmt::format("c++ {} {}", fingerprint_binary(compiler()), fmt::join(options, " ")));
+      fmt::format("c++ {} {}", fingerprint_binary(compiler()), fmt::join(compiler_options, " ")));
   return *identity;
 }
 
@@ -135,7 +135,7 @@ std::string compile_host_library(std::string_view source, bool has_main_loop) tr
 
   std::vector<const char*> command{compiler().c_str(), input.c_str(), "-o", library.c_str()};
   command.push_back(has_main_loop || source.size() <= optimized_source_bytes ? "-O1" : "-O0");
-  command.insert(command.end(), options.begin(), options.end());
+  command.insert(command.end(), compiler_options.begin(), compiler_options.end());
   command.push_back(nullptr);
   if (run(command, messages) != 0 || !fs::exists(library)) {
     constexpr std::size_t message_limit = 4096;

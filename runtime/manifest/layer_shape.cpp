@@ -31,7 +31,7 @@ constexpr auto dtype_names = names("fp32", "fp16", "bf16");
 constexpr auto vector_names = names("none", "fp32", "fp16", "bf16");
 constexpr auto answers = names("no", "yes");
 
-struct Field {
+struct ShapeField {
   std::string_view name;
   std::int64_t LayerShape::* member;
   Names values = {};
@@ -40,38 +40,38 @@ struct Field {
 };
 
 constexpr std::array fields{
-    Field{"hidden", &LayerShape::hidden, {}, 16, 1 << 24},
-    Field{"intermediate", &LayerShape::intermediate, {}, 16, 1 << 23},
-    Field{"experts", &LayerShape::experts, {}, 1, codegen::max_experts},
-    Field{"all-experts", &LayerShape::all_experts, {}, 0, INT32_MAX},
-    Field{"top-k", &LayerShape::top_k, {}, 1, codegen::max_top_k},
-    Field{"weights", &LayerShape::weights, weight_names},
-    Field{"scales", &LayerShape::scales, layout_names},
-    Field{"format", &LayerShape::format, format_names},
-    Field{"gate", &LayerShape::halves, gate_names},
-    Field{"in", &LayerShape::input, dtype_names},
-    Field{"out", &LayerShape::output, dtype_names},
-    Field{"routing-weights", &LayerShape::routing_weights, dtype_names},
-    Field{"int64", &LayerShape::int64_ids, answers},
-    Field{"bias", &LayerShape::bias, vector_names},
-    Field{"fc2-bias", &LayerShape::fc2_bias, vector_names},
-    Field{"scalars", &LayerShape::scalars, answers},
-    Field{"calibrated", &LayerShape::calibrated, answers},
-    Field{"pow2", &LayerShape::power_of_two, answers},
-    Field{"mx-floor", &LayerShape::mx_floor, answers},
-    Field{"nvfp4-reciprocal", &LayerShape::nvfp4_reciprocal, answers},
-    Field{"tile-size", &LayerShape::tile_size, {}, 0, 256},
+    ShapeField{"hidden", &LayerShape::hidden, {}, 16, 1 << 24},
+    ShapeField{"intermediate", &LayerShape::intermediate, {}, 16, 1 << 23},
+    ShapeField{"experts", &LayerShape::experts, {}, 1, codegen::max_experts},
+    ShapeField{"all-experts", &LayerShape::all_experts, {}, 0, INT32_MAX},
+    ShapeField{"top-k", &LayerShape::top_k, {}, 1, codegen::max_top_k},
+    ShapeField{"weights", &LayerShape::weights, weight_names},
+    ShapeField{"scales", &LayerShape::scales, layout_names},
+    ShapeField{"format", &LayerShape::format, format_names},
+    ShapeField{"gate", &LayerShape::halves, gate_names},
+    ShapeField{"in", &LayerShape::input, dtype_names},
+    ShapeField{"out", &LayerShape::output, dtype_names},
+    ShapeField{"routing-weights", &LayerShape::routing_weights, dtype_names},
+    ShapeField{"int64", &LayerShape::int64_ids, answers},
+    ShapeField{"bias", &LayerShape::bias, vector_names},
+    ShapeField{"fc2-bias", &LayerShape::fc2_bias, vector_names},
+    ShapeField{"scalars", &LayerShape::scalars, answers},
+    ShapeField{"calibrated", &LayerShape::calibrated, answers},
+    ShapeField{"pow2", &LayerShape::power_of_two, answers},
+    ShapeField{"mx-floor", &LayerShape::mx_floor, answers},
+    ShapeField{"nvfp4-reciprocal", &LayerShape::nvfp4_reciprocal, answers},
+    ShapeField{"tile-size", &LayerShape::tile_size, {}, 0, 256},
 };
 
-const Field& field_named(std::string_view name) {
-  const auto* found = std::ranges::find(fields, name, &Field::name);
+const ShapeField& field_named(std::string_view name) {
+  const auto* found = std::ranges::find(fields, name, &ShapeField::name);
   if (found != fields.end()) return *found;
   std::string known;
-  for (const Field& field : fields) known += fmt::format("{}, ", field.name);
+  for (const ShapeField& field : fields) known += fmt::format("{}, ", field.name);
   codegen::reject("a field's name", name, "one of " + known + "tokens, sms, target");
 }
 
-std::int64_t read_value(const Field& field, std::string_view text) {
+std::int64_t read_value(const ShapeField& field, std::string_view text) {
   if (field.values.empty()) return read_count(field.name, text, field.least, field.most);
   std::vector known(field.values.begin(), field.values.end());
   std::erase(known, "");
@@ -98,7 +98,7 @@ LayerShape read_layer_shape(std::span<const std::string> words) {
   LayerShape shape;
   for (const std::string_view word : words) {
     const std::size_t equals = word.find('=');
-    const Field& field = field_named(word.substr(0, equals));
+    const ShapeField& field = field_named(word.substr(0, equals));
     shape.*field.member = read_value(field, word.substr(equals + 1));
   }
   if (shape.input == LayerShape::unset) {
@@ -106,7 +106,7 @@ LayerShape read_layer_shape(std::span<const std::string> words) {
         shape.weights == LayerShape::fp16 ? codegen::Format::fp16 : codegen::Format::bf16);
   }
   if (shape.output == LayerShape::unset) shape.output = shape.input;
-  for (const Field& field : fields) {
+  for (const ShapeField& field : fields) {
     if (shape.*field.member != LayerShape::unset) continue;
     throw codegen::SpecError(fmt::format(
         "{} is missing; try 'moe hidden=7168 intermediate=2048 experts=32 top-k=8 weights=128x128'",
@@ -121,7 +121,7 @@ LayerShape read_layer_shape(std::span<const std::string> words) {
 std::string to_text(const LayerShape& shape) {
   constexpr LayerShape defaults;
   std::string line = "moe";
-  for (const Field& field : fields) {
+  for (const ShapeField& field : fields) {
     const std::int64_t value = shape.*field.member;
     if (value == defaults.*field.member) continue;
     line += field.values.empty() ? fmt::format(" {}={}", field.name, value)

@@ -16,7 +16,7 @@ using codegen::SpecError;
 constexpr std::size_t max_combinations = 65536;
 
 /// A line that lists kernels.
-struct Line {
+struct WrittenLine {
   std::size_t number;
   std::string_view text;
   std::shared_ptr<std::string> program_text;
@@ -170,7 +170,7 @@ class LineReader {
         {number, text, words.front() == "program" ? std::make_shared<std::string>() : nullptr});
   }
 
-  std::vector<Line> lines;
+  std::vector<WrittenLine> lines;
   std::size_t combinations = 0;
 
  private:
@@ -182,7 +182,7 @@ class LineReader {
   }
 };
 
-void add_entries(const Line& line, std::vector<ManifestEntry>& entries) {
+void add_entries(const WrittenLine& line, std::vector<ManifestEntry>& entries) {
   const std::vector<std::string> words = codegen::words_of(line.text);
   const std::vector<Field> fields = fields_of(std::span(words).subspan(1));
   const bool has_text = line.program_text && !line.program_text->empty();
@@ -216,7 +216,7 @@ std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_vie
   }
   std::vector<ManifestEntry> entries;
   entries.reserve(reader.combinations);
-  for (const Line& line : reader.lines) {
+  for (const WrittenLine& line : reader.lines) {
     blame_line(name, line.number, [&] { add_entries(line, entries); });
   }
   return entries;
