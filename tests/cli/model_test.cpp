@@ -108,6 +108,28 @@ TEST_F(CliModel, AStoredBlockRepeatsTheScales) {
   EXPECT_TRUE(failed(quantize("fp8-block", {"--stored-block", "48"}), 2, "--stored-block"));
 }
 
+TEST_F(CliModel, WarningsAreRepeatedAfterALongList) {
+  Tensors tensors{{"a.weight", weight(1, 192)}};
+  write_model({tensors});
+  EXPECT_THAT(quantize().errors, Not(HasSubstr("again")));
+  fs::remove_all(folder / "out");
+  for (int i = 0; i < 30; ++i) tensors[std::to_string(i)] = {"U8", {1}, "x"};
+  write_model({tensors});
+  EXPECT_THAT(quantize().errors, HasSubstr("warning, again: some matrices end in a partial block"));
+}
+
+TEST_F(CliModel, SkipTakesTheNamesOfModules) {
+  Tensors source;
+  for (const std::string module : {"l.1.up", "l.10.up", "l.10.down", "l.10.down2", "l[2].up"})
+    source[module + ".weight"] = weight();
+  write_model({source});
+  const Outcome outcome =
+      quantize("fp8-block", {"--skip", "l.1", "--skip", "*.down", "--skip", "l[2]"});
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.errors, Not(HasSubstr("warning")));
+  EXPECT_EQ(settings().at("ignored_layers"), json({"l.1.up", "l.10.down", "l[2].up", "lm_head"}));
+}
+
 TEST_F(CliModel, RowsAreQuantizedByTheScalesThatAreStored) {
   Tensors source;
   Tensors expected;

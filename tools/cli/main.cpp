@@ -245,7 +245,8 @@ void add_quantize(CLI::App& app) {
       ->required()
       ->transform(one_of(formats));
   command
-      ->add_option("--skip", arguments->skip, "Copy tensors whose whole name matches; repeatable")
+      ->add_option("--skip", arguments->skip,
+                   "Copy the tensors or modules whose whole name matches; repeatable")
       ->type_name("GLOB")
       ->allow_extra_args(false);
   command->add_option("--group-size", arguments->group_size, "For fp8-group (default: 128)")
@@ -273,7 +274,7 @@ DST appears only when it is complete.
 Examples:
   tilecast quantize Qwen3-8B Qwen3-8B-FP8 --format fp8-block
   tilecast quantize model.safetensors fp8.safetensors --format fp8-block
-  tilecast quantize in.safetensors out.safetensors --format fp8-row --skip '*embed*' --skip 'lm_head.*')");
+  tilecast quantize in.safetensors out.safetensors --format fp8-row --skip '*embed*' --skip lm_head)");
   command->callback([arguments, stored_block] {
     arguments->format = named(formats, arguments->format_name);
     if (*stored_block && (arguments->format.recipe != TILECAST_RECIPE_BLOCK_128X128 ||

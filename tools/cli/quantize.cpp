@@ -41,10 +41,12 @@ class TensorLog {
     print_line(fmt::format("Wrote {}: {} quantized, {} copied, {} from {}", output.native(),
                            quantized_, total_ - quantized_, byte_count(output_bytes),
                            byte_count(source_bytes)));
+    if (total_ > lines_on_a_screen) repeat_warnings();
   }
 
  private:
   static constexpr size_t widest_column = 64;
+  static constexpr size_t lines_on_a_screen = 20;
 
   size_t total_ = 0;
   size_t quantized_ = 0;

@@ -15,6 +15,7 @@ constexpr size_t longest_text = 240;
 constexpr size_t first_column_width = 11;
 
 size_t progress_width = 0;
+std::vector<std::string> past_warnings;
 
 void clear_progress() {
   if (progress_width != 0) fmt::print(stderr, "\r{:{}}\r", "", std::exchange(progress_width, 0));
@@ -49,6 +50,12 @@ void print_line(std::string_view line) {
 void report(std::string_view kind, std::string_view message) {
   clear_progress();
   std::fputs(fmt::format("tilecast: {}: {}\n", kind, message).c_str(), stderr);
+  if (kind == "warning") past_warnings.emplace_back(message);
+}
+
+void repeat_warnings() {
+  for (const std::string& message : std::exchange(past_warnings, {}))
+    report("warning, again", message);
 }
 
 void show_progress(std::string_view text) {

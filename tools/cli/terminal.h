@@ -31,6 +31,9 @@ void print_line(std::string_view line = "");
 /// Prints "tilecast: `kind`: `message`".
 void report(std::string_view kind, std::string_view message);
 
+/// Prints the warnings so far again, after output that has pushed them off the screen.
+void repeat_warnings();
+
 /// On a terminal, shows `text` until the next thing is printed.
 void show_progress(std::string_view text);
 

@@ -23,8 +23,11 @@ constexpr std::array quantized_dtype_prefixes{"F8_", "F6_", "F4"};
 constexpr std::array quantized_name_suffixes{".qweight", ".weight_packed", ".weight_scale",
                                              ".weight.absmax", ".SCB"};
 
+/// By the tensor's name, or by that of a module which holds it.
 bool matches(const std::string& pattern, const StoredTensor& tensor) {
-  return pattern == tensor.name || fnmatch(pattern.c_str(), tensor.name.c_str(), 0) == 0;
+  const char* name = tensor.name.c_str();
+  return (tensor.name + ".").starts_with(pattern + ".") || fnmatch(pattern.c_str(), name, 0) == 0 ||
+         fnmatch((pattern + ".*").c_str(), name, 0) == 0;
 }
 
 std::vector<int64_t> scale_shape(const Format& format, const MatrixShape& matrix) {
@@ -126,9 +129,10 @@ void warn_of_unused_patterns(const std::vector<Step*>& steps,
                             [&](const Step* step) { return matches(pattern, step->source); })) {
       continue;
     }
-    report("warning", fmt::format("--skip '{}' matches no tensor; a pattern must match a whole "
-                                  "name, in its letter case, as '*lm_head*' does",
-                                  printable(pattern)));
+    report("warning",
+           fmt::format("--skip '{}' matches no tensor; a pattern must match the whole name of a "
+                       "tensor or a module, in its letter case, as '*.down_proj' does",
+                       printable(pattern)));
   }
 }
 
