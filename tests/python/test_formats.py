@@ -68,6 +68,26 @@ def test_a_format_survives_its_text_and_its_repr_and_pickling():
     assert not layout_of(Format("mxfp8", rowwise=False, columnwise=True)._text).format.rowwise
 
 
+VERSION_1 = (
+    b"ccopyreg\n_reconstructor\n(ctilecast\nFormat\ncbuiltins\nobject\nNtR"
+    b"(dVversion\nI1\nsVformat\nVfp8-group dtype=e5m2 group_size=64 columnwise=True\nsb."
+)
+
+
+def test_a_pickle_of_version_1_still_loads():
+    format = pickle.loads(VERSION_1)
+    assert format == Format("fp8-group", dtype="e5m2", group_size=64, columnwise=True)
+    assert b"formats" not in pickle.dumps(format)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"I1", b"I2"), (b"fp8-group", b"fp6"), (b"columnwise", b"sparse")]
+)
+def test_a_pickle_of_a_later_release_is_refused(old, new):
+    with pytest.raises(tilecast.FileError, match="use a later one"):
+        pickle.loads(VERSION_1.replace(old, new))
+
+
 def test_naming_the_default_dtype_gives_the_same_format():
     assert Format("fp8-row", dtype="e4m3") == Format("fp8-row")
     assert repr(Format("fp8-row", dtype="e4m3")) == "Format('fp8-row')"

@@ -1,6 +1,7 @@
 """rht_amax, quantize and dequantize against NumPy, under jit and vmap, and their errors."""
 
 import functools
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -192,6 +193,21 @@ BAD_CALLS = [
 def test_bad_arguments_are_refused_while_tracing(call, message):
     with pytest.raises(tilecast.InvalidArgumentError, match=message):
         jax.eval_shape(call)
+
+
+def test_a_pickle_holds_version_1():
+    q = tj.quantize(X, "mxfp8")
+    absent = ["amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax", "shard_rows"]
+    state = {"version": 1, "format": "mxfp8", "dtype": X.dtype.name, **dict.fromkeys(absent)}
+    state |= {"data": q.data, "scale_inv": q.scale_inv}
+    stored = tj.QuantizedArray.__new__(tj.QuantizedArray)
+    stored.__setstate__(state)
+    assert b"tilecast.jax._" not in pickle.dumps(q)
+    for each in (stored, pickle.loads(pickle.dumps(q))):
+        assert jax.tree.structure(each) == jax.tree.structure(q)
+        assert_same(each.dequantize(), q.dequantize())
+    with pytest.raises(tilecast.FileError, match="saved in version 2"):
+        stored.__setstate__(state | {"version": 2})
 
 
 def test_a_derivative_needs_a_rule_of_the_users():

@@ -1,5 +1,6 @@
 """The custom ops: opcheck, torch.compile and export."""
 
+import io
 from pathlib import Path
 
 import pytest
@@ -159,12 +160,16 @@ def test_meta_tensors_give_shapes():
     assert (q.data.shape, q.scale_inv.shape, q.device.type) == ((5, 128), (5, 16), "meta")
 
 
-def test_exports_with_dynamic_rows(device):
+def test_exports_with_dynamic_rows_and_quantized_arguments(device):
     class Model(torch.nn.Module):
-        def forward(self, x):
-            return tc.quantize(x, "fp8-group")
+        def forward(self, x, bias):
+            return tc.quantize(x + bias.dequantize(), "fp8-group")
 
-    rows = {0: torch.export.Dim("rows")}
-    exported = torch.export.export(Model(), (randn(8, 256, device=device),), dynamic_shapes=[rows])
+    x, bias = randn(8, 256, device=device), tc.quantize(randn(1, 256, device=device), "fp8-group")
+    shapes = torch.export.ShapesCollection()
+    shapes[x] = {0: torch.export.Dim("rows")}
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(Model(), (x, bias), dynamic_shapes=shapes), file)
+    file.seek(0)
     x = randn(13, 256, device=device)
-    assert_same_bytes(exported.module()(x), Model()(x))
+    assert_same_bytes(torch.export.load(file).module()(x, bias), Model()(x, bias))

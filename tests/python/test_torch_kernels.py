@@ -73,3 +73,9 @@ def test_bad_paths_are_named(load, tmp_path):
         load(tmp_path / "missing \udcff", **options)
     with pytest.raises(tilecast.InvalidArgumentError, match="null character"):
         load("a\0b", **options)
+
+
+@pytest.mark.parametrize("place", ["cuda", torch.device("cpu")])
+def test_a_device_is_a_number_or_cpu(place):
+    with pytest.raises(tilecast.InvalidArgumentError, match="device, unless a number, is"):
+        tilecast.precompile("job.txt", device=place)

@@ -70,6 +70,20 @@ def test_the_layer_is_its_parts_and_follows_the_formula(device):
     assert relative_error(parts, y) < ROUNDING_TO_BF16
 
 
+def test_the_layers_quantizers_take_a_formats_options(device):
+    x = randn(10, 256, device=device)
+    fc1 = tc.quantize(randn(4, 256, 256, device=device) / 16, "fp8-block")
+    fc2 = tc.quantize(randn(4, 256, 128, device=device) / 16, "fp8-block")
+    layer = x, *draw_routing(10, 4, device), fc1, fc2
+    assert tc.moe(*layer, moe_tile_size=8).any()
+    assert not tc.moe(*layer, moe_tile_size=8, amax_floor=1e9).any()
+    # No option may be dropped on its way to the library.
+    options = {"floor_scales": True, "reciprocal_order": True}
+    assert tc._options.MOE_OPTIONS.config(options) == [(7, True), (9, True)]
+    with pytest.raises(TypeError, match=re.escape("though Format(name, group_size=...) has one")):
+        tc.moe(*layer, group_size=64)
+
+
 def test_no_rows(device):
     x, weights = randn(0, 256, device=device), randn(4, 256, 256, device=device)
     ids, shares = draw_routing(0, 4, device)

@@ -29,6 +29,11 @@ def test_a_quantized_tensor_is_restored_whole(device, restore):
     assert_same_bytes(restored, q)
 
 
+def test_a_format_loads_with_the_weights_only():
+    format = tc.Format("mxfp8", floor_scales=True)
+    assert save_and_load({"format": format}) == {"format": format}
+
+
 def test_version_1_still_loads():
     q = torch.load(Path(__file__).with_name("quantized_v1.pt"), weights_only=True)
     assert q.format == tc.Format("fp8-group", group_size=2)

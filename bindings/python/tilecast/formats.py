@@ -1,10 +1,11 @@
 """Quantized formats: a recipe, its options and its layout. docs/numerics.md has the arithmetic."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from ._abi import SCALE_LAYOUTS, check_choice
-from .errors import InvalidArgumentError
+from .errors import FileError, InvalidArgumentError
 
 ScaleLayout = Literal[
     "row-major", "column-major", "packed-ue8m0", "padded", "swizzled-128x4", "swizzled-8x4"
@@ -20,6 +21,9 @@ class _Recipe(NamedTuple):
     #: Those of Format's options that it uses, besides the ones that all do.
     options: tuple[str, ...] = ()
 
+
+#: Of pickled formats, and of the quantized tensors and arrays that hold one.
+_STORED_VERSION = 1
 
 _FP8 = ("e4m3", "e5m2")
 _FLOATS = ("power_of_two_scales", "amax_floor")
@@ -137,6 +141,16 @@ class Format:
         options = "".join(f", {option}={getattr(self, option)!r}" for option in changed)
         return f"Format({self.name!r}{options})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _STORED_VERSION, "format": self._text}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(_stored_format("tilecast.Format", state)))
+
+
+# Saved files name the class, so they must name it as users do.
+Format.__module__ = "tilecast"
+
 
 def _refuse(message: str) -> None:
     raise InvalidArgumentError(f"tilecast.Format: {message}")
@@ -151,6 +165,27 @@ def _as_format(call: str, format: Format | str) -> Format:
     if not isinstance(format, str) or format not in _NAMED:
         check_choice(call, "format", format, tuple(_NAMED))
     return _NAMED[format]
+
+
+def _refuse_option(call: str, name: str, known: Iterable[str]) -> NoReturn:
+    aside = f", though Format(name, {name}=...) has one" if name in _OPTIONS else ""
+    raise TypeError(f"{call}: there is no option {name!r}{aside}; there are: {', '.join(known)}")
+
+
+def _stored_format(owner: str, state: dict[str, Any]) -> Format:
+    """Checks and reads what Format.__getstate__ gave, to which `owner` may have added."""
+    if state["version"] != _STORED_VERSION:
+        raise FileError(
+            f"{owner}: it was saved in version {state['version']}, but this release reads "
+            f"{_STORED_VERSION}; use a later one"
+        )
+    try:
+        return _parse(state["format"])
+    except (KeyError, ValueError) as error:
+        raise FileError(
+            f"{owner}: it was saved in the format {state['format']!r}, which this release lacks; "
+            "use a later one"
+        ) from error
 
 
 def _parse(text: str) -> Format:

@@ -61,7 +61,7 @@ def precompile(
 
     `device` is a GPU's number or "cpu". By default it is the current GPU.
     """
-    if isinstance(device, str):
+    if not isinstance(device, int | None):
         _abi.check_choice("tilecast.precompile", "device, unless a number,", device, ("cpu",))
     number = _abi.EMULATOR if isinstance(device, str) else _abi.AUTO if device is None else device
     _native.compile_manifest(_encode("precompile", manifest), number, threads)

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from .._layout import Part, Shape
 from ..errors import InvalidArgumentError
-from ..formats import Format, _as_format
+from ..formats import Format, _as_format, _stored_format
 from . import _ffi
 from ._partition import Arrays, Names, Operation, Shard, apply
 from ._storage import AMAXES, CELL, SCALES, Storage
@@ -79,6 +79,14 @@ class QuantizedArray:
     def dequantize(self, dtype: DTypeLike | None = None, *, columnwise: bool = False) -> jax.Array:
         return dequantize(self, dtype, columnwise=columnwise)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), **self.format.__getstate__(), "dtype": np.dtype(self.dtype).name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        format = _stored_format("tilecast.jax.QuantizedArray", state)
+        fields = {field.name: state[field.name] for field in dataclasses.fields(self)}
+        vars(self).update(fields, format=format, dtype=jnp.dtype(state["dtype"]))
+
     def _stack_depth(self) -> int:
         """The leading axes along which matrices were quantized by themselves, as under vmap."""
         storage = Storage(self.format)
@@ -92,6 +100,10 @@ class QuantizedArray:
             elif key != "scale_inv" or not storage.scales_follow_data:
                 depths.append(jnp.ndim(array) - 2)
         return max(depths)
+
+
+# Pickles name the class, so they must not name this private module.
+QuantizedArray.__module__ = "tilecast.jax"
 
 
 def dequantize(

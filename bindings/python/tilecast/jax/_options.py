@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from .. import _abi
 from ..errors import InvalidArgumentError
+from ..formats import _refuse_option
 from . import _ffi
 from ._partition import Arrays
 
@@ -24,44 +25,49 @@ Settings: TypeAlias = tuple[tuple[str, int | float], ...]
 class Fusions(TypedDict, total=False):
     """What is computed from the input first, in this order; see docs/fusions.md."""
 
-    residual: ArrayLike
-    norm: Literal["rms", "layer"]
-    norm_epsilon: float
-    gamma: ArrayLike
-    beta: ArrayLike
-    zero_centered_gamma: bool
-    activation: Literal["gelu", "qgelu", "silu", "relu", "srelu", "clamped-swiglu"]
-    gated: bool
-    alpha: float
-    limit: float
-    gradient: ArrayLike
+    residual: ArrayLike | None
+    norm: Literal["rms", "layer"] | None
+    norm_epsilon: float | None
+    gamma: ArrayLike | None
+    beta: ArrayLike | None
+    zero_centered_gamma: bool | None
+    activation: Literal["gelu", "qgelu", "silu", "relu", "srelu", "clamped-swiglu"] | None
+    gated: bool | None
+    alpha: float | None
+    limit: float | None
+    gradient: ArrayLike | None
 
 
 class _Swiglu(TypedDict, total=False):
-    bias: ArrayLike
+    bias: ArrayLike | None
     #: By default all the gate's rows of the weights come first, and then all the others.
-    gate_layout: Literal[
-        "halves-gate-first", "halves-up-first", "interleaved-gate-first", "interleaved-up-first"
-    ]
-    swiglu_limit: Factor
-    swiglu_alpha: Factor
-    swiglu_beta: Factor
+    gate_layout: (
+        Literal[
+            "halves-gate-first", "halves-up-first", "interleaved-gate-first", "interleaved-up-first"
+        ]
+        | None
+    )
+    swiglu_limit: Factor | None
+    swiglu_alpha: Factor | None
+    swiglu_beta: Factor | None
 
 
 class Epilogue(_Swiglu, total=False):
     """What a product does to its sums; see docs/gemm.md."""
 
-    swiglu: bool
-    result_scale: Factor
+    swiglu: bool | None
+    result_scale: Factor | None
 
 
 class MoeOptions(_Swiglu, total=False):
     """The options of a layer; see docs/moe.md. `bias` is the first product's."""
 
-    fc2_bias: ArrayLike
-    moe_format: Literal["unquantized", "fp8-tensor", "fp8-row", "fp8-group", "mxfp8", "nvfp4"]
-    fc1_calibration: Factor
-    fc2_calibration: Factor
+    fc2_bias: ArrayLike | None
+    moe_format: (
+        Literal["unquantized", "fp8-tensor", "fp8-row", "fp8-group", "mxfp8", "nvfp4"] | None
+    )
+    fc1_calibration: Factor | None
+    fc2_calibration: Factor | None
 
 
 _hints = functools.cache(typing.get_type_hints)
@@ -76,23 +82,24 @@ def split(call: str, known: type, options: Mapping[str, Any]) -> tuple[Arrays, S
         settings["gate_layout"] = _abi.CHOICES["gate_layout"]["halves-gate-first"]
     for name, value in options.items():
         if name not in hints:
-            raise TypeError(f"{call}: there is no option {name!r}; there are: {', '.join(hints)}")
+            _refuse_option(call, name, hints)
         hint = hints[name]
+        kind = typing.get_args(hint)[0]
         if value is None:
             continue
-        if hint == Factor:
+        if hint == Factor | None:
             arrays[name] = as_factor(value)
-        elif hint == ArrayLike:
+        elif hint == ArrayLike | None:
             arrays[name] = jnp.asarray(value)
             _ffi.dtype_name(call, name, arrays[name].dtype, _ffi.PLAIN)
         elif name in _abi.CHOICES:
-            _abi.check_choice(call, name, value, typing.get_args(hint))
+            _abi.check_choice(call, name, value, typing.get_args(kind))
             settings[name] = _abi.CHOICES[name][value]
         elif isinstance(value, numbers.Real):
-            settings[name] = float(value) if hint is float else int(bool(value))
+            settings[name] = float(value) if kind is float else int(bool(value))
         else:
             raise TypeError(
-                f"{call}: {name} is a {type(value).__name__}, but must be a Python {hint.__name__}"
+                f"{call}: {name} is a {type(value).__name__}, but must be a Python {kind.__name__}"
             )
     return arrays, tuple(sorted(settings.items()))
 

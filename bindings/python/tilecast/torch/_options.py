@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _abi
 from ..errors import InvalidArgumentError
+from ..formats import _refuse_option
 from ._buffers import check_type, plain
 
 GateLayout = Literal[
@@ -94,16 +95,23 @@ class MoeOptions(_Product, total=False):
     )
     fc1_calibration: Tensor | None
     fc2_calibration: Tensor | None
+    #: This and the next three are as in Format, for both products' activations.
     power_of_two_scales: bool | None
-    group_eps: float | None
-    mx_floor_scales: bool | None
-    nvfp4_reciprocal_order: bool | None
+    amax_floor: float | None
+    floor_scales: bool | None
+    reciprocal_order: bool | None
     fc2_schedule: int | None
 
 
 WRITTEN = ("residual_output", "mean", "rsigma", "bias_gradient", "amax_output")
 #: Read tensors whose rows may be strided. The library needs the others dense.
 _MATRICES = ("residual", "gradient")
+#: The options that have Format's names, and what C calls them.
+_C_NAMES = {
+    "amax_floor": "group_eps",
+    "floor_scales": "mx_floor_scales",
+    "reciprocal_order": "nvfp4_reciprocal_order",
+}
 _SCHEMA_TYPES = {Tensor: "Tensor", bool: "bool", int: "int", float: "float", str: "str"}
 
 Options = Mapping[str, Any]
@@ -132,10 +140,7 @@ class OptionTable:
         checked = {}
         for name, value in options.items():
             if name not in self.kinds:
-                raise TypeError(
-                    f"tilecast.torch.{call}: there is no option {name!r}; there are: "
-                    + ", ".join(self.kinds)
-                )
+                _refuse_option(f"tilecast.torch.{call}", name, self.kinds)
             if value is None:
                 continue
             kind = self.kinds[name]
@@ -150,7 +155,8 @@ class OptionTable:
         """Those that are options in C too. The rest, such as `amax`, are slots there."""
         config: _abi.Config = []
         for name, value in options.items():
-            if name not in _abi.OPTIONS:
+            option = _abi.OPTIONS.get(_C_NAMES.get(name, name))
+            if option is None:
                 continue
             kind = self.kinds[name]
             if kind is Tensor:
@@ -163,7 +169,7 @@ class OptionTable:
                 raise InvalidArgumentError(f"tilecast.torch: {name} is {value}, past 64 bits")
             else:
                 value = kind(value)
-            config.append((_abi.OPTIONS[name], value))
+            config.append((option, value))
         return config
 
 

@@ -7,17 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
-from ..errors import FileError, InvalidArgumentError
-from ..formats import _RECIPES, Format, ScaleLayout, _as_format, _parse
+from ..errors import InvalidArgumentError
+from ..formats import _RECIPES, Format, ScaleLayout, _as_format, _parse, _stored_format
 from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
 from ._parts import COLUMN_MAJOR, part_names
 
 PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
-_STORED_VERSION = 1
 #: What the ops take for an operand: data, inverse scales, NVFP4's amax, and the format's text.
 Operand = tuple[Tensor, Tensor | None, Tensor | None, str]
+_Context = tuple[Format, torch.dtype]
 
 
 @dataclass(eq=False)
@@ -152,16 +153,11 @@ class QuantizedTensor:
 
     def __getstate__(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in PARTS}
-        format = self.format._text
-        return {"version": _STORED_VERSION, "format": format, "dtype": self.dtype, **parts}
+        return {**self.format.__getstate__(), "dtype": self.dtype, **parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] != _STORED_VERSION:
-            raise FileError(
-                f"tilecast.torch.QuantizedTensor: it was saved in version {state['version']}, but "
-                f"this release reads {_STORED_VERSION}; use a later one"
-            )
-        self.format, self.dtype = _parse(state["format"]), state["dtype"]
+        self.format = _stored_format("tilecast.torch.QuantizedTensor", state)
+        self.dtype = state["dtype"]
         for name in PARTS:
             setattr(self, name, state[name])
 
@@ -207,11 +203,24 @@ def values_dtype(value: Tensor | QuantizedTensor) -> torch.dtype:
     return value.dtype if value.dtype.itemsize > 1 else torch.bfloat16
 
 
+def _flatten(tensor: QuantizedTensor) -> tuple[list[Any], _Context]:
+    return [getattr(tensor, name) for name in PARTS], (tensor.format, tensor.dtype)
+
+
+def _flatten_with_keys(tensor: QuantizedTensor) -> tuple[list[Any], _Context]:
+    parts, context = _flatten(tensor)
+    return list(zip(map(pytree.GetAttrKey, PARTS), parts, strict=True)), context
+
+
 # Saved files name the class, so they must not name this private module.
 QuantizedTensor.__module__ = "tilecast.torch"
-torch.serialization.add_safe_globals([QuantizedTensor])
-torch.utils._pytree.register_pytree_node(
+torch.serialization.add_safe_globals([Format, QuantizedTensor])
+pytree.register_pytree_node(
     QuantizedTensor,
-    lambda tensor: ([getattr(tensor, name) for name in PARTS], (tensor.format, tensor.dtype)),
+    _flatten,
     lambda parts, context: QuantizedTensor(context[0], context[1], *parts),
+    flatten_with_keys_fn=_flatten_with_keys,
+    serialized_type_name="tilecast.torch.QuantizedTensor",
+    to_dumpable_context=lambda context: [context[0]._text, plain_format("export", context[1])],
+    from_dumpable_context=lambda texts: (_parse(texts[0]), DTYPES[texts[1]]),
 )
