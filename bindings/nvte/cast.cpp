@@ -37,7 +37,8 @@ void quantize_unpadded(const Matrix& values, Argument output, const Description&
   };
   List list;
   const auto add = [&](const Matrix& part, const Description& described) {
-    list.add(output.stage(Role::source, part), part.dtype, output.stage(Role::member, described));
+    list.add(output.stage(Role::source, part), part.dtype, output.stage(Role::member, described),
+             std::nullopt);
   };
   for (std::int64_t first = 0; whole[TILECAST_SLOT_DATA].present() && first < width;
        first += fp8_block) {
@@ -129,10 +130,15 @@ void quantize_many(const NVTETensor* inputs, const NVTETensor* outputs, std::siz
     if (values.size.elements() == 0) return;
     // A native list gives each member other random bits than a call of its own would.
     if (settings.stochastic != 0 || lacks_padding(target->described())) return singles.push_back(i);
-    list.add(input.stage(), values.dtype, std::move(target));
+    list.add(input.stage(), values.dtype, std::move(target), i);
   });
-  list.run(tilecast_quantize_list, CallOptions(settings), stream);
-  for (const std::size_t i : singles) quantize(inputs[i], outputs[i], settings, {}, stream);
+  const CallOptions options(settings);
+  const std::size_t lists = list.empty() ? 0 : 1;
+  all_or_none(lists + singles.size(), [&](std::size_t step) {
+    if (step < lists) return list.run(tilecast_quantize_list, options, stream);
+    visit_member(singles[step - lists],
+                 [&](std::size_t i) { quantize(inputs[i], outputs[i], settings, {}, stream); });
+  });
 }
 
 void dequantize(NVTETensor input_handle, NVTETensor output_handle, cudaStream_t stream) {

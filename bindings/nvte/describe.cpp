@@ -1,6 +1,8 @@
 #include "bindings/nvte/describe.h"
 
-#include <map>
+#include <utility>
+
+#include "bindings/nvte/memory.h"
 
 namespace tilecast::nvte {
 namespace {
@@ -12,23 +14,12 @@ constexpr tilecast_slot columnwise_data = TILECAST_SLOT_COLUMNWISE_DATA;
 constexpr tilecast_slot scale_inv = TILECAST_SLOT_SCALE_INV;
 constexpr tilecast_slot columnwise_scale_inv = TILECAST_SLOT_COLUMNWISE_SCALE_INV;
 
-/// A number on the current device that nobody reads.
-Matrix discarded_number() {
-  static std::mutex mutex;
-  static auto& memories = *new std::map<std::int64_t, void*>;
-  std::int64_t device = 0;
-  check(tilecast_device_get_attribute(TILECAST_DEVICE_AUTO, TILECAST_DEVICE_ID, &device));
-  const std::scoped_lock lock(mutex);
-  void*& memory = memories[device];
-  if (memory == nullptr)
-    check(tilecast_memory_allocate(TILECAST_DEVICE_AUTO, sizeof(float), &memory));
-  return {memory, TILECAST_DTYPE_FP32, {1, 1}};
-}
-
 /// The ABI lets a caller declare an inverse scale and give it no address.
-Matrix written_inverse(NamedSlot slot) {
-  const Matrix number = slot.vector(kNVTEFloat32, 1);
-  return number.data != nullptr ? number : discarded_number();
+Matrix written_inverse(Argument output, NVTETensorParam param) {
+  Matrix number = output[param].vector(kNVTEFloat32, 1);
+  if (number.data == nullptr)
+    number.data = discarded_number_beside(output[output->leading()].pointer());
+  return number;
 }
 
 Matrix written_amax(NamedSlot slot) {
@@ -75,10 +66,10 @@ void describe_per_tensor(Description& described, Argument output, Extents size) 
   described[TILECAST_SLOT_AMAX] = written_amax(output[kNVTEAmax]);
   described[TILECAST_SLOT_SCALE] = output[kNVTEScale].optional_number();
   if (described[data].present())
-    described[scale_inv] = written_inverse(output[kNVTERowwiseScaleInv]);
+    described[scale_inv] = written_inverse(output, kNVTERowwiseScaleInv);
   const NamedSlot columnwise_inverse = output[kNVTEColumnwiseScaleInv];
   if (columnwise.has_data() && (columnwise_inverse.has_data() || !described[data].present())) {
-    described[columnwise_scale_inv] = written_inverse(columnwise_inverse);
+    described[columnwise_scale_inv] = written_inverse(output, kNVTEColumnwiseScaleInv);
   }
 }
 

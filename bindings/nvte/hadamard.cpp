@@ -69,7 +69,7 @@ class Splits {
       if (rows == 0) return;
       const Split split{
           {outputs_[i], "output"}, values_.at(first_row * width, {rows, width}), first_row};
-      list.add(split.output.stage(Role::source, split.values), values_.dtype, stage(split));
+      list.add(split.output.stage(Role::source, split.values), values_.dtype, stage(split), i);
       first_row += rows;
     });
     list.run(operation, options, stream);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <boost/container/small_vector.hpp>
+#include <optional>
 
 #include "bindings/nvte/argument.h"
+#include "bindings/nvte/rehearsal.h"
 #include "tilecast/quantize.h"
 
 namespace tilecast::nvte {
@@ -12,9 +14,12 @@ class List {
  public:
   using Operation = decltype(tilecast_quantize_list);
 
-  /// `dtype` is the input's.
-  void add(Staged input, tilecast_dtype dtype, Staged output);
+  /// `dtype` is the input's. `index` is the member's place in the caller's arrays, if it has one.
+  void add(Staged input, tilecast_dtype dtype, Staged output, std::optional<std::size_t> index);
 
+  [[nodiscard]] bool empty() const { return members_.empty(); }
+
+  /// Launches nothing if any member is refused.
   void run(Operation operation, const Options& options, cudaStream_t stream) const;
 
  private:
@@ -22,7 +27,11 @@ class List {
     Staged input;
     Staged output;
     std::uint64_t kind;  ///< Equal for members that may share a kernel.
+    std::optional<std::size_t> index;
   };
+
+  /// Throws the native error of the members from `first` to `end`, which counts them from 0.
+  [[noreturn]] void refuse_members(std::size_t first, std::size_t end) const;
 
   template <class T>
   using Vector = boost::container::small_vector<T, 64>;
@@ -32,16 +41,25 @@ class List {
   Vector<tilecast_tensor> outputs_;
 };
 
-/// Calls `visit(i)` for each i below `count`, and says in a failure which it was.
+/// Calls `visit(i)`, and says in a failure which member it was.
 template <class Visit>
-void for_each_member(std::size_t count, Visit visit) {
-  for (std::size_t i = 0; i < count; ++i) {
-    try {
-      visit(i);
-    } catch (const std::runtime_error& error) {
-      refuse("member {}: {}", i, error.what());
-    }
+void visit_member(std::size_t i, const Visit& visit) {
+  try {
+    visit(i);
+  } catch (const std::runtime_error& error) {
+    refuse("member {}: {}", i, error.what());
   }
+}
+
+template <class Visit>
+void for_each_member(std::size_t count, const Visit& visit) {
+  for (std::size_t i = 0; i < count; ++i) visit_member(i, visit);
+}
+
+/// For a `launch(i)` that makes a native call. Launches nothing if any member is refused.
+template <class Launch>
+void launch_each_member(std::size_t count, const Launch& launch) {
+  all_or_none(count, [&](std::size_t i) { visit_member(i, launch); });
 }
 
 }  // namespace tilecast::nvte

@@ -1,6 +1,7 @@
 // LayerNorm and RMSNorm, forward.
 #include "bindings/nvte/describe.h"
 #include "bindings/nvte/program.h"
+#include "bindings/nvte/rehearsal.h"
 #include "tilecast/quantize.h"
 
 using namespace tilecast::nvte;
@@ -30,13 +31,12 @@ Staged stage_vector(NVTETensor handle, const char* name, std::int64_t length) {
   return length == 0 ? vector.stage(Role::data, Matrix{.size = {1, 0}}) : vector.stage();
 }
 
-/// A zeroed number in the workspace.
-Matrix scratch_number(Argument workspace, cudaStream_t stream) {
+/// A number in the workspace.
+Matrix scratch_number(Argument workspace) {
   const auto address =
       std::bit_cast<std::int64_t>(workspace.data().vector(kNVTEByte, workspace_bytes).data);
   void* aligned = std::bit_cast<void*>(round_up(address, sizeof(float)));
   if (aligned == nullptr) refuse("{} is null", workspace.data().name());
-  check(tilecast_memory_fill(TILECAST_DEVICE_AUTO, aligned, 0, sizeof(float), stream));
   return {aligned, TILECAST_DTYPE_FP32, {1, 1}};
 }
 
@@ -69,13 +69,16 @@ void normalize(Argument x, Argument y, const Norm& norm, Argument workspace, cud
 
   // The native amax is that before rounding. Rounding keeps order, so rounding it is enough.
   Description described = describe_output(y, values, {});
-  const Matrix amax =
-      std::exchange(described[TILECAST_SLOT_AMAX], scratch_number(workspace, stream));
-  run(y.stage(Role::quantized, described));
+  const Matrix amax = std::exchange(described[TILECAST_SLOT_AMAX], scratch_number(workspace));
+  const Staged target = y.stage(Role::quantized, described);
   const Staged unrounded = workspace.stage(Role::statistic, described[TILECAST_SLOT_AMAX]);
   const Staged raised = y.stage(Role::statistic, amax);
-  Program(programs::raise_rounded, {{"out", element_type(dtype)}})
-      .launch({1, 1}, {unrounded.handle(), raised.handle()}, {}, stream);
+  const Program rounding(programs::raise_rounded, {{"out", element_type(dtype)}});
+  all_or_none(3, [&](std::size_t step) {
+    if (step == 0) return check(tilecast_tensor_zero(unrounded.handle(), stream));
+    if (step == 1) return run(target);
+    rounding.launch({1, 1}, {unrounded.handle(), raised.handle()}, {}, stream);
+  });
 }
 
 }  // namespace

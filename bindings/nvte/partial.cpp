@@ -3,6 +3,7 @@
 
 #include "bindings/nvte/describe.h"
 #include "bindings/nvte/program.h"
+#include "bindings/nvte/rehearsal.h"
 
 using namespace tilecast::nvte;
 
@@ -98,13 +99,15 @@ class BlockGrid {
     const bool by_rows = across_ == 1 && (down_ >= size_.width || size_.rows == 1);
     const bool by_columns = down_ == 1 && across_ >= size_.rows;
     const std::int64_t step = by_rows || by_columns ? end - first : 1;
-    for (std::int64_t row = first; row < end; row += step) {
+    if (first == end) return;
+    all_or_none((end - first) / step, [&](std::size_t launch) {
+      const std::int64_t row = first + static_cast<std::int64_t>(launch) * step;
       const Extents part{step, size_.width};
       Matrix blocks = tensor_.data().matrix().at(row * down_, by_rows ? part : part.transposed());
       blocks.stride = by_rows ? down_ : across_;
       use(shard.band(row * fp8_block, (row + step) * fp8_block),
           tensor_.stage(Role::statistic, blocks), by_rows ? "false" : "true");
-    }
+    });
   }
 
  private:

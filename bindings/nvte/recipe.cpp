@@ -147,11 +147,12 @@ void nvte_delayed_scaling_recipe_amax_and_scale_update_after_reduction(
       }
       steps.emplace_back(std::move(state), history.stage(Role::source, newest));
     });
-    for (const auto& [state, newest] : steps) {
+    launch_each_member(steps.size(), [&](size_t i) {
+      const auto& [state, newest] = steps[i];
       check(tilecast_update_scales(state.history.handle(), state.scales.handle(), newest.handle(),
                                    nullptr, nullptr, native(fp8_dtype),
                                    state.history.config(options), stream));
-    }
+    });
   });
 }
 

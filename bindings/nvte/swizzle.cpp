@@ -108,7 +108,7 @@ void nvte_multi_tensor_swizzle_scaling_factors(const NVTETensor* inputs, NVTETen
     for_each_member(count, [&](size_t i) {
       swizzles.emplace_back(Argument(inputs[i], "input"), Argument(outputs[i], "output"));
     });
-    for (const Swizzle& swizzle : swizzles) swizzle.run(stream);
+    launch_each_member(count, [&](size_t i) { swizzles[i].run(stream); });
   });
 }
 

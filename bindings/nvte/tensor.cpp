@@ -6,6 +6,9 @@
 
 #include "tilecast/device.h"
 
+#include "bindings/nvte/memory.h"
+#include "bindings/nvte/rehearsal.h"
+
 namespace tilecast::nvte {
 
 constinit Pool<Tensor> tensors;
@@ -46,11 +49,6 @@ std::size_t bits_of(NVTEDType dtype) {
   const int bits = tilecast_dtype_bits(native(dtype));
   if (bits == 0) refuse("the dtype is {}, which has no size", int{dtype});
   return bits;
-}
-
-void fill(void* memory, int value, std::size_t bytes, cudaStream_t stream) {
-  check(tilecast_memory_fill(TILECAST_DEVICE_AUTO, memory, static_cast<std::uint8_t>(value), bytes,
-                             stream));
 }
 
 }  // namespace
@@ -252,17 +250,31 @@ NVTEScalingMode nvte_tensor_scaling_mode(NVTETensor tensor) {
 void nvte_zero_tensor(NVTETensor tensor, cudaStream_t stream) {
   if (tensor == nullptr) return;
   guard(__func__, [&] {
-    for (const NVTETensorParam param : {kNVTERowwiseData, kNVTEAmax}) {
-      const auto& [size, given] = tensors.get(tensor, "tensor").slots[param];
-      if (given.data_ptr == nullptr) continue;
-      fill(given.data_ptr, 0, size.elements() * bits_of(given.dtype) / 8, stream);
-    }
+    Tensor& zeroed = tensors.get(tensor, "tensor");
+    const auto stage_bytes = [&](NVTETensorParam param, Role role) {
+      const auto& [size, given] = zeroed.slots[param];
+      const auto bytes = static_cast<std::int64_t>(
+          given.data_ptr == nullptr ? 0 : size.elements() * bits_of(given.dtype) / 8);
+      Staged staged(zeroed.shelf, role);
+      staged->set_data({given.data_ptr, TILECAST_DTYPE_UINT8, {1, bytes}});
+      return staged;
+    };
+    const std::array parts{stage_bytes(kNVTERowwiseData, Role::data),
+                           stage_bytes(kNVTEAmax, Role::statistic)};
+    all_or_none(parts.size(),
+                [&](size_t i) { check(tilecast_tensor_zero(parts[i].handle(), stream)); });
   });
 }
 
 void nvte_memset(void* memory, int value, size_t bytes, cudaStream_t stream) {
-  guard(__func__,
-        [&] { fill(&required(static_cast<char*>(memory), "memory"), value, bytes, stream); });
+  guard(__func__, [&] {
+    required(static_cast<char*>(memory), "memory");
+    const auto fill = [&](tilecast_device device) {
+      return tilecast_memory_fill(device, memory, static_cast<std::uint8_t>(value), bytes, stream);
+    };
+    // The current GPU refuses the stream of another. Only then is the search worth its time.
+    if (fill(TILECAST_DEVICE_AUTO) != TILECAST_OK) check(fill(device_holding(memory)));
+  });
 }
 
 int nvte_is_non_tn_fp8_gemm_supported() {

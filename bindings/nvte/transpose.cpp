@@ -1,8 +1,10 @@
 // Moving data without changing it.
 #include <algorithm>
+#include <boost/container/small_vector.hpp>
 
 #include "bindings/nvte/argument.h"
 #include "bindings/nvte/program.h"
+#include "bindings/nvte/rehearsal.h"
 #include "bindings/nvte/settings.h"
 #include "tilecast/layouts.h"
 
@@ -97,8 +99,9 @@ std::int64_t workspace_rows(std::int64_t parts) {
   return rows;
 }
 
-void sum_columns(const Staged& source, Extents parts, const Staged& target, tilecast_dtype dtype,
-                 cudaStream_t stream) {
+void sum_columns(const Staged& source, const Staged& target, cudaStream_t stream) {
+  const Extents parts = source->described()[TILECAST_SLOT_DATA].size;
+  const tilecast_dtype dtype = target->described()[TILECAST_SLOT_DATA].dtype;
   const auto tile =
       std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(parts.rows, 64, parts_per_sum));
   Program(
@@ -118,7 +121,7 @@ void transpose_and_sum(Argument input, Argument output, Argument dbias, Argument
   if (workspace.data().pointer() == nullptr)
     return workspace.request(kNVTEFloat32, {needed.rows, needed.width});
 
-  const Matrix sums = dbias.data().values();
+  (void)dbias.data().values();
   const Staged source = input.stage(Role::data, codes);
   const Staged target = output.stage(Role::data, transpose_of(input.data(), output.data()));
   const Staged scale_inv =
@@ -127,23 +130,26 @@ void transpose_and_sum(Argument input, Argument output, Argument dbias, Argument
   workspace.data().check_dtype({kNVTEFloat32});
   if (workspace.data().size().elements() < needed.elements())
     (void)workspace.data().exactly(needed);
+  // Each round of sums reads one of these, and writes the next or the result.
+  boost::container::small_vector<Staged, 3> rounds;
   Matrix parts = workspace.data().matrix().at(0, {count, width});
-  const Staged partial = workspace.stage(Role::data, parts);
-  if (rows == 0) {
-    check(tilecast_memory_fill(TILECAST_DEVICE_AUTO, parts.data, 0, width * sizeof(float), stream));
-  } else {
-    Program(programs::transpose_and_sum, {{"in", element_type(codes.dtype)}})
-        .launch(codes.size,
-                {source.handle(), scale_inv.handle(), target.handle(), partial.handle()}, {},
-                stream);
-  }
+  rounds.push_back(workspace.stage(Role::data, parts));
   while (parts.size.rows > parts_per_sum) {
-    const Matrix fewer =
-        parts.at(parts.size.elements(), {ceil_div(parts.size.rows, parts_per_sum), width});
-    sum_columns(partial, parts.size, workspace.stage(Role::statistic, fewer), fewer.dtype, stream);
-    partial->set_data(parts = fewer);
+    parts = parts.at(parts.size.elements(), {ceil_div(parts.size.rows, parts_per_sum), width});
+    rounds.push_back(workspace.stage(Role::statistic, parts));
   }
-  sum_columns(partial, parts.size, result, sums.dtype, stream);
+  const auto transpose_codes = [&] {
+    tilecast_tensor partial = rounds.front().handle();
+    if (codes.size.rows == 0) return check(tilecast_tensor_zero(partial, stream));
+    Program(programs::transpose_and_sum, {{"in", element_type(codes.dtype)}})
+        .launch(codes.size, {source.handle(), scale_inv.handle(), target.handle(), partial}, {},
+                stream);
+  };
+  all_or_none(rounds.size() + 1, [&](std::size_t step) {
+    if (step == 0) return transpose_codes();
+    const bool last = step == rounds.size();
+    sum_columns(rounds[step - 1], last ? result : rounds[step], stream);
+  });
 }
 
 }  // namespace

@@ -128,7 +128,8 @@ class Fuser {
       u_clamped = limit < u;
       g_clamped = limit < abs(g);
       u = select(u_clamped, limit, u);
-      g = select(g_clamped, select(g < 0.0F, -limit, limit), g) + 1.0F;
+      // Below a limit of 0 the bounds cross, and the upper one wins.
+      g = select(g_clamped, select(g < 0.0F, min(-limit, limit), limit), g) + 1.0F;
     }
     const Tile activated = activate(u, steps_.activation);
     if (!steps_.backward) return activated * g;

@@ -81,7 +81,7 @@ TILECAST_ENUM(tilecast_moe_format){
 TILECAST_ENUM(tilecast_config_option){
     /** int, 0 (default) or 1: round inverse scales up to powers of two. */
     TILECAST_CONFIG_POWER_OF_TWO_SCALES = 0,
-    /** float, finite and at least 0 (default): the floor on amax in blocks and current scaling. */
+    /** float, at least 0 (default): the floor on amax in blocks and current scaling. */
     TILECAST_CONFIG_AMAX_EPSILON = 1,
     /** tensor, null by default: one FP32 on the device. If it is 1, a call writes nothing. */
     TILECAST_CONFIG_NOOP = 2,
@@ -119,7 +119,7 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_RESIDUAL_OUTPUT = 13,
     /** int, a tilecast_norm: normalizes each row. */
     TILECAST_CONFIG_NORM = 14,
-    /** float, finite and at least 0, 1e-5 by default. */
+    /** float, at least 0, 1e-5 by default. */
     TILECAST_CONFIG_NORM_EPSILON = 15,
     /** tensor, [width] in FP32, FP16 or BF16; a norm needs it. */
     TILECAST_CONFIG_GAMMA = 16,
@@ -138,9 +138,9 @@ TILECAST_ENUM(tilecast_config_option){
      * Not with a residual or a norm.
      */
     TILECAST_CONFIG_GATED = 22,
-    /** float, finite, 1.702 by default: for QGELU and clamped SwiGLU. */
+    /** float, not NaN, 1.702 by default: for QGELU and clamped SwiGLU. */
     TILECAST_CONFIG_ALPHA = 23,
-    /** float, at least 0, 7 by default: for clamped SwiGLU. */
+    /** float, not NaN, 7 by default: for clamped SwiGLU. */
     TILECAST_CONFIG_LIMIT = 24,
     /**
      * tensor, in the shape of the activation's result: selects the backward form, whose output is
@@ -165,7 +165,7 @@ TILECAST_ENUM(tilecast_config_option){
 
     /** int, 0 (default) or 1: delayed scaling follows the newest amax, not the largest. */
     TILECAST_CONFIG_MOST_RECENT_AMAX = 30,
-    /** float, finite, 0 by default: delayed scaling leaves a headroom of 2^margin. */
+    /** float, not NaN, 0 by default: delayed scaling leaves a headroom of 2^margin. */
     TILECAST_CONFIG_MARGIN = 31,
 
     /*

@@ -23,7 +23,10 @@ void bind_amaxes(Job& job, NamedTensor output, Access access) {
   if (job.spec.amax) job.bind_cells(Operand::amax, amax, access);
   if (job.spec.columnwise_amax) {
     job.bind_cells(Operand::columnwise_amax, columnwise, access);
-    if (!job.spec.hadamard) job.call.allow_identical(Operand::amax, Operand::columnwise_amax);
+    // An amax pass only raises them, so one number given as both gets the larger.
+    if (!job.spec.hadamard || job.spec.operation == Operation::amax) {
+      job.call.allow_identical(Operand::amax, Operand::columnwise_amax);
+    }
   }
 }
 

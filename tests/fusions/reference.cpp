@@ -128,7 +128,7 @@ Term gated_term(const Fusion& fusion, const Operands& operands, int64_t row, int
   if (fusion.activation == TILECAST_ACTIVATION_CLAMPED_SWIGLU) {
     if (fusion.backward && (column < half ? u : std::abs(g)) > fusion.limit) return {{0, 0}, 0};
     u = std::min(u, fusion.limit);
-    g = std::clamp(g, -fusion.limit, fusion.limit) + 1;
+    g = std::min(std::max(g, -fusion.limit), fusion.limit) + 1;
   }
   if (!fusion.backward) return function_term(fusion, u) * g;
   const float gradient = operands.gradient.value(row, column % half);

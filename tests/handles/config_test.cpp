@@ -64,14 +64,14 @@ TEST(ConfigOptions, FloatsHaveDefaultsAndKeepTheirValueWhenRefused) {
     std::vector<float> good, bad;
   };
   const std::vector<Case> cases{
-      {TILECAST_CONFIG_AMAX_EPSILON, "amax_epsilon", 0, {0, 3e38F}, {-1e-45F, infinity}},
+      {TILECAST_CONFIG_AMAX_EPSILON, "amax_epsilon", 0, {0, infinity}, {-1e-45F}},
       {TILECAST_CONFIG_GROUP_EPS, "group_eps", 1e-10F, {0, 2}, {-1, infinity}},
       {TILECAST_CONFIG_FP8_MIN, "fp8_min", -infinity, {-infinity, 0, -224}, {1e-45F, infinity}},
       {TILECAST_CONFIG_FP8_MAX, "fp8_max", infinity, {infinity, 0x1p-16F}, {0, 0x1.fffffep-17F}},
-      {TILECAST_CONFIG_NORM_EPSILON, "norm_epsilon", 1e-5F, {0, 3}, {-1, infinity}},
-      {TILECAST_CONFIG_ALPHA, "alpha", 1.702F, {0, -2}, {-infinity, infinity}},
-      {TILECAST_CONFIG_LIMIT, "limit", 7, {0, infinity}, {-1}},
-      {TILECAST_CONFIG_MARGIN, "margin", 0, {-1, 2.5F}, {-infinity, infinity}},
+      {TILECAST_CONFIG_NORM_EPSILON, "norm_epsilon", 1e-5F, {0, infinity}, {-1}},
+      {TILECAST_CONFIG_ALPHA, "alpha", 1.702F, {0, -2, infinity}, {}},
+      {TILECAST_CONFIG_LIMIT, "limit", 7, {-1, infinity}, {}},
+      {TILECAST_CONFIG_MARGIN, "margin", 0, {-infinity, 2.5F}, {}},
   };
   Config config;
   for (const Case& each : cases) {

@@ -7,11 +7,13 @@
 #include <transformer_engine/recipe.h>
 #include <transformer_engine/transpose.h>
 
+#include <cmath>
 #include <set>
 
 #include "tests/fusions/reference.h"
 #include "tests/nvte/harness.h"
 #include "tests/reference/scale_layouts.h"
+#include "tests/runtime/driver.h"
 #include "tests/support/golden.h"
 #include "tests/support/integers.h"
 
@@ -192,6 +194,74 @@ TEST(NvteQuantize, ManyTensorsOfAnyKinds) {
   EXPECT_TRUE(tensors[7].untouched());
   nvte_multi_tensor_quantize(from.data(), to.data(), nullptr, 6, nullptr);
   for (const Handle& tensor : tensors) EXPECT_TRUE(tensor.as_expected());
+}
+
+// Only the native call sees the null address, and the first member is in an earlier call.
+TEST(NvteQuantize, ABadMemberStopsThoseBeforeIt) {
+  const Matrix x = draw(bf16, rows, width);
+  const Handle input(x);
+  Scheme stochastic = nvfp4;
+  stochastic.stochastic = true;
+  for (const auto& [first, last] : {std::pair(per_tensor, mxfp8), {stochastic, stochastic}}) {
+    const Handle good = output_for(x, first);
+    Handle bad = output_for(x, last);
+    bad.declare(kNVTERowwiseData, nullptr, last.dtype, {rows, width});
+    const std::array<NVTETensor, 2> from{input, input};
+    std::array<NVTETensor, 2> to{good, bad};
+    const QuantizationConfigWrapper config = config_for(first);
+    EXPECT_TRUE(
+        throws([&] { nvte_multi_tensor_quantize(from.data(), to.data(), config, 2, nullptr); },
+               {last.stochastic ? "member 1: " : "members [1]", "address is null"}));
+    EXPECT_TRUE(good.untouched());
+  }
+  EXPECT_TRUE(quantizes(x, output_for(x, per_tensor), per_tensor));
+}
+
+TEST(NvteQuantize, AnInfiniteEpsilonMakesEveryScaleOne) {
+  const Matrix x = draw(bf16, rows, width);
+  Scheme scheme = gemm_ready;
+  scheme.amax_epsilon = INFINITY;
+  const Handle output = output_for(x, scheme);
+  EXPECT_TRUE(quantizes(x, output, scheme));
+  EXPECT_EQ(output.read().codes, x.rounded_to(e4m3).codes);
+}
+
+TEST(NvteTwoGpus, WorkGoesWhereTheTensorsAre) {
+  int gpus = 0;
+  check(tilecast_device_count(&gpus));
+  if (gpus < 2 || device() == TILECAST_DEVICE_EMULATOR) GTEST_SKIP() << "needs two GPUs";
+  TILECAST_SKIP_WITHOUT_NVRTC();
+  const SideStream second(1);
+  const SideStream current(0);
+  const Memory values(rows * width * 2, 1);
+  const Memory codes(rows * width, 1);
+  TensorWrapper input(values.data(), shape_of(rows, width), DType::kBFloat16);
+  TensorWrapper output(codes.data(), shape_of(rows, width), DType::kFloat8E4M3);
+  output.set_rowwise_scale_inv(nullptr, DType::kFloat32, Shape{1});
+  const auto first_code = [&] {
+    second.wait();
+    uint8_t code = 0;
+    codes.copy_to(&code, 1);
+    return code;
+  };
+  nvte_memset(codes.data(), 7, 1, second.get());
+  EXPECT_EQ(first_code(), 7);
+  output.zero_(second.get());
+  EXPECT_EQ(first_code(), 0);
+  EXPECT_NO_THROW(nvte_quantize(input.data(), output.data(), second.get()));
+
+  const Memory amax(sizeof(float), 1);
+  const Memory rsigma(rows * sizeof(float), 1);
+  const Memory normed(values.size(), 1);
+  const Memory scratch(8, 1);
+  EXPECT_NO_THROW(nvte_rmsnorm_fwd(
+      input.data(), TensorWrapper(values.data(), Shape{width}, DType::kBFloat16).data(), 1,
+      TensorWrapper(normed.data(), shape_of(rows, width), DType::kBFloat16,
+                    static_cast<float*>(amax.data()))
+          .data(),
+      TensorWrapper(rsigma.data(), Shape{rows}, DType::kFloat32).data(),
+      TensorWrapper(scratch.data(), Shape{8}, DType::kByte).data(), 0, true, second.get()));
+  second.wait();
 }
 
 TEST(NvteQuantize, RefusesBeforeItWrites) {
@@ -394,6 +464,24 @@ TEST(NvteActivations, ClampedSwigluAndPlainSums) {
   }
 }
 
+TEST(NvteActivations, ANegativeLimitAndAnInfiniteAlpha) {
+  const Matrix x = draw(fp32, rows, 2 * width);
+  const auto expect_result = [&](float limit, float alpha, auto formula) {
+    const Handle y = Handle::expecting(Matrix::zeros(fp32, rows, width));
+    nvte_clamped_swiglu(Handle(x), y, limit, alpha, nullptr);
+    const Matrix found = y.read();
+    for (int64_t i = 0; i < rows * width; ++i) {
+      const float u = x.value(i / width, i % width);
+      if (u == 0) continue;  // Times an infinite alpha, it is NaN.
+      ASSERT_FLOAT_EQ(found.value(i / width, i % width),
+                      formula(u, x.value(i / width, width + i % width)));
+    }
+  };
+  // The sigmoid is a half, and every gate is the limit plus 1.
+  expect_result(-3, 0, [](float u, float) { return -std::min(u, -3.0F); });
+  expect_result(INFINITY, INFINITY, [](float u, float g) { return std::max(u, 0.0F) * (g + 1); });
+}
+
 TEST(NvteActivations, AQueryLooksAtNoScaleAndNoAddress) {
   const Matrix x = draw(bf16, rows, width);
   const Handle input(x);
@@ -483,6 +571,11 @@ void expect_norm(const Fusion& fusion, const Scheme& scheme) {
   const Handle second = output_for(scheme.dtype == bf16 ? y.rounded_to(bf16) : y, scheme);
   run(second);
   EXPECT_TRUE(second.as_expected()) << fusion;
+
+  Handle misaligned = output_for(y, scheme);
+  misaligned.declare(kNVTEAmax, static_cast<char*>(misaligned.pointer(kNVTEAmax)) + 1, fp32, {1});
+  EXPECT_TRUE(throws([&] { run(misaligned); }, {"aligned"}));
+  EXPECT_TRUE(misaligned.untouched());
 }
 
 TEST(NvteNorms, MatchWhateverTheSwitchesSay) {
@@ -492,6 +585,10 @@ TEST(NvteNorms, MatchWhateverTheSwitchesSay) {
     expect_norm({.norm = TILECAST_NORM_LAYER, .epsilon = 0.25F, .beta = true}, per_tensor);
     expect_norm({.norm = TILECAST_NORM_RMS, .epsilon = 0, .zero_centered = true}, {.dtype = bf16});
   }
+}
+
+TEST(NvteNorms, AnInfiniteEpsilonLeavesOnlyBeta) {
+  expect_norm({.norm = TILECAST_NORM_LAYER, .epsilon = INFINITY, .beta = true}, per_tensor);
 }
 
 }  // namespace

@@ -79,6 +79,11 @@ TEST(NvteTranspose, Fp8WithColumnSums) {
     nvte_fp8_transpose_dbias(input, output, dbias, workspace.data(), nullptr);
     EXPECT_TRUE(output.untouched() && dbias.untouched());
     const Memory memory = provide(workspace);
+    const TensorWrapper nowhere(nullptr, Shape{size_t(width)}, DType::kBFloat16);
+    EXPECT_TRUE(throws(
+        [&] { nvte_fp8_transpose_dbias(input, output, nowhere.data(), workspace.data(), nullptr); },
+        {"address is null"}));
+    EXPECT_TRUE(output.untouched());
     nvte_fp8_transpose_dbias(input, output, dbias, workspace.data(), nullptr);
     EXPECT_TRUE(output.as_expected());
     EXPECT_TRUE(within_bounds(dbias.read(), estimate_column_sums(values)));
@@ -119,7 +124,14 @@ TEST(NvteSwizzle, EachDirectionOfEachMode) {
   const std::array jobs{SwizzleJob(NVTE_NVFP4_1D_SCALING, true, {9, 16, 160}),
                         SwizzleJob(NVTE_NVFP4_1D_SCALING, false, {160, 9, 16})};
   const std::array<NVTETensor, 2> from{jobs[0].input, jobs[1].input};
-  std::array<NVTETensor, 2> to{jobs[0].output, jobs[1].output};
+  Handle nowhere(NVTE_NVFP4_1D_SCALING);
+  nowhere.declare(kNVTEColumnwiseScaleInv, nullptr, e4m3, {256, 12});
+  std::array<NVTETensor, 2> to{jobs[0].output, nowhere};
+  EXPECT_TRUE(
+      throws([&] { nvte_multi_tensor_swizzle_scaling_factors(from.data(), to.data(), 2, nullptr); },
+             {"member 1: ", "address is null"}));
+  EXPECT_TRUE(jobs[0].output.untouched());
+  to[1] = jobs[1].output;
   nvte_multi_tensor_swizzle_scaling_factors(from.data(), to.data(), 2, nullptr);
   for (const SwizzleJob& job : jobs) EXPECT_TRUE(job.output.as_expected());
 }

@@ -6,6 +6,8 @@
 #include <bit>
 #include <cmath>
 
+#include <cfloat>
+
 #include "tests/nvte/harness.h"
 #include "tests/reference/hadamard.h"
 
@@ -68,6 +70,16 @@ TEST(NvteRecipe, DelayedScaling) {
   EXPECT_TRUE(scale.ends_with(kNVTERowwiseData, floats(1, {14336, 5})).as_expected());
 }
 
+TEST(NvteRecipe, AnInfiniteMargin) {
+  for (const auto& [margin, result] : {std::pair(INFINITY, 0.0F), {-INFINITY, FLT_MAX}}) {
+    const Handle history(floats(3, {2, 0, 7, 0, 4, 0}));
+    Handle scale(floats(1, {5, 5}), {2});
+    nvte_delayed_scaling_recipe_amax_and_scale_update(history, scale, history, scale, "max",
+                                                      kNVTEFloat8E4M3, margin, nullptr);
+    EXPECT_TRUE(scale.ends_with(kNVTERowwiseData, floats(1, {result, 5})).as_expected());
+  }
+}
+
 TEST(NvteRecipe, DelayedScalingAfterAReduction) {
   for (const bool reduced : {true, false}) {
     Handle first(floats(3, {2, 0, 7, 1, 4, 3}));
@@ -79,6 +91,11 @@ TEST(NvteRecipe, DelayedScalingAfterAReduction) {
           buffer, {first, second}, {first_scale, second_scale}, "max", kNVTEFloat8E4M3, 0, nullptr);
     };
     EXPECT_TRUE(throws([&] { update(Handle(floats(1, {1, 1}))); }, {"buffer has 2", "need 3"}));
+    void* const address = second_scale.pointer();
+    second_scale.declare(kNVTERowwiseData, nullptr, fp32, {1});
+    EXPECT_TRUE(throws([&] { update(Handle()); }, {"member 1: ", "address is null"}));
+    EXPECT_TRUE(first.untouched() && first_scale.untouched());
+    second_scale.declare(kNVTERowwiseData, address, fp32, {1});
     update(reduced ? Handle(floats(1, {0, 0, 8})) : Handle());
     first.ends_with(kNVTERowwiseData, floats(3, {0, 0, 4, 1, 2, 3}));
     first_scale.ends_with(kNVTERowwiseData, floats(1, {64, 5}));
@@ -172,6 +189,19 @@ TEST(NvtePartial, Fp8Blocks) {
     expect_strides(1, 4);
     expect_strides(7, 3);
   }
+  // With these strides each row of blocks is a launch, and only the second's amax is in its input.
+  const Handle memory(draw(fp32, 1, 1024 + 256 * width));
+  float* const start_of_memory = static_cast<float*>(memory.pointer());
+  const TensorWrapper values(start_of_memory + 1024, Shape{256 * width}, DType::kFloat32);
+  const TensorWrapper grid(start_of_memory, Shape{4}, DType::kFloat32);
+  EXPECT_TRUE(throws(
+      [&] {
+        nvte_fp8_block_scaling_compute_partial_amax(values.data(), grid.data(), 256, width,
+                                                    1024 + 128 * width, 3, 0, 128, nullptr);
+      },
+      {"overlaps"}));
+  EXPECT_TRUE(memory.untouched());
+
   const Handle four(draw(fp32, 1, 4));
   const auto run = [&](size_t start, size_t block) {
     nvte_fp8_block_scaling_compute_partial_amax(four, Handle(Matrix::scalar(0)), 2, 3, 1, 1, start,
@@ -246,6 +276,11 @@ TEST(NvteHadamard, OneTensor) {
   const Handle both = amaxes_of(x);
   nvte_hadamard_transform_amax(input, both, 1, signs, nullptr);
   EXPECT_TRUE(both.as_expected());
+  Handle shared;
+  shared.expect(kNVTEAmax, Matrix::scalar(std::max(amax(x), amax(result.read()))));
+  shared.declare(kNVTEColumnwiseAmax, shared.pointer(kNVTEAmax), fp32, {1});
+  nvte_hadamard_transform_amax(input, shared, 1, signs, nullptr);
+  EXPECT_TRUE(shared.as_expected());
   Handle plain;
   nvte_hadamard_transform_amax(input, plain, 1, signs, nullptr);
   nvte_hadamard_transform_amax(input, plain.expect(kNVTEAmax, Matrix::scalar(amax(x))), 1, signs,
