@@ -1,49 +1,19 @@
 #include "runtime/manifest/record_file.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <chrono>
 #include <system_error>
-#include <thread>
 
 #include "runtime/manifest/entry.h"
 #include "runtime/manifest/manifest.h"
-#include "runtime/support/files.h"
+#include "runtime/support/file_lock.h"
 
 namespace tilecast::runtime {
 namespace {
-
-using namespace std::chrono_literals;
-
-/// Gives up on a holder that is stopped, and on a file system with no locks. One write still lands
-/// whole on a local disk, and a line that comes twice does no harm.
-class PatientLock {
- public:
-  explicit PatientLock(const File& file) : descriptor_(file.descriptor()) {
-    static constinit std::atomic<bool> waited_in_vain = false;
-    const auto deadline = std::chrono::steady_clock::now() + (waited_in_vain ? 100ms : 5s);
-    while (!(held_ = flock(descriptor_, LOCK_EX | LOCK_NB) == 0) && errno == EWOULDBLOCK &&
-           std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::sleep_for(2ms);
-    }
-    waited_in_vain = !held_;
-  }
-  PatientLock(const PatientLock&) = delete;
-  PatientLock& operator=(const PatientLock&) = delete;
-  /// Closing the file would not release it in a child that was forked meanwhile.
-  ~PatientLock() { flock(descriptor_, LOCK_UN); }
-
-  [[nodiscard]] bool held() const { return held_; }
-
- private:
-  int descriptor_;
-  bool held_ = false;
-};
 
 bool has_line(const std::string& text, const std::string& line) {
   return text.starts_with(line + '\n') || text.find('\n' + line + '\n') != std::string::npos;
@@ -55,7 +25,12 @@ void append_new_lines(const std::filesystem::path& path, std::span<const std::st
                       bool check) {
   const File file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, DEFFILEMODE),
                   path.string());
-  const PatientLock lock(file);
+  // Without the lock one write still lands whole on a local disk, and a line that comes twice does
+  // no harm. So a holder that is stopped delays only the first of many calls.
+  static constinit std::atomic<bool> waited_in_vain = false;
+  const FileLock lock(file,
+                      waited_in_vain ? std::chrono::milliseconds(100) : FileLock::usual_patience);
+  waited_in_vain = !lock.held();
   std::string text = file.read(max_manifest_bytes + 1);
   if (check) check_manifest(text, path.string());
   const std::size_t old_size = text.size();

@@ -1,7 +1,6 @@
 #include "runtime/tuning/store.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,7 +10,7 @@
 
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
-#include "runtime/support/files.h"
+#include "runtime/support/file_lock.h"
 #include "runtime/support/log.h"
 
 namespace tilecast::runtime {
@@ -83,15 +82,12 @@ void replace(const fs::path& path, std::string_view text, mode_t mode) {
 bool try_merge(const fs::path& path, std::string_view text) {
   const File file(open(path.c_str(), O_RDWR | O_CREAT | O_NONBLOCK | O_CLOEXEC, DEFFILEMODE), path);
   const struct stat locked = status_of(file);
-  // Some cluster file systems have no locks. A race there can lose a result, but not the file.
-  if (TEMP_FAILURE_RETRY(flock(file.descriptor(), LOCK_EX)) != 0) {
-    log(LogLevel::info, "cannot lock {}", path.string());
-  }
+  const FileLock lock(file);
   struct stat named{};
   if (stat(path.c_str(), &named) != 0 || named.st_ino != locked.st_ino) return false;
+  // A race without the lock can lose a result, but not the file.
+  if (!lock.held()) log(LogLevel::info, "writing {} without its lock", path.string());
   replace(fs::canonical(path), merge_tuning(contents(file), text), locked.st_mode & ACCESSPERMS);
-  // A child that was forked meanwhile would otherwise keep the lock.
-  flock(file.descriptor(), LOCK_UN);
   return true;
 }
 

@@ -1,6 +1,9 @@
 #include "tilecast/tuning.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <thread>
@@ -391,6 +394,17 @@ TEST_F(Tuning, ManyProcessesMergeIntoOneFileAndKeepWhatTheyCannotRead) {
   EXPECT_THAT(run_together(8, own_bucket), testing::Each(Passed()));
   EXPECT_THAT(read_file(root_ / "real"), StartsWith(before));
   EXPECT_EQ(count_of(read_file(root_ / "real"), "sms=0"), 8);
+}
+
+TEST_F(Tuning, AWriterThatNeverUnlocksDoesNotStopAnother) {
+  write_file(file_, heading + std::string("\n# Mine\n"));
+  const int holder = open(file_.c_str(), O_RDONLY | O_CLOEXEC);
+  ASSERT_EQ(flock(holder, LOCK_EX), 0);
+  EXPECT_EQ(tilecast_tuning_begin(file_.c_str(), nullptr, nullptr), TILECAST_OK);
+  EXPECT_EQ(tilecast_tuning_end(), TILECAST_OK);
+  close(holder);
+  // Merging drops the blank line.
+  EXPECT_EQ(read_file(file_), heading + std::string("# Mine\n"));
 }
 
 const Scenario captured("captured", [] {
