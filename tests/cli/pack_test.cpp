@@ -83,8 +83,37 @@ TEST_F(PackCommand, CarriesTheStoredTuningUnlessToldOtherwise) {
   EXPECT_THAT(list_with({"--tuning", "stored.txt"}), HasSubstr("threads=32 "));
 }
 
+TEST_F(PackCommand, NoCommandReplacesAFileOfAnotherKind) {
+  const std::string checkpoint("\2\0\0\0\0\0\0\0{}", 10);
+  write("in", checkpoint);
+  // Each command, the kind that it may replace, and a file of that kind.
+  const std::vector<std::tuple<std::vector<std::string>, std::string, std::string>> writers{
+      {{"pack", "build", "a.txt", "--arch", "emulator", "-o"}, "a pack", "tilecast-pack 1"},
+      {{"pack", "merge", "b.pack", "-o"}, "a pack", "tilecast-pack 1"},
+      {{"quantize", "--format", "fp8-row", "in"}, "a safetensors file", checkpoint},
+      {{"emit", "amax width=256", "-o"}, "not ", "notes"},
+      {{}, "a file of tuning results", "\xEF\xBB\xBF# Mine\r\n\r\n Tilecast-Tuning 1\r\n"},
+      {{}, "a manifest", "tilecast-manifest 1\namax width=256\n"}};
+  for (auto [command, own_kind, own_bytes] : writers) {
+    if (command.empty()) continue;
+    command.emplace_back("stored.txt");
+    for (const auto& [writer, kind, bytes] : writers) {
+      if (kind == own_kind) continue;
+      write("stored.txt", bytes);
+      EXPECT_TRUE(failed(run(command, conditions), 1, "stored.txt exists and is " + kind));
+      EXPECT_EQ(read("stored.txt"), bytes);
+    }
+  }
+  EXPECT_TRUE(
+      failed(run({"emit", "width=256", "--program", "a.txt", "-o", "./a.txt"}), 1, "same file"));
+  EXPECT_TRUE(failed(run({"tune", "a.txt", "-o", "./a.txt"}), 1, "same file"));
+  write("empty", "");
+  EXPECT_TRUE(
+      succeeded(pack({"build", "a.txt", "--arch", "emulator", "--no-tuning", "-o", "empty"})));
+}
+
 TEST_F(PackCommand, AFailureLeavesTheFilesAsTheyWere) {
-  write("old.pack", "old");
+  write("old.pack", "tilecast-pack 1");
   write("bad.txt", "# A comment\nquantize width=wide\n");
   const auto build = [&](const char* source, const char* target, const char* output = "old.pack") {
     return pack({"build", source, "--arch", target, "-o", output});
@@ -96,7 +125,7 @@ TEST_F(PackCommand, AFailureLeavesTheFilesAsTheyWere) {
   EXPECT_TRUE(failed(build("none.txt", "emulator"), 1, "none.txt"));
   EXPECT_TRUE(failed(build("a.txt", "sm_80"), 1, "from sm_89 on"));
   EXPECT_TRUE(failed(build("a.txt", "sm_100f"), 1, "is a family"));
-  EXPECT_TRUE(failed(build("a.txt", "emulator", "./a.txt"), 1, "would replace the input a.txt"));
+  EXPECT_TRUE(failed(build("a.txt", "emulator", "./a.txt"), 1, "./a.txt exists and is not a pack"));
   EXPECT_TRUE(failed(build("a.txt", "emulator", "none/a.pack"), 1, "cannot create a file in none"));
   EXPECT_TRUE(failed(pack({"build", "a.txt", "-o", "old.pack"}), 1, "--arch sm_90a"));
   EXPECT_TRUE(failed(pack({"build", "a.txt", "--arch", "emulator"}), 2, "--output is required"));
@@ -104,7 +133,7 @@ TEST_F(PackCommand, AFailureLeavesTheFilesAsTheyWere) {
                      1, "cannot read the tuning file none.txt"));
   conditions.environment["TILECAST_NVRTC"] = "none.so";
   EXPECT_TRUE(failed(build("a.txt", "sm_90a"), 1, "TILECAST_NVRTC is 'none.so'"));
-  EXPECT_EQ(read("old.pack"), "old");
+  EXPECT_EQ(read("old.pack"), "tilecast-pack 1");
   EXPECT_THAT(files(), ElementsAre("a.txt", "b.txt", "bad.txt", "old.pack"));
 }
 

@@ -275,10 +275,10 @@ TEST_F(CliQuantize, RefusesPathsThatCannotWork) {
 }
 
 TEST_F(CliQuantize, LackOfSpaceKeepsTheOldOutput) {
-  write("out", "old");
+  write("out", frame("{}"));
   const Checkpoint source{{{"long", {"U8", {100'000}, std::string(100'000, 'a')}}}};
   EXPECT_TRUE(failed(quantize(source, {}, {.file_size_limit = 50'000}), 1, "File too large"));
-  EXPECT_EQ(read("out"), "old");
+  EXPECT_EQ(read("out"), frame("{}"));
   EXPECT_THAT(files(), ElementsAre("in", "out"));
 }
 
@@ -287,10 +287,10 @@ TEST_F(CliQuantize, ASignalKeepsTheOldOutput) {
   for (int i = 0; i < 6000; ++i) {
     source.tensors[std::string(200, 'n') + std::to_string(i)] = {"U8", {1}, "x"};
   }
-  write("out", "old");
+  write("out", frame("{}"));
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGKILL}) {
     EXPECT_EQ(quantize(source, {}, {.signal = signal}).status, -signal);
-    EXPECT_EQ(read("out"), "old");
+    EXPECT_EQ(read("out"), frame("{}"));
     // Where the file system has no nameless files, nothing can tidy up after SIGKILL.
     if (signal != SIGKILL) {
       EXPECT_THAT(files(), ElementsAre("in", "out"));
@@ -299,7 +299,7 @@ TEST_F(CliQuantize, ASignalKeepsTheOldOutput) {
 }
 
 TEST_F(CliQuantize, ReplacingAPrivateFileKeepsItPrivate) {
-  write("out", "old");
+  write("out", frame("{}"));
   const fs::perms owner_only = fs::perms::owner_read | fs::perms::owner_write;
   fs::permissions(folder / "out", owner_only);
   ASSERT_TRUE(succeeded(quantize({{{"w", small_matrix()}}})));

@@ -7,6 +7,7 @@
 
 #include "tilecast/tilecast.hpp"
 #include "tools/cli/commands.h"
+#include "tools/cli/stored_files.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -18,12 +19,7 @@ void write_all(std::ostream& stream, const std::string& bytes, const std::string
 
 Program read_program(const std::filesystem::path& path) {
   // More than the library accepts, so that it refuses a file that is cut off here.
-  std::string text(std::size_t{1} << 20, '\0');
-  std::ifstream file(path, std::ios::binary);
-  file.read(text.data(), std::ssize(text));
-  if (file.fail() && !file.eof()) fail_with_errno("read", path.string());
-  text.resize(file.gcount());
-  return Program(text);
+  return Program(read_start(path, std::size_t{1} << 20));
 }
 
 }  // namespace
@@ -33,6 +29,10 @@ void run_emit(const EmitOptions& options) {
   const bool to_standard_output = options.output.empty() || options.output == "-";
   if (binary && to_standard_output && isatty(STDOUT_FILENO) != 0) {
     fail("a cubin is not text; give a file for it with -o");
+  }
+  if (!to_standard_output) {
+    check_distinct(options.program, options.output);
+    check_replaceable(options.output, FileKind::other);
   }
   std::string spec = fmt::format("{}", fmt::join(options.words, " "));
   if (!options.target.empty()) spec += " target=" + options.target;

@@ -9,6 +9,7 @@
 #include "tilecast/tilecast.hpp"
 #include "tools/cli/checkpoint/files.h"
 #include "tools/cli/measure/clock.h"
+#include "tools/cli/stored_files.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -42,21 +43,9 @@ void warn_if_stale(const std::string& path, const json& pack) {
                         "kernels; 'tilecast pack build OLD.pack -o NEW.pack' rebuilds it");
 }
 
-/// A pack may be rebuilt in its place, but no manifest or tuning file may be lost to one.
-void refuse_to_replace_text(const PackOptions& options) {
-  for (const auto& paths : {options.sources, options.tuning}) {
-    for (const std::string& path : paths) {
-      std::error_code missing;
-      if (!fs::equivalent(path, options.output, missing)) continue;
-      if (tilecast_pack_verify(path.c_str()) == TILECAST_OK) continue;
-      fail("the output would replace the input {}; give it another name", path);
-    }
-  }
-}
-
 /// `make` takes the places for a pack's bytes and size. The output is checked before it runs.
 void write_pack(const PackOptions& options, const auto& make) {
-  refuse_to_replace_text(options);
+  check_replaceable(options.output, FileKind::pack);
   OutputFile file(options.output, 1);
   char* bytes = nullptr;
   size_t size = 0;

@@ -9,6 +9,7 @@
 #include "tools/cli/checkpoint/module_names.h"
 #include "tools/cli/checkpoint/output_folder.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/stored_files.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -91,10 +92,8 @@ void carry_out(const Plan& plan, const Converter& converter,
 
 void quantize_file(const QuantizeOptions& options) {
   const InputFile source(options.source);
-  if (std::error_code absent; equivalent(options.source, options.destination, absent)) {
-    fail("{} and {} are the same file; give another name for the output", source.name(),
-         options.destination.native());
-  }
+  check_distinct(options.source, options.destination);
+  check_replaceable(options.destination, FileKind::checkpoint);
   const Plan plan = make_plan(read_header(source), options);
   OutputFile output(options.destination, plan.output_bytes);
   Progress progress(source.size());

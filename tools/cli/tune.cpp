@@ -4,26 +4,19 @@
 #include <fmt/ranges.h>
 
 #include <exception>
-#include <fstream>
 #include <optional>
 
 #include "tilecast/tilecast.hpp"
 #include "tilecast/tuning.h"
 #include "tools/cli/device.h"
+#include "tools/cli/stored_files.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
 namespace {
 
-std::string read_manifest(const std::string& path) {
-  // More than the library accepts, so that it refuses a file that is cut off here.
-  std::string text(std::size_t{17} << 20, '\0');
-  std::ifstream file(path, std::ios::binary);
-  file.read(text.data(), std::ssize(text));
-  if (file.fail() && !file.eof()) fail_with_errno("read", path);
-  text.resize(file.gcount());
-  return text;
-}
+/// More than the library accepts, so that it refuses a file that is cut off here.
+constexpr std::size_t manifest_bytes_read = std::size_t{17} << 20;
 
 struct Results {
   std::optional<Table> table;
@@ -64,7 +57,8 @@ void run_tune(const TuneOptions& options) {
   const std::string words = fmt::format("{}", fmt::join(options.words, " "));
   const bool is_line = options.words.size() > 1 || (words.find('=') != std::string::npos &&
                                                     words.find(' ') != std::string::npos);
-  const std::string manifest = is_line ? words : read_manifest(words);
+  const std::string manifest = is_line ? words : read_start(words, manifest_bytes_read);
+  if (!is_line) check_distinct(words, options.output);
   const Device device = choose_device();
 
   Results results;
