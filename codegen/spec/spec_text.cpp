@@ -1,12 +1,12 @@
 // A spec's line of text: the operation, then name=value fields. docs/kernels.md lists them.
 #include "codegen/spec/spec_text.h"
+#include "codegen/spec/scanning.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <set>
 #include <span>
 
@@ -52,13 +52,6 @@ constexpr auto names(bool /*tag*/) { return std::array{"no", "yes"}; }
 template <class T>
 concept Named = std::is_enum_v<T> || std::is_same_v<T, bool>;
 
-/// Whether all of `text` is a number that `value` can hold.
-bool read_number(std::string_view text, std::integral auto& value, int base = 10) {
-  const char* end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value, base);
-  return error == std::errc() && stop == end;
-}
-
 template <Named T>
 std::string show(T value) {
   return names(value).at(static_cast<std::size_t>(value));
@@ -85,14 +78,14 @@ void read(std::string_view field, std::string_view text, T& value) {
 template <std::integral T>
   requires(!Named<T>)
 void read(std::string_view field, std::string_view text, T& value) {
-  if (!read_number(text, value)) {
+  if (!read_whole_number(text, value)) {
     reject(field, text, fmt::format("a whole number up to {}", std::numeric_limits<T>::max()));
   }
 }
 
 void read(std::string_view field, std::string_view text, std::array<std::uint64_t, 2>& hash) {
-  if (text.size() != 32 || !read_number(text.substr(0, 16), hash[0], 16) ||
-      !read_number(text.substr(16), hash[1], 16)) {
+  if (text.size() != 32 || !read_whole_number(text.substr(0, 16), hash[0], 16) ||
+      !read_whole_number(text.substr(16), hash[1], 16)) {
     reject(field, text, "32 hexadecimal digits");
   }
 }
@@ -102,7 +95,7 @@ void read(std::string_view field, std::string_view text, Target& target) {
   if (text == "emulator") return;
   if (text.ends_with('a') || text.ends_with('f')) target.suffix = text.back();
   const std::string_view stem = text.substr(0, text.size() - (target.suffix == 0 ? 0 : 1));
-  if (!stem.starts_with("sm_") || !read_number(stem.substr(3), target.sm) || target.sm == 0) {
+  if (!stem.starts_with("sm_") || !read_whole_number(stem.substr(3), target.sm) || target.sm == 0) {
     reject(field, text, "emulator, or a GPU such as sm_90a");
   }
 }

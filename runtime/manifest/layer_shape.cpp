@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "codegen/moe/routing.h"
+#include "codegen/spec/scanning.h"
 #include "codegen/spec/spec_text.h"
 
 namespace tilecast::runtime {
@@ -86,9 +86,7 @@ std::int64_t read_value(const ShapeField& field, std::string_view text) {
 std::int64_t read_count(std::string_view field, std::string_view text, std::int64_t least,
                         std::int64_t most) {
   std::int64_t count = 0;
-  const char* end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, count);
-  if (error != std::errc() || stop != end || count < least || count > most) {
+  if (!codegen::read_whole_number(text, count) || count < least || count > most) {
     codegen::reject(field, text, fmt::format("a whole number from {} to {}", least, most));
   }
   return count;

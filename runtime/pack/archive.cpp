@@ -4,15 +4,17 @@
 #include <zstd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <system_error>
 #include <utility>
 
+#include "codegen/spec/scanning.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
 namespace {
+
+using codegen::take_until;
 
 constexpr std::string_view signature = "tilecast-pack ";
 constexpr std::uint64_t format_version = 1;
@@ -20,18 +22,9 @@ constexpr std::uint64_t max_header_bytes = 128;
 constexpr std::string_view frame_magic = "\x28\xB5\x2F\xFD";
 constexpr int compression_level = 19;
 
-std::string_view take_until(std::string_view& text, char end) {
-  const std::string_view part = text.substr(0, text.find(end));
-  text.remove_prefix(std::min(part.size() + 1, text.size()));
-  return part;
-}
-
 std::optional<std::uint64_t> take_number(std::string_view& text) {
-  const std::string_view digits = take_until(text, ' ');
-  const char* end = std::to_address(digits.end());
   std::uint64_t value = 0;
-  const auto [stop, error] = std::from_chars(std::to_address(digits.begin()), end, value);
-  if (error != std::errc() || stop != end) return std::nullopt;
+  if (!codegen::read_whole_number(take_until(text, ' '), value)) return std::nullopt;
   return value;
 }
 

@@ -4,14 +4,13 @@
 #include <array>
 #include <bit>
 #include <boost/algorithm/string/case_conv.hpp>
-#include <charconv>
 #include <locale>
 #include <map>
-#include <memory>
 #include <optional>
 #include <sstream>
 
 #include "codegen/spec/request.h"
+#include "codegen/spec/scanning.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -40,18 +39,13 @@ std::string lower(std::string_view text) {
   return boost::to_lower_copy(std::string(text), std::locale::classic());
 }
 
-/// Removes from `text` what comes before the first `separator`, and returns that.
-std::string_view take_until(std::string_view& text, char separator) {
-  const std::string_view first = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(first.size() + 1, text.size()));
-  return trimmed(first);
+std::string_view take_trimmed(std::string_view& text, char separator) {
+  return trimmed(codegen::take_until(text, separator));
 }
 
 std::int64_t read_number(std::string_view name, std::string_view digits) {
-  std::int64_t value = -1;
-  const char* end = std::to_address(digits.end());
-  if (std::from_chars(std::to_address(digits.begin()), end, value).ptr != end || value < 0 ||
-      value > max_size) {
+  std::int64_t value = 0;
+  if (!codegen::read_whole_number(digits, value) || value < 0 || value > max_size) {
     fail(TILECAST_ERROR_FILE, "{} is {:?}, but must be a whole number up to 2^40", name,
          digits.substr(0, 32));
   }
@@ -77,8 +71,8 @@ Choice read_choice(std::string_view line) {
     fail(TILECAST_ERROR_FILE, "it must be written CARD | SIZES | SPEC");
   }
   Choice choice;
-  choice.card = take_until(line, '|');
-  std::string fields = lower(take_until(line, '|'));
+  choice.card = take_trimmed(line, '|');
+  std::string fields = lower(take_trimmed(line, '|'));
   std::ranges::replace(fields, '=', ' ');
   std::istringstream words(fields);
   for (std::string name; words >> name;) {
@@ -143,7 +137,7 @@ std::vector<Line> read_lines(std::string_view text) {
   std::vector<Line> lines;
   bool has_heading = false;
   for (std::size_t number = 1; !text.empty(); ++number) {
-    std::string_view whole = take_until(text, line_end);
+    std::string_view whole = take_trimmed(text, line_end);
     if (whole.starts_with(byte_order_mark)) whole.remove_prefix(byte_order_mark.size());
     whole = trimmed(whole.substr(0, whole.find_last_not_of('\r') + 1));
     if (whole.empty()) continue;
