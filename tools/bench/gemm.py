@@ -21,9 +21,9 @@ import torch
 from gemm_cases import CASES, Case
 from gemm_compare import Compare
 from gemm_first_call import MAIN_KERNELS, FirstCall
-from gemm_precompile import precompile
 from gemm_problem import Contender
 from harness import Bench
+from precompile import launch_all
 from report import run_cases
 from supervisor import LONG_PATIENCE, Record, StepError, Worker
 
@@ -101,7 +101,7 @@ def products_of(mode: Mode, cases: list[Case]) -> Iterator[Contender]:
 def compile_ahead(mode: Mode, cases: list[Case]) -> None:
     start = time.perf_counter()
     with contextlib.suppress(StepError), mode.worker.step("compiling", 5 * LONG_PATIENCE):
-        outcome = precompile(products_of(mode, cases))
+        outcome = launch_all(partial(each.launch, 0) for each in products_of(mode, cases))
         print(f"Prepared {outcome} in {time.perf_counter() - start:.1f} s.", flush=True)
 
 

@@ -18,12 +18,12 @@ import torch
 from gemm import EMULATOR_PATIENCE, positive
 from gemm_cases import TORCH_BF16, TORCH_FP8, Scaling
 from gemm_peers import Peer
-from gemm_precompile import precompile
 from gemm_problem import Contender, Inputs, Problem
 from harness import Bench
 from moe_layer import Layer, Parts
 from moe_peers import CompiledLayer
 from moe_problem import CASES, LayerCase, LayerProblem
+from precompile import launch_all
 from report import run_cases
 from supervisor import LONG_PATIENCE, Record, StepError, Worker
 from timing import Graph, interleaved_microseconds
@@ -161,7 +161,8 @@ def work(arguments: argparse.Namespace, cases: list[LayerCase], worker: Worker) 
     problems = [LayerProblem(case, bench.device) for case in cases]
     if on_gpu:
         with contextlib.suppress(StepError), worker.step("compiling"):
-            outcome = precompile([Layer(each, arguments.tile_size, 1) for each in problems])
+            layers = [Layer(each, arguments.tile_size, 1) for each in problems]
+            outcome = launch_all(partial(each.launch, 0) for each in layers)
             print(f"Prepared {outcome}.")
     rate = bench.copy_rate / 1e3
     worker.report({"device": bench.name, "copy_rate_gb_per_s": rate})

@@ -7,7 +7,7 @@ print(bench.share(case.moved_bytes, case.time()))
 """
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from inductor import compile_job
 from inputs import make_inputs
 from jobs import RAGGED_MEMBERS, Job
 from library import SLOTS, Attribute
+from precompile import launch_all
 from timing import Launch, count_sets, microseconds_per_launch
 
 import tilecast.torch as tc
@@ -29,18 +30,13 @@ TRANSPOSED_LAYOUTS = (Layout.COLUMN_MAJOR, Layout.PACKED_UE8M0)
 
 def precompile(bench: Bench, problems: Iterable[tuple[Job, int, int]]) -> None:
     """Compiles the kernels for each (job, rows, width) side by side, only to save time."""
-    if bench.device.type != "cuda":
-        return
-    stream = torch.cuda.current_stream()
 
     def launch_once(job: Job, rows: int, width: int) -> None:
-        torch.cuda.set_stream(stream)
         make_call(job, make_inputs(job, rows, width, bench.device))
 
-    with ThreadPoolExecutor(max_workers=12) as threads:
-        # A job that fails here fails again, and is reported, when it is measured.
-        for problem in problems:
-            threads.submit(launch_once, *problem)
+    if bench.device.type != "cuda":
+        return
+    launch_all(partial(launch_once, *problem) for problem in problems)
     torch.manual_seed(0)
 
 
