@@ -1,14 +1,10 @@
 // Each activation's FP32 result against FP64, and the bias gradient.
-#include <limits>
 #include <numeric>
 
 #include "tests/fusions/fused_input.h"
 
 namespace tilecast::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 
 std::vector<Fusion> forms_of(tilecast_activation activation) {
   std::vector<Fusion> forms;
@@ -61,7 +57,7 @@ TEST_P(Activations, SpecialGatesAndGradients) {
     Operands operands = operands_for(fusion, draw_matrix(fp32, 1, 1000, random, 3), random);
     for (int64_t row = 0; row < operands.input.rows; ++row) {
       const float special =
-          random.pick({0.0F, -0.0F, infinity, -infinity, nan, 1e-42F, 7.0F, -7.0F});
+          random.pick({0.0F, -0.0F, infinity, -infinity, not_a_number, 1e-42F, 7.0F, -7.0F});
       if (fusion.is_gated() && row % 2 == 0) {
         operands.input.set(row, 1, special);
       } else {
@@ -112,7 +108,7 @@ TEST(FusionReference, ItsBoundsRejectASmallError) {
   EXPECT_TRUE(within_bounds(result, silu));
   result.codes[0] += 9;
   EXPECT_FALSE(within_bounds(result, silu));
-  EXPECT_FALSE(within_bounds(Matrix::scalar(nan), silu));
+  EXPECT_FALSE(within_bounds(Matrix::scalar(not_a_number), silu));
 }
 
 TEST(BiasGradient, IsTheColumnSumAndRepeatsBitForBit) {
@@ -143,7 +139,7 @@ TEST(BiasGradient, OfNoRowsIsZero) {
 TEST(BiasGradient, ANanOrInfinityStaysInItsColumn) {
   const Fusion fusion{.bias_gradient = fp32};
   Operands operands = draw_operands(fusion, bf16, 33, 136, 1);
-  operands.input.set(32, 0, nan);
+  operands.input.set(32, 0, not_a_number);
   operands.input.set(5, 135, -infinity);
   const FusedInput fused(fusion, operands);
   EXPECT_TRUE(fused.wrote_side_outputs(fused.run()));

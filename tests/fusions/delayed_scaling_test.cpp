@@ -1,15 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "tests/support/cases.h"
 #include "tests/support/refusal.h"
 
 namespace tilecast::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 
 struct Update {
   int64_t length = 16;
@@ -34,13 +30,14 @@ State make_state(const Update& update) {
   const auto draw = [&](int64_t rows, bool edges) {
     Matrix matrix = Matrix::zeros(fp32, rows, update.tensors);
     for (int64_t tensor = 0; tensor < update.tensors; ++tensor) {
-      const float edge = random.pick({0.0F, nan, infinity, 1e-44F, 1e-37F, 3e38F});
+      const float edge = random.pick({0.0F, not_a_number, infinity, 1e-44F, 1e-37F, 3e38F});
       for (int64_t row = 0; row < rows; ++row) {
         const float usual = static_cast<float>(random.between(1, 1 << 24)) / 4099;
         if (edges && tensor % 4 == 3) {
           matrix.set(row, tensor, random.pick({edge, 0.0F}));
         } else {
-          matrix.set(row, tensor, edges && random.one_in(4) ? random.pick({0.0F, nan}) : usual);
+          matrix.set(row, tensor,
+                     edges && random.one_in(4) ? random.pick({0.0F, not_a_number}) : usual);
         }
       }
     }

@@ -1,13 +1,9 @@
 // The residual and the norms, into FP32, against FP64.
-#include <limits>
 
 #include "tests/fusions/fused_input.h"
 
 namespace tilecast::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 
 void expect_accurate(const Fusion& fusion, const Operands& operands, Placement placement = {}) {
   const Matrix& x = operands.input;
@@ -55,7 +51,7 @@ TEST_P(Norms, HardRows) {
     x.set(4, column, 1e-30F * x.value(4, column));
   }
   x.set(5, 775, 3e4);
-  x.set(6, 400, nan);
+  x.set(6, 400, not_a_number);
   x.set(7, 0, -infinity);
   const FusedInput fused(fusion, operands);
   const Matrix result = fused.run();
@@ -72,8 +68,11 @@ TEST(ResidualAdd, RoundsToTheInputsDtypeInEveryPlace) {
     Operands operands = draw_operands(fusion, dtype, 37, 200, 1);
     const float largest = reference::largest(dtype);
     int64_t column = 0;
-    for (const auto& [a, b] :
-         {std::pair{largest, largest}, {infinity, -infinity}, {-0.0F, -0.0F}, {1, -1}, {nan, 1}}) {
+    for (const auto& [a, b] : {std::pair{largest, largest},
+                               {infinity, -infinity},
+                               {-0.0F, -0.0F},
+                               {1, -1},
+                               {not_a_number, 1}}) {
       operands.input.set(36, column, a);
       operands.residual.set(36, column++, b);
     }

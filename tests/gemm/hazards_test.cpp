@@ -21,14 +21,14 @@ Product layer(Product product, int32_t tile_size) {
   return product;
 }
 
-const Product fc1{.inputs = deepseek,
-                  .n = 96,
-                  .routed_tokens = 23,
-                  .epilogue = {.token_scales = bf16,
-                               .bias = fp32,
-                               .swiglu = TILECAST_GATE_INTERLEAVED_UP_FIRST,
-                               .scalars = Scalars::each_batch},
-                  .output = groups_of_128};
+const Product fp8_fc1{.inputs = deepseek,
+                      .n = 96,
+                      .routed_tokens = 23,
+                      .epilogue = {.token_scales = bf16,
+                                   .bias = fp32,
+                                   .swiglu = TILECAST_GATE_INTERLEAVED_UP_FIRST,
+                                   .scalars = Scalars::each_batch},
+                      .output = groups_of_128};
 const Product fc2{.inputs = deepseek,
                   .n = 48,
                   .scales_follow = true,
@@ -83,7 +83,7 @@ class GemmHazards : public testing::TestWithParam<NamedProduct> {
 INSTANTIATE_TEST_SUITE_P(, GemmHazards,
                          in_turn({
                              {"Fc2", layer(fc2, 64)},
-                             {"Fc1", layer(fc1, 8)},
+                             {"Fc1", layer(fp8_fc1, 8)},
                              {"RoutedBf16", layer(routed_bf16, 16)},
                              {"Nvfp4Fc2", layer(nvfp4_fc2, 16)},
                              {"Mxfp4Fc1", layer(mxfp4_fc1, 8)},
@@ -223,7 +223,7 @@ TEST_P(GemmHazards, WhatPaddingHoldsChangesNoRealRowAndCallsRepeat) {
 TEST(GemmRouteMap, AnEntryOutsideTheActivationsGivesARowOfZeros) {
   // The turns are those above, whose kernels these share.
   for (const auto& [product, turn] :
-       {std::pair{layer(fc1, 8), 1}, {layer(routed_bf16, 16), 2}, {layer(mxfp4_fc1, 8), 4}}) {
+       {std::pair{layer(fp8_fc1, 8), 1}, {layer(routed_bf16, 16), 2}, {layer(mxfp4_fc1, 8), 4}}) {
     Operands operands(product);
     std::ranges::copy(std::array{-1, 23, 22, most, least, 1 << 24, 0, 24},
                       operands.tables.route_map.begin());

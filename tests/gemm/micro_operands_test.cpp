@@ -6,8 +6,6 @@ namespace tilecast::test::products {
 namespace {
 
 constexpr auto row_major = TILECAST_SCALES_ROW_MAJOR;
-constexpr auto padded = TILECAST_SCALES_PADDED;
-const testing::PrintToStringParamName by_name;
 
 /// Batches whose scales start inside the tiles of every layout but 8x4.
 Product experts(const Inputs& inputs, int32_t tile_size = 8) {

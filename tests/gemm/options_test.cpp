@@ -6,7 +6,6 @@ namespace tilecast::test::products {
 namespace {
 
 constexpr auto column_major = TILECAST_SCALES_COLUMN_MAJOR;
-constexpr auto padded = TILECAST_SCALES_PADDED;
 constexpr auto group = TILECAST_RECIPE_PER_GROUP;
 constexpr auto block = TILECAST_RECIPE_BLOCK_1X128;
 
@@ -143,7 +142,6 @@ const std::vector<NamedProduct> gated_products{
 };
 
 using GemmOptions = testing::TestWithParam<NamedProduct>;
-const testing::PrintToStringParamName by_name;
 INSTANTIATE_TEST_SUITE_P(GemmDense, GemmOptions, in_turn(dense_products), by_name);
 INSTANTIATE_TEST_SUITE_P(GemmBatched, GemmOptions, in_turn(batched_products), by_name);
 INSTANTIATE_TEST_SUITE_P(GemmGated, GemmOptions, in_turn(gated_products), by_name);

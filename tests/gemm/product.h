@@ -54,6 +54,7 @@ inline constexpr Inputs fp8_per_row{{e4m3, Scaled::row}, {e4m3, Scaled::row}};
 inline constexpr Inputs deepseek{{e4m3, Scaled::groups, TILECAST_SCALES_COLUMN_MAJOR},
                                  {e4m3, Scaled::blocks}};
 
+inline constexpr auto padded = TILECAST_SCALES_PADDED;
 inline constexpr auto swizzled_128x4 = TILECAST_SCALES_SWIZZLED_128X4;
 inline constexpr auto swizzled_8x4 = TILECAST_SCALES_SWIZZLED_8X4;
 

@@ -51,7 +51,9 @@ struct NamedProduct {
   friend void PrintTo(const NamedProduct& named, std::ostream* stream) { *stream << named.name; }
 };
 
-/// Numbers the turns, for INSTANTIATE_TEST_SUITE_P with testing::PrintToStringParamName.
+inline const testing::PrintToStringParamName by_name;
+
+/// Numbers the turns, for INSTANTIATE_TEST_SUITE_P with by_name.
 inline auto in_turn(std::vector<NamedProduct> products) {
   for (size_t turn = 0; turn < products.size(); ++turn) products[turn].turn = turn;
   return testing::ValuesIn(products);

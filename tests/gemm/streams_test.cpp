@@ -9,7 +9,7 @@ namespace tilecast::test::products {
 namespace {
 
 /// The first product of a layer of experts, with room for `tiles` tiles.
-Product fc1(const std::vector<int32_t>& rows, int32_t tile_size, int32_t tiles) {
+Product first_product(const std::vector<int32_t>& rows, int32_t tile_size, int32_t tiles) {
   Product product{.inputs = deepseek,
                   .n = 512,
                   .k = 384,
@@ -98,7 +98,7 @@ Product in_variant(Product product, Variant variant) {
 
 TEST(GemmChain, EachKernelWaitsForTheOneBefore) {
   for (const Variant variant : variants(1)) {
-    Layer layer(in_variant(fc1({20, 0, 9}, 16, 6), variant));
+    Layer layer(in_variant(first_product({20, 0, 9}, 16, 6), variant));
     // Only kernels that are loaded already follow each other closely.
     for (int round = 0; round < (on_gpu() ? 10 : 1); ++round) {
       layer.blank();
@@ -112,10 +112,10 @@ TEST(GemmGraph, AReplayFollowsNewTables) {
   TILECAST_SKIP_WITHOUT_GPU();
   const SideStream stream;
   for (const Variant variant : variants(0)) {
-    Layer layer(in_variant(fc1({20, 0, 9}, 16, 6), variant));
+    Layer layer(in_variant(first_product({20, 0, 9}, 16, 6), variant));
     const Graph graph(stream, [&] { layer.enqueue(stream.get()); });
     for (const auto& rows : {std::vector{20, 0, 9}, {1, 48, 17}, {0, 0, 0}, {0, 0, 3}}) {
-      layer.reroute(make_tables(fc1(rows, 16, 6)));
+      layer.reroute(make_tables(first_product(rows, 16, 6)));
       layer.blank();
       graph.replay();
       ASSERT_TRUE(layer.matches_reference());

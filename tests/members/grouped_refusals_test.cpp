@@ -13,7 +13,7 @@ GroupedJob make_job(const Grouping& grouping = {}, uint64_t seed = 2) {
   return {c, grouping, draw_partition(c, grouping, random)};
 }
 
-constexpr Grouping anywhere{.last_dims = true, .offsets = true};
+constexpr Grouping placed_freely{.last_dims = true, .offsets = true};
 constexpr std::array dims_slots{std::pair{TILECAST_SLOT_FIRST_DIMS, "first_dims"},
                                 std::pair{TILECAST_SLOT_LAST_DIMS, "last_dims"},
                                 std::pair{TILECAST_SLOT_OFFSETS, "offsets"}};
@@ -27,7 +27,7 @@ testing::AssertionResult refuses(const GroupedJob& job, Words words,
 TEST(GroupedRefusals, ASpoiledDimsSlot) {
   for (const auto& [slot, name] : dims_slots) {
     for (int fault = 0; fault < 4; ++fault) {
-      GroupedJob job = make_job(anywhere);
+      GroupedJob job = make_job(placed_freely);
       edit_slot(job.output, slot, [&](Buffer& buffer) {
         if (fault == 0) buffer.dtype = TILECAST_DTYPE_INT32;
         if (fault == 1) --buffer.shape[0];
@@ -43,7 +43,7 @@ TEST(GroupedRefusals, DimsOnTheHost) {
   TILECAST_SKIP_WITHOUT_GPU();
   std::array<int64_t, 3> on_host{};
   for (const auto& [slot, name] : dims_slots) {
-    GroupedJob job = make_job(anywhere);
+    GroupedJob job = make_job(placed_freely);
     edit_slot(job.output, slot, [&](Buffer& buffer) { buffer.data = on_host.data(); });
     EXPECT_TRUE(refuses(job, {name}));
   }
@@ -52,7 +52,7 @@ TEST(GroupedRefusals, DimsOnTheHost) {
 TEST(GroupedRefusals, DimsThatDifferBetweenInputAndOutput) {
   const Integers other({1, 2, 3});
   for (const auto& [slot, name] : dims_slots) {
-    GroupedJob job = make_job(anywhere, 1);
+    GroupedJob job = make_job(placed_freely, 1);
     job.input.set_slot(slot, other.buffer());
     EXPECT_TRUE(refuses(job, {name}));
   }

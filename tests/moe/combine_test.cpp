@@ -7,7 +7,7 @@
 namespace tilecast::test::experts {
 namespace {
 
-struct Problem {
+struct CombineProblem {
   int64_t tokens = 9;
   int64_t top_k = 8;
   int64_t width = 2048;
@@ -20,7 +20,7 @@ struct Problem {
 
 /// Only the even rows are named. The others, and the weights of skipped slots, are NaN.
 struct Sample {
-  explicit Sample(const Problem& p)
+  explicit Sample(const CombineProblem& p)
       : rows(Matrix::zeros(p.input, p.rows, p.width)),
         map(Matrix::zeros(int32, p.tokens, p.top_k)),
         weights(Matrix::zeros(p.weights, p.tokens, p.top_k)),
@@ -50,7 +50,7 @@ struct Sample {
 };
 
 struct CombineCall {
-  explicit CombineCall(const Problem& p)
+  explicit CombineCall(const CombineProblem& p)
       : values(p),
         rows(DeviceMatrix::input(values.rows, p.placement)),
         map(DeviceMatrix::input(values.map, p.placement)),
@@ -66,7 +66,7 @@ struct CombineCall {
   Held rows, map, weights, output;
 };
 
-testing::AssertionResult combines_correctly(const Problem& problem) {
+testing::AssertionResult combines_correctly(const CombineProblem& problem) {
   const CombineCall call(problem);
   check(call.run());
   return call.output.memory.holds(call.values.sums);

@@ -22,9 +22,7 @@ namespace {
 
 using transformer_engine::Float8BlockScaleTensorFormat;
 
-// Most tests share these, and so their kernels.
 constexpr int64_t rows = 32;
-constexpr int64_t width = 160;
 
 QuantizationConfigWrapper config_for(const Scheme& scheme) {
   QuantizationConfigWrapper config;

@@ -17,8 +17,6 @@ namespace {
 using reference::amax;
 using reference::divide_up;
 
-constexpr int64_t width = 160;
-
 Matrix floats(int64_t rows, const std::vector<float>& values) {
   Matrix matrix{fp32, rows, std::ssize(values) / rows, {}};
   for (const float value : values) matrix.codes.push_back(std::bit_cast<uint32_t>(value));

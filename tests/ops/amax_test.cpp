@@ -1,12 +1,9 @@
 // The amax slot and the no-op flag.
-#include <limits>
 
 #include "tests/support/recipes.h"
 
 namespace tilecast::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 TILECAST_RECIPE_SUITE(Amax);
 

@@ -11,7 +11,7 @@ Case small_case(const Scheme& scheme) { return {.scheme = scheme, .shape = {32, 
 
 Scheme both(const Scheme& scheme) { return with(scheme, &Scheme::columnwise, transposed); }
 
-Scheme transformed(const Scheme& scheme) { return with(both(scheme), &Scheme::hadamard, true); }
+Scheme with_hadamard(const Scheme& scheme) { return with(both(scheme), &Scheme::hadamard, true); }
 
 void expect_both_operations_refused(const Case& c, Words words) {
   EXPECT_TRUE(refuses(QuantizeJob(c), words));
@@ -83,17 +83,17 @@ TEST(Combination, ARandomStateThatIsNotTwoInt64) {
 }
 
 TEST(Combination, WhatTheHadamardTransformCannotDo) {
-  EXPECT_TRUE(refuses(QuantizeJob({.scheme = transformed(nvfp4), .shape = {24, 64}}),
+  EXPECT_TRUE(refuses(QuantizeJob({.scheme = with_hadamard(nvfp4), .shape = {24, 64}}),
                       {"Hadamard", "16", "24"}));
   EXPECT_TRUE(refuses(QuantizeJob(small_case(with(nvfp4, &Scheme::hadamard, true))),
                       {"Hadamard", "columnwise"}));
   EXPECT_TRUE(
-      refuses(QuantizeJob(small_case(transformed(current_scaling))), {"Hadamard", "current"}));
+      refuses(QuantizeJob(small_case(with_hadamard(current_scaling))), {"Hadamard", "current"}));
   EXPECT_TRUE(
-      refuses(QuantizeJob(small_case(transformed(with(per_group, &Scheme::group_size, 24)))),
+      refuses(QuantizeJob(small_case(with_hadamard(with(per_group, &Scheme::group_size, 24)))),
               {"Hadamard", "group"}));
 
-  const QuantizeJob job(small_case(transformed(nvfp4)));
+  const QuantizeJob job(small_case(with_hadamard(nvfp4)));
   EXPECT_TRUE(refused(
       tilecast_compute_amax(job.input.handle(), job.output.handle(), job.config.handle(), nullptr),
       {"Hadamard", "columnwise_amax"}));
@@ -105,7 +105,7 @@ TEST(Combination, Nvfp4CurrentScalingWithoutItsAmax) {
   QuantizeJob rows(small_case(current));
   rows.output.clear_slot(TILECAST_SLOT_AMAX);
   EXPECT_TRUE(refuses(rows, {"output.amax"}));
-  QuantizeJob columns(small_case(transformed(current)));
+  QuantizeJob columns(small_case(with_hadamard(current)));
   columns.output.clear_slot(TILECAST_SLOT_COLUMNWISE_AMAX);
   EXPECT_TRUE(refuses(columns, {"output.columnwise_amax"}));
 }

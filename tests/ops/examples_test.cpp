@@ -1,14 +1,11 @@
 // Results worked out by hand, which the library and the reference must both give.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "tests/support/recipes.h"
 
 namespace tilecast::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 /// Quantizes a matrix that starts with `values` and is otherwise zero.
 void expect_block(const Scheme& scheme, const std::vector<float>& values, uint32_t scale,

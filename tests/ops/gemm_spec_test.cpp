@@ -12,7 +12,7 @@ namespace {
 
 using testing::HasSubstr;
 
-std::string canonical(const std::string& fields) {
+std::string canonical_gemm(const std::string& fields) {
   return emit("gemm " + fields, TILECAST_STAGE_SPEC);
 }
 
@@ -25,22 +25,23 @@ TEST(GemmSpec, TheCanonicalLineKeepsEveryFieldInOrder) {
       "in=fp16 by=fp16 batches=host out=e5m2 scale=given scale-inv=yes width-unit=8 align=1 "
       "loop=portable m-side=channels tokens=8 channels=64 slices=1 stages=2 cluster=1 "
       "target=sm_89"};
-  for (const std::string line : lines) EXPECT_EQ(canonical(line), "gemm " + line);
+  for (const std::string line : lines) EXPECT_EQ(canonical_gemm(line), "gemm " + line);
 }
 
 TEST(GemmSpec, DefaultsFollowTheActivationsTheRecipeAndTheTarget) {
-  EXPECT_THAT(canonical("in=e5m2"), HasSubstr("in=e5m2 by=e5m2 out=bf16"));
-  EXPECT_THAT(canonical("recipe=1x128"), HasSubstr("out=e4m3"));
-  EXPECT_THAT(canonical("target=sm_90a"), HasSubstr("loop=hopper"));
-  EXPECT_THAT(canonical("target=sm_120"), HasSubstr("loop=portable"));
-  EXPECT_THAT(canonical("loop=portable m-side=channels"),
+  EXPECT_THAT(canonical_gemm("in=e5m2"), HasSubstr("in=e5m2 by=e5m2 out=bf16"));
+  EXPECT_THAT(canonical_gemm("recipe=1x128"), HasSubstr("out=e4m3"));
+  EXPECT_THAT(canonical_gemm("target=sm_90a"), HasSubstr("loop=hopper"));
+  EXPECT_THAT(canonical_gemm("target=sm_120"), HasSubstr("loop=portable"));
+  EXPECT_THAT(canonical_gemm("loop=portable m-side=channels"),
               HasSubstr("loop=portable m-side=channels"));
 }
 
 TEST(GemmSpec, WhatAKernelDoesNotDependOnIsDropped) {
-  EXPECT_EQ(canonical("interleaved=yes scale=given scale-inv=yes pow2=yes"), canonical(""));
-  EXPECT_EQ(canonical("width-unit=128"), canonical("width-unit=256"));
-  EXPECT_EQ(canonical("recipe=group scales=padded"), canonical("recipe=group"));
+  EXPECT_EQ(canonical_gemm("interleaved=yes scale=given scale-inv=yes pow2=yes"),
+            canonical_gemm(""));
+  EXPECT_EQ(canonical_gemm("width-unit=128"), canonical_gemm("width-unit=256"));
+  EXPECT_EQ(canonical_gemm("recipe=group scales=padded"), canonical_gemm("recipe=group"));
 }
 
 // A call's spec is its cache key, and must give the same kernel when it is typed in.
@@ -48,7 +49,7 @@ TEST(GemmSpec, ResolvingItAgainChangesNothing) {
   for (const char* product : {"", "in=e4m3 block-scaled=yes swiglu=yes", "recipe=group"}) {
     for (const char* unit : {" width-unit=8", " width-unit=32", " width-unit=256"}) {
       for (const char* rest : {"", " align=4", " m-side=channels", " target=sm_89"}) {
-        const std::string line = canonical(std::string(product) + unit + rest);
+        const std::string line = canonical_gemm(std::string(product) + unit + rest);
         EXPECT_EQ(emit(line, TILECAST_STAGE_SPEC), line);
       }
     }

@@ -1,14 +1,11 @@
 // MXFP8, MXFP4 and NVFP4, rowwise: their options, scale layouts and shapes.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "tests/support/recipes.h"
 
 namespace tilecast::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 constexpr Scheme nvfp4_2d = with(nvfp4, &Scheme::nvfp4_2d, true);
 constexpr Scheme nvfp4_current = with(nvfp4, &Scheme::current_scaling, true);

@@ -1,14 +1,11 @@
 // Values at the edges of the arithmetic, and the options that change it.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "tests/support/recipes.h"
 
 namespace tilecast::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 bool all_finite(const Matrix& matrix) {
   return std::ranges::all_of(matrix.codes, [&](uint32_t code) {

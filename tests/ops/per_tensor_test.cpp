@@ -1,12 +1,9 @@
 // What only per-tensor scaling has: a given scale, plain casts, and current scaling in steps.
-#include <limits>
 
 #include "tests/support/recipes.h"
 
 namespace tilecast::test {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 TEST(PerTensor, NoScaleMeansOne) {
   Case c = usual_case({});
@@ -131,8 +128,8 @@ TEST(ComputeScale, FollowsTheAmaxAndWritesOnlyTheScale) {
   for (const tilecast_dtype dtype : fp8_dtypes) {
     for (const bool power_of_two : {false, true}) {
       for (const float epsilon : {0.0F, 1e-4F}) {
-        for (const float amax : {0.0F, 1e-44F, 1e-35F, 0.3F, 448.0F, 3e38F, infinity,
-                                 std::numeric_limits<float>::quiet_NaN()}) {
+        for (const float amax :
+             {0.0F, 1e-44F, 1e-35F, 0.3F, 448.0F, 3e38F, infinity, not_a_number}) {
           c.scheme = {.dtype = dtype, .power_of_two = power_of_two, .amax_epsilon = epsilon};
           c.amax = amax;
           const QuantizeJob job(c);

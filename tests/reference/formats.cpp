@@ -9,9 +9,6 @@
 namespace tilecast::reference {
 namespace {
 
-constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
-constexpr float infinity = std::numeric_limits<float>::infinity();
-
 /// A sign-and-magnitude format narrower than FP32.
 struct Format {
   int mantissa_bits;

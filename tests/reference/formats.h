@@ -2,10 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "tilecast/tensor.h"
 
 namespace tilecast::reference {
+
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 /// For E2M1, those of a pair.
 int element_bytes(tilecast_dtype dtype);

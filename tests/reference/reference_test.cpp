@@ -17,9 +17,6 @@ using reference::decode;
 using reference::encode;
 using Codes = std::vector<uint32_t>;
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
-
 Matrix row_of(const std::vector<float>& values) {
   Matrix row = Matrix::zeros(fp32, 1, std::ssize(values));
   for (int64_t column = 0; column < row.width; ++column) row.set(0, column, values[column]);

@@ -30,16 +30,16 @@ TEST_F(KernelCache, RacingThreadsBuildEachKernelOnce) {
   EXPECT_THAT(run(racing_threads), SucceededWith(3, 0));
 }
 
-const Scenario current_scaling("current_scaling", [] {
+const Scenario several_kernels("several_kernels", [] {
   EXPECT_TRUE(quantizes_exactly({.scheme = {.current_scaling = true}, .shape = {300, 4096}}));
 });
 
 TEST_F(KernelCache, AnOperationOfSeveralKernelsStoresThemAll) {
   use_test_device();
-  const Outcome cold = run(current_scaling);
+  const Outcome cold = run(several_kernels);
   ASSERT_EQ(cold.status, 0) << cold;
   EXPECT_GT(cold.compiles, 1);
-  EXPECT_THAT(run(current_scaling), SucceededWith(0, cold.compiles));
+  EXPECT_THAT(run(several_kernels), SucceededWith(0, cold.compiles));
 }
 
 const Scenario prepare_first("prepare_first", [] {

@@ -43,7 +43,7 @@ const char* huge_memory(const std::string& start) {
   return bytes;
 }
 
-void expect_refusal(tilecast_status status, const std::string& cause) {
+void expect_too_large(tilecast_status status, const std::string& cause) {
   EXPECT_THAT(status, testing::AnyOf(TILECAST_ERROR_INVALID_ARGUMENT, TILECAST_ERROR_FILE));
   EXPECT_THAT(tilecast_last_error(), testing::HasSubstr(cause));
 }
@@ -62,17 +62,17 @@ const Scenario huge_texts("huge_texts", [] {
   cap_memory();
 
   char* result = nullptr;
-  expect_refusal(tilecast_emit(words.c_str(), TILECAST_STAGE_SPEC, &result, nullptr), "limit");
+  expect_too_large(tilecast_emit(words.c_str(), TILECAST_STAGE_SPEC, &result, nullptr), "limit");
   const auto expand = [&](std::string_view text) {
     return tilecast_manifest_expand(text.data(), text.size(), "sm_90a", &result);
   };
-  expect_refusal(expand({zeros, huge_bytes}), "over the limit");
-  expect_refusal(expand(std::string_view(words).substr(0, size_t{15} << 20)), "over the limit");
-  expect_refusal(expand(lists), "combinations");
-  expect_refusal(expand(lines), "combinations");
+  expect_too_large(expand({zeros, huge_bytes}), "over the limit");
+  expect_too_large(expand(std::string_view(words).substr(0, size_t{15} << 20)), "over the limit");
+  expect_too_large(expand(lists), "combinations");
+  expect_too_large(expand(lines), "combinations");
   for (const fs::path& path : {huge_file("amax width=1\n"), fs::path("/dev/zero")}) {
-    expect_refusal(tilecast_manifest_compile_file(path.c_str(), TILECAST_DEVICE_EMULATOR, 1),
-                   "over the limit");
+    expect_too_large(tilecast_manifest_compile_file(path.c_str(), TILECAST_DEVICE_EMULATOR, 1),
+                     "over the limit");
   }
 });
 
@@ -85,9 +85,9 @@ const Scenario huge_packs("huge_packs", [] {
       "tilecast-pack 1 60000000000 60000000000 " + std::string(32, '0') + '\n';
   const char* in_memory = huge_memory(start);
   cap_memory();
-  expect_refusal(tilecast_pack_load_memory(in_memory, huge_bytes), "an index of over");
-  expect_refusal(tilecast_pack_load_file(huge_file(start).c_str()), "an index of over");
-  expect_refusal(tilecast_pack_verify(huge_file("").c_str()), "not a pack");
+  expect_too_large(tilecast_pack_load_memory(in_memory, huge_bytes), "an index of over");
+  expect_too_large(tilecast_pack_load_file(huge_file(start).c_str()), "an index of over");
+  expect_too_large(tilecast_pack_verify(huge_file("").c_str()), "not a pack");
 });
 
 TEST_F(Oversized, PacksAreRefused) { EXPECT_THAT(run(huge_packs), SucceededWith(0, 0)); }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace tilecast::test {
 namespace {
@@ -10,8 +9,6 @@ namespace {
 using reference::decode;
 using reference::encode;
 using reference::largest;
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 uint32_t largest_code(tilecast_dtype dtype) { return encode(dtype, largest(dtype)); }
 

@@ -11,7 +11,9 @@
 namespace tilecast::test {
 
 using reference::Columnwise;
+using reference::infinity;
 using reference::Matrix;
+using reference::not_a_number;
 using reference::Quantized;
 using reference::Result;
 using reference::Scheme;
