@@ -15,6 +15,7 @@ add_custom_command(
 
 function(add_codegen_library name)
   add_library(${name} STATIC ${ARGN})
+  unite_by_folder(${name})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   # The time goes into MLIR's own libraries, so more optimization would only slow the build.
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -14,6 +14,7 @@ file(CONFIGURE OUTPUT programs.h @ONLY
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(tilecast_nvte SHARED ${sources})
+unite_by_folder(tilecast_nvte)
 add_library(tilecast::nvte ALIAS tilecast_nvte)
 
 # No compiler or loader searches this folder, so it shadows Transformer Engine only when named.

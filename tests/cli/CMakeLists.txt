@@ -1,6 +1,7 @@
 # Tests of the built command, which they find beside their own binary.
 file(GLOB cli_test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tilecast-cli-tests ${cli_test_sources})
+unite_by_folder(tilecast-cli-tests)
 add_dependencies(tilecast-cli-tests tilecast_cli)
 target_link_libraries(
   tilecast-cli-tests PRIVATE tilecast::tilecast tilecast_reference GTest::gmock GTest::gtest_main

@@ -1,10 +1,6 @@
 # With TILECAST_FUZZ, a libFuzzer program for each parser. Otherwise the same programs replay their
 # seeds as tests, with the parsers' objects from the product.
-set(parsers
-    runtime/jit/cache_entry runtime/manifest/layer_shape runtime/manifest/parse
-    runtime/pack/archive runtime/pack/pack runtime/support/files runtime/tuning/format
-    tools/cli/checkpoint/files tools/cli/checkpoint/header_json tools/cli/checkpoint/safetensors
-    tools/cli/checkpoint/temporary_path tools/cli/terminal)
+set(parsers ${parser_sources} ${PROJECT_SOURCE_DIR}/tools/cli/terminal.cpp)
 
 if(TILECAST_FUZZ)
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
@@ -15,14 +11,14 @@ if(TILECAST_FUZZ)
   add_compile_options(${instrumented} -DTILECAST_FUZZ)
   target_compile_options(tilecast_specs PRIVATE ${instrumented})
   add_link_options(-fsanitize=fuzzer,address,undefined)
-  list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 else()
   add_compile_options(-O0)
   # Both folders are the root of their objects' paths.
-  list(TRANSFORM parsers REPLACE "^(runtime|tools/cli)/" "")
+  list(TRANSFORM parsers REPLACE "^.*/(runtime|tools/cli)/" "")
   list(JOIN parsers "|" names)
-  set(parsers tilecast tilecast_cli)
-  list(TRANSFORM parsers REPLACE ".+" "$<FILTER:$<TARGET_OBJECTS:\\0>,INCLUDE,/(${names})[.]cpp>")
+  set(parsers tilecast tilecast_cli tilecast_cli_support)
+  list(TRANSFORM parsers REPLACE ".+"
+       "$<FILTER:$<TARGET_OBJECTS:\\0>,INCLUDE,/(${names}|unity_parsers_)>")
 endif()
 
 add_library(tilecast_parsers STATIC main.cpp ${parsers})

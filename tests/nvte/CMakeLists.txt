@@ -2,6 +2,7 @@
 # the environment.
 file(GLOB nvte_test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tilecast-nvte-tests ${nvte_test_sources})
+unite_by_folder(tilecast-nvte-tests)
 target_link_libraries(tilecast-nvte-tests PRIVATE tilecast::nvte tilecast_test_matrices
                                                   tilecast_cuda_headers)
 target_compile_options(tilecast-nvte-tests PRIVATE -O0)

@@ -25,8 +25,13 @@ check_files() {
   ((${#files[@]} == 0)) || "$@" "${files[@]}"
 }
 
+# Checks each file through the unit of the unity build that includes it, or else alone.
 clang_tidy() {
-  printf '%s\0' "${@:2}" | xargs -0 -n 1 -P "$jobs" "clang-tidy-$llvm_version" "$1" -p "$build"
+  local units file
+  mapfile -t units < <(grep -oP '"file": "\K.*/Unity/[^"]*' "$build/compile_commands.json")
+  for file; do
+    grep -lZxF "#include \"$root/$file\"" /dev/null "${units[@]}" || printf '%s\0' "$file"
+  done | sort -zu | xargs -0 -n 1 -P "$jobs" "clang-tidy-$llvm_version" --quiet -p "$build"
 }
 
 # Runs all the checks even if one fails, so that one run shows everything.
@@ -46,7 +51,7 @@ lint() {
   wants_python || left_out=(':!bindings/python' ':!tools/bench')
   check_files '*.py' '*.pyi' ':!tests' "${left_out[@]}" -- "$bin/mypy" --cache-dir "$deps/mypy" ||
     failed+=(mypy)
-  check_files '*.c' '*.cpp' "${left_out[@]}" -- clang_tidy --quiet || failed+=(clang-tidy)
+  check_files '*.c' '*.cpp' "${left_out[@]}" -- clang_tidy || failed+=(clang-tidy)
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
   say "lint passed"
 }
