@@ -148,9 +148,11 @@ def test_opcheck(calls, name, monkeypatch):
     # PyTorch looks for undeclared writes with allclose(), which it lacks for FP8 and FP4.
     monkeypatch.setattr(torch, "allclose", lambda a, b, **_: torch.equal(bytes_of(a), bytes_of(b)))
     # It also compares two runs, so padding that holds anything must hold the same in both.
-    monkeypatch.setattr(tc._parts, "_empty_on_current_gpu", None)
+    monkeypatch.setattr(tc._work, "repeats", tc._work.new_repeats())
+    monkeypatch.setattr(tc._work, "_empty_on_current_gpu", None)
     for method in ("new_empty", "new_empty_strided"):
         monkeypatch.setattr(torch.Tensor, method, zeroing(getattr(torch.Tensor, method)))
+    monkeypatch.setattr(torch, "empty_strided", zeroing(torch.empty_strided))
     op = getattr(torch.ops.tilecast, name).default
     torch.library.opcheck(op, calls[op])
 

@@ -54,6 +54,8 @@ def make_calls() -> dict[str, Callable[[], object]]:
         },
         "`quantize`, fp8-tensor with `scale`": lambda: tc.quantize(x, "fp8-tensor", scale=one),
         "`quantize`, nvfp4 with `amax`": lambda: tc.quantize(x, "nvfp4", amax=one),
+        "`quantize`, fp8-tensor with `amax`": lambda: tc.quantize(x, "fp8-tensor", amax=one),
+        "`quantize`, fp8-group with `out`": lambda: tc.quantize(x, "fp8-group", out=q),
         "`quantize`, fp8-tensor, finding the amax": quantize("fp8-tensor"),
         "`quantize`, nvfp4, finding the amax": quantize("nvfp4"),
         "`quantize`, SwiGLU into fp8-group": lambda: tc.quantize(

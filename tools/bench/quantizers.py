@@ -23,7 +23,7 @@ from timing import Launch, count_sets, microseconds_per_launch
 
 import tilecast.torch as tc
 from tilecast import Format, _native
-from tilecast.torch import _buffers, _parts
+from tilecast.torch import _buffers, _parts, _work
 
 TRANSPOSED_LAYOUTS = (Layout.COLUMN_MAJOR, Layout.PACKED_UE8M0)
 
@@ -116,8 +116,7 @@ class QuantizeRagged(Quantize):
         self._output[1].append(_buffers.buffer("scale_inv", SLOTS["scale_inv"], result.scale_inv))
 
     def launch(self) -> None:
-        device, stream = _buffers.place_of(self.inputs["values"])
-        _native.quantize(device, self._input, self._output, [], stream)
+        _work.Work(self.inputs["values"]).call(_native.quantize, self._input, self._output, [])
 
 
 class Dequantize(Call):

@@ -32,17 +32,17 @@ std::pair<tilecast_slot, tilecast_buffer> read_slot(nb::handle description) {
 
 tilecast_tensor Handles::tensor(nb::handle description) {
   if (description.is_none()) return nullptr;
-  const auto [attributes, slots] = nb::cast<std::pair<nb::tuple, nb::list>>(description);
+  const auto [attributes, buffers] = nb::cast<std::pair<nb::tuple, nb::list>>(description);
   Tensor& made = tensors_.emplace_back();
   made.set_attribute(TILECAST_TENSOR_DEVICE, device_);
   for (const nb::handle attribute : attributes) {
     const auto [which, value] = nb::cast<std::pair<int, std::int64_t>>(attribute);
     made.set_attribute(tilecast_tensor_attribute(which), value);
   }
-  for (const nb::handle slot : slots) {
+  for (const nb::handle slot : buffers) {
     const auto [which, buffer] = read_slot(slot);
     made.set_slot(which, buffer);
-    slots_.push_back({made.handle(), which, buffer});
+    slots.push_back({made.handle(), which, buffer});
   }
   return made.handle();
 }
@@ -69,16 +69,6 @@ tilecast_config Handles::config(nb::handle options) {
     }
   }
   return made.handle();
-}
-
-void Handles::move_slots(const nb::list& addresses) {
-  auto slot = slots_.begin();
-  if (addresses.size() != slots_.size()) throw nb::value_error("needs an address for each slot");
-  for (const nb::handle address : addresses) {
-    slot->buffer.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(address));
-    check(tilecast_tensor_set_slot(slot->tensor, slot->which, &slot->buffer));
-    ++slot;
-  }
 }
 
 }  // namespace tilecast::python

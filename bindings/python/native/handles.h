@@ -15,34 +15,41 @@ namespace tilecast::python {
 /// The handles of one call.
 class Handles {
  public:
-  explicit Handles(tilecast_device device) : device_(device) {
-    tensors_.reserve(8);
-    slots_.reserve(4);
-  }
-
-  /// None gives null.
-  tilecast_tensor tensor(nanobind::handle description);
-  TensorList tensors(nanobind::handle descriptions);
-  tilecast_config config(nanobind::handle options);
-  /// Takes a new address for each slot that has been set, in the same order.
-  void move_slots(const nanobind::list& addresses);
-
- private:
   struct Slot {
     tilecast_tensor tensor;
     tilecast_slot which;
     tilecast_buffer buffer;
   };
 
+  explicit Handles(tilecast_device device) : device_(device) {
+    tensors_.reserve(8);
+    slots.reserve(8);
+  }
+  Handles(Handles&&) = default;
+
+  /// None gives null.
+  tilecast_tensor tensor(nanobind::handle description);
+  TensorList tensors(nanobind::handle descriptions);
+  tilecast_config config(nanobind::handle options);
+
+  /// All that have been set.
+  std::vector<Slot> slots;
+
+ private:
   tilecast_device device_;
   std::vector<Tensor> tensors_;
-  std::vector<Slot> slots_;
   std::optional<Config> config_;
+};
+
+/// A function of the C API, bound to all its arguments but the stream.
+struct Call {
+  Handles handles;
+  std::function<tilecast_status(tilecast_stream)> run;
 };
 
 /// Other threads run meanwhile, since a call may compile, or run on the emulator.
 template <class Function, class... Arguments>
-auto call_unlocked(Function function, Arguments&&... arguments) {
+auto call_unlocked(const Function& function, Arguments&&... arguments) {
   const nanobind::gil_scoped_release released;
   return std::invoke(function, std::forward<Arguments>(arguments)...);
 }

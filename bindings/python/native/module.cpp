@@ -6,11 +6,12 @@
 #include <cstdint>
 #include <exception>
 #include <string>
+#include <tuple>
 #include <type_traits>
 
 #include "bindings/python/native/handles.h"
 #include "bindings/python/native/kernels.h"
-#include "bindings/python/native/quantization.h"
+#include "bindings/python/native/repeats.h"
 
 namespace tilecast::python {
 namespace {
@@ -37,12 +38,19 @@ Parameter convert(Handles& handles, Given<Parameter> given) {
   }
 }
 
-/// Takes the device of all tensors, and then the function's own parameters.
+/// Takes the device of all tensors, and then the function's own parameters, which end with a
+/// stream. Runs the call, and returns it.
 template <class... Parameters>
 void define(nb::module_& module, const char* name, tilecast_status (*function)(Parameters...)) {
   module.def(name, [function](tilecast_device device, Given<Parameters>... given) {
-    Handles handles(device);
-    check(call_unlocked(function, convert<Parameters>(handles, given)...));
+    Call call{Handles(device), {}};
+    std::tuple<Parameters...> arguments{convert<Parameters>(call.handles, given)...};
+    call.run = [function, arguments](tilecast_stream stream) mutable {
+      std::get<sizeof...(Parameters) - 1>(arguments) = stream;
+      return std::apply(function, arguments);
+    };
+    check(call_unlocked(call.run, std::get<sizeof...(Parameters) - 1>(arguments)));
+    return call;
   });
 }
 
@@ -71,9 +79,6 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void define_quantization(nb::module_& module) {
   define(module, "quantize", tilecast_quantize);
-  nb::class_<Quantization>(module, "Quantization")
-      .def(nb::init<tilecast_device, nb::handle, nb::handle, nb::handle>())
-      .def("try_run", &Quantization::try_run);
   define(module, "dequantize", tilecast_dequantize);
   define(module, "compute_amax", tilecast_compute_amax);
   define(module, "compute_scale", tilecast_compute_scale);
@@ -155,10 +160,11 @@ void define_programs(nb::module_& module) {
 
 NB_MODULE(_native, module) {
   using namespace tilecast::python;
-  // Programs and quantizations stay in caches until the process ends, which must be silent.
+  // Programs and repeats stay in caches until the process ends, which must be silent.
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(raise_in_python);
   module.def("version", tilecast_version);
+  define_repeats(module);
   define_quantization(module);
   define_products(module);
   define_programs(module);

@@ -28,19 +28,6 @@ _E2M1 = _abi.DTYPES["e2m1"]
 DATA = _abi.SLOTS["data"]
 
 
-def place_of(tensor: Tensor) -> tuple[int, int]:
-    """The device and stream of a call on `tensor`. The library checks its other tensors."""
-    if tensor.is_cuda:
-        device = tensor.get_device()
-        # torch.cuda.current_stream() would take longer than the launch.
-        return device, torch._C._cuda_getCurrentRawStream(device)
-    if not tensor.is_cpu:
-        raise InvalidArgumentError(
-            f"tilecast.torch: a tensor is on {tensor.device}, but must be on cuda or cpu"
-        )
-    return _abi.EMULATOR, 0
-
-
 def row_stride(tensor: Tensor) -> int | None:
     """The distance between rows, or None unless they are dense, evenly spaced and apart."""
     width = tensor.shape[-1]
@@ -81,13 +68,6 @@ def buffer(name: str, slot: int, tensor: Tensor, written: bool = False) -> _abi.
 
 def plain(name: str, tensor: Tensor, written: bool = False) -> _abi.Tensor:
     return (), [buffer(name, DATA, tensor, written)]
-
-
-def add_workspace(config: _abi.Config, beside: Tensor, size: int) -> None:
-    """Takes scratch memory from PyTorch, whose allocator knows about streams and graphs."""
-    if size:
-        memory = beside.new_empty(size, dtype=torch.uint8)
-        config.append((_abi.OPTIONS["workspace"], plain("workspace", memory)))
 
 
 def check_type(call: str, name: str, value: object, kind: type) -> None:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import _native
 from .._layout import Layout, Shape, layout_of
-from ._buffers import place_of, plain
+from ._buffers import plain
 from ._ops import Op
 from ._parts import (
     allocate,
@@ -15,6 +15,7 @@ from ._parts import (
     logical_shape,
     plan,
 )
+from ._work import Work
 
 
 def shape_of(data: Tensor, transposed: bool) -> Shape:
@@ -57,6 +58,7 @@ def _allocate_values(
 
 
 def _dequantize(
+    work: Work,
     data: Tensor,
     scale_inv: Tensor | None,
     amax: Tensor | None,
@@ -65,14 +67,13 @@ def _dequantize(
     dtype: torch.dtype,
 ) -> Tensor:
     layout = layout_of(text)
-    device, stream = place_of(data)
     values = _allocate_values(data, scale_inv, amax, text, columnwise, dtype)
     parts = _parts(data, scale_inv, amax, columnwise)
     if not columnwise and _is_stack(layout, data, scale_inv, amax):
         outputs = [plain("output", matrix) for matrix in values.flatten(0, -3)]
-        _native.dequantize_list(device, describe_matrices(layout, parts), outputs, stream)
+        work.call(_native.dequantize_list, describe_matrices(layout, parts), outputs)
     else:
-        _native.dequantize(device, describe(layout, parts.items()), plain("output", values), stream)
+        work.call(_native.dequantize, describe(layout, parts.items()), plain("output", values))
     return values
 
 
@@ -94,15 +95,14 @@ def _allocate_scales(
 
 
 def _convert_scales(
-    data: Tensor, scale_inv: Tensor, text: str, new_text: str, columnwise: bool
+    work: Work, data: Tensor, scale_inv: Tensor, text: str, new_text: str, columnwise: bool
 ) -> Tensor:
-    device, stream = place_of(data)
     converted = _allocate_scales(data, scale_inv, text, new_text, columnwise)
     old, new = (
         describe(layout_of(format), _parts(data, scales, None, columnwise).items())
         for format, scales in ((text, scale_inv), (new_text, converted))
     )
-    _native.convert_scales(device, old, new, stream)
+    work.call(_native.convert_scales, old, new)
     return converted
 
 

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from .. import _abi, _native
 from ..errors import InvalidArgumentError
-from ._buffers import add_workspace, check_tensor, check_type, place_of, plain, plain_format
+from ._buffers import check_tensor, check_type, plain, plain_format
 from ._ops import Op
 from ._options import MOE_OPTIONS, MoeOptions
 from ._parts import describe_operand, logical_shape, operand_schema
 from ._quantized import QuantizedTensor, as_operand, values_dtype
+from ._work import Work
 
 #: As PyTorch's models keep their weights. The C API's default is TensorRT-LLM's.
 DEFAULT_GATE_LAYOUT = (
@@ -109,16 +110,15 @@ def _allocate_layer(x: Tensor, *arguments: Any) -> Tensor:
     return x.new_empty(logical_shape(x), dtype=dtype)
 
 
-def _moe(*arguments: Any) -> Tensor:
+def _moe(work: Work, *arguments: Any) -> Tensor:
     x, fc1, fc2 = (describe_operand(*arguments[at : at + 4]) for at in (0, 4, 8))
     expert_ids, routing_weights, _, options = arguments[12:]
     output = _allocate_layer(*arguments)
-    device, stream = place_of(output)
     ids = plain("expert_ids", expert_ids.contiguous())
     tensors = x, ids, plain("routing_weights", routing_weights), fc1, fc2, plain("output", output)
     config = [DEFAULT_GATE_LAYOUT, *MOE_OPTIONS.config(options)]
-    add_workspace(config, output, _native.moe_workspace_size(device, *tensors, config))
-    _native.moe(device, *tensors, config, stream)
+    work.add_workspace(config, _native.moe_workspace_size(work.device, *tensors, config))
+    work.call(_native.moe, *tensors, config)
     return output
 
 
@@ -130,14 +130,15 @@ def _allocate_routing(ids: Tensor, experts: int, tile_size: int, first_expert: i
     return [ids.new_empty(shape, dtype=torch.int32) for shape in shapes]
 
 
-def _route(expert_ids: Tensor, experts: int, tile_size: int, first_expert: int) -> list[Tensor]:
-    device, stream = place_of(expert_ids)
+def _route(
+    work: Work, expert_ids: Tensor, experts: int, tile_size: int, first_expert: int
+) -> list[Tensor]:
     inverse_map, *tables = _allocate_routing(expert_ids, experts, tile_size, first_expert)
     config = table_options(tile_size, dict(zip(("route_map", *TABLES), tables, strict=True)))
     config.append((_abi.OPTIONS["first_expert"], first_expert))
     ids = plain("expert_ids", expert_ids.contiguous())
-    add_workspace(config, expert_ids, _native.moe_route_workspace_size(device, ids, experts))
-    _native.moe_route(device, ids, experts, plain("inverse_map", inverse_map), config, stream)
+    work.add_workspace(config, _native.moe_route_workspace_size(work.device, ids, experts))
+    work.call(_native.moe_route, ids, experts, plain("inverse_map", inverse_map), config)
     return [inverse_map, *tables]
 
 
@@ -147,17 +148,17 @@ def _allocate_sums(
     return rows.new_empty((*inverse_map.shape[:-1], rows.shape[-1]), dtype=dtype)
 
 
-def _combine(rows: Tensor, inverse_map: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
-    device, stream = place_of(rows)
+def _combine(
+    work: Work, rows: Tensor, inverse_map: Tensor, weights: Tensor, dtype: torch.dtype
+) -> Tensor:
     output = _allocate_sums(rows, inverse_map, weights, dtype)
-    _native.moe_combine(
-        device,
+    work.call(
+        _native.moe_combine,
         plain("rows", rows),
         plain("inverse_map", inverse_map),
         plain("routing_weights", weights),
         plain("output", output),
         [],
-        stream,
     )
     return output
 

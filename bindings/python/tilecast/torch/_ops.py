@@ -8,7 +8,9 @@ from torch import Tensor
 from torch._C import _get_tracing_state, _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
 
+from . import _work
 from ._options import Options, OptionTable
+from ._work import Work
 
 Result = TypeVar("Result")
 
@@ -27,10 +29,16 @@ def is_eager(tensor: Tensor) -> bool:
     )
 
 
+def _first_tensor(arguments: tuple[Any, ...]) -> Tensor:
+    first: Tensor = arguments[0][0] if type(arguments[0]) is list else arguments[0]
+    return first
+
+
 class Op(Generic[Result]):
     """The op tilecast::`name`, whose first argument is a tensor or a list of them.
 
     `run` and `fake` take the `arguments`, and then, if there is a table, a dict of its options.
+    `run` takes a Work before them, and is skipped once that can be repeated.
     """
 
     def __init__(
@@ -42,7 +50,9 @@ class Op(Generic[Result]):
         fake: Callable[..., Result],
         table: OptionTable | None = None,
     ) -> None:
-        self._run = run
+        self._first_run = run
+        self._name = name
+        self._returns_list = returns == "Tensor[]"
         self._has_options = table is not None
         required = arguments.split(", ")
         schema = ", ".join(required + (table.schema() if table else []))
@@ -58,16 +68,25 @@ class Op(Generic[Result]):
 
         library: Any = _LIBRARY
         library.define(f"{name}({schema}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
-        library.impl(name, gathering_options(run), "CompositeExplicitAutograd")
+        library.impl(name, gathering_options(self.run), "CompositeExplicitAutograd")
         library.impl(name, torch.library.fallthrough_kernel, "Autograd")
         torch.library.register_fake(f"tilecast::{name}", gathering_options(fake), lib=library)
         self._overload: Callable[..., Result] = getattr(torch.ops.tilecast, name).default
 
+    def run(self, *arguments: Any) -> Result:
+        """Goes round the dispatcher."""
+        results: Any = _work.repeats.run(self._name, arguments)
+        if results is None:
+            work = Work(_first_tensor(arguments))
+            made: Any = self._first_run(work, *arguments)
+            results = made if self._returns_list else [] if made is None else [made]
+            work.keep(self._name, arguments, results)
+        result: Any = results if self._returns_list else results[0] if results else None
+        return result  # type: ignore[no-any-return]
+
     def __call__(self, *arguments: Any) -> Result:
-        """Takes what `run` takes."""
-        first = arguments[0]
-        if is_eager(first[0] if type(first) is list else first):
-            return self._run(*arguments)
+        if is_eager(_first_tensor(arguments)):
+            return self.run(*arguments)
         if not self._has_options:
             return self._overload(*arguments)
         options: Options = arguments[-1]
@@ -82,7 +101,7 @@ def is_e8m0(tensor: Tensor) -> bool:
     return tensor.dtype == torch.float8_e8m0fnu
 
 
-def _copy_bits(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+def _copy_bits(_: Work, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.view(torch.uint8).clone().view(dtype)
 
 
@@ -109,8 +128,3 @@ def copy_e8m0_back(tensors: Sequence[Tensor], written: Sequence[Tensor]) -> None
     for tensor, staged in zip(tensors, written, strict=True):
         if staged.dtype != tensor.dtype:
             tensor.copy_(_copy_bits_op(staged, tensor.dtype))
-
-
-def mark_written(*tensors: Tensor) -> None:
-    """Lets autograd notice that a tensor which it saved has changed."""
-    torch.autograd.graph.increment_version(tensors)

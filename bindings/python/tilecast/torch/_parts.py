@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from itertools import starmap
 from typing import NamedTuple
 
 import torch
@@ -17,8 +16,6 @@ from ._buffers import DTYPES, buffer
 #: Layouts whose scales PyTorch sees transposed, so that their first index is the block's row.
 COLUMN_MAJOR = ("column-major", "packed-ue8m0")
 _SCALES = ("scale_inv", "columnwise_scale_inv")
-#: The allocation of Inductor's code, which skips the dispatcher. PyTorch does not promise it.
-_empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 
 
 class Allocation(NamedTuple):
@@ -68,6 +65,10 @@ def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]
     return tuple(allocations[name] for name in part_names(format, computes_amax))
 
 
+#: Not for fakes, whose symbolic extents cannot be hashed.
+_known_plan = functools.lru_cache(maxsize=4096)(plan)
+
+
 def allocate(beside: Tensor, allocations: Iterable[Allocation]) -> list[Tensor]:
     return [
         beside.new_empty(shape, dtype=dtype)
@@ -90,39 +91,10 @@ def describe(
     ]
 
 
-class Result:
-    """All that is the same whenever a result of one format and shape is allocated."""
-
-    def __init__(self, text: str, shape: Shape, computes_amax: bool) -> None:
-        self.layout = layout_of(text)
-        self.names = part_names(self.layout.format, computes_amax)
-        models = allocate(torch.empty(0, device="meta"), plan(text, shape, computes_amax))
-        _, slots = describe(self.layout, zip(self.names, models, strict=True))
-        self._allocations = [(tuple(model.shape), model.stride(), model.dtype) for model in models]
-        self._slots = slots
-
-    def allocate(self, beside: Tensor, device: int) -> list[Tensor]:
-        """`device` is that of `beside`, as place_of() gives it."""
-        if _empty_on_current_gpu and device >= 0 and device == torch._C._cuda_getDevice():
-            return [*starmap(_empty_on_current_gpu, self._allocations)]
-        return [
-            beside.new_empty_strided(shape, strides, dtype=dtype)
-            for shape, strides, dtype in self._allocations
-        ]
-
-    def is_like(self, parts: list[Tensor]) -> bool:
-        return [(part.shape, part.stride(), part.dtype) for part in parts] == self._allocations
-
-    def describe(self, parts: list[Tensor]) -> _abi.Tensor:
-        """Takes what allocate() gave."""
-        return self.layout.attributes, [
-            (slot, parts[index].data_ptr(), code, shape, 0, parts)
-            for index, (slot, _, code, shape, _, _) in enumerate(self._slots)
-        ]
-
-
-#: Not for fakes, whose symbolic extents cannot be hashed.
-result_of = functools.lru_cache(maxsize=4096)(Result)
+def new_result(beside: Tensor, text: str, shape: Shape, computes_amax: bool) -> dict[str, Tensor]:
+    names = part_names(layout_of(text).format, computes_amax)
+    parts = allocate(beside, _known_plan(text, shape, computes_amax))
+    return dict(zip(names, parts, strict=True))
 
 
 def describe_operand(

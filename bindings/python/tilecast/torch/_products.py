@@ -9,13 +9,14 @@ from .. import _native
 from .._layout import Shape, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
-from ._buffers import add_workspace, check_tensor, place_of, plain_format
+from ._buffers import check_tensor, plain_format
 from ._experts import DEFAULT_GATE_LAYOUT, TABLES, Routing, combine, route, table_options
 from ._ops import Op
 from ._options import EPILOGUE, Epilogue, Options
-from ._parts import allocate, describe_operand, operand_schema, plan, result_of
+from ._parts import allocate, describe, describe_operand, new_result, operand_schema, plan
 from ._quantize_call import add_scaling_slots, check_scaling
 from ._quantized import QuantizedTensor, as_operand, assemble, values_dtype
+from ._work import Work
 
 Matrix = Tensor | QuantizedTensor
 
@@ -169,27 +170,27 @@ def _allocate(*arguments: Any) -> list[Tensor]:
     return allocate(arguments[0], plan(arguments[8], _result_shape(arguments), False))
 
 
-def _run(*arguments: Any) -> list[Tensor]:
+def _run(work: Work, *arguments: Any) -> list[Tensor]:
     data, (text, *routing, options) = arguments[0], arguments[8:]
     layout = layout_of(text)
-    device, stream = place_of(data)
-    result = result_of(text, _result_shape(arguments), False)
-    parts = result.allocate(data, device)
-    output = result.describe(parts)
-    add_scaling_slots(output, layout, options)
+    result = new_result(data, text, _result_shape(arguments), False)
+    parts = [*result.values()]
+    output = describe(layout, result.items())
+    add_scaling_slots(work, output, layout, options)
     tensors = describe_operand(*arguments[:4]), describe_operand(*arguments[4:8]), output
     config = [DEFAULT_GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
     scales = layout.format.scale_layout
     if scales != "row-major" and (scales != "column-major" or parts[0].shape[:-1].numel() % 4):
         # A product leaves the padding of scales alone, and a NaN there would spoil cuBLAS's sums.
         parts[1].as_strided([parts[1].numel()], [1]).view(torch.uint8).zero_()
+        work.repeatable = False
     if routing:
         (route_map, *tables), tile_size, gather = routing
         named = dict(zip(TABLES, tables, strict=True))
         config += table_options(tile_size, {"route_map": route_map, **named} if gather else named)
     if layout_of(arguments[3]).scale_dtype in ("e8m0", "e4m3"):
-        add_workspace(config, data, _native.gemm_workspace_size(device, *tensors, config))
-    (_native.batched_gemm if routing else _native.gemm)(device, *tensors, config, stream)
+        work.add_workspace(config, _native.gemm_workspace_size(work.device, *tensors, config))
+    work.call(_native.batched_gemm if routing else _native.gemm, *tensors, config)
     return parts
 
 

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from .. import _native
 from ..errors import InvalidArgumentError
-from ._buffers import check_tensor, check_type, place_of, plain
-from ._ops import Op, copy_e8m0_back, is_e8m0, mark_written, no_result, without_e8m0
+from ._buffers import check_tensor, check_type, plain
+from ._ops import Op, copy_e8m0_back, is_e8m0, no_result, without_e8m0
 from ._parts import logical_shape
+from ._work import Work
 
 _parsed = functools.lru_cache(maxsize=256)(_native.Program)
 
@@ -60,6 +61,7 @@ class Program:
 
 
 def _launch(
+    work: Work,
     outputs: list[Tensor],
     inputs: list[Tensor],
     e8m0: list[bool],
@@ -68,13 +70,12 @@ def _launch(
     width: int,
     scalars: list[float],
 ) -> None:
-    device, stream = place_of(outputs[0])
     views = [
         plain(f"view {i}", each.view(torch.float8_e8m0fnu) if e8m0[i] else each, i >= len(inputs))
         for i, each in enumerate(inputs + outputs)
     ]
-    _parsed(text).launch(device, rows, width, views, scalars, stream)
-    mark_written(*outputs)
+    work.call(_parsed(text).launch, rows, width, views, scalars)
+    work.wrote(*outputs)
 
 
 _op = Op(

@@ -11,9 +11,10 @@ from ..formats import Format, _as_format
 from ._buffers import check_tensor
 from ._ops import Op, copy_e8m0_back, is_eager, no_result, without_e8m0
 from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
-from ._parts import Allocation, allocate, part_names, plan
-from ._quantize_call import call_for, check_arguments, computes_amax, result_shape, split_amax
+from ._parts import Allocation, allocate, new_result, part_names, plan
+from ._quantize_call import call_quantize, check_arguments, computes_amax, result_shape, split_amax
 from ._quantized import QuantizedTensor, assemble
+from ._work import Work
 
 
 def quantize(
@@ -40,7 +41,7 @@ def quantize(
         )
 
     if is_eager(x):
-        parts = call_for(x, format._text, options).run(x, options)
+        parts = _quantize_op.run(x, format._text, options)
     else:
         parts = _trace(x, format, check_arguments(x, format, options))
     result = assemble(format, x.dtype, parts)
@@ -107,12 +108,20 @@ def _bytes_as_e8m0(parts: list[Tensor]) -> list[Tensor]:
     return [p.view(torch.float8_e8m0fnu) if p.dtype == torch.uint8 else p for p in parts]
 
 
-def _quantize(x: Tensor, text: str, options: Options) -> list[Tensor]:
-    return call_for(x, text, options).run(x, options)
+def _quantize(work: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
+    layout = layout_of(text)
+    options = check_arguments(x, layout.format, options)
+    parts = new_result(x, text, result_shape(x, options), computes_amax(layout.format, options))
+    call_quantize(work, x, layout, parts, options)
+    return [*parts.values()]
 
 
-def _quantize_into(x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
-    call_for(x, text, options).run_into(x, _bytes_as_e8m0(parts), options)
+def _quantize_into(work: Work, x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
+    layout = layout_of(text)
+    options = check_arguments(x, layout.format, options)
+    names = part_names(layout.format, computes_amax(layout.format, options))
+    call_quantize(work, x, layout, dict(zip(names, _bytes_as_e8m0(parts), strict=True)), options)
+    work.wrote(*parts)
 
 
 _ARGUMENTS = "Tensor x, str format"

@@ -8,9 +8,10 @@ from torch import Tensor
 from .. import _abi, _native
 from .._layout import layout_of
 from ..formats import Format, _as_format
-from ._buffers import buffer, check_tensor, place_of, plain
-from ._ops import Op, mark_written, no_result
+from ._buffers import buffer, check_tensor, plain
+from ._ops import Op, no_result
 from ._options import FUSIONS, Fusions, Options
+from ._work import Work
 
 
 def compute_amax(
@@ -48,28 +49,26 @@ def _allocate_amax(x: Tensor, text: str, fusions: Options) -> Tensor:
     return x.new_empty(2 if layout_of(text).format.hadamard else 1, dtype=torch.float32)
 
 
-def _compute_amax(x: Tensor, text: str, fusions: Options) -> Tensor:
+def _compute_amax(work: Work, x: Tensor, text: str, fusions: Options) -> Tensor:
     layout = layout_of(text)
-    device, stream = place_of(x)
     amax = _allocate_amax(x, text, fusions)
     cells = zip(("amax", "columnwise_amax"), amax.split(1), strict=False)
     output = layout.attributes, [buffer(name, _abi.SLOTS[name], cell) for name, cell in cells]
     config = [*layout.options, *FUSIONS.config(fusions)]
-    _native.compute_amax(device, plain("x", x), output, config, stream)
+    work.call(_native.compute_amax, plain("x", x), output, config)
     return amax
 
 
 def _update_scales(
-    history: Tensor, scales: Tensor, dtype: str, margin: float, most_recent: bool
+    work: Work, history: Tensor, scales: Tensor, dtype: str, margin: float, most_recent: bool
 ) -> None:
-    device, stream = place_of(history)
     config: _abi.Config = [
         (_abi.OPTIONS["margin"], float(margin)),
         (_abi.OPTIONS["most_recent_amax"], int(most_recent)),
     ]
     state = plain("history", history, written=True), plain("scales", scales, written=True)
-    _native.update_scales(device, *state, _abi.DTYPES[dtype], config, stream)
-    mark_written(history, scales)
+    work.call(_native.update_scales, *state, _abi.DTYPES[dtype], config)
+    work.wrote(history, scales)
 
 
 _compute_amax_op = Op(

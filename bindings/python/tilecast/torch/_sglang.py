@@ -5,8 +5,9 @@ from torch import Tensor
 from .. import _abi, _native
 from .._layout import ceil_div
 from ..errors import InvalidArgumentError
-from ._buffers import DATA, buffer, check_tensor, place_of, plain
-from ._ops import Op, mark_written, no_result
+from ._buffers import DATA, buffer, check_tensor, plain
+from ._ops import Op, no_result
+from ._work import Work
 
 _CALL = "sgl_per_token_group_quant_fp8"
 _SCALE_INV = _abi.SLOTS["scale_inv"]
@@ -34,8 +35,10 @@ def sgl_per_token_group_quant_fp8(
     _op(input, output_q, output_s, group_size, eps, fp8_min, fp8_max)
 
 
-def _run(x: Tensor, codes: Tensor, scales: Tensor, group_size: int, *limits: float) -> None:
-    count = x.numel()
+def _run(
+    work: Work, x: Tensor, output_q: Tensor, scales: Tensor, group_size: int, *limits: float
+) -> None:
+    count, codes = x.numel(), output_q
     if group_size < 1 or codes.numel() != count or scales.numel() * group_size != count:
         raise InvalidArgumentError(
             f"tilecast.torch.{_CALL}: input, output_q and output_s have {count}, {codes.numel()} "
@@ -48,7 +51,6 @@ def _run(x: Tensor, codes: Tensor, scales: Tensor, group_size: int, *limits: flo
                 f"tilecast.torch.{_CALL}: output_q must be contiguous where groups span rows"
             )
         x, codes = x.reshape(-1, group_size), codes.view(-1, group_size)
-    device, stream = place_of(x)
     shape = (x.shape[:-1].numel(), ceil_div(x.shape[-1], group_size))
     attributes: _abi.Attributes = (_RECIPE, (_abi.ATTRIBUTES["group_size"], group_size))
 
@@ -62,10 +64,11 @@ def _run(x: Tensor, codes: Tensor, scales: Tensor, group_size: int, *limits: flo
         stored = staged = scales.new_empty(shape)
     slots = [buffer("output_q", DATA, codes, True), buffer("output_s", _SCALE_INV, stored, True)]
     config: _abi.Config = list(zip(_LIMITS, map(float, limits), strict=True))
-    _native.quantize(device, plain("input", x), (attributes, slots), config, stream)
+    work.call(_native.quantize, plain("input", x), (attributes, slots), config)
     if staged is not None:
         scales.copy_(staged.view(scales.shape))
-    mark_written(codes, scales)
+        work.repeatable = False
+    work.wrote(output_q, scales)
 
 
 _op = Op(

@@ -1,0 +1,82 @@
+#include "bindings/python/native/signature.h"
+
+#include <algorithm>
+
+namespace tilecast::python {
+
+namespace nb = nanobind;
+
+Signature::Signature(const Framework& framework) : framework_(framework) {
+  key.reserve(512);
+  tensors.reserve(16);
+}
+
+bool Signature::add(nb::handle value, int depth) {
+  PyObject* const object = value.ptr();
+  if (value.is_none() || PyBool_Check(object) || value.type().is(framework_.dtype)) {
+    append('o', reinterpret_cast<std::uintptr_t>(object));
+    return true;
+  }
+  if (PyUnicode_CheckExact(object)) {
+    Py_ssize_t size = 0;
+    const char* text = PyUnicode_AsUTF8AndSize(object, &size);
+    if (text == nullptr) {
+      PyErr_Clear();
+      return false;
+    }
+    append('s', size);
+    key.append(text, size);
+    return true;
+  }
+  if (PyFloat_CheckExact(object)) {
+    append('f', PyFloat_AS_DOUBLE(object));
+    return true;
+  }
+  if (PyLong_CheckExact(object)) {
+    int overflow = 0;
+    append('i', PyLong_AsLongLongAndOverflow(object, &overflow));
+    return overflow == 0;
+  }
+
+  if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(framework_.tensor.ptr()))) {
+    return add_tensor(value);
+  }
+
+  // No op's arguments nest deeper, but a wrong option could hold itself.
+  if (depth == 2) return false;
+  if (PyDict_CheckExact(object)) {
+    append('d', PyDict_GET_SIZE(object));
+    PyObject* name = nullptr;
+    PyObject* option = nullptr;
+    for (Py_ssize_t at = 0; PyDict_Next(object, &at, &name, &option) != 0;) {
+      if (!add(name, depth + 1) || !add(option, depth + 1)) return false;
+    }
+    return true;
+  }
+  if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) return false;
+  const Py_ssize_t size = PySequence_Fast_GET_SIZE(object);
+  PyObject** const items = PySequence_Fast_ITEMS(object);
+  append('l', size);
+  return std::all_of(items, items + size, [&](PyObject* item) { return add(item, depth + 1); });
+}
+
+bool Signature::add_tensor(nb::handle tensor) {
+  DlTensor view;
+  if (framework_.exchange == nullptr) return false;
+  if (framework_.exchange->view(tensor.ptr(), &view) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
+  const auto first_alike = std::ranges::find(tensors, address, &Tensor::address) - tensors.begin();
+  append('t', first_alike, view.device, view.dtype, view.ndim);
+  for (const std::int64_t* values : {view.shape, view.strides}) {
+    key.append(reinterpret_cast<const char*>(values), view.ndim * sizeof *values);
+  }
+  const bool vector = view.ndim == 1 && view.strides[0] == 1;
+  const std::uintptr_t bytes = vector ? view.shape[0] * view.dtype.bits * view.dtype.lanes / 8 : 1;
+  tensors.push_back({tensor, address, bytes});
+  return true;
+}
+
+}  // namespace tilecast::python

@@ -1,0 +1,51 @@
+// What tells one call of an op from another, apart from where its tensors are.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "bindings/python/native/dlpack.h"
+
+namespace tilecast::python {
+
+/// The types of PyTorch that arguments have. They outlive all calls.
+struct Framework {
+  nanobind::handle tensor;
+  nanobind::handle dtype;
+  const DlExchange* exchange;
+};
+
+class Signature {
+ public:
+  struct Tensor {
+    nanobind::handle object;
+    std::uintptr_t address;
+    /// Of a dense vector, whose later elements may be slots too. Otherwise 1.
+    std::uintptr_t bytes;
+  };
+
+  explicit Signature(const Framework& framework);
+
+  /// Takes tensors and plain values, and tuples, lists and dicts of those. Gives false for anything
+  /// else, and for a tensor with no memory.
+  bool add(nanobind::handle value, int depth = 0);
+
+  /// Has each tensor's device, dtype, shape and strides, and which others share its address.
+  std::string key;
+  std::vector<Tensor> tensors;
+
+ private:
+  bool add_tensor(nanobind::handle tensor);
+
+  template <class... Values>
+  void append(const Values&... values) {
+    (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
+  }
+
+  const Framework& framework_;
+};
+
+}  // namespace tilecast::python
