@@ -1,5 +1,6 @@
 #include "runtime/device/cuda_device.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -7,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "runtime/device/cuda_chains.h"
 #include "runtime/device/cuda_context.h"
 #include "runtime/device/cuda_driver.h"
 #include "runtime/jit/nvrtc.h"
@@ -44,6 +46,21 @@ class CudaKernel final : public LoadedKernel {
                    "launch a kernel");
   }
 
+  void check(tilecast_stream stream) const override {
+    const ContextScope scope = gpu_.enter(static_cast<CUstream>(stream));
+  }
+
+  [[nodiscard]] CUDA_KERNEL_NODE_PARAMS node(std::uint32_t blocks, void** parameters) const {
+    CUDA_KERNEL_NODE_PARAMS node{};
+    node.kern = kernel_;
+    node.gridDimX = blocks;
+    node.blockDimX = config_.blockDimX;
+    node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
+    node.sharedMemBytes = config_.sharedMemBytes;
+    node.kernelParams = parameters;
+    return node;
+  }
+
  private:
   const GpuContext& gpu_;
   CUkernel kernel_;
@@ -53,7 +70,8 @@ class CudaKernel final : public LoadedKernel {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(const Driver& api, int ordinal, CUdevice device) : api_(api), gpu_(api, device) {
+  CudaDevice(const Driver& api, int ordinal, CUdevice device)
+      : api_(api), gpu_(api, device), chains_(api) {
     std::array<char, 256> name{};
     api_.check(api_.cuDeviceGetName(name.data(), name.size() - 1, device), "read the GPU's name");
     std::size_t memory_bytes = 0;
@@ -90,11 +108,22 @@ class CudaDevice final : public Device {
                "load a kernel");
     try {
       return std::make_unique<CudaKernel>(gpu_, prepare(library, launch), launch,
-                                          info_.target.sm >= 90);
+                                          has_dependent_launch());
     } catch (...) {
       api_.cuLibraryUnload(library);
       throw;
     }
+  }
+
+  bool launch_chain(std::span<const ChainLink> links, tilecast_stream stream) override {
+    if (!has_dependent_launch()) return false;
+    std::array<CUDA_KERNEL_NODE_PARAMS, max_chain_length> nodes;
+    std::ranges::transform(links, nodes.begin(), [](const ChainLink& link) {
+      return static_cast<const CudaKernel*>(link.kernel)->node(link.blocks, link.parameters);
+    });
+    auto* const queue = static_cast<CUstream>(stream);
+    const ContextScope scope = gpu_.enter(queue);
+    return chains_.launch({nodes.data(), links.size()}, queue);
   }
 
   void encode(const codegen::TensorMapShape& shape, codegen::TensorMap& map) override {
@@ -175,6 +204,8 @@ class CudaDevice final : public Device {
   }
 
  private:
+  [[nodiscard]] bool has_dependent_launch() const { return info_.target.sm >= 90; }
+
   [[nodiscard]] int attribute(CUdevice_attribute which) const {
     int value = 0;
     api_.check(api_.cuDeviceGetAttribute(&value, which, gpu_.device), "read a GPU attribute");
@@ -225,6 +256,7 @@ class CudaDevice final : public Device {
 
   const Driver& api_;
   GpuContext gpu_;
+  CudaChains chains_;
   DeviceInfo info_;
   std::mutex pool_mutex_;
   std::atomic<CUmemoryPool> pool_{nullptr};

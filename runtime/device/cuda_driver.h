@@ -31,6 +31,8 @@ struct Driver {
   TILECAST_IMPORT(cuCtxPushCurrent);
   TILECAST_IMPORT(cuCtxPopCurrent);
   TILECAST_IMPORT(cuStreamGetCtx);
+  TILECAST_IMPORT(cuStreamGetId);
+  TILECAST_IMPORT(cuStreamIsCapturing);
   TILECAST_IMPORT(cuStreamSynchronize);
   TILECAST_IMPORT(cuThreadExchangeStreamCaptureMode);
   TILECAST_IMPORT(cuLibraryLoadData);
@@ -39,6 +41,12 @@ struct Driver {
   TILECAST_IMPORT(cuKernelGetFunction);
   TILECAST_IMPORT(cuKernelSetAttribute);
   TILECAST_IMPORT(cuLaunchKernelEx);
+  TILECAST_IMPORT(cuGraphCreate);
+  TILECAST_IMPORT(cuGraphDestroy);
+  TILECAST_IMPORT(cuGraphAddKernelNode);
+  TILECAST_IMPORT(cuGraphInstantiateWithFlags);
+  TILECAST_IMPORT(cuGraphExecKernelNodeSetParams);
+  TILECAST_IMPORT(cuGraphLaunch);
   TILECAST_IMPORT(cuPointerGetAttributes);
   TILECAST_IMPORT(cuMemAlloc);
   TILECAST_IMPORT(cuMemFree);
@@ -50,8 +58,12 @@ struct Driver {
   TILECAST_IMPORT(cuMemsetD8Async);
   TILECAST_IMPORT(cuMemsetD2D8Async);
   TILECAST_IMPORT(cuTensorMapEncodeTiled);
-  /// cuFuncLoad, or null before CUDA 12.4.
+  // These may be null before CUDA 12.4.
   CUresult (*load_function)(CUfunction) = library.find<CUresult(CUfunction)>("cuFuncLoad");
+  decltype(&cuGraphAddDependencies_v2) add_graph_edges =
+      library.find<decltype(cuGraphAddDependencies_v2)>("cuGraphAddDependencies_v2");
+  decltype(&cuStreamGetGreenCtx) find_green_context =
+      library.find<decltype(cuStreamGetGreenCtx)>("cuStreamGetGreenCtx");
 
   /// Throws unless `result` is success. `action` completes "cannot ...".
   void check(CUresult result, const char* action) const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -33,7 +34,17 @@ class LoadedKernel {
 
   /// `parameters` points at the value of each parameter. Allocates nothing on a GPU.
   virtual void launch(std::uint32_t blocks, void** parameters, tilecast_stream stream) const = 0;
+  /// Refuses a stream that launch() would.
+  virtual void check(tilecast_stream /*stream*/) const {}
 };
+
+/// One of the kernels of a call, with what LoadedKernel::launch() takes.
+struct ChainLink {
+  const LoadedKernel* kernel;
+  std::uint32_t blocks;
+  void** parameters;
+};
+inline constexpr std::size_t max_chain_length = 4;
 
 /// Thread-safe. Devices live until the process ends, and are never destroyed.
 class Device {
@@ -47,6 +58,12 @@ class Device {
   virtual std::string compile(const codegen::GeneratedKernel& kernel) = 0;
   virtual std::unique_ptr<LoadedKernel> load(std::string_view binary,
                                              const codegen::LaunchDescription& launch) = 0;
+
+  /// Launches this device's kernels in order, at less cost to the host than one by one; or else
+  /// gives false, and has launched nothing.
+  virtual bool launch_chain(std::span<const ChainLink> /*links*/, tilecast_stream /*stream*/) {
+    return false;
+  }
 
   /// Makes the descriptor that this device's kernels take for bulk copies. Allocates nothing.
   virtual void encode(const codegen::TensorMapShape& shape, codegen::TensorMap& map) = 0;

@@ -131,9 +131,7 @@ void Kernel::check_grid(std::int64_t blocks) const {
   }
 }
 
-void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
-                    tilecast_stream stream) const {
-  std::array<void*, codegen::max_parameters> parameters;
+void Kernel::point_at(std::span<std::uint64_t> arguments, Parameters& parameters) const {
   std::size_t count = 0;
   for (const std::uint16_t index : description.parameters) {
     if (index >= arguments.size()) {
@@ -142,6 +140,12 @@ void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
     }
     parameters[count++] = &arguments[index];
   }
+}
+
+void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
+                    tilecast_stream stream) const {
+  Parameters parameters;
+  point_at(arguments, parameters);
   launch(blocks, parameters.data(), arguments[codegen::rows_argument], stream);
 }
 
@@ -149,7 +153,10 @@ void Kernel::launch(std::int64_t blocks, void** parameters, std::uint64_t rows,
                     tilecast_stream stream) const {
   if (blocks == 0) return;
   check_grid(blocks);
-  if (only_prepares()) return;
+  if (only_prepares()) {
+    loaded->check(stream);
+    return;
+  }
   log(LogLevel::debug, "launch rows={} blocks={} threads={} stream={}: {}", rows, blocks,
       description.threads, stream, spec_text);
   const TraceRange range(spec_text.c_str());

@@ -1,6 +1,7 @@
 // From a spec to a kernel that can be launched: memory, then packs, then disk, then the compiler.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -15,6 +16,8 @@ inline constexpr std::int64_t max_blocks = (std::int64_t{1} << 31) - 1;
 
 /// Lives until the process ends.
 struct Kernel {
+  using Parameters = std::array<void*, codegen::max_parameters>;
+
   std::string spec_text;
   codegen::LaunchDescription description;
   std::unique_ptr<LoadedKernel> loaded;
@@ -22,7 +25,9 @@ struct Kernel {
   /// Refuses a grid that is too large. launch() does too, but maybe after other launches.
   void check_grid(std::int64_t blocks) const;
 
-  /// Each of `arguments` holds a value in its low bytes.
+  /// Picks this kernel's parameters. Each of `arguments` holds a value in its low bytes.
+  void point_at(std::span<std::uint64_t> arguments, Parameters& parameters) const;
+
   void launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
               tilecast_stream stream) const;
 

@@ -9,7 +9,7 @@ namespace tilecast::runtime {
 /// Allocates nothing.
 class Sequence {
  public:
-  static constexpr std::size_t max_kernels = 4;
+  static constexpr std::size_t max_kernels = max_chain_length;
   using Kernels = boost::container::static_vector<const Kernel*, max_kernels>;
 
   /// Where a kernel reads and writes, if not where the call's input and output are.
@@ -39,10 +39,15 @@ class Sequence {
   void launch(Device& device, Job& job, tilecast_stream stream);
 
   /// Launches `kernels` in place of those that find() gives.
-  void launch(const Kernels& kernels, const Domain& whole, codegen::Arguments& bound,
+  void launch(const Kernels& kernels, const Domain& whole, const codegen::Arguments& bound,
               tilecast_stream stream) const;
 
  private:
+  /// Gives the step's domain, and moves `arguments` to where the step reads and writes.
+  Domain aim(std::size_t step, const Domain& whole, codegen::Arguments& arguments) const;
+  bool launch_as_chain(Device& device, const Kernels& kernels, const Job& job,
+                       tilecast_stream stream) const;
+
   boost::container::static_vector<codegen::KernelSpec, max_kernels> specs_;
   boost::container::static_vector<Detour, max_kernels> detours_;
 };

@@ -1,6 +1,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <latch>
 #include <thread>
 
 #include "tests/runtime/driver.h"
@@ -156,6 +157,57 @@ TEST_F(Gpu, ChainedLaunchesWaitForEachOther) {
     verify_and_clear();
     stream.wait();
   }
+}
+
+/// Enough for the library to run the later ones as a graph. They share kernels, but not grids.
+std::vector<QuantizeJob> repeated_jobs() {
+  std::vector<QuantizeJob> jobs;
+  jobs.reserve(24);
+  while (jobs.size() < 24) {
+    Case c = current_scaling(jobs.size());
+    c.shape = {static_cast<int64_t>(16 * (1 + jobs.size() % 5)), 4096};
+    jobs.emplace_back(c);
+  }
+  return jobs;
+}
+
+TEST_F(Gpu, RepeatedCallsKeepTheirOwnArgumentsAndHoldUpNeitherTheHostNorOtherStreams) {
+  const SideStream held;
+  const SideStream free;
+  const std::vector<QuantizeJob> late = repeated_jobs();
+  const std::vector<QuantizeJob> early = repeated_jobs();
+  check(early[0].run(free.get()));
+  std::latch gate(1);
+  const CUhostFn wait = +[](void* latch) { static_cast<std::latch*>(latch)->wait(); };
+  CU(cuLaunchHostFunc, held.get(), wait, static_cast<void*>(&gate));
+  for (const QuantizeJob& job : late) EXPECT_EQ(job.run(held.get()), TILECAST_OK);
+  for (const QuantizeJob& job : early) EXPECT_EQ(job.run(free.get()), TILECAST_OK);
+  free.wait();
+  gate.count_down();
+  held.wait();
+  for (const QuantizeJob& job : late) EXPECT_TRUE(job.matches_reference());
+  for (const QuantizeJob& job : early) EXPECT_TRUE(job.matches_reference());
+
+  const QuantizeJob captured(current_scaling());
+  const Graph graph(held, [&] { check(captured.run(held.get())); });
+  EXPECT_TRUE(captured.untouched());
+  graph.replay();
+  EXPECT_TRUE(captured.matches_reference());
+}
+
+const Scenario repeated_across_a_reset("repeated_across_a_reset", [] {
+  for (int round = 0; round < 2; ++round) {
+    CUcontext context = nullptr;
+    CU(cuDevicePrimaryCtxRetain, &context, device());
+    CU(cuCtxSetCurrent, context);
+    for (const QuantizeJob& job : repeated_jobs()) EXPECT_TRUE(runs_exactly(job));
+    CU(cuDevicePrimaryCtxReset, device());
+  }
+});
+
+TEST_F(Gpu, RepeatedCallsSurviveAResetOfTheContext) {
+  const Outcome outcome = run(repeated_across_a_reset);
+  EXPECT_EQ(outcome.status, 0) << outcome;
 }
 
 TEST_F(Gpu, HostMemoryIsRefused) {

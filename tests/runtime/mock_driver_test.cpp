@@ -75,6 +75,9 @@ const Scenario on_two_gpus("on_two_gpus", [] {
   on_second.expect_run_on(1, second.get());
   std::jthread([&] { on_second.expect_run_on(1, second.get()); }).join();
   on_second.expect_refusal(first.get(), "stream is on GPU 0, but the work is on GPU 1");
+  check(tilecast_set_thread_mode(TILECAST_MODE_PREPARE, nullptr));
+  on_second.expect_refusal(first.get(), "stream is on GPU 0, but the work is on GPU 1");
+  check(tilecast_set_thread_mode(TILECAST_MODE_RUN, nullptr));
   PlacedJob(0, 0).expect_run_on(0, first.get());
   PlacedJob(0, 1).expect_refusal(nullptr, "is on GPU 1, but");
   PlacedJob mixed(0, 0);
@@ -85,6 +88,48 @@ const Scenario on_two_gpus("on_two_gpus", [] {
 TEST_F(MockDriver, WorkGoesToTheTensorsGpuAndStreamAndMixturesAreRefused) {
   // The second GPU finds the kernels of the first.
   EXPECT_THAT(run(on_two_gpus), SucceededWith(3, 3));
+}
+
+/// Gives how many of the calls ran as a graph. Each must run all its kernels.
+int graphs_among(int calls, const PlacedJob& job, CUstream stream) {
+  for (int call = 0; call < calls; ++call) check(job.run(stream));
+  const MockState state = take_state();
+  EXPECT_EQ(state.launches, 3 * calls);
+  EXPECT_EQ(state.stream, stream);
+  return state.graph_launches;
+}
+
+const Scenario chained("chained", [] {
+  const PlacedJob job(0, 0);
+  const SideStream stream(0);
+  EXPECT_EQ(graphs_among(15, job, stream.get()), 5);
+  EXPECT_EQ(graphs_among(15, job, nullptr), 5);
+  EXPECT_EQ(graphs_among(1, PlacedJob(0, 0), stream.get()), 1);
+
+  check(tilecast_set_thread_mode(TILECAST_MODE_PREPARE, nullptr));
+  check(job.run(stream.get()));
+  EXPECT_EQ(take_state().launches, 0);
+  check(tilecast_set_thread_mode(TILECAST_MODE_RUN, nullptr));
+
+  // Streams that are used once leave the table free, and those that fill it lose only speed.
+  for (int count = 0; count < 3000; ++count) graphs_among(1, job, SideStream(0).get());
+  EXPECT_EQ(graphs_among(11, job, SideStream(0).get()), 1);
+  int graphs = 0;
+  for (int count = 0; count < 3000; ++count) graphs += graphs_among(11, job, SideStream(0).get());
+  EXPECT_THAT(graphs, testing::AllOf(testing::Gt(900), testing::Le(1024)));
+  EXPECT_EQ(graphs_among(1, job, stream.get()), 1);
+
+  CU(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL);
+  EXPECT_EQ(graphs_among(1, job, stream.get()), 0);
+});
+
+const Scenario never_chained("never_chained",
+                             [] { EXPECT_EQ(graphs_among(15, PlacedJob(0, 0), nullptr), 0); });
+
+TEST_F(MockDriver, ACallThatAStreamRepeatsBecomesAGraphIfTheDriverLetsIt) {
+  EXPECT_THAT(run(chained), SucceededWith(3, 0));
+  environment_["MOCK_DRIVER_REFUSES_GRAPHS"] = "1";
+  EXPECT_THAT(run(never_chained), SucceededWith(0, 3));
 }
 
 const Scenario before_any_gpu("before_any_gpu", [] {

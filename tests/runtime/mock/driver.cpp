@@ -17,6 +17,12 @@ struct CUctx_st {
 
 struct CUstream_st {
   CUcontext context;
+  unsigned long long id;
+  bool capturing = false;
+};
+
+struct CUgraphExec_st {
+  int kernels;
 };
 
 namespace {
@@ -32,6 +38,9 @@ std::array<std::atomic<size_t>, gpus> used_bytes{};
 thread_local std::array<CUcontext, 8> contexts{};
 thread_local size_t depth = 0;
 thread_local MockState state;
+thread_local int graph_kernels = 0;
+
+bool is_default(CUstream stream) { return stream <= CU_STREAM_PER_THREAD; }
 
 CUresult answer(auto* place, auto value) {
   *place = value;
@@ -41,7 +50,7 @@ CUresult answer(auto* place, auto value) {
 /// As the driver does, refuses work with no context, or in another than the stream's.
 CUresult enqueue(CUstream stream) {
   if (depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
-  if (stream > CU_STREAM_PER_THREAD && stream->context != contexts.at(depth)) {
+  if (!is_default(stream) && stream->context != contexts.at(depth)) {
     return CUDA_ERROR_INVALID_HANDLE;
   }
   state.gpu = contexts.at(depth)->gpu;
@@ -105,10 +114,22 @@ CUresult cuCtxGetDevice(CUdevice* gpu) {
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) {
-  return answer(stream, new CUstream_st{contexts.at(depth)});
+  static std::atomic<unsigned long long> last_id = 0;
+  return answer(stream, new CUstream_st{contexts.at(depth), ++last_id});
 }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
-  return answer(context, stream->context);
+  return answer(context, is_default(stream) ? contexts.at(depth) : stream->context);
+}
+CUresult cuStreamGetGreenCtx(CUstream, CUgreenCtx* context) { return answer(context, nullptr); }
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+  return answer(id, is_default(stream) ? 0 : stream->id);
+}
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  return answer(&stream->capturing, true);
+}
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  const bool active = !is_default(stream) && stream->capturing;
+  return answer(status, active ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 CUresult cuStreamDestroy(CUstream stream) {
   delete stream;
@@ -159,4 +180,21 @@ CUresult cuLibraryLoadData(CUlibrary*, const void*, CUjit_option*, void**, unsig
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
   ++state.launches;
   return enqueue(config->hStream);
+}
+
+/// A thread builds one graph at a time.
+CUresult cuGraphCreate(CUgraph*, unsigned) { return answer(&graph_kernels, 1); }
+CUresult cuGraphAddDependencies_v2(CUgraph, const CUgraphNode*, const CUgraphNode*,
+                                   const CUgraphEdgeData*, size_t edges) {
+  return answer(&graph_kernels, graph_kernels + edges);
+}
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* graph, CUgraph, unsigned long long) {
+  static std::array<CUgraphExec_st, 5> by_size{{{0}, {1}, {2}, {3}, {4}}};
+  if (std::getenv("MOCK_DRIVER_REFUSES_GRAPHS") != nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  return answer(graph, &by_size.at(graph_kernels));
+}
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  ++state.graph_launches;
+  state.launches += graph->kernels;
+  return enqueue(stream);
 }
