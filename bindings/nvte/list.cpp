@@ -5,24 +5,10 @@
 #include <vector>
 
 namespace tilecast::nvte {
-namespace {
-
-std::uint64_t kind_of(tilecast_dtype input, const Description& described) {
-  std::uint64_t kind = 0;
-  const auto append = [&](int digit) { kind = kind * 16 + digit; };
-  append(input);
-  append(described.recipe);
-  append(described.layout);
-  append(described.transposed);
-  for (const Matrix& slot : described.slots) append(slot.present() ? slot.dtype + 1 : 0);
-  return kind;
-}
-
-}  // namespace
 
 void List::add(Staged input, tilecast_dtype dtype, Staged output,
                std::optional<std::size_t> index) {
-  const std::uint64_t kind = kind_of(dtype, output->described());
+  const std::uint64_t kind = output->kind() * 16 + dtype;
   inputs_.push_back(input.handle());
   outputs_.push_back(output.handle());
   members_.push_back({std::move(input), std::move(output), kind, index});

@@ -4,9 +4,21 @@
 #include <utility>
 
 #include "bindings/nvte/error.h"
-#include "tilecast/hadamard.h"
 
 namespace tilecast::nvte {
+namespace {
+
+std::uint64_t kind_of(const Description& described) {
+  std::uint64_t kind = 0;
+  const auto append = [&](int digit) { kind = kind * 16 + digit; };
+  append(described.recipe);
+  append(described.layout);
+  append(described.transposed);
+  for (const Matrix& slot : described.slots) append(slot.present() ? slot.dtype + 1 : 0);
+  return kind;
+}
+
+}  // namespace
 
 Matrix Matrix::at(std::int64_t offset, Extents part) const {
   // Null stays null, for the native call to refuse.
@@ -32,7 +44,8 @@ void Options::apply_to(tilecast_config config) const {
         break;
       case Type::transform:
         check(tilecast_config_set_int(config, option, 1));
-        check(tilecast_config_set_hadamard_matrix(config, std::bit_cast<tilecast_tensor>(bits)));
+        check(tilecast_config_set_tensor(config, TILECAST_CONFIG_HADAMARD_MATRIX,
+                                         std::bit_cast<tilecast_tensor>(bits)));
         break;
     }
   }
@@ -71,6 +84,7 @@ void Native::describe(const Description& description, const Origin& origin) {
   for (std::size_t slot = 0; slot < description.slots.size(); ++slot) {
     set_slot(slot, description.slots[slot]);
   }
+  kind_ = kind_of(description);
   origin_ = origin;
 }
 

@@ -110,7 +110,12 @@ struct Origin {
   std::uint64_t version = 0;  ///< Of the tensor, which has none that is 0.
   std::array<std::int64_t, 7> facts{};
 
-  bool operator==(const Origin&) const = default;
+  /// Inlined, unlike the array's own comparison.
+  bool operator==(const Origin& other) const {
+    std::uint64_t difference = version ^ other.version;
+    for (std::size_t i = 0; i < facts.size(); ++i) difference |= facts[i] ^ other.facts[i];
+    return difference == 0;
+  }
 };
 
 /// A native tensor and config, with what they hold.
@@ -129,6 +134,8 @@ class Native {
   [[nodiscard]] tilecast_tensor handle() const { return tensor_; }
   [[nodiscard]] const Origin& origin() const { return origin_; }
   [[nodiscard]] const Description& described() const { return described_; }
+  /// Equal for descriptions that may share a kernel.
+  [[nodiscard]] std::uint64_t kind() const { return kind_; }
 
  private:
   void set_slot(std::size_t slot, const Matrix& matrix);
@@ -137,6 +144,7 @@ class Native {
   tilecast_config config_ = nullptr;
   Origin origin_;
   Description described_;
+  std::uint64_t kind_ = 0;
   Options options_;
 };
 

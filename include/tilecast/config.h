@@ -72,7 +72,7 @@ TILECAST_ENUM(tilecast_moe_format){
     TILECAST_MOE_FORMAT_FP8_PER_TENSOR = 2,
     TILECAST_MOE_FORMAT_FP8_PER_ROW = 3,
     /** E4M3 in groups of 128. */
-    TILECAST_MOE_FORMAT_FP8_GROUPS = 4,
+    TILECAST_MOE_FORMAT_FP8_PER_GROUP = 4,
     TILECAST_MOE_FORMAT_MXFP8 = 5,
     TILECAST_MOE_FORMAT_NVFP4 = 6,
 };
@@ -88,7 +88,7 @@ TILECAST_ENUM(tilecast_config_option){
     /** int, 0 (default) or 1: per-tensor and NVFP4 scaling first compute this input's amax. */
     TILECAST_CONFIG_CURRENT_SCALING = 3,
     /** float, finite and at least 0, 1e-10 by default: the floor on amax in groups and rows. */
-    TILECAST_CONFIG_GROUP_EPS = 4,
+    TILECAST_CONFIG_GROUP_EPSILON = 4,
     /** float, at most 0: groups and rows clamp to it. By default -infinity: -FP8_MAX. */
     TILECAST_CONFIG_FP8_MIN = 5,
     /**
@@ -156,6 +156,11 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_HADAMARD = 27,
     /** int, 0 (default) to 65,535: bit k negates input k of the transform. */
     TILECAST_CONFIG_HADAMARD_SIGNS = 28,
+    /**
+     * tensor, dense BF16 [16, 16]: the transform itself, with a row for each input. Kernels take
+     * the signs of its first column in place of TILECAST_CONFIG_HADAMARD_SIGNS.
+     */
+    TILECAST_CONFIG_HADAMARD_MATRIX = 52,
 
     /**
      * tensor, dense, of any dtype: scratch memory of the bytes that the call's query gives, at

@@ -76,7 +76,7 @@ TILECAST_API tilecast_status tilecast_gemm_schedules(tilecast_tensor activations
 
 /**
  * Gives the spec of the kernel that multiplies (docs/kernels.md), which tilecast_emit()
- * takes. Free it with tilecast_emit_free().
+ * takes. Free it with tilecast_bytes_free().
  */
 TILECAST_API tilecast_status tilecast_gemm_spec(tilecast_tensor activations,
                                                 tilecast_tensor weights, tilecast_tensor output,

@@ -25,13 +25,13 @@ TILECAST_ENUM(tilecast_stage){
  * Generates the kernel that the line `spec` describes (docs/kernels.md), up to `stage`. Needs no
  * GPU, and uses no cache.
  *
- * `*bytes` gets `*size` bytes and a terminating zero; free it with tilecast_emit_free(). `size` may
- * be null.
+ * `*bytes` gets `*size` bytes and a terminating zero; free it with tilecast_bytes_free(). `size`
+ * may be null.
  */
 TILECAST_API tilecast_status tilecast_emit(const char* spec, tilecast_stage stage, char** bytes,
                                            size_t* size);
 
-TILECAST_API void tilecast_emit_free(char* bytes);
+TILECAST_API void tilecast_bytes_free(char* bytes);
 
 TILECAST_ENUM(tilecast_counter){
     /** Kernels that were compiled for this process to run. */

@@ -30,7 +30,7 @@ TILECAST_API tilecast_status tilecast_manifest_compile_file(const char* path,
  * tuned ones. Needs no GPU and compiles nothing.
  *
  * `*specs` gets their canonical lines in sorted order, each with its "\n", and a terminating zero;
- * free it with tilecast_emit_free().
+ * free it with tilecast_bytes_free().
  */
 TILECAST_API tilecast_status tilecast_manifest_expand(const char* text, size_t size,
                                                       const char* target, char** specs);

@@ -47,7 +47,7 @@ typedef int (*tilecast_pack_progress)(int64_t done, int64_t total, void* context
  * and uses the disk cache. The same inputs, library and compiler give the same bytes.
  *
  * Compiles on `threads` threads, or with 0 on every core. `progress` may be null. `*bytes` gets
- * `*size` bytes; free them with tilecast_emit_free().
+ * `*size` bytes; free them with tilecast_bytes_free().
  *
  * @return TILECAST_ERROR_UNAVAILABLE if there is no compiler, or `progress` cancelled the build.
  */
@@ -67,7 +67,7 @@ TILECAST_API tilecast_status tilecast_pack_verify(const char* path);
 
 /**
  * Describes a pack, of any generator, as a JSON object to which later releases may add members.
- * Free `*json` with tilecast_emit_free().
+ * Free `*json` with tilecast_bytes_free().
  */
 TILECAST_API tilecast_status tilecast_pack_describe(const char* path, char** json);
 

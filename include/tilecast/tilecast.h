@@ -6,7 +6,6 @@
 #include "tilecast/config.h"
 #include "tilecast/device.h"
 #include "tilecast/gemm.h"
-#include "tilecast/hadamard.h"
 #include "tilecast/kernels.h"
 #include "tilecast/layouts.h"
 #include "tilecast/manifest.h"

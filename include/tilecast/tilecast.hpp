@@ -283,7 +283,7 @@ inline size_t common_length(const TensorList& inputs, const TensorList& outputs)
 }
 
 inline std::string take_emitted(char* bytes, size_t size) {
-  const std::unique_ptr<char, decltype(&tilecast_emit_free)> owner(bytes, tilecast_emit_free);
+  const std::unique_ptr<char, decltype(&tilecast_bytes_free)> owner(bytes, tilecast_bytes_free);
   return {bytes, size};
 }
 

@@ -1,7 +1,6 @@
 #include "runtime/tensor/config.h"
 
 #include "runtime/support/error.h"
-#include "tilecast/hadamard.h"
 
 using namespace tilecast::runtime;
 
@@ -60,9 +59,4 @@ tilecast_status tilecast_config_set_tensor(tilecast_config config, tilecast_conf
 tilecast_status tilecast_config_get_tensor(tilecast_config config, tilecast_config_option option,
                                            tilecast_tensor* value) {
   return get(__func__, config, option, value);
-}
-
-tilecast_status tilecast_config_set_hadamard_matrix(tilecast_config config,
-                                                    tilecast_tensor matrix) {
-  return guard(__func__, [&] { set_hadamard_matrix(config, matrix); });
 }

@@ -72,7 +72,7 @@ tilecast_status tilecast_emit(const char* spec, tilecast_stage stage, char** byt
   });
 }
 
-void tilecast_emit_free(char* bytes) { std::free(bytes); }
+void tilecast_bytes_free(char* bytes) { std::free(bytes); }
 
 tilecast_status tilecast_get_counter(tilecast_counter counter, int64_t* value) {
   return guard(__func__, [&] { required(value, "value") = read_counter(counter); });

@@ -5,7 +5,7 @@
 
 namespace tilecast::runtime {
 
-/// Gives the caller a copy of `text` that tilecast_emit_free() frees. `size` may be null.
+/// Gives the caller a copy of `text` that tilecast_bytes_free() frees. `size` may be null.
 void hand_over(const std::string& text, char** bytes, size_t* size);
 
 /// Does the work of tilecast_emit() for a resolved spec.

@@ -207,7 +207,7 @@ void bind_output_scales(Product& product) {
   const Config& config = product.config;
   if (!is_quantized(product.spec.output)) return;
   const bool groups = output->recipe == TILECAST_RECIPE_PER_GROUP;
-  product.arguments.epsilon = groups ? config.group_eps : config.amax_epsilon;
+  product.arguments.epsilon = groups ? config.group_epsilon : config.amax_epsilon;
   if (output->recipe == TILECAST_RECIPE_PER_TENSOR) return bind_tensor_output_scales(product);
   if (has_byte_scales(output)) return bind_byte_output_scales(product);
   if (!has_1x128_scales(output)) {

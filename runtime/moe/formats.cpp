@@ -9,8 +9,8 @@ namespace tilecast::runtime {
 namespace {
 
 /// In the order of tilecast_moe_format.
-constexpr std::array format_names{"AUTO",       "UNQUANTIZED", "FP8_PER_TENSOR", "FP8_PER_ROW",
-                                  "FP8_GROUPS", "MXFP8",       "NVFP4"};
+constexpr std::array format_names{"AUTO",          "UNQUANTIZED", "FP8_PER_TENSOR", "FP8_PER_ROW",
+                                  "FP8_PER_GROUP", "MXFP8",       "NVFP4"};
 
 /// The formats that go with some weights, the default first.
 std::array<tilecast_moe_format, 2> formats_for(NamedTensor weights) {
@@ -25,7 +25,7 @@ std::array<tilecast_moe_format, 2> formats_for(NamedTensor weights) {
       // One scale for all tokens needs calibrating, or else makes each depend on the others.
       return {TILECAST_MOE_FORMAT_FP8_PER_ROW, TILECAST_MOE_FORMAT_FP8_PER_TENSOR};
     case TILECAST_RECIPE_BLOCK_128X128:
-      return {TILECAST_MOE_FORMAT_FP8_GROUPS};
+      return {TILECAST_MOE_FORMAT_FP8_PER_GROUP};
     case TILECAST_RECIPE_MXFP8:
       return {TILECAST_MOE_FORMAT_MXFP8};
     case TILECAST_RECIPE_MXFP4:
@@ -70,7 +70,7 @@ ActivationFormat activation_format(NamedTensor weights, const Config& config,
       return calibrated({TILECAST_DTYPE_E4M3});
     case TILECAST_MOE_FORMAT_FP8_PER_ROW:
       return {TILECAST_DTYPE_E4M3, TILECAST_RECIPE_PER_ROW};
-    case TILECAST_MOE_FORMAT_FP8_GROUPS:
+    case TILECAST_MOE_FORMAT_FP8_PER_GROUP:
       return {TILECAST_DTYPE_E4M3, TILECAST_RECIPE_PER_GROUP, TILECAST_SCALES_COLUMN_MAJOR};
     case TILECAST_MOE_FORMAT_MXFP8:
       return {TILECAST_DTYPE_E4M3, TILECAST_RECIPE_MXFP8};

@@ -52,7 +52,7 @@ void include_tensors(Call& call, const LayerRequest& request) {
 Config common_config(const Config& layer, std::int64_t tile_size) {
   Config config;
   config.power_of_two_scales = layer.power_of_two_scales;
-  config.group_eps = layer.group_eps;
+  config.group_epsilon = layer.group_epsilon;
   config.mx_floor_scales = layer.mx_floor_scales;
   config.nvfp4_reciprocal_order = layer.nvfp4_reciprocal_order;
   config.main_loop = layer.main_loop;

@@ -135,7 +135,7 @@ void bind_group_limits(Job& job, const Config& config) {
   const float highest = std::min(config.fp8_max, largest);
   const float lowest = std::isfinite(config.fp8_min) ? config.fp8_min : -highest;
   job.spec.clamp = highest != largest || lowest > -largest;
-  job.call.bind(Operand::epsilon, config.group_eps);
+  job.call.bind(Operand::epsilon, config.group_epsilon);
   job.call.bind(Operand::fp8_min, lowest);
   job.call.bind(Operand::fp8_max, highest);
 }

@@ -81,7 +81,7 @@ constexpr auto options = std::to_array<Option>({
     {"amax_epsilon", FloatOption{&Config::amax_epsilon, 0, infinity, "at least 0"}},
     {"noop", TensorOption{&Config::noop}},
     {"current_scaling", FlagOption{&Config::current_scaling}},
-    {"group_eps", FloatOption{&Config::group_eps, 0, largest, "finite and at least 0"}},
+    {"group_epsilon", FloatOption{&Config::group_epsilon, 0, largest, "finite and at least 0"}},
     {"fp8_min", FloatOption{&Config::fp8_min, -infinity, 0, "at most 0"}},
     {"fp8_max", FloatOption{&Config::fp8_max, 0x1p-16F, infinity, "at least 2^-16"}},
     {"mx_floor_scales", FlagOption{&Config::mx_floor_scales}},
@@ -129,8 +129,9 @@ constexpr auto options = std::to_array<Option>({
     {"main_loop", IntOption{&Config::main_loop, TILECAST_MAIN_LOOP_PORTABLE}},
     {"orientation", IntOption{&Config::orientation, TILECAST_ORIENTATION_CHANNELS_ON_M}},
     {"gemm_schedule", IntOption{.field = &Config::gemm_schedule, .max = INT32_MAX, .min = -1}},
+    {"hadamard_matrix", TensorOption{&Config::hadamard_matrix}},
 });
-static_assert(options.size() == TILECAST_CONFIG_GEMM_SCHEDULE + 1);
+static_assert(options.size() == TILECAST_CONFIG_HADAMARD_MATRIX + 1);
 
 /// Likewise, from TILECAST_CONFIG_FIRST_EXPERT on.
 constexpr auto moe_options = std::to_array<Option>({
@@ -201,10 +202,6 @@ Value get_option(tilecast_config handle, tilecast_config_option option) {
   use_option<Value>(option,
                     [&](const auto& storage, const char*) { value = config.*storage.field; });
   return value;
-}
-
-void set_hadamard_matrix(tilecast_config handle, tilecast_tensor matrix) {
-  TensorOption{&Config::hadamard_matrix}.set(configs.find(handle, "config"), "matrix", matrix);
 }
 
 template void set_option(tilecast_config, tilecast_config_option, std::int64_t);

@@ -12,7 +12,7 @@ struct Config {
   bool power_of_two_scales = false;
   bool current_scaling = false;
   float amax_epsilon = 0;
-  float group_eps = 1e-10F;
+  float group_epsilon = 1e-10F;
   float fp8_min = -std::numeric_limits<float>::infinity();
   float fp8_max = std::numeric_limits<float>::infinity();
   tilecast_tensor noop = nullptr;
@@ -90,7 +90,5 @@ template <class Value>
 void set_option(tilecast_config handle, tilecast_config_option option, Value value);
 template <class Value>
 Value get_option(tilecast_config handle, tilecast_config_option option);
-
-void set_hadamard_matrix(tilecast_config handle, tilecast_tensor matrix);
 
 }  // namespace tilecast::runtime

@@ -97,7 +97,7 @@ std::string Call::spec() const {
   char* text = nullptr;
   check(tilecast_gemm_spec(activations.handle(), weights.handle(), output.handle(), batch_rows(),
                            config.handle(), &text));
-  const std::unique_ptr<char, decltype(&tilecast_emit_free)> owner(text, tilecast_emit_free);
+  const std::unique_ptr<char, decltype(&tilecast_bytes_free)> owner(text, tilecast_bytes_free);
   return text;
 }
 

@@ -71,7 +71,7 @@ const std::vector<NamedProduct> batched_products{
       .rows = {25, 0, 48},
       .tile_size = 24,
       .routed_tokens = 50,
-      .output = {.recipe = group, .dtype = e5m2, .group_eps = 8},
+      .output = {.recipe = group, .dtype = e5m2, .group_epsilon = 8},
       .output_placement = {3, 5},
       .scale_placement = {1, 2}}},
     {"DeviceFp16",

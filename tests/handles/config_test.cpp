@@ -65,7 +65,7 @@ TEST(ConfigOptions, FloatsHaveDefaultsAndKeepTheirValueWhenRefused) {
   };
   const std::vector<Case> cases{
       {TILECAST_CONFIG_AMAX_EPSILON, "amax_epsilon", 0, {0, infinity}, {-1e-45F}},
-      {TILECAST_CONFIG_GROUP_EPS, "group_eps", 1e-10F, {0, 2}, {-1, infinity}},
+      {TILECAST_CONFIG_GROUP_EPSILON, "group_epsilon", 1e-10F, {0, 2}, {-1, infinity}},
       {TILECAST_CONFIG_FP8_MIN, "fp8_min", -infinity, {-infinity, 0, -224}, {1e-45F, infinity}},
       {TILECAST_CONFIG_FP8_MAX, "fp8_max", infinity, {infinity, 0x1p-16F}, {0, 0x1.fffffep-17F}},
       {TILECAST_CONFIG_NORM_EPSILON, "norm_epsilon", 1e-5F, {0, infinity}, {-1}},
@@ -101,11 +101,17 @@ TEST(ConfigOptions, NoopTakesALiveTensorOrNull) {
 }
 
 TEST(ConfigOptions, EachTensorOptionKeepsItsOwnHandle) {
-  const std::vector options{TILECAST_CONFIG_NOOP,     TILECAST_CONFIG_RANDOM_STATE,
-                            TILECAST_CONFIG_RESIDUAL, TILECAST_CONFIG_RESIDUAL_OUTPUT,
-                            TILECAST_CONFIG_GAMMA,    TILECAST_CONFIG_BETA,
-                            TILECAST_CONFIG_MEAN,     TILECAST_CONFIG_RSIGMA,
-                            TILECAST_CONFIG_GRADIENT, TILECAST_CONFIG_BIAS_GRADIENT,
+  const std::vector options{TILECAST_CONFIG_NOOP,
+                            TILECAST_CONFIG_HADAMARD_MATRIX,
+                            TILECAST_CONFIG_RANDOM_STATE,
+                            TILECAST_CONFIG_RESIDUAL,
+                            TILECAST_CONFIG_RESIDUAL_OUTPUT,
+                            TILECAST_CONFIG_GAMMA,
+                            TILECAST_CONFIG_BETA,
+                            TILECAST_CONFIG_MEAN,
+                            TILECAST_CONFIG_RSIGMA,
+                            TILECAST_CONFIG_GRADIENT,
+                            TILECAST_CONFIG_BIAS_GRADIENT,
                             TILECAST_CONFIG_WORKSPACE};
   const std::vector<Tensor> tensors(options.size());
   Config config;

@@ -28,7 +28,7 @@ Specs expand(const std::string& text, const char* target = "sm_90a") {
   char* bytes = nullptr;
   check(tilecast_manifest_expand(text.data(), text.size(), target, &bytes));
   std::istringstream lines(bytes);
-  tilecast_emit_free(bytes);
+  tilecast_bytes_free(bytes);
   Specs specs;
   for (std::string line; std::getline(lines, line);) EXPECT_TRUE(specs.insert(line).second);
   return specs;
@@ -37,7 +37,7 @@ Specs expand(const std::string& text, const char* target = "sm_90a") {
 tilecast_status try_expand(const std::string& text) {
   char* bytes = nullptr;
   const auto status = tilecast_manifest_expand(text.data(), text.size(), "sm_90a", &bytes);
-  tilecast_emit_free(bytes);
+  tilecast_bytes_free(bytes);
   return status;
 }
 

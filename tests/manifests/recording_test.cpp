@@ -71,7 +71,7 @@ std::string expanded(const std::string& text, const char* target) {
   char* bytes = nullptr;
   check(tilecast_manifest_expand(text.data(), text.size(), target, &bytes));
   const std::string specs = bytes;
-  tilecast_emit_free(bytes);
+  tilecast_bytes_free(bytes);
   return specs;
 }
 

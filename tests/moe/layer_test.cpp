@@ -189,7 +189,7 @@ TEST(MoeLayer, ARejectedCallWritesNothing) {
                  },
                  {"fc1_weights.data overlaps output.data"});
   expect_refused(deepseek, set(TILECAST_CONFIG_MOE_FORMAT, TILECAST_MOE_FORMAT_MXFP8),
-                 {"config.moe_format is MXFP8", "FP8_GROUPS"});
+                 {"config.moe_format is MXFP8", "FP8_PER_GROUP"});
   expect_refused({per_row, per_row},
                  set(TILECAST_CONFIG_MOE_FORMAT, TILECAST_MOE_FORMAT_FP8_PER_TENSOR),
                  {"config.fc1_calibration is not set"});

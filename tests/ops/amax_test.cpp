@@ -24,7 +24,7 @@ TEST_P(Amax, IsNotRaisedToTheFloorsOfTheScales) {
   Case c = usual_case(GetParam());
   c.amax = 0;
   c.values = Values::tiny;
-  c.scheme.amax_epsilon = c.scheme.group_eps = 0.5F;
+  c.scheme.amax_epsilon = c.scheme.group_epsilon = 0.5F;
   EXPECT_TRUE(quantizes_exactly(c));
 }
 

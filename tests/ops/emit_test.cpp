@@ -60,7 +60,7 @@ std::string canonical(const std::string& spec) { return emit(spec, TILECAST_STAG
 tilecast_status try_emit(const std::string& spec) {
   char* bytes = nullptr;
   const tilecast_status status = tilecast_emit(spec.c_str(), TILECAST_STAGE_CUDA, &bytes, nullptr);
-  tilecast_emit_free(bytes);
+  tilecast_bytes_free(bytes);
   return status;
 }
 

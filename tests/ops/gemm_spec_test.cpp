@@ -92,7 +92,7 @@ TEST(GemmSpec, AWrongLineIsToldItsFault) {
     char* bytes = nullptr;
     EXPECT_TRUE(refused(tilecast_emit(line.c_str(), TILECAST_STAGE_SPEC, &bytes, nullptr), {word}))
         << line;
-    tilecast_emit_free(bytes);
+    tilecast_bytes_free(bytes);
   }
 }
 

@@ -53,7 +53,7 @@ TEST_P(MicroscaledNumerics, FiniteInputGivesFiniteCodesAndScales) {
 
 TEST_P(MicroscaledNumerics, TheOptionsOfOtherRecipesAreIgnored) {
   Case c = usual_case(GetParam());
-  c.scheme.amax_epsilon = c.scheme.group_eps = c.scheme.fp8_max = 3;
+  c.scheme.amax_epsilon = c.scheme.group_epsilon = c.scheme.fp8_max = 3;
   c.scheme.power_of_two = true;
   c.scheme.group_size = 7;
   if (c.scheme.is_mx()) c.scheme.nvfp4_2d = c.scheme.current_scaling = true;

@@ -34,7 +34,7 @@ TEST_P(Numerics, EdgeValuesWithPowerOfTwoScales) {
   Case c = usual_case(GetParam());
   c.wide_dtype = fp32;
   c.scheme.power_of_two = true;
-  c.scheme.group_eps = 0;
+  c.scheme.group_epsilon = 0;
   expect_exact_on_edges(c);
   c.scheme.power_of_two = false;
   c.scheme.layout = TILECAST_SCALES_PACKED_UE8M0;
@@ -59,7 +59,7 @@ TEST_P(Numerics, ZerosStayZerosWithTheirSigns) {
   Case c = usual_case(GetParam());
   c.values = Values::zeros;
   for (const float eps : {1e-10F, 0.0F}) {
-    c.scheme.group_eps = eps;
+    c.scheme.group_epsilon = eps;
     const QuantizeJob job(c);
     check(job.run());
     Matrix signs = job.values;
@@ -77,7 +77,7 @@ TEST_P(Numerics, FloorsAndClamps) {
     c.wide_dtype = random.pick({fp32, bf16});
     c.values = random.pick({Values::mixed, Values::hostile});
     c.scheme.amax_epsilon = random.pick({0.0F, 1e-42F, 1e-4F, 3.0F, 3e38F});
-    c.scheme.group_eps = random.pick({0.0F, 1e-44F, 1e-38F, 1e-10F, 1e-4F, 3.0F, 3e38F});
+    c.scheme.group_epsilon = random.pick({0.0F, 1e-44F, 1e-38F, 1e-10F, 1e-4F, 3.0F, 3e38F});
     c.scheme.fp8_max = random.pick({infinity, 448.0F, 240.0F, 100.3F, 1.0F, 0.3F, 0x1p-16F});
     c.scheme.fp8_min = random.pick({-infinity, -1e6F, -448.0F, -224.0F, -0.7F, 0.0F});
     if (!per_tensor()) c.scheme.current_scaling = random.one_in(2);
@@ -106,7 +106,7 @@ TEST(PackedScales, BytesSpanTheWholeRange) {
 void expect_exact_division(Values values) {
   Case c{.scheme = per_group, .wide_dtype = fp32, .shape = {256, 2048}, .values = values};
   c.scheme.group_size = 32;
-  c.scheme.group_eps = 0;
+  c.scheme.group_epsilon = 0;
   for (const tilecast_dtype dtype : fp8_dtypes) {
     // Under 256 the scale has the peak's own mantissa, all ones included. Under 0.3 it overflows.
     for (const float fp8_max : {infinity, infinity, 256.0F, 0.3F}) {

@@ -86,7 +86,7 @@ void draw_arguments(Case& c, Random& random) {
   c.values = random.pick({Values::mixed, Values::mixed, Values::hostile});
   c.seed = random.between(0, 9999);
   c.scheme.amax_epsilon = random.pick({0.0F, 1e-4F});
-  c.scheme.group_eps = random.pick({1e-10F, 0.0F, 1e-4F});
+  c.scheme.group_epsilon = random.pick({1e-10F, 0.0F, 1e-4F});
   if (random.one_in(4)) c.scheme.fp8_max = 240;
   if (c.scheme.scale) c.scheme.scale = static_cast<float>(random.between(1, 100'000)) / 777;
   if (c.scheme.global_amax)

@@ -39,7 +39,7 @@ class PackFormat : public PackTest {
     char* text = nullptr;
     check(tilecast_pack_describe(path_.c_str(), &text));
     json facts = json::parse(text);
-    tilecast_emit_free(text);
+    tilecast_bytes_free(text);
     return facts;
   }
 };
@@ -129,7 +129,7 @@ TEST_F(PackFormat, MergingRefusesTwoGenerators) {
                     TILECAST_ERROR_INVALID_ARGUMENT, "different generators"));
   check(tilecast_pack_merge(&paths[1], 1, &bytes, &size));
   EXPECT_EQ(describe({bytes, size}), describe(std::string(version1_pack)));
-  tilecast_emit_free(bytes);
+  tilecast_bytes_free(bytes);
 }
 
 TEST_F(PackFormat, ProgressCountsKernelsAndCanCancel) {

@@ -17,7 +17,7 @@ inline std::string build_pack(const std::vector<tilecast_pack_input>& inputs) {
   size_t size = 0;
   check(tilecast_pack_build(inputs.data(), inputs.size(), 0, nullptr, nullptr, &bytes, &size));
   std::string pack(bytes, size);
-  tilecast_emit_free(bytes);
+  tilecast_bytes_free(bytes);
   return pack;
 }
 

@@ -27,7 +27,7 @@ def test_constants_are_those_of_the_headers():
     in_c |= {
         "MOE_FORMAT_FP8_TENSOR": in_c["MOE_FORMAT_FP8_PER_TENSOR"],
         "MOE_FORMAT_FP8_ROW": in_c["MOE_FORMAT_FP8_PER_ROW"],
-        "MOE_FORMAT_FP8_GROUP": in_c["MOE_FORMAT_FP8_GROUPS"],
+        "MOE_FORMAT_FP8_GROUP": in_c["MOE_FORMAT_FP8_PER_GROUP"],
     }
     tables = {
         "dtype": _abi.DTYPES,

@@ -45,7 +45,7 @@ Scaling multiply_by(float scale) { return {.code = bits_of(1 / scale), .multipli
 Scaling group_scaling(float amax, const Scheme& scheme) {
   const float high = std::isinf(scheme.fp8_max) ? largest(scheme.dtype) : scheme.fp8_max;
   const float low = std::isinf(scheme.fp8_min) ? -high : scheme.fp8_min;
-  float scale_inv = std::max(amax, scheme.group_eps) / high;
+  float scale_inv = std::max(amax, scheme.group_epsilon) / high;
   if (wants_power_of_two(scheme)) scale_inv = round_up_to_power_of_two(scale_inv);
   const float divisor = scale_inv == 0 ? std::numeric_limits<float>::denorm_min() : scale_inv;
   return {.code = bits_of(scale_inv), .divisor = divisor, .clamps = true, .low = low, .high = high};

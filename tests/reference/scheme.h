@@ -28,7 +28,7 @@ struct Scheme {
   /// The scale that per-tensor scaling is given.
   std::optional<float> scale = std::nullopt;
   float amax_epsilon = 0;
-  float group_eps = 1e-10F;
+  float group_epsilon = 1e-10F;
   float fp8_min = -std::numeric_limits<float>::infinity();
   float fp8_max = std::numeric_limits<float>::infinity();
   bool rowwise = true;

@@ -16,7 +16,7 @@ tilecast_status try_emit(const char* spec, tilecast_stage stage) {
   char* bytes = nullptr;
   const tilecast_status status = tilecast_emit(spec, stage, &bytes, nullptr);
   EXPECT_EQ(bytes != nullptr, status == TILECAST_OK);
-  tilecast_emit_free(bytes);
+  tilecast_bytes_free(bytes);
   return status;
 }
 

@@ -52,7 +52,7 @@ std::ostream& operator<<(std::ostream& stream, const Case& c) {
   show(s.current_scaling, "scale", c.keeps_scale ? "current-kept" : "current");
   show(s.scale.has_value(), "scale", s.scale.value_or(0));
   show(s.amax_epsilon != defaults.amax_epsilon, "amax_epsilon", s.amax_epsilon);
-  show(s.group_eps != defaults.group_eps, "group_eps", s.group_eps);
+  show(s.group_epsilon != defaults.group_epsilon, "group_epsilon", s.group_epsilon);
   show(s.fp8_min != defaults.fp8_min, "fp8_min", s.fp8_min);
   show(s.fp8_max != defaults.fp8_max, "fp8_max", s.fp8_max);
   show(!s.rowwise, "rowwise", "no");
@@ -103,7 +103,7 @@ Config make_config(const Scheme& scheme) {
   }
   for (const auto& [option, field] :
        {std::pair{TILECAST_CONFIG_AMAX_EPSILON, &Scheme::amax_epsilon},
-        std::pair{TILECAST_CONFIG_GROUP_EPS, &Scheme::group_eps},
+        std::pair{TILECAST_CONFIG_GROUP_EPSILON, &Scheme::group_epsilon},
         std::pair{TILECAST_CONFIG_FP8_MIN, &Scheme::fp8_min},
         std::pair{TILECAST_CONFIG_FP8_MAX, &Scheme::fp8_max}}) {
     if (scheme.*field != defaults.*field) config.set_float(option, scheme.*field);

@@ -24,7 +24,7 @@ from blocks import (
 )
 from torch import Tensor
 
-GROUP_EPS = 1e-10
+GROUP_EPSILON = 1e-10
 FP32_MAX = torch.finfo(torch.float32).max
 MX_BLOCK = (1, 32)
 NVFP4_BLOCK = (1, 16)
@@ -40,7 +40,7 @@ def _scale_for(amax: Tensor) -> Tensor:
 
 def quantize_groups(inputs: Buffers, block: Block, layout: Layout) -> Buffers:
     x = split(inputs["values"], block)
-    scale_inv = divide(block_amax(x).clamp(min=GROUP_EPS), FP8_MAX, x)
+    scale_inv = divide(block_amax(x).clamp(min=GROUP_EPSILON), FP8_MAX, x)
     if layout == Layout.PACKED_UE8M0:
         scale_inv = power_of_two(exponent_rounded_up(scale_inv).clamp(1, 254))
     return {

@@ -17,12 +17,12 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
-using LibraryText = std::unique_ptr<char, decltype(&tilecast_emit_free)>;
+using LibraryText = std::unique_ptr<char, decltype(&tilecast_bytes_free)>;
 
 json describe(const std::string& path) {
   char* text = nullptr;
   check(tilecast_pack_describe(path.c_str(), &text));
-  return json::parse(LibraryText(text, tilecast_emit_free).get());
+  return json::parse(LibraryText(text, tilecast_bytes_free).get());
 }
 
 std::string joined(const json& names) {
@@ -50,7 +50,7 @@ void write_pack(const PackOptions& options, const auto& make) {
   char* bytes = nullptr;
   size_t size = 0;
   const double microseconds = wall_microseconds([&] { check(make(&bytes, &size)); });
-  const LibraryText owner(bytes, tilecast_emit_free);
+  const LibraryText owner(bytes, tilecast_bytes_free);
   file.write(0, std::as_bytes(std::span(bytes, size)));
   file.commit();
   const json pack = describe(options.output);

@@ -13,8 +13,6 @@
 #include <memory>
 #include <random>
 
-#include "tilecast/hadamard.h"
-
 namespace tilecast::bench {
 namespace {
 
@@ -115,6 +113,27 @@ auto current_scaling(bool in_one_native_call) {
   };
 }
 
+/// The rows are dealt to `members` tensors.
+Set cast_list(int64_t rows, int64_t width, int64_t members) {
+  Set set;
+  std::vector<NVTETensor> xs, ys;
+  std::vector<tilecast_tensor> inputs, outputs;
+  for (int64_t member = 0; member < members; ++member) {
+    xs.push_back(add_plain(set.inputs, bf16, {rows / members, width}));
+    ys.push_back(set.outputs.emplace_back(
+        quantized(TILECAST_RECIPE_PER_TENSOR, false, rows / members, width)));
+    inputs.push_back(set.inputs.back().native.handle());
+    outputs.push_back(set.outputs.back().native.handle());
+  }
+  set.through_abi = [=](cudaStream_t stream) mutable {
+    nvte_multi_tensor_quantize(xs.data(), ys.data(), nullptr, xs.size(), stream);
+  };
+  set.natively = [=](cudaStream_t stream) {
+    check(tilecast_quantize_list(inputs.data(), outputs.data(), inputs.size(), nullptr, stream));
+  };
+  return set;
+}
+
 Set swiglu(int64_t rows, int64_t width) {
   Cast set(TILECAST_RECIPE_PER_TENSOR, false, rows, width, 2 * width);
   set.config->set_int(TILECAST_CONFIG_ACTIVATION, TILECAST_ACTIVATION_SILU)
@@ -155,7 +174,8 @@ Set transformed_nvfp4(int64_t rows, int64_t width, bool native_list) {
     nvte_group_hadamard_transform_cast_fusion(x, &y, matrix, &split, 1, nullptr, stream);
   };
   if (!native_list) return set;
-  check(tilecast_config_set_hadamard_matrix(set.config->handle(), set.inputs[1].native.handle()));
+  check(tilecast_config_set_tensor(set.config->handle(), TILECAST_CONFIG_HADAMARD_MATRIX,
+                                   set.inputs[1].native.handle()));
   set.natively = [input = set.input, output = set.output,
                   config = set.config](cudaStream_t stream) {
     check(tilecast_quantize_list(&input, &output, 1, config->handle(), stream));
@@ -267,6 +287,7 @@ std::vector<Job> all_jobs() {
   return {
       {"FP8 1x128, rowwise", plain_cast(TILECAST_RECIPE_BLOCK_1X128, false)},
       {"FP8 delayed", plain_cast(TILECAST_RECIPE_PER_TENSOR, false)},
+      {"FP8 delayed, a list of 8", [](auto... size) { return cast_list(size..., 8); }},
       {"FP8 current, three calls", current_scaling(false)},
       {"The same, one native call", current_scaling(true)},
       {"FP8 1x128, both directions", plain_cast(TILECAST_RECIPE_BLOCK_1X128, true)},

@@ -45,7 +45,7 @@ OPTIONS = {
     "amax_epsilon": 1,
     "noop": 2,
     "current_scaling": 3,
-    "group_eps": 4,
+    "group_epsilon": 4,
     "fp8_min": 5,
     "fp8_max": 6,
     "mx_floor_scales": 7,

@@ -96,7 +96,7 @@ class Layout:
 
     def _options(self) -> tuple[tuple[int, int | float], ...]:
         format = self.format
-        floor = "group_eps" if format.name in ("fp8-row", "fp8-group") else "amax_epsilon"
+        floor = "group_epsilon" if format.name in ("fp8-row", "fp8-group") else "amax_epsilon"
         floats = {floor: format.amax_floor, "fp8_min": format.fp8_min, "fp8_max": format.fp8_max}
         ints = {
             "power_of_two_scales": format.power_of_two_scales,

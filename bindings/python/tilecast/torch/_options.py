@@ -108,7 +108,7 @@ WRITTEN = ("residual_output", "mean", "rsigma", "bias_gradient", "amax_output")
 _MATRICES = ("residual", "gradient")
 #: The options that have Format's names, and what C calls them.
 _C_NAMES = {
-    "amax_floor": "group_eps",
+    "amax_floor": "group_epsilon",
     "floor_scales": "mx_floor_scales",
     "reciprocal_order": "nvfp4_reciprocal_order",
 }

@@ -11,7 +11,7 @@ from ._work import Work
 
 _CALL = "sgl_per_token_group_quant_fp8"
 _SCALE_INV = _abi.SLOTS["scale_inv"]
-_LIMITS = tuple(_abi.OPTIONS[name] for name in ("group_eps", "fp8_min", "fp8_max"))
+_LIMITS = tuple(_abi.OPTIONS[name] for name in ("group_epsilon", "fp8_min", "fp8_max"))
 _RECIPE = (_abi.ATTRIBUTES["recipe"], _abi.RECIPES["per-group"])
 _COLUMN_MAJOR = (_abi.ATTRIBUTES["scale_layout"], _abi.SCALE_LAYOUTS["column-major"])
 
