@@ -104,8 +104,10 @@ class Repeats {
         written.append(signature.tensors[index].object);
       mark_written_(written);
     }
-    if (made.size() == repeat->results) return made;
-    return nb::handle(made)[nb::slice(repeat->results)];
+    if (PyList_SetSlice(made.ptr(), repeat->results, PY_SSIZE_T_MAX, nullptr) != 0) {
+      throw nb::python_error();
+    }
+    return made;
   }
 
   void keep(nb::handle op, nb::handle arguments, tilecast_device device, const nb::list& calls,
