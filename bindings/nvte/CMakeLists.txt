@@ -33,6 +33,10 @@ target_link_options(tilecast_nvte PRIVATE
   "LINKER:--version-script=${exports}"
   "LINKER:--gc-sections,--as-needed,--no-undefined,-z,nodelete")
 
+# A test builds it against the installed files. This target gives clang-tidy its options.
+add_executable(nvte-example EXCLUDE_FROM_ALL example/mxfp8.cpp)
+target_link_libraries(nvte-example PRIVATE tilecast::nvte)
+
 install(TARGETS tilecast_nvte EXPORT tilecast
         LIBRARY DESTINATION ${folder} INCLUDES DESTINATION ${folder}/include)
 install(DIRECTORY include DESTINATION ${folder})
