@@ -79,13 +79,9 @@ class Repeats {
     if (found == kept_.end()) return nb::none();
     // Allocating runs Python, and so other threads, which may empty the table.
     const std::shared_ptr<Repeat> repeat = found->second;
-    const std::size_t key_size = signature.key.size();
-    const auto forget = [&] {
-      kept_.erase(signature.key.substr(0, key_size));
-      return nb::none();
-    };
     if (!repeat->current_gpu.is_none() && nb::cast<int>(repeat->current_gpu()) != repeat->device) {
-      return forget();
+      kept_.erase(signature.key);
+      return nb::none();
     }
     nb::list made;
     for (const nb::callable& allocate : repeat->allocators) made.append(allocate());
@@ -95,8 +91,6 @@ class Repeats {
     repeat->busy = true;
     const tilecast_status status = call_unlocked(&Repeat::run, *repeat, signature, stream);
     repeat->busy = false;
-    // The op may do better from the start: tuning can change the workspace that it needs.
-    if (status == TILECAST_ERROR_INVALID_ARGUMENT) return forget();
     check(status);
     if (!repeat->written.empty()) {
       nb::list written;

@@ -1,7 +1,7 @@
 """Registers functions as custom ops, and calls them directly when nothing is tracing."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Concatenate, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -46,7 +46,7 @@ class Op(Generic[Result]):
         name: str,
         arguments: str,
         returns: str,
-        run: Callable[..., Result],
+        run: Callable[Concatenate[Work, ...], Result],
         fake: Callable[..., Result],
         table: OptionTable | None = None,
     ) -> None:

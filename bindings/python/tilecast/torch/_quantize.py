@@ -104,6 +104,10 @@ def _empty_with_bytes(x: Tensor, text: str, options: Options) -> list[Tensor]:
     return allocate(x, allocations)
 
 
+def _empty_quantized(_: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
+    return _empty_with_bytes(x, text, options)
+
+
 def _bytes_as_e8m0(parts: list[Tensor]) -> list[Tensor]:
     return [p.view(torch.float8_e8m0fnu) if p.dtype == torch.uint8 else p for p in parts]
 
@@ -127,7 +131,7 @@ def _quantize_into(work: Work, x: Tensor, parts: list[Tensor], text: str, option
 _ARGUMENTS = "Tensor x, str format"
 _quantize_op = Op("quantize", _ARGUMENTS, "Tensor[]", _quantize, _empty, QUANTIZE_INPUTS)
 _empty_op = Op(
-    "empty_quantized", _ARGUMENTS, "Tensor[]", _empty_with_bytes, _empty_with_bytes, QUANTIZE_INPUTS
+    "empty_quantized", _ARGUMENTS, "Tensor[]", _empty_quantized, _empty_with_bytes, QUANTIZE_INPUTS
 )
 _quantize_into_op = Op(
     "quantize_into",
