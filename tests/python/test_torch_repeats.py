@@ -140,3 +140,27 @@ def test_a_later_call_may_be_less_aligned(device):
     memory = randn(5 * 256 + 1, device=device)
     for x in (memory[:-1].view(5, 256), memory[1:].view(5, 256)):
         assert_same_bytes(tc.quantize(x, "fp8-group").data, sglang_formula(x, 128)[0])
+
+
+@pytest.mark.parametrize("width", [256, 512], ids=["dense", "strided rows"])
+def test_a_negated_view_is_not_taken_for_its_memory(width, device):
+    x = randn(9, width, device=device)[:, :256]
+    negated, total = torch._neg_view(x), torch.empty_like(x)
+    expected = tc.quantize(-x, "fp8-group")
+    for _ in range(2):
+        assert_same_bytes(tc.quantize(negated, "fp8-group"), expected)
+        assert_same_bytes(tc.quantize(x, "fp8-group").data, sglang_formula(x, 128)[0])
+        with pytest.raises(tilecast.InvalidArgumentError, match="residual_output is a negated"):
+            tc.quantize(x, "fp8-group", residual=x, residual_output=torch._neg_view(total))
+        tc.quantize(x, "fp8-group", residual=x, residual_output=total)
+
+
+def test_calls_work_under_the_transforms_of_torch_func(device):
+    def restore(values):
+        return tc.quantize(values, "fp8-group").dequantize()
+
+    x = randn(10, 256, device=device)
+    expected = restore(x)
+    assert_same_bytes(torch.func.functionalize(restore)(x), expected)
+    assert_same_bytes(torch.func.grad(lambda y: (y * restore(y)).sum())(x), expected)
+    assert_same_bytes(torch.func.grad(lambda y: (y * restore(x)).sum())(x), expected)

@@ -70,7 +70,8 @@ struct Repeat {
 class Repeats {
  public:
   Repeats(nb::handle tensor, nb::handle dtype, nb::callable mark_written)
-      : framework_{tensor, dtype, DlExchange::of(tensor)}, mark_written_(std::move(mark_written)) {}
+      : framework_{tensor, dtype, DlExchange::of(tensor), tensor.attr("is_neg")},
+        mark_written_(std::move(mark_written)) {}
 
   nb::object run(nb::handle op, nb::handle arguments) {
     Signature signature(framework_);
@@ -85,7 +86,7 @@ class Repeats {
     }
     nb::list made;
     for (const nb::callable& allocate : repeat->allocators) made.append(allocate());
-    if (!signature.add(made) || repeat->busy) return nb::none();
+    if (!signature.add_new(made) || repeat->busy) return nb::none();
 
     const tilecast_stream stream = current_stream(repeat->device);
     repeat->busy = true;
@@ -110,7 +111,7 @@ class Repeats {
     Signature signature(framework_);
     if (!signature.add(op) || !signature.add(arguments)) return;
     std::string key = signature.key;
-    if (!signature.add(made)) return;
+    if (!signature.add_new(made)) return;
 
     auto repeat = std::make_shared<Repeat>(
         Repeat{device, {}, {}, {}, std::move(allocators), std::move(current_gpu), results});

@@ -39,7 +39,7 @@ bool Signature::add(nb::handle value, int depth) {
   }
 
   if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(framework_.tensor.ptr()))) {
-    return add_tensor(value);
+    return framework_.is_negated(value).is(Py_False) && add_tensor(value);
   }
 
   // No op's arguments nest deeper, but a wrong option could hold itself.
@@ -58,6 +58,10 @@ bool Signature::add(nb::handle value, int depth) {
   PyObject** const items = PySequence_Fast_ITEMS(object);
   append('l', size);
   return std::all_of(items, items + size, [&](PyObject* item) { return add(item, depth + 1); });
+}
+
+bool Signature::add_new(const nb::list& made) {
+  return std::all_of(made.begin(), made.end(), [&](nb::handle each) { return add_tensor(each); });
 }
 
 bool Signature::add_tensor(nb::handle tensor) {

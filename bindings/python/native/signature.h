@@ -11,11 +11,13 @@
 
 namespace tilecast::python {
 
-/// The types of PyTorch that arguments have. They outlive all calls.
+/// The types of PyTorch that arguments have, and how to read a tensor. They outlive all calls.
 struct Framework {
   nanobind::handle tensor;
   nanobind::handle dtype;
   const DlExchange* exchange;
+  /// Whether a tensor's values are the negatives of its memory, which DLPack does not tell.
+  nanobind::handle is_negated;
 };
 
 class Signature {
@@ -30,8 +32,10 @@ class Signature {
   explicit Signature(const Framework& framework);
 
   /// Takes tensors and plain values, and tuples, lists and dicts of those. Gives false for anything
-  /// else, and for a tensor with no memory.
+  /// else, and for a tensor whose values are not in memory.
   bool add(nanobind::handle value, int depth = 0);
+  /// The same for a list of tensors that were just allocated.
+  bool add_new(const nanobind::list& made);
 
   /// Has each tensor's device, dtype, shape and strides, and which others share its address.
   std::string key;

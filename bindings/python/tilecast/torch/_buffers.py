@@ -31,7 +31,7 @@ DATA = _abi.SLOTS["data"]
 def row_stride(tensor: Tensor) -> int | None:
     """The distance between rows, or None unless they are dense, evenly spaced and apart."""
     width = tensor.shape[-1]
-    if (width != 1 and tensor.stride(-1) != 1) or tensor.is_neg():
+    if width != 1 and tensor.stride(-1) != 1:
         return None
     pairs = zip(tensor.shape[:-1], tensor.stride()[:-1], strict=True)
     axes = [(extent, stride) for extent, stride in pairs if extent != 1]
@@ -51,6 +51,12 @@ def buffer(name: str, slot: int, tensor: Tensor, written: bool = False) -> _abi.
             f"tilecast.torch: {name} is {tensor.dtype}, but tilecast knows only "
             + ", ".join(map(str, _CODES))
         )
+    if tensor.is_neg():
+        if written:
+            raise InvalidArgumentError(
+                f"tilecast.torch: {name} is a negated view, but is written; pass its resolve_neg()"
+            )
+        tensor = tensor.resolve_neg()
     shape: tuple[int, ...] = tensor.shape
     stride = 0 if tensor.is_contiguous() else row_stride(tensor)
     if stride is None:

@@ -5,7 +5,7 @@ from typing import Any, Concatenate, Generic, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _get_tracing_state, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
 
 from . import _work
@@ -25,7 +25,8 @@ def is_eager(tensor: Tensor) -> bool:
         and type(tensor) in _REAL_TYPES
         and not tensor.is_meta
         and not _len_torch_dispatch_stack()
-        and not _get_tracing_state()
+        and not _is_tracing()
+        and not _are_functorch_transforms_active()
     )
 
 
