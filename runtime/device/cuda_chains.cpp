@@ -47,6 +47,8 @@ bool CudaChains::launch(std::span<CUDA_KERNEL_NODE_PARAMS> kernels, CUstream str
 
   Chain* const chain = bucket.find_or_add(key);
   if (chain == nullptr) return false;
+  // The driver does not say which calls on graphs another stream's capture would prohibit.
+  const RelaxedCapture relaxed(api_);
   if (chain->calls++ == calls_before_graph && is_of_whole_current_context(stream)) {
     build(*chain, kernels);
   }
@@ -68,7 +70,6 @@ bool CudaChains::is_of_whole_current_context(CUstream stream) const {
 
 /// Leaves the chain with no graph if the driver refuses any step.
 void CudaChains::build(Chain& chain, std::span<CUDA_KERNEL_NODE_PARAMS> kernels) const {
-  const RelaxedCapture relaxed(api_);
   CUgraph graph = nullptr;
   if (api_.cuGraphCreate(&graph, 0) != CUDA_SUCCESS) return;
   const auto add_node = [&](std::size_t step) {

@@ -195,6 +195,25 @@ TEST_F(Gpu, RepeatedCallsKeepTheirOwnArgumentsAndHoldUpNeitherTheHostNorOtherStr
   EXPECT_TRUE(captured.matches_reference());
 }
 
+TEST_F(Gpu, RepeatedCallsLeaveTheCaptureOfAnotherStreamIntact) {
+  const SideStream capturing;
+  const SideStream other;
+  const QuantizeJob captured(current_scaling());
+  const std::vector<QuantizeJob> jobs = repeated_jobs();
+  const auto run_all = [&] {
+    for (const QuantizeJob& job : jobs) EXPECT_EQ(job.run(other.get()), TILECAST_OK);
+  };
+  const Graph graph(capturing, [&] {
+    check(captured.run(capturing.get()));
+    std::jthread(run_all).join();
+    run_all();
+  });
+  graph.replay();
+  other.wait();
+  EXPECT_TRUE(captured.matches_reference());
+  for (const QuantizeJob& job : jobs) EXPECT_TRUE(job.matches_reference());
+}
+
 const Scenario repeated_across_a_reset("repeated_across_a_reset", [] {
   for (int round = 0; round < 2; ++round) {
     CUcontext context = nullptr;
