@@ -3,8 +3,9 @@
 #include <map>
 #include <mutex>
 
+#include "bindings/nvte/error.h"
 #include "bindings/nvte/native.h"
-#include "bindings/nvte/rehearsal.h"
+#include "bindings/preparing.h"
 
 namespace tilecast::nvte {
 
@@ -19,7 +20,7 @@ tilecast_device device_holding(void* memory) {
   // An operation accepts a tensor that names a GPU only if its memory is there.
   Native probe;
   probe.set_data({memory, TILECAST_DTYPE_UINT8, {1, 1}});
-  const Rehearsal rehearsal;
+  const Preparing preparing;
   for (int step = 0; step < gpus; ++step) {
     const tilecast_device gpu = (current + step) % gpus;
     check(tilecast_tensor_set_attribute(probe.handle(), TILECAST_TENSOR_DEVICE, gpu));

@@ -7,9 +7,9 @@
 #include <string>
 #include <unordered_set>
 
+#include "bindings/preparing.h"
 #include "bindings/python/xla/batch.h"
 #include "bindings/python/xla/call.h"
-#include "tilecast/prepare.h"
 
 namespace tilecast::xla {
 namespace {
@@ -52,17 +52,6 @@ void execute_on_cpu(const Request& request, const Batch& batch) {
 void execute_on_gpu(const Request& request, const Batch& batch, tilecast_stream stream) {
   run(request, batch, TILECAST_DEVICE_AUTO, stream);
 }
-
-class Preparing {
- public:
-  Preparing() { check(tilecast_set_thread_mode(TILECAST_MODE_PREPARE, &previous_)); }
-  Preparing(const Preparing&) = delete;
-  Preparing& operator=(const Preparing&) = delete;
-  ~Preparing() { tilecast_set_thread_mode(previous_, nullptr); }
-
- private:
-  tilecast_thread_mode previous_ = TILECAST_MODE_RUN;
-};
 
 /// XLA initializes a call before every run, even a graph's replay, so those that are done are kept.
 /// If two hashes collide, the second call only loads its kernels when it first executes.
