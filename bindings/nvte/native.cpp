@@ -42,11 +42,6 @@ void Options::apply_to(tilecast_config config) const {
       case Type::tensor:
         check(tilecast_config_set_tensor(config, option, std::bit_cast<tilecast_tensor>(bits)));
         break;
-      case Type::transform:
-        check(tilecast_config_set_int(config, option, 1));
-        check(tilecast_config_set_tensor(config, TILECAST_CONFIG_HADAMARD_MATRIX,
-                                         std::bit_cast<tilecast_tensor>(bits)));
-        break;
     }
   }
 }

@@ -64,7 +64,8 @@ class Options {
   }
   /// Turns the Hadamard transform on, with the signs of `matrix`.
   void set_transform(tilecast_tensor matrix) {
-    add({TILECAST_CONFIG_HADAMARD, Type::transform, std::bit_cast<std::uint64_t>(matrix)});
+    set_int(TILECAST_CONFIG_HADAMARD, 1);
+    set_tensor(TILECAST_CONFIG_HADAMARD_MATRIX, matrix);
   }
 
   [[nodiscard]] bool empty() const { return count_ == 0; }
@@ -72,7 +73,7 @@ class Options {
   bool operator==(const Options& other) const;
 
  private:
-  enum class Type : std::int32_t { integer, real, tensor, transform };
+  enum class Type : std::int32_t { integer, real, tensor };
   struct Entry {
     tilecast_config_option option;
     Type type;
