@@ -29,9 +29,10 @@ repeats = new_repeats()
 class Work:
     """An op's calls into the library, on the device and stream of `beside`.
 
-    An op may depend on its arguments' values, dtypes, shapes and strides, but not on addresses.
-    Its results must be new tensors. If PyTorch writes to any tensor after the op has made it, or
-    after a call, the op clears `repeatable`; copies of arguments are noticed without that.
+    An op may depend on its plain arguments and on its tensors' dtypes, shapes and strides, but not
+    on their addresses or contents. Its results must be new tensors. If PyTorch writes to any tensor
+    after the op has made it, or after a call, the op clears `repeatable`; copies of arguments are
+    noticed without that.
     """
 
     def __init__(self, beside: Tensor) -> None:
