@@ -51,6 +51,7 @@ void normalize(Argument x, Argument y, const Norm& norm, Argument workspace, cud
   const Staged mean = layer ? stage_vector(norm.mean, "mu", rows) : Staged();
   const Staged rsigma = stage_vector(norm.rsigma, "rsigma", rows);
   Options options;
+  options.set_int(TILECAST_CONFIG_HIDE_NAN, 1);
   options.set_int(TILECAST_CONFIG_NORM, norm.kind);
   options.set_float(TILECAST_CONFIG_NORM_EPSILON, norm.epsilon);
   options.set_int(TILECAST_CONFIG_ZERO_CENTERED_GAMMA, norm.zero_centered);

@@ -60,6 +60,7 @@ CallOptions::CallOptions(NVTETensor noop) : noop_(optional_vector(noop, "noop", 
 }
 
 CallOptions::CallOptions(const Settings& settings) : CallOptions(settings.noop) {
+  set_int(TILECAST_CONFIG_HIDE_NAN, 1);
   set_int(TILECAST_CONFIG_POWER_OF_TWO_SCALES, settings.power_of_two_scales != 0);
   // A floor that is negative or NaN never applies.
   if (settings.amax_epsilon > 0) set_float(TILECAST_CONFIG_AMAX_EPSILON, settings.amax_epsilon);

@@ -71,8 +71,8 @@ def Tile_PackOp : Tile_Op<"pack", [Pure, SameTypeOperands]> {
 }
 
 def Tile_AbsMaxOp : Tile_Op<"absmax", [Pure]> {
-  let summary = "The largest magnitude among the inputs, from 0, ignoring NaN";
-  let arguments = (ins Variadic<F32>:$inputs);
+  let summary = "The largest magnitude among the inputs, from 0; ignores NaN unless `or_nan`";
+  let arguments = (ins Variadic<F32>:$inputs, UnitAttr:$or_nan);
   let results = (outs F32:$result);
   let assemblyFormat = "$inputs attr-dict";
 }

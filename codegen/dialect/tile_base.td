@@ -29,8 +29,9 @@ class Tile_Enum<string name, string summary, list<I32EnumAttrCase> cases>
 }
 
 def Tile_Combiner : Tile_Enum<"Combiner", "how elements are combined", [
-  I32EnumAttrCase<"absmax", 0>,  // The largest magnitude, from 0, ignoring NaN.
-  I32EnumAttrCase<"add", 1>      // In an order that the schedule decides.
+  I32EnumAttrCase<"absmax", 0>,        // The largest magnitude, from 0, ignoring NaN.
+  I32EnumAttrCase<"add", 1>,           // In an order that the schedule decides.
+  I32EnumAttrCase<"absmax_or_nan", 2>  // As absmax, but NaN if any element is.
 ]>;
 
 def Tile_Packing : Tile_Enum<"Packing", "where entry (r, c) of a view lies", [

@@ -62,6 +62,9 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"slice_scale_bytes", g.slice_scale_bytes},
       {"weight_scales_offset", g.weight_scales_offset},
       {"resident_blocks", g.resident_blocks},
+      // NVFP4 weights reach 2688 before the global scale, which the epilogue applies. Expanded over
+      // 2^11, they keep the accumulator from overflowing where the result does not.
+      {"weight_shift", gemm.expanded == Recipe::nvfp4 && gemm.scalars ? 11 : 0},
       {"table_offset", g.table_offset},
       {"control_offset", g.control_offset}};
   std::string text;

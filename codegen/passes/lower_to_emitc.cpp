@@ -55,6 +55,8 @@ llvm::StringRef primitive_for(Operation* op) {
   return llvm::StringSwitch<llvm::StringRef>(op->getName().getStringRef())
       .Case("arith.maxnumf", "max_number")
       .Case("arith.minnumf", "min_number")
+      .Case("arith.maximumf", "max_or_nan")
+      .Case("arith.minimumf", "min_or_nan")
       .Case("arith.maxui", "max_unsigned")
       .Case("arith.minui", "min_unsigned")
       .Case("math.fma", "multiply_add")

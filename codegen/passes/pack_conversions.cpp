@@ -14,6 +14,7 @@ Value widen(ThreadBuilder& b, mlir::Type format, Value word, std::uint64_t posit
 
 /// Compares 16-bit floats two at a time, before they are widened.
 Value lower(ThreadBuilder& b, AbsMaxOp op) {
+  const std::string absmax = op.getOrNan() ? "absmax_or_nan" : "absmax";
   llvm::MapVector<std::pair<Value, mlir::Type>, unsigned> halves_of_word;
   Registers candidates;
   for (const Value input : op.getInputs()) {
@@ -29,9 +30,8 @@ Value lower(ThreadBuilder& b, AbsMaxOp op) {
   for (const auto& [source, halves] : halves_of_word) {
     const auto [word, format] = source;
     Value& so_far = largest[{format, halves}];
-    so_far = so_far ? b.call((narrow_format_name(format) + "_absmax_pairs").str(), b.getI32Type(),
-                             {so_far, word})
-                    : word;
+    const std::string of_pairs = (narrow_format_name(format) + "_" + absmax + "_pairs").str();
+    so_far = so_far ? b.call(of_pairs, b.getI32Type(), {so_far, word}) : word;
   }
   for (const auto& [kind, word] : largest) {
     for (const unsigned half : {0U, 1U}) {
@@ -40,7 +40,7 @@ Value lower(ThreadBuilder& b, AbsMaxOp op) {
   }
   Value result = b.real(0);
   for (const Value candidate : candidates) {
-    result = b.call("absmax", b.getF32Type(), {result, candidate});
+    result = b.call(absmax, b.getF32Type(), {result, candidate});
   }
   return result;
 }

@@ -254,6 +254,9 @@ Tile convert(Tile x, Format format) { return convert_to(x, x.program->type_of(fo
 Tile round_to(Tile x, Format format) { return convert(convert(x, format), Format::fp32); }
 
 Tile absmax(Tile x, Extents block) { return reduce(tile::Combiner::absmax, x, block); }
+Tile absmax_or_nan(Tile x, Extents block) {
+  return reduce(tile::Combiner::absmax_or_nan, x, block);
+}
 Tile sum(Tile x, Extents block) { return reduce(tile::Combiner::add, x, block); }
 
 Tile hadamard(Tile x) {
@@ -279,6 +282,15 @@ Tile operator<=(Term x, Term y) {
 }
 Tile operator==(Term x, Term y) {
   return compare(x, y, arith::CmpFPredicate::OEQ, arith::CmpIPredicate::eq);
+}
+
+Tile max_or_nan(Term x, Term y) { return apply<arith::MaximumFOp>({x, y}); }
+Tile min_or_nan(Term x, Term y) { return apply<arith::MinimumFOp>({x, y}); }
+
+Tile clamp_magnitude(Tile x, float limit) {
+  return elementwise({x, limit}, [](auto& b, llvm::ArrayRef<Value> in) -> Value {
+    return tile::CallOp::create(b, in[0].getType(), "clamp_magnitude", in);
+  });
 }
 
 Tile operator-(Tile x) { return apply<arith::NegFOp>({x}); }

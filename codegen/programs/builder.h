@@ -102,6 +102,7 @@ Tile convert(Tile x, Format format);
 Tile round_to(Tile x, Format format);
 /// Reduces each `block` of elements of `x`; 0 stands for a whole axis.
 Tile absmax(Tile x, Extents block);
+Tile absmax_or_nan(Tile x, Extents block);
 Tile sum(Tile x, Extents block);
 Tile hadamard(Tile x);
 
@@ -118,6 +119,11 @@ Tile min(Term x, Term y);
 Tile operator<(Term x, Term y);
 Tile operator<=(Term x, Term y);
 Tile operator==(Term x, Term y);
+
+Tile max_or_nan(Term x, Term y);
+Tile min_or_nan(Term x, Term y);
+/// To ±`limit`, which NaN becomes too.
+Tile clamp_magnitude(Tile x, float limit);
 
 Tile operator-(Tile x);
 Tile abs(Tile x);

@@ -17,18 +17,19 @@ Tile biased_product(Program& p, const Gemm& gemm, const std::string& half) {
     return p.load_f32(p.view(half + name, format, {.per = {0, 1}, .transposed = gemm.interleaved}));
   };
   Tile x = p.load(p.mark(p.view(half + "sums", Format::fp32, {}), tile::sums_name));
-  std::optional<Tile> row_scale;
-  if (gemm.scalars) row_scale = p.scalar("input_scale");
+  // The scales are multiplied first: the accumulator times one of them alone could overflow.
+  std::optional<Tile> scale;
+  const auto include = [&](Tile factor) { scale = scale ? *scale * factor : factor; };
+  if (gemm.scalars) include(p.scalar("input_scale"));
   if (gemm.token_scales != Vector::none) {
     const mlir::Value view = p.view("token_scales", format_of(gemm.token_scales), {.per = {1, 0}});
-    const Tile scales = convert(
-        gemm.routed ? p.gather(view, p.load(p.indices("route_map")), p.integer("source_rows"))
-                    : p.load(view),
-        Format::fp32);
-    row_scale = row_scale ? *row_scale * scales : scales;
+    include(convert(gemm.routed
+                        ? p.gather(view, p.load(p.indices("route_map")), p.integer("source_rows"))
+                        : p.load(view),
+                    Format::fp32));
   }
-  if (row_scale) x = x * *row_scale;
-  if (gemm.channel_scales) x = x * per_channel("channel_scales", Format::fp32);
+  if (gemm.channel_scales) include(per_channel("channel_scales", Format::fp32));
+  if (scale) x = x * *scale;
   return gemm.bias == Vector::none ? x : x + per_channel("bias", format_of(gemm.bias));
 }
 

@@ -10,22 +10,30 @@ Tile sigmoid_input(Tile x, Activation activation) {
   return activation == Activation::silu ? x : x.program->scalar(Operand::alpha) * x;
 }
 
-Tile activate(Tile x, Activation activation) {
+Tile relu(Tile x, const KernelSpec& spec) {
+  return spec.hides_nan ? max(x, 0.0F) : max_or_nan(x, 0.0F);
+}
+
+Tile activate(Tile x, const KernelSpec& spec) {
+  const Activation activation = spec.prologue.activation;
   switch (activation) {
     case Activation::none:
       return x;
     case Activation::gelu:
       return x * (0.5F + 0.5F * tanh(x * (0.79788456F + 0.03567741F * x * x)));
     case Activation::relu:
-      return select(0.0F < x, x, 0.0F);
-    case Activation::srelu:
-      return select(0.0F < x, x * x, 0.0F);
+      return relu(x, spec);
+    case Activation::srelu: {
+      const Tile rectified = relu(x, spec);
+      return rectified * rectified;
+    }
     default:
       return x * sigmoid(sigmoid_input(x, activation));
   }
 }
 
-Tile slope(Tile x, Activation activation) {
+Tile slope(Tile x, const KernelSpec& spec) {
+  const Activation activation = spec.prologue.activation;
   switch (activation) {
     case Activation::gelu: {
       const Tile t = tanh(0.79788456F * x * (1.0F + 0.044715F * x * x));
@@ -33,9 +41,9 @@ Tile slope(Tile x, Activation activation) {
              0.5F * (1.0F + t);
     }
     case Activation::relu:
-      return select(0.0F < x, 1.0F, 0.0F);
+      return select(0.0F < x, 1.0F, relu(x, spec));
     case Activation::srelu:
-      return select(0.0F < x, 2.0F * x, 0.0F);
+      return 2.0F * relu(x, spec);
     default: {
       const Tile z = sigmoid_input(x, activation);
       const Tile s = sigmoid(z);
@@ -55,9 +63,9 @@ class Fuser {
       x = gate(x);
     } else if (steps_.backward) {
       const Tile gradient = read(Operand::gradient);
-      x = gradient * slope(x, steps_.activation);
+      x = gradient * slope(x, spec_);
     } else {
-      x = activate(add_and_normalize(x), steps_.activation);
+      x = activate(add_and_normalize(x), spec_);
     }
     if (steps_.bias_gradient) {
       const Extents block{bias_partial_rows, 1};
@@ -131,10 +139,10 @@ class Fuser {
       // Below a limit of 0 the bounds cross, and the upper one wins.
       g = select(g_clamped, select(g < 0.0F, min(-limit, limit), limit), g) + 1.0F;
     }
-    const Tile activated = activate(u, steps_.activation);
+    const Tile activated = activate(u, spec_);
     if (!steps_.backward) return activated * g;
 
-    Tile by_u = slope(u, steps_.activation) * gradient * g;
+    Tile by_u = slope(u, spec_) * gradient * g;
     Tile by_g = gradient * activated;
     if (clamped) {
       by_u = select(u_clamped, 0.0F, by_u);

@@ -101,7 +101,9 @@ void convert_scales(Program& p, const KernelSpec& spec) {
   source.columnwise = spec.from_columnwise;
   const Tile x =
       p.load(p.view(Operand::input, scale_format(source), scale_view(source, direction)));
-  p.store(x, p.view(Operand::output, scale_format(spec), scale_view(spec, direction)));
+  const bool narrows = scale_format(source) == Format::fp32 && scale_format(spec) == Format::e8m0;
+  p.store(narrows ? exact_in_e8m0(x) : x,
+          p.view(Operand::output, scale_format(spec), scale_view(spec, direction)));
 }
 
 void sum_rows(Program& p, const KernelSpec& spec) {

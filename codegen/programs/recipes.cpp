@@ -47,6 +47,11 @@ Tile cast(Tile x, const KernelSpec& spec, Direction direction) {
   return convert(spec.stochastic ? round_stochastically(x, spec, direction) : x, spec.output);
 }
 
+/// E2M1 has no code for NaN, so a block that holds one gets it as its scale.
+bool scale_carries_nan(const KernelSpec& spec) {
+  return spec.output == Format::e2m1 && !spec.hides_nan;
+}
+
 Scaled scale_tensor(Tile x, const KernelSpec& spec) {
   Program& p = *x.program;
   if (spec.scale == ScaleSource::one) return {convert(x, spec.output), p.constant(1), x};
@@ -69,9 +74,13 @@ Scaled scale_groups(Tile x, Tile amax, const KernelSpec& spec) {
   } else {
     quotient = divide(x, max(s, std::numeric_limits<float>::denorm_min()));
   }
-  // The cast saturates at the format's own limits, but only this sends NaN to the lower one.
-  quotient = max(quotient, lowest);
-  return {convert(spec.clamp ? min(quotient, highest) : quotient, spec.output), s, amax};
+  // The cast saturates at the format's own limits.
+  if (spec.hides_nan) {
+    quotient = max(quotient, lowest);
+  } else if (spec.clamp) {
+    quotient = max_or_nan(quotient, lowest);
+  }
+  return {convert(spec.clamp ? min_or_nan(quotient, highest) : quotient, spec.output), s, amax};
 }
 
 Scaled scale_fp8_blocks(Tile x, Tile amax, const KernelSpec& spec) {
@@ -94,8 +103,10 @@ Scaled scale_mx(Tile x, Tile amax, const KernelSpec& spec, Direction direction) 
         select(0x1p-127F < least, min(to_bits(round_up_to_power_of_two(least)), largest_scale),
                std::uint32_t{0});
   }
+  const bool carries_nan = scale_carries_nan(spec);
+  if (carries_nan) exponent = select(amax == amax, exponent, exponent_bits);
   const Tile reciprocal = max(from_bits(largest_scale - exponent), 0x1p-127F);
-  return {cast(x * reciprocal, spec, direction), from_bits(exponent), amax};
+  return {cast(x * reciprocal, spec, direction), from_bits(exponent), carries_nan ? x : amax};
 }
 
 Scaled scale_nvfp4(Tile x, Tile amax, const KernelSpec& spec, Direction direction) {
@@ -109,15 +120,39 @@ Scaled scale_nvfp4(Tile x, Tile amax, const KernelSpec& spec, Direction directio
     global = select((given == 0.0F) | (global == 0.0F), 1.0F, global);
   }
   const Tile wanted = spec.nvfp4_reciprocal ? amax * (global * (1.0F / 6)) : amax / 6.0F * global;
-  const Tile scale = convert(min(wanted, most), Format::e4m3);
+  // The cast would saturate an infinity, so amax * 0 makes NaN of it.
+  const Tile scale =
+      convert(scale_carries_nan(spec) ? fma(amax, 0.0F, wanted) : min(wanted, most), Format::e4m3);
   const Tile reciprocal = min(1.0F / (convert(scale, Format::fp32) * (1.0F / global)), most);
   return {cast(x * reciprocal, spec, direction), scale, amax};
 }
 
 Tile block_amax(Tile x, const KernelSpec& spec, Direction direction) {
-  const Tile amax = absmax(x, scale_block(spec, direction));
+  const auto largest = scale_carries_nan(spec) ? absmax_or_nan : absmax;
+  const Tile amax = largest(x, scale_block(spec, direction));
   if (!spec.nvfp4_2d) return amax;
-  return absmax(amax, direction == Direction::rowwise ? Extents{16, 1} : Extents{1, 16});
+  return largest(amax, direction == Direction::rowwise ? Extents{16, 1} : Extents{1, 16});
+}
+
+Tile nvfp4_scale_inv(Tile block_scale, Tile global_amax) {
+  // A shift by a power of two keeps the first product finite, and changes no bit.
+  const Tile moderate = global_amax < 0x1p100F;
+  return block_scale * select(moderate, global_amax, global_amax * 0x1p-12F) *
+         select(moderate, 1 / nvfp4_range, 0x1p12F / nvfp4_range);
+}
+
+/// codes * scale_inv. Rounding to a code can carry the output dtype's largest values out of its
+/// range, so a product that is beyond it by no more than that gives the largest finite value.
+Tile multiply_within_range(Tile codes, Tile scale_inv, const KernelSpec& spec) {
+  // Half a step between codes. E2M1 passes the amax only by its scale's rounding to E4M3.
+  const float unrounded = spec.input == Format::e5m2 ? 7.0F / 8 : 15.0F / 16;
+  const Tile product = codes * scale_inv;
+  // The probe overflows where the result should, and is otherwise too small to change the sum.
+  // That takes one instruction of the busy integer pipe, where comparing would take three.
+  const bool fp16 = spec.output == Format::fp16;
+  const Tile probe = fp16 ? product * (unrounded * 0x1p112F) : codes * (scale_inv * unrounded);
+  return fma(probe, fp16 ? 0x1p-142F : 0x1p-30F,
+             clamp_magnitude(product, largest_value(spec.output)));
 }
 
 }  // namespace
@@ -125,7 +160,8 @@ Tile block_amax(Tile x, const KernelSpec& spec, Direction direction) {
 Tile scale_for(Tile amax, float limit, const KernelSpec& spec) {
   const Tile epsilon = amax.program->scalar(Operand::epsilon);
   const Tile floored = select(amax < epsilon, epsilon, amax);
-  const Tile usable = (0.0F < floored) & (floored < infinity);
+  // An infinite amax gives a scale of 0, under which everything dequantizes to NaN.
+  const Tile usable = (0.0F < floored) & ((spec.hides_nan ? floored : epsilon) < infinity);
   // Zero would send the division down its slow path, for a result that is not used.
   const float top = largest_value(spec.output);
   Tile scale = top / select(usable, floored, top);
@@ -155,9 +191,13 @@ Scaled quantize_tile(Tile x, const KernelSpec& spec, Direction direction) {
 }
 
 Tile dequantize_tile(Tile codes, Tile scale_inv, const KernelSpec& spec) {
-  if (spec.amax)
-    scale_inv = scale_inv * codes.program->cell_value(Operand::amax) * (1 / nvfp4_range);
-  return codes * scale_inv;
+  if (spec.amax) scale_inv = nvfp4_scale_inv(scale_inv, codes.program->cell_value(Operand::amax));
+  return multiply_within_range(codes, scale_inv, spec);
+}
+
+Tile exact_in_e8m0(Tile scale_inv) {
+  const Tile kept = from_bits(to_bits(scale_inv) & exponent_bits);
+  return select((kept == scale_inv) | (scale_inv == 0x1p-127F), kept, infinity);
 }
 
 }  // namespace tilecast::codegen

@@ -24,4 +24,7 @@ Scaled quantize_tile(Tile x, const KernelSpec& spec, Direction direction);
 /// The values of `codes`.
 Tile dequantize_tile(Tile codes, Tile scale_inv, const KernelSpec& spec);
 
+/// What narrows to the E8M0 of `scale_inv` if that is a power of two, and otherwise to NaN.
+Tile exact_in_e8m0(Tile scale_inv);
+
 }  // namespace tilecast::codegen

@@ -256,8 +256,9 @@ struct KernelSpec {
   ScaleLayout from_scales = ScaleLayout::row_major;
   Columnwise from_columnwise = Columnwise::no;
   bool most_recent = false;  ///< Operation::update_scales.
-  bool clamp = false;  ///< Groups and rows take their limits as arguments, not from the format.
-  std::array<std::uint8_t, 2> unused{};
+  bool clamp = false;      ///< Groups and rows take their limits as arguments, not from the format.
+  bool hides_nan = false;  ///< TILECAST_CONFIG_HIDE_NAN.
+  std::uint8_t unused = 0;
 
   bool operator==(const KernelSpec&) const = default;
 };

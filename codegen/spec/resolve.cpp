@@ -71,6 +71,9 @@ void keep_quantizing(const KernelSpec& from, KernelSpec& to) {
   to.nvfp4_reciprocal = nvfp4 && from.nvfp4_reciprocal;
   to.stochastic = from.stochastic;
   to.seeded = from.stochastic && from.seeded;
+  const Activation activation = to.prologue.activation;
+  const bool rectifies = activation == Activation::relu || activation == Activation::srelu;
+  to.hides_nan = from.hides_nan && (rounds_scales || from.output == Format::e2m1 || rectifies);
 }
 
 /// Takes only the fields that the kernel depends on, so that equal kernels have equal specs.
@@ -114,6 +117,7 @@ KernelSpec used_part(const KernelSpec& from) {
     case Operation::scale_from_amax:
       to.output = from.output;
       to.power_of_two = from.power_of_two;
+      to.hides_nan = from.hides_nan;
       break;
     case Operation::transpose:
       to.input = to.output = from.input;

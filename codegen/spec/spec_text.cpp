@@ -195,6 +195,7 @@ void for_each_field(Spec& spec, auto visit) {
   option("nvfp4-reciprocal", spec.nvfp4_reciprocal);
   option("stochastic", spec.stochastic);
   option("seeded", spec.seeded);
+  option("hides-nan", spec.hides_nan);
   auto& prologue = spec.prologue;
   option("residual", prologue.residual);
   option("residual-output", prologue.residual_output);

@@ -107,6 +107,16 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_STOCHASTIC_ROUNDING = 10,
     /** tensor: INT64 [seed, offset] on the device, which is only read. Null (default) is zeros. */
     TILECAST_CONFIG_RANDOM_STATE = 11,
+    /**
+     * int, 0 (default) or 1: a quantizer writes the bytes of SGLang and Transformer Engine, which
+     * turn some NaNs and infinities into finite values. docs/numerics.md lists them.
+     */
+    TILECAST_CONFIG_HIDE_NAN = 53,
+    /**
+     * int, 0 (default) or 1: an NVFP4 output may lack its amax, and then has a global scale of 1.
+     * For values that were scaled already, as by TILECAST_CONFIG_RESULT_SCALE, to at most 2688.
+     */
+    TILECAST_CONFIG_NVFP4_PRESCALED = 54,
 
     /*
      * Fusions, in the order in which they apply. Their tensors are null by default, and use the
@@ -247,7 +257,7 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_MOE_FORMAT = 67,
     /**
      * tensor, one FP32: for the first product's activations, the scale of per-tensor FP8 or the
-     * amax of NVFP4.
+     * amax of NVFP4. Those formats need it.
      */
     TILECAST_CONFIG_FC1_CALIBRATION = 68,
     /** tensor: likewise for the second product's. */

@@ -76,6 +76,11 @@ void bind_nvfp4_output(Product& product) {
   if (const std::optional<NamedSlot> amax = global_amax(product.output)) {
     product.spec.amax = true;
     product.arguments.amax = product.bind_vector(*amax, TILECAST_DTYPE_FP32, 1);
+  } else if (!config.nvfp4_prescaled) {
+    refuse(
+        "{} is not set, but NVFP4's scales follow it: give the largest magnitude that the result "
+        "may have",
+        product.output[TILECAST_SLOT_AMAX].name());
   }
 }
 

@@ -72,6 +72,7 @@ LayerModel::LayerModel(const LayerShape& shape) : shape_(shape) {
   config_.power_of_two_scales = shape.power_of_two != 0;
   config_.mx_floor_scales = shape.mx_floor != 0;
   config_.nvfp4_reciprocal_order = shape.nvfp4_reciprocal != 0;
+  config_.nvfp4_prescaled = shape.calibrated == 0;
 }
 
 LayerRequest LayerModel::request(std::int64_t tokens) {

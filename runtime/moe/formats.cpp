@@ -55,19 +55,20 @@ std::int64_t chosen_format(NamedTensor weights, std::int64_t asked) {
 
 ActivationFormat activation_format(NamedTensor weights, const Config& config,
                                    tilecast_tensor calibration, const char* calibration_name) {
-  const auto calibrated = [&](ActivationFormat format) {
-    if (calibration == nullptr) return format;
+  const std::int64_t chosen = chosen_format(weights, config.moe_format);
+  const auto calibrated = [&](ActivationFormat format, const char* number) {
+    if (calibration == nullptr) {
+      if (format.recipe == TILECAST_RECIPE_NVFP4 && config.nvfp4_prescaled) return format;
+      refuse("{} is not set, but config.moe_format {} takes its {} from there", calibration_name,
+             format_names.at(chosen), number);
+    }
     format.calibration = data_of(calibration, calibration_name);
     check_vector(format.calibration, TILECAST_DTYPE_FP32, 1);
     return format;
   };
-  switch (chosen_format(weights, config.moe_format)) {
+  switch (chosen) {
     case TILECAST_MOE_FORMAT_FP8_PER_TENSOR:
-      if (calibration == nullptr) {
-        refuse("{} is not set, but config.moe_format FP8_PER_TENSOR takes its scale from there",
-               calibration_name);
-      }
-      return calibrated({TILECAST_DTYPE_E4M3});
+      return calibrated({TILECAST_DTYPE_E4M3}, "scale");
     case TILECAST_MOE_FORMAT_FP8_PER_ROW:
       return {TILECAST_DTYPE_E4M3, TILECAST_RECIPE_PER_ROW};
     case TILECAST_MOE_FORMAT_FP8_PER_GROUP:
@@ -75,7 +76,7 @@ ActivationFormat activation_format(NamedTensor weights, const Config& config,
     case TILECAST_MOE_FORMAT_MXFP8:
       return {TILECAST_DTYPE_E4M3, TILECAST_RECIPE_MXFP8};
     case TILECAST_MOE_FORMAT_NVFP4:
-      return calibrated({TILECAST_DTYPE_E2M1, TILECAST_RECIPE_NVFP4});
+      return calibrated({TILECAST_DTYPE_E2M1, TILECAST_RECIPE_NVFP4}, "amax");
     default:
       const tilecast_dtype dtype = weights[TILECAST_SLOT_DATA]->dtype;
       return {is_plain(dtype) ? dtype : TILECAST_DTYPE_BF16};

@@ -55,6 +55,7 @@ Config common_config(const Config& layer, std::int64_t tile_size) {
   config.group_epsilon = layer.group_epsilon;
   config.mx_floor_scales = layer.mx_floor_scales;
   config.nvfp4_reciprocal_order = layer.nvfp4_reciprocal_order;
+  config.nvfp4_prescaled = layer.nvfp4_prescaled;
   config.main_loop = layer.main_loop;
   config.orientation = layer.orientation;
   config.tile_size = tile_size;

@@ -57,6 +57,14 @@ void check_input_dtype(const LayerRequest& request, const ActivationFormat& form
          request.fc1_weights.name);
 }
 
+/// What the GEMMs write where they do not quantize. Their results can pass FP16's range though the
+/// output does not, and next to a quantized operand's error BF16's rounding is small.
+tilecast_dtype result_dtype(const LayerRequest& request) {
+  const tilecast_dtype output = request.output->dtype;
+  const bool fp16_weights = request.fc2_weights[TILECAST_SLOT_DATA]->dtype == TILECAST_DTYPE_FP16;
+  return output == TILECAST_DTYPE_FP16 && !fp16_weights ? TILECAST_DTYPE_BF16 : output;
+}
+
 }  // namespace
 
 LayerPlan::LayerPlan(const LayerRequest& request)
@@ -74,7 +82,7 @@ LayerPlan::LayerPlan(const LayerRequest& request)
   const std::int64_t ids = tokens * top_k;
   const std::int64_t tiles = (ids + std::min(ids, experts) * (tile_size - 1)) / tile_size;
   const std::int64_t rows = tiles * tile_size;
-  const ActivationFormat result{request.output->dtype};
+  const ActivationFormat result{result_dtype(request)};
   const ActivationFormat first =
       is_plain(request.input[TILECAST_SLOT_DATA]->dtype)
           ? activation_format(request.fc1_weights, config, config.fc1_calibration,

@@ -90,6 +90,7 @@ void compute_scale(NamedTensor tensor, const Config& config, tilecast_stream str
   job.spec.width = 1;
   job.spec.output = quantized_format(leading_data(tensor));
   job.spec.power_of_two = config.power_of_two_scales;
+  job.spec.hides_nan = config.hide_nan;
   job.bind_cells(Operand::amax, tensor[TILECAST_SLOT_AMAX], Access::read);
   job.bind_cells(Operand::scale, tensor[TILECAST_SLOT_SCALE], Access::write);
   job.call.bind(Operand::epsilon, config.amax_epsilon);

@@ -27,6 +27,7 @@ KernelSpec prologue_kernel(const KernelSpec& whole) {
   spec.align = whole.align;
   spec.noop = whole.noop;
   spec.wide = whole.wide;
+  spec.hides_nan = whole.hides_nan;
   return spec;
 }
 

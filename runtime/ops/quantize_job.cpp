@@ -40,6 +40,7 @@ void describe_options(NamedTensor output, const Config& config, KernelSpec& spec
   spec.nvfp4_reciprocal = nvfp4 && config.nvfp4_reciprocal_order;
   spec.stochastic = config.stochastic_rounding;
   spec.hadamard = config.hadamard;
+  spec.hides_nan = config.hide_nan;
   if (spec.stochastic && spec.output != codegen::Format::e2m1) {
     refuse("config.stochastic_rounding is for E2M1, but {} is {}", data.name(),
            dtype_name(data->dtype));
@@ -125,6 +126,15 @@ void check_current_amaxes(const KernelSpec& spec, NamedTensor output) {
   }
 }
 
+/// With a global scale of 1, small values would become 0, and large ones saturate.
+void check_given_amaxes(const KernelSpec& spec, NamedTensor output) {
+  if (spec.amax || (!spec.rowwise && spec.columnwise_amax)) return;
+  refuse(
+      "{} is not set, but NVFP4's scales follow it: give the largest magnitude there, or room for "
+      "config.current_scaling to find it",
+      output[TILECAST_SLOT_AMAX].name());
+}
+
 void bind_group_limits(Job& job, const Config& config) {
   const tilecast_dtype dtype = dtype_of(job.spec.output);
   const float largest = largest_fp8(dtype);
@@ -146,6 +156,7 @@ void bind_scaling(Job& job, NamedTensor output, const Config& config) {
   const bool reads_amax = spec.recipe == Recipe::nvfp4 && !is_current(spec.scale);
   bind_amaxes(job, output, reads_amax ? Access::read : Access::write);
   if (is_current(spec.scale)) check_current_amaxes(spec, output);
+  if (reads_amax && !config.nvfp4_prescaled) check_given_amaxes(spec, output);
   if (spec.scale == ScaleSource::given || spec.scale == ScaleSource::current_kept) {
     job.bind_cells(Operand::scale, output[TILECAST_SLOT_SCALE],
                    spec.scale == ScaleSource::given ? Access::read : Access::write);

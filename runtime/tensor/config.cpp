@@ -130,8 +130,10 @@ constexpr auto options = std::to_array<Option>({
     {"orientation", IntOption{&Config::orientation, TILECAST_ORIENTATION_CHANNELS_ON_M}},
     {"gemm_schedule", IntOption{.field = &Config::gemm_schedule, .max = INT32_MAX, .min = -1}},
     {"hadamard_matrix", TensorOption{&Config::hadamard_matrix}},
+    {"hide_nan", FlagOption{&Config::hide_nan}},
+    {"nvfp4_prescaled", FlagOption{&Config::nvfp4_prescaled}},
 });
-static_assert(options.size() == TILECAST_CONFIG_HADAMARD_MATRIX + 1);
+static_assert(options.size() == TILECAST_CONFIG_NVFP4_PRESCALED + 1);
 
 /// Likewise, from TILECAST_CONFIG_FIRST_EXPERT on.
 constexpr auto moe_options = std::to_array<Option>({

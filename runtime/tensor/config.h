@@ -22,6 +22,8 @@ struct Config {
   bool nvfp4_reciprocal_order = false;
   bool stochastic_rounding = false;
   tilecast_tensor random_state = nullptr;
+  bool hide_nan = false;
+  bool nvfp4_prescaled = false;
 
   tilecast_tensor residual = nullptr;
   tilecast_tensor residual_output = nullptr;

@@ -72,6 +72,7 @@ Config config_of(const ManifestEntry& entry, std::int64_t rows, RandomTensors& t
   config.power_of_two_scales = spec.power_of_two;
   config.mx_floor_scales = spec.mx_floor;
   config.nvfp4_reciprocal_order = spec.nvfp4_reciprocal;
+  config.nvfp4_prescaled = !spec.amax;
   config.token_scales = vector_of(gemm.token_scales, rows, tensors);
   if (gemm.channel_scales) config.channel_scales = tensors.create(TILECAST_DTYPE_FP32, {channels});
   config.bias = vector_of(gemm.bias, channels, tensors);

@@ -26,6 +26,8 @@ Config config_of(const KernelSpec& spec, std::int64_t rows, RandomTensors& tenso
   config.mx_floor_scales = spec.mx_floor;
   config.nvfp4_2d = spec.nvfp4_2d;
   config.nvfp4_reciprocal_order = spec.nvfp4_reciprocal;
+  config.nvfp4_prescaled = !spec.amax;
+  config.hide_nan = spec.hides_nan;
   config.stochastic_rounding = spec.stochastic;
   config.random_state = tensor_if(spec.seeded, TILECAST_DTYPE_INT64, {2});
   config.hadamard = spec.hadamard;

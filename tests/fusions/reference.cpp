@@ -35,9 +35,9 @@ Real function(const Fusion& fusion, Real x) {
     case TILECAST_ACTIVATION_GELU:
       return x * (0.5F + 0.5F * std::tanh(x * (0.79788456F + 0.03567741F * x * x)));
     case TILECAST_ACTIVATION_RELU:
-      return x > 0 ? x : 0;
+      return x <= 0 ? 0 : x;
     case TILECAST_ACTIVATION_SRELU:
-      return x > 0 ? x * x : 0;
+      return x <= 0 ? 0 : x * x;
     default:
       return x * sigmoid(slope_of(fusion) * x);
   }
@@ -51,9 +51,9 @@ Real derivative(const Fusion& fusion, Real x) {
       return 0.5F * x * ((1 - t * t) * (0.79788456F + 0.1070322243F * x * x)) + 0.5F * (1 + t);
     }
     case TILECAST_ACTIVATION_RELU:
-      return x > 0 ? 1 : 0;
+      return std::isnan(x) ? x : x > 0 ? 1 : 0;
     case TILECAST_ACTIVATION_SRELU:
-      return x > 0 ? 2 * x : 0;
+      return x <= 0 ? 0 : 2 * x;
     default: {
       const Real z = slope_of(fusion) * x;
       const Real s = sigmoid(z);

@@ -4,6 +4,7 @@
 #include "tests/gemm/sample.h"
 #include "tests/reference/quantize.h"
 #include "tests/support/recipes.h"
+#include "tests/support/refusal.h"
 
 namespace tilecast::test::products {
 namespace {
@@ -138,6 +139,12 @@ TEST(GemmNvfp4Output, FollowsTheOrderOfItsScales) {
     ASSERT_TRUE(job.runs_correctly());
     EXPECT_TRUE(has_the_quantizers_bytes(job));
   }
+}
+
+TEST(GemmNvfp4Output, NeedsItsAmax) {
+  Call call({.output = with(nvfp4, &Scheme::global_amax, std::nullopt)});
+  call.config.set_int(TILECAST_CONFIG_NVFP4_PRESCALED, 0);
+  EXPECT_TRUE(refused(call.run(), {"output.amax", "not set"}));
 }
 
 }  // namespace

@@ -70,6 +70,21 @@ func.func @amax_compares_pairs(%first: i32, %second: i32) -> f32
   return %amax : f32
 }
 
+// A NaN must win at both steps, or a block of FP4 would not learn of it.
+// CHECK-LABEL: func @amax_or_nan_keeps_nan
+// CHECK:         tile.call "bf16_absmax_or_nan_pairs"(%arg0, %arg1)
+// CHECK:         tile.call "absmax_or_nan"
+// CHECK-NOT:     tile.call "absmax"
+func.func @amax_or_nan_keeps_nan(%first: i32, %second: i32) -> f32
+    attributes {tile.domain = #domain, tile.schedule = #schedule} {
+  %a = tile.extract %first[0] : bf16
+  %b = tile.extract %second[0] : bf16
+  %wa = tile.convert %a : bf16 -> f32
+  %wb = tile.convert %b : bf16 -> f32
+  %amax = tile.absmax %wa, %wb {or_nan}
+  return %amax : f32
+}
+
 // The low halves belong to other blocks, and must not reach this one's amax.
 // CHECK-LABEL: func @amax_keeps_to_its_halves
 // CHECK:         %[[PAIR:.*]] = tile.call "bf16_absmax_pairs"(%arg0, %arg1)

@@ -134,7 +134,9 @@ std::vector<std::vector<double>> Layer::expected() const {
   operands.beta = beta_;
   operands.limit = limit_;
   Matrix gated = values_of(product, operands);
-  if (scheme.recipe == TILECAST_RECIPE_PER_ROW) gated = gated.rounded_to(c.dtype);
+  const tilecast_dtype between =
+      c.dtype == fp16 && c.formats.weights.dtype != fp16 ? bf16 : c.dtype;
+  if (scheme.recipe == TILECAST_RECIPE_PER_ROW) gated = gated.rounded_to(between);
 
   product.n = c.hidden;
   product.k = c.intermediate;
@@ -143,7 +145,7 @@ std::vector<std::vector<double>> Layer::expected() const {
   operands.activations = {rounded(gated, scheme), {}};
   operands.weights = {fc2_values_, {}};
   operands.bias = fc2_bias_;
-  const Matrix rows = values_of(product, operands).rounded_to(c.dtype);
+  const Matrix rows = values_of(product, operands).rounded_to(between);
 
   const Matrix weights = routing_weights.memory.read();
   std::vector sums(c.tokens, std::vector<double>(c.hidden));

@@ -80,6 +80,16 @@ TEST(MoeLayer, Nvfp4Weights) {
   EXPECT_TRUE(runs_correctly({.formats = {nvfp4, nvfp4, TILECAST_MOE_FORMAT_NVFP4}}));
 }
 
+TEST(MoeLayer, Nvfp4ActivationsNeedTheirCalibration) {
+  for (const auto& [option, name] : {std::pair{TILECAST_CONFIG_FC1_CALIBRATION, "fc1_calibration"},
+                                     {TILECAST_CONFIG_FC2_CALIBRATION, "fc2_calibration"}}) {
+    Layer layer({.formats = {nvfp4, nvfp4, TILECAST_MOE_FORMAT_NVFP4}});
+    check(tilecast_config_set_tensor(layer.config.handle(), option, nullptr));
+    EXPECT_TRUE(refused(layer.run(), {name, "not set", "amax"}));
+    EXPECT_TRUE(layer.output.memory.untouched());
+  }
+}
+
 TEST(MoeLayer, ARankComputesOnlyItsOwnExperts) {
   EXPECT_TRUE(runs_correctly({.first_expert = 5}));
   Layer layer({});

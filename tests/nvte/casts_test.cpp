@@ -55,6 +55,16 @@ TEST(NvteQuantize, EveryMode) {
   EXPECT_TRUE(output.as_expected());
 }
 
+TEST(NvteQuantize, NanAndInfinityGetTheOriginalsBytes) {
+  Matrix x = draw(bf16, rows, width);
+  x.set(3, 5, NAN);
+  x.set(20, 140, -INFINITY);
+  for (Scheme scheme : {per_tensor, mxfp8, gemm_ready, compact, squares, nvfp4}) {
+    scheme.hides_nan = true;
+    EXPECT_TRUE(quantizes(x, output_for(x, scheme), scheme)) << name_of(scheme.recipe);
+  }
+}
+
 TEST(NvteQuantize, ShapesAndDirectionsThatTheOriginalRefuses) {
   const Matrix x = draw(fp16, 7, 45);
   Scheme columns = squares;

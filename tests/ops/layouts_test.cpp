@@ -184,14 +184,18 @@ TEST(ScaleConversion, OtherRecipes) {
   }
 }
 
-TEST(ScaleConversion, PackingKeepsOnlyTheExponents) {
-  const Matrix input = input_with_nonzero_scales(usual_rows, usual_width);
+TEST(ScaleConversion, PackingGivesNanForAScaleThatIsNoPowerOfTwo) {
+  Matrix input = input_with_nonzero_scales(usual_rows, usual_width);
+  input.set(1, 0, 448 * 8);
   const StoredScales source(input, per_group);
   const QuantizeOutput target(
       usual_case(with(per_group, &Scheme::layout, TILECAST_SCALES_PACKED_UE8M0)));
   check(tilecast_convert_scales(source.tensor.handle(), target.output.handle(), nullptr));
-  EXPECT_TRUE(target.scale_inv.holds(reference::store_scales(
-      reference::quantize(input, per_group).scale_inv, TILECAST_SCALES_PACKED_UE8M0)));
+  Matrix expected = reference::quantize(input, per_group).scale_inv;
+  std::ranges::fill(expected.codes, reference::encode(fp32, not_a_number));
+  expected.set(1, 0, 8);
+  EXPECT_TRUE(
+      target.scale_inv.holds(reference::store_scales(expected, TILECAST_SCALES_PACKED_UE8M0)));
 }
 
 TEST(ScaleConversion, RefusesWhatCannotBeConverted) {

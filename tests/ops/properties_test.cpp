@@ -44,7 +44,8 @@ Case draw_kernel(const Scheme& recipe, Random& random) {
   s.layout = random.pick(layouts_of(s.is_per_tensor() ? mxfp8 : s));
   s.group_size = draw_length(random, 1024);
   draw_directions(s, random);
-  for (bool* option : {&s.power_of_two, &s.mx_floor, &s.nvfp4_2d, &s.nvfp4_reciprocal}) {
+  for (bool* option :
+       {&s.power_of_two, &s.mx_floor, &s.nvfp4_2d, &s.nvfp4_reciprocal, &s.hides_nan}) {
     *option = random.one_in(3);
   }
   s.stochastic = s.dtype == e2m1 && random.one_in(3);

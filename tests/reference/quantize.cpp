@@ -25,11 +25,11 @@ void for_each_in_block(const Matrix& matrix, Block block, int64_t i, int64_t k, 
   }
 }
 
-float block_amax(const Matrix& input, Block block, int64_t i, int64_t k) {
+float block_amax(const Matrix& input, Block block, int64_t i, int64_t k, bool keeps_nan) {
   float result = 0;
   for_each_in_block(input, block, i, k, [&](int64_t row, int64_t column) {
     const float magnitude = std::fabs(input.value(row, column));
-    if (magnitude > result) result = magnitude;
+    if (magnitude > result || (keeps_nan && std::isnan(magnitude))) result = magnitude;
   });
   return result;
 }
@@ -54,7 +54,8 @@ Quantized quantize_rows(const Matrix& input, tilecast_dtype input_dtype, const S
   Quantized result = blank_rows(input.rows, input.width, scheme);
   for (int64_t i = 0; i < result.scale_inv.rows; ++i) {
     for (int64_t k = 0; k < result.scale_inv.width; ++k) {
-      const float peak = block_amax(input, block, i * cell.rows / block.rows, k);
+      const float peak =
+          block_amax(input, block, i * cell.rows / block.rows, k, scheme.scale_carries_nan());
       const Scaling scaling = scaling_of(peak, input_dtype, scheme);
       result.scale_inv.code(i, k) = scaling.code;
       for_each_in_block(input, cell, i, k, [&](int64_t row, int64_t column) {
@@ -80,6 +81,15 @@ Scheme for_columns(Scheme scheme) {
   return scheme;
 }
 
+/// The product, or the largest value of `dtype` if only the code's rounding has taken it past that.
+float product_for(tilecast_dtype dtype, float code, float factor, tilecast_dtype code_dtype) {
+  const float product = code * factor;
+  const double range_end = std::ldexp(2.0, std::ilogb(largest(dtype)));
+  const double reach = range_end * (code_dtype == TILECAST_DTYPE_E5M2 ? 8.0 / 7 : 16.0 / 15);
+  const bool within = std::fabs(double{code} * factor) < reach;
+  return within ? std::clamp(product, -largest(dtype), largest(dtype)) : product;
+}
+
 Matrix dequantize_rows(const Matrix& data, const Matrix& scales, const Scheme& scheme,
                        tilecast_dtype dtype, bool untransposed) {
   const Block cell = cell_of(scheme, data.rows, data.width);
@@ -90,7 +100,7 @@ Matrix dequantize_rows(const Matrix& data, const Matrix& scales, const Scheme& s
     for (int64_t k = 0; k < grid.width; ++k) {
       const float factor = dequantizing_factor(grid.value(i, k), scheme);
       for_each_in_block(data, cell, i, k, [&](int64_t row, int64_t column) {
-        output.set(row, column, data.value(row, column) * factor);
+        output.set(row, column, product_for(dtype, data.value(row, column), factor, data.dtype));
       });
     }
   }
@@ -120,7 +130,9 @@ Block block_of(const Scheme& scheme, int64_t rows, int64_t width) {
   throw std::invalid_argument("the reference does not know this recipe");
 }
 
-float amax(const Matrix& input) { return block_amax(input, {input.rows, input.width}, 0, 0); }
+float amax(const Matrix& input) {
+  return block_amax(input, {input.rows, input.width}, 0, 0, false);
+}
 
 Result quantize_fully(const Matrix& values, tilecast_dtype input_dtype, const Scheme& scheme,
                       int64_t member) {

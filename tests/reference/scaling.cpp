@@ -34,7 +34,8 @@ float round_up_to_power_of_two(float value) {
 
 float scale_from_amax(float amax, float on_overflow, const Scheme& scheme) {
   if (amax < scheme.amax_epsilon) amax = scheme.amax_epsilon;
-  if (amax == 0 || !std::isfinite(amax)) return 1;
+  const bool ignores_infinity = scheme.hides_nan || std::isinf(scheme.amax_epsilon);
+  if (amax == 0 || std::isnan(amax) || (std::isinf(amax) && ignores_infinity)) return 1;
   float scale = largest(scheme.dtype) / amax;
   if (std::isinf(scale)) scale = on_overflow;
   return wants_power_of_two(scheme) ? round_down_to_power_of_two(scale) : scale;
@@ -48,7 +49,12 @@ Scaling group_scaling(float amax, const Scheme& scheme) {
   float scale_inv = std::max(amax, scheme.group_epsilon) / high;
   if (wants_power_of_two(scheme)) scale_inv = round_up_to_power_of_two(scale_inv);
   const float divisor = scale_inv == 0 ? std::numeric_limits<float>::denorm_min() : scale_inv;
-  return {.code = bits_of(scale_inv), .divisor = divisor, .clamps = true, .low = low, .high = high};
+  return {.code = bits_of(scale_inv),
+          .divisor = divisor,
+          .clamps = true,
+          .low = low,
+          .high = high,
+          .hides_nan = scheme.hides_nan};
 }
 
 uint32_t floor_e8m0(float amax, tilecast_dtype dtype) {
@@ -57,6 +63,7 @@ uint32_t floor_e8m0(float amax, tilecast_dtype dtype) {
 }
 
 Scaling mx_scaling(float amax, const Scheme& scheme) {
+  if (std::isnan(amax)) return {.code = 255, .multiplier = 0x1p-127F};
   const uint32_t code = scheme.mx_floor ? floor_e8m0(amax, scheme.dtype)
                                         : round_up_to_e8m0(amax * (1 / largest(scheme.dtype)));
   return {.code = code, .multiplier = decode(TILECAST_DTYPE_E8M0, 254 - code)};
@@ -67,7 +74,8 @@ Scaling nvfp4_scaling(float amax, const Scheme& scheme) {
   float global = std::fmin(nvfp4_range / global_amax, largest_float);
   if (global_amax == 0 || global == 0) global = 1;
   const float wanted = scheme.nvfp4_reciprocal ? amax * (global * (1 / 6.0F)) : amax / 6 * global;
-  const uint32_t code = encode(TILECAST_DTYPE_E4M3, std::fmin(wanted, largest_float));
+  const uint32_t code = encode(
+      TILECAST_DTYPE_E4M3, scheme.hides_nan ? std::fmin(wanted, largest_float) : wanted + amax * 0);
   const float step = decode(TILECAST_DTYPE_E4M3, code) * (1 / global);
   return {.code = code, .multiplier = std::fmin(1 / step, largest_float)};
 }
@@ -76,7 +84,7 @@ Scaling nvfp4_scaling(float amax, const Scheme& scheme) {
 
 float Scaling::apply(float x) const {
   const float scaled = x * multiplier / divisor;  // One of the two is 1.
-  if (!clamps) return scaled;
+  if (!clamps || (std::isnan(scaled) && !hides_nan)) return scaled;
   // `<=` settles a tie of zeros as IEEE 754's maximum does: +0 wins.
   if (std::isnan(scaled) || (std::signbit(scaled) && scaled <= low)) return low;
   return std::min(scaled, high);
@@ -110,7 +118,10 @@ Scaling scaling_of(float amax, tilecast_dtype input_dtype, const Scheme& scheme)
 
 float dequantizing_factor(float stored, const Scheme& scheme) {
   if (!scheme.is_nvfp4() || !scheme.global_amax) return stored;
-  return stored * *scheme.global_amax * (1 / nvfp4_range);
+  // Two FP32 products, but with no bound on the first one's exponent.
+  const int exponent = std::isfinite(*scheme.global_amax) && *scheme.global_amax > 0x1p64F ? 64 : 0;
+  return std::ldexp(stored * std::ldexp(*scheme.global_amax, -exponent) * (1 / nvfp4_range),
+                    exponent);
 }
 
 float inverse_scale(float amax, tilecast_dtype input_dtype, const Scheme& scheme) {

@@ -14,6 +14,7 @@ struct Scaling {
   bool clamps = false;
   float low = 0;
   float high = 0;
+  bool hides_nan = false;
 
   float apply(float x) const;
 };
@@ -21,7 +22,7 @@ struct Scaling {
 /// FP32, E8M0 or E4M3.
 tilecast_dtype scale_dtype(const Scheme& scheme);
 
-/// For a block of `input_dtype` whose largest magnitude is `amax`.
+/// For a block of `input_dtype` whose largest magnitude is `amax`, or NaN if its scale carries one.
 Scaling scaling_of(float amax, tilecast_dtype input_dtype, const Scheme& scheme);
 
 /// What dequantizing multiplies by, given a stored scale.

@@ -43,6 +43,7 @@ struct Scheme {
   std::optional<RandomState> random_state = std::nullopt;
   bool hadamard = false;
   uint16_t hadamard_signs = 0;
+  bool hides_nan = false;
 
   constexpr bool has_columnwise() const { return columnwise != Columnwise::no; }
   constexpr bool is_per_tensor() const { return recipe == TILECAST_RECIPE_PER_TENSOR; }
@@ -50,6 +51,7 @@ struct Scheme {
   constexpr bool is_mx() const {
     return recipe == TILECAST_RECIPE_MXFP8 || recipe == TILECAST_RECIPE_MXFP4;
   }
+  constexpr bool scale_carries_nan() const { return dtype == TILECAST_DTYPE_E2M1 && !hides_nan; }
   /// Whether the call first overwrites the amax. Other recipes ignore the option.
   constexpr bool scales_currently() const {
     return current_scaling && (is_per_tensor() || is_nvfp4());

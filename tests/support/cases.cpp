@@ -61,6 +61,7 @@ std::ostream& operator<<(std::ostream& stream, const Case& c) {
   show(s.mx_floor, "floor", "yes");
   show(s.nvfp4_2d, "2d", "yes");
   show(s.nvfp4_reciprocal, "reciprocal", "yes");
+  show(s.hides_nan, "hides_nan", "yes");
   const auto [seed, offset] = s.random_state.value_or(reference::RandomState{});
   show(s.stochastic, "stochastic", fmt::format("{:#x},{:#x}", seed, offset));
   show(s.hadamard, "hadamard", fmt::format("{:#x}", s.hadamard_signs));
@@ -96,6 +97,8 @@ Config make_config(const Scheme& scheme) {
            {TILECAST_CONFIG_MX_FLOOR_SCALES, scheme.mx_floor},
            {TILECAST_CONFIG_NVFP4_2D, scheme.nvfp4_2d},
            {TILECAST_CONFIG_NVFP4_RECIPROCAL_ORDER, scheme.nvfp4_reciprocal},
+           {TILECAST_CONFIG_NVFP4_PRESCALED, scheme.is_nvfp4() && !scheme.global_amax},
+           {TILECAST_CONFIG_HIDE_NAN, scheme.hides_nan},
            {TILECAST_CONFIG_STOCHASTIC_ROUNDING, scheme.stochastic},
            {TILECAST_CONFIG_HADAMARD, scheme.hadamard},
            {TILECAST_CONFIG_HADAMARD_SIGNS, scheme.hadamard_signs}}) {

@@ -93,6 +93,7 @@ OPTIONS = {
     "main_loop": 49,
     "orientation": 50,
     "gemm_schedule": 51,
+    "hide_nan": 53,
     "first_expert": 64,
     "all_experts": 65,
     "moe_tile_size": 66,

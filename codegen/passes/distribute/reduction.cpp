@@ -29,6 +29,11 @@ Value combine_all(ThreadBuilder& b, Combiner combiner, llvm::ArrayRef<Value> val
   return combine(b, combiner, first, combine_all(b, combiner, values.drop_front(half)));
 }
 
+Value reduce_run(ThreadBuilder& b, Combiner combiner, llvm::ArrayRef<Value> run) {
+  if (combiner == Combiner::add) return combine_all(b, combiner, run);
+  return AbsMaxOp::create(b, b.getF32Type(), run, combiner == Combiner::absmax_or_nan);
+}
+
 /// Reduces `elements` to `count` values; element i goes to `targets[i]`.
 Registers reduce_into(ThreadBuilder& b, const Position& position, Combiner combiner, Value input,
                       const Registers& elements, llvm::ArrayRef<std::size_t> targets,
@@ -43,9 +48,7 @@ Registers reduce_into(ThreadBuilder& b, const Position& position, Combiner combi
   return llvm::map_to_vector(runs, [&](const llvm::MapVector<Value, Registers>& by_mask) {
     Registers parts;
     for (const auto& [inside, run] : by_mask) {
-      const Value part = combiner == Combiner::absmax ? AbsMaxOp::create(b, b.getF32Type(), run)
-                                                      : combine_all(b, combiner, run);
-      parts.push_back(b.select(inside, part, b.real(0)));
+      parts.push_back(b.select(inside, reduce_run(b, combiner, run), b.real(0)));
     }
     return combine_all(b, combiner, parts);
   });
@@ -53,7 +56,7 @@ Registers reduce_into(ThreadBuilder& b, const Position& position, Combiner combi
 
 /// `lanes` has a bit for each lane digit to reduce over.
 Value reduce_lanes(ThreadBuilder& b, Combiner combiner, Value part, unsigned lanes) {
-  if (combiner == Combiner::absmax && lanes == warp_size - 1) {
+  if (combiner != Combiner::add && lanes == warp_size - 1) {
     return b.run("warp_max", b.getF32Type(), part);
   }
   for (unsigned bit = 1; bit < warp_size; bit *= 2) {
@@ -104,8 +107,15 @@ std::vector<std::size_t> enclosing_registers(Value fine, Value coarse) {
 }
 
 Value combine(ThreadBuilder& b, Combiner combiner, Value first, Value second) {
-  if (combiner == Combiner::add) return mlir::arith::AddFOp::create(b, first, second);
-  return mlir::arith::MaxNumFOp::create(b, first, second);
+  switch (combiner) {
+    case Combiner::add:
+      return mlir::arith::AddFOp::create(b, first, second);
+    case Combiner::absmax:
+      return mlir::arith::MaxNumFOp::create(b, first, second);
+    case Combiner::absmax_or_nan:
+      return mlir::arith::MaximumFOp::create(b, first, second);
+  }
+  return {};
 }
 
 Registers reduce_registers(ThreadBuilder& b, const Position& position, Combiner combiner,

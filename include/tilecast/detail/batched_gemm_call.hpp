@@ -78,7 +78,8 @@ class BatchedCall {
         pointers_(pointers != nullptr ? *pointers : BatchedPointers{}),
         device_(device) {
     config.set_int(TILECAST_CONFIG_TILE_SIZE, options.tileSize)
-        .set_int(TILECAST_CONFIG_MAIN_LOOP, options.mainLoop);
+        .set_int(TILECAST_CONFIG_MAIN_LOOP, options.mainLoop)
+        .set_int(TILECAST_CONFIG_NVFP4_PRESCALED, 1);  // By scaleC.
     if (!options.anyOrientation) {
       config.set_int(TILECAST_CONFIG_ORIENTATION, options.transposeMmaOutput
                                                       ? TILECAST_ORIENTATION_CHANNELS_ON_M

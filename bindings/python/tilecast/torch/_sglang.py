@@ -12,6 +12,7 @@ from ._work import Work
 _CALL = "sgl_per_token_group_quant_fp8"
 _SCALE_INV = _abi.SLOTS["scale_inv"]
 _LIMITS = tuple(_abi.OPTIONS[name] for name in ("group_epsilon", "fp8_min", "fp8_max"))
+_HIDE_NAN = (_abi.OPTIONS["hide_nan"], 1)
 _RECIPE = (_abi.ATTRIBUTES["recipe"], _abi.RECIPES["per-group"])
 _COLUMN_MAJOR = (_abi.ATTRIBUTES["scale_layout"], _abi.SCALE_LAYOUTS["column-major"])
 
@@ -63,7 +64,7 @@ def _run(
     else:
         stored = staged = scales.new_empty(shape)
     slots = [buffer("output_q", DATA, codes, True), buffer("output_s", _SCALE_INV, stored, True)]
-    config: _abi.Config = list(zip(_LIMITS, map(float, limits), strict=True))
+    config: _abi.Config = [_HIDE_NAN, *zip(_LIMITS, map(float, limits), strict=True)]
     work.call(_native.quantize, plain("input", x), (attributes, slots), config)
     if staged is not None:
         scales.copy_(staged.view(scales.shape))
