@@ -44,7 +44,7 @@ file(READ ${example} int8_example)
 configure_file(programs/example.h.in programs/example.h @ONLY)
 
 # Those of packs carry a pack of the first release likewise.
-file(READ packs/version1.pack version1_digits HEX)
+file(READ stored/v1/group.pack version1_digits HEX)
 string(REGEX REPLACE ".." "\\\\x\\0" version1_escapes ${version1_digits})
 configure_file(packs/sample.h.in packs/sample.h @ONLY)
 

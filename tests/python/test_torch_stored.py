@@ -35,7 +35,7 @@ def test_a_format_loads_with_the_weights_only():
 
 
 def test_version_1_still_loads():
-    q = torch.load(Path(__file__).with_name("quantized_v1.pt"), weights_only=True)
+    q = torch.load(Path(__file__).parents[1] / "stored/v1/group_tensor.pt", weights_only=True)
     assert q.format == tc.Format("fp8-group", group_size=2)
     assert q.dtype == torch.float16
     assert (q.data.float().tolist(), q.scale_inv.tolist()) == ([[448, -1, 2, 0]], [[2, 0.5]])
