@@ -41,12 +41,24 @@ const char* reason_to_distrust(const struct stat& status) {
   return status.st_size > max_entry_bytes ? "it is too large" : nullptr;
 }
 
+/// Leaves nothing if the process is killed. But it cannot replace a file, and NFS does not have it.
+bool publish_from_nameless(const fs::path& path, std::string_view bytes) {
+  const int descriptor =
+      open(path.parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (descriptor < 0) return false;
+  const File file(descriptor, path.parent_path());
+  file.write(bytes);
+  const std::string self = fmt::format("/proc/self/fd/{}", descriptor);
+  return linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+// No fsync: the checksum catches an entry that a crash leaves incomplete.
 void publish(const fs::path& path, std::string_view bytes) {
   create_private_directories(path.parent_path());
+  if (publish_from_nameless(path, bytes)) return;
   std::string temporary = temporary_pattern(path);
   const File file(mkostemp(temporary.data(), O_CLOEXEC), path.parent_path());
   try {
-    // No fsync: the checksum catches an entry that a crash leaves incomplete.
     file.write(bytes);
     fs::rename(temporary, path);
   } catch (...) {

@@ -8,7 +8,6 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <system_error>
 #include <vector>
@@ -17,6 +16,7 @@
 #include "runtime/support/error.h"
 #include "runtime/support/files.h"
 #include "runtime/support/sanitizer.h"
+#include "runtime/support/work_folder.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -80,36 +80,32 @@ const fs::path& compiler() {
   return *path;
 }
 
-class TemporaryDirectory {
- public:
-  TemporaryDirectory() {
-    std::string name =
-        fs::absolute(environment_path("TMPDIR").value_or("/tmp")) / "tilecast-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) throw_errno(name + " (TMPDIR chooses the place)");
-    path_ = name;
-  }
-  TemporaryDirectory(const TemporaryDirectory&) = delete;
-  TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
-  ~TemporaryDirectory() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  fs::path operator/(const char* name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
+WorkFolder temporary_folder() try {
+  return WorkFolder(fs::absolute(environment_path("TMPDIR").value_or("/tmp")));
+} catch (const std::system_error& error) {
+  fail(TILECAST_ERROR_UNAVAILABLE,
+       "the emulator cannot run its compiler in {} (TMPDIR chooses the place)", error.what());
+}
 
 /// Runs a null-terminated command, and gives its status as waitpid() does.
-int run(const std::vector<const char*>& command, const File& output) {
+int run(const std::vector<const char*>& command, const File& output, const fs::path& folder) {
+  // The compiler hands its own temporaries to the linker by name, where one in a relative TMPDIR
+  // could pass for an option. In `folder` they are also removed if it is killed.
+  const std::string temporaries = "TMPDIR=" + folder.native();
+  std::vector<const char*> environment{temporaries.c_str()};
+  for (char** each = environ; each != nullptr && *each != nullptr; ++each) {
+    if (!std::string_view(*each).starts_with("TMPDIR=")) environment.push_back(*each);
+  }
+  environment.push_back(nullptr);
+
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output.descriptor(), STDERR_FILENO);
   pid_t child = 0;
-  const int error = posix_spawn(&child, command[0], &actions, nullptr,
-                                const_cast<char* const*>(command.data()), environ);
+  const int error =
+      posix_spawn(&child, command[0], &actions, nullptr, const_cast<char* const*>(command.data()),
+                  const_cast<char* const*>(environment.data()));
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::system_error(error, std::generic_category(), command[0]);
   // A program that ignores SIGCHLD loses the status. The wait still lasts until the child ends.
@@ -127,7 +123,8 @@ std::string host_compiler_identity() {
 }
 
 std::string compile_host_library(std::string_view source, bool has_main_loop) try {
-  const TemporaryDirectory directory;
+  const WorkFolder work = temporary_folder();
+  const fs::path& directory = work.path();
   const fs::path input = directory / "kernel.cpp";
   const fs::path library = directory / "kernel.so";
   File(input, O_WRONLY | O_CREAT).write(source);
@@ -137,7 +134,7 @@ std::string compile_host_library(std::string_view source, bool has_main_loop) tr
   command.push_back(has_main_loop || source.size() <= optimized_source_bytes ? "-O1" : "-O0");
   command.insert(command.end(), compiler_options.begin(), compiler_options.end());
   command.push_back(nullptr);
-  if (run(command, messages) != 0 || !fs::exists(library)) {
+  if (run(command, messages, directory) != 0 || !fs::exists(library)) {
     constexpr std::size_t message_limit = 4096;
     fail(TILECAST_ERROR_COMPILATION, "{} did not compile an emulator kernel:\n{}",
          compiler().string(), messages.read(message_limit));

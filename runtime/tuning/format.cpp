@@ -122,8 +122,8 @@ bool is_heading(std::string_view content) {
   return true;
 }
 
-/// All but headings and blank lines.
-std::vector<Line> read_lines(std::string_view text) {
+/// All but headings and blank lines. Comments alone need a heading only in a file to be rewritten.
+std::vector<Line> read_lines(std::string_view text, bool is_rewritten = false) {
   if (text.size() > max_tuning_bytes) {
     fail(TILECAST_ERROR_FILE, "it is over the limit of {} MiB", max_tuning_bytes >> 20);
   }
@@ -136,6 +136,9 @@ std::vector<Line> read_lines(std::string_view text) {
   }
   std::vector<Line> lines;
   bool has_heading = false;
+  const auto require_heading = [&] {
+    if (!has_heading) fail(TILECAST_ERROR_FILE, "it must start with '{} {}'", magic, version);
+  };
   for (std::size_t number = 1; !text.empty(); ++number) {
     std::string_view whole = take_trimmed(text, line_end);
     if (whole.starts_with(byte_order_mark)) whole.remove_prefix(byte_order_mark.size());
@@ -148,13 +151,14 @@ std::vector<Line> read_lines(std::string_view text) {
     }
     Line& line = lines.emplace_back(Line{whole, {}, {}});
     if (content.empty()) continue;
-    if (!has_heading) fail(TILECAST_ERROR_FILE, "it must start with '{} {}'", magic, version);
+    require_heading();
     try {
       line.choice = read_choice(content);
     } catch (const std::runtime_error& error) {
       line.problem = fmt::format("line {}: {}", number, error.what());
     }
   }
+  if (is_rewritten && !lines.empty()) require_heading();
   return lines;
 }
 
@@ -191,10 +195,12 @@ ParsedTuning parse_tuning(std::string_view text) {
 std::string merge_tuning(std::string_view older, std::string_view newer) {
   std::vector<std::string_view> merged;
   std::map<std::string, std::size_t> places;
-  for (const std::string_view text : {older, newer}) {
-    for (const Line& line : read_lines(text)) {
+  for (const bool is_older : {true, false}) {
+    for (const Line& line : read_lines(is_older ? older : newer, is_older)) {
       const auto [place, is_new] = places.try_emplace(line.key(), merged.size());
-      (is_new ? merged.emplace_back() : merged[place->second]) = line.text;
+      // The user's comments may repeat.
+      const bool is_added = is_new || (is_older && !line.choice);
+      (is_added ? merged.emplace_back() : merged[place->second]) = line.text;
     }
   }
   if (merged.empty()) return "";

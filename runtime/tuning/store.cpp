@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
 #include "runtime/support/file_lock.h"
 #include "runtime/support/log.h"
+#include "runtime/support/work_folder.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -65,29 +65,34 @@ std::string contents(const fs::path& path, Missing missing) {
   return contents(File(path, O_RDONLY | O_NONBLOCK));
 }
 
-void replace(const fs::path& path, std::string_view text, mode_t mode) {
-  std::string temporary = path.string() + ".XXXXXX";
-  const File file(mkostemp(temporary.data(), O_CLOEXEC), temporary);
-  try {
-    file.write(text);
-    if (fchmod(file.descriptor(), mode) != 0 || fsync(file.descriptor()) != 0) throw_errno(path);
-    fs::rename(temporary, path);
-  } catch (...) {
-    unlink(temporary.c_str());
-    throw;
-  }
+/// Writes a new file that is open to those whom `old` is open to, and to no others.
+void write_like(const struct stat& old, const fs::path& path, std::string_view text) {
+  const File file(path, O_WRONLY | O_CREAT | O_EXCL);
+  file.write(text);
+  mode_t mode = old.st_mode & ACCESSPERMS;
+  // Our own group gets what others had.
+  if (fchown(file.descriptor(), -1, old.st_gid) != 0) mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
+  if (fchmod(file.descriptor(), mode) != 0 || fsync(file.descriptor()) != 0) throw_errno(path);
 }
 
-/// False if another writer replaced the file while this one waited for its lock.
+/// False if another writer replaced the file meanwhile.
 bool try_merge(const fs::path& path, std::string_view text) {
   const File file(open(path.c_str(), O_RDWR | O_CREAT | O_NONBLOCK | O_CLOEXEC, DEFFILEMODE), path);
-  const struct stat locked = status_of(file);
+  const struct stat opened = status_of(file);
+  const auto is_current = [&] {
+    struct stat named{};
+    return stat(path.c_str(), &named) == 0 && named.st_ino == opened.st_ino;
+  };
   const FileLock lock(file);
-  struct stat named{};
-  if (stat(path.c_str(), &named) != 0 || named.st_ino != locked.st_ino) return false;
-  // A race without the lock can lose a result, but not the file.
+  if (!is_current()) return false;
   if (!lock.held()) log(LogLevel::info, "writing {} without its lock", path.string());
-  replace(fs::canonical(path), merge_tuning(contents(file), text), locked.st_mode & ACCESSPERMS);
+  const std::string merged = merge_tuning(contents(file), text);
+  const fs::path target = fs::canonical(path);
+  const WorkFolder work(target.parent_path());
+  write_like(opened, work.path() / "tuning", merged);
+  // A writer that does not hold the lock, such as an editor, may have been quicker.
+  if (!is_current()) return false;
+  fs::rename(work.path() / "tuning", target);
   return true;
 }
 

@@ -9,7 +9,7 @@ bool tilecast::fuzz::accepts(std::string_view input) {
   } catch (const runtime::Error&) {
     return false;
   }
-  const std::string merged = runtime::merge_tuning(input, "");
+  const std::string merged = runtime::merge_tuning("", input);
   require(runtime::parse_tuning(merged).choices.empty() == parsed.choices.empty(),
           "what is saved can be read");
   return parsed.ignored.empty();
