@@ -4,6 +4,7 @@
 
 #include "codegen/spec/spec_text.h"
 #include "runtime/manifest/entry.h"
+#include "runtime/manifest/grouped_numbers.h"
 #include "runtime/manifest/manifest.h"
 #include "runtime/support/error.h"
 
@@ -14,6 +15,13 @@ using codegen::reject;
 using codegen::SpecError;
 
 constexpr std::size_t max_combinations = 65536;
+constexpr std::size_t max_line_combinations = 4096;
+
+// A GEMM's schedules are ranked at each of its row counts, which outweighs all other planning.
+// Longer ranges than this are sampled, and so cost about the same.
+constexpr std::int64_t counts_of_a_full_range = 1024;
+constexpr std::int64_t max_full_ranges = 2048;
+constexpr std::int64_t max_line_full_ranges = 256;
 
 /// A line that lists kernels.
 struct WrittenLine {
@@ -37,8 +45,11 @@ std::vector<Field> fields_of(std::span<const std::string> words) {
     const Field& field = fields.emplace_back(
         Field{word.substr(0, equals), codegen::split(word.substr(equals + 1), ",")});
     if (!seen.insert(field.name).second) reject("a repeated field", field.name, "given once");
-    if (word.find(",0") != std::string_view::npos && word.find(",0,") == std::string_view::npos &&
-        !word.ends_with(",0")) {
+    // As in "4, 096".
+    const auto is_padded = [](std::string_view value) {
+      return value.size() == 3 && value[0] == '0';
+    };
+    if (std::any_of(field.values.begin() + 1, field.values.end(), is_padded)) {
       reject("a field", word, "written without thousands separators, since commas make a list");
     }
   }
@@ -49,7 +60,7 @@ std::vector<Field> fields_of(std::span<const std::string> words) {
 std::size_t combinations_of(std::span<const Field> fields) {
   std::size_t count = 1;
   for (const Field& field : fields) {
-    count = std::min(count * field.values.size(), max_combinations + 1);
+    count = std::min(count * field.values.size(), max_line_combinations + 1);
   }
   return count;
 }
@@ -162,7 +173,15 @@ class LineReader {
     const std::vector<std::string> words = codegen::words_of(text);
     if (words.empty()) return;
     if (words.front() == manifest_heading) return check_version(words);
-    combinations += combinations_of(fields_of(std::span(words).subspan(1)));
+    refuse_grouped_numbers(text);
+    const std::size_t own = combinations_of(fields_of(std::span(words).subspan(1)));
+    if (own > max_line_combinations) {
+      refuse(
+          "the line's lists multiply to over the limit of {} combinations; list only the sizes "
+          "that go together, on lines of their own",
+          max_line_combinations);
+    }
+    combinations += own;
     if (combinations > max_combinations) {
       refuse("this brings the manifest over the limit of {} combinations", max_combinations);
     }
@@ -196,6 +215,26 @@ void add_entries(const WrittenLine& line, std::vector<ManifestEntry>& entries) {
   }
 }
 
+std::int64_t ranked_counts(const ManifestEntry& entry) {
+  const bool has_gemm = entry.layer || entry.spec.operation == codegen::Operation::gemm;
+  if (!has_gemm || !entry.counts) return 0;
+  return std::min(entry.counts->last - entry.counts->first + 1, counts_of_a_full_range);
+}
+
+/// Adds the work of planning one line's `entries` to `total`.
+void limit_planning(std::span<const ManifestEntry> entries, std::int64_t& total) {
+  std::int64_t own = 0;
+  for (const ManifestEntry& entry : entries) own += ranked_counts(entry);
+  total += own;
+  const bool line_is_over = own > max_line_full_ranges * counts_of_a_full_range;
+  if (!line_is_over && total <= max_full_ranges * counts_of_a_full_range) return;
+  refuse(
+      "the {} is over the limit of {} GEMMs or layers with {} row counts or more; list fewer "
+      "sizes, or give the rows that you need",
+      line_is_over ? "line" : "manifest", line_is_over ? max_line_full_ranges : max_full_ranges,
+      counts_of_a_full_range);
+}
+
 }  // namespace
 
 std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_view name) {
@@ -216,8 +255,16 @@ std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_vie
   }
   std::vector<ManifestEntry> entries;
   entries.reserve(reader.combinations);
+  std::set<std::string_view> seen;
+  std::int64_t planned_counts = 0;
   for (const WrittenLine& line : reader.lines) {
-    blame_line(name, line.number, [&] { add_entries(line, entries); });
+    // The joined manifests of many ranks repeat their lines.
+    if (!line.program_text && !seen.insert(line.text).second) continue;
+    blame_line(name, line.number, [&] {
+      const std::size_t first = entries.size();
+      add_entries(line, entries);
+      limit_planning(std::span(entries).subspan(first), planned_counts);
+    });
   }
   return entries;
 }

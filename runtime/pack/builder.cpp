@@ -11,6 +11,7 @@
 #include "runtime/jit/kernel_build.h"
 #include "runtime/jit/nvrtc.h"
 #include "runtime/manifest/entry.h"
+#include "runtime/manifest/grouped_numbers.h"
 #include "runtime/manifest/manifest.h"
 #include "runtime/pack/inspect.h"
 #include "runtime/pack/programs.h"
@@ -61,7 +62,7 @@ bool is_pack(const fs::path& path) try {
 
 void add_old_pack(const Pack& pack, const Targets& targets, Inputs& inputs) {
   for (const PackedManifest& manifest : manifests_of(pack)) {
-    inputs.add(manifest.text, "a manifest in " + pack.name(),
+    inputs.add(with_plain_lists(manifest.text), "a manifest in " + pack.name(),
                targets.empty() ? canonical(manifest.targets) : targets);
   }
   const std::string tuning = pack.tuning_text();

@@ -12,6 +12,9 @@ namespace {
 
 using nlohmann::json;
 
+/// Above what the names in the longest program take. A tree is many times the size of its JSON.
+constexpr std::size_t max_signature_bytes = 2 * codegen::max_program_bytes;
+
 /// All but the format. Stops compiling when a parameter gains a field, which must be stored too.
 auto fields(auto& parameter) {
   auto& [name, operand, format, bits, view, written, slice, count] = parameter;
@@ -44,6 +47,10 @@ std::vector<codegen::Parameter> decode(const json& list) {
 std::optional<codegen::UserProgram> read_program(const Pack& pack, const std::string& text) try {
   const Archive::Entry* entry = pack.archive().find(block_kind::signature, hash_text(text));
   if (entry == nullptr || !pack.is_current()) return std::nullopt;
+  if (entry->size > max_signature_bytes) {
+    pack.archive().fail_as_damaged(
+        fmt::format("a program's signature is over the limit of {} bytes", max_signature_bytes));
+  }
   const json facts = json::parse(pack.archive().content(*entry));
   return codegen::UserProgram{facts.at(0).get<codegen::ProgramHash>(),
                               text,

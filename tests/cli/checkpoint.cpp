@@ -47,6 +47,14 @@ Entry random_entry(tilecast_dtype dtype, int64_t rows, int64_t width) {
   return Entry::of(matrix);
 }
 
+Checkpoint many_tensors() {
+  Checkpoint many;
+  for (int i = 0; i < 6000; ++i) {
+    many.tensors[std::string(200, 'n') + std::to_string(i)] = {"U8", {1}, "x"};
+  }
+  return many;
+}
+
 std::string frame(const std::string& header, const std::string& data) {
   const uint64_t length = header.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;

@@ -35,6 +35,9 @@ struct Checkpoint {
   static Checkpoint parse(const std::string& file);
 };
 
+/// So many that the command's lines about them fill a pipe, and it waits for their reader.
+Checkpoint many_tensors();
+
 /// The header's length, the header, and `data`.
 std::string frame(const std::string& header, const std::string& data = "");
 

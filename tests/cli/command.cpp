@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,6 +19,7 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void become_command(std::vector<std::string>& arguments,
                                  const Conditions& conditions) {
+  umask(022);
   setenv("TILECAST_TUNING_FILE", "/dev/null", 1);
   for (const auto& [name, value] : conditions.environment) setenv(name.c_str(), value.c_str(), 1);
   const rlimit limit{conditions.file_size_limit, conditions.file_size_limit};
@@ -74,6 +76,7 @@ Outcome CommandTest::run(std::vector<std::string> arguments, const Conditions& c
   std::array<char, 4096> piece{};
   for (ssize_t count = 0; (count = ::read(output[0], piece.data(), piece.size())) > 0;) {
     if (outcome.output.empty() && conditions.signal != 0) kill(child, conditions.signal);
+    if (outcome.output.empty() && conditions.meanwhile) conditions.meanwhile();
     outcome.output.append(piece.data(), count);
   }
   int status = 0;
@@ -93,6 +96,14 @@ std::set<std::string> CommandTest::files() const {
   std::set<std::string> names;
   for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
   return names;
+}
+
+int CommandTest::mode_of(const std::string& name) const {
+  return static_cast<int>(fs::status(folder / name).permissions() & fs::perms::all);
+}
+
+void CommandTest::set_mode(const std::string& name, int mode) const {
+  fs::permissions(folder / name, static_cast<fs::perms>(mode));
 }
 
 testing::AssertionResult failed(const Outcome& outcome, int status, const std::string& cause) {

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -26,6 +27,8 @@ struct Conditions {
   rlim_t memory_limit = RLIM_INFINITY;
   /// Sent when the first output arrives. More output than a pipe holds keeps the command waiting.
   int signal = 0;
+  /// Called at that time too.
+  std::function<void()> meanwhile{};
 };
 
 std::string read_file(const std::filesystem::path& path);
@@ -40,6 +43,8 @@ class CommandTest : public testing::Test {
   void write(const std::string& name, const std::string& bytes) const;
   std::string read(const std::string& name) const { return read_file(folder / name); }
   std::set<std::string> files() const;
+  int mode_of(const std::string& name) const;
+  void set_mode(const std::string& name, int mode) const;
 
   std::filesystem::path folder;
 };

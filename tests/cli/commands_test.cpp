@@ -42,6 +42,10 @@ TEST_F(Cli, AWrongCommandLineIsExplainedWithStatusTwo) {
       {{"bench", "--rows", "0"}, "'0' is not a whole number"},
       {{"bench", "--widths", "12k"}, "'12k' is not a whole number"},
       {{"bench", "--rows", "99999999999999999999"}, "is not a whole number"},
+      {{"bench", "--widths", "7,168"}, "write 7168 for one number, or '7, 168'"},
+      {{"bench", "--rows", "128,16,384"}, "write 16384 for one number"},
+      {{"bench", "--rows", "4,096"}, "thousands separator"},
+      {{"bench", "--rows", "4,,8"}, "'' is not a whole number"},
       {{"bench", "--dtype", "int8"}, "bf16"},
       {{"quantize", "in", "out"}, "--format"},
       {{"quantize", "in", "out", "--format", "fp8"}, "fp8-block"},
@@ -107,6 +111,7 @@ TEST_F(Cli, EmitReportsFailuresAndKeepsAnOldFile) {
   EXPECT_TRUE(failed(run({"emit", "quantize width=8 colour=red", "-o", "kernel"}), 1, "colour"));
   EXPECT_EQ(read("kernel"), "old");
   EXPECT_TRUE(failed(run({"emit", "quantize width=8", "-o", "absent/k"}), 1, "No such file"));
+  EXPECT_TRUE(failed(run({"emit", "amax width=8", "--target", "sm_89 in=fp32"}), 1, "one name"));
 }
 
 TEST_F(Cli, BenchTimesEachJobBesideACopy) {
@@ -122,7 +127,7 @@ TEST_F(Cli, BenchTimesEachJobBesideACopy) {
 
 TEST_F(Cli, BenchChecksBlockFormatsAndLeavesOutFp4AtOddWidths) {
   const Outcome outcome =
-      run({"bench", "--formats", "mxfp8,mxfp4,nvfp4", "--rows", "40", "--widths", "33,256"});
+      run({"bench", "--formats", "mxfp8,mxfp4,nvfp4", "--rows", "40", "--widths", "33, 256"});
   ASSERT_TRUE(succeeded(outcome));
   EXPECT_THAT(outcome.output, ContainsRegex("mxfp8 +[|] +40 [|] +33 [|]"));
   for (const std::string job : {"mxfp4", "nvfp4"}) {

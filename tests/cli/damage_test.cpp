@@ -79,6 +79,10 @@ TEST_F(CliDamage, AnOversizedHeaderIsRefusedInLittleMemory) {
   EXPECT_TRUE(failed(run(command, capped), 1, "over the format's limit"));
   write("in", file_of(R"("w":)" + std::string(20 << 20, '[')));
   EXPECT_TRUE(failed(run(command, capped), 1, "nested more than"));
+  std::string objects;
+  for (int i = 0; i < 2'000'000; ++i) objects += "{},";
+  write("in", file_of(R"("w":[)" + objects + "{}]"));
+  EXPECT_TRUE(failed(run(command, capped), 1, "limit of 2000000 JSON values"));
 }
 
 TEST_F(CliDamage, ABrokenEntryIsNamed) {

@@ -350,20 +350,83 @@ TEST_F(CliModel, AnOutputThatExistsLosesNothing) {
 }
 
 TEST_F(CliModel, AnInterruptedRunLeavesNoModel) {
-  Tensors many;
-  for (int i = 0; i < 3000; ++i) many[std::string(200, 'n') + std::to_string(i)] = {"U8", {1}, "x"};
-  write_model({{{"a.weight", weight()}}, many});
+  write_model({{{"a.weight", weight()}}, many_tensors().tensors});
   write("in/tokenizer.json", "{}");
   EXPECT_TRUE(failed(quantize("fp8-block", {}, {.file_size_limit = 500'000}), 1, "File too large"));
   EXPECT_EQ(quantize("fp8-block", {}, {.signal = SIGINT}).status, -SIGINT);
   EXPECT_THAT(files(), ElementsAre("in"));
   EXPECT_EQ(quantize("fp8-block", {}, {.signal = SIGKILL}).status, -SIGKILL);
-  EXPECT_FALSE(fs::exists(folder / "out"));
+  EXPECT_THAT(files(), ElementsAre(testing::StartsWith(".tilecast-"), "in"));
 
   fs::create_directory(folder / "out");
   EXPECT_EQ(quantize("fp8-block", {}, {.signal = SIGKILL}).status, -SIGKILL);
   EXPECT_THAT(written(), testing::Each(testing::StartsWith(".tilecast-")));
   EXPECT_TRUE(succeeded(quantize()));
+  EXPECT_THAT(files(), ElementsAre("in", "out"));
+  EXPECT_THAT(written(), testing::Each(Not(testing::StartsWith(".tilecast-"))));
+}
+
+TEST_F(CliModel, WhatAppearsMeanwhileIsKept) {
+  write_model({{{"a.weight", weight()}}, many_tensors().tensors});
+  const auto add_notes = [&] {
+    fs::create_directory(folder / "out");
+    write("out/config.json", "mine");
+  };
+  for (const char* cause : {"has appeared meanwhile", "already holds 'config.json'"}) {
+    EXPECT_TRUE(failed(quantize("fp8-block", {}, {.meanwhile = add_notes}), 1, cause));
+    EXPECT_THAT(written(), ElementsAre("config.json"));
+    EXPECT_EQ(read("out/config.json"), "mine");
+    fs::remove(folder / "out/config.json");
+  }
+}
+
+TEST_F(CliModel, ARunLeavesTheWorkOfALiveOneAlone) {
+  write_model({{{"a.weight", weight()}}, many_tensors().tensors});
+  const auto another_run = [&] {
+    EXPECT_EQ(fs::status(folder / *files().begin()).permissions(), fs::perms::owner_all);
+    EXPECT_TRUE(succeeded(run({"quantize", "in", "other", "--format", "fp8-block"})));
+  };
+  EXPECT_TRUE(succeeded(quantize("fp8-block", {}, {.meanwhile = another_run})));
+  EXPECT_THAT(files(), ElementsAre("in", "other", "out"));
+  EXPECT_THAT(written(), ElementsAre("0.safetensors", "1.safetensors", "config.json", index_name));
+}
+
+TEST_F(CliModel, EachFileAndFolderIsAsPrivateAsItsSource) {
+  write_model({{{"a.weight", weight()}}, {{"b.weight", weight()}}});
+  fs::create_directory(folder / "in/additional_chat_templates");
+  write("in/additional_chat_templates/a.jinja", "a");
+  const std::map<std::string, int> modes{{".", 0750},
+                                         {"0.safetensors", 0600},
+                                         {"1.safetensors", 0444},
+                                         {"config.json", 0640},
+                                         {index_name, 0400},
+                                         {"additional_chat_templates", 0700},
+                                         {"additional_chat_templates/a.jinja", 0644}};
+  for (const auto& [name, mode] : modes) set_mode("in/" + name, mode);
+  ASSERT_TRUE(succeeded(quantize()));
+  for (const auto& [name, mode] : modes) EXPECT_EQ(mode_of("out/" + name), mode) << name;
+
+  // A folder that exists keeps its mode, so the files must hide themselves.
+  fs::remove_all(folder / "out");
+  fs::create_directory(folder / "out");
+  set_mode("out", 0755);
+  ASSERT_TRUE(succeeded(quantize()));
+  EXPECT_EQ(mode_of("out"), 0755);
+  EXPECT_EQ(mode_of("out/1.safetensors"), 0440);
+}
+
+TEST_F(CliModel, JsonOverTheLimitsIsRefusedInLittleMemory) {
+  const Conditions capped{.environment = {{"TILECAST_DEVICE", "emulator"}},
+                          .memory_limit = 160 << 20};
+  std::string objects;
+  for (int i = 0; i < 2'000'000; ++i) objects += "{},";
+  for (const std::string& name : {std::string("config.json"), index_name}) {
+    write_model({{{"a.weight", weight()}}, {{"b.weight", weight()}}});
+    write("in/" + name, R"({"a":)" + std::string(10 << 20, '[') + std::string(10 << 20, ']') + '}');
+    EXPECT_TRUE(failed(quantize("fp8-block", {}, capped), 1, name + " is nested more than 64"));
+    write("in/" + name, R"({"a":[)" + objects + "{}]}");
+    EXPECT_TRUE(failed(quantize("fp8-block", {}, capped), 1, "limit of 2000000 JSON values"));
+  }
 }
 
 }  // namespace

@@ -91,7 +91,7 @@ TEST_F(PackCommand, NoCommandReplacesAFileOfAnotherKind) {
       {{"pack", "build", "a.txt", "--arch", "emulator", "-o"}, "a pack", "tilecast-pack 1"},
       {{"pack", "merge", "b.pack", "-o"}, "a pack", "tilecast-pack 1"},
       {{"quantize", "--format", "fp8-row", "in"}, "a safetensors file", checkpoint},
-      {{"emit", "amax width=256", "-o"}, "not ", "notes"},
+      {{"emit", "amax width=256", "-o"}, "not ", "tilecast-pack notes"},
       {{}, "a file of tuning results", "\xEF\xBB\xBF# Mine\r\n\r\n Tilecast-Tuning 1\r\n"},
       {{}, "a manifest", "tilecast-manifest 1\namax width=256\n"}};
   for (auto [command, own_kind, own_bytes] : writers) {

@@ -32,6 +32,8 @@ const std::map<std::string, Scheme> schemes{
      {.recipe = TILECAST_RECIPE_NVFP4, .dtype = TILECAST_DTYPE_E2M1, .current_scaling = true}},
 };
 
+const std::string old_output = Checkpoint{{}, {{"tilecast.version", "1"}}}.serialize();
+
 Entry small_matrix() { return random_entry(TILECAST_DTYPE_BF16, 3, 256); }
 
 void expect_reference(const Checkpoint& source, const Checkpoint& output, const Scheme& scheme) {
@@ -212,12 +214,13 @@ TEST_F(CliQuantize, SkipsWhatMatchesAndWarnsOfPatternsThatDoNot) {
   EXPECT_THAT(outcome.errors, Not(HasSubstr("'lm_*' matches no")));
 }
 
-TEST_F(CliQuantize, AFileWithNothingToQuantizeIsCopiedUnmarked) {
+TEST_F(CliQuantize, AFileWithNothingToQuantizeIsCopiedWithNoFormat) {
   const Outcome outcome = quantize({{{"w", small_matrix()}}}, {"--skip", "*"});
   ASSERT_TRUE(succeeded(outcome));
   EXPECT_THAT(outcome.errors, HasSubstr("no tensor to quantize"));
   EXPECT_TRUE(output().tensors.at("w") == small_matrix());
-  EXPECT_TRUE(output().metadata.empty());
+  EXPECT_THAT(output().metadata, ElementsAre(Pair("tilecast.version", "1")));
+  EXPECT_TRUE(succeeded(quantize({{{"w", small_matrix()}}})));
 }
 
 TEST_F(CliQuantize, NamesAreKeptButCannotControlTheTerminal) {
@@ -275,23 +278,20 @@ TEST_F(CliQuantize, RefusesPathsThatCannotWork) {
 }
 
 TEST_F(CliQuantize, LackOfSpaceKeepsTheOldOutput) {
-  write("out", frame("{}"));
+  write("out", old_output);
   const Checkpoint source{{{"long", {"U8", {100'000}, std::string(100'000, 'a')}}}};
   EXPECT_TRUE(failed(quantize(source, {}, {.file_size_limit = 50'000}), 1, "File too large"));
-  EXPECT_EQ(read("out"), frame("{}"));
+  EXPECT_EQ(read("out"), old_output);
   EXPECT_THAT(files(), ElementsAre("in", "out"));
 }
 
 TEST_F(CliQuantize, ASignalKeepsTheOldOutput) {
-  Checkpoint source;
-  for (int i = 0; i < 6000; ++i) {
-    source.tensors[std::string(200, 'n') + std::to_string(i)] = {"U8", {1}, "x"};
-  }
-  write("out", frame("{}"));
+  const Checkpoint source = many_tensors();
+  write("out", old_output);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGKILL}) {
     EXPECT_EQ(quantize(source, {}, {.signal = signal}).status, -signal);
-    EXPECT_EQ(read("out"), frame("{}"));
-    // Where the file system has no nameless files, nothing can tidy up after SIGKILL.
+    EXPECT_EQ(read("out"), old_output);
+    // Where the file system has no nameless files, the next run tidies up after SIGKILL.
     if (signal != SIGKILL) {
       EXPECT_THAT(files(), ElementsAre("in", "out"));
     }
@@ -299,7 +299,7 @@ TEST_F(CliQuantize, ASignalKeepsTheOldOutput) {
 }
 
 TEST_F(CliQuantize, ReplacingAPrivateFileKeepsItPrivate) {
-  write("out", frame("{}"));
+  write("out", old_output);
   const fs::perms owner_only = fs::perms::owner_read | fs::perms::owner_write;
   fs::permissions(folder / "out", owner_only);
   ASSERT_TRUE(succeeded(quantize({{{"w", small_matrix()}}})));

@@ -150,6 +150,60 @@ TEST(ManifestText, AnErrorNamesItsLineAndCause) {
   EXPECT_TRUE(refused(tilecast_manifest_compile("", 0, TILECAST_DEVICE_EMULATOR, -1), {"threads"}));
 }
 
+TEST(ManifestText, AThousandsSeparatorMakesNoList) {
+  for (const std::string number : {"7,168", "1,536", "2,880", "4,096", "8,192", "14,336", "16,384",
+                                   "32,768", "50,257", "151,936", "1,500", "4,194,304"}) {
+    std::string digits = number;
+    std::erase(digits, ',');
+    for (const char* start : {"quantize width=", "QUANTIZE Width = ", "amax width=64 rows=1..",
+                              "gemm k=64 n=", "moe hidden=", "amax width=64, "}) {
+      EXPECT_TRUE(refused(try_expand(start + number), {"thousands", digits.c_str()})) << start;
+    }
+  }
+  for (const char* list : {"4096,7,168", "7,168,14,336", "7,168, 4096", "4, 096"}) {
+    EXPECT_TRUE(refused(try_expand(std::string("quantize width=") + list), {"thousands"})) << list;
+  }
+  EXPECT_TRUE(refused(try_expand("amax width=7,168"), {"'7, 168'"}));
+  EXPECT_EQ(expand("amax width=7, 168"), canonical("amax", {"width=7", "width=168"}));
+}
+
+TEST(ManifestText, UsualListsAreNoThousands) {
+  for (const std::string list :
+       {"128,256", "32,256", "1,128", "64,192", "256,384", "100,200", "128,256,512",
+        "1,10,100,1000", "176,184,192", "32,160,256", "768,1024"}) {
+    EXPECT_THAT(expand("amax width=" + list), SizeIs(std::ranges::count(list, ',') + 1)) << list;
+  }
+  EXPECT_THAT(expand("gemm n=64 k=64 rows=1 sms=78,132 # 7,168"), SizeIs(1));
+  EXPECT_THAT(expand("quantize recipe=1x128,128x128 width=256"), SizeIs(2));
+}
+
+std::string sizes(int count, int first = 1024) {
+  std::string list = std::to_string(first);
+  for (int i = 1; i < count; ++i) list += fmt::format(",{}", first + 16 * i);
+  return list;
+}
+
+TEST(ManifestText, TheWorkOfPlanningHasLimits) {
+  EXPECT_TRUE(refused(try_expand(fmt::format("gemm rows=1 n={0} k={0}", sizes(250))),
+                      {"manifest:1: ", "4096 combinations"}));
+  EXPECT_TRUE(refused(try_expand(fmt::format("gemm n={0} k={0}", sizes(17))),
+                      {"manifest:1: the line", "256 GEMMs"}));
+  std::string layers;
+  std::string quantizers;
+  for (int line = 1; line <= 17; ++line) {
+    layers += fmt::format("moe hidden={0} intermediate={0} experts={1} top-k=1 weights=bf16\n",
+                          sizes(16), line);
+    quantizers += fmt::format("quantize recipe=group width={0} group={0}\n", sizes(64));
+  }
+  EXPECT_TRUE(refused(try_expand(layers), {"manifest:9: the manifest", "2048 GEMMs"}));
+  EXPECT_TRUE(refused(try_expand(quantizers), {"manifest:17: ", "65536 combinations"}));
+
+  const std::string line = "gemm n=64 k=64 rows=1..1024\n";
+  std::string ranks;
+  for (int rank = 0; rank < 4096; ++rank) ranks += line;
+  EXPECT_EQ(expand(ranks), expand(line));
+}
+
 TEST(ManifestText, HasLimits) {
   EXPECT_TRUE(refused(try_expand(std::string((16 << 20) + 1, '\n')), {"16777216 bytes"}));
   EXPECT_TRUE(refused(tilecast_manifest_compile_file("/dev/zero", TILECAST_DEVICE_EMULATOR, 0),
@@ -157,7 +211,7 @@ TEST(ManifestText, HasLimits) {
   EXPECT_TRUE(refused(try_expand(std::string(4097, 'x')), {"manifest:1: ", "4096"}));
   std::string line = "quantize";
   for (int field = 0; field < 64; ++field) line += fmt::format(" f{}=1,2", field);
-  EXPECT_TRUE(refused(try_expand(line), {"manifest:1: ", "65536 combinations"}));
+  EXPECT_TRUE(refused(try_expand(line), {"manifest:1: ", "4096 combinations"}));
 }
 
 TEST(ManifestRows, AQuantizerGetsTheFormsOfItsRowCounts) {

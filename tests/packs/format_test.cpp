@@ -84,6 +84,17 @@ TEST_F(PackFormat, SizesOverTheLimitsAreRefusedUnread) {
   EXPECT_TRUE(refused(with_blocks(2, 40 << 20), "of manifests and other text"));
 }
 
+const Scenario create_program("create_program", [] { const Program program("any text"); });
+
+TEST_F(PackFormat, ASignatureOverItsLimitIsRefusedUnread) {
+  const std::string_view text = "any text\n";
+  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+  PackParts parts(build());
+  parts.index += fmt::format("signature 0 {} 0 {:016x}{:016x}\n", 1 << 20, hash.high64, hash.low64);
+  write_file(path_, parts.sealed());
+  EXPECT_THAT(run(create_program), FailedWith(TILECAST_ERROR_FILE, "limit of 524288 bytes"));
+}
+
 TEST_F(PackFormat, AnIndexCannotPassAKernelOffAsAnother) {
   PackParts parts(build());
   parts.index = replaced(parts.index, "width=256", "width=512");

@@ -14,7 +14,7 @@ file(GLOB_RECURSE cli_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEP
 list(REMOVE_ITEM cli_sources ${shared_sources})
 add_executable(tilecast_cli ${cli_sources})
 unite_by_folder(tilecast_cli)
-target_link_libraries(tilecast_cli PRIVATE tilecast_cli_support CLI11::CLI11)
+target_link_libraries(tilecast_cli PRIVATE tilecast_cli_support tilecast_xxhash CLI11::CLI11)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(tilecast_cli PROPERTIES OUTPUT_NAME tilecast

@@ -22,19 +22,33 @@ Program read_program(const std::filesystem::path& path) {
   return Program(read_start(path, std::size_t{1} << 20));
 }
 
+void write_file(const EmitOptions& options, const std::string& bytes) {
+  if (std::error_code absent; is_other(options.output, absent)) {
+    std::ofstream pipe_or_device(options.output, std::ios::binary);
+    return write_all(pipe_or_device, bytes, options.output);
+  }
+  OutputFile file(options.output, bytes.size(), CommonPermissions().add(options.program),
+                  unless_emitted(bytes));
+  file.write(0, std::as_bytes(std::span(bytes)));
+  mark_as_emitted(file, bytes);
+  file.commit();
+}
+
 }  // namespace
 
 void run_emit(const EmitOptions& options) {
   const bool binary = options.stage == TILECAST_STAGE_CUBIN;
-  const bool to_standard_output = options.output.empty() || options.output == "-";
+  std::error_code absent;
+  const bool to_standard_output = options.output.empty() || options.output == "-" ||
+                                  equivalent(options.output, "/dev/stdout", absent);
   if (binary && to_standard_output && isatty(STDOUT_FILENO) != 0) {
     fail("a cubin is not text; give a file for it with -o");
   }
-  if (!to_standard_output) {
-    check_distinct(options.program, options.output);
-    check_replaceable(options.output, FileKind::other);
-  }
+  if (!to_standard_output) check_distinct(options.program, options.output);
   std::string spec = fmt::format("{}", fmt::join(options.words, " "));
+  if (options.target.find('=') != std::string::npos) {
+    fail("--target is '{}', but must be one name, such as sm_90a", printable(options.target));
+  }
   if (!options.target.empty()) spec += " target=" + options.target;
 
   std::string bytes = options.program.empty()
@@ -44,8 +58,7 @@ void run_emit(const EmitOptions& options) {
   if (to_standard_output) {
     write_all(std::cout, bytes, "standard output");
   } else {
-    std::ofstream file(options.output, std::ios::binary);
-    write_all(file, bytes, options.output);
+    write_file(options, bytes);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <memory>
 
+#include "runtime/support/thousands.h"
 #include "tools/cli/cache.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/measure/first_call.h"
@@ -58,6 +59,23 @@ CLI::Validator positive_decimal() {
   return {normalize, ""};
 }
 
+/// CLI11's own delimiter would split 7,168 before it could be seen.
+void add_sizes(CLI::App& command, const char* name, std::vector<int64_t>& sizes, const char* help) {
+  const auto read = [name, &sizes](const std::vector<std::string>& lists) {
+    for (const std::string& list : lists) {
+      if (const auto number = runtime::find_grouped_number(list)) {
+        throw CLI::ValidationError(name, runtime::explain_grouped_number(*number));
+      }
+      for (std::string& size : CLI::detail::split(list, ',')) {
+        const std::string problem = positive_decimal()(size);
+        if (!problem.empty()) throw CLI::ValidationError(name, problem);
+        sizes.push_back(std::stoll(size));
+      }
+    }
+  };
+  command.add_option_function<std::vector<std::string>>(name, read, help)->type_name("N,N");
+}
+
 std::string list_formats() {
   std::string text = "Formats:\n";
   for (const Format& each : formats) text += fmt::format("  {:<12}{}\n", each.name, each.summary);
@@ -76,7 +94,10 @@ void add_emit(CLI::App& app) {
   command->add_option("--stage", arguments->stage_name, "How far to take it (default: cuda)")
       ->transform(one_of(stages));
   command->add_option("--target", arguments->target, "Such as sm_89, sm_90a (default) or sm_120");
-  command->add_option("-o,--output", arguments->output, "Write to a file")->type_name("FILE");
+  command
+      ->add_option("-o,--output", arguments->output,
+                   "Write to a new file, or replace an earlier output")
+      ->type_name("FILE");
   command->footer(R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax, transpose,
   convert-scales, sum-rows, update-scales, reserve-random, combine, and gemm and route, which
   have their own fields
@@ -136,12 +157,8 @@ void add_jobs(CLI::App& command, void (*run)(BenchOptions)) {
   command.add_option("--formats", arguments->format_names, "Default: all")
       ->delimiter(',')
       ->transform(one_of(formats));
-  command.add_option("--rows", arguments->rows, "Default: 128,2048,16384; on the emulator 128")
-      ->delimiter(',')
-      ->transform(positive_decimal());
-  command.add_option("--widths", arguments->widths, "Default: 7168; on the emulator 1024")
-      ->delimiter(',')
-      ->transform(positive_decimal());
+  add_sizes(command, "--rows", arguments->rows, "Default: 128,2048,16384; on the emulator 128");
+  add_sizes(command, "--widths", arguments->widths, "Default: 7168; on the emulator 1024");
   command.add_option("--dtype", arguments->type_name, "The input's type (default: bf16)")
       ->transform(one_of(input_types));
   command.callback([arguments, run] {
@@ -238,7 +255,7 @@ void add_quantize(CLI::App& app) {
       ->type_name("PATH");
   command
       ->add_option("DST", arguments->destination,
-                   "A new or empty folder; or the file to write or replace")
+                   "A new or empty folder; or a new file, or an earlier output to replace")
       ->required()
       ->type_name("PATH");
   command->add_option("--format", arguments->format_name, "See below")

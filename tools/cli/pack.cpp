@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "tilecast/pack.h"
 #include "tilecast/tilecast.hpp"
-#include "tools/cli/checkpoint/files.h"
 #include "tools/cli/measure/clock.h"
 #include "tools/cli/stored_files.h"
 #include "tools/cli/terminal.h"
@@ -45,8 +45,10 @@ void warn_if_stale(const std::string& path, const json& pack) {
 
 /// `make` takes the places for a pack's bytes and size. The output is checked before it runs.
 void write_pack(const PackOptions& options, const auto& make) {
-  check_replaceable(options.output, FileKind::pack);
-  OutputFile file(options.output, 1);
+  CommonPermissions inputs;
+  for (const std::string& path : options.sources) inputs.add(path);
+  for (const std::string& path : options.tuning) inputs.add(path);
+  OutputFile file(options.output, 1, inputs, unless_a_pack());
   char* bytes = nullptr;
   size_t size = 0;
   const double microseconds = wall_microseconds([&] { check(make(&bytes, &size)); });
@@ -113,7 +115,10 @@ void run_pack_list(const PackOptions& options) {
     }
     return;
   }
-  print_line("# " + summary(path, pack));
+  // The list is a manifest, in which the end of a line would end the comment.
+  std::string heading = summary(path, pack);
+  std::ranges::replace_if(heading, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  print_line("# " + heading);
   print_line(fmt::format("# Built by tilecast {}, generator {}, with {}",
                          joined(pack.at("releases")), pack.at("generator").get<std::string>(),
                          joined(pack.at("compilers"))));

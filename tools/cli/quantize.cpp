@@ -93,9 +93,10 @@ void carry_out(const Plan& plan, const Converter& converter,
 void quantize_file(const QuantizeOptions& options) {
   const InputFile source(options.source);
   check_distinct(options.source, options.destination);
-  check_replaceable(options.destination, FileKind::checkpoint);
-  const Plan plan = make_plan(read_header(source), options);
-  OutputFile output(options.destination, plan.output_bytes);
+  const Header header = read_header(source);
+  const Plan plan = make_plan(header, options);
+  OutputFile output(options.destination, plan.output_bytes, CommonPermissions().add(options.source),
+                    unless_quantized_from(header));
   Progress progress(source.size());
   const Converter converter(start(options), options.format, source);
   TensorLog log({&plan, 1});
@@ -128,15 +129,15 @@ std::map<std::string, float> find_fused_amaxes(Device device, const ModelFolder&
   return amaxes;
 }
 
-void write_text(const fs::path& path, const std::string& text) {
-  OutputFile output(path, text.size());
+void write_text(OutputFolder& folder, const std::string& name, const std::string& text) {
+  OutputFile output(folder.add(name), text.size(), folder.permissions_for(name));
   output.write(0, std::as_bytes(std::span(text)));
   output.commit();
 }
 
-void copy_whole(const fs::path& from, const fs::path& to) {
-  const InputFile source(from);
-  OutputFile output(to, source.size());
+void copy_whole(OutputFolder& folder, const std::string& name, const fs::path& from) {
+  const InputFile source(from / name);
+  OutputFile output(folder.add(name), source.size(), folder.permissions_for(name));
   output.copy(0, source, 0, source.size());
   output.commit();
 }
@@ -155,9 +156,8 @@ void quantize_model(const QuantizeOptions& options) {
   for (const Shard& shard : model.shards) source_bytes += file_size(options.source / shard.name);
   for (const Plan& shard : plan.shards) output_bytes += shard.output_bytes;
 
-  OutputFolder folder(options.destination, output_bytes);
-  for (const std::string& name : model.companions)
-    copy_whole(options.source / name, folder.add(name));
+  OutputFolder folder(options.destination, output_bytes, options.source);
+  for (const std::string& name : model.companions) copy_whole(folder, name, options.source);
   if (!model.left_out.empty()) {
     report("note", "subfolders and other weights are left out: " +
                        printable(fmt::to_string(fmt::join(model.left_out, ", "))));
@@ -170,14 +170,15 @@ void quantize_model(const QuantizeOptions& options) {
   Progress progress(source_bytes);
   TensorLog log(plan.shards);
   for (size_t i = 0; i < plan.shards.size(); ++i) {
-    const InputFile source(options.source / model.shards[i].name);
-    OutputFile output(folder.add(model.shards[i].name), plan.shards[i].output_bytes);
+    const std::string& name = model.shards[i].name;
+    const InputFile source(options.source / name);
+    OutputFile output(folder.add(name), plan.shards[i].output_bytes, folder.permissions_for(name));
     const Converter converter(device, options.format, source);
     carry_out(plan.shards[i], converter, amax_of, output, progress, log);
   }
-  if (!plan.index.empty()) write_text(folder.add(index_name), plan.index);
+  if (!plan.index.empty()) write_text(folder, index_name, plan.index);
   // Last, because nothing loads a folder without it.
-  write_text(folder.add(config_name), plan.config);
+  write_text(folder, config_name, plan.config);
   folder.commit();
   log.finish(options.destination, output_bytes, source_bytes);
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <exception>
 #include <optional>
@@ -51,14 +53,26 @@ void observe(const tilecast_tuning_result* result, void* user_data) {
   }
 }
 
+/// The library makes the file of results, and its folders, with what the umask leaves.
+void hide_results_like(const std::string& manifest) {
+  const mode_t allowed = CommonPermissions().add(manifest).for_group(getegid());
+  const mode_t may_enter = (allowed & (S_IRGRP | S_IROTH)) >> 2;
+  umask(umask(0) | (~(allowed | may_enter) & (S_IRWXG | S_IRWXO)));
+}
+
 }  // namespace
 
 void run_tune(const TuneOptions& options) {
   const std::string words = fmt::format("{}", fmt::join(options.words, " "));
+  std::error_code absent;
   const bool is_line = options.words.size() > 1 || (words.find('=') != std::string::npos &&
-                                                    words.find(' ') != std::string::npos);
+                                                    words.find(' ') != std::string::npos &&
+                                                    !std::filesystem::exists(words, absent));
   const std::string manifest = is_line ? words : read_start(words, manifest_bytes_read);
-  if (!is_line) check_distinct(words, options.output);
+  if (!is_line) {
+    check_distinct(words, options.output);
+    hide_results_like(words);
+  }
   const Device device = choose_device();
 
   Results results;

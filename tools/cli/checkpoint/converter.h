@@ -1,9 +1,10 @@
 // Carries out the steps of a plan, a chunk at a time.
 #pragma once
 
-#include "tools/cli/checkpoint/files.h"
+#include "tools/cli/checkpoint/input_file.h"
 #include "tools/cli/checkpoint/plan.h"
 #include "tools/cli/operands.h"
+#include "tools/cli/output_file.h"
 
 namespace tilecast::cli {
 

@@ -2,19 +2,18 @@
 
 #include <array>
 #include <bit>
-#include <set>
 
+#include "tools/cli/checkpoint/json_limits.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
 namespace {
 
 using namespace std::string_view_literals;
-using nlohmann::json;
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr size_t max_depth = 16;
+constexpr JsonLimits header_limits{.depth = 16, .refuses_repeated_keys = true};
 
 struct Signature {
   std::string_view start;
@@ -69,56 +68,12 @@ uint64_t read_header_length(const InputFile& file) {
   return length;
 }
 
-/// Refuses what building a tree would hide (repeated keys) or pay dearly for (deep nesting).
-class StructureCheck : public json::json_sax_t {
- public:
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
-  bool start_object(size_t) override { return enter(); }
-  bool start_array(size_t) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
-
-  bool key(string_t& name) override {
-    if (!keys_.back().insert(name).second) {
-      fail("the header has a duplicate name, '{}'", printable(name));
-    }
-    return true;
-  }
-
-  bool parse_error(size_t, const std::string&, const json::exception& error) override {
-    const std::string_view message = error.what();
-    // Drops the library's "[json.exception...] ".
-    fail("the header is not valid JSON: {}", printable(message.substr(message.find(' ') + 1)));
-  }
-
- private:
-  bool enter() {
-    if (keys_.size() == max_depth) fail("the header is nested more than {} deep", max_depth);
-    keys_.emplace_back();
-    return true;
-  }
-
-  bool leave() {
-    keys_.pop_back();
-    return true;
-  }
-
-  std::vector<std::set<std::string>> keys_;
-};
-
 }  // namespace
 
 HeaderJson read_header_json(const InputFile& file) {
   const std::string text = read_text(file, header_length_bytes, read_header_length(file));
-  StructureCheck structure;
-  json::sax_parse(text, &structure);
-  return {json::parse(text), header_length_bytes + text.size()};
+  return {parse_object_within(header_limits, text, "the header"),
+          header_length_bytes + text.size()};
 }
 
 }  // namespace tilecast::cli

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <nlohmann/json.hpp>
 
-#include "tools/cli/checkpoint/files.h"
+#include "tools/cli/checkpoint/input_file.h"
 
 namespace tilecast::cli {
 

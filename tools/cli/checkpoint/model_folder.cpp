@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "tools/cli/checkpoint/json_limits.h"
 #include "tools/cli/checkpoint/plan.h"
 #include "tools/cli/terminal.h"
 
@@ -15,6 +16,8 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr uint64_t max_json_bytes = 100'000'000;
+// Python reads the last of a repeated key too.
+constexpr JsonLimits model_json_limits{.depth = 64, .refuses_repeated_keys = false};
 constexpr const char* single_shard_name = "model.safetensors";
 constexpr const char* chat_templates_name = "additional_chat_templates";
 constexpr const char* json_spaces = " \t\r\n";
@@ -48,13 +51,17 @@ json parse_object(const std::string& text, const fs::path& path) {
   if (text.find('\0') != std::string::npos) {
     fail("{} holds zero bytes; it is damaged, or not saved as UTF-8", path.native());
   }
-  try {
-    json parsed = json::parse(text);
-    if (!parsed.is_object()) fail("{} does not hold a JSON object", path.native());
-    return parsed;
-  } catch (const json::exception& error) {
-    fail("{} is not valid JSON: {}", path.native(), printable(error.what()));
+  return parse_object_within(model_json_limits, text, path);
+}
+
+/// Python writes these two words into configs, as in Mamba's time_step_limit.
+std::string with_finite_numbers(std::string text) {
+  for (const std::string_view word : {"Infinity", "NaN"}) {
+    for (size_t at = 0; (at = text.find(word, at)) != std::string::npos;) {
+      text.replace(at, word.size(), word.size(), '1');
+    }
   }
+  return text;
 }
 
 bool is_set(const json& object, const char* key) {
@@ -70,9 +77,7 @@ void read_config(const fs::path& folder, ModelFolder& model) {
         folder.native(), config_name);
   }
   model.config_text = read_json_text(path);
-  // Python writes these two words into configs, as in Mamba's time_step_limit.
-  const json config = parse_object(
-      replace_all(replace_all(model.config_text, "Infinity", "1.000000"), "NaN", "1.0"), path);
+  const json config = parse_object(with_finite_numbers(model.config_text), path);
   for (const char* key : {"quantization_config", "compression_config"}) {
     if (is_set(config, key) ||
         (is_set(config, "text_config") && is_set(config["text_config"], key))) {

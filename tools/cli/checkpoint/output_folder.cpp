@@ -2,9 +2,9 @@
 
 #include <sys/stat.h>
 
-#include <cstdio>
+#include <utility>
 
-#include "tools/cli/checkpoint/files.h"
+#include "tools/cli/output_file.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -23,22 +23,45 @@ bool check_new_or_empty(const fs::path& path) {
     fail("the output {} exists and is not a folder; give a new or empty folder", path.native());
   }
   for (const fs::path& entry : fs::directory_iterator(path)) {
-    if (is_partial_name(entry)) continue;
+    if (runtime::WorkFolder::has_its_name(entry)) continue;
     fail("the output {} already holds '{}'; give a new or empty folder", path.native(),
          printable(entry.filename().native()));
   }
   return true;
 }
 
+/// Some file systems have no modes.
+void narrow_folder(const fs::path& folder, const fs::path& source, mode_t kept) {
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0) fail_with_errno("create", folder.native());
+  const mode_t limit = CommonPermissions().add(source).for_group(status.st_gid);
+  chmod(folder.c_str(), status.st_mode & (limit | kept | S_ISGID));
+}
+
+/// Its owner must be able to fill and move it.
+void create_like(const fs::path& folder, const fs::path& source) {
+  if (mkdir(folder.c_str(), CommonPermissions().add(source).widest() | S_IRWXU) != 0) {
+    fail_with_errno("create", folder.native());
+  }
+  narrow_folder(folder, source, S_IRWXU);
+}
+
+void move_in(const fs::path& from, const fs::path& to) {
+  if (!rename_unless_taken(from, to)) {
+    fail("{} has appeared meanwhile, and is kept; give a new or empty folder", to.native());
+  }
+}
+
 }  // namespace
 
-OutputFolder::OutputFolder(const fs::path& path, uint64_t bytes)
+OutputFolder::OutputFolder(const fs::path& path, uint64_t bytes, fs::path source)
     : path_(without_last_slash(path)),
+      source_(std::move(source)),
       existed_(check_new_or_empty(path_)),
-      staging_(partial_name(existed_ ? path_ : folder_of(path_))) {
-  if (mkdir(staging_.c_str(), 0777) != 0) {
-    fail_with_errno("create a folder in", folder_of(staging_.c_str()).native());
-  }
+      staging_(existed_ ? path_ : folder_of(path_)) {
+  // The folder may have been made since a run that was killed.
+  if (existed_) runtime::WorkFolder::remove_abandoned(path_ / "..");
+  create_like(staging_.c_str(), source_);
   // Some network file systems report no size at all.
   if (const fs::space_info disk = fs::space(staging_.c_str());
       disk.capacity != 0 && disk.available < bytes) {
@@ -51,28 +74,39 @@ OutputFolder::~OutputFolder() {
   while (!files_.empty()) files_.pop_back();
 }
 
+CommonPermissions OutputFolder::permissions_for(const std::string& name) const {
+  CommonPermissions permissions;
+  permissions.add(source_ / name);
+  // Its own permissions stay, so they do not hide the files as those of the source may.
+  if (existed_) permissions.add_enclosing(source_);
+  return permissions;
+}
+
 fs::path OutputFolder::add(const std::string& name) {
   const fs::path staging = staging_.c_str();
-  const fs::path path = staging / name;
-  if (fs::create_directory(path.parent_path())) files_.emplace_back(path.parent_path());
-  return files_.emplace_back(path).c_str();
+  if (const fs::path inner = fs::path(name).parent_path();
+      !inner.empty() && !exists(staging / inner)) {
+    create_like(files_.emplace_back(staging / inner).c_str(), source_ / inner);
+  }
+  return files_.emplace_back(staging / name).c_str();
 }
 
 void OutputFolder::commit() {
-  if (!existed_) {
-    // Fails if anything but an empty folder has taken the name meanwhile.
-    if (std::rename(staging_.c_str(), path_.c_str()) != 0)
-      fail_with_errno("create", path_.native());
-    sync_folder(folder_of(path_));
-    return;
+  if (existed_) {
+    check_new_or_empty(path_);
+  } else {
+    move_in(staging_.c_str(), path_);
   }
-  check_new_or_empty(path_);
   for (const TemporaryPath& file : files_) {
     const fs::path from = file.c_str();
-    // A file in a subfolder has moved with it.
-    if (from.parent_path() == staging_.c_str()) fs::rename(from, path_ / from.filename());
+    // A file in a subfolder moves with it.
+    if (from.parent_path() != staging_.c_str()) continue;
+    const fs::path to = path_ / from.filename();
+    if (existed_) move_in(from, to);
+    if (is_directory(to)) narrow_folder(to, source_ / from.filename(), 0);
   }
-  sync_folder(path_);
+  if (!existed_) narrow_folder(path_, source_, 0);
+  sync_folder(existed_ ? path_ : folder_of(path_));
 }
 
 }  // namespace tilecast::cli

@@ -38,7 +38,6 @@ std::vector<int64_t> scale_shape(const Format& format, const MatrixShape& matrix
 
 Metadata record_format(Metadata metadata, const Format& format) {
   metadata.try_emplace("format", "pt");
-  metadata[version_key] = "1";
   metadata[format_key] = format.name;
   if (format.has_groups()) metadata[group_size_key] = std::to_string(format.block_width);
   return metadata;
@@ -95,6 +94,8 @@ Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
           {}};
 }
 
+bool is_own_output(const Header& header) { return header.metadata.contains(version_key); }
+
 void refuse_if_quantized(const Header& source, const std::string& file) {
   if (const auto found = source.metadata.find(format_key); found != source.metadata.end()) {
     fail("{} is already quantized, to {}; start from the original", file, printable(found->second));
@@ -149,7 +150,10 @@ Plan make_plan(const Header& source, const QuantizeOptions& options) {
   const bool only_copies =
       std::ranges::none_of(steps, [](const Step* step) { return step->matrix.has_value(); });
   if (only_copies) report("warning", "there is no tensor to quantize, so the output is a copy");
-  plan.lay_out(only_copies ? source.metadata : record_format(source.metadata, options.format));
+  Metadata metadata =
+      only_copies ? source.metadata : record_format(source.metadata, options.format);
+  metadata[version_key] = "1";
+  plan.lay_out(metadata);
   return plan;
 }
 

@@ -41,6 +41,9 @@ Step copy_step(const StoredTensor& tensor, std::string_view why);
 /// With the names and shapes of the single-file layout.
 Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options);
 
+/// Whether the command wrote the file, in the single-file layout.
+bool is_own_output(const Header& header);
+
 void refuse_if_quantized(const Header& source, const std::string& file);
 void refuse_name_collisions(const std::vector<Step*>& steps);
 void warn_of_unused_patterns(const std::vector<Step*>& steps,

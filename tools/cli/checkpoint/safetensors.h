@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/cli/checkpoint/files.h"
+#include "tools/cli/checkpoint/input_file.h"
 
 namespace tilecast::cli {
 

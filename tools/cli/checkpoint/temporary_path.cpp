@@ -1,19 +1,17 @@
 #include "tools/cli/checkpoint/temporary_path.h"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
-#include <random>
+#include <system_error>
+
+#include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* partial_start = ".tilecast-";
-constexpr const char* partial_end = ".partial";
 
 std::atomic<const TemporaryPath*> newest = nullptr;
 
@@ -44,13 +42,9 @@ void TemporaryPath::remove_all_and_die(int signal) {
   std::raise(signal);
 }
 
-fs::path partial_name(const fs::path& folder) {
-  return folder /
-         fmt::format("{}{}-{:08x}{}", partial_start, getpid(), std::random_device{}(), partial_end);
-}
-
-bool is_partial_name(const fs::path& path) {
-  return path.filename().native().starts_with(partial_start) && path.extension() == partial_end;
+Staging::Staging(const fs::path& folder) try : work_(folder) {
+} catch (const std::system_error& error) {
+  fail("cannot create a file in {}", error.what());
 }
 
 }  // namespace tilecast::cli

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <string>
 
+#include "runtime/support/work_folder.h"
+
 namespace tilecast::cli {
 
 /// Removes the file or empty folder at its path, if there is one. The newest must end first.
@@ -24,8 +26,19 @@ class TemporaryPath {
   const TemporaryPath* older_;
 };
 
-/// A new hidden name in `folder`, for output that is not yet whole.
-std::filesystem::path partial_name(const std::filesystem::path& folder);
-bool is_partial_name(const std::filesystem::path& path);
+/// A private place in `folder` for one file or folder that is not yet whole.
+class Staging {
+ public:
+  explicit Staging(const std::filesystem::path& folder);
+
+  /// Nothing is there at first.
+  [[nodiscard]] const char* c_str() const { return output_.c_str(); }
+
+ private:
+  runtime::WorkFolder work_;
+  TemporaryPath folder_{work_.path()};
+  TemporaryPath lock_{work_.lock_path()};
+  TemporaryPath output_{work_.path() / "output"};
+};
 
 }  // namespace tilecast::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "runtime/support/work_folder.h"
 #include "tools/cli/measure/clock.h"
 #include "tools/cli/measure/subprocess.h"
 #include "tools/cli/operands.h"
@@ -61,7 +62,7 @@ std::vector<ColdAndCached> time_first_calls(std::span<const Format> jobs, const 
                                      std::string(type.name), "--widths",
                                      std::to_string(width),  "--formats"};
   for (const Format& format : jobs) arguments.emplace_back(format.name);
-  const TemporaryFolder cache;
+  const runtime::WorkFolder cache(absolute(std::filesystem::temp_directory_path()));
   // NVRTC has a cache of its own, which would make a cold compile look fast.
   const std::vector<std::string> settings{"TILECAST_CACHE_DIR=" + cache.path().native(),
                                           "CUDA_CACHE_DISABLE=1"};

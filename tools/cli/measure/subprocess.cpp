@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 
 #include "tools/cli/descriptor.h"
 #include "tools/cli/terminal.h"
@@ -68,17 +69,6 @@ std::string run_self(std::vector<std::string> arguments, std::vector<std::string
   if (WIFSIGNALED(status)) fail("the measuring process died: {}", strsignal(WTERMSIG(status)));
   if (status != 0) fail("the measuring process failed, for the reason above");
   return output;
-}
-
-TemporaryFolder::TemporaryFolder() {
-  std::string name = std::filesystem::temp_directory_path() / "tilecast-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) fail_with_errno("create", name);
-  path_ = std::filesystem::absolute(name);
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  remove_all(path_, ignored);
 }
 
 }  // namespace tilecast::cli
