@@ -25,6 +25,6 @@ if(NOT TARGET tilecast_mlir)
   target_include_directories(tilecast_mlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS})
   target_link_libraries(
     tilecast_mlir
-    INTERFACE MLIRArithDialect MLIRAsmParser MLIREmitCDialect MLIREmitCTransforms MLIRFuncDialect
-              MLIRMathDialect MLIRPass MLIRSCFDialect MLIRTargetCpp MLIRTransforms)
+    INTERFACE MLIRArithDialect MLIRAsmParser MLIREmitCDialect MLIRFuncDialect MLIRMathDialect
+              MLIRPass MLIRSCFDialect MLIRTargetCpp MLIRTransforms)
 endif()

@@ -35,6 +35,9 @@ mlir::LogicalResult place_launch_waits(mlir::func::FuncOp kernel);
 /// Replaces the kernel by an emitc.func with the parameters that it uses.
 mlir::LogicalResult lower_to_emitc(mlir::func::FuncOp kernel);
 
+/// Joins the operations of an emitc.func into C expressions, so that few values need a variable.
+void form_expressions(mlir::Operation* function);
+
 /// Adds all the passes before lower_to_emitc.
 void add_thread_lowering(mlir::OpPassManager& passes);
 void add_emitc_lowering(mlir::OpPassManager& passes);

@@ -1,6 +1,5 @@
 // Wraps the passes for MLIR's pass manager, and puts them in order.
 #include <mlir/Dialect/EmitC/IR/EmitC.h>
-#include <mlir/Dialect/EmitC/Transforms/Passes.h>
 #include <mlir/Pass/Pass.h>
 #include <mlir/Pass/PassManager.h>
 #include <mlir/Pass/PassRegistry.h>
@@ -42,6 +41,18 @@ class KernelPass
 
 namespace {
 
+class ExpressionPass
+    : public mlir::PassWrapper<ExpressionPass, mlir::OperationPass<mlir::ModuleOp>> {
+ public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ExpressionPass)
+
+  [[nodiscard]] llvm::StringRef getArgument() const override { return "tile-form-expressions"; }
+
+  void runOnOperation() override {
+    for (auto function : getOperation().getOps<mlir::emitc::FuncOp>()) form_expressions(function);
+  }
+};
+
 template <KernelRewrite rewrite>
 std::unique_ptr<mlir::Pass> pass(llvm::StringRef flag) {
   return std::make_unique<KernelPass<rewrite>>(flag);
@@ -63,7 +74,7 @@ constexpr std::array<PassFactory, 9> thread_lowering{
 
 constexpr std::array<PassFactory, 2> emitc_lowering{
     [] { return pass<lower_to_emitc>("tile-lower-to-emitc"); },
-    [] { return mlir::emitc::createFormExpressionsPass(); },
+    []() -> std::unique_ptr<mlir::Pass> { return std::make_unique<ExpressionPass>(); },
 };
 
 }  // namespace
