@@ -27,6 +27,9 @@ TextPlace place_of(mlir::Location location, TextPlace fallback = {});
 
 ViewShape view_shape_of(tile::ViewType view);
 
+/// Parameter::reach for each argument of a checked function.
+std::vector<tile::Extents> reaches_of(mlir::func::FuncOp kernel);
+
 // The rest throws SpecError.
 
 /// Parses a screened text into the empty `module`, and checks it.

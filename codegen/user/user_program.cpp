@@ -40,6 +40,7 @@ void read_signature(UserProgram& program) {
   const mlir::OwningOpRef module(mlir::ModuleOp::create(mlir::UnknownLoc::get(&context)));
   mlir::func::FuncOp kernel = parse_program(program.text, *module);
   program.start = place_of(kernel.getLoc());
+  const std::vector<tile::Extents> reaches = reaches_of(kernel);
   for (const mlir::BlockArgument argument : kernel.getArguments()) {
     auto view = llvm::dyn_cast<tile::ViewType>(argument.getType());
     const mlir::Type element = view ? view.getElement() : argument.getType();
@@ -49,7 +50,7 @@ void read_signature(UserProgram& program) {
                     view ? view_shape_of(view) : ViewShape(),
                     llvm::any_of(argument.getUsers(), llvm::IsaPred<tile::StoreOp, tile::RaiseOp>),
                     kernel.getArgAttr(argument.getArgNumber(), tile::slice_name) != nullptr,
-                    count_of(argument)});
+                    count_of(argument), reaches[argument.getArgNumber()]});
   }
 }
 

@@ -32,6 +32,8 @@ struct Parameter {
   bool slice = false;
   /// The operand that counts the rows of a view that is gathered; otherwise -1.
   int count = -1;
+  /// Along each axis, the longest domain over which what is written to the view is right; 0 is any.
+  tile::Extents reach;
 };
 
 /// Whether a view's adjacent entries are accessed together, so that its alignment matters. The

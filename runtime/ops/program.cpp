@@ -34,14 +34,37 @@ Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
   }
   const auto [rows, width] = codegen::stored_shape(view.view, domain);
   if (slot->rows == rows && slot->width == width) return Matrix(slot);
-  // Vectors may lie either way, and [width, a, b] is the transpose of [a, b, width].
-  const bool regroups = rows == 1 || width == 1 ||
+  // Vectors may lie either way, [a, b] has an entry for each row of [a, b, width], and
+  // [width, a, b] is the transpose of that.
+  const bool is_vector = slot->rows == 1 || slot->width == 1;
+  const bool for_each_row = (view.view.transposed ? rows : width) == 1;
+  const bool regroups = (is_vector && (rows == 1 || width == 1)) || for_each_row ||
                         (view.view.transposed && !slot->shape.empty() && slot->shape[0] == rows);
   if (!regroups || !slot->dense() || slot->elements() != rows * width) {
     refuse("{} has shape {}, but over a domain of [{}, {}] its view needs [{}, {}]", slot.name(),
            slot.shape_text(), domain.rows, domain.columns, rows, width);
   }
   return {slot, rows, width, width};
+}
+
+/// Refuses a domain of which a tile sees too little for what the program writes to `view`.
+void check_reach(const Parameter& view, tile::Extents domain) {
+  for (const int axis : {tile::row_axis, tile::column_axis}) {
+    const std::int64_t reach = view.reach[axis];
+    if (reach == 0 || domain[axis] <= reach) continue;
+    const char* unit = axis == tile::row_axis ? "rows" : "columns";
+    const std::int64_t per = view.view.per[axis];
+    if (per == 0 || per > reach) {
+      refuse(
+          "an entry of {0} stands for {1} {2} of the domain, but is computed from only {3}; give "
+          "the tile at least {1} {2}, or the view an entry for each {3}",
+          view.name, per == 0 ? domain[axis] : per, unit, reach);
+    }
+    refuse(
+        "{0} depends on a reduction across the tile's {3} {2}, but the domain has {1}; to reduce "
+        "them all, give the tile at least {1} {2}, and to reduce blocks of {3}, give it {4}",
+        view.name, domain[axis], unit, reach, 2 * reach);
+  }
 }
 
 /// The run of the domain's elements that all of a launch's slices hold.
@@ -143,6 +166,7 @@ void launch_program(const codegen::UserProgram& program, tile::Extents domain,
     const NamedTensor tensor(tensors[i], view.name.c_str());
     const NamedSlot slot = tensor[TILECAST_SLOT_DATA];
     check_not_grouped(tensor);
+    if (!job.empty()) check_reach(view, domain);
     if (view.slice) {
       bind_slice(job, view, slot, run);
     } else {

@@ -14,10 +14,11 @@ using nlohmann::json;
 
 /// All but the format. Stops compiling when a parameter gains a field, which must be stored too.
 auto fields(auto& parameter) {
-  auto& [name, operand, format, bits, view, written, slice, count] = parameter;
+  auto& [name, operand, format, bits, view, written, slice, count, reach] = parameter;
   auto& [per, transposed, packing, pad, align, wrap, shift] = view;
   return std::tie(name, operand, bits, written, per.rows, per.columns, transposed, packing,
-                  pad.rows, pad.columns, align, wrap, shift, slice, count);
+                  pad.rows, pad.columns, align, wrap, shift, slice, count, reach.rows,
+                  reach.columns);
 }
 
 json encode(const std::vector<codegen::Parameter>& parameters) {

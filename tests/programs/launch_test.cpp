@@ -178,6 +178,38 @@ TEST(Programs, ALaunchChecksItsArguments) {
   EXPECT_TRUE(job.scales.untouched());
 }
 
+TEST(Programs, AMatrixIsNoRowOfFactors) {
+  const Program program(
+      program_text("%in: !tile.view<f32, per = [0, 1]>, %out: !tile.view<f32>", 1, 4, R"(
+%x = tile.load %in : !tile.view<f32, per = [0, 1]> -> tensor<1x4xf32>
+tile.store %x, %out : tensor<1x4xf32> -> !tile.view<f32>)"));
+  const auto factors = DeviceMatrix::input(whole_numbers(TILECAST_DTYPE_FP32, 2, 3));
+  const auto output = DeviceMatrix::output(TILECAST_DTYPE_FP32, 2, 6);
+  EXPECT_TRUE(refused(try_launch(program, 2, 6, {factors.buffer(), output.buffer()}),
+                      {"%in", "[2, 3]", "needs [1, 6]"}));
+}
+
+TEST(Programs, TheSourceGrowsOnlyWithTheProgram) {
+  // Each step uses %x twice: directly, or along two paths.
+  for (const std::string step :
+       {"%x{1} = arith.mulf %x{0}, %x{0} : !t\n",
+        "%a{0} = arith.addf %x{0}, %x0 : !t\n%x{1} = arith.mulf %a{0}, %x{0} : !t\n",
+        "%a{0} = arith.negf %x{0} : !t\n%b{0} = arith.subf %x{0}, %x0 : !t\n"
+        "%x{1} = arith.divf %a{0}, %b{0} : !t\n"}) {
+    const auto source_bytes = [&](int steps) {
+      std::string body = "%x0 = tile.load %in : !tile.view<f32> -> !t\n";
+      for (int i = 0; i < steps; ++i) body += fmt::format(fmt::runtime(step), i, i + 1);
+      body += fmt::format("tile.store %x{}, %out : !t -> !tile.view<f32>", steps);
+      return Program("!t = tensor<1x128xf32>\n" +
+                     program_text("%in: !tile.view<f32>, %out: !tile.view<f32>", 1, 128, body))
+          .emit("width=128", TILECAST_STAGE_CUDA)
+          .size();
+    };
+    ASSERT_LT(source_bytes(12), 3 * source_bytes(6)) << step;
+    EXPECT_LT(source_bytes(96), 3 * source_bytes(48)) << step;
+  }
+}
+
 TEST(Programs, NamesReachTheSourceOnlyAsLettersAndDigits) {
   const Program program(edited(int8_example, "@int8_blocks", "@a.b$c"));
   EXPECT_THAT(program.emit("width=64", TILECAST_STAGE_CUDA), HasSubstr(" tilecast_program_a_b_c("));
