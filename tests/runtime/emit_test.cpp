@@ -53,6 +53,17 @@ TEST(Emit, ATargetNewerThanNvrtcNamesNvrtcDriverAndTarget) {
   EXPECT_THAT(tilecast_last_error(), testing::ContainsRegex("NVRTC 1[0-9]\\..*sm_199.*driver"));
 }
 
+TEST(Emit, EachHopperLoopFencesGatheredRowsBeforeItsFirstWgmma) {
+  TILECAST_SKIP_WITHOUT_NVRTC();
+  for (const std::string operands : {"in=bf16", "in=e4m3 block-scaled=yes", "expanded=mxfp4"}) {
+    const std::string ptx = emit("gemm batches=device routed=yes " + operands, TILECAST_STAGE_PTX);
+    const size_t wgmma = ptx.find("wgmma.mma_async");
+    ASSERT_NE(wgmma, std::string::npos) << operands;
+    const size_t wait = ptx.rfind("mbarrier.try_wait", wgmma);
+    EXPECT_LT(ptx.find("fence.proxy.async", wait), wgmma) << operands;
+  }
+}
+
 using Nvrtc = ProcessTest;
 
 const Scenario emit_cubin("emit_cubin", [] { emit(spec_for("sm_90a"), TILECAST_STAGE_CUBIN); });
