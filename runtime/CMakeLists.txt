@@ -5,6 +5,7 @@ function(add_runtime_library name generator)
     OUTPUT_NAME tilecast
     VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}
+    BUILD_WITH_INSTALL_RPATH ON
     LINK_DEPENDS ${exports})
   target_link_libraries(${name} PRIVATE
     ${generator} tilecast_cuda_headers tilecast_xxhash tilecast_zstd

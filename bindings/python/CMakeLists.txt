@@ -19,7 +19,8 @@ nanobind_add_module(tilecast_native NOMINSIZE NB_DOMAIN tilecast NB_SUPPRESS_WAR
 target_include_directories(tilecast_native PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilecast_native PRIVATE tilecast::tilecast)
 set_target_properties(tilecast_native PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/lib)
 
 add_custom_target(tilecast_python ALL)
 add_dependencies(tilecast_python tilecast_native tilecast_cli)

@@ -18,6 +18,9 @@ add_test(NAME Package.LibraryExportsOnlyTheApiAndStandsAlone
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/library_surface.sh
           $<TARGET_FILE:tilecast> ${PROJECT_SOURCE_DIR}/include/tilecast)
 
+add_test(NAME Package.NoRunPathNamesTheCurrentFolder
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/run_paths.sh ${PROJECT_BINARY_DIR})
+
 add_test(NAME Package.PackOnlyLibraryHasTheSameApi
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/library_surface.sh
           $<TARGET_FILE:tilecast_pack_only> ${PROJECT_SOURCE_DIR}/include/tilecast)

@@ -17,6 +17,6 @@ unite_by_folder(tilecast_cli)
 target_link_libraries(tilecast_cli PRIVATE tilecast_cli_support CLI11::CLI11)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(tilecast_cli PROPERTIES OUTPUT_NAME tilecast
-                                              INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+set_target_properties(tilecast_cli PROPERTIES OUTPUT_NAME tilecast BUILD_WITH_INSTALL_RPATH ON
+                                              INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/../lib")
 add_executable(tilecast::cli ALIAS tilecast_cli)

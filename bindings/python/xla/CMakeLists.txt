@@ -10,7 +10,7 @@ target_include_directories(tilecast_xla PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(tilecast_xla SYSTEM PRIVATE ${TILECAST_XLA_INCLUDE_DIR})
 target_link_libraries(tilecast_xla PRIVATE tilecast::tilecast)
 target_link_options(tilecast_xla PRIVATE "LINKER:--gc-sections,--no-undefined")
-set_target_properties(tilecast_xla PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(tilecast_xla PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 add_dependencies(tilecast_python tilecast_xla)
 
 if(SKBUILD)
