@@ -83,8 +83,9 @@ tilecast_status tilecast_memory_fill(tilecast_device device, void* memory, uint8
     Device& owner = get_device(device);
     if (bytes == 0) return;
     require_address(memory, "memory");
-    if (!owner.info().target.is_emulator() && !gpu_holding(memory)) {
-      refuse("memory is on the host, but the device is GPU {}", owner.info().id);
+    if (!owner.info().target.is_emulator() && !gpu_holding(memory, stream)) {
+      refuse("memory is {}, but the device is GPU {}",
+             is_host_memory(memory) ? "on the host" : "not allocated", owner.info().id);
     }
     owner.fill(memory, value, bytes, 1, bytes, stream);
   });

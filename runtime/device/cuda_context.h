@@ -19,6 +19,9 @@ inline std::optional<CUdevice> current_gpu(const Driver& api) {
   return device;
 }
 
+/// The GPU of `stream`, if its work is being captured in a graph.
+std::optional<CUdevice> capturing_gpu(const Driver& api, CUstream stream);
+
 /// Lets this thread load code and create contexts while it, or any thread, captures a graph.
 class RelaxedCapture {
  public:

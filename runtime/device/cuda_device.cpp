@@ -12,12 +12,19 @@
 #include "runtime/device/cuda_context.h"
 #include "runtime/device/cuda_driver.h"
 #include "runtime/jit/nvrtc.h"
+#include "runtime/support/environment.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
 namespace {
 
 CUdeviceptr address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+/// A capture turns a dependent launch into a programmatic edge, which graphs have from CUDA 12.3.
+bool uses_dependent_launch(int sm, int driver_version) {
+  static const bool wanted = environment_switch("TILECAST_DEPENDENT_LAUNCH");
+  return wanted && sm >= 90 && driver_version >= 12030;
+}
 
 /// A CUkernel serves every context, unlike a CUfunction.
 class CudaKernel final : public LoadedKernel {
@@ -86,6 +93,7 @@ class CudaDevice final : public Device {
              .planning_sm_count = sm_count,
              .memory_bytes = static_cast<std::int64_t>(memory_bytes),
              .driver_version = api_.version};
+    dependent_launch_ = uses_dependent_launch(sm, api_.version);
   }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
@@ -108,7 +116,7 @@ class CudaDevice final : public Device {
                "load a kernel");
     try {
       return std::make_unique<CudaKernel>(gpu_, prepare(library, launch), launch,
-                                          has_dependent_launch());
+                                          dependent_launch_);
     } catch (...) {
       api_.cuLibraryUnload(library);
       throw;
@@ -116,7 +124,7 @@ class CudaDevice final : public Device {
   }
 
   bool launch_chain(std::span<const ChainLink> links, tilecast_stream stream) override {
-    if (!has_dependent_launch()) return false;
+    if (!dependent_launch_) return false;
     std::array<CUDA_KERNEL_NODE_PARAMS, max_chain_length> nodes;
     std::ranges::transform(links, nodes.begin(), [](const ChainLink& link) {
       return static_cast<const CudaKernel*>(link.kernel)->node(link.blocks, link.parameters);
@@ -145,6 +153,7 @@ class CudaDevice final : public Device {
 
   void* allocate(std::size_t bytes) override {
     const ContextScope scope = gpu_.enter();
+    const RelaxedCapture relaxed(api_);
     CUdeviceptr memory = 0;
     api_.check(api_.cuMemAlloc(&memory, bytes),
                fmt::format("allocate {} bytes on GPU {}", bytes, info_.id).c_str());
@@ -153,6 +162,7 @@ class CudaDevice final : public Device {
 
   void free(void* memory) override {
     const ContextScope scope = gpu_.enter();
+    const RelaxedCapture relaxed(api_);
     const CUresult result = api_.cuMemFree(address(memory));
     if (result == CUDA_ERROR_INVALID_VALUE) {
       refuse("memory {} was not allocated on GPU {}, or is already freed", memory, info_.id);
@@ -181,6 +191,7 @@ class CudaDevice final : public Device {
             tilecast_stream stream) override {
     auto* const queue = static_cast<CUstream>(stream);
     const ContextScope scope = gpu_.enter(queue);
+    refuse_to_wait_in_capture(queue);
     api_.check(api_.cuMemcpyAsync(address(destination), address(source), bytes, queue),
                "copy memory");
     synchronize(stream);
@@ -200,11 +211,17 @@ class CudaDevice final : public Device {
   void synchronize(tilecast_stream stream) override {
     auto* const queue = static_cast<CUstream>(stream);
     const ContextScope scope = gpu_.enter(queue);
+    refuse_to_wait_in_capture(queue);
     api_.check(api_.cuStreamSynchronize(queue), "finish the stream's work");
   }
 
  private:
-  [[nodiscard]] bool has_dependent_launch() const { return info_.target.sm >= 90; }
+  /// The driver would refuse too, but it would also spoil the capture.
+  void refuse_to_wait_in_capture(CUstream stream) const {
+    if (capturing_gpu(api_, stream)) {
+      refuse("this call waits for the stream, which is being captured; end the capture first");
+    }
+  }
 
   [[nodiscard]] int attribute(CUdevice_attribute which) const {
     int value = 0;
@@ -258,6 +275,7 @@ class CudaDevice final : public Device {
   GpuContext gpu_;
   CudaChains chains_;
   DeviceInfo info_;
+  bool dependent_launch_ = false;
   std::mutex pool_mutex_;
   std::atomic<CUmemoryPool> pool_{nullptr};
 };

@@ -64,6 +64,8 @@ struct Driver {
       library.find<decltype(cuGraphAddDependencies_v2)>("cuGraphAddDependencies_v2");
   decltype(&cuStreamGetGreenCtx) find_green_context =
       library.find<decltype(cuStreamGetGreenCtx)>("cuStreamGetGreenCtx");
+  decltype(&cuCtxFromGreenCtx) convert_green_context =
+      library.find<decltype(cuCtxFromGreenCtx)>("cuCtxFromGreenCtx");
 
   /// Throws unless `result` is success. `action` completes "cannot ...".
   void check(CUresult result, const char* action) const {

@@ -1,8 +1,12 @@
 #include "runtime/device/device.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <array>
+#include <cerrno>
+#include <system_error>
 
 #include "runtime/device/cuda_context.h"
 #include "runtime/device/cuda_device.h"
@@ -61,6 +65,23 @@ std::optional<tilecast_device> gpu_holding(const void* pointer) {
   if (facts.memory_type == 0) return std::nullopt;
   // Every GPU can address pinned and managed memory, which may name none of them.
   return facts.ordinal >= 0 ? facts.ordinal : current_gpu(api).value_or(0);
+}
+
+std::optional<tilecast_device> gpu_holding(const void* pointer, tilecast_stream stream) {
+  if (const std::optional<tilecast_device> gpu = gpu_holding(pointer)) return gpu;
+  if (pointer == nullptr || is_host_memory(pointer)) return std::nullopt;
+  return capturing_gpu(driver(), static_cast<CUstream>(stream));
+}
+
+bool is_host_memory(const void* pointer) {
+  // Where a read of ours would fault, the kernel's gives an error.
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot find where memory lies");
+  }
+  const bool readable = write(ends[1], pointer, 1) == 1;
+  for (const int end : ends) close(end);
+  return readable;
 }
 
 bool is_gpu_only_memory(const void* pointer) {

@@ -88,9 +88,16 @@ Device& get_device(tilecast_device id);
 /// Whether the environment has TILECAST_DEVICE=emulator. Throws on a value that it does not know.
 bool emulator_requested();
 
-/// The GPU that can address `pointer`, or nothing for ordinary host memory. Throws, naming the
-/// emulator as the way out, if there is no driver or GPU.
+/// The GPU that can address `pointer`, or nothing for memory that the driver does not know. Throws,
+/// naming the emulator as the way out, if there is no driver or GPU.
 std::optional<tilecast_device> gpu_holding(const void* pointer);
+
+/// Like gpu_holding(), for work on `stream`. If that is being captured, memory that a graph
+/// allocates counts too, though the driver does not know it before the graph runs.
+std::optional<tilecast_device> gpu_holding(const void* pointer, tilecast_stream stream);
+
+/// Whether this process can read the byte at `pointer`. Takes several system calls.
+bool is_host_memory(const void* pointer);
 
 /// Like gpu_holding(), but only for memory that the host cannot touch, and it never loads or
 /// initializes the driver: the emulator uses it to refuse device pointers.

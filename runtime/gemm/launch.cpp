@@ -48,7 +48,7 @@ void describe_share(GemmArguments& arguments, std::span<const std::int32_t> batc
 void launch(Product& product, tilecast_stream stream) {
   if (product.empty()) return;
   Workspace workspace(product.call, product.config, product.workspace_size());
-  Device& device = product.call.device();
+  Device& device = product.call.device(stream);
   choose_schedule(product, device.info());
   const ListedCall listed(product);
   std::optional<Job>& dequantization = product.dequantization;

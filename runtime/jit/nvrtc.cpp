@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/device/cuda_driver.h"
+#include "runtime/jit/nvrtc_needs.h"
 #include "runtime/jit/nvrtc_search.h"
 #include "runtime/support/error.h"
 #include "runtime/support/files.h"
@@ -111,18 +112,29 @@ std::string without_terminator(std::string text) {
   return text;
 }
 
+std::string driver_text() {
+  const int version = installed_driver_version();
+  return version == 0 ? "there is no driver"
+                      : "the driver is for CUDA " + cuda_version_text(version);
+}
+
+void require_recent_nvrtc(const std::string& source, codegen::Target target) {
+  const auto [version, cause] = nvrtc_need(source, target);
+  if (nvrtc().version >= version) return;
+  fail(TILECAST_ERROR_UNSUPPORTED,
+       "{} is too old: on {}, {} need NVRTC {} or newer ({}); install a newer CUDA toolkit or "
+       "nvidia-cuda-nvrtc wheel, or set TILECAST_NVRTC to one",
+       nvrtc().name(), target.name(), cause, cuda_version_text(version), driver_text());
+}
+
 [[noreturn]] void fail_to_compile(nvrtcResult result, const std::string& messages,
                                   codegen::Target target) {
   const std::string name = nvrtc().name();
   // The target is the one option that we cannot tell from the version to be valid.
   if (result == NVRTC_ERROR_INVALID_OPTION) {
-    const int driver_version = installed_driver_version();
     fail(TILECAST_ERROR_UNSUPPORTED,
          "{} cannot compile for {} ({}); set TILECAST_NVRTC to one that can: {}", name,
-         target.name(),
-         driver_version == 0 ? "there is no driver"
-                             : "the driver is for CUDA " + cuda_version_text(driver_version),
-         messages);
+         target.name(), driver_text(), messages);
   }
   fail(result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? TILECAST_ERROR_UNAVAILABLE
                                                        : TILECAST_ERROR_COMPILATION,
@@ -161,6 +173,7 @@ std::string nvrtc_compile(const codegen::GeneratedKernel& kernel, codegen::Targe
                           NvrtcOutput output) {
   const std::string& source = kernel.source;
   const Nvrtc& api = nvrtc();
+  require_recent_nvrtc(source, target);
   const std::string architecture = "--gpu-architecture=" + target.name();
   std::vector<const char*> arguments{architecture.c_str()};
   for (const Option& option : options) {

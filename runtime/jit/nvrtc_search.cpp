@@ -5,6 +5,7 @@
 #include <link.h>
 
 #include <algorithm>
+#include <charconv>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -27,11 +28,27 @@ bool is_file(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
-std::optional<fs::path> first_holding(const Paths& directories, const std::string& name) {
-  for (const fs::path& directory : directories) {
-    if (is_file(directory / name)) return fs::absolute(directory / name);
+/// The number that follows `prefix` in the file's name, or -1.
+int number_after(const std::string& prefix, const fs::path& file) {
+  const std::string name = file.filename();
+  int number = -1;
+  if (name.starts_with(prefix)) {
+    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
   }
-  return std::nullopt;
+  return number;
+}
+
+/// A toolkit has it in the library's real name, and a wheel in that of the builtins beside it.
+int minor_version(const fs::path& library, int major) {
+  std::error_code ignored;
+  const fs::path file = fs::canonical(library, ignored);
+  int minor = number_after(fmt::format("libnvrtc.so.{}.", major), file);
+  if (minor >= 0) return minor;
+  const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.", major);
+  for (const fs::path& entry : fs::directory_iterator(file.parent_path(), ignored)) {
+    minor = std::max(minor, number_after(builtins, entry));
+  }
+  return minor;
 }
 
 std::optional<fs::path> ask_loader(const std::string& name, int flags) {
@@ -90,11 +107,18 @@ Paths wheel_directories(int major) {
 
 std::optional<fs::path> find_major(int major) {
   const std::string name = fmt::format("libnvrtc.so.{}", major);
-  if (auto loaded = ask_loader(name, RTLD_NOLOAD)) return loaded;
-  if (auto installed = first_holding(library_directories(), name)) return installed;
-  if (auto in_wheel = first_holding(wheel_directories(major), name)) return in_wheel;
+  Paths copies;
+  if (auto loaded = ask_loader(name, RTLD_NOLOAD)) copies.push_back(*loaded);
+  for (const Paths& directories : {library_directories(), wheel_directories(major)}) {
+    for (const fs::path& directory : directories) {
+      if (is_file(directory / name)) copies.push_back(fs::absolute(directory / name));
+    }
+  }
   // Only loading it tells what else the loader knows, through ldconfig or a run path.
-  return ask_loader(name, 0);
+  if (copies.empty()) return ask_loader(name, 0);
+  // A driver loads the cubins of every minor version. Of equals, this takes the first.
+  return *std::ranges::max_element(
+      copies, {}, [&](const fs::path& copy) { return minor_version(copy, major); });
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 
 namespace tilecast::runtime {
 
-/// Prefers a major version whose cubins the installed driver can load. Throws if TILECAST_NVRTC
-/// names no file.
+/// Prefers the newest whose cubins the installed driver can load. Throws if TILECAST_NVRTC names no
+/// file.
 std::optional<std::filesystem::path> find_nvrtc();
 
 }  // namespace tilecast::runtime

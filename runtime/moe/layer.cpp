@@ -81,7 +81,8 @@ Config fc2_config(const Config& layer, Config config) {
 /// A layer's kernels, in order. It starts with those of routing.
 class Steps {
  public:
-  Steps(LayerPlan& plan, Device& device) : plan_(plan), device_(device) {
+  Steps(LayerPlan& plan, Device& device, tilecast_stream stream)
+      : plan_(plan), device_(device), stream_(stream) {
     for (const codegen::KernelSpec& spec : plan.routing.specs) add(spec, plan.routing.call);
   }
 
@@ -99,19 +100,19 @@ class Steps {
   }
 
   /// Finds all the kernels, and only then launches them.
-  void launch(const LayerRequest& request, tilecast_stream stream) {
+  void launch(const LayerRequest& request) {
     const ListedCall listed(request, {specs_.data(), specs_.size()});
     std::array<const Kernel*, max_kernels> found{};
     const auto kernels = std::span(found).first(specs_.size());
     find_kernels(device_, {specs_.data(), specs_.size()}, kernels);
     std::size_t next = plan_.routing.specs.size();
-    plan_.routing.launch(kernels.first(next), plan_.routing_scratch, stream);
+    plan_.routing.launch(kernels.first(next), plan_.routing_scratch, stream_);
     for (const auto& [job, product] : steps_) {
       const Kernel& kernel = *kernels[next++];
       if (job != nullptr) {
-        launch_over(kernel, job->domain, job->call.arguments, stream);
+        launch_over(kernel, job->domain, job->call.arguments, stream_);
       } else {
-        runtime::launch(*product, device_, kernel, stream);
+        runtime::launch(*product, device_, kernel, stream_);
       }
     }
   }
@@ -126,12 +127,13 @@ class Steps {
   };
 
   void add(const codegen::KernelSpec& spec, const Call& call) {
-    (void)call.device();  // Checks the alignments that this kernel needs.
+    (void)call.device(stream_);  // Checks the alignments that this kernel needs.
     specs_.emplace_back(spec).target = device_.info().target;
   }
 
   LayerPlan& plan_;
   Device& device_;
+  tilecast_stream stream_;
   boost::container::static_vector<codegen::KernelSpec, max_kernels> specs_;
   boost::container::static_vector<Step, max_kernels> steps_;
 };
@@ -208,11 +210,11 @@ void run_layer(const LayerRequest& request, tilecast_stream stream) {
   Call call;
   include_tensors(call, request);
   Workspace workspace(call, request.config, plan.workspace_size());
-  Device& device = call.device();
+  Device& device = call.device(stream);
   plan.place(workspace.acquire(device, stream), device.info().id);
   walk_steps(
-      request, plan, [&] { return Steps(plan, device); },
-      [&](Steps& steps) { steps.launch(request, stream); });
+      request, plan, [&] { return Steps(plan, device, stream); },
+      [&](Steps& steps) { steps.launch(request); });
 }
 
 std::vector<PlannedKernel> plan_kernels(const LayerRequest& request) {

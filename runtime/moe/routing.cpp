@@ -30,7 +30,7 @@ std::int64_t most_blocks_in_two_steps(std::int64_t room) {
 
 void launch_alone(Routing& routing, const Config& config, tilecast_stream stream) {
   Workspace workspace(routing.call, config, workspace_bytes(routing.scratch_bytes()));
-  Device& device = routing.call.device();
+  Device& device = routing.call.device(stream);
   for (codegen::KernelSpec& spec : routing.specs) spec.target = device.info().target;
   record({routing.specs.data(), routing.specs.size()});
   std::array<const Kernel*, 2> found{};

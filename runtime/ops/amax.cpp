@@ -77,7 +77,7 @@ void compute_amax(NamedTensor input, NamedTensor output, const Config& config,
   Sequence sequence;
   if (clears_only(job)) sequence.add(clear_kernel(job.spec));
   if (!job.empty()) add_amax_kernels(sequence, job.spec);
-  if (!sequence.empty()) sequence.launch(job.call.device(), job, stream);
+  if (!sequence.empty()) sequence.launch(job.call.device(stream), job, stream);
 }
 
 void compute_scale(NamedTensor tensor, const Config& config, tilecast_stream stream) {

@@ -10,7 +10,18 @@
 namespace tilecast::runtime {
 namespace {
 
-tilecast_device device_of(NamedSlot slot) {
+[[gnu::noinline]] tilecast_device locate(NamedSlot slot, tilecast_stream stream) {
+  if (const std::optional<tilecast_device> gpu = gpu_holding(slot->data, stream)) return *gpu;
+  if (is_host_memory(slot->data)) {
+    refuse("{} is host memory; pass GPU memory, or set TILECAST_DEVICE=emulator", slot.name());
+  }
+  refuse(
+      "{} is at {}, which is neither GPU nor host memory; it may be freed, or belong to a graph "
+      "that has not run",
+      slot.name(), slot->data);
+}
+
+tilecast_device device_of(NamedSlot slot, tilecast_stream stream) {
   const tilecast_device declared = slot.tensor().device;
   if (declared == TILECAST_DEVICE_EMULATOR ||
       (declared == TILECAST_DEVICE_AUTO && emulator_requested())) {
@@ -21,11 +32,7 @@ tilecast_device device_of(NamedSlot slot) {
   }
   tilecast_device gpu = slot->located.load(std::memory_order_relaxed);
   if (gpu == TILECAST_DEVICE_AUTO) {
-    const std::optional<tilecast_device> found = gpu_holding(slot->data);
-    if (!found) {
-      refuse("{} is host memory; pass GPU memory, or set TILECAST_DEVICE=emulator", slot.name());
-    }
-    gpu = *found;
+    gpu = locate(slot, stream);
     slot->located.store(gpu, std::memory_order_relaxed);
   }
   if (declared != TILECAST_DEVICE_AUTO && declared != gpu) {
@@ -130,11 +137,11 @@ void Call::check_addresses() const {
   }
 }
 
-Device& Call::device() const {
+Device& Call::device(tilecast_stream stream) const {
   check_addresses();
-  const tilecast_device id = device_of(bound_.front().slot);
+  const tilecast_device id = device_of(bound_.front().slot, stream);
   for (const Bound& other : std::span(bound_.data(), bound_.size()).subspan(1)) {
-    if (const tilecast_device other_id = device_of(other.slot); other_id != id) {
+    if (const tilecast_device other_id = device_of(other.slot, stream); other_id != id) {
       refuse("{} is on {}, but {} is on {}", other.slot.name(), device_text(other_id),
              bound_.front().slot.name(), device_text(id));
     }

@@ -116,9 +116,10 @@ class Call {
     return {arguments[codegen::value_argument(index)], arguments[codegen::pitch_argument(index)]};
   }
 
-  /// The device that all the slots are on. Refuses a null or misaligned address, and a written
-  /// buffer that overlaps another. Slots with no elements do not count, and one must have some.
-  [[nodiscard]] Device& device() const;
+  /// The device that all the slots are on, for work on `stream`. Refuses a null or misaligned
+  /// address, and a written buffer that overlaps another. Slots with no elements do not count, and
+  /// one must have some.
+  [[nodiscard]] Device& device(tilecast_stream stream) const;
 
   /// The slots that have elements.
   [[nodiscard]] std::span<const Bound> buffers() const { return {bound_.data(), bound_.size()}; }

@@ -106,7 +106,7 @@ void convert_scales(NamedTensor input, NamedTensor output, tilecast_stream strea
   for (const tilecast_slot which : slots) {
     if (output[which]->present()) add_conversion(sequence, job, input, output, which);
   }
-  sequence.launch(job.call.device(), job, stream);
+  sequence.launch(job.call.device(stream), job, stream);
 }
 
 }  // namespace tilecast::runtime

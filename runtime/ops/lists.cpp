@@ -144,7 +144,7 @@ void run_list(const TensorLists& lists, Prepare prepare, Choose choose, tilecast
       Job job;
       prepare(job, input, output);
       if (job.empty() && !clears_only(job)) continue;
-      Device& own = job.call.device();
+      Device& own = job.call.device(stream);
       if (device != nullptr && device != &own) {
         refuse("it is on {}, but those before it are on {}", device_text(own.info().id),
                device_text(device->info().id));

@@ -47,7 +47,7 @@ void quantize_with_workspace(Job& job, const Config& config, tilecast_stream str
   const KernelSpec& spec = job.spec;
   const WorkspacePlan plan(job);
   Workspace workspace(job.call, config, plan.bytes());
-  Device& device = job.call.device();
+  Device& device = job.call.device(stream);
   char* const memory = workspace.acquire(device, stream);
   const Place partials = dense_place(memory, TILECAST_DTYPE_FP32, spec.width);
   job.call.bind(codegen::Operand::bias_partials, partials);
@@ -105,9 +105,9 @@ void quantize(NamedTensor input, NamedTensor output, const Config& config, tilec
   } else if (!job.empty()) {
     Sequence sequence;
     add_quantize_kernels(sequence, job.spec);
-    sequence.launch(job.call.device(), job, stream);
+    sequence.launch(job.call.device(stream), job, stream);
   } else if (clears_only(job)) {
-    Sequence(clear_kernel(job.spec)).launch(job.call.device(), job, stream);
+    Sequence(clear_kernel(job.spec)).launch(job.call.device(stream), job, stream);
   }
 }
 

@@ -58,7 +58,7 @@ void launch_over(const Kernel& kernel, const Domain& domain, codegen::Arguments&
 
 /// Checks the addresses of a job that is one kernel, and launches it.
 inline void launch(Job& job, tilecast_stream stream) {
-  Sequence(job.spec).launch(job.call.device(), job, stream);
+  Sequence(job.spec).launch(job.call.device(stream), job, stream);
 }
 
 /// Whether the kernel works on scale and amax slots alone, with a row for each member.

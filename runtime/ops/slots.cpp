@@ -39,7 +39,7 @@ void zero(NamedTensor tensor, tilecast_stream stream) {
   Call call;
   if (has_data) call.bind(codegen::Operand::output, data, Access::write);
   if (has_amax) call.bind(codegen::Operand::amax, amax, Access::write);
-  Device& device = call.device();
+  Device& device = call.device(stream);
   if (only_prepares()) return;
   if (has_data) {
     const std::size_t bytes = bytes_of(data->dtype, dense ? data->elements() : data->width);

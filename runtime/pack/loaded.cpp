@@ -59,17 +59,8 @@ const Node* newest_node() {
   return newest;
 }
 
-bool read_jit_setting() {
-  const std::string value = environment_keyword("TILECAST_JIT");
-  if (value == "0" || value == "off" || value == "no" || value == "false") return false;
-  if (value.empty() || value == "1" || value == "on" || value == "yes" || value == "true") {
-    return true;
-  }
-  refuse("TILECAST_JIT is '{}', but must be 0 or 1", value);
-}
-
 bool jit_is_on() {
-  static const bool on = read_jit_setting();
+  static const bool on = environment_switch("TILECAST_JIT");
   return on;
 }
 

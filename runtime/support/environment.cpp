@@ -6,6 +6,8 @@
 #include <locale>
 #include <sstream>
 
+#include "runtime/support/error.h"
+
 namespace tilecast::runtime {
 namespace {
 
@@ -20,6 +22,15 @@ std::string read_variable(const char* name) {
 std::string environment_keyword(const char* name) {
   const std::locale& ascii = std::locale::classic();
   return boost::to_lower_copy(boost::trim_copy(read_variable(name), ascii), ascii);
+}
+
+bool environment_switch(const char* name) {
+  const std::string value = environment_keyword(name);
+  if (value == "0" || value == "off" || value == "no" || value == "false") return false;
+  if (value.empty() || value == "1" || value == "on" || value == "yes" || value == "true") {
+    return true;
+  }
+  refuse("{} is '{}', but must be 0 or 1", name, value);
 }
 
 std::optional<std::filesystem::path> environment_path(const char* name) {

@@ -11,6 +11,9 @@ namespace tilecast::runtime {
 /// The value in lower case, without the white space round it. Empty if unset.
 std::string environment_keyword(const char* name);
 
+/// A setting that is on unless it is 0, off, no or false. Throws on a value that it does not know.
+bool environment_switch(const char* name);
+
 std::optional<std::filesystem::path> environment_path(const char* name);
 
 /// The non-empty parts of a list separated by colons.

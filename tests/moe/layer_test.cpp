@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tests/runtime/driver.h"
+#include "tests/runtime/neighbour.h"
 #include "tests/support/allocations.h"
 #include "tests/support/refusal.h"
 
@@ -222,6 +223,17 @@ TEST(MoeLayer, AGraphFollowsNewIds) {
       graph.replay();
       EXPECT_TRUE(layer.matches_reference()) << used_experts;
     }
+  }
+}
+
+TEST(MoeLayer, KeepsItsOrderAmongAnotherLibrarysDependentLaunches) {
+  TILECAST_SKIP_WITHOUT_DEPENDENT_LAUNCH();
+  for (const Formats& formats : chains) {
+    Layer layer({.formats = formats, .tokens = 64, .top_k = 4, .experts = 16});
+    layer.supply_workspace();
+    EXPECT_TRUE(keeps_order_with_neighbours(layer.input.memory.buffer(),
+                                            layer.output.memory.buffer(),
+                                            [&](tilecast_stream on) { check(layer.run(on)); }));
   }
 }
 

@@ -1,5 +1,6 @@
 """Streams, graphs, devices and the process; and results as operands of torch._scaled_mm."""
 
+import os
 import subprocess
 import sys
 
@@ -114,6 +115,35 @@ def test_a_first_call_is_captured_and_each_replay_has_new_random_bits():
     graph.replay()
     assert not torch.equal(first, values)
     assert max(relative_error(first, x), relative_error(values, x)) < 0.2
+
+
+@pytest.mark.gpu
+def test_calls_are_captured_under_the_stream_ordered_allocator():
+    script = """
+import torch, tilecast.torch as tc
+assert torch.cuda.get_allocator_backend() == "cudaMallocAsync"
+def randn(*shape):
+    return torch.randn(*shape, dtype=torch.bfloat16, device="cuda")
+x, fc1, fc2 = randn(8, 256), randn(4, 256, 256) / 16, randn(4, 256, 128) / 16
+ids, shares = torch.randint(4, (8, 2), device="cuda"), randn(8, 2).float()
+weights = tc.quantize(randn(128, 256), "fp8-tensor")
+def run():
+    product = tc.gemm(tc.quantize(x * 2, "fp8-tensor"), weights)
+    return torch.cat([product, tc.moe(x * 2, ids, shares, fc1, fc2)], 1)
+expected, graph = run(), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    result = run()
+graph.replay()
+assert torch.equal(result, expected)
+# Once the graph has run, its memory serves calls outside it.
+assert torch.equal(*(tc.quantize(it, "fp8-row").dequantize() for it in (result, expected)))
+print("same")
+"""
+    environment = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    environment.pop("PYTORCH_ALLOC_CONF", None)
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert result.stdout == "same\n", result.stderr
 
 
 @pytest.mark.gpu

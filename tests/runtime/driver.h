@@ -53,6 +53,16 @@ class SideStream {
   [[nodiscard]] CUstream get() const { return stream_; }
   void wait() const { CU(cuStreamSynchronize, stream_); }
 
+  /// In stream order. In a capture the memory is the graph's, and exists only once that runs.
+  [[nodiscard]] void* allocate(size_t bytes) const {
+    CUdeviceptr address = 0;
+    CU(cuMemAllocAsync, &address, bytes, stream_);
+    return reinterpret_cast<void*>(address);
+  }
+  void free(void* memory) const {
+    CU(cuMemFreeAsync, reinterpret_cast<CUdeviceptr>(memory), stream_);
+  }
+
  private:
   CUstream stream_ = nullptr;
 };

@@ -5,7 +5,9 @@
 #include <thread>
 
 #include "tests/runtime/driver.h"
+#include "tests/runtime/neighbour.h"
 #include "tests/runtime/process.h"
+#include "tests/support/refusal.h"
 
 namespace tilecast::test {
 namespace {
@@ -121,6 +123,77 @@ TEST_F(Gpu, AReplayReadsNewData) {
     EXPECT_TRUE(job.data.holds(next.expected.rowwise.data));
     EXPECT_TRUE(job.scale_inv.holds(next.expected.rowwise.scale_inv));
   }
+}
+
+TEST_F(Gpu, ACaptureTakesTheMemoryThatItAllocates) {
+  const SideStream stream;
+  QuantizeJob job(current_scaling());
+  const Buffer source = job.wide.buffer();
+  std::vector<char> host(source.bytes());
+  const Graph graph(stream, [&] {
+    job.input.set_slot(TILECAST_SLOT_DATA, Buffer(host.data(), source.dtype, source.extents()));
+    EXPECT_TRUE(refused(job.run(stream.get()), {"input.data is host memory"}));
+    EXPECT_TRUE(refused(tilecast_stream_synchronize(device(), stream.get()), {"being captured"}));
+
+    void* const allocated = stream.allocate(source.bytes());
+    EXPECT_EQ(tilecast_memory_fill(device(), allocated, 0, source.bytes(), stream.get()),
+              TILECAST_OK);
+    CU(cuMemcpyDtoDAsync, reinterpret_cast<CUdeviceptr>(allocated),
+       reinterpret_cast<CUdeviceptr>(source.data), source.bytes(), stream.get());
+    job.input.set_slot(TILECAST_SLOT_DATA, Buffer(allocated, source.dtype, source.extents()));
+    EXPECT_EQ(job.run(stream.get()), TILECAST_OK) << tilecast_last_error();
+    stream.free(allocated);
+  });
+  EXPECT_TRUE(job.untouched());
+  graph.replay();
+  EXPECT_TRUE(job.matches_reference());
+}
+
+TEST_F(Gpu, AllocatingAndFreeingLeaveACaptureIntact) {
+  const SideStream stream;
+  const QuantizeJob job(group_case());
+  const Graph graph(stream, [&] {
+    check(job.run(stream.get()));
+    void* memory = nullptr;
+    EXPECT_EQ(tilecast_memory_allocate(device(), 1024, &memory), TILECAST_OK);
+    EXPECT_EQ(tilecast_memory_free(device(), memory), TILECAST_OK) << tilecast_last_error();
+  });
+  graph.replay();
+  EXPECT_TRUE(job.matches_reference());
+}
+
+TEST_F(Gpu, CallsKeepTheirOrderAmongAnotherLibrarysDependentLaunches) {
+  TILECAST_SKIP_WITHOUT_DEPENDENT_LAUNCH();
+  for (const Case& c : {current_scaling(), group_case(300, 4096)}) {
+    const QuantizeJob job(c);
+    EXPECT_TRUE(keeps_order_with_neighbours(job.wide.buffer(), job.data.buffer(),
+                                            [&](tilecast_stream on) { check(job.run(on)); }))
+        << c;
+  }
+  // This call ends with a kernel that allows the next before its own wait.
+  const QuantizeJob job(current_scaling());
+  const DeviceMatrix amax = DeviceMatrix::output(Matrix::scalar(0));
+  Tensor output = make_tensor();
+  output.set_slot(TILECAST_SLOT_AMAX, amax.buffer({1}));
+  EXPECT_TRUE(
+      keeps_order_with_neighbours(job.wide.buffer(), amax.buffer(), [&](tilecast_stream on) {
+        check(tilecast_compute_amax(job.input.handle(), output.handle(), nullptr, on));
+      }));
+}
+
+const Scenario repeat_current_scaling("repeat_current_scaling", [] {
+  const SideStream stream;
+  const QuantizeJob job(current_scaling());
+  for (int call = 0; call < 20; ++call) check(job.run(stream.get()));
+  stream.wait();
+  EXPECT_TRUE(job.matches_reference());
+});
+
+TEST_F(Gpu, TheSameKernelsServeWithAndWithoutDependentLaunch) {
+  environment_["TILECAST_DEPENDENT_LAUNCH"] = "0";
+  EXPECT_THAT(run(repeat_current_scaling), SucceededWith(3, 0));
+  environment_["TILECAST_DEPENDENT_LAUNCH"] = "1";
+  EXPECT_THAT(run(repeat_current_scaling), SucceededWith(0, 3));
 }
 
 // Each kernel may start while the one before still runs. Here each reads what that one writes, and

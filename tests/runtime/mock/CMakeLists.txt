@@ -18,7 +18,13 @@ target_link_libraries(tilecast_mock_driver PRIVATE tilecast_cuda_headers)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/defaults.c PROPERTIES COMPILE_OPTIONS -w)
 set_target_properties(tilecast_mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/mock)
-add_dependencies(tilecast-tests tilecast_mock_driver)
+
+# Tests copy it to the names that they want found.
+add_library(tilecast_mock_nvrtc MODULE nvrtc.cpp)
+target_link_libraries(tilecast_mock_nvrtc PRIVATE tilecast_cuda_headers)
+set_target_properties(tilecast_mock_nvrtc PROPERTIES OUTPUT_NAME mock_nvrtc
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/mock)
+add_dependencies(tilecast-tests tilecast_mock_driver tilecast_mock_nvrtc)
 
 # The benchmark counts locks as well as timing them.
 add_test(NAME WarmCall.TakesNoLockThatThreadsShare COMMAND tilecast-bench-threads --check)

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 #include <utility>
 
 struct CUctx_st {
@@ -19,6 +20,7 @@ struct CUstream_st {
   CUcontext context;
   unsigned long long id;
   bool capturing = false;
+  bool green = false;
 };
 
 struct CUgraphExec_st {
@@ -41,6 +43,9 @@ thread_local MockState state;
 thread_local int graph_kernels = 0;
 
 bool is_default(CUstream stream) { return stream <= CU_STREAM_PER_THREAD; }
+
+bool is_capturing(CUstream stream) { return !is_default(stream) && stream->capturing; }
+bool is_green(CUstream stream) { return !is_default(stream) && stream->green; }
 
 CUresult answer(auto* place, auto value) {
   *place = value;
@@ -117,10 +122,25 @@ CUresult cuStreamCreate(CUstream* stream, unsigned) {
   static std::atomic<unsigned long long> last_id = 0;
   return answer(stream, new CUstream_st{contexts.at(depth), ++last_id});
 }
+/// A green context is its GPU's primary one under another type.
+CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc, CUdevice gpu, unsigned) {
+  return answer(green, reinterpret_cast<CUgreenCtx>(&primary_contexts.at(gpu)));
+}
+CUresult cuCtxFromGreenCtx(CUcontext* context, CUgreenCtx green) {
+  return answer(context, reinterpret_cast<CUcontext>(green));
+}
+CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned flags, int) {
+  cuStreamCreate(stream, flags);
+  (*stream)->green = true;
+  return cuCtxFromGreenCtx(&(*stream)->context, green);
+}
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  if (is_green(stream)) return CUDA_ERROR_NOT_SUPPORTED;  // As with CUDA 12.6 and 12.8.
   return answer(context, is_default(stream) ? contexts.at(depth) : stream->context);
 }
-CUresult cuStreamGetGreenCtx(CUstream, CUgreenCtx* context) { return answer(context, nullptr); }
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* green) {
+  return answer(green, is_green(stream) ? reinterpret_cast<CUgreenCtx>(stream->context) : nullptr);
+}
 CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
   return answer(id, is_default(stream) ? 0 : stream->id);
 }
@@ -128,7 +148,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   return answer(&stream->capturing, true);
 }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  const bool active = !is_default(stream) && stream->capturing;
+  const bool active = is_capturing(stream);
   return answer(status, active ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 CUresult cuStreamDestroy(CUstream stream) {
@@ -157,17 +177,24 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
   return enqueue(stream);
 }
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
-  std::memset(reinterpret_cast<void*>(to), value, bytes);
+  if (!is_capturing(stream)) std::memset(reinterpret_cast<void*>(to), value, bytes);
   return enqueue(stream);
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) {
   return answer(pool, reinterpret_cast<CUmemoryPool>(memory.load()));
 }
-/// No kernel runs, so all can have the unused end of the memory.
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t, CUmemoryPool, CUstream stream) {
-  *address = memory + contexts.at(depth)->gpu * gpu_bytes + gpu_bytes / 2;
+/// No kernel runs, so all can have the unused end of the memory. A capture only reserves addresses.
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool,
+                                 CUstream stream) {
+  *address = is_capturing(stream)
+                 ? reinterpret_cast<CUdeviceptr>(
+                       mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))
+                 : memory + contexts.at(depth)->gpu * gpu_bytes + gpu_bytes / 2;
   return enqueue(stream);
+}
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
+  return cuMemAllocFromPoolAsync(address, bytes, nullptr, stream);
 }
 CUresult cuMemFreeAsync(CUdeviceptr, CUstream stream) { return enqueue(stream); }
 
@@ -179,6 +206,10 @@ CUresult cuLibraryLoadData(CUlibrary*, const void*, CUjit_option*, void**, unsig
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
   ++state.launches;
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+    if (attribute.id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) continue;
+    state.dependent_launches += attribute.value.programmaticStreamSerializationAllowed;
+  }
   return enqueue(config->hStream);
 }
 

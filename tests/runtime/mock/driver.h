@@ -12,6 +12,7 @@ struct MockState {
   /// Counts kernels, those in graphs too.
   int launches = 0;
   int graph_launches = 0;
+  int dependent_launches = 0;
   CUdevice gpu = -1;
   CUstream stream = nullptr;
   /// How often the stream differed from that of the thread's launch, fill or allocation before.
