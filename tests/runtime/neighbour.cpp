@@ -44,10 +44,11 @@ void call_nvrtc(const char* name, Args... args) {
 CUfunction load_neighbour() {
   const std::string target =
       "--gpu-architecture=sm_" + std::to_string(device_fact(TILECAST_DEVICE_COMPUTE_CAPABILITY));
-  const std::array options{target.c_str()};
+  std::vector options{target.c_str()};
+  if (device_fact(TILECAST_DEVICE_NVRTC_VERSION) >= 12090) options.push_back("--no-cache");
   nvrtcProgram program = nullptr;
   NVRTC(nvrtcCreateProgram, &program, neighbour_source, "neighbour.cu", 0, nullptr, nullptr);
-  NVRTC(nvrtcCompileProgram, program, 1, options.data());
+  NVRTC(nvrtcCompileProgram, program, static_cast<int>(options.size()), options.data());
   size_t size = 0;
   NVRTC(nvrtcGetCUBINSize, program, &size);
   std::vector<char> cubin(size);
