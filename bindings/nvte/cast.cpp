@@ -58,6 +58,15 @@ void quantize_unpadded(const Matrix& values, Argument output, const Description&
   list.run(tilecast_quantize_list, options, stream);
 }
 
+/// Such outputs all write one spare number, which the members of a native list may not share.
+bool discards_inverse(Argument output, const Description& described) {
+  const auto discards = [&](tilecast_slot slot, NVTETensorParam param) {
+    return described[slot].present() && output[param].pointer() == nullptr;
+  };
+  return discards(TILECAST_SLOT_SCALE_INV, kNVTERowwiseScaleInv) ||
+         discards(TILECAST_SLOT_COLUMNWISE_SCALE_INV, kNVTEColumnwiseScaleInv);
+}
+
 bool is_query(const BiasGradient& bias) {
   return Argument(bias.workspace, "workspace").data().pointer() == nullptr;
 }
@@ -129,7 +138,10 @@ void quantize_many(const NVTETensor* inputs, const NVTETensor* outputs, std::siz
     Staged target = stage_output(output, values, settings, false);
     if (values.size.elements() == 0) return;
     // A native list gives each member other random bits than a call of its own would.
-    if (settings.stochastic != 0 || lacks_padding(target->described())) return singles.push_back(i);
+    if (settings.stochastic != 0 || lacks_padding(target->described()) ||
+        discards_inverse(output, target->described())) {
+      return singles.push_back(i);
+    }
     list.add(input.stage(), values.dtype, std::move(target), i);
   });
   const CallOptions options(settings);

@@ -1,7 +1,6 @@
 // Which rows of the output a product has, and where each batch's lie.
-#include <algorithm>
-
 #include "runtime/gemm/product.h"
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
@@ -19,6 +18,7 @@ std::int64_t describe_one_batch(const Product& product) {
     refuse("{} has shape {}, but needs the {} rows of {}", output.name(), output.shape_text(),
            activations->rows, activations.name());
   }
+  check_same_row_axes(output, activations);
   return output->rows;
 }
 
@@ -58,9 +58,20 @@ std::int64_t bind_tables(Product& product) {
   arguments.live_tiles = bind(tables.live_tiles, 1);
   arguments.padded_rows = bind(tables.padded_rows, 1);
 
-  std::int64_t rows = product.output[TILECAST_SLOT_DATA]->rows;
-  if (!product.spec.gemm.routed) rows = std::min<std::int64_t>(rows, arguments.source_rows);
-  return std::min(rows, std::min(tiles, rows) * config.tile_size);
+  const NamedSlot output = product.output[TILECAST_SLOT_DATA];
+  if (output->rows == 0) return 0;
+  const auto check_room = [&](NamedSlot data, const char* hint) {
+    if (data->rows / config.tile_size >= tiles) return;
+    refuse("{} has {} rows, but needs config.tile_size = {} for each of the {} tiles of {}{}",
+           data.name(), data->rows, config.tile_size, tiles, tables.tile_batches.name(), hint);
+  };
+  check_room(output, "");
+  if (product.spec.gemm.routed) {
+    check_route_map(tables, config.tile_size);
+  } else {
+    check_room(product.activations[TILECAST_SLOT_DATA], "; to gather tokens, set config.route_map");
+  }
+  return tiles * config.tile_size;
 }
 
 NamedSlot route_map_of(const Config& config) {
@@ -86,6 +97,15 @@ Tables tables_of(const Config& config, const char* reason) {
           required(config.tile_limits, "config.tile_limits"),
           required(config.live_tiles, "config.live_tiles"),
           required(config.padded_rows, "config.padded_rows")};
+}
+
+void check_route_map(const Tables& tables, std::int64_t tile_size) {
+  const NamedSlot map = tables.route_map;
+  const std::int64_t tiles = tables.tile_batches->elements();
+  if (map->elements() != tiles * tile_size) {
+    refuse("{} has shape {}, but needs {} entries for {} tiles of config.tile_size = {}",
+           map.name(), map.shape_text(), tiles * tile_size, tiles, tile_size);
+  }
 }
 
 void bind_batches(Product& product, bool batched) {

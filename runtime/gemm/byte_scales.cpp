@@ -1,6 +1,7 @@
 // The scales of MX and NVFP4 weights and outputs, which a product's kernel reads or writes itself.
 #include "codegen/spec/formats.h"
 #include "runtime/gemm/product.h"
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/scales.h"
 #include "runtime/support/error.h"
@@ -17,14 +18,16 @@ void check_layout(NamedTensor tensor) {
        tensor.name, packed ? "packed UE8M0" : "column-major", recipe_name(tensor->recipe));
 }
 
-/// Checks the scales as the quantizer would for a matrix of `rows` rows.
+/// Checks the scales as the quantizer would for a matrix of `rows` rows, which are more than the
+/// tensor's if each batch is padded by itself.
 Place bind_as_quantized(Call& call, NamedTensor tensor, std::int64_t rows, Access access,
                         std::int64_t alignment) {
   const NamedSlot scales = tensor[TILECAST_SLOT_SCALE_INV];
   Job job;
   describe_scaling(tensor, job.spec);
   job.domain.whole = {rows, tensor[TILECAST_SLOT_DATA]->width};
-  bind_scales(job, tensor, codegen::Direction::rowwise, access);
+  if (rows == tensor[TILECAST_SLOT_DATA]->rows) check_scales_are_flat(scales, tensor, job.spec);
+  bind_block_scales(job, codegen::Operand::scale_inv, scales, job.spec, access);
   call.include(Matrix(scales), access, alignment);
   return job.call.place(codegen::Operand::scale_inv);
 }
@@ -35,10 +38,16 @@ std::int64_t batch_rows_of(NamedSlot scales, std::int64_t batches, std::int64_t 
   const std::int64_t padded = ceil_div(n, unit) * unit;
   const std::int64_t together = ceil_div(batches * n, unit) * unit;
   if (batches == 1 || padded == n || !scales->present()) return n;
-  const Shape& shape = scales->shape;
-  if (shape.size() == 3 && shape[0] == batches && shape[1] == padded) return padded;
-  if (scales->rows == together) return n;
-  if (scales->rows == batches * padded) return padded;
+  const std::int64_t matrices = matrix_count(scales);
+  if (scales->shape.size() == 2 && scales->rows == together && stack_looks_flat(batches, n, unit)) {
+    refuse(
+        "{} has shape {}, which does not show where the padding is: give it the shape [{}, {}, {}] "
+        "if each batch was padded by itself, or [1, {}, {}] if all were quantized as one matrix",
+        scales.name(), scales.shape_text(), batches, padded, scales->width, together,
+        scales->width);
+  }
+  if (matrices == 1 && scales->rows == together) return n;
+  if ((matrices == 1 || matrices == batches) && scales->rows == batches * padded) return padded;
   refuse(
       "{} has shape {}, but needs {} rows if the batches were quantized as one matrix, or the "
       "shape [{}, {}, columns] if each was padded by itself",

@@ -20,22 +20,25 @@ void bind_vectors(Product& product) {
   const Config& config = product.config;
   codegen::GemmArguments& arguments = product.arguments;
   codegen::Gemm& gemm = product.spec.gemm;
-  const std::int64_t channels = std::int64_t{arguments.batches} * arguments.n;
+  const tile::Extents channels{arguments.batches, arguments.n};
   if (config.token_scales != nullptr && arguments.source_rows != 0) {
     const NamedSlot scales = data_of(config.token_scales, "config.token_scales");
     gemm.token_scales = vector_format(scales);
-    arguments.token_scales = {product.bind_vector(scales, scales->dtype, arguments.source_rows),
+    check_per_row(scales, scales->dtype, product.activations[TILECAST_SLOT_DATA]);
+    arguments.token_scales = {product.bind_dense(scales),
                               static_cast<std::uint64_t>(bytes_of(scales->dtype, 1))};
   }
   if (config.channel_scales != nullptr) {
     gemm.channel_scales = true;
-    arguments.channel_scales = product.bind_vector(
-        data_of(config.channel_scales, "config.channel_scales"), TILECAST_DTYPE_FP32, channels);
+    const NamedSlot scales = data_of(config.channel_scales, "config.channel_scales");
+    check_matrix(scales, TILECAST_DTYPE_FP32, channels);
+    arguments.channel_scales = product.bind_dense(scales);
   }
   if (config.bias != nullptr) {
     const NamedSlot bias = data_of(config.bias, "config.bias");
     gemm.bias = vector_format(bias);
-    arguments.bias = product.bind_vector(bias, bias->dtype, channels);
+    check_matrix(bias, bias->dtype, channels);
+    arguments.bias = product.bind_dense(bias);
   }
 }
 

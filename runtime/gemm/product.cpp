@@ -39,10 +39,15 @@ Product::Product(const ProductRequest& request, bool batched) : ProductRequest(r
   plan_dequantization(*this);
 }
 
+std::uint64_t Product::bind_dense(NamedSlot slot, Access access) {
+  const std::int64_t count = slot->elements();
+  return call.include(Matrix(slot, 1, count, count), access, bytes_of(slot->dtype, 1)).address;
+}
+
 std::uint64_t Product::bind_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count,
                                    Access access) {
   check_vector(slot, dtype, count);
-  return call.include(Matrix(slot, 1, count, count), access, bytes_of(dtype, 1)).address;
+  return bind_dense(slot, access);
 }
 
 codegen::Strided Product::bind_per_batch(NamedSlot slot) {

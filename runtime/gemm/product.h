@@ -25,6 +25,10 @@ struct Tables {
 /// Refuses a config that lacks one of the four tables; `reason` says why they are needed.
 Tables tables_of(const Config& config, const char* reason);
 
+/// Refuses a route map that has not just an entry for each row of each tile. Its length is all that
+/// shows which tile size the tables were written for.
+void check_route_map(const Tables& tables, std::int64_t tile_size);
+
 /// The arguments that all the calls of tilecast/gemm.h take.
 struct ProductRequest {
   NamedTensor activations;
@@ -60,7 +64,11 @@ struct Product : ProductRequest {
 
   [[nodiscard]] bool empty() const { return arguments.rows == 0 || arguments.source_rows == 0; }
 
-  /// Has `count` adjacent elements checked with the other slots, and returns their address.
+  /// Has a dense slot, whose shape is checked already, checked with the others for overlaps.
+  /// Returns its address.
+  std::uint64_t bind_dense(NamedSlot slot, Access access = Access::read);
+
+  /// The same for a slot that must be a vector.
   std::uint64_t bind_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count,
                             Access access = Access::read);
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "runtime/gemm/product.h"
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/scales.h"
 #include "runtime/support/error.h"
@@ -52,11 +53,12 @@ BlockScales bind_grid(Call& call, NamedTensor tensor, Grid grid, Access access) 
                              : padded     ? ceil_div(grid.blocks, 4) * 4
                                           : grid.blocks;
   Matrix matrix(scales);
-  if (!column_major && width == 1 && scales->dense() && scales->elements() == rows) {
-    matrix = {scales, rows, 1, 1};  // A single column may have any shape.
+  const NamedSlot data = tensor[TILECAST_SLOT_DATA];
+  if (!column_major && width == 1 && scales->dense() && scales->elements() == rows &&
+      (scales->width == 1 || is_vector(scales) || has_entry_per_row(scales, data))) {
+    matrix = {scales, rows, 1, 1};  // A single column may leave out its last axis.
   }
   if (matrix.rows != rows || (column_major ? matrix.width < width : matrix.width != width)) {
-    const NamedSlot data = tensor[TILECAST_SLOT_DATA];
     refuse("{} {}, but {} of shape {} in the {} recipe needs [{}, {}{}] in this scale layout{}",
            scales.name(), scales->present() ? "has shape " + scales.shape_text() : "is not set",
            data.name(), data.shape_text(), recipe_name(tensor->recipe), rows,
@@ -67,6 +69,43 @@ BlockScales bind_grid(Call& call, NamedTensor tensor, Grid grid, Access access) 
                       : BlockScales{place.address, place.pitch, sizeof(float), 0};
 }
 
+/// For scales that are those of all the tensor's rows as one matrix, with `block_rows` to a block.
+BlockScales bind_flat_grid(Call& call, NamedTensor tensor, Grid grid, std::int64_t block_rows,
+                           Access access) {
+  const BlockScales bound = bind_grid(call, tensor, grid, access);
+  const NamedSlot scales = tensor[TILECAST_SLOT_SCALE_INV];
+  const bool column_major = tensor->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
+  // A single column that left out its last axis has been compared with the data already.
+  if (grid.rows != 0 && (column_major || scales->rows == grid.rows)) {
+    check_scales_are_flat(scales, tensor, column_major ? 0 : block_rows);
+  }
+  return bound;
+}
+
+/// The 128x128 scales of weights in which each batch ends in a short block.
+BlockScales bind_stacked_grid(Product& product, Grid grid) {
+  const NamedSlot scales = product.weights[TILECAST_SLOT_SCALE_INV];
+  const std::int64_t batches = product.arguments.batches;
+  const std::int64_t blocks = grid.rows / batches;
+  grid.hint =
+      ": each batch starts a new block, whereas tilecast_quantize sees all batches as one matrix; "
+      "as 128 does not divide n, quantize each batch by itself";
+  const BlockScales bound = bind_grid(product.call, product.weights, grid, Access::read);
+
+  const bool column_major = product.weights->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
+  const std::int64_t matrices = matrix_count(scales);
+  const std::int64_t flat = ceil_div(batches * product.arguments.n, scale_block_size);
+  const bool may_be_flat = column_major
+                               ? scales->width == flat || scales->width == ceil_div(flat, 4) * 4
+                               : grid.rows == flat;
+  if (matrices == 1 ? may_be_flat : column_major || matrices != batches) {
+    refuse("{} has shape {}, but needs the three dimensions [{}, {}, {}], row-major or padded{}",
+           scales.name(), scales.shape_text(), batches, blocks,
+           column_major ? grid.blocks : ceil_div(scales->elements(), grid.rows), grid.hint);
+  }
+  return bound;
+}
+
 /// The 1x128 scales of a tensor; `padded_rows` says whether its rows are those of the output.
 BlockScales bind_row_blocks(Product& product, NamedTensor tensor, bool padded_rows, Access access) {
   const NamedSlot data = tensor[TILECAST_SLOT_DATA];
@@ -74,7 +113,7 @@ BlockScales bind_row_blocks(Product& product, NamedTensor tensor, bool padded_ro
   const bool follows = padded_rows && product.config.scales_follow_padded_rows &&
                        product.spec.gemm.batches == codegen::Batches::device &&
                        tensor->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
-  if (!follows) return bind_grid(product.call, tensor, {data->rows, blocks}, access);
+  if (!follows) return bind_flat_grid(product.call, tensor, {data->rows, blocks}, 1, access);
 
   const NamedSlot scales = tensor[TILECAST_SLOT_SCALE_INV];
   const std::int64_t rows = product.arguments.rows;
@@ -83,8 +122,9 @@ BlockScales bind_row_blocks(Product& product, NamedTensor tensor, bool padded_ro
     refuse("{} has shape {}, but config.scales_follow_padded_rows needs room for [{}, {}]",
            scales.name(), scales.shape_text(), blocks, rows);
   }
-  return {product.bind_vector(scales, TILECAST_DTYPE_FP32, scales->elements(), access),
-          sizeof(float), rows * sizeof(float), 1};
+  check_elements(scales, TILECAST_DTYPE_FP32, scales->elements());
+  check_scales_are_flat(scales, tensor, 0);
+  return {product.bind_dense(scales, access), sizeof(float), rows * sizeof(float), 1};
 }
 
 void bind_block_scaled_operands(Product& product) {
@@ -101,14 +141,14 @@ void bind_block_scaled_operands(Product& product) {
   product.spec.gemm.block_scaled = true;
   arguments.activation_scales =
       bind_row_blocks(product, activations, !product.spec.gemm.routed, Access::read);
-  Grid grid{arguments.batches * ceil_div(arguments.n, scale_block_size),
-            ceil_div(arguments.k_bytes, scale_block_size)};
+  const Grid grid{arguments.batches * ceil_div(arguments.n, scale_block_size),
+                  ceil_div(arguments.k_bytes, scale_block_size)};
   if (arguments.batches > 1 && arguments.n % scale_block_size != 0) {
-    grid.hint =
-        ": each batch starts a new block, whereas tilecast_quantize sees all batches as one "
-        "matrix; as 128 does not divide n, quantize each batch by itself";
+    arguments.weight_scales = bind_stacked_grid(product, grid);
+  } else {
+    arguments.weight_scales =
+        bind_flat_grid(product.call, weights, grid, scale_block_size, Access::read);
   }
-  arguments.weight_scales = bind_grid(product.call, weights, grid, Access::read);
 }
 
 BlockScales bind_row_scales(Call& call, NamedTensor tensor, tilecast_tensor option,
@@ -119,7 +159,7 @@ BlockScales bind_row_scales(Call& call, NamedTensor tensor, tilecast_tensor opti
         "multiply the two into one",
         option_name, tensor.name);
   }
-  return bind_grid(call, tensor, {tensor[TILECAST_SLOT_DATA]->rows, 1}, Access::read);
+  return bind_flat_grid(call, tensor, {tensor[TILECAST_SLOT_DATA]->rows, 1}, 1, Access::read);
 }
 
 void bind_activation_scale(Product& product) {

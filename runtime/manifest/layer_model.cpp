@@ -33,15 +33,22 @@ void describe_weights(Tensor& tensor, const LayerShape& shape, std::int64_t n, s
   set_data(tensor.recipe >= TILECAST_RECIPE_MXFP4 ? TILECAST_DTYPE_E2M1 : TILECAST_DTYPE_E4M3);
   tilecast_buffer scales = plan_slot({tensor, "weights"}, TILECAST_SLOT_SCALE_INV);
   // Each expert starts a new block.
-  if (blocks) scales.shape[0] = shape.experts * ceil_div(n, scale_block_size);
+  if (blocks) {
+    scales = {nullptr,
+              scales.dtype,
+              3,
+              {shape.experts, ceil_div(n, scale_block_size), scales.shape[1]},
+              0};
+  }
   set_slot(tensor, TILECAST_SLOT_SCALE_INV, scales);
   if (tensor.recipe == TILECAST_RECIPE_NVFP4) {
     set_slot(tensor, TILECAST_SLOT_AMAX, plan_slot({tensor, "weights"}, TILECAST_SLOT_AMAX));
   }
 }
 
-tilecast_tensor as_vector(tilecast_tensor handle, tilecast_dtype dtype, std::int64_t length) {
-  set_slot(find_tensor(handle, "option"), data, {nullptr, dtype, 1, {length}, 0});
+tilecast_tensor as_matrix(tilecast_tensor handle, tilecast_dtype dtype, tile::Extents shape) {
+  set_slot(find_tensor(handle, "option"), data,
+           {nullptr, dtype, 2, {shape.rows, shape.columns}, 0});
   return handle;
 }
 
@@ -56,11 +63,11 @@ LayerModel::LayerModel(const LayerShape& shape) : shape_(shape) {
   describe_weights(fc2_weights_, shape, shape.hidden, shape.intermediate);
   const auto [first_bias, second_bias, number] = options_.handles;
   const auto bias = [&](tilecast_tensor handle, std::int64_t vector, std::int64_t n) {
-    return vector == 0 ? nullptr : as_vector(handle, plain_dtype(vector - 1), shape.experts * n);
+    return vector == 0 ? nullptr : as_matrix(handle, plain_dtype(vector - 1), {shape.experts, n});
   };
   config_.bias = bias(first_bias, shape.bias, 2 * shape.intermediate);
   config_.fc2_bias = bias(second_bias, shape.fc2_bias, shape.hidden);
-  as_vector(number, TILECAST_DTYPE_FP32, 1);
+  as_matrix(number, TILECAST_DTYPE_FP32, {1, 1});
   if (shape.scalars != 0) config_.swiglu_alpha = number;
   if (shape.calibrated != 0 || shape.format == TILECAST_MOE_FORMAT_FP8_PER_TENSOR) {
     config_.fc1_calibration = config_.fc2_calibration = number;

@@ -1,6 +1,7 @@
 #include "runtime/moe/combine.h"
 
 #include "runtime/moe/routing.h"
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
@@ -36,6 +37,7 @@ void prepare_combine(Job& job, NamedSlot rows, NamedSlot inverse_map, NamedSlot 
     refuse("{} has shape {}, but needs a row for each of the {} tokens of {}", output.name(),
            output.shape_text(), inverse_map->rows, inverse_map.name());
   }
+  check_same_row_axes(output, inverse_map);
   if (rows->rows > INT32_MAX) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} rows, over the limit of {}", rows.name(),
          rows->rows, INT32_MAX);

@@ -2,6 +2,7 @@
 
 #include "runtime/moe/combine.h"
 #include "runtime/moe/sizes.h"
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/operations.h"
 #include "runtime/ops/workspace.h"
@@ -40,11 +41,13 @@ std::int64_t check_shapes(const LayerRequest& request) {
            slot.name(), slot.shape_text(), request.expert_ids->rows, request.expert_ids.name(),
            hidden, fc1.name());
   }
+  check_same_row_axes(input, request.expert_ids);
+  check_same_row_axes(request.output, request.expert_ids);
   if (request.config.fc2_bias != nullptr) {
     // The product would refuse it under the name of its own option.
     const NamedSlot bias = data_of(request.config.fc2_bias, "config.fc2_bias");
     plain_format(bias);
-    check_vector(bias, bias->dtype, experts * hidden);
+    check_matrix(bias, bias->dtype, {experts, hidden});
   }
   return experts;
 }

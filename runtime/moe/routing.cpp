@@ -6,6 +6,7 @@
 
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/manifest/record.h"
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/workspace.h"
 #include "runtime/support/error.h"
@@ -39,6 +40,18 @@ void launch_alone(Routing& routing, const Config& config, tilecast_stream stream
   routing.launch(kernels, workspace.acquire(device, stream), stream);
 }
 
+/// Refuses tables that would drop rows of some routing in which no token names an expert twice.
+void check_room(NamedSlot table, NamedSlot ids, std::int64_t experts, std::int64_t tile_size) {
+  const std::int64_t used = std::min(ids->elements(), experts);
+  const std::int64_t needed = std::min(used * ceil_div(ids->rows, tile_size),
+                                       (ids->elements() + used * (tile_size - 1)) / tile_size);
+  if (table->elements() >= needed) return;
+  refuse(
+      "{} has shape {}, but {} of shape {} may need {} tiles of config.tile_size = {} for {} "
+      "experts; tilecast_moe_most_tiles gives a length",
+      table.name(), table.shape_text(), ids.name(), ids.shape_text(), needed, tile_size, experts);
+}
+
 Tables tables_to_write(const Config& config) { return tables_of(config, "to be written"); }
 
 }  // namespace
@@ -49,6 +62,7 @@ void check_like_slots(NamedSlot slot, NamedSlot model) {
     refuse("{} has shape {}, but needs the [tokens, top_k] of {}, which has shape {}", slot.name(),
            slot.shape_text(), model.name(), model.shape_text());
   }
+  check_same_row_axes(slot, model);
 }
 
 Routing::Routing(NamedSlot ids, std::int64_t experts, std::int64_t first_expert) : source_(ids) {
@@ -90,7 +104,7 @@ Routing::Routing(NamedSlot sizes, RouteSource source) : source_(sizes) {
   const bool offsets = source == RouteSource::offsets;
   const std::int64_t experts = sizes->elements() - (offsets ? 1 : 0);
   check_present(sizes);
-  if (experts < 1) {
+  if (experts < 1 || !is_vector(sizes)) {
     refuse("{} has shape {}, but must be [experts{}] with at least one expert", sizes.name(),
            sizes.shape_text(), offsets ? " + 1" : "");
   }
@@ -117,7 +131,7 @@ void Routing::describe(RouteSource source, std::int64_t experts) {
 
 std::uint64_t Routing::bind(NamedSlot slot, tilecast_dtype dtype, std::int64_t count,
                             Access access) {
-  check_vector(slot, dtype, count);
+  check_elements(slot, dtype, count);
   return call.include(Matrix(slot, 1, count, count), access, bytes_of(dtype, 1)).address;
 }
 
@@ -129,6 +143,7 @@ std::size_t Routing::scratch_bytes() const {
 
 void Routing::bind_tables(const Tables& tables, std::int64_t tile_size) {
   const auto write = [&](NamedSlot slot, std::int64_t count) {
+    check_vector(slot, TILECAST_DTYPE_INT32, count);
     return bind(slot, TILECAST_DTYPE_INT32, count, Access::write);
   };
   const std::int64_t tiles = tables.tile_batches->elements();
@@ -148,13 +163,10 @@ void Routing::bind_tables(const Tables& tables, std::int64_t tile_size) {
   const NamedSlot map = tables.route_map;
   if (map.slot == nullptr && from_ids) refuse("config.route_map is not set, but routing writes it");
   if (map.slot != nullptr) {
-    if (map->elements() < tiles * tile_size) {
-      refuse("{} has shape {}, but needs {} entries for {} tiles of config.tile_size = {}",
-             map.name(), map.shape_text(), tiles * tile_size, tiles, tile_size);
-    }
+    check_route_map(tables, tile_size);
     arguments_.route_map = write(map, map->elements());
   }
-  if (from_ids) return;
+  if (from_ids) return check_room(tables.tile_batches, source_, arguments_.experts, tile_size);
   const std::int64_t entries = map.slot != nullptr ? tiles * tile_size : tiles;
   blocks_ = std::clamp<std::int64_t>(ceil_div(entries, codegen::route_threads(moe.experts)), 1,
                                      most_counted_blocks);

@@ -1,9 +1,24 @@
 #include "runtime/ops/checks.h"
 
 #include "codegen/spec/formats.h"
+#include "runtime/ops/axes.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
+namespace {
+
+[[noreturn]] void refuse_slot(NamedSlot slot, const std::string& needed) {
+  if (!slot->present()) refuse("{} is not set, but must be {}", slot.name(), needed);
+  refuse("{} is {} of shape {}, but must be {}", slot.name(), dtype_name(slot->dtype),
+         slot.shape_text(), needed);
+}
+
+[[noreturn]] void refuse_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count) {
+  refuse_slot(slot, count == 1 ? fmt::format("one {}", dtype_name(dtype))
+                               : fmt::format("{} [{}]", dtype_name(dtype), count));
+}
+
+}  // namespace
 
 tile::Extents logical_matrix(NamedTensor tensor) {
   const NamedSlot data = leading_data(tensor);
@@ -64,16 +79,31 @@ void check_same_dtype(NamedSlot slot, NamedSlot model) {
   }
 }
 
-void check_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count) {
-  if (slot->dtype != dtype || slot->elements() != count) {
-    const std::string needed = count == 1 ? fmt::format("one {}", dtype_name(dtype))
-                                          : fmt::format("{} [{}]", dtype_name(dtype), count);
-    if (!slot->present()) refuse("{} is not set, but must be {}", slot.name(), needed);
-    refuse("{} is {} of shape {}, but must be {}", slot.name(), dtype_name(slot->dtype),
-           slot.shape_text(), needed);
-  }
+void check_elements(NamedSlot slot, tilecast_dtype dtype, std::int64_t count) {
+  if (slot->dtype != dtype || slot->elements() != count) refuse_vector(slot, dtype, count);
   if (!slot->dense()) {
     refuse("{} has row_stride {}, but must be dense", slot.name(), slot->row_stride());
+  }
+}
+
+void check_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count) {
+  if (count > 1 && !is_vector(slot)) refuse_vector(slot, dtype, count);
+  check_elements(slot, dtype, count);
+}
+
+void check_matrix(NamedSlot slot, tilecast_dtype dtype, tile::Extents shape) {
+  if (shape.rows == 1) return check_vector(slot, dtype, shape.columns);
+  if (slot->dtype != dtype || !has_axes(slot, shape.rows, shape.columns)) {
+    refuse_slot(slot, fmt::format("{} [{}, {}]", dtype_name(dtype), shape.rows, shape.columns));
+  }
+  check_elements(slot, dtype, slot->elements());
+}
+
+void check_per_row(NamedSlot slot, tilecast_dtype dtype, NamedSlot matrix) {
+  check_elements(slot, dtype, matrix->rows);
+  if (!has_entry_per_row(slot, matrix)) {
+    refuse_slot(slot, fmt::format("[{}], or have the leading axes of {}, which has shape {}",
+                                  matrix->rows, matrix.name(), matrix.shape_text()));
   }
 }
 

@@ -38,8 +38,15 @@ const char* recipe_name(tilecast_recipe recipe);
 void check_present(NamedSlot slot);
 void check_same_dtype(NamedSlot slot, NamedSlot model);
 
-/// Refuses a slot that is not `count` adjacent elements of `dtype`, in any shape.
+// These refuse a slot that is not dense, of `dtype`, and of a shape, in which axes of 1 are
+// ignored.
+
+/// For memory whose shape means nothing, or is checked already.
+void check_elements(NamedSlot slot, tilecast_dtype dtype, std::int64_t count);
 void check_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count);
+void check_matrix(NamedSlot slot, tilecast_dtype dtype, tile::Extents shape);
+/// A number for each row of `matrix`: a vector, or in its leading axes.
+void check_per_row(NamedSlot slot, tilecast_dtype dtype, NamedSlot matrix);
 
 void check_not_grouped(NamedTensor tensor);
 

@@ -81,10 +81,11 @@ std::int64_t bind_gate(Job& job, NamedSlot source) {
   return half;
 }
 
-bool bind_statistic(Job& job, Operand operand, tilecast_tensor tensor, const char* name) {
+bool bind_statistic(Job& job, Operand operand, tilecast_tensor tensor, const char* name,
+                    NamedSlot source) {
   if (tensor == nullptr) return false;
   const NamedSlot slot = data_of(tensor, name);
-  check_vector(slot, TILECAST_DTYPE_FP32, job.domain.whole.rows);
+  check_per_row(slot, TILECAST_DTYPE_FP32, source);
   job.call.bind(operand, slot, Access::write, sizeof(float));
   return true;
 }
@@ -152,8 +153,8 @@ void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config) {
     job.call.allow_identical(Operand::output, Operand::input);
     if (!prologue.gated) job.call.allow_identical(Operand::output, Operand::gradient);
   }
-  prologue.mean = bind_statistic(job, Operand::mean, config.mean, "config.mean");
-  prologue.rsigma = bind_statistic(job, Operand::rsigma, config.rsigma, "config.rsigma");
+  prologue.mean = bind_statistic(job, Operand::mean, config.mean, "config.mean", source);
+  prologue.rsigma = bind_statistic(job, Operand::rsigma, config.rsigma, "config.rsigma", source);
   if (config.bias_gradient != nullptr && job.domain.whole.columns != 0) {
     prologue.bias_gradient = true;
     const NamedSlot sums = data_of(config.bias_gradient, "config.bias_gradient");
@@ -172,7 +173,7 @@ void bind_hadamard(Job& job, NamedSlot source, const Config& config) {
     return job.call.bind(Operand::signs, static_cast<std::uint32_t>(config.hadamard_signs));
   }
   const NamedSlot matrix = data_of(config.hadamard_matrix, "config.hadamard_matrix");
-  check_vector(matrix, TILECAST_DTYPE_BF16, std::int64_t{16} * 16);
+  check_matrix(matrix, TILECAST_DTYPE_BF16, {16, 16});
   job.call.bind(Operand::signs, matrix, Access::read);
   job.spec.sign_matrix = true;
 }

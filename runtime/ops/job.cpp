@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/row_steps.h"
 #include "runtime/support/error.h"
@@ -89,6 +90,10 @@ void Job::describe_domain() {
 void Job::bind_matrix(codegen::Operand operand, NamedSlot slot, Access access, NamedSlot model,
                       tile::Extents needed) {
   check_shape(slot, model, needed);
+  // Columnwise data may be transposed, and was compared with `slot` when it was bound.
+  if (slot->rows == model->rows && model.which() == TILECAST_SLOT_DATA) {
+    check_same_row_axes(slot, model);
+  }
   spec.align =
       std::min(spec.align, domain.grouped() ? bind_members(*this, operand, slot, access, false)
                                             : bind_plain(call, operand, Matrix(slot), access));
@@ -104,6 +109,7 @@ void Job::bind_transposed(codegen::Operand operand, NamedSlot slot, Access acces
   } else if (slot->dense() && slot->elements() == rows * width && !slot->shape.empty() &&
              slot->shape.front() == width) {
     // [width, a, b] is the transpose of [a, b, width].
+    check_transposed_axes(slot, model);
     align = bind_plain(call, operand, Matrix(slot, width, rows, rows), access);
   } else {
     check_shape(slot, model, {width, rows});

@@ -43,6 +43,11 @@ void check_convertible(NamedTensor input, NamedTensor output) {
     refuse("{} has group size {}, but must have that of {}, {}", output.name, output->group_size,
            input.name, input->group_size);
   }
+  const NamedSlot data = leading_data(output);
+  if (data->present() && logical_matrix(output) != logical_matrix(input)) {
+    refuse("{} has shape {}, but must be unset or go with {}, which has shape {}", data.name(),
+           data.shape_text(), leading_data(input).name(), leading_data(input).shape_text());
+  }
 }
 
 /// Adds the kernel for the scales in the slot `which` of both tensors.
@@ -62,6 +67,8 @@ void add_conversion(Sequence& sequence, Job& job, NamedTensor input, NamedTensor
   // Each direction has operands of its own, so that all four buffers are checked together.
   const Operand source = spec.rowwise ? Operand::input : Operand::columnwise_data;
   const Operand target = spec.rowwise ? Operand::output : Operand::columnwise_scale_inv;
+  check_scales_are_flat(input[which], input, from);
+  check_scales_are_flat(output[which], input, spec);
   bind_block_scales(job, source, input[which], from, Access::read);
   bind_block_scales(job, target, output[which], spec, Access::write);
   spec.wide = job.spec.wide;

@@ -5,6 +5,7 @@
 #include "runtime/ops/checks.h"
 #include "runtime/ops/fusions.h"
 #include "runtime/ops/jobs.h"
+#include "runtime/ops/list_buffers.h"
 #include "runtime/ops/operations.h"
 #include "runtime/support/error.h"
 
@@ -134,6 +135,7 @@ void run_list(const TensorLists& lists, Prepare prepare, Choose choose, tilecast
   required(lists.outputs, "outputs");
   Batch with_elements;
   Batch only_cleared;
+  ListBuffers buffers;
   Device* device = nullptr;
   for (std::size_t index = 0; index < lists.count; ++index) {
     try {
@@ -151,11 +153,13 @@ void run_list(const TensorLists& lists, Prepare prepare, Choose choose, tilecast
       }
       device = &own;
       (job.empty() ? only_cleared : with_elements).add(job, index);
+      buffers.add(job.call, index);
     } catch (const Error& error) {
       fail(error.status, "list member {}: {}", index, error.what());
     }
   }
   if (device == nullptr) return;
+  buffers.check_apart();
   require_large_parameters(device->info());
   with_elements.find(*device, choose);
   only_cleared.find(*device, [](Sequence& sequence, const KernelSpec& spec) {

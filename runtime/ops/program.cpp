@@ -62,7 +62,7 @@ void bind_slice(Job& job, const Parameter& view, NamedSlot slot, Run& run) {
   check_dtype(slot, view);
   if (run.length < 0) run.length = slot->elements();
   const std::int64_t length = run.length;
-  check_vector(slot, slot->dtype, length);
+  check_elements(slot, slot->dtype, length);
   if (length > job.domain.elements() - run.start) {
     refuse("{} has {} elements and starts at {}, but the domain ends at {}", slot.name(), length,
            run.start, job.domain.elements());

@@ -1,5 +1,6 @@
 #include "runtime/ops/scales.h"
 
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
@@ -11,6 +12,10 @@ using codegen::KernelSpec;
 using codegen::ScaleLayout;
 
 bool is_swizzled(ScaleLayout layout) { return layout >= ScaleLayout::swizzled_128x4; }
+
+Direction direction_of(NamedSlot scales) {
+  return scales.which() == TILECAST_SLOT_SCALE_INV ? Direction::rowwise : Direction::columnwise;
+}
 
 std::string found_text(NamedSlot scales) {
   return scales->present() ? "has shape " + scales.shape_text() : "is not set";
@@ -61,8 +66,7 @@ ScalePlan plan_scales(const KernelSpec& spec, Direction direction, const Domain&
 
 void bind_block_scales(Job& job, codegen::Operand operand, NamedSlot scales, const KernelSpec& spec,
                        Access access) {
-  const Direction direction =
-      scales.which() == TILECAST_SLOT_SCALE_INV ? Direction::rowwise : Direction::columnwise;
+  const Direction direction = direction_of(scales);
   const auto [dtype, needed] = plan_scales(spec, direction, job.domain);
   Matrix matrix(scales);
   if (job.domain.grouped()) {
@@ -89,6 +93,13 @@ void bind_block_scales(Job& job, codegen::Operand operand, NamedSlot scales, con
   job.call.bind(operand, matrix, access);
 }
 
+void check_scales_are_flat(NamedSlot scales, NamedTensor tensor, const KernelSpec& spec) {
+  if (scales->shape.size() <= 2) return;
+  const codegen::ViewShape view = codegen::scale_view(spec, direction_of(scales));
+  const bool rows_first = !view.transposed && view.packing != codegen::Packing::words;
+  check_scales_are_flat(scales, tensor, rows_first ? view.per.rows * view.pad.rows : 0);
+}
+
 void bind_scales(Job& job, NamedTensor tensor, Direction direction, Access access) {
   const bool rowwise = direction == Direction::rowwise;
   const auto operand =
@@ -98,6 +109,7 @@ void bind_scales(Job& job, NamedTensor tensor, Direction direction, Access acces
   if (job.spec.recipe == codegen::Recipe::tensor) {
     job.bind_cells(operand, scales, access);
   } else {
+    if (!job.domain.grouped()) check_scales_are_flat(scales, tensor, job.spec);
     bind_block_scales(job, operand, scales, job.spec, access);
     if (codegen::scale_view(job.spec, direction).align > 1) {
       const Matrix stored(scales, scales->rows, scales->width, scales->row_stride());

@@ -24,8 +24,11 @@ ScalePlan plan_scales(const codegen::KernelSpec& spec, codegen::Direction direct
 /// Binds the inverse scales of a direction, as the job's spec describes them, or refuses them.
 void bind_scales(Job& job, NamedTensor tensor, codegen::Direction direction, Access access);
 
-/// The same, with any operand, for the scales that `spec` describes.
+/// The same, with any operand, for the scales that `spec` describes. It sees only their rows.
 void bind_block_scales(Job& job, codegen::Operand operand, NamedSlot scales,
                        const codegen::KernelSpec& spec, Access access);
+
+/// Refuses a stack of such scales that does not lie as those of all the rows of `tensor` do.
+void check_scales_are_flat(NamedSlot scales, NamedTensor tensor, const codegen::KernelSpec& spec);
 
 }  // namespace tilecast::runtime

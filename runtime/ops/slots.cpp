@@ -1,5 +1,6 @@
 // Operations on one tensor's slots that need no kernel.
 #include "runtime/jit/thread_mode.h"
+#include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/operations.h"
 #include "runtime/ops/scales.h"
@@ -19,6 +20,14 @@ Domain planned_domain(NamedTensor tensor) {
   domain.rows_vary = tensor[TILECAST_SLOT_FIRST_DIMS]->present() || !domain.widths_vary;
   domain.promise = tensor->member_alignment;
   return domain;
+}
+
+/// Whether a GEMM could take the scales of all rows for those of experts that are each padded.
+bool needs_stack_axis(NamedTensor tensor, const codegen::KernelSpec& spec) {
+  const Shape& shape = tensor[TILECAST_SLOT_DATA]->shape;
+  return codegen::has_byte_scales(spec.recipe) && shape.size() == 3 && shape[1] % 16 == 0 &&
+         stack_looks_flat(shape[0], shape[1],
+                          scale_view(spec, codegen::Direction::rowwise).pad.rows);
 }
 
 }  // namespace
@@ -72,6 +81,9 @@ tilecast_buffer plan_slot(NamedTensor tensor, tilecast_slot slot) {
                                                   : codegen::Direction::columnwise,
                   domain);
   if (domain.grouped()) return {nullptr, dtype, 1, {shape.columns}, 0};
+  if (slot == TILECAST_SLOT_SCALE_INV && needs_stack_axis(tensor, spec)) {
+    return {nullptr, dtype, 3, {1, shape.rows, shape.columns}, 0};
+  }
   return {nullptr, dtype, 2, {shape.rows, shape.columns}, 0};
 }
 

@@ -42,7 +42,7 @@ std::size_t WorkspacePlan::bytes() const {
 Workspace::Workspace(Call& call, const Config& config, std::size_t bytes) : bytes_(bytes) {
   if (config.workspace == nullptr || bytes_ == 0) return;
   const NamedSlot supplied = data_of(config.workspace, "config.workspace");
-  check_vector(supplied, supplied->dtype, supplied->elements());
+  check_elements(supplied, supplied->dtype, supplied->elements());
   const std::size_t found = bytes_of(supplied->dtype, supplied->elements());
   if (found < bytes) {
     refuse("{} has {} bytes, but this call needs {}", supplied.name(), found, bytes);

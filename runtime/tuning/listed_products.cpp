@@ -15,10 +15,10 @@ using codegen::KernelSpec;
 using codegen::Recipe;
 using codegen::ScaleLayout;
 
-tilecast_tensor vector_of(codegen::Vector format, std::int64_t length, RandomTensors& tensors) {
+tilecast_tensor vector_of(codegen::Vector format, const Shape& shape, RandomTensors& tensors) {
   if (format == codegen::Vector::none) return nullptr;
   return tensors.create(dtype_of(static_cast<codegen::Format>(static_cast<int>(format) - 1)),
-                        {length});
+                        shape);
 }
 
 tilecast_tensor activations_of(const ManifestEntry& entry, std::int64_t rows,
@@ -45,7 +45,7 @@ tilecast_tensor weights_of(const ManifestEntry& entry, RandomTensors& tensors) {
   if (gemm.expands()) tensors.add_slot(handle, TILECAST_SLOT_SCALE_INV);
   if (gemm.block_scaled) {
     tensors.add_slot(handle, TILECAST_SLOT_SCALE_INV, TILECAST_DTYPE_FP32,
-                     {problem.batches * ceil_div(problem.n, scale_block_size),
+                     {problem.batches, ceil_div(problem.n, scale_block_size),
                       ceil_div(problem.k, scale_block_size)});
   }
   return handle;
@@ -67,13 +67,13 @@ tilecast_tensor output_of(const ManifestEntry& entry, std::int64_t rows, RandomT
 Config config_of(const ManifestEntry& entry, std::int64_t rows, RandomTensors& tensors) {
   const KernelSpec& spec = entry.spec;
   const codegen::Gemm& gemm = spec.gemm;
-  const std::int64_t channels = entry.problem.batches * entry.problem.n;
+  const Shape channels{entry.problem.batches, entry.problem.n};
   Config config;
   config.power_of_two_scales = spec.power_of_two;
   config.mx_floor_scales = spec.mx_floor;
   config.nvfp4_reciprocal_order = spec.nvfp4_reciprocal;
-  config.token_scales = vector_of(gemm.token_scales, rows, tensors);
-  if (gemm.channel_scales) config.channel_scales = tensors.create(TILECAST_DTYPE_FP32, {channels});
+  config.token_scales = vector_of(gemm.token_scales, {rows}, tensors);
+  if (gemm.channel_scales) config.channel_scales = tensors.create(TILECAST_DTYPE_FP32, channels);
   config.bias = vector_of(gemm.bias, channels, tensors);
   config.swiglu = gemm.swiglu;
   if (!gemm.interleaved) config.gate_layout = TILECAST_GATE_HALVES_UP_FIRST;

@@ -100,7 +100,7 @@ class BatchedCall {
   void set_workspace(void* workspace) {
     if (workspace == nullptr || !recipe_of(activation_type())) return;
     const size_t bytes = gemm_workspace_size(activations, weights, output, batch_rows(), config);
-    add(TILECAST_CONFIG_WORKSPACE, workspace, TILECAST_DTYPE_UINT8, static_cast<int64_t>(bytes));
+    add(TILECAST_CONFIG_WORKSPACE, workspace, TILECAST_DTYPE_UINT8, {static_cast<int64_t>(bytes)});
   }
 
   Tensor activations;
@@ -204,35 +204,36 @@ class BatchedCall {
 
   /** A query assumes all the vectors, so that its answer holds whichever of them a run has. */
   void set_epilogue(bool query) {
-    const auto add_optional = [&](tilecast_config_option option, const void* address, int64_t count,
+    const auto add_optional = [&](tilecast_config_option option, const void* address,
+                                  std::initializer_list<int64_t> extents,
                                   tilecast_dtype dtype = TILECAST_DTYPE_FP32) {
-      if (query || address != nullptr) add(option, address, dtype, count);
+      if (query || address != nullptr) add(option, address, dtype, extents);
     };
     const int64_t batches = shape_.numBatches;
-    add_optional(TILECAST_CONFIG_TOKEN_SCALES, pointers_.perTokensSfA, source_rows_,
+    add_optional(TILECAST_CONFIG_TOKEN_SCALES, pointers_.perTokensSfA, {source_rows_},
                  dtype_of(options_.dtypePerTokensSfA, "dtypePerTokensSfA"));
-    add_optional(TILECAST_CONFIG_CHANNEL_SCALES, pointers_.perTokensSfB, batches * shape_.n);
-    add_optional(TILECAST_CONFIG_BIAS, pointers_.bias, batches * shape_.n);
-    add_optional(TILECAST_CONFIG_RESULT_SCALE, pointers_.scaleC, batches);
+    add_optional(TILECAST_CONFIG_CHANNEL_SCALES, pointers_.perTokensSfB, {batches, shape_.n});
+    add_optional(TILECAST_CONFIG_BIAS, pointers_.bias, {batches, shape_.n});
+    add_optional(TILECAST_CONFIG_RESULT_SCALE, pointers_.scaleC, {batches});
     if (!options_.fusedAct) return;
     if (options_.actType != ActType::SwiGlu) refuse_runner("actType must be SwiGlu");
     config.set_int(TILECAST_CONFIG_SWIGLU, 1)
         .set_int(TILECAST_CONFIG_GATE_LAYOUT, options_.gateLayout);
-    add_optional(TILECAST_CONFIG_GATE_SCALE, pointers_.scaleGateC, batches);
-    add_optional(TILECAST_CONFIG_SWIGLU_ALPHA, pointers_.swiGluAlpha, batches);
-    add_optional(TILECAST_CONFIG_SWIGLU_BETA, pointers_.swiGluBeta, batches);
-    add_optional(TILECAST_CONFIG_SWIGLU_LIMIT, pointers_.clampLimit, batches);
+    add_optional(TILECAST_CONFIG_GATE_SCALE, pointers_.scaleGateC, {batches});
+    add_optional(TILECAST_CONFIG_SWIGLU_ALPHA, pointers_.swiGluAlpha, {batches});
+    add_optional(TILECAST_CONFIG_SWIGLU_BETA, pointers_.swiGluBeta, {batches});
+    add_optional(TILECAST_CONFIG_SWIGLU_LIMIT, pointers_.clampLimit, {batches});
   }
 
   void set_tables() {
     constexpr tilecast_dtype int32 = TILECAST_DTYPE_INT32;
-    if (options_.routeAct) add(TILECAST_CONFIG_ROUTE_MAP, pointers_.routeMap, int32, rows_);
+    if (options_.routeAct) add(TILECAST_CONFIG_ROUTE_MAP, pointers_.routeMap, int32, {rows_});
     if (options_.staticBatch) return;
     const int64_t tiles = rows_ / options_.tileSize;
-    add(TILECAST_CONFIG_TILE_BATCHES, pointers_.ctaIdxXyToBatchIdx, int32, tiles);
-    add(TILECAST_CONFIG_TILE_LIMITS, pointers_.ctaIdxXyToMnLimit, int32, tiles);
-    add(TILECAST_CONFIG_LIVE_TILES, pointers_.numNonExitingCtas, int32, 1);
-    add(TILECAST_CONFIG_PADDED_ROWS, pointers_.totalNumPaddedTokens, int32, 1);
+    add(TILECAST_CONFIG_TILE_BATCHES, pointers_.ctaIdxXyToBatchIdx, int32, {tiles});
+    add(TILECAST_CONFIG_TILE_LIMITS, pointers_.ctaIdxXyToMnLimit, int32, {tiles});
+    add(TILECAST_CONFIG_LIVE_TILES, pointers_.numNonExitingCtas, int32, {1});
+    add(TILECAST_CONFIG_PADDED_ROWS, pointers_.totalNumPaddedTokens, int32, {1});
   }
 
   [[nodiscard]] Dtype activation_type() const {
@@ -258,9 +259,9 @@ class BatchedCall {
   }
 
   void add(tilecast_config_option option, const void* address, tilecast_dtype dtype,
-           int64_t count) {
+           std::initializer_list<int64_t> extents) {
     Tensor& tensor = vectors_.at(vector_count_++).emplace();
-    set_data(tensor, address, dtype, {count});
+    set_data(tensor, address, dtype, extents);
     config.set_tensor(option, tensor);
   }
 

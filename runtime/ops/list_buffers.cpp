@@ -1,0 +1,79 @@
+// Sorting by address parts most buffers. Those that still interleave can be apart only as columns
+// of one matrix, so they are sorted again by column. Only what is left is compared in pairs.
+#include "runtime/ops/list_buffers.h"
+
+#include <algorithm>
+
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+
+void ListBuffers::add(const Call& call, std::size_t member) {
+  for (const Call::Bound& bound : call.buffers()) {
+    // The config's tensors are only read, and each member's own call has them.
+    if (bound.operand >= codegen::Operand::noop) continue;
+    intervals_.push_back({bound.address, bound.address + bound.span, buffers_.size()});
+    buffers_.push_back({bound, member});
+  }
+}
+
+/// Visits each run of intervals that are linked by overlaps, if any of its buffers is written.
+template <class Visit>
+void ListBuffers::for_each_written_run(std::span<Interval> intervals, Visit visit) const {
+  std::ranges::sort(intervals, {}, &Interval::start);
+  const auto is_written = [&](const Interval& interval) {
+    return buffers_[interval.buffer].bound.access == Access::write;
+  };
+  while (!intervals.empty()) {
+    std::size_t count = 1;
+    for (std::uint64_t end = intervals[0].end;
+         count < intervals.size() && intervals[count].start < end; ++count) {
+      end = std::max(end, intervals[count].end);
+    }
+    const std::span<Interval> run = intervals.first(count);
+    if (count > 1 && std::ranges::any_of(run, is_written)) visit(run);
+    intervals = intervals.subspan(count);
+  }
+}
+
+/// Returns false, and spoils the intervals, unless the buffers are all parts of one matrix.
+bool ListBuffers::measure_in_columns(std::span<Interval> run) const {
+  const Call::Bound& first = buffers_[run.front().buffer].bound;
+  for (Interval& interval : run) {
+    const Call::Bound& bound = buffers_[interval.buffer].bound;
+    interval.start = (bound.address - first.address) % first.pitch;
+    interval.end = interval.start + bound.row_bytes;
+    const bool one_row = bound.span == bound.row_bytes;
+    if (interval.end > first.pitch || (!one_row && bound.pitch != first.pitch)) return false;
+  }
+  return true;
+}
+
+void ListBuffers::check_pairs(std::span<Interval> run) const {
+  const auto address_of = [&](const Interval& interval) {
+    return buffers_[interval.buffer].bound.address;
+  };
+  std::ranges::sort(run, {}, address_of);
+  for (auto low = run.begin(); low != run.end(); ++low) {
+    const Buffer& one = buffers_[low->buffer];
+    const std::uint64_t end = one.bound.address + one.bound.span;
+    for (auto high = low + 1; high != run.end() && address_of(*high) < end; ++high) {
+      const Buffer& other = buffers_[high->buffer];
+      const bool written = one.bound.access == Access::write || other.bound.access == Access::write;
+      if (written && one.member != other.member && one.bound.overlaps(other.bound)) {
+        const auto [earlier, later] = std::ranges::minmax(one, other, {}, &Buffer::member);
+        refuse("list member {}: {} overlaps {} of member {}, but what a member writes is its own",
+               later.member, later.bound.slot.name(), earlier.bound.slot.name(), earlier.member);
+      }
+    }
+  }
+}
+
+void ListBuffers::check_apart() {
+  for_each_written_run({intervals_.data(), intervals_.size()}, [&](std::span<Interval> run) {
+    if (!measure_in_columns(run)) return check_pairs(run);
+    for_each_written_run(run, [&](std::span<Interval> column) { check_pairs(column); });
+  });
+}
+
+}  // namespace tilecast::runtime
