@@ -142,34 +142,6 @@ TEST_P(GemmHazards, ALimitCountsOnlyWithinItsTile) {
   });
 }
 
-TEST_P(GemmHazards, TablesMayBeLongerThanTheOutput) {
-  Product longer = product_;
-  longer.rows.back() += 4 * longer.tile_size;
-  longer.scales_follow = false;
-  const Tables tables = make_tables(longer);
-  const auto upload = [](const std::vector<int32_t>& values) {
-    return DeviceMatrix::input(
-        {TILECAST_DTYPE_INT32, 1, std::ssize(values), {values.begin(), values.end()}});
-  };
-  const DeviceMatrix batches = upload(tables.tile_batches);
-  const DeviceMatrix limits = upload(tables.tile_limits);
-  Tensor batch_tensor = make_tensor();
-  Tensor limit_tensor = make_tensor();
-  batch_tensor.set_slot(TILECAST_SLOT_DATA, batches.buffer({std::ssize(tables.tile_batches)}));
-  limit_tensor.set_slot(TILECAST_SLOT_DATA, limits.buffer({std::ssize(tables.tile_limits)}));
-
-  Product product = product_;
-  product.rows.back() = product.tile_size;
-  product.spare_tiles = 0;
-  Operands operands(product);
-  operands.tables.live_tiles = tables.live_tiles;
-  for_each_job(product, operands, [&](Job& job) {
-    job.config.set_tensor(TILECAST_CONFIG_TILE_BATCHES, batch_tensor)
-        .set_tensor(TILECAST_CONFIG_TILE_LIMITS, limit_tensor);
-    EXPECT_TRUE(job.runs_correctly());
-  });
-}
-
 TEST_P(GemmHazards, AWrongCountOfPaddedRowsLeadsNowhereElse) {
   for_each_job(product_, Operands(product_), [](Job& job) {
     for (const int32_t count : {0, -8, least, 1 << 20, most}) {

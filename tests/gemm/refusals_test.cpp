@@ -281,8 +281,9 @@ TEST(GemmRefusals, Epilogue) {
                   .invalid({"token_scales", "BF16 [24]"}));
   EXPECT_TRUE(Spoilt(gated)
                   .option(TILECAST_CONFIG_CHANNEL_SCALES, bf16, {3, 80})
-                  .invalid({"channel_scales", "FP32 [240]"}));
-  EXPECT_TRUE(Spoilt(gated).option(TILECAST_CONFIG_BIAS, fp32, {3, 40}).invalid({"bias", "[240]"}));
+                  .invalid({"channel_scales", "FP32 [3, 80]"}));
+  EXPECT_TRUE(
+      Spoilt(gated).option(TILECAST_CONFIG_BIAS, fp32, {3, 40}).invalid({"bias", "[3, 80]"}));
   EXPECT_TRUE(Spoilt(gated).option(TILECAST_CONFIG_BIAS, e4m3, {3, 80}).invalid({"bias", "E4M3"}));
   EXPECT_TRUE(Spoilt(gated).option(TILECAST_CONFIG_BIAS, fp32, {3, 80}, 96).invalid({"dense"}));
   for (const auto& [option, name] : {std::pair{TILECAST_CONFIG_SWIGLU_LIMIT, "swiglu_limit"},
@@ -320,6 +321,80 @@ TEST(GemmRefusals, Batches) {
     EXPECT_TRUE(call.option(option, TILECAST_DTYPE_INT64, {5}).invalid({name, "INT32"}));
     check(tilecast_config_set_tensor(call.config.handle(), option, nullptr));
     EXPECT_TRUE(call.invalid({name, "is not set", "null batch_rows"}));
+  }
+}
+
+TEST(GemmRefusals, TablesThatDoNotFitTheMatrices) {
+  EXPECT_TRUE(Spoilt(device_batches).data(out, bf16, {39, 80}).invalid({"has 39 rows", "5 tiles"}));
+  EXPECT_TRUE(Spoilt(device_batches)
+                  .data(a, bf16, {12, 272})
+                  .invalid({"activations.data has 12 rows", "config.route_map"}));
+  Product routed = device_batches;
+  routed.routed_tokens = 12;
+  routed.tile_size = 16;
+  EXPECT_EQ(Spoilt(routed).query(), TILECAST_OK);
+  EXPECT_TRUE(Spoilt(routed)
+                  .option(TILECAST_CONFIG_TILE_SIZE, 8)
+                  .invalid({"config.route_map", "config.tile_size = 8"}));
+}
+
+TEST(GemmRefusals, OperandsWithOnlyTheRightCountOfElements) {
+  for (const auto option : {TILECAST_CONFIG_BIAS, TILECAST_CONFIG_CHANNEL_SCALES}) {
+    for (const Shape& shape : {Shape{80, 3}, {240}, {6, 40}}) {
+      EXPECT_TRUE(Spoilt(host_batches).option(option, fp32, shape).invalid({"FP32 [3, 80]"}));
+    }
+    EXPECT_EQ(Spoilt(host_batches).option(option, fp32, {3, 1, 80}).query(), TILECAST_OK);
+    EXPECT_TRUE(Spoilt(dense).option(option, fp32, {2, 40}).invalid({"FP32 [80]"}));
+    EXPECT_EQ(Spoilt(dense).option(option, fp32, {80, 1}).query(), TILECAST_OK);
+  }
+  EXPECT_TRUE(Spoilt({.batches = Batches::host, .rows = {1, 1, 1, 1}})
+                  .option(TILECAST_CONFIG_RESULT_SCALE, fp32, {2, 2})
+                  .invalid({"result_scale", "FP32 [4]"}));
+
+  Spoilt tokens({.rows = {6}});
+  tokens.data(a, bf16, {2, 3, 272});
+  EXPECT_EQ(tokens.option(TILECAST_CONFIG_TOKEN_SCALES, fp32, {2, 3}).query(), TILECAST_OK);
+  EXPECT_TRUE(tokens.option(TILECAST_CONFIG_TOKEN_SCALES, fp32, {3, 2}).invalid({"token_scales"}));
+  EXPECT_TRUE(tokens.data(out, bf16, {3, 2, 80}).invalid({"output.data", "leading axes"}));
+
+  Spoilt per_row({.inputs = fp8_per_row, .batches = Batches::host, .rows = {9, 0, 3}});
+  for (const Shape& shape : {Shape{240}, {240, 1}, {3, 80}, {3, 80, 1}}) {
+    EXPECT_EQ(per_row.slot(w, scale_inv, shape).query(), TILECAST_OK);
+  }
+  for (const Shape& shape : {Shape{80, 3}, {80, 3, 1}}) {
+    EXPECT_TRUE(per_row.slot(w, scale_inv, shape).invalid({"weights.scale_inv"}));
+  }
+}
+
+TEST(GemmRefusals, BlockScalesThatMayBeOneMatrixs) {
+  Spoilt call({.inputs = deepseek, .n = 240, .batches = Batches::host, .rows = {1, 2}});
+  EXPECT_EQ(call.query(), TILECAST_OK);
+  for (const Shape& shape : {Shape{4, 3}, {1, 4, 3}, {4, 1, 3}}) {
+    EXPECT_TRUE(call.slot(w, scale_inv, shape).invalid({"weights.scale_inv", "[2, 2, 3]"}));
+  }
+  call.attribute(w, layout, TILECAST_SCALES_COLUMN_MAJOR);
+  EXPECT_TRUE(call.slot(w, scale_inv, {3, 4}).invalid({"[2, 2, 3], row-major or padded"}));
+
+  // As one matrix these would have three rows.
+  Spoilt apart({.inputs = deepseek, .n = 192, .batches = Batches::host, .rows = {1, 2}});
+  EXPECT_EQ(apart.slot(w, scale_inv, {4, 3}).query(), TILECAST_OK);
+}
+
+TEST(GemmRefusals, ByteScalesThatHideTheirPadding) {
+  for (const auto order : {TILECAST_SCALES_PADDED, TILECAST_SCALES_SWIZZLED_128X4}) {
+    Spoilt call({.k = 128, .batches = Batches::host, .rows = {1, 2}});
+    call.quantized(w, mxfp8, {2, 80, 128}, order);
+    EXPECT_EQ(call.weights.slot(scale_inv).extents(), (Shape{1, 256, 4}));
+    EXPECT_EQ(call.query(), TILECAST_OK);
+    EXPECT_TRUE(call.slot(w, scale_inv, {256, 4}, e8m0).invalid({"[2, 128, 4]", "[1, 256, 4]"}));
+    EXPECT_EQ(call.slot(w, scale_inv, {2, 128, 4}, e8m0).query(), TILECAST_OK);
+
+    for (const auto tensor : {a, out}) {
+      Spoilt stacked({.n = 128, .k = 128, .rows = {160}});
+      stacked.quantized(w, mxfp8, {128, 128}).quantized(tensor, mxfp8, {2, 80, 128}, order);
+      EXPECT_EQ(stacked.query(), TILECAST_OK);
+      EXPECT_TRUE(stacked.slot(tensor, scale_inv, {2, 128, 4}, e8m0).invalid({"each of 2"}));
+    }
   }
 }
 

@@ -181,7 +181,7 @@ TEST(MoeLayer, ARejectedCallWritesNothing) {
   expect_refused(
       deepseek,
       [](Layer& l) { l.config.set_tensor(TILECAST_CONFIG_FC2_BIAS, l.routing_weights.tensor); },
-      {"config.fc2_bias", "[768]"});
+      {"config.fc2_bias", "[3, 256]"});
   expect_refused(deepseek,
                  [](Layer& l) {
                    l.output.tensor.set_data(l.fc1_weights.slot(TILECAST_SLOT_DATA).data, bf16,

@@ -121,11 +121,19 @@ TEST(MoeRouting, AllIdsMayBeTheSameOrSkippedOrAbsent) {
   EXPECT_TRUE(routes_correctly({.ids = {}, .tiles = 2}));
 }
 
-TEST(MoeRouting, DropsRowsThatTheTablesHaveNoRoomFor) {
-  for (const int32_t tiles : {0, 1, 8, 63}) {
-    EXPECT_TRUE(
-        routes_correctly({.ids = uniform_ids(200, 8, 20, 6), .experts = 20, .tiles = tiles}));
+TEST(MoeRouting, RefusesTablesThatSomeRoutingWouldOverflow) {
+  const std::vector<int64_t> ids = uniform_ids(200, 8, 20, 6);
+  for (const int32_t tiles : {0, 1, 216}) {
+    const RouteCall call({.ids = ids, .experts = 20, .tiles = tiles});
+    EXPECT_TRUE(refused(call.run(), {"config.tile_batches", "[200, 8]", "217 tiles"}));
+    EXPECT_TRUE(call.inverse_map.memory.untouched());
   }
+  EXPECT_TRUE(routes_correctly({.ids = ids, .experts = 20, .tiles = 217}));
+}
+
+TEST(MoeRouting, RepeatedIdsStayInsideTablesForDistinctOnes) {
+  EXPECT_TRUE(
+      routes_correctly({.ids = std::vector<int64_t>(32, 1), .top_k = 4, .experts = 2, .tiles = 2}));
 }
 
 TEST(MoeRouting, ManyIdsUseTheCallersWorkspace) {
@@ -242,6 +250,12 @@ TEST(MoeRouting, BadArgumentsAreRefused) {
                  {"config.first_expert"});
   expect_refused([](Call c) { c.tables.config.set_int(TILECAST_CONFIG_TILE_SIZE, 16); },
                  {"config.route_map", "116 tiles"});
+  expect_refused(
+      [&](Call c) {
+        retype(c.ids.tensor, int32, {2, 4, 4});
+        retype(c.inverse_map.tensor, int32, {4, 2, 4});
+      },
+      {"inverse_map.data has shape [4, 2, 4]", "leading axes"});
   expect_refused(
       [](Call c) {
         c.inverse_map.tensor.set_slot(TILECAST_SLOT_DATA, c.ids.tensor.slot(TILECAST_SLOT_DATA));

@@ -194,6 +194,19 @@ TEST(NvteQuantize, ManyTensorsOfAnyKinds) {
   for (const Handle& tensor : tensors) EXPECT_TRUE(tensor.as_expected());
 }
 
+TEST(NvteQuantize, ManyTensorsMayDiscardTheirInverseScales) {
+  const Matrix x = draw(bf16, rows, width);
+  const Handle input(x);
+  const Handle kept = output_for(x, per_tensor);
+  nvte_quantize(input, kept, nullptr);
+  std::array outputs{output_for(x, per_tensor), output_for(x, per_tensor)};
+  for (Handle& output : outputs) output.declare(kNVTERowwiseScaleInv, nullptr, fp32, {1});
+  const std::array<NVTETensor, 2> from{input, input};
+  std::array<NVTETensor, 2> to{outputs[0], outputs[1]};
+  nvte_multi_cast_transpose(2, from.data(), to.data(), nullptr);
+  for (const Handle& output : outputs) EXPECT_EQ(output.read().codes, kept.read().codes);
+}
+
 // Only the native call sees the null address, and the first member is in an earlier call.
 TEST(NvteQuantize, ABadMemberStopsThoseBeforeIt) {
   const Matrix x = draw(bf16, rows, width);

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +42,8 @@ class QuantizedArray:
     columnwise_amax: jax.Array | None = None
     #: Each so many rows have scales that are padded by themselves. None is all of them.
     shard_rows: int | None = dataclasses.field(default=None, metadata={"static": True})
+    #: The width that was quantized, if scales would not stay in step with a cut or a join along it.
+    fixed_width: int | None = dataclasses.field(default=None, metadata={"static": True})
 
     @staticmethod
     def from_parts(
@@ -50,7 +54,10 @@ class QuantizedArray:
         amax: ArrayLike | None = None,
         dtype: DTypeLike = jnp.bfloat16,
     ) -> "QuantizedArray":
-        """Wraps rowwise data. Codes and one-byte scales may be uint8, with FP4 two to a byte."""
+        """Wraps rowwise data. Codes and one-byte scales may be uint8, with FP4 two to a byte.
+
+        Scales [matrices, ., .] are those of each matrix, and [., .] or [1, ., .] of all the rows.
+        """
         call = "tilecast.jax.QuantizedArray.from_parts"
         storage = Storage(_as_format(call, format))
         _ffi.dtype_name(call, "dtype", dtype, _ffi.PLAIN)
@@ -61,8 +68,13 @@ class QuantizedArray:
             codes = unpacked.reshape(*codes.shape[:-1], width)
         if scales.dtype == jnp.uint8 and storage.layout.scale_dtype in ("e8m0", "e4m3"):
             scales = jax.lax.bitcast_convert_type(scales, _ffi.DTYPES[storage.layout.scale_dtype])
-        amax = None if amax is None else jnp.asarray(amax)
-        return QuantizedArray(storage.format, np.dtype(dtype), codes, scales, amax)
+        all_rows = codes.ndim == scales.ndim == 3 and len(scales) == 1 < len(codes)
+        if all_rows and not storage.scales_follow_data and not storage.per_tensor:
+            storage, scales = Storage.choose(call, storage.format, codes, 1), scales[0]
+        parts = {"data": codes, "scale_inv": scales}
+        if amax is not None:
+            parts["amax"] = jnp.asarray(amax)
+        return assemble(storage, np.dtype(dtype), parts)
 
     @property
     def shape(self) -> Shape:
@@ -84,8 +96,16 @@ class QuantizedArray:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         format = _stored_format("tilecast.jax.QuantizedArray", state)
-        fields = {field.name: state[field.name] for field in dataclasses.fields(self)}
+        fields = {field.name: state.get(field.name) for field in dataclasses.fields(self)}
         vars(self).update(fields, format=format, dtype=jnp.dtype(state["dtype"]))
+        if "fixed_width" not in state:
+            vars(self).update(fixed_width=self._width_to_fix())
+
+    def _width_to_fix(self) -> int | None:
+        if self.data is None and self.columnwise_data is None:
+            return None
+        width = self.shape[-1] if self.shape else 0
+        return None if Storage(self.format).joins_columns(width) else width
 
     def _stack_depth(self) -> int:
         """The leading axes along which matrices were quantized by themselves, as under vmap."""
@@ -104,6 +124,12 @@ class QuantizedArray:
 
 # Pickles name the class, so they must not name this private module.
 QuantizedArray.__module__ = "tilecast.jax"
+
+
+def assemble(storage: Storage, dtype: np.dtype[Any], parts: dict[str, Any]) -> QuantizedArray:
+    array = QuantizedArray(storage.format, dtype, **parts, shard_rows=storage.shard_rows)
+    vars(array).update(fixed_width=array._width_to_fix())
+    return array
 
 
 def dequantize(
@@ -139,6 +165,7 @@ def _dequantize(x: QuantizedArray, dtype: str, columnwise: bool) -> Any:
 
     axes = [f"axis{axis}" for axis in range(len(source.shape))]
     operation = Operation(
+        "tilecast.jax.dequantize",
         run,
         source.names(axes),
         {"output": tuple(axes)},
@@ -146,6 +173,13 @@ def _dequantize(x: QuantizedArray, dtype: str, columnwise: bool) -> Any:
         source.foldable,
     )
     return apply(operation, source.arrays)["output"]
+
+
+def _merges(coarse: Shape, fine: Shape) -> bool:
+    """Whether `coarse` is `fine` with some neighbouring axes merged. Axes of 1 do not count."""
+    ends = {1, *itertools.accumulate(fine, operator.mul)}
+    same_size = math.prod(coarse) == math.prod(fine)
+    return same_size and ends.issuperset(itertools.accumulate(coarse, operator.mul))
 
 
 class Operand:
@@ -173,8 +207,16 @@ class Operand:
             raise InvalidArgumentError(
                 f"{call}: {name} has shape {list(self.shape)}, but needs rank {self.depth + 1}"
             )
+        width, fixed = self.shape[-1], value.fixed_width
+        if fixed and (width > fixed or (width < fixed and not self.storage.joins_columns(width))):
+            raise InvalidArgumentError(
+                f"{call}: {name} is {width} wide, but was quantized {fixed} wide, and in {format} "
+                "its scales cannot be cut or joined there; quantize it at this width"
+            )
         parts = self.storage.parts(self.shape[self.depth :])
-        slots = {key: self._checked(key, getattr(value, key), parts[key]) for key in parts}
+        slots: dict[str, Any] = {
+            key: self._checked(key, getattr(value, key), parts[key]) for key in parts
+        }
         amax = value.columnwise_amax if columnwise else None
         amax = value.amax if amax is None else amax
         if format.name == "nvfp4" and amax is not None:
@@ -225,8 +267,9 @@ class Operand:
             return jnp.broadcast_to(array.reshape(()), shape)
         # Checkpoints leave out an axis of 1, and other libraries merge the leading axes.
         follows = key == "scale_inv" and self.storage.scales_follow_data
-        regroups = is_cell or (follows and (shape[-1] == 1 or array.shape[-1:] == shape[-1:]))
-        if regroups and array.size == math.prod(shape):
+        same_blocks = follows and array.shape[-1:] == shape[-1:]
+        merged = (is_cell or (follows and shape[-1] == 1)) and _merges(array.shape, shape)
+        if merged or (same_blocks and (_merges(array.shape, shape) or _merges(shape, array.shape))):
             return array.reshape(shape)
         raise InvalidArgumentError(
             f"{self._call}: {argument} has shape {list(array.shape)}, but {needs}"

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from .._layout import Part
+from ..errors import InvalidArgumentError
 from . import _ffi, _options
 from ._array import Operand, QuantizedArray
 from ._grouped import as_indices, expert_weights
 from ._options import MoeOptions, Settings
 from ._partition import Arrays, Operation, Shard, apply
 from ._products import Matrix, check_rank, expert_options, result_dtype
+from ._storage import Storage
 
 _CALL = "tilecast.jax.moe"
 
@@ -37,6 +39,7 @@ def moe(
     """
     x = x if isinstance(x, QuantizedArray) else jnp.asarray(x)
     arrays, settings = _options.split(_CALL, MoeOptions, options)
+    _check_calibrations(x, options)
     arrays["ids"] = as_indices(_CALL, "expert_ids", expert_ids)
     arrays["weights"] = jnp.asarray(routing_weights)
     _ffi.dtype_name(_CALL, "routing_weights", arrays["weights"].dtype, _ffi.PLAIN)
@@ -44,6 +47,19 @@ def moe(
         x, fc1_weights, fc2_weights, arrays, result_dtype(_CALL, x, dtype), settings
     )
     return result
+
+
+def _check_calibrations(x: Matrix, options: MoeOptions) -> None:
+    format = options.get("moe_format")
+    if format not in ("fp8-tensor", "nvfp4"):
+        return
+    is_quantized = isinstance(x, QuantizedArray) and Storage(x.format).layout.scale_dtype
+    needed = ["fc2_calibration"] if is_quantized else ["fc1_calibration", "fc2_calibration"]
+    if missing := [name for name in needed if options.get(name) is None]:
+        raise InvalidArgumentError(
+            f"{_CALL}: moe_format is {format!r}, which needs {' and '.join(missing)}: the "
+            f"{'amax' if format == 'nvfp4' else 'scale'} of a GEMM's activations"
+        )
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
@@ -94,5 +110,5 @@ def _moe(
 
     # Experts choose first: if they share a mesh axis with the tokens, those are cheaper to gather.
     cuts = {"expert": math.gcd(fc1.cuts()[0], fc2.cuts()[0]), "token": source.cuts()[0], "whole": 1}
-    operation = Operation(run, operands, {"output": ("token", None)}, cuts)
+    operation = Operation(_CALL, run, operands, {"output": ("token", None)}, cuts)
     return apply(operation, source.arrays | fc1.arrays | fc2.arrays | given)["output"]

@@ -69,6 +69,7 @@ def _rht_amax(x: jax.Array, signs: int, regular: bool, axis: int) -> Arrays:
     parts = count_parts(x.shape[:axis], _POINTS) + count_parts(x.shape[axis:], 1)
     advice = f"{_CALL}: x is gathered, because its {{devices}} shards split runs of {_POINTS} rows"
     operation = Operation(
+        _CALL,
         run,
         {"x": axes},
         dict.fromkeys(keys, (None,)),

@@ -88,7 +88,7 @@ def split(call: str, known: type, options: Mapping[str, Any]) -> tuple[Arrays, S
         if value is None:
             continue
         if hint == Factor | None:
-            arrays[name] = as_factor(value)
+            arrays[name] = as_factor(call, name, value)
         elif hint == ArrayLike | None:
             arrays[name] = jnp.asarray(value)
             _ffi.dtype_name(call, name, arrays[name].dtype, _ffi.PLAIN)
@@ -104,8 +104,13 @@ def split(call: str, known: type, options: Mapping[str, Any]) -> tuple[Arrays, S
     return arrays, tuple(sorted(settings.items()))
 
 
-def as_factor(value: ArrayLike) -> jax.Array:
-    return jnp.asarray(value, jnp.float32).reshape(-1)
+def as_factor(call: str, name: str, value: ArrayLike) -> jax.Array:
+    array = jnp.asarray(value, jnp.float32)
+    if sum(extent != 1 for extent in array.shape) > 1:
+        raise InvalidArgumentError(
+            f"{call}: {name} has shape {list(array.shape)}, but must be a number or a vector"
+        )
+    return array.reshape(-1)
 
 
 def config(settings: Settings, arrays: Arrays) -> _ffi.Options:

@@ -8,10 +8,11 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.custom_partitioning import (
     ArrayMapping,
     CompoundFactor,
@@ -29,6 +30,17 @@ MeshAxes = tuple[str, ...]
 Tree = TypeVar("Tree", jax.Array, Arrays)
 
 
+def largest_amax(amaxes: Tree, axis_name: Hashable) -> Tree:
+    """Compares bits, since a collective's maximum of floats may drop a NaN or flush a subnormal."""
+
+    def reduce(amax: jax.Array) -> jax.Array:
+        bits = jax.lax.pmax(jax.lax.bitcast_convert_type(amax, jnp.uint32), axis_name)
+        return jax.lax.bitcast_convert_type(bits, jnp.float32)
+
+    largest: Tree = jax.tree.map(reduce, amaxes)
+    return largest
+
+
 @dataclasses.dataclass(frozen=True)
 class Shard:
     """Where one device's part lies: the mesh axes that cut each name."""
@@ -44,7 +56,7 @@ class Shard:
 
     def max(self, arrays: Tree, names: Iterable[str]) -> Tree:
         axes = self.axes(names)
-        return jax.lax.pmax(arrays, axes) if axes else arrays
+        return largest_amax(arrays, axes) if axes else arrays
 
     def sum(self, arrays: Tree, names: Iterable[str]) -> Tree:
         axes = self.axes(names)
@@ -56,6 +68,8 @@ class Shard:
 
 @dataclasses.dataclass(frozen=True)
 class Operation:
+    #: The public function, for messages.
+    call: str
     #: Computes one device's results, with any reductions over the mesh.
     run: Callable[[Shard, Arrays], Arrays]
     operands: Mapping[str, Names]
@@ -70,14 +84,14 @@ class Operation:
 
 def apply(operation: Operation, arrays: Arrays) -> Arrays:
     call = jax.custom_jvp(functools.partial(_mappable, operation))
-    call.defjvp(_refuse_derivative)
+    call.defjvp(lambda *_: _refuse_derivative(operation.call))
     return call(arrays)
 
 
-def _refuse_derivative(*_: object) -> NoReturn:
+def _refuse_derivative(call: str) -> NoReturn:
     raise UnsupportedError(
-        "tilecast.jax: the operations have no derivatives; call them inside a jax.custom_vjp, or "
-        "on the result of jax.lax.stop_gradient"
+        f"{call}: it has no derivative; call it inside a jax.custom_vjp, or on the result of "
+        "jax.lax.stop_gradient"
     )
 
 

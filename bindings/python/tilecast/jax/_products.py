@@ -14,7 +14,7 @@ from .._layout import Shape
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from . import _ffi, _options, _scaling
-from ._array import Operand, QuantizedArray
+from ._array import Operand, QuantizedArray, assemble
 from ._options import Epilogue, Factor, Settings
 from ._partition import Arrays, Names, Operation, Shard, apply
 from ._storage import Storage
@@ -67,9 +67,10 @@ def gemm(
     output = _as_format(_CALL, result_dtype(_CALL, x, dtype) if format is None else format)
     arrays, settings = _options.split(_CALL, Epilogue, epilogue)
     arrays |= _scaling.given(_CALL, output, scale=scale, amax=amax)
-    if output.name == "fp8-tensor" and not arrays.keys() & {"scale", "amax"}:
+    if output.name in ("fp8-tensor", "nvfp4") and not arrays.keys() & {"scale", "amax"}:
         raise InvalidArgumentError(
-            f"{_CALL}: a product cannot know its amax in advance, so fp8-tensor needs scale or amax"
+            f"{_CALL}: a GEMM cannot know its result's amax in advance, so {output.name} needs "
+            + ("amax" if output.name == "nvfp4" else "scale or amax")
         )
     data = x.data if isinstance(x, QuantizedArray) else x
     if data is None:
@@ -79,8 +80,9 @@ def gemm(
     if format is None:
         result: jax.Array = parts["data"]
         return result
-    kept = {"amax": arrays["amax"]} if "amax" in arrays else {}
-    return QuantizedArray(output, x.dtype, **parts, **kept, shard_rows=storage.shard_rows)
+    # A copy, or else donating the result or the caller's array would delete the other.
+    kept = {"amax": jnp.copy(arrays["amax"])} if "amax" in arrays else {}
+    return assemble(storage, x.dtype, parts | kept)
 
 
 def result_dtype(call: str, x: jax.Array | QuantizedArray, dtype: DTypeLike | None) -> str:
@@ -149,9 +151,8 @@ class Product:
             operands["bias"] = channels
         results = self.storage.names((*self.rows, "n"))
         advice = dict.fromkeys(self.rows, self.storage.advice(self.call))
-        return apply(
-            Operation(run, operands, results, self._cuts(arrays), foldable, advice), arrays
-        )
+        cuts = self._cuts(arrays)
+        return apply(Operation(self.call, run, operands, results, cuts, foldable, advice), arrays)
 
     def summed(self, shard: Shard, multiply: Any) -> Arrays:
         """`multiply` takes the storage of its result. Shards of k add up in FP32."""

@@ -15,9 +15,9 @@ from .._layout import Part, Shape
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from . import _ffi, _options, _scaling
-from ._array import QuantizedArray
+from ._array import QuantizedArray, assemble
 from ._options import Factor, Fusions
-from ._partition import Arrays, Names, Operation, Shard, apply
+from ._partition import Arrays, Names, Operation, Shard, apply, largest_amax
 from ._storage import AMAXES, CELL, Storage
 
 Extra = Literal["residual_output", "mean", "rsigma", "bias_gradient"]
@@ -80,7 +80,7 @@ def quantize(
     results = _quantize({"x": x, **arrays}, key, _Job(storage, settings, extras), axis_name)
     others = [results[extra] for extra in extras]
     parts = {name: array for name, array in results.items() if name not in extras}
-    quantized = QuantizedArray(format, x.dtype, **parts, shard_rows=storage.shard_rows)
+    quantized = assemble(storage, x.dtype, parts)
     return quantized if also is None else (quantized, *others)
 
 
@@ -90,7 +90,7 @@ def _quantize(arrays: Arrays, key: jax.Array | None, job: "_Job", axis_name: Has
     if axis_name is not None and job.finds_amax(arrays):
         cells: dict[str, Names] = dict.fromkeys(job.amaxes, (None,))
         amaxes = apply(job.operation(arrays, job.find_amaxes, cells), arrays)
-        arrays = arrays | jax.lax.pmax(amaxes, axis_name)
+        arrays = arrays | largest_amax(amaxes, axis_name)
     given = {name: arrays[name] for name in AMAXES if name in arrays}
     if key is not None:
         arrays = arrays | {"bits": jax.random.bits(key, (4,), jnp.uint32)}
@@ -166,6 +166,7 @@ class _Job:
         matrices = frozenset(arrays.keys() & {"x", "residual", "gradient"})
         spans_rows = "bits" in arrays or results.keys() & {"bias_gradient", *AMAXES}
         return Operation(
+            _CALL,
             run,
             {name: axes if name in matrices else (None,) for name in arrays},
             results,

@@ -13,7 +13,11 @@ _USERS = {"scale": ("fp8-tensor",), "amax": ("fp8-tensor", "nvfp4"), "columnwise
 
 
 def given(call: str, format: Format, **cells: _options.Factor | None) -> Arrays:
-    arrays = {key: _options.as_factor(value) for key, value in cells.items() if value is not None}
+    arrays = {
+        key: _options.as_factor(call, key, value)
+        for key, value in cells.items()
+        if value is not None
+    }
     for key, array in arrays.items():
         _options.check_shape(call, key, array.shape, (1,))
         if format.name not in _USERS[key]:
@@ -24,6 +28,11 @@ def given(call: str, format: Format, **cells: _options.Factor | None) -> Arrays:
         raise InvalidArgumentError(f"{call}: scale and amax are both given; give one of them")
     if "columnwise_amax" in arrays and "amax" not in arrays:
         raise InvalidArgumentError(f"{call}: columnwise_amax is given, but needs amax too")
+    if format.name == "nvfp4" and format.hadamard and arrays.keys() == {"amax"}:
+        raise InvalidArgumentError(
+            f"{call}: amax is given, but hadamard=True needs columnwise_amax too, since the "
+            "transform changes it; rht_amax gives both"
+        )
     return arrays
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 from jax.sharding import NamedSharding
 
-from .._layout import Layout, Part, Shape, layout_of
+from .._layout import Layout, Part, Shape, ceil_div, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format
 from . import _ffi
@@ -18,6 +18,7 @@ SCALES = ("scale_inv", "columnwise_scale_inv")
 AMAXES = ("amax", "columnwise_amax")
 CELL = Part("fp32", (1,))
 _ROWS, _WIDTH = 0, 1
+_PADDED_ROWS = 128
 
 
 def count_parts(shape: Sequence[int], unit: int | None) -> list[int]:
@@ -70,6 +71,22 @@ class Storage:
         """Whether more leading axes just make more rows, in all parts."""
         plain = self.layout.scale_dtype is None
         return not self.format.columnwise and (plain or self.scales_follow_data)
+
+    def hides_padding(self, shape: Shape) -> bool:
+        """Whether [experts, n, k] has as many scales if each expert is padded as if none is."""
+        experts, n, _ = shape
+        return (
+            self.shard_rows is None
+            and self._pads_rows
+            and experts > 1
+            and n % _PADDED_ROWS != 0
+            and ceil_div(experts * n, _PADDED_ROWS) == experts * ceil_div(n, _PADDED_ROWS)
+        )
+
+    def joins_columns(self, width: int) -> bool:
+        """Whether arrays so wide, side by side, are just as if quantized as one."""
+        unit = _column_unit(self.format)
+        return width == 0 or (unit is not None and width % unit == 0)
 
     def parts(self, shape: Shape) -> dict[str, Part]:
         parts = self.layout.parts(shape)
@@ -124,6 +141,9 @@ class Storage:
     def read(self, shape: Shape, slots: Arrays, stacked: bool = False) -> _ffi.Tensor:
         """`shape` is that of one matrix, if the slots are a stack of them."""
         if self._shards(shape) == 1:
+            if self._pads_rows and len(shape) == 3 and not stacked and "scale_inv" in slots:
+                # Tells a grouped GEMM that the padding is after the last expert.
+                slots = {**slots, "scale_inv": slots["scale_inv"][None]}
             return _ffi.Tensor(slots, self.layout.attributes)
         slots, plain = dict(slots), self._row_major()
         for key in slots.keys() & SCALES:
@@ -155,6 +175,11 @@ class Storage:
                 results[key] = self._convert(shape, key, direct, self, results[key])
         return results
 
+    @property
+    def _pads_rows(self) -> bool:
+        padded = self.format.scale_layout in ("padded", "swizzled-128x4")
+        return padded and self.layout.scale_dtype != "fp32"
+
     def _row_major(self) -> "Storage":
         return Storage(dataclasses.replace(self.format, scale_layout="row-major"))
 
@@ -176,7 +201,9 @@ class Storage:
             return _ffi.call(
                 "convert_scales",
                 _ffi.Tensor(slots, source.layout.attributes),
-                _ffi.Tensor({key: _ffi.Result(key, new[key])}, target.layout.attributes),
+                _ffi.Tensor(
+                    {key: _ffi.Result(key, new[key], zeroed=0 in shard)}, target.layout.attributes
+                ),
                 config={},
             )[key]
 
@@ -224,6 +251,11 @@ class Storage:
                 swizzled = found[0] == 1 and self.format.scale_layout.startswith("swizzled")
                 unit = None if swizzled else math.lcm(unit, found[1])
         return unit
+
+
+@functools.lru_cache(maxsize=1024)
+def _column_unit(format: Format) -> int | None:
+    return Storage(format)._unit(_WIDTH, writing=False)
 
 
 def _scale_axis(layout: Layout, key: str, axis: int) -> tuple[int, int] | None:
