@@ -42,8 +42,9 @@ TILECAST_API tilecast_status tilecast_gemm(tilecast_tensor activations, tilecast
  *
  * `batch_rows` has each batch's real rows, on the host; it is read before the call returns, and
  * takes a launch for each 512. If it is null, the config's four tables give them on the device,
- * where only the kernel reads them. Rows that a table puts outside a tensor, and tiles of a batch
- * that does not exist, are skipped.
+ * where only the kernel reads them, and skips tiles of a batch that does not exist. The output, and
+ * activations that are not routed, are refused unless they have the rows of every tile in the
+ * tables, and a route map unless it has exactly an entry for each of those rows.
  */
 TILECAST_API tilecast_status tilecast_batched_gemm(tilecast_tensor activations,
                                                    tilecast_tensor weights, tilecast_tensor output,

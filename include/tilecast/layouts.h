@@ -18,8 +18,9 @@ TILECAST_API tilecast_status tilecast_transpose(tilecast_tensor input, tilecast_
  * Swizzles, unswizzles or repacks: copies the inverse scales of `input` into the scale layout of
  * `output`, for each direction that `output` has a scale slot for, and zeroes the padding.
  *
- * Both have the same block recipe. `input`'s data slots give the shape, but are not read. FP32
- * scales keep only their exponents in the packed layout.
+ * Both have the same block recipe. `input`'s data slots give the shape, but are not read; those of
+ * `output` are unset or agree. The packed layout holds only powers of two: any other FP32 scale
+ * becomes NaN there.
  */
 TILECAST_API tilecast_status tilecast_convert_scales(tilecast_tensor input, tilecast_tensor output,
                                                      tilecast_stream stream);

@@ -50,7 +50,10 @@ TILECAST_API tilecast_status tilecast_moe_most_tiles(int64_t tokens, int64_t top
 /**
  * Sorts INT32 or INT64 `expert_ids` by expert, then token, then slot. Writes the config's route map
  * and four tables for its tile size, as tilecast_batched_gemm() reads them, and to the INT32
- * `inverse_map` each id's row. That is -1 if the id is skipped, or the tables have no room for it.
+ * `inverse_map` each id's row, or -1 if the id is skipped.
+ *
+ * Tables too short for some routing of this shape are refused; tilecast_moe_most_tiles() gives a
+ * length. Only a token that names an expert twice can then find no room, and its id is skipped.
  */
 TILECAST_API tilecast_status tilecast_moe_route(tilecast_tensor expert_ids, int64_t experts,
                                                 tilecast_tensor inverse_map, tilecast_config config,

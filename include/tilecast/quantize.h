@@ -48,7 +48,8 @@ TILECAST_API tilecast_status tilecast_quantize_workspace_size(tilecast_tensor in
 /**
  * Quantizes `count` separate tensors, in one launch for each 64 that are not empty. They may differ
  * in shape, but not in dtypes, recipe, attributes or which slots are set. Of the fusions only the
- * Hadamard transform is allowed, as with grouped tensors.
+ * Hadamard transform is allowed, as with grouped tensors. A buffer that one member writes is
+ * refused if it overlaps any of another's.
  */
 TILECAST_API tilecast_status tilecast_quantize_list(const tilecast_tensor* inputs,
                                                     const tilecast_tensor* outputs, size_t count,

@@ -2,7 +2,8 @@
  * Tensor handles: a scaling recipe plus slots that point at the caller's memory.
  *
  * Operations see a tensor as a matrix: its width is the last dimension, and its rows are the
- * product of the others (both 1 at rank 0).
+ * product of the others (both 1 at rank 0). Slots are compared by their axes, not by their counts
+ * of elements, and axes of extent 1 are ignored: docs/api.md has the shapes that go together.
  *
  * Handles may be created, destroyed and used from any thread, and many threads may pass one handle
  * to operations at once. Only changing or destroying a handle while another thread uses that same
@@ -130,7 +131,7 @@ TILECAST_ENUM(tilecast_tensor_attribute){
      * [members].
      *
      * Kernels read the dims, so a graph replay follows new sizes. The input and output of a call
-     * share them: either may set those slots, and if both do they must be the same. A member that
+     * share them: either may set those slots, and two that differ are refused. A member that
      * is empty, has a negative size or does not fit the capacity is skipped.
      */
     TILECAST_TENSOR_MEMBERS = 5,
@@ -201,6 +202,9 @@ TILECAST_API tilecast_status tilecast_tensor_get_shape(tilecast_tensor tensor,
 /**
  * Gives the dtype and shape, with null `data`, that a scale or amax slot needs for the tensor's
  * recipe, attributes and logical shape. Set a data slot first.
+ *
+ * Block scales are those of all rows as one matrix, [rows, columns]. They are [1, rows, columns]
+ * where a grouped GEMM could otherwise take them for those of experts that are each padded.
  */
 TILECAST_API tilecast_status tilecast_tensor_plan_slot(tilecast_tensor tensor, tilecast_slot slot,
                                                        tilecast_buffer* needed);
