@@ -24,6 +24,14 @@ TILECAST_API tilecast_status tilecast_program_create(const char* text, size_t si
 TILECAST_API tilecast_status tilecast_program_destroy(tilecast_program program);
 
 /**
+ * Sets `*count` to the number of the program's views. For each of the first `capacity`, sets its
+ * entry of `written` to 1 if the program writes to it, and to 0 if it only reads.
+ */
+TILECAST_API tilecast_status tilecast_program_written_views(tilecast_program program,
+                                                            uint8_t* written, size_t capacity,
+                                                            size_t* count);
+
+/**
  * Runs the program over a domain of `rows` x `width`. An empty domain launches nothing.
  *
  * `tensors` has one tensor for each view argument, in order; only its data slot is used. `scalars`

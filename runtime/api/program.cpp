@@ -34,6 +34,17 @@ tilecast_status tilecast_program_destroy(tilecast_program program) {
   return guard(__func__, [&] { programs.destroy({&program, 1}, "program"); });
 }
 
+tilecast_status tilecast_program_written_views(tilecast_program program, uint8_t* written,
+                                               size_t capacity, size_t* count) {
+  return guard(__func__, [&] {
+    size_t& found = required(count, "count");
+    if (capacity != 0) required(written, "written");
+    const auto& views = programs.find(program, "program")->views;
+    found = views.size();
+    for (size_t i = 0; i < capacity && i < views.size(); ++i) written[i] = views[i].written ? 1 : 0;
+  });
+}
+
 tilecast_status tilecast_program_launch(tilecast_program program, int64_t rows, int64_t width,
                                         const tilecast_tensor* tensors, size_t tensor_count,
                                         const double* scalars, size_t scalar_count,

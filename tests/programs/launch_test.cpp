@@ -94,6 +94,17 @@ TEST(Programs, KernelsAreKeptByTextWhateverItsLineEnds) {
             Program(saved).emit("width=416", TILECAST_STAGE_SPEC));
 }
 
+TEST(Programs, TellWhichViewsTheyWrite) {
+  const Program program(int8_example);
+  std::uint8_t written[] = {9, 9, 9};
+  size_t count = 0;
+  ASSERT_EQ(tilecast_program_written_views(program.handle(), written, 2, &count), TILECAST_OK);
+  EXPECT_EQ(count, 3U);
+  EXPECT_THAT(written, testing::ElementsAre(0, 1, 9));
+  EXPECT_TRUE(
+      refused(tilecast_program_written_views(program.handle(), nullptr, 1, &count), {"written"}));
+}
+
 TEST(Programs, OneHandleOutlivesAnotherOfTheSameText) {
   const Program kept(int8_example);
   tilecast_program gone = Program(int8_example).handle();

@@ -102,6 +102,14 @@ def test_a_group_of_one_changes_nothing(tmp_path, device, monkeypatch):
         block.experts = distributed.ExpertParallel.from_module(original, "fp8-block")
         assert_same_bytes(block(x), expected)
         assert_same_bytes(distributed.quantize(x, "nvfp4"), tc.quantize(x, "nvfp4"))
+        leaf = x.clone().requires_grad_()
+        for call, result in [
+            ("ExpertParallel", block(leaf)),
+            ("dequantize", distributed.quantize(leaf, "nvfp4").dequantize()),
+            ("reduce_amax", distributed.reduce_amax(leaf.float().abs().amax())),
+        ]:
+            with pytest.raises(RuntimeError, match=f"{call}: it has no gradient"):
+                result.sum().backward()
         with pytest.raises(ValueError, match=r"must be \[tokens, 256\]"):
             block.experts(x[0], *draw_routing(4, 5, device))
     finally:

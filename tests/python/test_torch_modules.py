@@ -6,6 +6,7 @@ import io
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch_models import gpt_oss, qwen3_moe
 from torch_support import assert_same_bytes, draw_routing, randn, relative_error
 
@@ -177,3 +178,15 @@ def test_wrong_arguments_are_named(device):
     ]:
         with pytest.raises((TypeError, tilecast.InvalidArgumentError), match=cause):
             call()
+
+
+def test_hooks_are_carried_over_unless_they_compute_the_weight(device):
+    model = nn.Sequential(make_linear(device), make_linear(device))
+    prune.l1_unstructured(model[1], "weight", 0.5)
+    handle = model[0].register_forward_hook(lambda module, inputs, output: output * 0)
+    with pytest.warns(UserWarning, match="a hook computes the weight"):
+        assert tc.replace_modules(model, "fp8-block") == ["0"]
+    x = randn(6, 256, device=device)
+    assert not model[0](x).any()
+    handle.remove()
+    assert model[0](x).any()

@@ -162,5 +162,5 @@ def test_calls_work_under_the_transforms_of_torch_func(device):
     x = randn(10, 256, device=device)
     expected = restore(x)
     assert_same_bytes(torch.func.functionalize(restore)(x), expected)
-    assert_same_bytes(torch.func.grad(lambda y: (y * restore(y)).sum())(x), expected)
+    assert_same_bytes(torch.func.grad(lambda y: (y * restore(y.detach())).sum())(x), expected)
     assert_same_bytes(torch.func.grad(lambda y: (y * restore(x)).sum())(x), expected)

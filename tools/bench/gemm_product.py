@@ -25,6 +25,8 @@ def as_weights(operand: Operand, scaling: Scaling, experts: int, linear: bool = 
     layout = Layout.ROW_MAJOR if linear else Layout.SWIZZLED_128X4
     format = Format(scaling.value, scale_layout="row-major" if linear else "swizzled-128x4")
     scales = store_scales(operand.scales[:, None, :, None], layout)
+    # All the experts' rows were quantized as one matrix.
+    scales = scales[None] if experts > 1 else scales
     return tc.QuantizedTensor.from_parts(data, scales, format, amax=operand.amax)
 
 
@@ -47,8 +49,11 @@ class Product:
         self._options = self._epilogue()
         case, routing = problem.case, problem.routing
         tables = routing.tables()
-        # Only combine reads the inverse map.
-        self._routing = tc.Routing(case.tile_size, torch.empty(0), **tables) if tables else None
+        self._routing = None
+        if tables:
+            # Only combine reads the inverse map's contents.
+            slots = tables["route_map"].new_empty(case.tokens, case.top_k)
+            self._routing = tc.Routing(case.tile_size, case.experts, slots, **tables)
         rows, weights = problem.activations, problem.weights
         if case.experts and not case.fused:
             rows = rows.spread(routing.padded_row, routing.capacity)

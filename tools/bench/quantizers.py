@@ -85,7 +85,13 @@ class Quantize(Call):
 
     def launch(self) -> None:
         values = self.inputs["values"]
+        is_first = self._result is None
         self._result = tc.quantize(values, self._format, out=self._result, **self._options)
+        if is_first and self._format.name == "nvfp4" and "amax" in self._options:
+            # With the amax in its place already, later calls launch no copy of it.
+            amax = self._options["amax"]
+            self._result.amax = amax[:1]
+            self._result.columnwise_amax = amax[1:] if self._format.hadamard else None
 
     def outputs(self) -> Buffers:
         outputs = dict(self._written)

@@ -146,6 +146,14 @@ void define_products(nb::module_& module) {
 void define_programs(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const std::string&>())
+      .def("written_views",
+           [](const Program& program) {
+             size_t count = 0;
+             check(tilecast_program_written_views(program.handle(), nullptr, 0, &count));
+             std::vector<std::uint8_t> written(count);
+             check(tilecast_program_written_views(program.handle(), written.data(), count, &count));
+             return written;
+           })
       .def("launch",
            [](const Program& program, tilecast_device device, std::int64_t rows, std::int64_t width,
               const nb::list& tensors, const std::vector<double>& scalars, std::uintptr_t stream) {

@@ -69,13 +69,20 @@ struct Repeat {
 /// See _native.pyi.
 class Repeats {
  public:
-  Repeats(nb::handle tensor, nb::handle dtype, nb::callable mark_written)
-      : framework_{tensor, dtype, DlExchange::of(tensor), tensor.attr("is_neg")},
+  Repeats(nb::handle tensor, nb::handle parameter, nb::handle dtype, nb::callable has_own_memory,
+          nb::callable mark_written)
+      : framework_{tensor,
+                   dtype,
+                   DlExchange::of(tensor),
+                   tensor.attr("is_neg"),
+                   std::move(has_own_memory),
+                   parameter},
         mark_written_(std::move(mark_written)) {}
 
-  nb::object run(nb::handle op, nb::handle arguments) {
+  nb::object run(nb::handle op, nb::handle arguments, bool grad_enabled) {
     Signature signature(framework_);
     if (!signature.add(op) || !signature.add(arguments)) return nb::none();
+    if (grad_enabled && signature.any_requires_grad()) return nb::none();
     const auto found = kept_.find(signature.key);
     if (found == kept_.end()) return nb::none();
     // Allocating runs Python, and so other threads, which may empty the table.
@@ -155,7 +162,7 @@ void define_repeats(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<Call>(module, "Call").doc() = "A call that has run, for Repeats.keep().";
   nb::class_<Repeats>(module, "Repeats")
-      .def(nb::init<nb::handle, nb::handle, nb::callable>())
+      .def(nb::init<nb::handle, nb::handle, nb::handle, nb::callable, nb::callable>())
       .def("run", &Repeats::run)
       .def("keep", &Repeats::keep, "op"_a, "arguments"_a, nb::kw_only(), "device"_a, "calls"_a,
            "made"_a, "results"_a, "written"_a, "allocators"_a, "current_gpu"_a.none());

@@ -1,6 +1,7 @@
 #include "bindings/python/native/signature.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace tilecast::python {
 
@@ -39,7 +40,10 @@ bool Signature::add(nb::handle value, int depth) {
   }
 
   if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(framework_.tensor.ptr()))) {
-    return framework_.is_negated(value).is(Py_False) && add_tensor(value);
+    const nb::handle type = value.type();
+    const bool in_memory = type.is(framework_.tensor) || type.is(framework_.parameter) ||
+                           framework_.has_own_memory(value).is(Py_True);
+    return in_memory && framework_.is_negated(value).is(Py_False) && add_tensor(value);
   }
 
   // No op's arguments nest deeper, but a wrong option could hold itself.
@@ -64,6 +68,12 @@ bool Signature::add_new(const nb::list& made) {
   return std::all_of(made.begin(), made.end(), [&](nb::handle each) { return add_tensor(each); });
 }
 
+bool Signature::any_requires_grad() const {
+  return std::ranges::any_of(tensors, [&](const Tensor& tensor) {
+    return nb::getattr(tensor.object, framework_.requires_grad).is(Py_True);
+  });
+}
+
 bool Signature::add_tensor(nb::handle tensor) {
   DlTensor view;
   if (framework_.exchange == nullptr) return false;
@@ -73,7 +83,9 @@ bool Signature::add_tensor(nb::handle tensor) {
   }
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
   const auto first_alike = std::ranges::find(tensors, address, &Tensor::address) - tensors.begin();
-  append('t', first_alike, view.device, view.dtype, view.ndim);
+  // An op copies what is less aligned than it needs, which is at most 16 bytes.
+  const auto alignment = static_cast<char>(std::countr_zero(address | 16U));
+  append('t', first_alike, alignment, view.device, view.dtype, view.ndim);
   for (const std::int64_t* values : {view.shape, view.strides}) {
     key.append(reinterpret_cast<const char*>(values), view.ndim * sizeof *values);
   }

@@ -18,6 +18,10 @@ struct Framework {
   const DlExchange* exchange;
   /// Whether a tensor's values are the negatives of its memory, which DLPack does not tell.
   nanobind::handle is_negated;
+  /// Whether a subclass's values are in its own memory, and not in tensors that it wraps.
+  nanobind::callable has_own_memory;
+  nanobind::handle parameter;
+  nanobind::object requires_grad = nanobind::steal(PyUnicode_InternFromString("requires_grad"));
 };
 
 class Signature {
@@ -37,7 +41,10 @@ class Signature {
   /// The same for a list of tensors that were just allocated.
   bool add_new(const nanobind::list& made);
 
-  /// Has each tensor's device, dtype, shape and strides, and which others share its address.
+  [[nodiscard]] bool any_requires_grad() const;
+
+  /// Has each tensor's device, dtype, shape, strides and alignment, and which others share its
+  /// address.
   std::string key;
   std::vector<Tensor> tensors;
 

@@ -80,10 +80,21 @@ class Call: ...
 
 class Repeats:
     def __init__(
-        self, tensor_type: type, dtype_type: type, mark_written: Callable[[list[Any]], None], /
+        self,
+        tensor_type: type,
+        parameter_type: type,
+        dtype_type: type,
+        has_own_memory: Callable[[Any], bool],
+        mark_written: Callable[[list[Any]], None],
+        /,
     ) -> None: ...
-    def run(self, op: str, arguments: tuple[object, ...], /) -> list[Any] | None:
-        """Gives new results; or None, having done nothing, unless a call like this is kept."""
+    def run(
+        self, op: str, arguments: tuple[object, ...], grad_enabled: bool, /
+    ) -> list[Any] | None:
+        """Gives new results; or None, having done nothing, unless a call like this is kept.
+
+        With `grad_enabled`, it also gives None if a tensor requires a gradient.
+        """
     def keep(
         self,
         op: str,
@@ -105,6 +116,7 @@ class Repeats:
 
 class Program:
     def __init__(self, text: str, /) -> None: ...
+    def written_views(self) -> list[int]: ...
     def launch(
         self,
         device: int,

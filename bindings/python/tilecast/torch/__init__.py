@@ -1,7 +1,8 @@
 """tilecast for PyTorch. docs/python.md is the manual.
 
 Calls enqueue their work on the current stream; with CPU tensors they run on the emulator. They can
-be compiled with `fullgraph=True`, and captured in CUDA graphs. Results carry no gradient.
+be compiled with `fullgraph=True`, and captured in CUDA graphs. None has a gradient, so a backward
+pass through one raises.
 """
 
 from ..formats import Format

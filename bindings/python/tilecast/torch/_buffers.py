@@ -1,5 +1,8 @@
 """Describes PyTorch's tensors to the C API."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -26,6 +29,8 @@ _CODES = {dtype: _abi.DTYPES[name] for name, dtype in DTYPES.items()}
 _CODES[torch.int8] = _abi.DTYPES["uint8"]  # The i8 of a program.
 _E2M1 = _abi.DTYPES["e2m1"]
 DATA = _abi.SLOTS["data"]
+#: In bytes, of the rows of a GEMM's operands. Nothing needs more.
+ROW_ALIGNMENT = 16
 
 
 def row_stride(tensor: Tensor) -> int | None:
@@ -43,8 +48,24 @@ def row_stride(tensor: Tensor) -> int | None:
     return pitch if pitch >= width else None
 
 
-def buffer(name: str, slot: int, tensor: Tensor, written: bool = False) -> _abi.Buffer:
-    """Describes `tensor`, or a copy if the library cannot address it and it is only read."""
+def has_own_memory(tensor: Tensor) -> bool:
+    """False for a subclass that handles ops itself, whose values may be in other tensors."""
+    return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
+def dense_copy(tensor: Tensor) -> Tensor:
+    # PyTorch cannot copy all of its one-byte floats from any strides.
+    source = tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor
+    return source.clone(memory_format=torch.contiguous_format).view(tensor.dtype)
+
+
+def buffer(
+    name: str, slot: int, tensor: Tensor, written: bool = False, alignment: int = 1
+) -> _abi.Buffer:
+    """Describes `tensor`, or a copy if the library cannot address it and it is only read.
+
+    What is read starts at a multiple of `alignment` bytes.
+    """
     code = _CODES.get(tensor.dtype)
     if code is None:
         raise InvalidArgumentError(
@@ -59,17 +80,24 @@ def buffer(name: str, slot: int, tensor: Tensor, written: bool = False) -> _abi.
         tensor = tensor.resolve_neg()
     shape: tuple[int, ...] = tensor.shape
     stride = 0 if tensor.is_contiguous() else row_stride(tensor)
-    if stride is None:
-        if written:
-            raise InvalidArgumentError(
-                f"tilecast.torch: {name} has shape {list(shape)} and strides {tensor.stride()}, "
-                "but is written, so its rows must be dense, evenly spaced and apart"
-            )
-        tensor, stride = tensor.contiguous(), 0
+    if written and stride is None:
+        raise InvalidArgumentError(
+            f"tilecast.torch: {name} has shape {list(shape)} and strides {tensor.stride()}, "
+            "but is written, so its rows must be dense, evenly spaced and apart"
+        )
+    if stride is None or (not written and not _is_aligned(tensor, stride, alignment)):
+        tensor, stride = dense_copy(tensor), 0
     if code == _E2M1 and shape:
         # PyTorch counts pairs.
         shape, stride = (*shape[:-1], 2 * shape[-1]), 2 * stride
     return slot, tensor.data_ptr(), code, shape, stride, tensor
+
+
+def _is_aligned(tensor: Tensor, stride: int, alignment: int) -> bool:
+    size = tensor.itemsize
+    # Rows of scales may have any length, so only a GEMM's matrices need an aligned stride.
+    pitch = stride * size if alignment == ROW_ALIGNMENT else 0
+    return (tensor.data_ptr() | pitch) % max(alignment, size) == 0
 
 
 def plain(name: str, tensor: Tensor, written: bool = False) -> _abi.Tensor:
@@ -88,6 +116,16 @@ def check_tensor(call: str, name: str, value: Tensor, rank: int = 0) -> None:
     if value.ndim < rank:
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: {name} has {value.ndim} dimensions, but needs at least {rank}"
+        )
+
+
+def check_rows(call: str, name: str, found: Sequence[int], owner: str, rows: Sequence[int]) -> None:
+    """The library sees only rows, but [a, b] of them are not [b, a]. Either may be flattened."""
+    extents = [[extent for extent in each if extent != 1] for each in (found, rows)]
+    flattened = min(map(len, extents)) < 2
+    if math.prod(found) != math.prod(rows) or not (flattened or extents[0] == extents[1]):
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: {name} is for {list(found)} rows, but {owner} has {list(rows)}"
         )
 
 

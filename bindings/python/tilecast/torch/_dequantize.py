@@ -1,20 +1,27 @@
 """The ops that read one direction of a quantized tensor."""
 
+import dataclasses
+import math
+
 import torch
 from torch import Tensor
 
 from .. import _native
 from .._layout import Layout, Shape, layout_of
+from ..errors import UnsupportedError
 from ._buffers import plain
 from ._ops import Op
 from ._parts import (
+    COLUMN_MAJOR,
+    Allocation,
     allocate,
-    blocks_would_span_matrices,
     describe,
     describe_matrices,
     logical_shape,
     plan,
+    read_parts,
 )
+from ._stacks import blocks_span_matrices, scale_shape, scaled_apart
 from ._work import Work
 
 
@@ -24,25 +31,12 @@ def shape_of(data: Tensor, transposed: bool) -> Shape:
 
 
 def _parts(
-    data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, columnwise: bool
+    layout: Layout, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, columnwise: bool
 ) -> dict[str, Tensor]:
-    prefix = "columnwise_" if columnwise else ""
+    if not columnwise:
+        return read_parts(layout, data, scale_inv, amax)
     parts = {"data": data, "scale_inv": scale_inv, "amax": amax}
-    return {prefix + name: part for name, part in parts.items() if part is not None}
-
-
-def _is_stack(layout: Layout, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None) -> bool:
-    """Whether the matrices of `data` were quantized apart, in a way that shows in their scales."""
-    format = layout.format
-    if data.ndim < 3 or scale_inv is None:
-        return False
-    if format.name == "fp8-tensor":
-        return scale_inv.numel() > 1
-    if amax is not None and amax.numel() > 1:
-        return True
-    return scale_inv.ndim > 2 and (
-        format.scale_layout != "row-major" or blocks_would_span_matrices(format, data)
-    )
+    return {f"columnwise_{name}": part for name, part in parts.items() if part is not None}
 
 
 def _allocate_values(
@@ -68,8 +62,13 @@ def _dequantize(
 ) -> Tensor:
     layout = layout_of(text)
     values = _allocate_values(data, scale_inv, amax, text, columnwise, dtype)
-    parts = _parts(data, scale_inv, amax, columnwise)
-    if not columnwise and _is_stack(layout, data, scale_inv, amax):
+    parts = _parts(layout, data, scale_inv, amax, columnwise)
+    cells = amax if layout.block[0] else scale_inv
+    has_own_cells = data.ndim > 2 and cells is not None and cells.numel() > 1
+    if not columnwise and (has_own_cells or scaled_apart(layout, data, scale_inv)):
+        if layout.block[0] and scale_inv is not None and scale_inv.ndim < 3:
+            parts["scale_inv"], text = row_major_scales(work, data, scale_inv, text)
+            layout = layout_of(text)
         outputs = [plain("output", matrix) for matrix in values.flatten(0, -3)]
         work.call(_native.dequantize_list, describe_matrices(layout, parts), outputs)
     else:
@@ -83,27 +82,49 @@ dequantize_op = Op(
     "Tensor",
     _dequantize,
     _allocate_values,
+    call="QuantizedTensor.dequantize",
 )
 
 
 def _allocate_scales(
     data: Tensor, scale_inv: Tensor, text: str, new_text: str, columnwise: bool
 ) -> Tensor:
-    format = layout_of(new_text).format
-    shape = shape_of(data, columnwise and format.columnwise_transposed)
-    return allocate(data, [plan(new_text, shape, False)[-1 if columnwise else 1]])[0]
+    old, new = layout_of(text), layout_of(new_text)
+    shape = shape_of(data, columnwise and new.format.columnwise_transposed)
+    allocation = plan(new_text, shape, False)[-1 if columnwise else 1]
+    if not columnwise and scaled_apart(old, data, scale_inv):
+        if new.format.scale_layout in COLUMN_MAJOR:
+            raise UnsupportedError(
+                f"tilecast.torch.QuantizedTensor.with_scale_layout: each matrix of {list(shape)} "
+                f"starts new blocks or padding, which {new.format.scale_layout} scales cannot "
+                "hold; convert each matrix by itself"
+            )
+        allocation = Allocation((*shape[:-2], *scale_shape(new, *shape[-2:])), allocation.dtype)
+    elif not columnwise and blocks_span_matrices(old, data, scale_inv):
+        allocation = plan(new_text, (math.prod(shape[:-1]), shape[-1]), False)[1]
+    return allocate(data, [allocation])[0]
 
 
 def _convert_scales(
     work: Work, data: Tensor, scale_inv: Tensor, text: str, new_text: str, columnwise: bool
 ) -> Tensor:
     converted = _allocate_scales(data, scale_inv, text, new_text, columnwise)
-    old, new = (
-        describe(layout_of(format), _parts(data, scales, None, columnwise).items())
-        for format, scales in ((text, scale_inv), (new_text, converted))
-    )
-    work.call(_native.convert_scales, old, new)
+    apart = not columnwise and scaled_apart(layout_of(text), data, scale_inv)
+    sides = []
+    for layout, scales in ((layout_of(text), scale_inv), (layout_of(new_text), converted)):
+        parts = _parts(layout, data, scales, None, columnwise)
+        sides.append(
+            describe_matrices(layout, parts) if apart else [describe(layout, parts.items())]
+        )
+    for old, new in zip(*sides, strict=True):
+        work.call(_native.convert_scales, old, new)
     return converted
+
+
+def row_major_scales(work: Work, data: Tensor, scale_inv: Tensor, text: str) -> tuple[Tensor, str]:
+    """A copy with the data's leading dimensions, and its format's text."""
+    new_text = dataclasses.replace(layout_of(text).format, scale_layout="row-major")._text
+    return _convert_scales(work, data, scale_inv, text, new_text, False), new_text
 
 
 convert_scales_op = Op(
@@ -112,4 +133,5 @@ convert_scales_op = Op(
     "Tensor",
     _convert_scales,
     _allocate_scales,
+    call="QuantizedTensor.with_scale_layout",
 )

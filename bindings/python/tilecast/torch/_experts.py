@@ -9,9 +9,10 @@ from torch import Tensor
 from .. import _abi, _native
 from ..errors import InvalidArgumentError
 from ._buffers import check_tensor, check_type, plain, plain_format
+from ._operands import describe_activations, describe_weights
 from ._ops import Op
 from ._options import MOE_OPTIONS, MoeOptions
-from ._parts import describe_operand, logical_shape, operand_schema
+from ._parts import logical_shape, operand_schema
 from ._quantized import QuantizedTensor, as_operand, values_dtype
 from ._work import Work
 
@@ -31,6 +32,8 @@ class Routing:
     """
 
     tile_size: int
+    #: This rank's.
+    experts: int
     #: [tokens, top_k]: the padded row of each slot, or -1 if it is skipped.
     inverse_map: Tensor
     #: [padded rows]: the token of each.
@@ -66,7 +69,15 @@ def moe(
     check_tensor("moe", "routing_weights", routing_weights)
     dtype = values_dtype(x) if dtype is None else dtype
     plain_format("moe", dtype)
-    return _moe_op(*operands, expert_ids, routing_weights, dtype, MOE_OPTIONS.given("moe", options))
+    given = MOE_OPTIONS.given("moe", options)
+    if given.get("moe_format") == "nvfp4":
+        needed = ["fc1_calibration"] * (operands[1] is None) + ["fc2_calibration"]
+        if missing := [name for name in needed if name not in given]:
+            raise InvalidArgumentError(
+                "tilecast.torch.moe: the layer cannot know its activations' amax in advance, so "
+                f"moe_format nvfp4 needs {' and '.join(missing)}"
+            )
+    return _moe_op(*operands, expert_ids, routing_weights, dtype, given)
 
 
 def route(
@@ -85,7 +96,7 @@ def route(
             f"tilecast.torch.route: experts is {experts} and tile_size {tile_size}, but they must "
             "be 1 to 4096 and 8 to 256"
         )
-    return Routing(tile_size, *_route_op(expert_ids, experts, tile_size, first_expert))
+    return Routing(tile_size, experts, *_route_op(expert_ids, experts, tile_size, first_expert))
 
 
 def combine(
@@ -97,7 +108,17 @@ def combine(
     check_tensor("combine", "routing_weights", routing_weights)
     dtype = rows.dtype if dtype is None else dtype
     plain_format("combine", dtype)
-    return _combine_op(rows, routing.inverse_map, routing_weights, dtype)
+    return combine_op(
+        rows, routing.inverse_map, routing.route_map, routing_weights, dtype, "combine"
+    )
+
+
+def check_padded_rows(call: str, name: str, rows: Tensor, route_map: Tensor, hint: str) -> None:
+    if rows.shape[:-1].numel() != route_map.numel():
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: {name} has {list(rows.shape[:-1])} rows, but the routing has "
+            f"{route_map.numel()} padded rows; {hint}"
+        )
 
 
 def table_options(tile_size: int, tables: dict[str, Tensor]) -> _abi.Config:
@@ -111,7 +132,8 @@ def _allocate_layer(x: Tensor, *arguments: Any) -> Tensor:
 
 
 def _moe(work: Work, *arguments: Any) -> Tensor:
-    x, fc1, fc2 = (describe_operand(*arguments[at : at + 4]) for at in (0, 4, 8))
+    x = describe_activations(work, *arguments[:4])
+    fc1, fc2 = (describe_weights("moe", *arguments[at : at + 4]) for at in (4, 8))
     expert_ids, routing_weights, _, options = arguments[12:]
     output = _allocate_layer(*arguments)
     ids = plain("expert_ids", expert_ids.contiguous())
@@ -143,15 +165,29 @@ def _route(
 
 
 def _allocate_sums(
-    rows: Tensor, inverse_map: Tensor, weights: Tensor, dtype: torch.dtype
+    rows: Tensor,
+    inverse_map: Tensor,
+    route_map: Tensor,
+    weights: Tensor,
+    dtype: torch.dtype,
+    call: str,
 ) -> Tensor:
     return rows.new_empty((*inverse_map.shape[:-1], rows.shape[-1]), dtype=dtype)
 
 
 def _combine(
-    work: Work, rows: Tensor, inverse_map: Tensor, weights: Tensor, dtype: torch.dtype
+    work: Work,
+    rows: Tensor,
+    inverse_map: Tensor,
+    route_map: Tensor,
+    weights: Tensor,
+    dtype: torch.dtype,
+    call: str,
 ) -> Tensor:
-    output = _allocate_sums(rows, inverse_map, weights, dtype)
+    check_padded_rows(
+        call, "rows", rows, route_map, "pass what grouped_gemm gave with this routing"
+    )
+    output = _allocate_sums(rows, inverse_map, route_map, weights, dtype, call)
     work.call(
         _native.moe_combine,
         plain("rows", rows),
@@ -171,6 +207,7 @@ _moe_op = Op(
     _moe,
     _allocate_layer,
     MOE_OPTIONS,
+    call="moe (which Experts calls)",
 )
 _route_op = Op(
     "route",
@@ -179,9 +216,10 @@ _route_op = Op(
     _route,
     _allocate_routing,
 )
-_combine_op = Op(
+combine_op = Op(
     "combine",
-    "Tensor rows, Tensor inverse_map, Tensor routing_weights, ScalarType dtype",
+    "Tensor rows, Tensor inverse_map, Tensor route_map, Tensor routing_weights, "
+    "ScalarType dtype, str call",
     "Tensor",
     _combine,
     _allocate_sums,

@@ -1,6 +1,6 @@
 """Registers functions as custom ops, and calls them directly when nothing is tracing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Concatenate, Generic, TypeVar
 
 import torch
@@ -8,13 +8,17 @@ from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
 
+from ..errors import InvalidArgumentError
 from . import _work
-from ._options import Options, OptionTable
+from ._buffers import dense_copy, has_own_memory
+from ._gradients import differentiated, forbid_backward, in_forward_mode, may_be_differentiated
+from ._options import OptionTable
 from ._work import Work
 
 Result = TypeVar("Result")
 
-_LIBRARY = torch.library.Library("tilecast", "DEF")
+_LIBRARY = torch.library.Library("tilecast", "FRAGMENT")
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _REAL_TYPES = (Tensor, torch.nn.Parameter)
 
 
@@ -35,11 +39,23 @@ def _first_tensor(arguments: tuple[Any, ...]) -> Tensor:
     return first
 
 
+def _tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    tensors = []
+    for value in values:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif type(value) in (list, dict):
+            items = value.values() if type(value) is dict else value
+            tensors += [item for item in items if isinstance(item, Tensor)]
+    return tensors
+
+
 class Op(Generic[Result]):
     """The op tilecast::`name`, whose first argument is a tensor or a list of them.
 
     `run` and `fake` take the `arguments`, and then, if there is a table, a dict of its options.
-    `run` takes a Work before them, and is skipped once that can be repeated.
+    `run` takes a Work before them, and is skipped once that can be repeated. Errors name the op's
+    argument `call` if it has one, and else the `call` given here, which by default is `name`.
     """
 
     def __init__(
@@ -50,48 +66,124 @@ class Op(Generic[Result]):
         run: Callable[Concatenate[Work, ...], Result],
         fake: Callable[..., Result],
         table: OptionTable | None = None,
+        *,
+        call: str | None = None,
     ) -> None:
         self._first_run = run
+        self._fake = fake
         self._name = name
+        self._call = call or name
         self._returns_list = returns == "Tensor[]"
-        self._has_options = table is not None
         required = arguments.split(", ")
-        schema = ", ".join(required + (table.schema() if table else []))
-        names = list(table.kinds) if table else []
-
-        def gathering_options(function: Callable[..., Result]) -> Callable[..., Result]:
-            def call(*values: Any) -> Result:
-                pairs = zip(names, values[len(required) :], strict=False)
-                options = {name: value for name, value in pairs if value is not None}
-                return function(*values[: len(required)], options)
-
-            return call if table else function
+        self._required = len(required)
+        self._options = list(table.kinds) if table else None
+        self._call_at = required.index("str call") if "str call" in required else None
+        parameters = required + (table.schema() if table else [])
+        self._written_at = [at for at, each in enumerate(parameters) if "!)" in each]
 
         library: Any = _LIBRARY
-        library.define(f"{name}({schema}) -> {returns}", tags=[torch.Tag.pt2_compliant_tag])
-        library.impl(name, gathering_options(self.run), "CompositeExplicitAutograd")
-        library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        torch.library.register_fake(f"tilecast::{name}", gathering_options(fake), lib=library)
-        self._overload: Callable[..., Result] = getattr(torch.ops.tilecast, name).default
+        schema = f"{name}({', '.join(parameters)}) -> {returns}"
+        library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+        library.impl(name, self._backend_kernel, "CompositeExplicitAutograd")
+        library.impl(name, self._autograd_kernel, "Autograd", with_keyset=True)
+        torch.library.register_fake(f"tilecast::{name}", self._fake_kernel, lib=library)
+        self._overload = getattr(torch.ops.tilecast, name).default
 
-    def run(self, *arguments: Any) -> Result:
-        """Goes round the dispatcher."""
-        results: Any = _work.repeats.run(self._name, arguments)
+    def __call__(self, *arguments: Any) -> Result:
+        if (results := self.run_eagerly(arguments)) is not None:
+            return self._unpack(results)
+        result: Result
+        if self._options is None:
+            result = self._overload(*arguments)
+        else:
+            result = self._overload(*arguments[:-1], **arguments[-1])
+        return result
+
+    def run_eagerly(self, arguments: tuple[Any, ...]) -> list[Tensor] | None:
+        """Goes round the dispatcher; or gives None, having done nothing, if that is needed."""
+        if not is_eager(_first_tensor(arguments)) or in_forward_mode():
+            return None
+        results = _work.repeats.run(self._name, arguments, torch.is_grad_enabled())
+        if results is not None:
+            return results
+        tensors = _tensors_in(arguments)
+        if may_be_differentiated(tensors) or not all(map(has_own_memory, tensors)):
+            return None
+        return self._run_python(arguments, tensors)
+
+    def _run_python(self, arguments: tuple[Any, ...], tensors: list[Tensor]) -> list[Tensor]:
+        for tensor in tensors:
+            if problem := _memory_problem(tensor):
+                raise InvalidArgumentError(
+                    f"tilecast.torch.{self._call_of(arguments)}: a tensor {problem}, but must "
+                    "have its values in strided memory on cuda or cpu"
+                )
+        work = Work(_first_tensor(arguments))
+        results = self._pack(self._first_run(work, *arguments))
+        work.keep(self._name, arguments, results)
+        return results
+
+    # The dispatcher passes options by position, and leaves out the last ones if they are None.
+
+    def _backend_kernel(self, *values: Any) -> Result:
+        arguments = self._gather_options(values)
+        results = _work.repeats.run(self._name, arguments, False)
         if results is None:
-            work = Work(_first_tensor(arguments))
-            made: Any = self._first_run(work, *arguments)
-            results = made if self._returns_list else [] if made is None else [made]
-            work.keep(self._name, arguments, results)
+            results = self._run_python(arguments, _tensors_in(values))
+        return self._unpack(results)
+
+    def _autograd_kernel(self, keys: torch.DispatchKeySet, *values: Any) -> Result:
+        # Compiled code calls this, and a second dispatch would double its cost.
+        if not torch._is_functional_tensor(_first_tensor(values)):
+            results = self.run_eagerly(self._gather_options(values))
+            if results is not None:
+                return self._unpack(results)
+        call = self._call_of(values)
+        written = _tensors_in(values[at] for at in self._written_at if at < len(values))
+        sources = differentiated(call, _tensors_in(values), written)
+        # This comes first, since autograd refuses writes to some views.
+        forbid_backward(call, written, sources)
+        with torch._C._AutoDispatchBelowAutograd():
+            result: Result = self._overload.redispatch(keys & _BELOW_AUTOGRAD, *values)
+        forbid_backward(call, self._pack(result), sources)
+        return result
+
+    def _fake_kernel(self, *values: Any) -> Result:
+        # One meta tensor is enough to get here, and a result beside a real one would hold nothing.
+        if len({tensor.is_meta for tensor in _tensors_in(values)}) > 1:
+            raise InvalidArgumentError(
+                f"tilecast.torch.{self._call_of(values)}: a tensor is on meta, but others are not"
+            )
+        return self._fake(*self._gather_options(values))
+
+    def _gather_options(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        if self._options is None:
+            return values
+        pairs = zip(self._options, values[self._required :], strict=False)
+        options = {name: value for name, value in pairs if value is not None}
+        return *values[: self._required], options
+
+    def _call_of(self, values: tuple[Any, ...]) -> str:
+        return self._call if self._call_at is None else str(values[self._call_at])
+
+    def _pack(self, result: Any) -> list[Tensor]:
+        return list(result) if self._returns_list else [] if result is None else [result]
+
+    def _unpack(self, results: list[Tensor]) -> Result:
         result: Any = results if self._returns_list else results[0] if results else None
         return result  # type: ignore[no-any-return]
 
-    def __call__(self, *arguments: Any) -> Result:
-        if is_eager(_first_tensor(arguments)):
-            return self.run(*arguments)
-        if not self._has_options:
-            return self._overload(*arguments)
-        options: Options = arguments[-1]
-        return self._overload(*arguments[:-1], **options)
+
+def _memory_problem(tensor: Tensor) -> str | None:
+    if not has_own_memory(tensor):
+        return f"is a {type(tensor).__name__}"
+    if tensor.is_nested:
+        return "is nested"
+    if tensor.layout != torch.strided:
+        return f"is {tensor.layout}"
+    if not (tensor.is_cuda or tensor.is_cpu):
+        return f"is on {tensor.device}"
+    return None
 
 
 def no_result(*_: Any) -> None:
@@ -102,30 +194,38 @@ def is_e8m0(tensor: Tensor) -> bool:
     return tensor.dtype == torch.float8_e8m0fnu
 
 
-def _copy_bits(_: Work, tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor.view(torch.uint8).clone().view(dtype)
+def _copy(_: Work, tensor: Tensor, sources: list[Tensor], dtype: torch.dtype, call: str) -> Tensor:
+    return dense_copy(tensor).view(dtype)
 
 
-#: Unlike a view, this keeps E8M0 out of the kernels that Inductor generates.
-_copy_bits_op = Op(
-    "copy_bits",
-    "Tensor tensor, ScalarType dtype",
+#: Copies bits. Unlike PyTorch's ops, this keeps E8M0 and FP4 out of the kernels that Inductor
+#: generates. To autograd the copy also depends on `sources`, through `call`.
+copy_op = Op(
+    "copy",
+    "Tensor tensor, Tensor[] sources, ScalarType dtype, str call",
     "Tensor",
-    _copy_bits,
-    lambda tensor, dtype: torch.empty_like(tensor, dtype=dtype),
+    _copy,
+    lambda tensor, sources, dtype, call: tensor.new_empty(tensor.shape, dtype=dtype),
 )
 
 
-def without_e8m0(tensors: Sequence[Tensor]) -> list[Tensor]:
+def derived(call: str, result: Tensor, sources: list[Tensor]) -> Tensor:
+    """For what `call` made of `sources` out of autograd's sight, so that a backward pass raises."""
+    if not may_be_differentiated(sources):
+        return result
+    return copy_op(result, sources, result.dtype, call)
+
+
+def without_e8m0(call: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Inductor fails on an op that writes to an argument and has one of E8M0. It gets bytes."""
     return [
-        _copy_bits_op(each, torch.uint8) if is_e8m0(each) and not is_eager(each) else each
+        copy_op(each, [], torch.uint8, call) if is_e8m0(each) and not is_eager(each) else each
         for each in tensors
     ]
 
 
-def copy_e8m0_back(tensors: Sequence[Tensor], written: Sequence[Tensor]) -> None:
+def copy_e8m0_back(call: str, tensors: Sequence[Tensor], written: Sequence[Tensor]) -> None:
     """Takes the argument and the result of without_e8m0()."""
     for tensor, staged in zip(tensors, written, strict=True):
         if staged.dtype != tensor.dtype:
-            tensor.copy_(_copy_bits_op(staged, tensor.dtype))
+            tensor.copy_(copy_op(staged, [], tensor.dtype, call))

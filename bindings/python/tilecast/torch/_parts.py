@@ -1,6 +1,7 @@
 """The parts of a quantized tensor in PyTorch: their names, their memory and their description."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from .. import _abi
 from .._layout import Layout, Shape, ceil_div, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format
-from ._buffers import DTYPES, buffer
+from ._buffers import DTYPES, ROW_ALIGNMENT, buffer
+from ._work import Work
 
 #: Layouts whose scales PyTorch sees transposed, so that their first index is the block's row.
 COLUMN_MAJOR = ("column-major", "packed-ue8m0")
@@ -91,37 +93,79 @@ def describe(
     ]
 
 
-def new_result(beside: Tensor, text: str, shape: Shape, computes_amax: bool) -> dict[str, Tensor]:
+def new_result(
+    work: Work, beside: Tensor, text: str, shape: Shape, computes_amax: bool
+) -> dict[str, Tensor]:
     names = part_names(layout_of(text).format, computes_amax)
     parts = allocate(beside, _known_plan(text, shape, computes_amax))
+    if 0 in shape:
+        # No kernel runs, but a tensor-wide scale, or a row's, is there all the same.
+        for part in parts:
+            if part.numel() != 0:
+                part.fill_(1)
+                work.repeatable = False
     return dict(zip(names, parts, strict=True))
+
+
+def read_parts(
+    layout: Layout, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None
+) -> dict[str, Tensor]:
+    """Rowwise parts, with the dimensions that from_parts() lets them have or lack set right."""
+    parts = {"data": data}
+    if scale_inv is not None:
+        if layout.block[0] == 0:
+            scale_inv = scale_inv.flatten().contiguous()
+        elif layout.block[0] == 1 and _has_one_for_each_row(layout, data, scale_inv):
+            scale_inv = scale_inv.unsqueeze(-1)
+        parts["scale_inv"] = scale_inv
+    if amax is not None:
+        parts["amax"] = amax.flatten().contiguous()
+    return parts
+
+
+def _has_one_for_each_row(layout: Layout, data: Tensor, scale_inv: Tensor) -> bool:
+    *rows, width = logical_shape(data)
+    one_block = layout.format.scale_layout == "row-major" and not 0 < layout.block[1] < width
+    return one_block and data.ndim > 2 and list(scale_inv.shape) == rows
 
 
 def describe_operand(
     data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
 ) -> _abi.Tensor:
-    """Takes the four arguments that operand_schema() names."""
-    return describe(layout_of(text), (("data", data), ("scale_inv", scale_inv), ("amax", amax)))
+    """Describes a GEMM's operand, from the four arguments that operand_schema() names."""
+    layout = layout_of(text)
+    parts = read_parts(layout, data, scale_inv, amax)
+    if scale_inv is not None and layout.format.scale_layout in COLUMN_MAJOR:
+        parts["scale_inv"] = parts["scale_inv"].t()
+    return layout.attributes, [
+        buffer(name, _abi.SLOTS[name], part, alignment=ROW_ALIGNMENT if name == "data" else 4)
+        for name, part in parts.items()
+    ]
 
 
 def describe_matrices(
     layout: Layout, parts: Mapping[str, Tensor], written: bool = False
 ) -> list[_abi.Tensor]:
     """Describes each matrix of a stack by itself. A lone scale or amax serves them all."""
-    count = parts["data"].shape[:-2].numel()
+    matrices = parts["data"].shape[:-2]
     split = {}
     for name, part in parts.items():
-        split[name] = part.flatten(0, -3) if part.ndim > 2 else part.reshape(-1, 1)
-        if part.numel() == 1:
-            split[name] = split[name].expand(count, *split[name].shape[1:])
-        if len(split[name]) != count:
+        is_cell = name == "amax" or (name == "scale_inv" and layout.block[0] == 0)
+        if is_cell and part.shape == (1,):
+            split[name] = part.expand(*matrices, 1)
+        elif is_cell and part.shape == (matrices.numel(),):
+            split[name] = part.view(*matrices, 1)
+        elif part.shape[:-2] == matrices:
+            split[name] = part
+        else:
             raise InvalidArgumentError(
                 f"tilecast.torch: {name} has shape {list(part.shape)}, but must have an entry for "
-                f"each of the {count} matrices of data"
+                f"each of the {list(matrices)} matrices of data"
             )
+    # Flattening would copy some strides, and lose what is written.
     return [
         describe(layout, ((name, part[index]) for name, part in split.items()), written)
-        for index in range(count)
+        for index in itertools.product(*map(range, matrices))
     ]
 
 

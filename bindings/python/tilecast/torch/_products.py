@@ -9,12 +9,21 @@ from .. import _native
 from .._layout import Shape, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
-from ._buffers import check_tensor, plain_format
-from ._experts import DEFAULT_GATE_LAYOUT, TABLES, Routing, combine, route, table_options
+from ._buffers import check_rows, check_tensor, plain_format
+from ._experts import (
+    DEFAULT_GATE_LAYOUT,
+    TABLES,
+    Routing,
+    check_padded_rows,
+    combine_op,
+    route,
+    table_options,
+)
+from ._operands import describe_activations, describe_weights
 from ._ops import Op
 from ._options import EPILOGUE, Epilogue, Options
-from ._parts import allocate, describe, describe_operand, new_result, operand_schema, plan
-from ._quantize_call import add_scaling_slots, check_scaling
+from ._parts import allocate, describe, logical_shape, new_result, operand_schema, plan
+from ._quantize_call import add_scaling_slots, check_scaling, computes_amax
 from ._quantized import QuantizedTensor, as_operand, assemble, values_dtype
 from ._work import Work
 
@@ -115,7 +124,10 @@ def grouped_gemm(
     routing = route(ids.unsqueeze(1), matrices)
     padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, epilogue)
     assert isinstance(padded, Tensor)
-    return combine(padded, routing, padded.new_ones((rows, 1)))
+    ones = padded.new_ones((rows, 1))
+    return combine_op(
+        padded, routing.inverse_map, routing.route_map, ones, padded.dtype, "grouped_gemm"
+    )
 
 
 def _multiply(
@@ -138,24 +150,28 @@ def _multiply(
     )
     options = EPILOGUE.given(call, epilogue)
     check_scaling(call, result, options)
-    if result.name == "fp8-tensor" and "scale" not in options and "amax" not in options:
+    if computes_amax(result, options):
         raise InvalidArgumentError(
-            f"tilecast.torch.{call}: a product cannot know its amax in advance, so fp8-tensor "
-            "needs scale or amax"
+            f"tilecast.torch.{call}: a GEMM cannot know its amax in advance, so {result.name} "
+            f"needs {'amax' if result.name == 'nvfp4' else 'scale or amax'}"
         )
 
     if routing is None:
         parts = _gemm_op(*operands, result._text, options)
     else:
-        tables = [routing.route_map, *(getattr(routing, name) for name in TABLES)]
+        tables = [
+            routing.route_map,
+            routing.inverse_map,
+            *(getattr(routing, name) for name in TABLES),
+        ]
         parts = _grouped_gemm_op(
-            *operands, result._text, tables, routing.tile_size, gather, options
+            *operands, result._text, tables, routing.tile_size, routing.experts, gather, options
         )
     if format is None:
         return parts[0]
     quantized = assemble(result, dtype, parts)
     if result.name == "nvfp4":
-        quantized.amax = options.get("amax")
+        quantized.amax = options["amax"].clone()
     return quantized
 
 
@@ -170,14 +186,31 @@ def _allocate(*arguments: Any) -> list[Tensor]:
     return allocate(arguments[0], plan(arguments[8], _result_shape(arguments), False))
 
 
+def _check_routing(
+    x: Tensor, weights: Tensor, route_map: Tensor, inverse_map: Tensor, experts: int, gather: bool
+) -> None:
+    """The kernel skips the rows and experts that are missing, which would leave rows unwritten."""
+    call = "grouped_gemm"
+    if weights.shape[:-2] != (experts,):
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: weights has shape {list(logical_shape(weights))}, but the "
+            f"routing is for {experts} experts, and needs [{experts}, n, k]"
+        )
+    if gather:
+        check_rows(call, "the routing", inverse_map.shape[:-1], "x", x.shape[:-1])
+    else:
+        check_padded_rows(call, "x", x, route_map, "if x has the tokens, pass gather=True")
+
+
 def _run(work: Work, *arguments: Any) -> list[Tensor]:
     data, (text, *routing, options) = arguments[0], arguments[8:]
     layout = layout_of(text)
-    result = new_result(data, text, _result_shape(arguments), False)
+    result = new_result(work, data, text, _result_shape(arguments), False)
     parts = [*result.values()]
     output = describe(layout, result.items())
     add_scaling_slots(work, output, layout, options)
-    tensors = describe_operand(*arguments[:4]), describe_operand(*arguments[4:8]), output
+    weights = describe_weights("grouped_gemm" if routing else "gemm", *arguments[4:8])
+    tensors = describe_activations(work, *arguments[:4]), weights, output
     config = [DEFAULT_GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
     scales = layout.format.scale_layout
     if scales != "row-major" and (scales != "column-major" or parts[0].shape[:-1].numel() % 4):
@@ -185,7 +218,8 @@ def _run(work: Work, *arguments: Any) -> list[Tensor]:
         parts[1].as_strided([parts[1].numel()], [1]).view(torch.uint8).zero_()
         work.repeatable = False
     if routing:
-        (route_map, *tables), tile_size, gather = routing
+        (route_map, inverse_map, *tables), tile_size, experts, gather = routing
+        _check_routing(data, arguments[4], route_map, inverse_map, experts, gather)
         named = dict(zip(TABLES, tables, strict=True))
         config += table_options(tile_size, {"route_map": route_map, **named} if gather else named)
     if layout_of(arguments[3]).scale_dtype in ("e8m0", "e4m3"):
@@ -195,10 +229,12 @@ def _run(work: Work, *arguments: Any) -> list[Tensor]:
 
 
 _ARGUMENTS = f"{operand_schema('x')}, {operand_schema('weights')}, str format"
-_gemm_op = Op("gemm", _ARGUMENTS, "Tensor[]", _run, _allocate, EPILOGUE)
+_gemm_op = Op(
+    "gemm", _ARGUMENTS, "Tensor[]", _run, _allocate, EPILOGUE, call="gemm (which Linear calls)"
+)
 _grouped_gemm_op = Op(
     "grouped_gemm",
-    f"{_ARGUMENTS}, Tensor[] tables, int tile_size, bool gather",
+    f"{_ARGUMENTS}, Tensor[] tables, int tile_size, int experts, bool gather",
     "Tensor[]",
     _run,
     _allocate,

@@ -22,7 +22,7 @@ class Program:
     def __init__(self, text: str) -> None:
         """Parses and verifies `text`. The error for a wrong program has its line and column."""
         check_type("Program", "text", text, str)
-        _parsed(text)
+        self._written = [bool(each) for each in _parsed(text).written_views()]
         self._text = text
 
     def __call__(
@@ -35,8 +35,8 @@ class Program:
     ) -> None:
         """Runs the program, whose views take `inputs` and then `outputs`, in order.
 
-        Every tensor that it writes must be among the outputs. `domain` is (rows, width), by
-        default those of the first tensor.
+        The program's text says which of them it writes. `domain` is (rows, width), by default
+        those of the first tensor.
         """
         for name, tensors in (("inputs", inputs), ("outputs", outputs)):
             if not isinstance(tensors, list | tuple):
@@ -49,40 +49,52 @@ class Program:
             raise InvalidArgumentError(
                 "tilecast.torch.Program: there must be an output, and a domain is (rows, width)"
             )
-        first = [*inputs, *outputs][0]
+        views = [*inputs, *outputs]
+        if len(views) != len(self._written):
+            raise InvalidArgumentError(
+                f"tilecast.torch.Program: there are {len(views)} inputs and outputs, but the "
+                f"program has {len(self._written)} views"
+            )
+        first = views[0]
         if domain is None:
             check_tensor("Program", "the first tensor", first, rank=1)
             domain = first.shape[:-1].numel(), logical_shape(first)[-1]
         floats = [float(scalar) for scalar in scalars]
-        e8m0 = [is_e8m0(tensor) for tensor in (*inputs, *outputs)]
-        written = without_e8m0(outputs)
-        _op(written, without_e8m0(inputs), e8m0, self._text, domain[0], domain[1], floats)
-        copy_e8m0_back(outputs, written)
+        e8m0 = [is_e8m0(view) for view in views]
+        read = [view for view, written in zip(views, self._written, strict=True) if not written]
+        targets = [view for view, written in zip(views, self._written, strict=True) if written]
+        staged = without_e8m0("Program", targets)
+        _op(staged, without_e8m0("Program", read), e8m0, self._text, domain[0], domain[1], floats)
+        copy_e8m0_back("Program", targets, staged)
 
 
 def _launch(
     work: Work,
-    outputs: list[Tensor],
-    inputs: list[Tensor],
+    targets: list[Tensor],
+    read: list[Tensor],
     e8m0: list[bool],
     text: str,
     rows: int,
     width: int,
     scalars: list[float],
 ) -> None:
-    views = [
-        plain(f"view {i}", each.view(torch.float8_e8m0fnu) if e8m0[i] else each, i >= len(inputs))
-        for i, each in enumerate(inputs + outputs)
-    ]
-    work.call(_parsed(text).launch, rows, width, views, scalars)
-    work.wrote(*outputs)
+    program = _parsed(text)
+    tensors = iter(read), iter(targets)
+    views = []
+    for i, written in enumerate(program.written_views()):
+        view = next(tensors[written])
+        view = view.view(torch.float8_e8m0fnu) if e8m0[i] else view
+        views.append(plain(f"view {i}", view, bool(written)))
+    work.call(program.launch, rows, width, views, scalars)
+    work.wrote(*targets)
 
 
 _op = Op(
     "launch_program",
-    "Tensor(a!)[] outputs, Tensor[] inputs, bool[] e8m0, str text, SymInt rows, SymInt width, "
+    "Tensor(a!)[] targets, Tensor[] read, bool[] e8m0, str text, SymInt rows, SymInt width, "
     "float[] scalars",
     "()",
     _launch,
     no_result,
+    call="Program",
 )

@@ -9,11 +9,12 @@ from .._layout import layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from ._buffers import check_tensor
-from ._ops import Op, copy_e8m0_back, is_eager, no_result, without_e8m0
+from ._ops import Op, copy_e8m0_back, is_e8m0, is_eager, no_result, without_e8m0
 from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
-from ._parts import Allocation, allocate, new_result, part_names, plan
+from ._parts import Allocation, allocate, logical_shape, new_result, part_names, plan
 from ._quantize_call import call_quantize, check_arguments, computes_amax, result_shape, split_amax
 from ._quantized import QuantizedTensor, assemble
+from ._stacks import matrices_restart
 from ._work import Work
 
 
@@ -40,14 +41,13 @@ def quantize(
             "tilecast.torch.quantize: noop needs out, since a new result would hold nothing"
         )
 
-    if is_eager(x):
-        parts = _quantize_op.run(x, format._text, options)
-    else:
+    parts = _quantize_op.run_eagerly((x, format._text, options)) if is_eager(x) else None
+    if parts is None:
         parts = _trace(x, format, check_arguments(x, format, options))
     result = assemble(format, x.dtype, parts)
     if format.name == "nvfp4" and (amax := options.get("amax")) is not None:
-        amaxes = split_amax(format, amax)
-        result.amax, result.columnwise_amax = amaxes["amax"], amaxes.get("columnwise_amax")
+        for name, cell in split_amax(format, amax).items():
+            setattr(result, name, cell.clone())
     return result
 
 
@@ -74,15 +74,22 @@ def _quantize_to(
     amaxes = split_amax(format, options["amax"]) if keeps_amax else {}
     for name in (*names, *amaxes):
         check_tensor("quantize", f"out.{name}", getattr(out, name))
+    for name in amaxes:
+        if getattr(out, name).numel() != 1:
+            raise InvalidArgumentError(
+                f"tilecast.torch.quantize: out.{name} has shape {list(getattr(out, name).shape)}, "
+                "but x gets one amax; stack the results of its matrices instead"
+            )
 
     parts = [getattr(out, name) for name in names]
-    written = without_e8m0(parts)
+    written = without_e8m0("quantize", parts)
     _quantize_into_op(x, written, format._text, options)
-    copy_e8m0_back(parts, written)
+    copy_e8m0_back("quantize", parts, written)
     for name, amax in amaxes.items():
         kept = getattr(out, name)
-        if not is_eager(x) or kept.data_ptr() != amax.data_ptr():
+        if not (is_eager(kept) and is_eager(amax) and kept.data_ptr() == amax.data_ptr()):
             noop = options.get("noop")
+            amax = amax if amax.shape == kept.shape else amax.view_as(kept)
             kept.copy_(amax if noop is None else torch.where(noop.view(()) == 1, kept, amax))
     return out
 
@@ -104,8 +111,14 @@ def _empty_with_bytes(x: Tensor, text: str, options: Options) -> list[Tensor]:
     return allocate(x, allocations)
 
 
-def _empty_quantized(_: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
-    return _empty_with_bytes(x, text, options)
+def _empty_quantized(work: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
+    parts = _new_result(work, x, text, options).values()
+    return [part.view(torch.uint8) if is_e8m0(part) else part for part in parts]
+
+
+def _new_result(work: Work, x: Tensor, text: str, options: Options) -> dict[str, Tensor]:
+    with_amax = computes_amax(layout_of(text).format, options)
+    return new_result(work, x, text, result_shape(x, options), with_amax)
 
 
 def _bytes_as_e8m0(parts: list[Tensor]) -> list[Tensor]:
@@ -115,23 +128,46 @@ def _bytes_as_e8m0(parts: list[Tensor]) -> list[Tensor]:
 def _quantize(work: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
     layout = layout_of(text)
     options = check_arguments(x, layout.format, options)
-    parts = new_result(x, text, result_shape(x, options), computes_amax(layout.format, options))
+    parts = _new_result(work, x, text, options)
     call_quantize(work, x, layout, parts, options)
     return [*parts.values()]
+
+
+def _check_out(x: Tensor, text: str, parts: dict[str, Tensor], options: Options) -> None:
+    """The library sees only rows, so it would write one matrix's scales over a stack's."""
+    layout, shape = layout_of(text), result_shape(x, options)
+    if "data" not in parts or not any(
+        matrices_restart(layout, each) for each in (shape, logical_shape(parts["data"]))
+    ):
+        return
+    for (name, part), needed in zip(parts.items(), _plan(x, text, options), strict=True):
+        if name in ("data", "scale_inv") and part.shape != needed.shape:
+            raise InvalidArgumentError(
+                f"tilecast.torch.quantize: out.{name} has shape {list(part.shape)}, but x of "
+                f"{list(x.shape)} needs {list(needed.shape)}"
+            )
 
 
 def _quantize_into(work: Work, x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
     layout = layout_of(text)
     options = check_arguments(x, layout.format, options)
     names = part_names(layout.format, computes_amax(layout.format, options))
-    call_quantize(work, x, layout, dict(zip(names, _bytes_as_e8m0(parts), strict=True)), options)
+    named = dict(zip(names, _bytes_as_e8m0(parts), strict=True))
+    _check_out(x, text, named, options)
+    call_quantize(work, x, layout, named, options)
     work.wrote(*parts)
 
 
 _ARGUMENTS = "Tensor x, str format"
 _quantize_op = Op("quantize", _ARGUMENTS, "Tensor[]", _quantize, _empty, QUANTIZE_INPUTS)
 _empty_op = Op(
-    "empty_quantized", _ARGUMENTS, "Tensor[]", _empty_quantized, _empty_with_bytes, QUANTIZE_INPUTS
+    "empty_quantized",
+    _ARGUMENTS,
+    "Tensor[]",
+    _empty_quantized,
+    _empty_with_bytes,
+    QUANTIZE_INPUTS,
+    call="quantize",
 )
 _quantize_into_op = Op(
     "quantize_into",
@@ -140,4 +176,5 @@ _quantize_into_op = Op(
     _quantize_into,
     no_result,
     QUANTIZE_OPTIONS,
+    call="quantize",
 )

@@ -7,13 +7,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.utils import _pytree as pytree
 
+from .._layout import Layout, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import _RECIPES, Format, ScaleLayout, _as_format, _parse, _stored_format
 from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
+from ._ops import copy_op, derived
 from ._parts import COLUMN_MAJOR, part_names
+from ._stacks import check_cells, checked_scales, with_own_dimensions
 
 PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
 #: What the ops take for an operand: data, inverse scales, NVFP4's amax, and the format's text.
@@ -50,7 +54,11 @@ class QuantizedTensor:
         amax: Tensor | None = None,
         dtype: torch.dtype = torch.bfloat16,
     ) -> "QuantizedTensor":
-        """Wraps rowwise data without a copy. Codes and one-byte scales may be torch.uint8."""
+        """Wraps rowwise data without a copy. Codes and one-byte scales may be torch.uint8.
+
+        Scales that have the data's leading dimensions are each matrix's own. Those of two
+        dimensions, or of [1, rows, columns], are one matrix's, which has all the rows.
+        """
         call = "QuantizedTensor.from_parts"
         format = _as_format(f"tilecast.torch.{call}", format)
         check_tensor(call, "data", data, rank=1)
@@ -58,17 +66,22 @@ class QuantizedTensor:
         if amax is not None:
             check_tensor(call, "amax", amax)
         plain_format(call, dtype)
-        recipe = _RECIPES[format.name]
-        codes = DTYPES[format.dtype or recipe.dtypes[0]]
-        if data.dtype == torch.uint8:
-            data = data.view(codes)
+        layout = Layout(format) if is_dynamo_compiling() else layout_of(format._text)
+        codes = DTYPES[layout.dtype]
+        problem = None
+        if layout.scale_dtype is None or not format.rowwise:
+            problem = f"format is {format}, but must have scales and rowwise data"
+        elif data.dtype not in (codes, torch.uint8):
+            problem = f"data is {data.dtype}, but in {format} must be {codes} or torch.uint8"
+        elif amax is not None and format.name not in ("fp8-tensor", "nvfp4"):
+            problem = f"amax is given, but is for fp8-tensor and nvfp4, not {format.name}"
+        if problem:
+            raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
         if data.dtype != codes:
-            raise InvalidArgumentError(
-                f"tilecast.torch.{call}: data is {data.dtype}, but in {format} must be {codes} or "
-                "torch.uint8"
-            )
-        if scale_inv.dtype == torch.uint8 and recipe.scale_dtype in ("e8m0", "e4m3"):
-            scale_inv = scale_inv.view(DTYPES[recipe.scale_dtype])
+            data = data.view(codes)
+        if amax is not None:
+            check_cells(call, "amax", amax, data)
+        scale_inv = checked_scales(call, layout, data, scale_inv)
         return QuantizedTensor(format, dtype, data, scale_inv, amax)
 
     @staticmethod
@@ -84,16 +97,18 @@ class QuantizedTensor:
                 f"{list(dict.fromkeys(matrix.format for matrix in matrices))}, but there must be "
                 "one, with no columnwise data and no column-major or packed scales"
             )
-        if len(shapes := {tuple(matrix.shape) for matrix in matrices}) != 1:
+        shapes = {tuple(matrix.shape) for matrix in matrices}
+        if len(shapes) != 1 or len(matrices[0].shape) != 2:
             raise InvalidArgumentError(
                 f"tilecast.torch.QuantizedTensor.stack: the shapes are {sorted(shapes)}, but there "
-                "must be one"
+                "must be one, [n, k]"
             )
         parts = {}
         for name in PARTS:
             each = [getattr(matrix, name) for matrix in matrices]
             if any(part is not None for part in each):
-                parts[name] = _join(name, each)
+                is_cell = name == "amax" or (name, format.name) == ("scale_inv", "fp8-tensor")
+                parts[name] = _join(name, each, is_cell)
         return QuantizedTensor(format, matrices[0].dtype, **parts)
 
     @property
@@ -107,9 +122,9 @@ class QuantizedTensor:
         return self._leading_data().device
 
     def to(self, device: torch.device | str | int) -> "QuantizedTensor":
-        """Moves every part to `device`."""
+        """Copies every part to `device`."""
         moved: dict[str, Any] = {
-            name: getattr(self, name).to(device=device)
+            name: getattr(self, name).to(device=device, copy=True)
             for name in PARTS
             if getattr(self, name) is not None
         }
@@ -134,32 +149,55 @@ class QuantizedTensor:
             )
         if self.format.name in ("bf16", "fp16", "fp32"):
             transposed = columnwise and self.format.columnwise_transposed
-            return (data.movedim(0, -1) if transposed else data).to(dtype)
+            return (data.movedim(0, -1) if transposed else data).to(dtype, copy=True)
         amax = amax if self.format.name == "nvfp4" else None
         return dequantize_op(data, scale_inv, amax, self.format._text, columnwise, dtype)
 
     def with_scale_layout(self, scale_layout: ScaleLayout) -> "QuantizedTensor":
-        """The same data, with a copy of the scales in another layout."""
+        """A copy whose scales are in another layout."""
+        call = "QuantizedTensor.with_scale_layout"
         format = dataclasses.replace(self.format, scale_layout=scale_layout)
+        if _RECIPES[format.name].scale_dtype == "fp32":
+            if self.format.scale_layout == "packed-ue8m0":
+                if scale_layout != "packed-ue8m0":
+                    format = dataclasses.replace(format, power_of_two_scales=True)
+            elif scale_layout == "packed-ue8m0" and not format.power_of_two_scales:
+                raise InvalidArgumentError(
+                    f"tilecast.torch.{call}: packed-ue8m0 holds only powers of two, but the scales "
+                    f"of {self.format} may be any numbers; quantize with that scale_layout, or "
+                    "with power_of_two_scales=True"
+                )
         texts = self.format._text, format._text
-        changed = dataclasses.replace(self, format=format)
-        if self.scale_inv is not None:
-            changed.scale_inv = convert_scales_op(self.data, self.scale_inv, *texts, False)
-        if self.columnwise_scale_inv is not None:
-            changed.columnwise_scale_inv = convert_scales_op(
-                self.columnwise_data, self.columnwise_scale_inv, *texts, True
-            )
-        return changed
+        parts = {}
+        for name in PARTS:
+            if (part := getattr(self, name)) is None:
+                continue
+            if name == "scale_inv":
+                parts[name] = convert_scales_op(self.data, part, *texts, False)
+            elif name == "columnwise_scale_inv":
+                parts[name] = convert_scales_op(self.columnwise_data, part, *texts, True)
+            else:
+                # If the two shared it, `out=` on one would leave the other with the wrong scales.
+                parts[name] = copy_op(part, [], part.dtype, call)
+        return QuantizedTensor(format, self.dtype, **parts)
+
+    def __copy__(self) -> "QuantizedTensor":
+        return dataclasses.replace(self)
 
     def __getstate__(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in PARTS}
-        return {**self.format.__getstate__(), "dtype": self.dtype, **parts}
+        detached = {name: None if part is None else part.detach() for name, part in parts.items()}
+        return {**self.format.__getstate__(), "dtype": self.dtype, **detached}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.format = _stored_format("tilecast.torch.QuantizedTensor", state)
         self.dtype = state["dtype"]
         for name in PARTS:
             setattr(self, name, state[name])
+        if self.data is not None and self.scale_inv is not None:
+            # Files may hold a stack's scales with the rows of all its matrices in one dimension.
+            layout = layout_of(self.format._text)
+            self.scale_inv = with_own_dimensions(layout, self.data, self.scale_inv)
 
     def _leading_data(self) -> Tensor:
         data = self.columnwise_data if self.data is None else self.data
@@ -168,13 +206,19 @@ class QuantizedTensor:
         return data
 
 
-def _join(name: str, parts: list[Tensor]) -> Tensor:
-    check_tensor("QuantizedTensor.stack", f"the first {name}", parts[0])
-    if parts[0].ndim < 2:
-        return torch.stack(parts).flatten()
-    # PyTorch cannot concatenate all of its one-byte floats.
-    as_bytes = [part.view(torch.uint8) for part in parts]
-    return torch.stack(as_bytes).view(parts[0].dtype)
+def _join(name: str, parts: list[Tensor], is_cell: bool) -> Tensor:
+    call = "QuantizedTensor.stack"
+    for part in parts:
+        check_tensor(call, f"the {name} of a matrix", part)
+    if is_cell:
+        return torch.cat([part.flatten() for part in parts])
+    # A single column of scales may be a vector.
+    columns = [part.detach() if part.ndim == 2 else part.detach()[:, None] for part in parts]
+    dtype = parts[0].dtype
+    if dtype.itemsize == 1:
+        # PyTorch cannot concatenate all of its one-byte floats.
+        columns = [part.view(torch.uint8) for part in columns]
+    return derived(call, torch.stack(columns).view(dtype), parts)
 
 
 def assemble(format: Format, dtype: torch.dtype, parts: list[Tensor]) -> QuantizedTensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _abi, _native
 from ..errors import InvalidArgumentError
-from ._buffers import plain
+from ._buffers import has_own_memory, plain
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -20,7 +20,7 @@ _mark_written = torch.autograd.graph.increment_version
 
 
 def new_repeats() -> _native.Repeats:
-    return _native.Repeats(Tensor, torch.dtype, _mark_written)
+    return _native.Repeats(Tensor, torch.nn.Parameter, torch.dtype, has_own_memory, _mark_written)
 
 
 repeats = new_repeats()
@@ -29,10 +29,10 @@ repeats = new_repeats()
 class Work:
     """An op's calls into the library, on the device and stream of `beside`.
 
-    An op may depend on its plain arguments and on its tensors' dtypes, shapes and strides, but not
-    on their addresses or contents. Its results must be new tensors. If PyTorch writes to any tensor
-    after the op has made it, or after a call, the op clears `repeatable`; copies of arguments are
-    noticed without that.
+    An op may depend on its plain arguments and on its tensors' dtypes, shapes, strides and
+    alignment up to 16 bytes, but not on their addresses or contents. Its results must be new
+    tensors. If PyTorch writes to any tensor after the op has made it, or after a call, the op
+    clears `repeatable`; copies of arguments are noticed without that.
     """
 
     def __init__(self, beside: Tensor) -> None:

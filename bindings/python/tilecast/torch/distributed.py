@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from ._buffers import check_tensor
+from ._gradients import may_be_differentiated
+from ._ops import derived
 from ._options import Fusions
 from ._quantize import quantize as quantize_locally
 from ._quantized import QuantizedTensor
@@ -27,9 +29,10 @@ def reduce_amax(amax: Tensor, *, group: dist.ProcessGroup | None = None) -> Tens
     """Raises each element of `amax`, in place, to the largest that any rank has. Returns it."""
     check_tensor("distributed.reduce_amax", "amax", amax)
     # Backends take a strided tensor for a dense one, or refuse it.
-    dense = amax.contiguous()
+    dense = amax.detach().clone() if may_be_differentiated([amax]) else amax
+    dense = dense.contiguous()
     dist.all_reduce(dense, dist.ReduceOp.MAX, group)
-    return amax if dense is amax else amax.copy_(dense)
+    return amax if dense is amax else amax.copy_(derived("distributed.reduce_amax", dense, [amax]))
 
 
 def quantize(
@@ -88,10 +91,15 @@ class ExpertParallel(nn.Module):
             Experts.from_module(module, format, experts=share, device=device), group=group
         )
 
-    @torch.no_grad()
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """Ranks may differ in their number of tokens, even 0, but not in top_k or dtypes."""
         self._check(hidden_states, top_k_index, top_k_weights)
+        with torch.no_grad():
+            total = self._run(hidden_states.detach(), top_k_index, top_k_weights.detach())
+        sources = [hidden_states, top_k_weights, *self.experts.parameters()]
+        return derived("distributed.ExpertParallel", total, sources)
+
+    def _run(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         tokens, sent, received = self._plan(top_k_index)
 
         # FP8 travels as FP8. Each token has its own scales, so the result is the same.

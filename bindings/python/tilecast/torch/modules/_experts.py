@@ -12,7 +12,7 @@ from .._experts import moe
 from .._options import GateLayout
 from .._quantized import QuantizedTensor
 from ._transformers import experts_problem, find_gate, is_experts, matrices
-from ._weights import Device, QuantizedModule, as_parameter, quantize_weight, weight_format
+from ._weights import Device, QuantizedModule, as_bias, quantize_weight, weight_format
 
 
 def check_experts(call: str, module: nn.Module, format: Format) -> None:
@@ -61,8 +61,10 @@ class Experts(QuantizedModule):
                 f"{gate_up_proj.format}, but down_proj needs {wanted} in {down_proj.format}"
             )
         device = down_proj.device
-        self.gate_up_proj_bias = as_parameter(gate_up_proj_bias, device)
-        self.down_proj_bias = as_parameter(down_proj_bias, device)
+        self.gate_up_proj_bias = as_bias(
+            "Experts", "gate_up_proj_bias", gate_up_proj_bias, gate_up_proj
+        )
+        self.down_proj_bias = as_bias("Experts", "down_proj_bias", down_proj_bias, down_proj)
         self.gate_layout = gate_layout
         self.first_expert = first_expert
         self.all_experts = first_expert + self.num_experts if all_experts is None else all_experts

@@ -1,5 +1,6 @@
 """A Linear layer with quantized weights."""
 
+import torch
 from torch import Tensor, nn
 
 from ...errors import InvalidArgumentError
@@ -11,7 +12,7 @@ from .._quantized import QuantizedTensor
 from ._weights import (
     Device,
     QuantizedModule,
-    as_parameter,
+    as_bias,
     dtype_problem,
     quantize_weight,
     shape_problem,
@@ -29,6 +30,12 @@ def linear_problem(module: nn.Linear, format: Format) -> str | None:
     )
 
 
+def _result_dtype(input: Tensor) -> torch.dtype:
+    """That of `nn.Linear`."""
+    device = "cuda" if input.is_cuda else "cpu"
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
+
+
 class Linear(QuantizedModule):
     """`nn.Linear` for inference, with a `weight` of [out_features, in_features]."""
 
@@ -36,7 +43,7 @@ class Linear(QuantizedModule):
         super().__init__()
         self._set_weight("Linear", "weight", weight, rank=2)
         self.out_features, self.in_features = weight.shape
-        self.bias = as_parameter(bias, weight.device)
+        self.bias = as_bias("Linear", "bias", bias, weight)
 
     @staticmethod
     def from_module(
@@ -60,7 +67,7 @@ class Linear(QuantizedModule):
             if self.format.name == "fp8-block"
             else self._activations(input)
         )
-        return gemm(x, self._weight("weight"), dtype=input.dtype, bias=self.bias)
+        return gemm(x, self._weight("weight"), dtype=_result_dtype(input), bias=self.bias)
 
     def extra_repr(self) -> str:
         return (

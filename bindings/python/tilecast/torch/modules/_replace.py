@@ -14,6 +14,13 @@ from ._weights import Device, weight_format
 
 #: Output heads and routers, where rounding does the most harm.
 _KEPT_NAMES = ("lm_head", "embed_out", "score", "classifier", "gate", "shared_expert_gate")
+_HOOKS = (
+    "_forward_pre_hooks",
+    "_forward_pre_hooks_with_kwargs",
+    "_forward_hooks",
+    "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called",
+)
 
 
 def replace_modules(
@@ -44,6 +51,9 @@ def replace_modules(
             new = Linear.from_module(old, format, device=device)
         else:
             new = Experts.from_module(old, format, device=device)
+        for table in _HOOKS:
+            # The same table, so that the hooks' handles can still remove them.
+            setattr(new, table, getattr(old, table))
         for name in names:
             model.set_submodule(name, new.train(old.training))
     return [name for names in places for name in names]
@@ -91,6 +101,10 @@ def _problem(module: nn.Module, format: Format) -> str | None:
     if getattr(getattr(module, "_hf_hook", None), "offload", False):
         return "accelerate has offloaded the weight"
     if isinstance(module, nn.Linear):
+        if module._forward_pre_hooks and not all(
+            isinstance(each, nn.Parameter | None) for each in (module.weight, module.bias)
+        ):
+            return "a hook computes the weight or the bias, as in pruning"
         return linear_problem(module, format)
     return experts_problem(module, format)
 

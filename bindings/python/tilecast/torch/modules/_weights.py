@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from ..._abi import check_choice
 from ...errors import InvalidArgumentError
 from ...formats import Format, _as_format
-from .._buffers import DTYPES, PLAIN_FORMATS
+from .._buffers import DTYPES, PLAIN_FORMATS, ROW_ALIGNMENT, check_tensor, dense_copy, row_stride
+from .._ops import is_eager
 from .._quantize import quantize
 from .._quantized import QuantizedTensor
 
@@ -58,10 +59,31 @@ def quantize_weight(weight: Tensor, format: Format, device: Device | None) -> Qu
     return quantize(weight.detach().to(device), format)
 
 
-def as_parameter(bias: Tensor | None, device: torch.device) -> nn.Parameter | None:
+def as_bias(
+    call: str, name: str, bias: Tensor | None, weight: QuantizedTensor
+) -> nn.Parameter | None:
     if bias is None:
         return None
-    return nn.Parameter(bias.detach().to(device, copy=True), requires_grad=False)
+    check_tensor(call, name, bias)
+    if bias.shape != weight.shape[:-1]:
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: {name} has shape {list(bias.shape)}, but a weight of "
+            f"{list(weight.shape)} needs {list(weight.shape[:-1])}"
+        )
+    copy = bias.detach().to(weight.device, copy=True, memory_format=torch.contiguous_format)
+    return nn.Parameter(copy, requires_grad=False)
+
+
+def _alignment(buffer: str) -> int:
+    return ROW_ALIGNMENT if buffer in ("weight", "gate_up_proj", "down_proj") else 4
+
+
+def _needs_copy(part: Tensor | None, alignment: int) -> bool:
+    """Whether each GEMM would have to copy it."""
+    if part is None or not is_eager(part):
+        return False
+    pitch = 0 if part.is_contiguous() else row_stride(part)
+    return pitch is None or (part.data_ptr() | pitch * part.itemsize) % alignment != 0
 
 
 class QuantizedModule(nn.Module):
@@ -84,13 +106,25 @@ class QuantizedModule(nn.Module):
             raise InvalidArgumentError(f"tilecast.torch.{call}: {name}: {problem}")
         # PyTorch can do little with its FP4 dtype, and checkpoints hold bytes too.
         packed = weight.data.dtype == torch.float4_e2m1fn_x2
-        self.register_buffer(name, weight.data.view(torch.uint8) if packed else weight.data)
-        amax = weight.amax if self.format.name == "nvfp4" else None
-        for part, value in (("scale_inv", weight.scale_inv), ("amax", amax)):
-            # Some checkpoints hold a scale with no dimensions, which has no view as bytes.
-            self.register_buffer(
-                f"{name}_{part}", None if value is None else torch.atleast_1d(value)
-            )
+        parts = {
+            name: weight.data.view(torch.uint8) if packed else weight.data,
+            f"{name}_scale_inv": weight.scale_inv,
+            f"{name}_amax": weight.amax if self.format.name == "nvfp4" else None,
+        }
+        # If it shared only some parts, `out=weight` would leave it with the wrong scales.
+        copies = any(_needs_copy(part, _alignment(key)) for key, part in parts.items())
+        for key, part in parts.items():
+            if part is not None:
+                # Some checkpoints hold a scale with no dimensions, which has no view as bytes.
+                part = torch.atleast_1d(part.detach())
+                part = dense_copy(part) if copies else part
+            self.register_buffer(key, part)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        # Assigning and loading come here too. safetensors maps tensors at multiples of 8 bytes.
+        if isinstance(tensor, Tensor) and _needs_copy(tensor, _alignment(name)):
+            tensor = dense_copy(tensor)
+        super().register_buffer(name, tensor, persistent)
 
     def _weight(self, name: str) -> QuantizedTensor:
         data = getattr(self, name)

@@ -1,0 +1,107 @@
+"""No call has a gradient, so a backward pass that reaches a result raises."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+from ..errors import InvalidArgumentError, UnsupportedError
+
+_LIBRARY: Any = torch.library.Library("tilecast", "FRAGMENT")
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def may_be_differentiated(tensors: Iterable[Tensor]) -> bool:
+    return in_forward_mode() or (
+        torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    )
+
+
+def differentiated(call: str, tensors: Sequence[Tensor], written: Sequence[Tensor]) -> list[Tensor]:
+    """Those of a call's `tensors` that require a gradient. Refuses what cannot wait for one."""
+    if in_forward_mode() and any(forward_ad.unpack_dual(t).tangent is not None for t in tensors):
+        _refuse(call)
+    if not torch.is_grad_enabled():
+        return []
+    for tensor in written:
+        whole = tensor if tensor._base is None else tensor._base
+        if whole.requires_grad and whole.is_leaf:
+            raise InvalidArgumentError(
+                f"tilecast.torch.{call}: it would overwrite a leaf that requires a gradient; call "
+                "it under torch.no_grad(), or have it write to another tensor"
+            )
+    return [tensor for tensor in tensors if tensor.requires_grad]
+
+
+def forbid_backward(call: str, results: Iterable[Tensor], sources: Sequence[Tensor]) -> None:
+    """Records in place that `results` depend on `sources`. Only for an op's Autograd kernel."""
+    if not sources:
+        return
+    # The dispatcher runs that kernel once for each level of torch.func.
+    with enable_single_level_autograd_function():
+        for result in results:
+            # E8M0 holds exponents, which like integers are constant between their steps.
+            if result.is_floating_point() and result.dtype != torch.float8_e8m0fnu:
+                _NoGradient.apply(call, result, *(each for each in sources if each is not result))
+
+
+def _refuse(call: str) -> NoReturn:
+    raise UnsupportedError(
+        f"tilecast.torch.{call}: it has no gradient, but one was asked for. Call it from your own "
+        "autograd.Function, or detach() its result to treat that as a constant"
+    )
+
+
+class _NoGradient(_SingleLevelFunction):
+    @staticmethod
+    def forward(ctx: Any, call: str, result: Tensor, *sources: Tensor) -> Tensor:
+        ctx.call = call
+        ctx.inputs = [(each.shape, each.dtype) for each in (result, *sources)]
+        ctx.set_materialize_grads(False)
+        # Unlike a view of it, the tensor itself can be written to afterwards.
+        ctx.mark_dirty(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        (gradient,) = gradients
+        if gradient is None:
+            return (None,) * len(ctx.needs_input_grad)
+        if type(gradient) is Tensor and not torch._C._len_torch_dispatch_stack():
+            _refuse(ctx.call)
+        # A compiler traces this with the forward pass, so the error must wait in the graph.
+        return None, *(
+            torch.ops.tilecast.no_gradient(gradient.detach(), shape, dtype, ctx.call)
+            if needed
+            else None
+            for (shape, dtype), needed in zip(ctx.inputs, ctx.needs_input_grad[1:], strict=True)
+        )
+
+
+def _allocate_gradient(gradient: Tensor, shape: list[int], dtype: torch.dtype, call: str) -> Tensor:
+    return gradient.new_empty(shape, dtype=dtype)
+
+
+def _no_gradient(gradient: Tensor, shape: list[int], dtype: torch.dtype, call: str) -> Tensor:
+    # A compiled backward pass runs whole, with zeros for the results that the loss did not use.
+    if (gradient.view(torch.uint8) if gradient.itemsize == 1 else gradient).any():
+        _refuse(call)
+    zeros = _allocate_gradient(gradient, shape, dtype, call)
+    zeros.view(-1).view(torch.uint8).zero_()
+    return zeros
+
+
+_LIBRARY.define(
+    "no_gradient(Tensor gradient, SymInt[] shape, ScalarType dtype, str call) -> Tensor",
+    # It reads the gradient on the host.
+    tags=[torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe],
+)
+_LIBRARY.impl("no_gradient", _no_gradient, "CompositeExplicitAutograd")
+torch.library.register_fake("tilecast::no_gradient", _allocate_gradient, lib=_LIBRARY)

@@ -1,0 +1,40 @@
+"""Describes the operands of GEMMs, from the four arguments that operand_schema() names."""
+
+from torch import Tensor
+
+from .. import _abi
+from .._layout import Layout, layout_of
+from ..errors import InvalidArgumentError
+from ._dequantize import row_major_scales
+from ._parts import COLUMN_MAJOR, describe_operand, logical_shape
+from ._stacks import blocks_span_matrices, matrices_restart, scaled_apart
+from ._work import Work
+
+
+def describe_activations(
+    work: Work, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
+) -> _abi.Tensor:
+    """A GEMM reads them as one matrix, so a stack's scales first lose the padding between."""
+    if scale_inv is not None and scaled_apart(layout_of(text), data, scale_inv):
+        scale_inv, text = row_major_scales(work, data, scale_inv, text)
+    return describe_operand(data, scale_inv, amax, text)
+
+
+def _pads_rows(layout: Layout, data: Tensor) -> bool:
+    by_rows = layout.format.scale_layout not in COLUMN_MAJOR
+    return by_rows and matrices_restart(layout, logical_shape(data))
+
+
+def describe_weights(
+    call: str, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
+) -> _abi.Tensor:
+    layout = layout_of(text)
+    if blocks_span_matrices(layout, data, scale_inv):
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: the weights {list(logical_shape(data))} were quantized as one "
+            "matrix, but each expert must start a new block; give quantize() all three dimensions"
+        )
+    if scale_inv is not None and scale_inv.ndim == 2 and _pads_rows(layout, data):
+        # This tells the library that the padding follows the last matrix, and not each.
+        scale_inv = scale_inv[None]
+    return describe_operand(data, scale_inv, amax, text)
