@@ -49,7 +49,8 @@ def forbid_backward(call: str, results: Iterable[Tensor], sources: Sequence[Tens
         for result in results:
             # E8M0 holds exponents, which like integers are constant between their steps.
             if result.is_floating_point() and result.dtype != torch.float8_e8m0fnu:
-                _NoGradient.apply(call, result, *(each for each in sources if each is not result))
+                others = (each for each in sources if each is not result)
+                _NoGradient.apply(call, result, *others)  # type: ignore[attr-defined]
 
 
 def _refuse(call: str) -> NoReturn:
