@@ -130,7 +130,7 @@ def calls(device):
         tc.grouped_gemm(x, weights, torch.tensor([0, 64, 0, 0], device=device))
         for function, arguments in inputs:
             function(*arguments)
-        torch.ops.tilecast.no_gradient(x * 0, [3, 2], torch.float32, "gemm")
+        torch.ops.tilecast.no_gradient([x * 0], [3, 2], torch.float32, "gemm")
     return recorder.calls
 
 

@@ -70,6 +70,11 @@ def converted(x, **_):
     return tc.quantize(x, "fp8-group").with_scale_layout("column-major").scale_inv
 
 
+def used_twice(x, **_):
+    q = tc.quantize(x, "mxfp4")
+    return q.dequantize() + q.dequantize()
+
+
 def product(x, w, **_):
     return tc.gemm(tc.quantize(x, "fp8-group"), tc.quantize(w, "fp8-block"))
 
@@ -82,6 +87,7 @@ CASES = {
     "gamma": ("dequantize", "gamma", lambda x, gamma, **_: restored(x, norm="rms", gamma=gamma)),
     "codes": ("quantize", "x", lambda x, **_: tc.quantize(x, "fp8-group").data),
     "fp4": ("dequantize", "x", lambda x, **_: restored(x, "mxfp4")),
+    "codes used twice": ("dequantize", "x", used_twice),
     "amax": ("compute_amax", "x", lambda x, **_: tc.compute_amax(x)),
     "combine": ("combine", "shares", combined),
     "moe": ("moe", "shares", layer),
@@ -124,12 +130,14 @@ def test_the_forward_pass_runs_and_the_backward_pass_raises(device, case, compil
 
 def test_a_compiled_result_that_the_loss_does_not_use_is_harmless(device):
     def function(x):
-        return 2 * x, restored(x)
+        return 2 * x, used_twice(x)
 
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
     x = randn(8, 256, device=device).requires_grad_()
     compiled(x)[0].sum().backward()
     assert (x.grad == 2).all()
+    with no_gradient("dequantize"):
+        compiled(x)[1].sum().backward()
 
 
 def test_an_exported_program_raises_too(device):

@@ -61,10 +61,16 @@ def _refuse(call: str) -> NoReturn:
 
 
 class _NoGradient(_SingleLevelFunction):
+    """A compiler traces `backward` with the forward pass, so there the error waits in an op.
+
+    That op stays in the graph only if a gradient depends on it. Inductor cannot add the gradients
+    of codes that are used twice, so the node that made them gets FP32 `tokens` in their place.
+    """
+
     @staticmethod
     def forward(ctx: Any, call: str, result: Tensor, *sources: Tensor) -> Tensor:
-        ctx.call = call
-        ctx.inputs = [(each.shape, each.dtype) for each in (result, *sources)]
+        ctx.call, ctx.tokens = call, []
+        ctx.inputs = [(each.shape, each.dtype, _tokens_of(each)) for each in (result, *sources)]
         ctx.set_materialize_grads(False)
         # Unlike a view of it, the tensor itself can be written to afterwards.
         ctx.mark_dirty(result)
@@ -72,36 +78,50 @@ class _NoGradient(_SingleLevelFunction):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        (gradient,) = gradients
-        if gradient is None:
-            return (None,) * len(ctx.needs_input_grad)
-        if type(gradient) is Tensor and not torch._C._len_torch_dispatch_stack():
+        arrived = [each.detach() for each in (*gradients, *ctx.tokens) if each is not None]
+        ctx.tokens.clear()
+        passed: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        if not arrived:
+            return tuple(passed)
+        if type(arrived[0]) is Tensor and not torch._C._len_torch_dispatch_stack():
             _refuse(ctx.call)
-        # A compiler traces this with the forward pass, so the error must wait in the graph.
-        return None, *(
-            torch.ops.tilecast.no_gradient(gradient.detach(), shape, dtype, ctx.call)
-            if needed
-            else None
-            for (shape, dtype), needed in zip(ctx.inputs, ctx.needs_input_grad[1:], strict=True)
-        )
+        no_gradient = torch.ops.tilecast.no_gradient
+        for at, (shape, dtype, tokens) in enumerate(ctx.inputs, 1):
+            if not ctx.needs_input_grad[at]:
+                continue
+            if tokens is None:
+                passed[at] = no_gradient(arrived, shape, dtype, ctx.call)
+            else:
+                tokens.append(no_gradient(arrived, [1], torch.float32, ctx.call))
+        return tuple(passed)
 
 
-def _allocate_gradient(gradient: Tensor, shape: list[int], dtype: torch.dtype, call: str) -> Tensor:
-    return gradient.new_empty(shape, dtype=dtype)
+def _tokens_of(tensor: Tensor) -> list[Tensor] | None:
+    node: Any = tensor.grad_fn
+    is_ours = getattr(node, "_forward_cls", None) is _NoGradient
+    return node.tokens if is_ours and tensor.itemsize == 1 else None
 
 
-def _no_gradient(gradient: Tensor, shape: list[int], dtype: torch.dtype, call: str) -> Tensor:
+def _allocate_gradient(
+    gradients: list[Tensor], shape: list[int], dtype: torch.dtype, call: str
+) -> Tensor:
+    return gradients[0].new_empty(shape, dtype=dtype)
+
+
+def _no_gradient(
+    gradients: list[Tensor], shape: list[int], dtype: torch.dtype, call: str
+) -> Tensor:
     # A compiled backward pass runs whole, with zeros for the results that the loss did not use.
-    if (gradient.view(torch.uint8) if gradient.itemsize == 1 else gradient).any():
+    if any((each.view(torch.uint8) if each.itemsize == 1 else each).any() for each in gradients):
         _refuse(call)
-    zeros = _allocate_gradient(gradient, shape, dtype, call)
+    zeros = _allocate_gradient(gradients, shape, dtype, call)
     zeros.view(-1).view(torch.uint8).zero_()
     return zeros
 
 
 _LIBRARY.define(
-    "no_gradient(Tensor gradient, SymInt[] shape, ScalarType dtype, str call) -> Tensor",
-    # It reads the gradient on the host.
+    "no_gradient(Tensor[] gradients, SymInt[] shape, ScalarType dtype, str call) -> Tensor",
+    # It reads the gradients on the host.
     tags=[torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe],
 )
 _LIBRARY.impl("no_gradient", _no_gradient, "CompositeExplicitAutograd")

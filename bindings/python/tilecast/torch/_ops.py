@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Concatenate, Generic, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
 
@@ -35,8 +35,9 @@ def is_eager(tensor: Tensor) -> bool:
 
 
 def _first_tensor(arguments: tuple[Any, ...]) -> Tensor:
-    first: Tensor = arguments[0][0] if type(arguments[0]) is list else arguments[0]
-    return first
+    first = arguments[0]
+    tensor: Tensor = first[0] if type(first) is list and first else first
+    return tensor
 
 
 def _tensors_in(values: Iterable[Any]) -> list[Tensor]:
@@ -103,7 +104,7 @@ class Op(Generic[Result]):
         """Goes round the dispatcher; or gives None, having done nothing, if that is needed."""
         if not is_eager(_first_tensor(arguments)) or in_forward_mode():
             return None
-        results = _work.repeats.run(self._name, arguments, torch.is_grad_enabled())
+        results = _work.repeats.run(self._name, arguments, is_grad_enabled())
         if results is not None:
             return results
         tensors = _tensors_in(arguments)

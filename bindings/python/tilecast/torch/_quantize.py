@@ -41,7 +41,7 @@ def quantize(
             "tilecast.torch.quantize: noop needs out, since a new result would hold nothing"
         )
 
-    parts = _quantize_op.run_eagerly((x, format._text, options)) if is_eager(x) else None
+    parts = _quantize_op.run_eagerly((x, format._text, options))
     if parts is None:
         parts = _trace(x, format, check_arguments(x, format, options))
     result = assemble(format, x.dtype, parts)
