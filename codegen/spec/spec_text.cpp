@@ -79,7 +79,9 @@ template <std::integral T>
   requires(!Named<T>)
 void read(std::string_view field, std::string_view text, T& value) {
   if (!read_whole_number(text, value)) {
-    reject(field, text, fmt::format("a whole number up to {}", std::numeric_limits<T>::max()));
+    reject(
+        field, text,
+        fmt::format("a whole number up to {}, with no separators", std::numeric_limits<T>::max()));
   }
 }
 

@@ -27,8 +27,9 @@
  * the scale from it, and writes the scale slot if that is set. A per-tensor output in FP32, FP16 or
  * BF16 is cast without scaling.
  *
- * NVFP4 reads its global amax from the amax slot (unset: a global scale of 1), and columnwise from
- * the columnwise amax slot if that is set. With current scaling it first overwrites them.
+ * NVFP4 reads its global amax from the amax slot, and columnwise from the columnwise amax slot if
+ * that is set. It needs the first, and beside rows that are not transformed, a Hadamard transform
+ * needs the second. With current scaling it first overwrites them.
  *
  * Otherwise, with any recipe, an amax slot that is set is raised to the amax of the values that are
  * quantized, never reset.

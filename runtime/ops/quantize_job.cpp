@@ -128,6 +128,10 @@ void check_current_amaxes(const KernelSpec& spec, NamedTensor output) {
 
 /// With a global scale of 1, small values would become 0, and large ones saturate.
 void check_given_amaxes(const KernelSpec& spec, NamedTensor output) {
+  if (spec.rowwise && spec.hadamard && !spec.columnwise_amax) {
+    refuse("{} is not set, but the Hadamard transform's amax can be four times that of the rows",
+           output[TILECAST_SLOT_COLUMNWISE_AMAX].name());
+  }
   if (spec.amax || (!spec.rowwise && spec.columnwise_amax)) return;
   refuse(
       "{} is not set, but NVFP4's scales follow it: give the largest magnitude there, or room for "

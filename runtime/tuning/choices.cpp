@@ -20,6 +20,13 @@
 namespace tilecast::runtime {
 namespace {
 
+/// What a choice applies to. Hiding NaN costs the same under every schedule.
+codegen::KernelSpec tuned_kernel(const codegen::KernelSpec& spec) {
+  codegen::KernelSpec kernel = codegen::unscheduled(spec);
+  kernel.hides_nan = false;
+  return kernel;
+}
+
 using codegen::KernelSpec;
 
 struct Key {
@@ -66,7 +73,7 @@ const Node* find(const Key& key, const std::string& card) {
 /// The caller holds `writers`.
 void insert(std::span<const Choice> choices, bool own) {
   for (const Choice& choice : choices) {
-    const Key key{codegen::unscheduled(choice.spec), choice.sizes, choice.sm_count};
+    const Key key{tuned_kernel(choice.spec), choice.sizes, choice.sm_count};
     if (const Node* old = find(key, choice.card)) {
       const bool same =
           old->choice.spec == choice.spec && old->choice.keeps_default == choice.keeps_default;
@@ -136,14 +143,14 @@ std::string stored_tuning(codegen::Target target) {
 }
 
 std::vector<KernelSpec> tuned_specs(std::span<const Choice> choices, const KernelSpec& request) {
-  const KernelSpec wanted = codegen::unscheduled(request);
+  const KernelSpec wanted = tuned_kernel(request);
   std::vector<KernelSpec> specs;
   const auto add = [&](const KernelSpec& spec) {
     if (std::ranges::count(specs, spec) == 0) specs.push_back(spec);
   };
   for (const Choice& choice : choices) {
     KernelSpec tuned = request;
-    if (codegen::unscheduled(choice.spec) != wanted || !take_schedule(choice, tuned)) continue;
+    if (tuned_kernel(choice.spec) != wanted || !take_schedule(choice, tuned)) continue;
     add(codegen::resolve(tuned));
     // A resolved request may have lost alignment that the winner's schedule makes use of.
     add(choice.spec);
@@ -182,7 +189,7 @@ std::vector<Choice> choices_for(const DeviceInfo& device) {
 bool apply_choice(const DeviceInfo& device, const TuningSizes& sizes, KernelSpec& spec) {
   if (!has_read_file.load(std::memory_order_acquire)) read_default_file();
   spec.target = device.target;
-  Key key{codegen::unscheduled(spec), sizes, device.sm_count};
+  Key key{tuned_kernel(spec), sizes, device.sm_count};
   key.sizes.rows = row_bucket(sizes.rows);
   const Node* node = find(key, device.name);
   if (node == nullptr) return false;

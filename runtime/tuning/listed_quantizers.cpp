@@ -26,7 +26,7 @@ Config config_of(const KernelSpec& spec, std::int64_t rows, RandomTensors& tenso
   config.mx_floor_scales = spec.mx_floor;
   config.nvfp4_2d = spec.nvfp4_2d;
   config.nvfp4_reciprocal_order = spec.nvfp4_reciprocal;
-  config.nvfp4_prescaled = !spec.amax;
+  config.nvfp4_prescaled = true;  // The spec says which amaxes there are.
   config.hide_nan = spec.hides_nan;
   config.stochastic_rounding = spec.stochastic;
   config.random_state = tensor_if(spec.seeded, TILECAST_DTYPE_INT64, {2});

@@ -126,5 +126,14 @@ TEST(Nvfp4Amax, IsRequiredForEachDirection) {
   }
 }
 
+TEST(Nvfp4Amax, OfTheRowsDoesNotServeTheirHadamardTransform) {
+  Case c{.scheme = nvfp4, .shape = {32, usual_width}};
+  c.scheme.columnwise = Columnwise::transposed;
+  c.scheme.hadamard = true;
+  QuantizeJob job(c);
+  job.config.set_int(TILECAST_CONFIG_NVFP4_PRESCALED, 0);
+  EXPECT_TRUE(refused(job.run(), {"output.columnwise_amax", "not set", "Hadamard"}));
+}
+
 }  // namespace
 }  // namespace tilecast::test

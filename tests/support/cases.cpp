@@ -90,6 +90,8 @@ Tensor make_tensor(const Scheme& scheme) {
 }
 
 Config make_config(const Scheme& scheme) {
+  const bool lacks_amax =
+      !scheme.global_amax || (scheme.hadamard && !scheme.columnwise_global_amax);
   Config config;
   for (const auto& [option, value] : std::initializer_list<std::pair<tilecast_config_option, int>>{
            {TILECAST_CONFIG_POWER_OF_TWO_SCALES, scheme.power_of_two},
@@ -97,7 +99,7 @@ Config make_config(const Scheme& scheme) {
            {TILECAST_CONFIG_MX_FLOOR_SCALES, scheme.mx_floor},
            {TILECAST_CONFIG_NVFP4_2D, scheme.nvfp4_2d},
            {TILECAST_CONFIG_NVFP4_RECIPROCAL_ORDER, scheme.nvfp4_reciprocal},
-           {TILECAST_CONFIG_NVFP4_PRESCALED, scheme.is_nvfp4() && !scheme.global_amax},
+           {TILECAST_CONFIG_NVFP4_PRESCALED, scheme.is_nvfp4() && lacks_amax},
            {TILECAST_CONFIG_HIDE_NAN, scheme.hides_nan},
            {TILECAST_CONFIG_STOCHASTIC_ROUNDING, scheme.stochastic},
            {TILECAST_CONFIG_HADAMARD, scheme.hadamard},
