@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "tests/programs/helpers.h"
@@ -96,9 +97,10 @@ TEST(Programs, KernelsAreKeptByTextWhateverItsLineEnds) {
 
 TEST(Programs, TellWhichViewsTheyWrite) {
   const Program program(int8_example);
-  std::uint8_t written[] = {9, 9, 9};
+  std::array<std::uint8_t, 3> written{9, 9, 9};
   size_t count = 0;
-  ASSERT_EQ(tilecast_program_written_views(program.handle(), written, 2, &count), TILECAST_OK);
+  ASSERT_EQ(tilecast_program_written_views(program.handle(), written.data(), 2, &count),
+            TILECAST_OK);
   EXPECT_EQ(count, 3U);
   EXPECT_THAT(written, testing::ElementsAre(0, 1, 9));
   EXPECT_TRUE(

@@ -32,8 +32,8 @@ def stack(weights, format):
 def assert_multiplies_as_its_values(weights):
     x = randn(5, 128, device=weights.device)
     x = tc.quantize(x, "fp8-row") if weights.format.name == "fp8-row" else x
-    values = x if isinstance(x, torch.Tensor) else x.dequantize()
     y = tc.grouped_gemm(x, weights, torch.tensor([0, 5], device=weights.device))
+    values = x if isinstance(x, torch.Tensor) else x.dequantize()
     assert relative_error(y, values.float() @ weights.dequantize(torch.float32)[1].T) < 0.01
 
 
@@ -100,8 +100,15 @@ def test_a_stack_and_one_matrix_are_told_apart(device):
     for q, scales in ((apart, apart.scale_inv), (together, together.scale_inv[None])):
         assert_multiplies_as_its_values(q)
         assert_same_bytes(QuantizedTensor.from_parts(q.data, scales, SWIZZLED), q)
-    with refused("need [2, 128, 4] if each matrix has its own, or [1, 256, 4] if all"):
-        QuantizedTensor.from_parts(apart.data, apart.scale_inv.flatten(0, 1), SWIZZLED)
+    either = QuantizedTensor.from_parts(apart.data, apart.scale_inv.flatten(0, 1), SWIZZLED)
+    for call in (
+        either.dequantize,
+        lambda: either.with_scale_layout("row-major"),
+        lambda: tc.gemm(either, b),
+        lambda: assert_multiplies_as_its_values(either),
+    ):
+        with refused("[2, 128, 4] if each matrix has its own scales, or [1, 256, 4] if all"):
+            call()
     with refused("out.scale_inv has shape [2, 128, 4]"):
         tc.quantize(weights, SWIZZLED, out=apart)
 
@@ -122,11 +129,12 @@ def test_blocks_that_span_matrices_are_not_taken_for_experts(device):
         q.with_scale_layout("column-major")
 
 
-def test_a_stored_stack_with_flattened_scales_regains_its_dimensions(device):
+def test_a_stack_with_flattened_scales_regains_its_dimensions(device):
     q, file = stack(experts(48, device), SWIZZLED), io.BytesIO()
     torch.save(QuantizedTensor(q.format, q.dtype, q.data, q.scale_inv.flatten(0, 1)), file)
     file.seek(0)
     assert_same_bytes(torch.load(file), q)
+    assert_same_bytes(QuantizedTensor.from_parts(q.data, q.scale_inv.flatten(0, 1), SWIZZLED), q)
 
 
 def test_from_parts_takes_a_checkpoints_shapes_and_no_others(device):

@@ -21,7 +21,7 @@ from ._parts import (
     plan,
     read_parts,
 )
-from ._stacks import blocks_span_matrices, scale_shape, scaled_apart
+from ._stacks import blocks_span_matrices, check_form, scale_shape, scaled_apart
 from ._work import Work
 
 
@@ -34,6 +34,7 @@ def _parts(
     layout: Layout, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, columnwise: bool
 ) -> dict[str, Tensor]:
     if not columnwise:
+        check_form(layout, data, scale_inv)
         return read_parts(layout, data, scale_inv, amax)
     parts = {"data": data, "scale_inv": scale_inv, "amax": amax}
     return {f"columnwise_{name}": part for name, part in parts.items() if part is not None}

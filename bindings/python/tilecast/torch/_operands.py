@@ -7,7 +7,7 @@ from .._layout import Layout, layout_of
 from ..errors import InvalidArgumentError
 from ._dequantize import row_major_scales
 from ._parts import COLUMN_MAJOR, describe_operand, logical_shape
-from ._stacks import blocks_span_matrices, matrices_restart, scaled_apart
+from ._stacks import blocks_span_matrices, check_form, matrices_restart, scaled_apart
 from ._work import Work
 
 
@@ -15,6 +15,7 @@ def describe_activations(
     work: Work, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
 ) -> _abi.Tensor:
     """A GEMM reads them as one matrix, so a stack's scales first lose the padding between."""
+    check_form(layout_of(text), data, scale_inv)
     if scale_inv is not None and scaled_apart(layout_of(text), data, scale_inv):
         scale_inv, text = row_major_scales(work, data, scale_inv, text)
     return describe_operand(data, scale_inv, amax, text)
@@ -29,6 +30,7 @@ def describe_weights(
     call: str, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
 ) -> _abi.Tensor:
     layout = layout_of(text)
+    check_form(layout, data, scale_inv)
     if blocks_span_matrices(layout, data, scale_inv):
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: the weights {list(logical_shape(data))} were quantized as one "

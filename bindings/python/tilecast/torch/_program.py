@@ -63,8 +63,6 @@ class Program:
         e8m0 = [is_e8m0(view) for view in views]
         read = [view for view, written in zip(views, self._written, strict=True) if not written]
         targets = [view for view, written in zip(views, self._written, strict=True) if written]
-        if not targets:
-            raise InvalidArgumentError("tilecast.torch.Program: the program writes to no view")
         staged = without_e8m0("Program", targets)
         _op(staged, without_e8m0("Program", read), e8m0, self._text, domain[0], domain[1], floats)
         copy_e8m0_back("Program", targets, staged)

@@ -56,8 +56,9 @@ class QuantizedTensor:
     ) -> "QuantizedTensor":
         """Wraps rowwise data without a copy. Codes and one-byte scales may be torch.uint8.
 
-        Scales that have the data's leading dimensions are each matrix's own. Those of two
-        dimensions, or of [1, rows, columns], are one matrix's, which has all the rows.
+        Scales that have the data's leading dimensions are each matrix's own. Those of [1, rows,
+        columns] are one matrix's, which has all the rows. Two dimensions do for either, unless both
+        forms have that shape but lie differently; then the calls that read the scales refuse them.
         """
         call = "QuantizedTensor.from_parts"
         format = _as_format(f"tilecast.torch.{call}", format)

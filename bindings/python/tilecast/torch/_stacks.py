@@ -59,7 +59,7 @@ def with_own_dimensions(layout: Layout, data: Tensor, scale_inv: Tensor) -> Tens
 
 
 def checked_scales(call: str, layout: Layout, data: Tensor, scale_inv: Tensor) -> Tensor:
-    """Refuses scales from outside that do not fit `data`, or that could be read in two ways."""
+    """Refuses scales from outside that do not fit `data`, and gives the rest their dimensions."""
     format, shape, found = layout.format, logical_shape(data), tuple(scale_inv.shape)
     dtype = DTYPES[layout.parts(shape)["scale_inv"].dtype]
     if scale_inv.dtype == torch.uint8 and dtype.itemsize == 1:
@@ -88,19 +88,27 @@ def checked_scales(call: str, layout: Layout, data: Tensor, scale_inv: Tensor) -
             return scale_inv[0]
         if whole[1] == 1 and layout.block[0] == 1 and found in (own[:-1], whole[:-1]):
             return scale_inv
-        ambiguous = matrices_restart(layout, shape) and _flat(own) == whole
-        if not ambiguous and (found == whole or (whole[1] == 1 and found == whole[:-1])):
+        restarts = matrices_restart(layout, shape)
+        if restarts and found == _flat(own):
+            # If they could be either, they get neither's dimensions, and check_form() refuses them.
+            return scale_inv.flatten() if found == whole else scale_inv.unflatten(0, own[:-1])
+        if found == whole or (whole[1] == 1 and found == whole[:-1] and not restarts):
             return scale_inv
-        needed = str(list(own))
-        if len(shape) > 2:
-            needed += (
-                f" if each matrix has its own, or {[1, *whole] if ambiguous else list(whole)} if "
-                "all the rows were quantized as one matrix"
-            )
+        needed = _forms(own, whole) if len(shape) > 2 else str(list(own))
     raise InvalidArgumentError(
         f"tilecast.torch.{call}: scale_inv has shape {list(found)}, but values of {list(shape)} in "
         f"{format} need {needed}"
     )
+
+
+def check_form(layout: Layout, data: Tensor, scale_inv: Tensor | None) -> None:
+    """Refuses a stack's scales that do not say in which of the two ways they lie."""
+    shape = logical_shape(data)
+    if scale_inv is not None and scale_inv.ndim < 2 and matrices_restart(layout, shape):
+        raise InvalidArgumentError(
+            f"tilecast.torch: the scales of {list(shape)} in {layout.format} can be read in two "
+            f"ways; give from_parts() {_forms(*_both_shapes(layout, shape))}"
+        )
 
 
 def check_cells(call: str, name: str, cells: Tensor, data: Tensor) -> None:
@@ -120,6 +128,13 @@ def _both_shapes(layout: Layout, shape: Shape) -> tuple[Shape, Shape]:
     if len(shape) == 1:
         return whole[1:] if layout.format.scale_layout == "row-major" else whole, whole
     return (*shape[:-2], *scale_shape(layout, shape[-2], shape[-1])), whole
+
+
+def _forms(own: Shape, whole: Shape) -> str:
+    return (
+        f"{list(own)} if each matrix has its own scales, or {[1, *whole]} if all the rows were "
+        "quantized as one matrix"
+    )
 
 
 def _flat(shape: Shape) -> Shape:
