@@ -61,12 +61,16 @@ LayerModel::Options::~Options() { destroy_tensors(handles); }
 LayerModel::LayerModel(const LayerShape& shape) : shape_(shape) {
   describe_weights(fc1_weights_, shape, 2 * shape.intermediate, shape.hidden);
   describe_weights(fc2_weights_, shape, shape.hidden, shape.intermediate);
-  const auto [first_bias, second_bias, number] = options_.handles;
+  const auto [first_bias, second_bias, channel_scales, number] = options_.handles;
   const auto bias = [&](tilecast_tensor handle, std::int64_t vector, std::int64_t n) {
     return vector == 0 ? nullptr : as_matrix(handle, plain_dtype(vector - 1), {shape.experts, n});
   };
   config_.bias = bias(first_bias, shape.bias, 2 * shape.intermediate);
   config_.fc2_bias = bias(second_bias, shape.fc2_bias, shape.hidden);
+  if (shape.channel_scales != 0) {
+    config_.channel_scales =
+        as_matrix(channel_scales, TILECAST_DTYPE_FP32, {shape.experts, 2 * shape.intermediate});
+  }
   as_matrix(number, TILECAST_DTYPE_FP32, {1, 1});
   if (shape.scalars != 0) config_.swiglu_alpha = number;
   if (shape.calibrated != 0 || shape.format == TILECAST_MOE_FORMAT_FP8_PER_TENSOR) {
@@ -125,6 +129,7 @@ LayerShape shape_of(const LayerRequest& request) {
           .int64_ids = flag(request.expert_ids->dtype == TILECAST_DTYPE_INT64),
           .bias = vector(config.bias),
           .fc2_bias = vector(config.fc2_bias),
+          .channel_scales = flag(config.channel_scales != nullptr),
           .scalars = flag(config.swiglu_alpha != nullptr || config.swiglu_beta != nullptr ||
                           config.swiglu_limit != nullptr),
           .calibrated = flag(config.fc1_calibration != nullptr),

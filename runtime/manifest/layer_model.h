@@ -24,7 +24,7 @@ class LayerModel {
     Options& operator=(const Options&) = delete;
     ~Options();
 
-    std::array<tilecast_tensor, 3> handles{};
+    std::array<tilecast_tensor, 4> handles{};
   };
 
   LayerShape shape_;

@@ -55,6 +55,7 @@ constexpr std::array fields{
     ShapeField{"int64", &LayerShape::int64_ids, answers},
     ShapeField{"bias", &LayerShape::bias, vector_names},
     ShapeField{"fc2-bias", &LayerShape::fc2_bias, vector_names},
+    ShapeField{"channel-scales", &LayerShape::channel_scales, answers},
     ShapeField{"scalars", &LayerShape::scalars, answers},
     ShapeField{"calibrated", &LayerShape::calibrated, answers},
     ShapeField{"pow2", &LayerShape::power_of_two, answers},

@@ -32,6 +32,7 @@ struct LayerShape {
   // These two are a codegen::Vector.
   std::int64_t bias = 0;
   std::int64_t fc2_bias = 0;
+  std::int64_t channel_scales = 0;
   std::int64_t scalars = 0;
   std::int64_t calibrated = 0;
   std::int64_t power_of_two = 0;

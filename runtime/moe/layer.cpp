@@ -38,6 +38,7 @@ void include_tensors(Call& call, const LayerRequest& request) {
     if (tensor->recipe == TILECAST_RECIPE_NVFP4) read(tensor[TILECAST_SLOT_AMAX]);
   }
   for (const auto& [tensor, name] : {std::pair{config.bias, "config.bias"},
+                                     {config.channel_scales, "config.channel_scales"},
                                      {config.fc2_bias, "config.fc2_bias"},
                                      {config.swiglu_alpha, "config.swiglu_alpha"},
                                      {config.swiglu_beta, "config.swiglu_beta"},
@@ -63,6 +64,7 @@ Config common_config(const Config& layer, std::int64_t tile_size) {
 }
 
 Config fc1_config(const Config& layer, Config config) {
+  config.channel_scales = layer.channel_scales;
   config.bias = layer.bias;
   config.swiglu = true;
   config.gate_layout = layer.gate_layout;

@@ -150,8 +150,9 @@ void call_layer(const ManifestEntry& entry, std::int64_t tokens, RandomTensors& 
   LayerModel model(shape);
   const LayerRequest described = model.request(tokens);
   Config config = described.config;
-  for (tilecast_tensor* option : {&config.bias, &config.fc2_bias, &config.swiglu_alpha,
-                                  &config.fc1_calibration, &config.fc2_calibration}) {
+  for (tilecast_tensor* option :
+       {&config.bias, &config.fc2_bias, &config.channel_scales, &config.swiglu_alpha,
+        &config.fc1_calibration, &config.fc2_calibration}) {
     if (*option != nullptr) *option = tensors.create_like(find_tensor(*option, "option"));
   }
   const auto like = [&](NamedTensor tensor) {

@@ -61,6 +61,7 @@ class QuantizeOptions(_QuantizeInputs, total=False):
 
 
 class _Product(TypedDict, total=False):
+    channel_scales: Tensor | None
     bias: Tensor | None
     #: By default halves-gate-first: all the gate's rows of the weights, then all the others.
     gate_layout: GateLayout | None
@@ -76,14 +77,13 @@ class Epilogue(_Product, _Scaling, total=False):
     """What a product does to its sums, and its choice of kernel; see docs/gemm.md."""
 
     token_scales: Tensor | None
-    channel_scales: Tensor | None
     swiglu: bool | None
     gate_scale: Tensor | None
     result_scale: Tensor | None
 
 
 class MoeOptions(_Product, total=False):
-    """The options of a layer; see docs/moe.md. `bias` is the first product's."""
+    """The options of a layer; see docs/moe.md. `channel_scales` and `bias` are FC1's."""
 
     fc2_bias: Tensor | None
     first_expert: int | None
