@@ -132,9 +132,9 @@ class Cases:
                 self._library("tensor_plan_slot", handle, _abi.SLOTS[slot], ctypes.byref(planned))
                 allocate(slot, planned)
         if format in ("tensor", "nvfp4"):
-            operand.add(
-                "amax", torch.full((1,), 6.0, device=self._device), _abi.DTYPES["fp32"], [1]
-            )
+            for slot in ("amax", "columnwise_amax")[: 1 + both]:
+                amax = torch.full((1,), 6.0, device=self._device)
+                operand.add(slot, amax, _abi.DTYPES["fp32"], [1])
         return operand
 
     def _random(self, format: str, shape: Sequence[int], layout: str = "row-major") -> Operand:
