@@ -40,8 +40,10 @@ Tile slope(Tile x, const KernelSpec& spec) {
       return 0.5F * x * ((1.0F - t * t) * (0.79788456F + 0.1070322243F * x * x)) +
              0.5F * (1.0F + t);
     }
-    case Activation::relu:
-      return select(0.0F < x, 1.0F, relu(x, spec));
+    case Activation::relu: {
+      const Tile step = select(0.0F < x, 1.0F, 0.0F);
+      return spec.hides_nan ? step : max_or_nan(step, -abs(x));
+    }
     case Activation::srelu:
       return 2.0F * relu(x, spec);
     default: {

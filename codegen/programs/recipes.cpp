@@ -92,19 +92,20 @@ Scaled scale_fp8_blocks(Tile x, Tile amax, const KernelSpec& spec) {
 Scaled scale_mx(Tile x, Tile amax, const KernelSpec& spec, Direction direction) {
   constexpr std::uint32_t largest_scale = 254U << 23;
   const float top = largest_value(spec.output);
+  const bool carries_nan = scale_carries_nan(spec);
+  // For an amax that is not finite.
+  const std::uint32_t last_scale = carries_nan ? exponent_bits : largest_scale;
   Tile exponent;
   if (spec.mx_floor) {
     const auto top_exponent = static_cast<std::uint32_t>(std::ilogb(top)) << 23;
-    exponent = select(amax == infinity, largest_scale,
-                      max(to_bits(amax) & exponent_bits, top_exponent) - top_exponent);
+    exponent = select(amax < infinity,
+                      max(to_bits(amax) & exponent_bits, top_exponent) - top_exponent, last_scale);
   } else {
     const Tile least = amax * (1 / top);
+    const Tile bounded = from_bits(min(to_bits(least), last_scale));
     exponent =
-        select(0x1p-127F < least, min(to_bits(round_up_to_power_of_two(least)), largest_scale),
-               std::uint32_t{0});
+        select(least <= 0x1p-127F, std::uint32_t{0}, to_bits(round_up_to_power_of_two(bounded)));
   }
-  const bool carries_nan = scale_carries_nan(spec);
-  if (carries_nan) exponent = select(amax == amax, exponent, exponent_bits);
   const Tile reciprocal = max(from_bits(largest_scale - exponent), 0x1p-127F);
   return {cast(x * reciprocal, spec, direction), from_bits(exponent), carries_nan ? x : amax};
 }

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <atomic>
@@ -25,12 +26,14 @@ namespace tilecast::runtime {
 namespace {
 
 /// The loader takes a path that it has seen for the same library, and descriptor numbers recur. So
-/// each path spells a serial number in steps that lead nowhere: "/" for 0 and "/." for 1.
+/// each path spells the file's inode, which no other copy of this library in the process can get,
+/// in steps that lead nowhere: "/" for 0 and "/." for 1.
 std::string unique_path(const File& file) {
-  static std::atomic<std::uint64_t> next_serial{1};
+  struct stat status{};
+  fstat(file.descriptor(), &status);
   // By process ID, because a debugger would take "self" to mean itself.
   std::string path = std::filesystem::canonical("/proc/self/fd");
-  for (std::uint64_t serial = next_serial++; serial != 0; serial /= 2) {
+  for (std::uint64_t serial = status.st_ino; serial != 0; serial /= 2) {
     path += serial % 2 == 0 ? "/" : "/.";
   }
   return fmt::format("{}/{}", path, file.descriptor());

@@ -38,7 +38,7 @@ constexpr std::array options{
 
 // Halves the compile time. Only the longest fusions get it, which would take over half a second.
 constexpr Option hurry{"--Ofast-compile=mid", 12090};
-constexpr std::size_t hurried_source_bytes = 40'000;
+constexpr std::size_t hurried_source_bytes = 44'000;
 
 const fs::path& nvrtc_path() {
   static const auto* const path = [] {

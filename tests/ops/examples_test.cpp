@@ -35,7 +35,7 @@ TEST(Examples, FloorScalesSaturateWhereRoundedOnesDoNot) {
 TEST(Examples, TheEndsOfE8m0ScaleLikeAnyOtherCode) {
   expect_block(mxfp8, {0x1p-127F, -0x1p-130F}, 0x00, {0x38, 0xA0});
   expect_block(mxfp8, {infinity, 0x1p127F, 1}, 0xFE, {0x7E, 0x38, 0x00});
-  expect_block(with(mxfp4, &Scheme::mx_floor, true), {-infinity, 0x1p127F}, 0xFE, {0x2F});
+  expect_block(with(mxfp4, &Scheme::mx_floor, true), {-infinity, 0x1p127F}, 0xFF, {0x2F});
 }
 
 TEST(Examples, Nvfp4) {

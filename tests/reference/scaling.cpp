@@ -63,7 +63,8 @@ uint32_t floor_e8m0(float amax, tilecast_dtype dtype) {
 }
 
 Scaling mx_scaling(float amax, const Scheme& scheme) {
-  if (std::isnan(amax)) return {.code = 255, .multiplier = 0x1p-127F};
+  if (scheme.scale_carries_nan() && !std::isfinite(amax))
+    return {.code = 255, .multiplier = 0x1p-127F};
   const uint32_t code = scheme.mx_floor ? floor_e8m0(amax, scheme.dtype)
                                         : round_up_to_e8m0(amax * (1 / largest(scheme.dtype)));
   return {.code = code, .multiplier = decode(TILECAST_DTYPE_E8M0, 254 - code)};
