@@ -14,6 +14,7 @@ constexpr int portable_shared_bytes = 99 * 1024;
 constexpr int half_sm_bytes = 113 * 1024;
 constexpr int fp8_block = 128;
 constexpr int control_bytes = 32;
+constexpr int mbarrier_bytes = 8;
 
 int round_up(int value, int unit) { return (value + unit - 1) / unit * unit; }
 
@@ -124,6 +125,19 @@ void map_shared_memory(Geometry& g, const KernelSpec& spec) {
   g.shared_bytes = g.scales_offset + rest + second_threads * g.sums * 4;
 }
 
+/// A fifth loading warp would cost every warp registers, so the relay comes with two of copiers.
+void add_relay(Geometry& g, const Gemm& gemm) {
+  constexpr int copiers = 2 * tile::warp_size;
+  const int bytes = g.shared_bytes + gemm.schedule.stages * mbarrier_bytes;
+  g.relays = gemm.schedule.loop == MainLoop::hopper && gemm.routed && gemm.expands() &&
+             gemm.schedule.tokens <= 32 && g.loader_registers == 0 &&
+             bytes <= (g.resident_blocks == 2 ? half_sm_bytes : g.shared_limit);
+  if (!g.relays) return;
+  g.threads += copiers + tile::warp_size - g.copiers;
+  g.copiers = copiers;
+  g.shared_bytes = bytes;
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the steps below set them.
@@ -147,6 +161,7 @@ Geometry::Geometry(const KernelSpec& spec)
   scale_span = scale_span_of(*this, spec.gemm);
   divide_epilogue(*this, spec);
   map_shared_memory(*this, spec);
+  add_relay(*this, spec.gemm);
 }
 
 tile::Layout Geometry::step_layout() const {

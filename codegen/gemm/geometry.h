@@ -63,6 +63,7 @@ struct Geometry {
   /// FP4 is expanded by a table, in half the instructions, where few tokens leave shared memory
   /// idle.
   bool has_table;
+  bool relays = false;  ///< A warp of its own fences the gathered rows.
   int table_offset;
   int shares_offset;
   int shared_bytes;

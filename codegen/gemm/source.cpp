@@ -25,6 +25,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"odd_scales", gemm.odd_scales},
       {"paired_rows", g.paired_rows},
       {"has_table", g.has_table},
+      {"relays", g.relays},
       {"exchanges", g.exchanges},
       {"swapped", g.swapped},
       {"promotes", g.promotes},
