@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tilecast VERSION 0.1.0 LANGUAGES C CXX)
+project(tilecast VERSION 0.2.0 LANGUAGES C CXX)
 
 option(TILECAST_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TILECAST_PACK_ONLY "Build a library with no MLIR, which runs only the kernels of packs" OFF)
