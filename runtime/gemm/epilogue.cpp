@@ -37,7 +37,7 @@ void bind_vectors(Product& product) {
   if (config.bias != nullptr) {
     const NamedSlot bias = data_of(config.bias, "config.bias");
     gemm.bias = vector_format(bias);
-    check_matrix(bias, bias->dtype, channels);
+    check_bias(bias, channels);
     arguments.bias = product.bind_dense(bias);
   }
 }

@@ -99,6 +99,14 @@ void check_matrix(NamedSlot slot, tilecast_dtype dtype, tile::Extents shape) {
   check_elements(slot, dtype, slot->elements());
 }
 
+void check_bias(NamedSlot bias, tile::Extents shape) {
+  check_matrix(bias, bias->dtype, shape);
+  if (bias->width != shape.columns) {
+    refuse("{} has shape {}, but its last axis must be that of the {} channels", bias.name(),
+           bias.shape_text(), shape.columns);
+  }
+}
+
 void check_per_row(NamedSlot slot, tilecast_dtype dtype, NamedSlot matrix) {
   check_elements(slot, dtype, matrix->rows);
   if (!has_entry_per_row(slot, matrix)) {

@@ -45,6 +45,8 @@ void check_same_dtype(NamedSlot slot, NamedSlot model);
 void check_elements(NamedSlot slot, tilecast_dtype dtype, std::int64_t count);
 void check_vector(NamedSlot slot, tilecast_dtype dtype, std::int64_t count);
 void check_matrix(NamedSlot slot, tilecast_dtype dtype, tile::Extents shape);
+/// Not a column, which frameworks add to each row.
+void check_bias(NamedSlot bias, tile::Extents shape);
 /// A number for each row of `matrix`: a vector, or in its leading axes.
 void check_per_row(NamedSlot slot, tilecast_dtype dtype, NamedSlot matrix);
 

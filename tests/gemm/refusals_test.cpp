@@ -345,8 +345,10 @@ TEST(GemmRefusals, OperandsWithOnlyTheRightCountOfElements) {
     }
     EXPECT_EQ(Spoilt(host_batches).option(option, fp32, {3, 1, 80}).query(), TILECAST_OK);
     EXPECT_TRUE(Spoilt(dense).option(option, fp32, {2, 40}).invalid({"FP32 [80]"}));
-    EXPECT_EQ(Spoilt(dense).option(option, fp32, {80, 1}).query(), TILECAST_OK);
   }
+  EXPECT_EQ(Spoilt(dense).option(TILECAST_CONFIG_CHANNEL_SCALES, fp32, {80, 1}).query(),
+            TILECAST_OK);
+  EXPECT_TRUE(Spoilt(dense).option(TILECAST_CONFIG_BIAS, fp32, {80, 1}).invalid({"last axis"}));
   EXPECT_TRUE(Spoilt({.batches = Batches::host, .rows = {1, 1, 1, 1}})
                   .option(TILECAST_CONFIG_RESULT_SCALE, fp32, {2, 2})
                   .invalid({"result_scale", "FP32 [4]"}));
