@@ -40,10 +40,7 @@ TILECAST_API tilecast_status tilecast_moe_workspace_size(
 TILECAST_API tilecast_status tilecast_moe_tile_size(int64_t tokens, int64_t top_k, int64_t experts,
                                                     int64_t* tile_size);
 
-/**
- * Gives a length of the tables that any routing fits in, as long as no token names an expert twice.
- * To allow that too, pass tokens * top_k tokens and a top_k of 1.
- */
+/** Gives a length of the tables that any routing fits in, even if tokens name an expert twice. */
 TILECAST_API tilecast_status tilecast_moe_most_tiles(int64_t tokens, int64_t top_k, int64_t experts,
                                                      int64_t tile_size, int64_t* tiles);
 
@@ -52,8 +49,7 @@ TILECAST_API tilecast_status tilecast_moe_most_tiles(int64_t tokens, int64_t top
  * and four tables for its tile size, as tilecast_batched_gemm() reads them, and to the INT32
  * `inverse_map` each id's row, or -1 if the id is skipped.
  *
- * Tables too short for some routing of this shape are refused; tilecast_moe_most_tiles() gives a
- * length. Only a token that names an expert twice can then find no room, and its id is skipped.
+ * Tables shorter than tilecast_moe_most_tiles() are refused.
  */
 TILECAST_API tilecast_status tilecast_moe_route(tilecast_tensor expert_ids, int64_t experts,
                                                 tilecast_tensor inverse_map, tilecast_config config,

@@ -47,7 +47,7 @@ std::int64_t check_shapes(const LayerRequest& request) {
     // The product would refuse it under the name of its own option.
     const NamedSlot bias = data_of(request.config.fc2_bias, "config.fc2_bias");
     plain_format(bias);
-    check_matrix(bias, bias->dtype, {experts, hidden});
+    check_bias(bias, {experts, hidden});
   }
   return experts;
 }
@@ -81,9 +81,7 @@ LayerPlan::LayerPlan(const LayerRequest& request)
   tile_size = config.moe_tile_size != 0
                   ? config.moe_tile_size
                   : default_tile_size({tokens, top_k, std::max(config.all_experts, experts)});
-  // Unlike most_tiles(), this has room even if tokens name an expert twice.
-  const std::int64_t ids = tokens * top_k;
-  const std::int64_t tiles = (ids + std::min(ids, experts) * (tile_size - 1)) / tile_size;
+  const std::int64_t tiles = most_tiles({tokens, top_k, experts}, tile_size);
   const std::int64_t rows = tiles * tile_size;
   const ActivationFormat result{result_dtype(request)};
   const ActivationFormat first =

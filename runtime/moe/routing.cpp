@@ -6,6 +6,7 @@
 
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/manifest/record.h"
+#include "runtime/moe/sizes.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/workspace.h"
@@ -40,11 +41,9 @@ void launch_alone(Routing& routing, const Config& config, tilecast_stream stream
   routing.launch(kernels, workspace.acquire(device, stream), stream);
 }
 
-/// Refuses tables that would drop rows of some routing in which no token names an expert twice.
+/// Refuses tables that would drop rows of some routing.
 void check_room(NamedSlot table, NamedSlot ids, std::int64_t experts, std::int64_t tile_size) {
-  const std::int64_t used = std::min(ids->elements(), experts);
-  const std::int64_t needed = std::min(used * ceil_div(ids->rows, tile_size),
-                                       (ids->elements() + used * (tile_size - 1)) / tile_size);
+  const std::int64_t needed = most_tiles({ids->rows, ids->width, experts}, tile_size);
   if (table->elements() >= needed) return;
   refuse(
       "{} has shape {}, but {} of shape {} may need {} tiles of config.tile_size = {} for {} "

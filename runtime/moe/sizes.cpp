@@ -42,8 +42,7 @@ std::int64_t most_tiles(const RoutingShape& shape, std::int64_t tile_size) {
     refuse("tile_size is {}, but must be a multiple of 8 from 8 to 256", tile_size);
   }
   const std::int64_t rows = shape.tokens * shape.top_k;
-  return std::min(std::min(rows, shape.experts) * ceil_div(shape.tokens, tile_size),
-                  ceil_div(rows + shape.experts * (tile_size - 1), tile_size));
+  return (rows + std::min(rows, shape.experts) * (tile_size - 1)) / tile_size;
 }
 
 }  // namespace tilecast::runtime

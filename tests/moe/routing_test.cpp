@@ -21,7 +21,7 @@ struct Problem {
 
   int64_t tokens() const { return std::ssize(ids) / top_k; }
   Room room() const {
-    return {tile_size, tiles.value_or(moe_most_tiles(std::ssize(ids), 1, experts, tile_size))};
+    return {tile_size, tiles.value_or(moe_most_tiles(tokens(), top_k, experts, tile_size))};
   }
 };
 
@@ -131,9 +131,13 @@ TEST(MoeRouting, RefusesTablesThatSomeRoutingWouldOverflow) {
   EXPECT_TRUE(routes_correctly({.ids = ids, .experts = 20, .tiles = 217}));
 }
 
-TEST(MoeRouting, RepeatedIdsStayInsideTablesForDistinctOnes) {
-  EXPECT_TRUE(
-      routes_correctly({.ids = std::vector<int64_t>(32, 1), .top_k = 4, .experts = 2, .tiles = 2}));
+TEST(MoeRouting, RepeatedIdsAllGetRows) {
+  const std::vector<int64_t> ids(32, 1);
+  EXPECT_EQ(moe_most_tiles(8, 4, 2, 8), 5);
+  EXPECT_TRUE(routes_correctly({.ids = ids, .top_k = 4, .experts = 2}));
+  // Enough if each token's experts were distinct.
+  const RouteCall call({.ids = ids, .top_k = 4, .experts = 2, .tiles = 2});
+  EXPECT_TRUE(refused(call.run(), {"5 tiles"}));
 }
 
 TEST(MoeRouting, ManyIdsUseTheCallersWorkspace) {
@@ -249,7 +253,7 @@ TEST(MoeRouting, BadArgumentsAreRefused) {
   expect_refused([](Call c) { c.tables.config.set_int(TILECAST_CONFIG_FIRST_EXPERT, INT32_MAX); },
                  {"config.first_expert"});
   expect_refused([](Call c) { c.tables.config.set_int(TILECAST_CONFIG_TILE_SIZE, 16); },
-                 {"config.route_map", "116 tiles"});
+                 {"config.route_map", "32 tiles"});
   expect_refused(
       [&](Call c) {
         retype(c.ids.tensor, int32, {2, 4, 4});
