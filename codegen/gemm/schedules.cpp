@@ -118,8 +118,7 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
   return nullptr;
 }
 
-std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
-                                                const GemmProblem& problem) {
+std::vector<GemmSchedule> candidate_gemm_schedules(const KernelSpec& spec, std::int64_t tile_size) {
   GemmSchedule wanted = spec.gemm.schedule;
   if (needed_orientation(spec) != Orientation::any) wanted.orientation = needed_orientation(spec);
   KernelSpec candidate = spec;
@@ -136,21 +135,32 @@ std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
         for (schedule.slices = 1; schedule.slices <= 4; schedule.slices *= 2) {
           const std::uint8_t largest_cluster = schedule.tokens < 64 ? 1 : 2;
           for (schedule.cluster = 1; schedule.cluster <= largest_cluster; ++schedule.cluster) {
-            add_rings(candidate, problem.tile_size, schedules);
+            add_rings(candidate, tile_size, schedules);
           }
         }
       }
     }
   }
+  return schedules;
+}
+
+std::vector<GemmSchedule> rank_gemm_schedules(const KernelSpec& spec, const GemmProblem& problem,
+                                              std::vector<GemmSchedule> schedules) {
+  KernelSpec candidate = spec;
   std::vector<std::pair<double, GemmSchedule>> costs;
   for (const GemmSchedule& each : schedules) {
-    schedule = each;
+    candidate.gemm.schedule = each;
     const bool unusual = !is_staple(candidate);
     costs.emplace_back(estimated_microseconds(candidate, problem) * (unusual ? 1.3 : 1), each);
   }
   std::ranges::stable_sort(costs, {}, [](const auto& cost) { return cost.first; });
   std::ranges::transform(costs, schedules.begin(), [](const auto& cost) { return cost.second; });
   return schedules;
+}
+
+std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
+                                                const GemmProblem& problem) {
+  return rank_gemm_schedules(spec, problem, candidate_gemm_schedules(spec, problem.tile_size));
 }
 
 // In decimal, from the left: loop, orientation, the logarithms of tokens, channels and slices,

@@ -28,8 +28,15 @@ Orientation needed_orientation(const KernelSpec& spec);
 /// Why the spec's schedule cannot run it in tiles of `tile_size` rows, or null if it can.
 const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size);
 
-/// The schedules worth trying, the one with the least estimated time first. Of the spec's own
-/// schedule only the loop and the orientation count, which narrow the choice.
+/// The schedules worth trying in tiles of `tile_size` rows. Of the spec's own schedule only the
+/// loop and the orientation count, which narrow the choice.
+std::vector<GemmSchedule> candidate_gemm_schedules(const KernelSpec& spec, std::int64_t tile_size);
+
+/// Puts the one of `schedules` with the least estimated time first, and so on.
+std::vector<GemmSchedule> rank_gemm_schedules(const KernelSpec& spec, const GemmProblem& problem,
+                                              std::vector<GemmSchedule> schedules);
+
+/// All the candidates, ranked.
 std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec, const GemmProblem& problem);
 
 /// A schedule's public number, which users store, and back. It fits in 31 bits.

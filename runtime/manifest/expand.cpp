@@ -70,9 +70,19 @@ class Expansion {
 
  private:
   template <class T>
-  bool is_new(const T& value) {
+  static std::string key_of(const T& value) {
     static_assert(std::has_unique_object_representations_v<T>);
-    return seen_.emplace(reinterpret_cast<const char*>(&value), sizeof value).second;
+    return {reinterpret_cast<const char*>(&value), sizeof value};
+  }
+
+  bool is_new(const auto& value) { return seen_.insert(key_of(value)).second; }
+
+  /// They take far longer to list than to rank, and are the same for every row count.
+  const std::vector<codegen::GemmSchedule>& candidates(const KernelSpec& spec,
+                                                       std::int64_t tile_size) {
+    const auto [place, is_first] = candidates_.try_emplace(key_of(spec) + key_of(tile_size));
+    if (is_first) place->second = candidate_gemm_schedules(spec, tile_size);
+    return place->second;
   }
 
   void add(const KernelSpec& spec) {
@@ -119,7 +129,8 @@ class Expansion {
       codegen::resolve(spec);  // The cost model takes a product that makes sense.
       add_winners(spec);
     }
-    const std::vector<codegen::GemmSchedule> ranked = ranked_gemm_schedules(spec, problem);
+    const std::vector<codegen::GemmSchedule> ranked =
+        rank_gemm_schedules(spec, problem, candidates(spec, problem.tile_size));
     if (ranked.empty()) refuse("no schedule runs this product in tiles of {}", problem.tile_size);
     Device* device = destination_.device;
     spec.gemm.schedule =
@@ -163,6 +174,7 @@ class Expansion {
   const ManifestEntry& entry_;
   const Destination& destination_;
   std::unordered_set<std::string> seen_;
+  std::map<std::string, std::vector<codegen::GemmSchedule>> candidates_;
 };
 
 /// A line's schedule may be that of another release or card, which must not cost the other lines.
