@@ -45,6 +45,16 @@ TEST_F(CliOutputs, AGlobOverShardsLosesNone) {
   EXPECT_EQ(Checkpoint::parse(read("out")).metadata.at("tilecast.format"), "fp8-group");
 }
 
+TEST_F(CliOutputs, AnOutputThatGainedATensorIsKept) {
+  ASSERT_TRUE(succeeded(run({"quantize", "in", "out", "--format", "nvfp4"})));
+  ASSERT_TRUE(succeeded(quantize()));
+  Checkpoint joined = Checkpoint::parse(read("out"));
+  joined.tensors.emplace("adapter", random_entry(TILECAST_DTYPE_BF16, 2, 16));
+  write("out", joined.serialize());
+  EXPECT_TRUE(failed(quantize(), 1, "made of other tensors"));
+  EXPECT_TRUE(read("out") == joined.serialize());
+}
+
 TEST_F(CliOutputs, ALinkStaysAndItsTargetIsJudged) {
   fs::create_directory(folder / "disk");
   fs::create_symlink("disk/real", folder / "out");

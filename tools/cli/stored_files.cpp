@@ -103,12 +103,15 @@ ReasonToKeep unless_quantized_from(const Header& source) {
     if (!is_own_output(old)) {
       return fmt::format("is a safetensors file that this command did not quantize{}", advice);
     }
-    std::set<std::string_view> names;
-    for (const StoredTensor& tensor : source.tensors) names.insert(tensor.name);
-    const auto is_in_source = [&](const StoredTensor& tensor) {
+    std::set<std::string> names;
+    for (const StoredTensor& tensor : source.tensors) {
+      for (const char* suffix : {"", "_scale_inv", "_amax"}) names.insert(tensor.name + suffix);
+    }
+    // Other tools keep the metadata when they add tensors to a file, or join several.
+    const auto is_from_source = [&](const StoredTensor& tensor) {
       return names.contains(tensor.name);
     };
-    if (old.tensors.empty() || std::ranges::any_of(old.tensors, is_in_source)) return "";
+    if (std::ranges::all_of(old.tensors, is_from_source)) return "";
     return fmt::format("was made of other tensors than the source's{}", advice);
   };
 }

@@ -20,7 +20,7 @@ void check_distinct(const std::filesystem::path& input, const std::filesystem::p
 /// Lets a pack be replaced.
 ReasonToKeep unless_a_pack();
 
-/// Lets a file be replaced that `quantize` made of some of the tensors that `source` has.
+/// Lets a file be replaced that `quantize` made, and that has only tensors of `source`.
 ReasonToKeep unless_quantized_from(const Header& source);
 
 /// Lets a file be replaced that has `bytes` already, or is as mark_as_emitted() found it.
