@@ -72,10 +72,15 @@ inline std::string spaced_list(std::string_view text) {
 inline std::string explain_grouped_number(std::string_view number) {
   std::string digits(number);
   std::erase(digits, ',');
+  // No list has numbers that start with 0.
+  const std::string as_list =
+      number.find(",0") != number.npos
+          ? ""
+          : fmt::format(", or '{}', with the space, for the list", spaced_list(number));
   return fmt::format(
       "'{}' looks like a number with a thousands separator, but commas make a list; write {} for "
-      "one number, or '{}', with the space, for the list",
-      number, digits, spaced_list(number));
+      "one number{}",
+      number, digits, as_list);
 }
 
 }  // namespace tilecast::runtime

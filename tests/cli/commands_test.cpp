@@ -44,7 +44,7 @@ TEST_F(Cli, AWrongCommandLineIsExplainedWithStatusTwo) {
       {{"bench", "--rows", "99999999999999999999"}, "is not a whole number"},
       {{"bench", "--widths", "7,168"}, "write 7168 for one number, or '7, 168'"},
       {{"bench", "--rows", "128,16,384"}, "write 16384 for one number"},
-      {{"bench", "--rows", "4,096"}, "thousands separator"},
+      {{"bench", "--rows", "4,096"}, "write 4096 for one number\n"},
       {{"bench", "--rows", "4,,8"}, "'' is not a whole number"},
       {{"bench", "--dtype", "int8"}, "bf16"},
       {{"quantize", "in", "out"}, "--format"},
