@@ -98,6 +98,21 @@ def test_experts_scales_must_show_where_their_padding_is():
         tj.grouped_gemm(X, unclear, SIZES)
 
 
+@pytest.mark.parametrize(("format", "rows"), [(SWIZZLED, 80), ("fp8-block", 240)])
+def test_no_call_guesses_how_a_stacks_scales_lie(format, rows):
+    flat = tj.quantize(sample(2, rows, 128), format)
+    unclear = from_parts(flat.data, flat.scale_inv, format)
+    with pytest.raises(tilecast.InvalidArgumentError, match="can be read in two ways"):
+        unclear.dequantize()
+
+    state = unclear.__getstate__()
+    del state["fixed_width"]
+    first_release = object.__new__(tj.QuantizedArray)
+    first_release.__setstate__(state)
+    for clear in (from_parts(flat.data, flat.scale_inv[None], format), first_release):
+        assert_same(restored(clear), restored(flat))
+
+
 def test_experts_that_end_in_short_blocks_keep_their_own_scales():
     weights = quantize_each(sample(2, 240, 128), "fp8-block")
     x = tj.quantize(X, "fp8-group")

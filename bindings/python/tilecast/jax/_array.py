@@ -56,7 +56,8 @@ class QuantizedArray:
     ) -> "QuantizedArray":
         """Wraps rowwise data. Codes and one-byte scales may be uint8, with FP4 two to a byte.
 
-        Scales [matrices, ., .] are those of each matrix, and [., .] or [1, ., .] of all the rows.
+        Scales [matrices, ., .] are those of each matrix, and [1, ., .] of all the rows. So are
+        [., .], but calls refuse them where each matrix's, back to back, would have that shape too.
         """
         call = "tilecast.jax.QuantizedArray.from_parts"
         storage = Storage(_as_format(call, format))
@@ -68,7 +69,7 @@ class QuantizedArray:
             codes = unpacked.reshape(*codes.shape[:-1], width)
         if scales.dtype == jnp.uint8 and storage.layout.scale_dtype in ("e8m0", "e4m3"):
             scales = jax.lax.bitcast_convert_type(scales, _ffi.DTYPES[storage.layout.scale_dtype])
-        all_rows = codes.ndim == scales.ndim == 3 and len(scales) == 1 < len(codes)
+        all_rows = scales.ndim == 3 and len(scales) == 1 < math.prod(codes.shape[:-2])
         if all_rows and not storage.scales_follow_data and not storage.per_tensor:
             storage, scales = Storage.choose(call, storage.format, codes, 1), scales[0]
         parts = {"data": codes, "scale_inv": scales}
@@ -100,6 +101,10 @@ class QuantizedArray:
         vars(self).update(fields, format=format, dtype=jnp.dtype(state["dtype"]))
         if "fixed_width" not in state:
             vars(self).update(fixed_width=self._width_to_fix())
+            # In such files, scales of two dimensions are always those of all the rows.
+            flat = self.data is not None and not self._stack_depth()
+            if flat and Storage(format, self.shard_rows).reads_two_ways(self.shape):
+                vars(self).update(shard_rows=math.prod(self.shape[:-1]))
 
     def _width_to_fix(self) -> int | None:
         if self.data is None and self.columnwise_data is None:
@@ -217,6 +222,14 @@ class Operand:
         slots: dict[str, Any] = {
             key: self._checked(key, getattr(value, key), parts[key]) for key in parts
         }
+        if not self.depth and self.storage.reads_two_ways(self.shape):
+            (rows, columns), matrices = parts["scale_inv"].shape, self.shape[:-2]
+            raise InvalidArgumentError(
+                f"{call}: {name}.scale_inv has shape {[rows, columns]}, which can be read in two "
+                f"ways; give from_parts {[*matrices, rows // math.prod(matrices), columns]} if "
+                f"each matrix has its own scales, or {[1, rows, columns]} if all the rows were "
+                "quantized as one matrix"
+            )
         amax = value.columnwise_amax if columnwise else None
         amax = value.amax if amax is None else amax
         if format.name == "nvfp4" and amax is not None:

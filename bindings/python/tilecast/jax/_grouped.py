@@ -62,13 +62,6 @@ def expert_weights(call: str, name: str, value: Matrix) -> Operand:
             f"{call}: {name} has {n} rows for each expert, so its blocks of {block} rows span two "
             "experts; quantize it under jax.vmap"
         )
-    if not weights.depth and weights.storage.hides_padding(weights.shape):
-        rows, columns = weights.storage.parts(weights.shape)["scale_inv"].shape
-        raise InvalidArgumentError(
-            f"{call}: {name}.scale_inv has shape {[rows, columns]}, which does not show where the "
-            f"padding is: give from_parts the shape {[experts, rows // experts, columns]} if each "
-            f"expert was padded by itself, or {[1, rows, columns]} if all were one matrix"
-        )
     return weights
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 from jax.sharding import NamedSharding
 
-from .._layout import Layout, Part, Shape, ceil_div, layout_of
+from .._layout import Layout, Part, Shape, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format
 from . import _ffi
@@ -18,7 +18,6 @@ SCALES = ("scale_inv", "columnwise_scale_inv")
 AMAXES = ("amax", "columnwise_amax")
 CELL = Part("fp32", (1,))
 _ROWS, _WIDTH = 0, 1
-_PADDED_ROWS = 128
 
 
 def count_parts(shape: Sequence[int], unit: int | None) -> list[int]:
@@ -72,16 +71,14 @@ class Storage:
         plain = self.layout.scale_dtype is None
         return not self.format.columnwise and (plain or self.scales_follow_data)
 
-    def hides_padding(self, shape: Shape) -> bool:
-        """Whether [experts, n, k] has as many scales if each expert is padded as if none is."""
-        experts, n, _ = shape
-        return (
-            self.shard_rows is None
-            and self._pads_rows
-            and experts > 1
-            and n % _PADDED_ROWS != 0
-            and ceil_div(experts * n, _PADDED_ROWS) == experts * ceil_div(n, _PADDED_ROWS)
-        )
+    def reads_two_ways(self, shape: Shape) -> bool:
+        """Whether the matrices' own scales, back to back, would pass for those of all the rows."""
+        matrices, block = math.prod(shape[:-2]), self.layout.block[0]
+        if self.shard_rows is not None or matrices < 2 or block == 0 or not self.format.rowwise:
+            return False
+        rows, columns = self.layout.parts(shape[-2:])["scale_inv"].shape
+        whole = self.layout.parts(shape)["scale_inv"].shape
+        return whole == (matrices * rows, columns) and rows * block != shape[-2]
 
     def joins_columns(self, width: int) -> bool:
         """Whether arrays so wide, side by side, are just as if quantized as one."""
