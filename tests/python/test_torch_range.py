@@ -87,3 +87,12 @@ def test_an_fp16_layer_may_pass_fp16s_range_on_the_way(device, format):
     shares = shares * 1e-4
     y = tc.moe(x, ids, shares, tc.quantize(fc1, format), tc.quantize(fc2, format))
     assert relative_error(y, layer_formula(x, ids, shares, fc1, fc2)) < 0.1
+
+
+def test_a_reused_or_stacked_result_has_a_dtype_that_holds_its_values(device):
+    small, large = randn(16, 128, device=device).half(), randn(16, 128, device=device).float() * 1e6
+    each = [tc.quantize(x, "fp8-row") for x in (small, large)]
+    assert relative_error(tc.QuantizedTensor.stack(each).dequantize()[1], large) < 0.05
+    assert relative_error(tc.quantize(large, "fp8-row", out=each[0]).dequantize(), large) < 0.05
+    skipped = tc.quantize(small, "fp8-row", out=each[1], noop=torch.ones(1, device=device))
+    assert relative_error(skipped.dequantize(), large) < 0.05

@@ -200,3 +200,21 @@ def test_nvfp4_results_need_an_amax_but_operands_do_not(device):
     stored = torch.load(file)
     assert_same_bytes(stored.dequantize(), q.dequantize())
     assert_multiplies_as_its_values(stored)
+
+
+def test_a_bias_for_each_row_is_not_taken_for_the_channels(device):
+    x = randn(16, 128, device=device).bfloat16()
+    bias = randn(16, 1, device=device)
+    with refused("bias.data has shape [16, 1]"):
+        tc.gemm(x, x, bias=bias)
+    assert_same_bytes(tc.gemm(x, x, bias=bias.T), tc.gemm(x, x, bias=bias[:, 0]))
+
+
+@pytest.mark.parametrize(("codes", "scales"), [((256, 4), (4, 2)), ((4, 256), (2, 4))])
+def test_the_sglang_call_refuses_transposed_outputs(device, codes, scales):
+    codes = torch.empty(codes, dtype=torch.float8_e4m3fn, device=device)
+    scales = torch.empty(scales, device=device)
+    with refused("pass its transpose"):
+        tc.sgl_per_token_group_quant_fp8(
+            randn(4, 256, device=device), codes, scales, 128, 1e-10, -448, 448
+        )

@@ -91,6 +91,9 @@ def _quantize_to(
             noop = options.get("noop")
             amax = amax if amax.shape == kept.shape else amax.view_as(kept)
             kept.copy_(amax if noop is None else torch.where(noop.view(()) == 1, kept, amax))
+    if out.dtype != x.dtype:
+        # After a no-op it still holds the old values.
+        out.dtype = torch.promote_types(out.dtype, x.dtype) if "noop" in options else x.dtype
     return out
 
 

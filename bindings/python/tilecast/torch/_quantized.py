@@ -110,7 +110,8 @@ class QuantizedTensor:
             if any(part is not None for part in each):
                 is_cell = name == "amax" or (name, format.name) == ("scale_inv", "fp8-tensor")
                 parts[name] = _join(name, each, is_cell)
-        return QuantizedTensor(format, matrices[0].dtype, **parts)
+        dtypes = {matrix.dtype for matrix in matrices}
+        return QuantizedTensor(format, dtypes.pop() if len(dtypes) == 1 else torch.float32, **parts)
 
     @property
     def shape(self) -> torch.Size:

@@ -46,6 +46,13 @@ def _run(
             f"and {scales.numel()} elements, but there must be a code for each of the input's, and "
             f"a scale for each whole group of {group_size}"
         )
+    for name, tensor, width in (("output_q", codes, 1), ("output_s", scales, group_size)):
+        needed = (x.shape[:-1].numel(), x.shape[-1] // width)
+        if min(needed) > 1 and tensor.shape == needed[::-1] != needed:
+            raise InvalidArgumentError(
+                f"tilecast.torch.{_CALL}: {name} has shape {list(tensor.shape)}, but an input of "
+                f"{list(x.shape)} needs {list(needed)}; pass its transpose"
+            )
     if x.shape[-1] % group_size != 0 or codes.shape != x.shape:
         if not codes.is_contiguous():
             raise InvalidArgumentError(
