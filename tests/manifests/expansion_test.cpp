@@ -157,7 +157,7 @@ TEST(ManifestText, AThousandsSeparatorMakesNoList) {
     std::erase(digits, ',');
     for (const char* start : {"quantize width=", "QUANTIZE Width = ", "amax width=64 rows=1..",
                               "gemm k=64 n=", "moe hidden=", "amax width=64, "}) {
-      EXPECT_TRUE(refused(try_expand(start + number), {"thousands", digits.c_str()})) << start;
+      EXPECT_TRUE(refused(try_expand(start + number), {"thousands", digits})) << start;
     }
   }
   for (const char* list : {"4096,7,168", "7,168,14,336", "7,168, 4096", "4, 096"}) {

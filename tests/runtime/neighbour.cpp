@@ -73,6 +73,7 @@ void launch_neighbour(const Buffer& input, void* values, const Buffer& output, v
   std::array words{static_cast<unsigned>(input.bytes() / 4),
                    static_cast<unsigned>(output.bytes() / 4)};
   std::vector<void*> parameters;
+  parameters.reserve(addresses.size() + words.size());
   for (void*& address : addresses) parameters.push_back(static_cast<void*>(&address));
   for (unsigned& count : words) parameters.push_back(&count);
   CU(cuLaunchKernelEx, &config, kernel, parameters.data(), nullptr);

@@ -265,7 +265,7 @@ def main() -> None:
     on_gpu = torch.cuda.is_available()
     device = torch.device("cuda" if on_gpu else "cpu")
     if on_gpu:
-        torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+        torch.cuda.set_stream(torch.cuda.Stream())
     libraries = [Library(path) for path in arguments.libraries]
     cases = [
         (name, make)
