@@ -88,10 +88,13 @@ TEST(Reference, EveryTieGoesToTheEvenCode) {
 
 TEST(Reference, GroupsMatchAWorkedExample) {
   const Matrix input = row_of({7, -2.5F, not_a_number, 1, -infinity, -0.0F, 0});
-  const Quantized result =
-      reference::quantize(input, {.recipe = TILECAST_RECIPE_PER_GROUP, .group_size = 3});
-  EXPECT_EQ(result.data.codes, (Codes{0x7E, 0xF2, 0xFE, 0x00, 0xFE, 0x80, 0x00}));
+  Scheme scheme{.recipe = TILECAST_RECIPE_PER_GROUP, .group_size = 3};
+  const Quantized result = reference::quantize(input, scheme);
+  EXPECT_EQ(result.data.codes, (Codes{0x7E, 0xF2, 0x7F, 0x00, 0x7F, 0x80, 0x00}));
   EXPECT_TRUE(same_codes(result.scale_inv, row_of({0x1p-6F, infinity, 1e-10F / 448})));
+  scheme.hides_nan = true;
+  EXPECT_EQ(reference::quantize(input, scheme).data.codes,
+            (Codes{0x7E, 0xF2, 0xFE, 0x00, 0xFE, 0x80, 0x00}));
 }
 
 TEST(Reference, GroupScalesAreRoundedBeforeTheyAreUsed) {
