@@ -1,0 +1,138 @@
+"""A checkpoint's tensors, read and written a part at a time."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import is_zipfile
+
+import torch
+from torch import Tensor
+
+from ...errors import FileError
+
+_DTYPES = {
+    "BOOL": torch.bool,
+    "U8": torch.uint8,
+    "U16": torch.uint16,
+    "U32": torch.uint32,
+    "U64": torch.uint64,
+    "I8": torch.int8,
+    "I16": torch.int16,
+    "I32": torch.int32,
+    "I64": torch.int64,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F32": torch.float32,
+    "F64": torch.float64,
+    "C64": torch.complex64,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "F8_E8M0": torch.float8_e8m0fnu,
+}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A tensor that has not been read."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    #: A file, and where the tensor starts in it; or the tensor, if PyTorch has mapped it.
+    home: Path | Tensor
+    offset: int = 0
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Entry":
+        return Entry(tensor.dtype, tuple(tensor.shape), tensor)
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    def read(self, start: int = 0, stop: int | None = None) -> Tensor:
+        """Those elements, in one dimension. Nothing is mapped, so only they take memory."""
+        stop = self.elements if stop is None else stop
+        if isinstance(self.home, Tensor):
+            return self.home.reshape(-1)[start:stop]
+        memory = torch.empty((stop - start) * self.dtype.itemsize, dtype=torch.uint8, device="cpu")
+        with self.home.open("rb") as file:
+            file.seek(self.offset + start * self.dtype.itemsize)
+            if file.readinto(memory.numpy().data) != len(memory):
+                raise FileError(f"{self.home} has become shorter since its header was read")
+        return memory.view(self.dtype)
+
+    def on_meta(self) -> Tensor:
+        return torch.empty(self.shape, dtype=self.dtype, device="meta")
+
+
+def read_entries(paths: Iterable[Path]) -> dict[str, Entry]:
+    """Of safetensors files, or of those that `torch.save` wrote."""
+    entries: dict[str, Entry] = {}
+    for path in paths:
+        if path.suffix == ".safetensors":
+            found = _read_header(path)
+        else:
+            # What PyTorch wrote before 1.6 is no archive, and cannot be mapped.
+            mapped = torch.load(path, map_location="cpu", mmap=is_zipfile(path), weights_only=True)
+            found = {key: Entry.of(tensor) for key, tensor in mapped.items()}
+        if twice := found.keys() & entries.keys():
+            raise FileError(f"{path} holds {min(twice)}, which another shard holds too")
+        entries |= found
+    return entries
+
+
+def _read_header(path: Path) -> dict[str, Entry]:
+    from safetensors import SafetensorError, safe_open  # Only models need it.
+
+    try:
+        # The library checks the header, but does not tell where a tensor lies.
+        with safe_open(path, "pt"), path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(length))
+    except (SafetensorError, OSError) as error:
+        raise FileError(f"{path} cannot be read as safetensors: {error}") from error
+    header.pop("__metadata__", None)
+    entries = {}
+    for key, facts in header.items():
+        if facts["dtype"] not in _DTYPES:
+            raise FileError(f"{path} holds {key} as {facts['dtype']}, which is not supported")
+        offset = 8 + length + facts["data_offsets"][0]
+        entries[key] = Entry(_DTYPES[facts["dtype"]], tuple(facts["shape"]), path, offset)
+    return entries
+
+
+class ShardWriter:
+    """Writes a safetensors file whose tensors arrive in pieces, each tensor's in order."""
+
+    def __init__(self, descriptor: int, layout: Mapping[str, Tensor]) -> None:
+        """`layout` has the tensors on the meta device."""
+        self._descriptor = descriptor
+        header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+        self._next: dict[str, int] = {}
+        end = 0
+        # Wide types first, so that every tensor is aligned.
+        for key, tensor in sorted(layout.items(), key=lambda item: -item[1].itemsize):
+            self._next[key], end = end, end + tensor.nbytes
+            header[key] = {
+                "dtype": _NAMES[tensor.dtype],
+                "shape": list(tensor.shape),
+                "data_offsets": [self._next[key], end],
+            }
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        self._start = 8 + len(text)
+        self._write(memoryview(len(text).to_bytes(8, "little") + text), 0)
+
+    def append(self, key: str, piece: Tensor) -> None:
+        data = piece.cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+        self._write(data, self._start + self._next[key])
+        self._next[key] += len(data)
+
+    def _write(self, data: memoryview, offset: int) -> None:
+        while data:
+            written = os.pwrite(self._descriptor, data, offset)
+            data, offset = data[written:], offset + written
