@@ -146,5 +146,5 @@ def test_modules_align_their_weights_once(device):
     mapped = tc.QuantizedTensor.from_parts(*state.values(), "fp8-block")
     wrapped = tc.Linear(mapped)
     tc.quantize(randn(128, 256, device=device) * 9, "fp8-block", out=mapped)
-    assert linear.weight.data_ptr() % 16 == wrapped.weight.data_ptr() % 16 == 0
+    assert linear.weight_codes.data_ptr() % 16 == wrapped.weight_codes.data_ptr() % 16 == 0
     assert_same_bytes(wrapped(x), expected)

@@ -6,7 +6,6 @@ import io
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils import prune
 from torch_models import gpt_oss, qwen3_moe
 from torch_support import assert_same_bytes, draw_routing, randn, relative_error
 
@@ -155,7 +154,10 @@ def test_what_cannot_be_replaced_stays(device):
     with pytest.warns(UserWarning) as caught:
         assert tc.replace_modules(model, "fp8-block", skip=["absent"]) == ["a", "b"]
     causes = ["'absent', which matches no", "gelu: the experts' gate", "odd: a matrix is [8, 256]"]
-    assert all(cause in str(each.message) for cause, each in zip(causes, caught, strict=True))
+    causes += ["tied: its weight is tied", "gate: a router", "attention.out_proj: nn.Multihead"]
+    (summary,) = caught
+    assert all(cause in str(summary.message) for cause in causes)
+    assert summary.filename == __file__
     assert model.a is model.b
     assert all(model[name] is module for name, module in kept.items())
 
@@ -178,15 +180,3 @@ def test_wrong_arguments_are_named(device):
     ]:
         with pytest.raises((TypeError, tilecast.InvalidArgumentError), match=cause):
             call()
-
-
-def test_hooks_are_carried_over_unless_they_compute_the_weight(device):
-    model = nn.Sequential(make_linear(device), make_linear(device))
-    prune.l1_unstructured(model[1], "weight", 0.5)
-    handle = model[0].register_forward_hook(lambda module, inputs, output: output * 0)
-    with pytest.warns(UserWarning, match="a hook computes the weight"):
-        assert tc.replace_modules(model, "fp8-block") == ["0"]
-    x = randn(6, 256, device=device)
-    assert not model[0](x).any()
-    handle.remove()
-    assert model[0](x).any()

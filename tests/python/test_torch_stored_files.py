@@ -7,7 +7,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 from stored_support import STORED, assert_fingerprint, expected, pattern
-from torch_support import relative_error
+from torch_models import assorted_layers, outputs_of
+from torch_support import assert_same_bytes, relative_error
 
 import tilecast
 import tilecast.torch as tc
@@ -57,6 +58,52 @@ def test_a_state_dict_restores_its_module(device, name):
     output = module(*(each.to(device) for each in inputs))
     # Another order of sums may move a value of the result, or of the layer's FP8 intermediate.
     assert_fingerprint(floats(output), expected("modules.pt")[name], 0.03)
+
+
+@pytest.fixture(scope="module")
+def replaced(device):
+    return torch.load(STORED / "replaced.pt", device, weights_only=False)
+
+
+def assert_outputs(layers, stored, device, limit):
+    for name, output in outputs_of(layers, device).items():
+        assert relative_error(output, stored["outputs"][name].cpu()) < limit, name
+
+
+@pytest.mark.filterwarnings("ignore:tilecast")
+@pytest.mark.parametrize(("format", "limit"), [("fp8-block", 0.1), ("nvfp4", 0.25)])
+@pytest.mark.parametrize("start", ["other weights", "meta"])
+def test_a_state_dict_loads_whichever_modules_were_replaced(replaced, device, format, limit, start):
+    layers = assorted_layers(seed=50).to("meta" if start == "meta" else device)
+    layers.tied_experts.down_proj_bias = layers.shared  # The move to "meta" unties them.
+    names = tc.replace_modules(layers, format)
+    assert names == ["linear", "conv1d", "subclass", "experts", "llama4"]
+    layers.load_state_dict(replaced[format]["state"], assign=start == "meta")
+    assert_outputs(layers.to(device), replaced[format], device, limit)
+
+
+@pytest.mark.filterwarnings("ignore:tilecast")
+def test_a_state_dict_in_16_bits_loads_too(replaced, device):
+    layers, again = (assorted_layers(seed).to(device) for seed in (50, 70))
+    for each, state in ((layers, lambda: replaced["bf16"]["state"]), (again, layers.state_dict)):
+        tc.replace_modules(each, "bf16")
+        each.load_state_dict(state())
+        assert_outputs(each, replaced["bf16"], device, 0.02)
+
+
+@pytest.mark.parametrize("name", ["fp8-block", "nvfp4", "flat scales"])
+def test_a_pickled_module_runs(replaced, device, name):
+    layers = replaced[name]["pickled"]
+    assert_outputs(layers, replaced[name], device, 0.03)
+    for key, part in layers.state_dict().items():
+        assert_same_bytes(part.flatten(), replaced[name]["state"][key].flatten())
+
+
+def test_the_scales_of_experts_may_be_flattened(replaced, device):
+    layers = torch.nn.ModuleDict({"experts": blank_module("Experts", "fp8-block", device)})
+    assert replaced["flat scales"]["state"]["experts.down_proj_scale_inv"].shape == (2, 1)
+    layers.load_state_dict(replaced["flat scales"]["state"])
+    assert_outputs(layers, replaced["flat scales"], device, 0.03)
 
 
 def assert_restores(q, original, stored):

@@ -18,8 +18,7 @@ from ._options import Fusions
 from ._quantize import quantize as quantize_locally
 from ._quantized import QuantizedTensor
 from ._scaling import compute_amax
-from .modules._experts import Experts, check_experts
-from .modules._transformers import matrices
+from .modules._experts import Experts, experts_layout
 from .modules._weights import Device, weight_format
 
 __all__ = ["ExpertParallel", "quantize", "reduce_amax"]
@@ -85,8 +84,8 @@ class ExpertParallel(nn.Module):
     ) -> "ExpertParallel":
         """Quantizes this rank's share of a module that has all the experts."""
         call = "distributed.ExpertParallel.from_module"
-        check_experts(call, module, weight_format(call, format))
-        share = _share_of(len(matrices(module)[0]), group)
+        layout = experts_layout(call, module, weight_format(call, format))
+        share = _share_of(layout.experts or 0, group)
         return ExpertParallel(
             Experts.from_module(module, format, experts=share, device=device), group=group
         )

@@ -1,6 +1,7 @@
 """The experts of a mixture-of-experts layer, with quantized weights."""
 
 import math
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,18 +12,17 @@ from .._buffers import check_tensor
 from .._experts import moe
 from .._options import GateLayout
 from .._quantized import QuantizedTensor
-from ._transformers import experts_problem, find_gate, is_experts, matrices
-from ._weights import Device, QuantizedModule, as_bias, quantize_weight, weight_format
+from ._layouts import Layout, checked_layout
+from ._weights import Device, QuantizedModule, as_bias, weight_format
 
 
-def check_experts(call: str, module: nn.Module, format: Format) -> None:
-    if not is_experts(module):
+def experts_layout(call: str, module: nn.Module, format: Format) -> Layout:
+    if not hasattr(module, "_apply_gate"):
         raise TypeError(
             f"tilecast.torch.{call}: module is {type(module)}, but must be an experts module of "
             "transformers 5, such as Qwen3MoeExperts; Experts() takes any other's weights"
         )
-    if problem := experts_problem(module, format):
-        raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
+    return checked_layout(call, module, format)
 
 
 class Experts(QuantizedModule):
@@ -32,6 +32,9 @@ class Experts(QuantizedModule):
     intermediate]. They may be a share of `all_experts`, from `first_expert` on.
     """
 
+    WEIGHTS = ("gate_up_proj", "down_proj")
+    gate_up_proj_codes: Tensor
+    gate_up_proj_row_amax: Tensor | None
     swiglu_alpha: Tensor | None
     swiglu_beta: Tensor | None
     swiglu_limit: Tensor | None
@@ -75,6 +78,7 @@ class Experts(QuantizedModule):
         ):
             cell = torch.full((1,), value, dtype=torch.float32, device=device)
             self.register_buffer(name, None if value == default else cell)
+            self._constants[name] = value
 
     @staticmethod
     def from_module(
@@ -87,39 +91,64 @@ class Experts(QuantizedModule):
         """Quantizes a copy of `module`'s `experts`, by default all, on `device` if given."""
         call = "Experts.from_module"
         format = weight_format(call, format)
-        check_experts(call, module, format)
-        weights, gate = matrices(module), find_gate(module)
-        assert gate is not None
-        count = len(weights[0])
-        share = range(count) if experts is None else experts
+        layout = experts_layout(call, module, format)
+        whole = range(layout.experts or 0)
+        share = whole if experts is None else experts
         if not (
-            isinstance(share, range) and share.step == 1 and 0 <= share.start < share.stop <= count
+            isinstance(share, range)
+            and share.step == 1
+            and share
+            and share[0] in whole
+            and share[-1] in whole
         ):
             raise InvalidArgumentError(
-                f"tilecast.torch.{call}: experts is {share}, but must be a part of {range(count)}"
+                f"tilecast.torch.{call}: experts is {share}, but must be a part of {whole}"
             )
+        weights = layout.quantize(module.get_parameter, format, device, share)
+        return Experts.like(module, layout, weights, share.start)
 
-        def bias(name: str) -> Tensor | None:
-            whole: Tensor | None = getattr(module, name, None)
-            return None if whole is None else whole[share.start : share.stop]
+    @classmethod
+    def like(
+        cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor], first: int = 0
+    ) -> Self:
+        """Takes the biases from `module`. The weights may be padded, as `real_part` says."""
+        assert layout.gate is not None
+        share = slice(first, first + weights["down_proj"].shape[0])
+        biases = (getattr(module, f"{name}_bias", None) for name in cls.WEIGHTS)
+        gate_up_bias, down_bias = (None if each is None else each[share] for each in biases)
+        experts = cls(
+            weights["gate_up_proj"],
+            weights["down_proj"],
+            gate_up_proj_bias=gate_up_bias,
+            down_proj_bias=down_bias,
+            gate_layout=layout.gate.layout,
+            swiglu_alpha=layout.gate.alpha,
+            swiglu_beta=layout.gate.beta,
+            swiglu_limit=layout.gate.limit,
+            first_expert=first,
+            all_experts=layout.experts,
+        )
+        experts.intermediate_size = layout.shape("down_proj")[1]
+        experts.transposed = layout.stacks[0].transposed
+        return experts
 
-        # One at a time, so that each has its own tensor-wide scale.
-        gate_up, down = (
-            QuantizedTensor.stack([quantize_weight(each[i], format, device) for i in share])
-            for each in weights
-        )
-        return Experts(
-            gate_up,
-            down,
-            gate_up_proj_bias=bias("gate_up_proj_bias"),
-            down_proj_bias=bias("down_proj_bias"),
-            gate_layout=gate.layout,
-            swiglu_alpha=gate.alpha,
-            swiglu_beta=gate.beta,
-            swiglu_limit=gate.limit,
-            first_expert=share.start,
-            all_experts=count,
-        )
+    @property
+    def gate_up_proj(self) -> Tensor:
+        return self._lazy("gate_up_proj")
+
+    @property
+    def down_proj(self) -> Tensor:
+        return self._lazy("down_proj")
+
+    def real_part(self, name: str) -> tuple[slice | Tensor, slice]:
+        """The gate's rows and the up projection's are each followed by their padding."""
+        real, padded = self.intermediate_size, self.gate_up_proj_codes.shape[1] // 2
+        if real == padded:
+            return super().real_part(name)
+        if name == "down_proj":
+            return slice(None), slice(real)
+        rows = torch.arange(real, device="cpu")
+        return torch.cat([rows, rows + padded]), slice(None)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """Takes [tokens, hidden] and two of [tokens, top_k]. Others' ids, and -1, add nothing."""
@@ -142,6 +171,7 @@ class Experts(QuantizedModule):
             self._weight("gate_up_proj"),
             self._weight("down_proj"),
             dtype=dtype,
+            channel_scales=self.gate_up_proj_row_amax,
             bias=self.gate_up_proj_bias,
             fc2_bias=self.down_proj_bias,
             gate_layout=self.gate_layout,

@@ -1,33 +1,21 @@
-"""A Linear layer with quantized weights."""
+"""Linear layers with quantized weights."""
+
+from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from ...errors import InvalidArgumentError
 from ...formats import Format
 from .._buffers import check_tensor
-from .._products import gemm
+from .._products import gemm, grouped_gemm
 from .._quantize import quantize
 from .._quantized import QuantizedTensor
-from ._weights import (
-    Device,
-    QuantizedModule,
-    as_bias,
-    dtype_problem,
-    quantize_weight,
-    shape_problem,
-    weight_format,
-)
+from ._layouts import Layout, checked_layout, is_linear
+from ._weights import Device, QuantizedModule, as_bias, weight_format
 
 #: With the scales as the product reads them fastest.
 _GROUPS = Format("fp8-group", scale_layout="column-major")
-
-
-def linear_problem(module: nn.Linear, format: Format) -> str | None:
-    """Why it cannot be replaced, if so."""
-    return dtype_problem(getattr(module, "weight", None)) or shape_problem(
-        module.weight.shape, format
-    )
 
 
 def _result_dtype(input: Tensor) -> torch.dtype:
@@ -39,38 +27,97 @@ def _result_dtype(input: Tensor) -> torch.dtype:
 class Linear(QuantizedModule):
     """`nn.Linear` for inference, with a `weight` of [out_features, in_features]."""
 
+    WEIGHTS = ("weight",)
+    weight_row_amax: Tensor | None
+
     def __init__(self, weight: QuantizedTensor, bias: Tensor | None = None) -> None:
         super().__init__()
         self._set_weight("Linear", "weight", weight, rank=2)
         self.out_features, self.in_features = weight.shape
         self.bias = as_bias("Linear", "bias", bias, weight)
 
+    @property
+    def weight(self) -> Tensor:
+        return self._lazy("weight")
+
+    @classmethod
+    def like(cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor]) -> Self:
+        """Takes the bias from `module`."""
+        linear = cls(weights["weight"], module.bias)
+        linear.transposed = layout.stacks[0].transposed
+        return linear
+
     @staticmethod
     def from_module(
-        module: nn.Linear, format: Format | str, *, device: Device | None = None
+        module: nn.Module, format: Format | str, *, device: Device | None = None
     ) -> "Linear":
         """Quantizes a copy of `module`'s weight, on `device` if that is given."""
         call = "Linear.from_module"
         format = weight_format(call, format)
-        if not isinstance(module, nn.Linear):
+        if not is_linear(module):
             raise TypeError(
-                f"tilecast.torch.{call}: module is {type(module)}, but must be an nn.Linear"
+                f"tilecast.torch.{call}: module is {type(module)}, but must be an nn.Linear, or a "
+                "Conv1D of transformers"
             )
-        if problem := linear_problem(module, format):
-            raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
-        return Linear(quantize_weight(module.weight, format, device), module.bias)
+        layout = checked_layout(call, module, format)
+        return Linear.like(module, layout, layout.quantize(module.get_parameter, format, device))
 
     def forward(self, input: Tensor) -> Tensor:
         check_tensor("Linear", "input", input, rank=1)
+        if input.is_nested:
+            return self._forward_nested(input)
         x = (
             quantize(input, _GROUPS)
             if self.format.name == "fp8-block"
             else self._activations(input)
         )
-        return gemm(x, self._weight("weight"), dtype=_result_dtype(input), bias=self.bias)
+        return gemm(
+            x,
+            self._weight("weight"),
+            dtype=_result_dtype(input),
+            channel_scales=self.weight_row_amax,
+            bias=self.bias,
+        )
+
+    def _forward_nested(self, input: Any) -> Tensor:
+        """nn.TransformerEncoder makes such an input of a padded batch."""
+        if input.layout == torch.jagged:
+            rows = self.forward(input.values())
+            return torch.nested.nested_tensor_from_jagged(rows, input.offsets(), input.lengths())
+        return torch.nested.as_nested_tensor([self.forward(each) for each in input.unbind()])
 
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
             f"bias={self.bias is not None}, format={self.format}"
+        )
+
+
+class GroupedLinear(QuantizedModule):
+    """A linear layer for each expert, on rows sorted by expert, as JetMoE and Aria have."""
+
+    WEIGHTS = ("weight",)
+    weight_row_amax: Tensor | None
+
+    def __init__(self, weight: QuantizedTensor) -> None:
+        super().__init__()
+        self._set_weight("GroupedLinear", "weight", weight, rank=3)
+
+    @property
+    def weight(self) -> Tensor:
+        return self._lazy("weight")
+
+    @classmethod
+    def like(cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor]) -> Self:
+        linear = cls(weights["weight"])
+        linear.transposed = layout.stacks[0].transposed
+        return linear
+
+    def forward(self, input: Tensor, counts: Tensor | Sequence[int]) -> Tensor:
+        return grouped_gemm(
+            self._activations(input),
+            self._weight("weight"),
+            torch.as_tensor(counts, device=input.device).long(),
+            dtype=_result_dtype(input),
+            channel_scales=self.weight_row_amax,
         )
