@@ -1,18 +1,21 @@
-// `tilecast quantize` on a model's folder.
-#include <cmath>
+// `tilecast quantize` on a model's folder, with a shell script in place of Python.
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "tests/cli/checkpoint.h"
 #include "tests/cli/command.h"
-#include "tests/reference/quantize.h"
 
 namespace tilecast::test {
 namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
-using reference::Matrix;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
@@ -20,16 +23,40 @@ using Tensors = std::map<std::string, Entry>;
 
 const std::string index_name = "model.safetensors.index.json";
 
-/// Its largest magnitude is `peak`, if that is over 64.
-Entry weight(float peak = 1, int64_t rows = 3) {
-  Matrix matrix = *random_entry(TILECAST_DTYPE_BF16, rows, 256).matrix();
-  matrix.set(1, 1, peak);
-  return Entry::of(matrix);
+Entry weight() { return random_entry(TILECAST_DTYPE_BF16, 3, 256); }
+
+/// Leaves its arguments in $HERE/arguments, and the last two in $source and $staging.
+constexpr const char* script_start = R"sh(#!/bin/sh
+HERE=${0%/*}
+printf '%s\0' "$@" >"$HERE/arguments"
+for word; do source=$staging; staging=$word; done
+send() { printf '%s\n' "$@"; }
+start() { send '{"event":"started"}' '{"event":"planned","device":"a stand-in"}'; }
+fill() {
+  for file in "$staging"/*; do
+    case $file in *.safetensors | *.index.json | */config.json)
+      cat -- "$source/${file##*/}" >>"$file" || exit 1
+    esac
+  done
 }
+)sh";
+
+/// More lines than a pipe holds, so that the command waits for their reader.
+constexpr const char* long_script = R"sh(start; fill
+yes '{"event":"tensor","name":"a.weight","quantized":true,"outcome":"error 1%"}' | head -n 6000)sh";
 
 class CliModel : public CommandTest {
  protected:
-  CliModel() { write_model({{{"a.weight", weight()}}}); }
+  CliModel() {
+    write_model({{{"a.weight", weight()}}});
+    fs::create_directory(folder / "bin");
+    write_python("start; fill");
+  }
+
+  void write_python(const std::string& commands) const {
+    write("bin/python3", script_start + commands + "\n");
+    set_mode("bin/python3", 0755);
+  }
 
   /// Replaces the model in "in". Several shards are "0.safetensors" and so on, with an index.
   void write_model(const std::vector<Tensors>& shards) const {
@@ -45,17 +72,23 @@ class CliModel : public CommandTest {
     if (shards.size() > 1) write("in/" + index_name, json{{"weight_map", files}}.dump());
   }
 
+  Outcome run(std::vector<std::string> arguments, Conditions conditions = {}) const {
+    conditions.environment.try_emplace("TILECAST_PYTHON", folder / "bin/python3");
+    return CommandTest::run(std::move(arguments), conditions);
+  }
+
   Outcome quantize(const std::string& format = "fp8-block", std::vector<std::string> options = {},
                    const Conditions& conditions = {}) const {
     options.insert(options.begin(), {"quantize", "in", "out", "--format", format});
     return run(options, conditions);
   }
 
-  Tensors output(const std::string& shard = "model") const {
-    return Checkpoint::parse(read("out/" + shard + ".safetensors")).tensors;
+  std::vector<std::string> python_arguments() const {
+    std::vector<std::string> words;
+    std::istringstream text(read("bin/arguments"));
+    for (std::string word; std::getline(text, word, '\0');) words.push_back(word);
+    return words;
   }
-
-  json settings() const { return json::parse(read("out/config.json")).at("quantization_config"); }
 
   std::set<std::string> written() const {
     std::set<std::string> names;
@@ -67,189 +100,136 @@ class CliModel : public CommandTest {
   }
 };
 
-TEST_F(CliModel, BlockFp8HasTheReferencesBytesAndAnIndex) {
-  const Entry matrix = weight(1, 130);
-  const Entry bias{"F32", {2}, "12345678"};
-  write_model({{{"a.weight", matrix}}, {{"a.bias", bias}, {"embed_tokens.weight", weight()}}});
-  const Outcome outcome = quantize();
-  ASSERT_TRUE(succeeded(outcome));
-  EXPECT_THAT(outcome.errors, HasSubstr("partial block"));
-  const auto expected =
-      reference::quantize(*matrix.matrix(), {.recipe = TILECAST_RECIPE_BLOCK_128X128});
-  EXPECT_TRUE(output("0") == (Tensors{{"a.weight", Entry::of(expected.data)},
-                                      {"a.weight_scale_inv", Entry::of(expected.scale_inv)}}));
-  EXPECT_TRUE(output("1") == (Tensors{{"a.bias", bias}, {"embed_tokens.weight", weight()}}));
-  EXPECT_EQ(Checkpoint::parse(read("out/1.safetensors")).metadata.at("format"), "pt");
-  EXPECT_EQ(json::parse(read("out/" + index_name)), json::parse(R"({
-    "metadata": {"total_size": 34840},
-    "weight_map": {"a.weight": "0.safetensors", "a.weight_scale_inv": "0.safetensors",
-                   "a.bias": "1.safetensors", "embed_tokens.weight": "1.safetensors"}})"));
-  EXPECT_EQ(settings(), json::parse(R"({
-    "quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic",
-    "weight_block_size": [128, 128], "modules_to_not_convert": ["embed_tokens", "lm_head"],
-    "ignored_layers": ["embed_tokens", "lm_head"]})"));
+TEST_F(CliModel, TheOptionsReachPythonAsText) {
+  const auto staging = HasSubstr(".tilecast-");
+  ASSERT_TRUE(succeeded(quantize("MXFP4", {"--floor-scales", "--stochastic"})));
+  EXPECT_THAT(python_arguments(),
+              ElementsAre("-P", "-m", "tilecast.torch._models.command", "--format=mxfp4",
+                          "--engine=transformers", "--floor-scales", "--stochastic",
+                          "--shard=model.safetensors", "--", "in", staging));
+
+  write_model({{{"a.weight", weight()}}, {{"b.weight", weight()}}});
+  const std::string odd = "-a 'b\" $(c); *\n\xFF";
+  fs::rename(folder / "in", folder / odd);
+  ASSERT_TRUE(succeeded(
+      run({"quantize", "--format", "fp8-block", "--engine", "vLLM", "--stored-block", "64",
+           "--trust-remote-code", "--skip=" + odd, "--skip", "*", "--", odd, "other"})));
+  EXPECT_THAT(python_arguments(),
+              ElementsAre("-P", "-m", "tilecast.torch._models.command", "--format=fp8-block",
+                          "--engine=vllm", "--stored-block=64", "--skip=" + odd, "--skip=*",
+                          "--trust-remote-code", "--index", "--shard=0.safetensors",
+                          "--shard=1.safetensors", "--", odd, staging));
 }
 
-TEST_F(CliModel, AStoredBlockRepeatsTheScales) {
-  write_model({{{"a.weight", weight(100, 192)}}});
-  EXPECT_THAT(quantize().errors, HasSubstr("use --stored-block 64"));
-  const Tensors plain = output();
-  fs::remove_all(folder / "out");
-  const Outcome outcome = quantize("fp8-block", {"--stored-block", "64"});
-  ASSERT_TRUE(succeeded(outcome));
-  EXPECT_THAT(outcome.errors, Not(HasSubstr("warning")));
-  const Matrix scales = *plain.at("a.weight_scale_inv").matrix();
-  Matrix expected = Matrix::zeros(TILECAST_DTYPE_FP32, 3, 4);
-  for (int i = 0; i < 12; ++i) expected.codes[i] = scales.code(i / 4 / 2, i % 4 / 2);
-  EXPECT_TRUE(output() == (Tensors{{"a.weight", plain.at("a.weight")},
-                                   {"a.weight_scale_inv", Entry::of(expected)}}));
-  EXPECT_EQ(settings().at("weight_block_size"), json({64, 64}));
+TEST_F(CliModel, OptionsThatDoNotApplyAreRefused) {
   EXPECT_TRUE(failed(quantize("nvfp4", {"--stored-block", "64"}), 2, "applies only to"));
   EXPECT_TRUE(failed(quantize("fp8-block", {"--stored-block", "48"}), 2, "--stored-block"));
+  EXPECT_TRUE(failed(quantize("fp8-block", {"--engine", "other"}), 2, "--engine"));
+  EXPECT_TRUE(failed(quantize("mxfp8"), 1, "use one of fp8-block, fp8-row, nvfp4, mxfp4"));
+  for (const char* option : {"--engine=vllm", "--trust-remote-code", "--stored-block=64"}) {
+    EXPECT_TRUE(
+        failed(run({"quantize", "in/model.safetensors", "out", "--format=fp8-block", option}), 2,
+               "applies only to a model's folder"));
+  }
+}
+
+TEST_F(CliModel, PrintsWhatPythonReports) {
+  write_model({{{"a.weight", weight()}}, {{"head\x1B", {"U8", {1}, "x"}}}});
+  const std::string long_text(5000, 'w');
+  write_python(R"(echo hello; start
+send '{"event":"status","text":"Planning"}' '{"event":"read","bytes":1536}'
+send '{"event":"note","text":"\"caf\u00e9\"\n\u001b[2J\u009b"}'
+send '{"event":"warning","text":")" +
+               long_text + R"("}'
+send '{"event":"tensor","name":"a.weight","quantized":true,"outcome":"error 2.65%"}'
+send '{"event":"tensor","name":"head\u001b","quantized":false,"outcome":"copied: a head"}'
+for file in "$staging"/*; do printf 12345 >>"$file"; done)");
+  const Outcome outcome = quantize();
+  ASSERT_TRUE(succeeded(outcome));
+  EXPECT_EQ(outcome.output,
+            "Quantizing in to fp8-block on a stand-in\n"
+            "[1/2] a.weight    BF16 [3, 256]  error 2.65%\n"
+            "[2/2] head\\u001b  U8 [1]         copied: a head\n"
+            "Wrote out: 1 quantized, 1 copied, 10 bytes from 1.7 kB\n");
+  EXPECT_EQ(outcome.errors,
+            "tilecast: note: Python printed: hello\n"
+            "tilecast: note: \"caf\xC3\xA9\" \\u001b[2J\\u009b\n"
+            "tilecast: warning: " +
+                long_text + "\n");
+  for (const std::string& name : written()) EXPECT_EQ(read("out/" + name), "12345") << name;
 }
 
 TEST_F(CliModel, WarningsAreRepeatedAfterALongList) {
-  Tensors tensors{{"a.weight", weight(1, 192)}};
-  write_model({tensors});
+  write_python(R"(start; fill; send '{"event":"warning","text":"take care"}')");
   EXPECT_THAT(quantize().errors, Not(HasSubstr("again")));
   fs::remove_all(folder / "out");
-  for (int i = 0; i < 30; ++i) tensors[std::to_string(i)] = {"U8", {1}, "x"};
-  write_model({tensors});
-  EXPECT_THAT(quantize().errors, HasSubstr("warning, again: some matrices end in a partial block"));
+  write_model({many_tensors().tensors});
+  EXPECT_THAT(quantize().errors, HasSubstr("warning, again: take care"));
 }
 
-TEST_F(CliModel, SkipTakesTheNamesOfModules) {
-  Tensors source;
-  for (const std::string module : {"l.1.up", "l.10.up", "l.10.down", "l.10.down2", "l[2].up"})
-    source[module + ".weight"] = weight();
-  write_model({source});
-  const Outcome outcome =
-      quantize("fp8-block", {"--skip", "l.1", "--skip", "*.down", "--skip", "l[2]"});
-  ASSERT_TRUE(succeeded(outcome));
-  EXPECT_THAT(outcome.errors, Not(HasSubstr("warning")));
-  EXPECT_EQ(settings().at("ignored_layers"), json({"l.1.up", "l.10.down", "l[2].up", "lm_head"}));
+TEST_F(CliModel, TheInterpreterIsOnThePathUnlessItIsNamed) {
+  const std::string path = (folder / "bin:").native() + std::getenv("PATH");
+  EXPECT_TRUE(
+      succeeded(quantize("nvfp4", {}, {.environment = {{"TILECAST_PYTHON", ""}, {"PATH", path}}})));
 }
 
-TEST_F(CliModel, RowsAreQuantizedByTheScalesThatAreStored) {
-  Tensors source;
-  Tensors expected;
-  // The FP16 rows are too long for one strip of a kernel.
-  for (const auto& [dtype, width] :
-       {std::pair(TILECAST_DTYPE_BF16, 250), std::pair(TILECAST_DTYPE_FP16, 40000),
-        std::pair(TILECAST_DTYPE_FP32, 1)}) {
-    Matrix matrix = *random_entry(dtype, 5, width).matrix();
-    Matrix codes = Matrix::zeros(TILECAST_DTYPE_E4M3, 5, width);
-    Matrix scales = Matrix::zeros(dtype, 5, 1);
-    for (int row = 0; row < 5; ++row) {
-      float amax = 0;
-      for (int i = 0; i < width; ++i) {
-        // From a row of zeros, through scales that FP16 cannot hold, to ordinary ones.
-        matrix.set(row, i, matrix.value(row, i) * std::pow(row / 4.3F, 12.0F));
-        amax = std::max(amax, std::abs(matrix.value(row, i)));
-      }
-      scales.set(row, 0,
-                 std::max(amax / 448, dtype == TILECAST_DTYPE_FP16 ? 0x1p-24F : 1e-10F / 448));
-      for (int i = 0; i < width; ++i)
-        codes.set(row, i, matrix.value(row, i) / scales.value(row, 0));
-    }
-    const std::string name = std::to_string(width) + ".weight";
-    source[name] = Entry::of(matrix);
-    expected[name] = Entry::of(codes);
-    expected[name + "_scale"] = Entry::of(scales);
-  }
-  write_model({source});
-  ASSERT_TRUE(succeeded(quantize("fp8-row")));
-  ASSERT_EQ(output().size(), expected.size());
-  for (const auto& [name, entry] : output()) EXPECT_TRUE(entry == expected.at(name)) << name;
-  EXPECT_EQ(settings(), json::parse(R"({
-    "quant_method": "compressed-tensors", "quantization_status": "compressed",
-    "format": "float-quantized", "ignore": ["lm_head"],
-    "config_groups": {"group_0": {"targets": ["Linear"], "format": "float-quantized",
-      "weights": {"num_bits": 8, "type": "float", "symmetric": true, "strategy": "channel",
-                  "dynamic": false},
-      "input_activations": {"num_bits": 8, "type": "float", "symmetric": true, "strategy": "token",
-                            "dynamic": true}}}})"));
-}
-
-TEST_F(CliModel, Nvfp4SharesGlobalScalesAcrossShards) {
-  struct Case {
-    std::string module;
-    float peak, shared_amax;
+TEST_F(CliModel, AMissingPackageIsExplained) {
+  const auto expect_advice = [&](const Outcome& outcome, const std::string& cause) {
+    EXPECT_TRUE(failed(outcome, 1, cause));
+    EXPECT_THAT(outcome.errors, HasSubstr("pip install 'tilecast[transformers]'"));
+    EXPECT_THAT(outcome.errors, HasSubstr("TILECAST_PYTHON names the interpreter"));
+    EXPECT_THAT(files(), ElementsAre("bin", "in"));
   };
-  const std::vector<Case> cases{{"0.q_proj", 100, 300},
-                                {"0.k_proj", 300, 300},
-                                {"0.v_proj", 200, 300},
-                                {"0.o_proj", 70, 70},
-                                {"1.q_proj", 80, 80},
-                                {"0.experts.0.gate_proj", 90, 96},
-                                {"0.experts.0.up_proj", 96, 96},
-                                {"0.experts.1.w1", 72, 72},
-                                {"0.experts.1.w3", 66, 72},
-                                {"0.experts.1.w2", 500, 500}};
-  std::vector<Tensors> shards(2);
-  for (size_t i = 0; i < cases.size(); ++i)
-    shards[i % 2][cases[i].module + ".weight"] = weight(cases[i].peak);
-  shards[0]["zeros.weight"] = Entry::of(Matrix::zeros(TILECAST_DTYPE_BF16, 3, 256));
-  shards[0]["narrow.weight"] = random_entry(TILECAST_DTYPE_BF16, 2, 24);
-  write_model(shards);
-  const Outcome outcome = quantize("nvfp4");
-  ASSERT_TRUE(succeeded(outcome));
-  EXPECT_THAT(outcome.errors, HasSubstr("wrong weights for the experts"));
-
-  const auto scalar = [](float value) {
-    return Entry{"F32", {1}, Entry::of(Matrix::scalar(value)).bytes};
-  };
-  for (size_t i = 0; i < cases.size(); ++i) {
-    const auto& [module, peak, amax] = cases[i];
-    SCOPED_TRACE(module);
-    const auto expected = reference::quantize(
-        *weight(peak).matrix(),
-        {.recipe = TILECAST_RECIPE_NVFP4, .dtype = TILECAST_DTYPE_E2M1, .global_amax = amax});
-    const Tensors tensors = output(std::to_string(i % 2));
-    EXPECT_TRUE(tensors.at(module + ".weight_packed") ==
-                (Entry{"U8", {3, 128}, Entry::of(expected.data).bytes}));
-    EXPECT_TRUE(tensors.at(module + ".weight_scale") == Entry::of(expected.scale_inv));
-    EXPECT_TRUE(tensors.at(module + ".weight_global_scale") == scalar(2688 / amax));
-    EXPECT_FALSE(tensors.contains(module + ".weight"));
+  expect_advice(quantize("nvfp4", {}, {.environment = {{"TILECAST_PYTHON", "bin/absent"}}}),
+                "cannot start bin/absent: No such file");
+  for (const auto& [script, cause] : std::map<std::string, std::string>{
+           {"echo No module named tilecast >&2; exit 1", "No module named tilecast"},
+           {R"(send '{"event":"error","text":"no accelerate"}'; exit 1)", "no accelerate"},
+           {"fill", "exited before it began"}}) {
+    write_python(script);
+    expect_advice(quantize(), cause);
   }
-  EXPECT_TRUE(output("0").at("zeros.weight_global_scale") == scalar(1));
-  EXPECT_EQ(settings(), json::parse(R"({
-    "quant_method": "compressed-tensors", "quantization_status": "compressed",
-    "format": "nvfp4-pack-quantized", "ignore": ["lm_head", "narrow"],
-    "config_groups": {"group_0": {"targets": ["Linear"], "format": "nvfp4-pack-quantized",
-      "weights": {"num_bits": 4, "type": "float", "symmetric": true, "strategy": "tensor_group",
-                  "group_size": 16, "dynamic": false},
-      "input_activations": null}}})"));
 }
 
-TEST_F(CliModel, ListsEveryModuleThatItKeeps) {
-  std::set<std::string> kept{"0.k_proj",
-                             "0.q_proj",
-                             "0.mlp.gate",
-                             "0.router.layer",
-                             "0.shared_expert_gate",
-                             "1.experts.0.w1",
-                             "1.experts.1.w2",
-                             "embed_tokens",
-                             "lm_head",
-                             "visual.fc1",
-                             "wte"};
-  Tensors source{{"2.experts.down_proj", {"BF16", {1, 1, 1}, "ab"}}, {"0.A_log", weight()}};
-  for (const std::string& module : kept) source[module + ".weight"] = weight();
-  const Tensors copies = source;
-  for (const std::string module : {"0.mlp.gate_proj", "0.o_proj", "0.shared_experts.w1"})
-    source[module + ".weight"] = weight();
-  write_model({source});
-  const Outcome outcome = quantize("fp8-block", {"--skip", "0.k_proj.*", "--skip", "*.1.w2.*"});
+TEST_F(CliModel, AFailureOfPythonLeavesNoModel) {
+  for (const auto& [script, cause] : std::map<std::string, std::string>{
+           {R"(fill; printf '{"event":"error","text":"no {room}"}'; exit 1)", "error: no {room}\n"},
+           {"fill; exit 3", "exited with status 3"},
+           {"fill; kill -KILL $$", "died of signal 9"},
+           {"true", "nothing was written to out/model.safetensors"},
+           {R"(send '{"event":"new"}'; exec sleep 1000)", "cannot understand"},
+           {R"(send '{"event":"read"}')", "cannot understand"},
+           {R"(send '{"event":"tensor","name":"z","quantized":true,"outcome":""}')",
+            "cannot understand"}}) {
+    write_python("start; " + script);
+    const Outcome outcome = quantize();
+    EXPECT_TRUE(failed(outcome, 1, cause));
+    EXPECT_THAT(outcome.errors, Not(HasSubstr("pip install")));
+    EXPECT_THAT(files(), ElementsAre("bin", "in"));
+  }
+}
+
+TEST_F(CliModel, PythonInheritsNoFileButStandardError) {
+  const int inherited = open((folder / "in/config.json").c_str(), O_RDONLY);
+  write_python("start; fill; ls -l /proc/$$/fd/ >&2");
+  const Outcome outcome = quantize();
+  close(inherited);
   ASSERT_TRUE(succeeded(outcome));
-  EXPECT_THAT(outcome.errors, HasSubstr("stacked in one tensor, such as '2.experts.down_proj'"));
-  for (const auto& [name, entry] : source)
-    EXPECT_EQ(output().at(name) == entry, copies.contains(name)) << name;
-  kept.insert({"1.experts", "2.experts"});
-  EXPECT_EQ(settings().at("ignored_layers"), json(kept));
-  kept.erase("0.mlp.gate");
-  kept.insert("0.mlp.gate$");
-  EXPECT_EQ(settings().at("modules_to_not_convert"), json(kept));
+  EXPECT_THAT(outcome.errors, HasSubstr(" 0 -> /dev/null"));
+  EXPECT_THAT(outcome.errors, Not(HasSubstr("config.json")));
+  EXPECT_THAT(outcome.errors, Not(HasSubstr(".tilecast-")));
+}
+
+TEST_F(CliModel, PythonDiesWithTheCommand) {
+  ASSERT_EQ(mkfifo((folder / "bin/alive").c_str(), 0600), 0);
+  write_python(R"(exec 3>"$HERE/alive"; start; exec sleep 1000)");
+  for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
+    const int alive = open((folder / "bin/alive").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    EXPECT_EQ(quantize("fp8-block", {}, {.signal = signal}).status, -signal);
+    pollfd hang_up{alive, POLLIN, 0};
+    EXPECT_EQ(poll(&hang_up, 1, 60'000), 1) << signal;
+    close(alive);
+  }
 }
 
 TEST_F(CliModel, CopiesTheFilesOfASnapshotButNoOtherWeights) {
@@ -279,21 +259,14 @@ TEST_F(CliModel, CopiesTheFilesOfASnapshotButNoOtherWeights) {
   }
 }
 
-TEST_F(CliModel, KeepsTheTextOfTheConfig) {
-  const std::string members = "{\r\n \"z\": [-Infinity, NaN, 1e-05],\r\n \"a\": {}";
-  write("in/config.json", "\xEF\xBB\xBF" + members + "\r\n}\r\n\r\n");
-  ASSERT_TRUE(succeeded(quantize()));
-  EXPECT_THAT(read("out/config.json"),
-              testing::StartsWith(members + ",\n  \"quantization_config\": {"));
-  for (const char* config : {"{ }", R"({"quantization_config": null})"}) {
-    fs::remove_all(folder / "out");
-    write("in/config.json", config);
-    ASSERT_TRUE(succeeded(quantize()));
-    EXPECT_EQ(settings().at("quant_method"), "fp8");
-  }
+TEST_F(CliModel, LeavesItToPythonToJudgeASoundModel) {
+  write_model({{{"a.weight", {"F8_E4M3", {1, 1}, "x"}}}});
+  write("in/config.json",
+        "\xEF\xBB\xBF{\r\n \"z\": [-Infinity, NaN],\r\n \"quantization_config\": {}}\r\n");
+  EXPECT_TRUE(succeeded(quantize()));
 }
 
-TEST_F(CliModel, RefusesWhatIsDamagedOrQuantized) {
+TEST_F(CliModel, RefusesWhatIsDamaged) {
   const auto index = [](const std::string& file) {
     return json{{"weight_map", {{"a.weight", file}}}}.dump();
   };
@@ -308,13 +281,7 @@ TEST_F(CliModel, RefusesWhatIsDamagedOrQuantized) {
       {index_name, R"({"weight_map": {"a.weight": 1}})", "is not a string"},
       {index_name, "{}", "no weight_map"},
       {"1.safetensors", shard({{"a.weight", weight()}}), "is in both"},
-      {"1.safetensors", shard({{"b.qweight", weight()}}), "already quantized"},
-      {"1.safetensors", shard({{"b.weight", weight()}, {"a.weight_scale_inv", weight()}}),
-       "already has that name"},
       {"1.safetensors", "version https://git-lfs", "Git LFS pointer"},
-      {"config.json", R"({"quantization_config": {}})", "already quantized"},
-      {"config.json", R"({"text_config": {"quantization_config": {}}})", "already quantized"},
-      {"config.json", R"({"model_type": "gpt2"})", "Conv1D"},
       {"config.json", R"({"a": 1,})", "config.json is not valid JSON"},
       {"config.json", std::string("{\0}\0", 4), "not saved as UTF-8"},
       {"config.json", std::string(100'000, '[') + std::string(100'000, ']'),
@@ -326,15 +293,14 @@ TEST_F(CliModel, RefusesWhatIsDamagedOrQuantized) {
     EXPECT_TRUE(failed(quantize(), 1, cause));
   }
   write_model({{{"a.weight", weight()}}});
-  EXPECT_TRUE(failed(quantize("mxfp4"), 1, "use fp8-block, fp8-row or nvfp4"));
-  EXPECT_TRUE(failed(quantize("nvfp4", {"--skip", "*"}), 1, "no Linear weight"));
   fs::create_symlink("absent", folder / "in/tokenizer.json");
   EXPECT_TRUE(failed(quantize(), 1, "tokenizer.json: No such file"));
   fs::remove(folder / "in/model.safetensors");
   EXPECT_TRUE(failed(quantize(), 1, "has neither"));
   fs::remove(folder / "in/config.json");
   EXPECT_TRUE(failed(quantize(), 1, "has no config.json"));
-  EXPECT_THAT(files(), ElementsAre("in", "outside.safetensors"));
+  EXPECT_THAT(files(), ElementsAre("bin", "in", "outside.safetensors"));
+  EXPECT_THAT(python_arguments(), testing::IsEmpty());
 }
 
 TEST_F(CliModel, AnOutputThatExistsLosesNothing) {
@@ -351,23 +317,25 @@ TEST_F(CliModel, AnOutputThatExistsLosesNothing) {
 
 TEST_F(CliModel, AnInterruptedRunLeavesNoModel) {
   write_model({{{"a.weight", weight()}}, many_tensors().tensors});
+  write_python(long_script);
   write("in/tokenizer.json", "{}");
   EXPECT_TRUE(failed(quantize("fp8-block", {}, {.file_size_limit = 500'000}), 1, "File too large"));
   EXPECT_EQ(quantize("fp8-block", {}, {.signal = SIGINT}).status, -SIGINT);
-  EXPECT_THAT(files(), ElementsAre("in"));
+  EXPECT_THAT(files(), ElementsAre("bin", "in"));
   EXPECT_EQ(quantize("fp8-block", {}, {.signal = SIGKILL}).status, -SIGKILL);
-  EXPECT_THAT(files(), ElementsAre(testing::StartsWith(".tilecast-"), "in"));
+  EXPECT_THAT(files(), ElementsAre(testing::StartsWith(".tilecast-"), "bin", "in"));
 
   fs::create_directory(folder / "out");
   EXPECT_EQ(quantize("fp8-block", {}, {.signal = SIGKILL}).status, -SIGKILL);
   EXPECT_THAT(written(), testing::Each(testing::StartsWith(".tilecast-")));
   EXPECT_TRUE(succeeded(quantize()));
-  EXPECT_THAT(files(), ElementsAre("in", "out"));
+  EXPECT_THAT(files(), ElementsAre("bin", "in", "out"));
   EXPECT_THAT(written(), testing::Each(Not(testing::StartsWith(".tilecast-"))));
 }
 
 TEST_F(CliModel, WhatAppearsMeanwhileIsKept) {
-  write_model({{{"a.weight", weight()}}, many_tensors().tensors});
+  write_model({{{"a.weight", weight()}}, {{"b.weight", weight()}}});
+  write_python(long_script);
   const auto add_notes = [&] {
     fs::create_directory(folder / "out");
     write("out/config.json", "mine");
@@ -381,13 +349,14 @@ TEST_F(CliModel, WhatAppearsMeanwhileIsKept) {
 }
 
 TEST_F(CliModel, ARunLeavesTheWorkOfALiveOneAlone) {
-  write_model({{{"a.weight", weight()}}, many_tensors().tensors});
+  write_model({{{"a.weight", weight()}}, {{"b.weight", weight()}}});
+  write_python(long_script);
   const auto another_run = [&] {
     EXPECT_EQ(fs::status(folder / *files().begin()).permissions(), fs::perms::owner_all);
     EXPECT_TRUE(succeeded(run({"quantize", "in", "other", "--format", "fp8-block"})));
   };
   EXPECT_TRUE(succeeded(quantize("fp8-block", {}, {.meanwhile = another_run})));
-  EXPECT_THAT(files(), ElementsAre("in", "other", "out"));
+  EXPECT_THAT(files(), ElementsAre("bin", "in", "other", "out"));
   EXPECT_THAT(written(), ElementsAre("0.safetensors", "1.safetensors", "config.json", index_name));
 }
 
@@ -415,9 +384,14 @@ TEST_F(CliModel, EachFileAndFolderIsAsPrivateAsItsSource) {
   EXPECT_EQ(mode_of("out/1.safetensors"), 0440);
 }
 
+TEST_F(CliModel, TheUmaskNarrowsTheFiles) {
+  set_mode("in/model.safetensors", 0777);
+  ASSERT_TRUE(succeeded(quantize()));
+  EXPECT_EQ(mode_of("out/model.safetensors"), 0644);
+}
+
 TEST_F(CliModel, JsonOverTheLimitsIsRefusedInLittleMemory) {
-  const Conditions capped{.environment = {{"TILECAST_DEVICE", "emulator"}},
-                          .memory_limit = 160 << 20};
+  const Conditions capped{.memory_limit = 160 << 20};
   std::string objects;
   for (int i = 0; i < 2'000'000; ++i) objects += "{},";
   for (const std::string& name : {std::string("config.json"), index_name}) {

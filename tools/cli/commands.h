@@ -33,16 +33,20 @@ void run_bench(BenchOptions options);
 
 void run_demo();
 
-inline constexpr int64_t least_stored_block = 16;
-
 struct QuantizeOptions {
   std::filesystem::path source;
   std::filesystem::path destination;
   Format format;
   std::vector<std::string> skip;
-  /// For a model in fp8-block: the side of the blocks for which scales are stored.
-  int64_t stored_block = 128;
 };
-void run_quantize(const QuantizeOptions& options);
+void run_quantize_file(const QuantizeOptions& options);
+
+struct ModelOptions : QuantizeOptions {
+  std::string engine = "transformers";
+  /// In fp8-block, the side of the blocks for which scales are stored. 0 leaves it to the engine.
+  int64_t stored_block = 0;
+  bool trusts_remote_code = false;
+};
+void run_quantize_model(const ModelOptions& options);
 
 }  // namespace tilecast::cli

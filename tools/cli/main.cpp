@@ -243,7 +243,7 @@ void add_pack(CLI::App& app) {
 }
 
 void add_quantize(CLI::App& app) {
-  struct Arguments : QuantizeOptions {
+  struct Arguments : ModelOptions {
     std::string format_name;
     int64_t group_size = 0;
     std::array<bool, variants.size()> chosen_variants{};
@@ -268,19 +268,29 @@ void add_quantize(CLI::App& app) {
       ->allow_extra_args(false);
   command->add_option("--group-size", arguments->group_size, "For fp8-group (default: 128)")
       ->transform(positive_decimal());
+  const CLI::Option* engine =
+      command
+          ->add_option("--engine", arguments->engine,
+                       "What will load the model (default: transformers)")
+          ->transform(CLI::IsMember({"transformers", "tilecast", "vllm"}, CLI::ignore_case));
+  const CLI::Option* trust =
+      command->add_flag("--trust-remote-code", arguments->trusts_remote_code,
+                        "Run the model's own Python code, if transformers lacks its architecture");
   const CLI::Option* stored_block =
       command
           ->add_option("--stored-block", arguments->stored_block,
-                       "For a model in fp8-block: store a scale for each N x N (default: 128)")
+                       "For a model in fp8-block: store a scale for each N x N (default: the "
+                       "largest that the engine reads rightly)")
           ->transform(positive_decimal())
-          ->check(CLI::IsMember({least_stored_block, int64_t{32}, int64_t{64}, int64_t{128}}));
+          ->check(CLI::IsMember({16, 32, 64, 128}));
   for (size_t i = 0; i < variants.size(); ++i) {
     command->add_flag(std::string(variants.at(i).flag), arguments->chosen_variants.at(i),
                       std::string(variants.at(i).summary));
   }
   command->footer(list_formats() + R"(
-A Hugging Face model becomes one that transformers loads: in fp8-block as block FP8, and in fp8-row
-or nvfp4 as compressed-tensors. Embeddings, the output head and routers stay as they are.
+A Hugging Face model becomes one that --engine loads, in fp8-block, fp8-row, nvfp4 or mxfp4. What to
+quantize is read from the model that transformers builds, so a folder needs the Python package:
+pip install 'tilecast[transformers]'. TILECAST_PYTHON names the interpreter (default: python3).
 
 In a file, each 2-D tensor in F32, F16 or BF16 is quantized and gains NAME_scale_inv, by which its
 values are multiplied to restore them; nvfp4 also gains NAME_amax, and multiplies by that over 2688.
@@ -290,12 +300,22 @@ DST appears only when it is complete.
 
 Examples:
   tilecast quantize Qwen3-8B Qwen3-8B-FP8 --format fp8-block
+  tilecast quantize Qwen3-8B Qwen3-8B-NVFP4 --format nvfp4 --engine vllm
   tilecast quantize model.safetensors fp8.safetensors --format fp8-block
   tilecast quantize in.safetensors out.safetensors --format fp8-row --skip '*embed*' --skip lm_head)");
-  command->callback([arguments, stored_block] {
+  command->callback([arguments, engine, trust, stored_block] {
     arguments->format = named(formats, arguments->format_name);
-    if (*stored_block && (arguments->format.recipe != TILECAST_RECIPE_BLOCK_128X128 ||
-                          !is_directory(arguments->source))) {
+    std::error_code absent;
+    const bool is_model = is_directory(arguments->source, absent);
+    for (const CLI::Option* option : {engine, trust, stored_block}) {
+      if (*option && !is_model) {
+        throw CLI::ValidationError(
+            option->get_name(),
+            fmt::format("applies only to a model's folder, and {} is not a folder",
+                        arguments->source.native()));
+      }
+    }
+    if (*stored_block && arguments->format.recipe != TILECAST_RECIPE_BLOCK_128X128) {
       throw CLI::ValidationError("--stored-block", "applies only to a model's folder in fp8-block");
     }
     if (arguments->group_size != 0) {
@@ -312,7 +332,11 @@ Examples:
                                    "does not apply to " + arguments->format_name);
       }
     }
-    run_quantize(*arguments);
+    if (is_model) {
+      run_quantize_model(*arguments);
+    } else {
+      run_quantize_file(*arguments);
+    }
   });
 }
 

@@ -1,6 +1,5 @@
 #include "tools/cli/operands.h"
 
-#include "tools/cli/rounded_rows.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -67,21 +66,6 @@ void Operands::use_tensor_amax(float amax) {
   }
   config_.set_int(TILECAST_CONFIG_CURRENT_SCALING, 0);
   wait();
-}
-
-Memory Operands::quantize_with_rounded_scales() const {
-  const auto view = [](const Memory& memory, const MatrixShape& shape) {
-    return make_tensor(TILECAST_RECIPE_PER_TENSOR, memory, shape);
-  };
-  const MatrixShape column{shape_.dtype, shape_.rows, 1};
-  Memory rounded(column.bytes(), device_.id);
-  rounded_rows_program(shape_).launch(
-      shape_.rows, shape_.width,
-      {input_.handle(), view(codes_, {format_.output.dtype, shape_.rows, shape_.width}).handle(),
-       view(scales_, {TILECAST_DTYPE_FP32, shape_.rows, 1}).handle(),
-       view(rounded, column).handle()});
-  wait();
-  return rounded;
 }
 
 void Operands::measure_error(const HostMatrix& original, RoundTripError& error) const {

@@ -27,9 +27,6 @@ class Operands {
     tilecast::quantize(input_, output_, config_, stream);
   }
 
-  /// Quantizes FP16 or BF16 rows by scales rounded to that type, and returns them in it.
-  [[nodiscard]] Memory quantize_with_rounded_scales() const;
-
   /// Dequantizes the outputs, and adds their distance from `original` to `error`.
   void measure_error(const HostMatrix& original, RoundTripError& error) const;
   /// Throws unless each output is as near to `original`, a random matrix, as rounding allows.

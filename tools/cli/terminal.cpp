@@ -33,6 +33,24 @@ std::string printable(std::string_view text) {
   return quoted.substr(1, quoted.size() - 2) + (text.size() > longest_text ? "..." : "");
 }
 
+std::string printable_message(std::string_view text) {
+  std::string line;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<uint8_t>(text[i]);
+    if (byte == '\n' || byte == '\t') {
+      line += ' ';
+    } else if (byte < 0x20 || byte == 0x7F) {
+      line += fmt::format("\\u{:04x}", byte);
+    } else if (byte == 0xC2 && i + 1 < text.size() && static_cast<uint8_t>(text[i + 1]) < 0xA0) {
+      // U+0080 to U+009F are control characters too.
+      line += fmt::format("\\u{:04x}", static_cast<uint8_t>(text[++i]));
+    } else {
+      line += text[i];
+    }
+  }
+  return line;
+}
+
 std::string byte_count(uint64_t bytes) {
   const auto count = static_cast<double>(bytes);
   if (count >= 1e9) return fmt::format("{:.2f} GB", count / 1e9);

@@ -23,6 +23,9 @@ template <class... Args>
 /// Text from a file as ASCII with no control characters, cut short if it is very long.
 std::string printable(std::string_view text);
 
+/// A message in UTF-8, whole, on one line and with its control characters escaped.
+std::string printable_message(std::string_view text);
+
 /// "548.1 MB".
 std::string byte_count(uint64_t bytes);
 

@@ -1,4 +1,4 @@
-# Part of tools/run: the frameworks that the Python package is checked and tested with.
+# Part of tools/run: the frameworks that the Python package is run, checked and tested with.
 
 wants_python() { [[ ${TILECAST_TEST_PYTHON:-1} != 0 ]]; }
 

@@ -1,10 +1,6 @@
 #include "tools/cli/checkpoint/converter.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
-
-#include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
 namespace {
@@ -26,33 +22,7 @@ std::vector<std::byte> download(const Memory& memory) {
   return bytes;
 }
 
-/// The FP32 scales of a chunk's square blocks, for blocks `repeats` times shorter each way.
-std::vector<std::byte> repeat_scales(const std::vector<std::byte>& scales, const MatrixShape& chunk,
-                                     int64_t block, int64_t repeats) {
-  const int64_t columns = divide_up(chunk.width, block);
-  std::vector<std::byte> repeated;
-  for (int64_t row = 0; row < chunk.rows; row += block / repeats) {
-    for (int64_t column = 0; column < chunk.width; column += block / repeats) {
-      const std::byte* scale = &scales[(row / block * columns + column / block) * sizeof(float)];
-      repeated.insert(repeated.end(), scale, scale + sizeof(float));
-    }
-  }
-  return repeated;
-}
-
-/// The `S` of the NVFP4 recipe.
-float global_scale_for(float amax) {
-  if (amax == 0 || std::isinf(amax)) return 1;
-  return std::min(448.0F * 6 / amax, std::numeric_limits<float>::max());
-}
-
 }  // namespace
-
-void Progress::advance(uint64_t bytes) {
-  done_ += bytes;
-  show_progress(fmt::format("{:3.0f}%  {} of {}", 100.0 * done_ / total_, byte_count(done_),
-                            byte_count(total_)));
-}
 
 void Converter::copy(const Step& step, OutputFile& output, Progress& progress) const {
   output.copy(step.output.offset, source_, step.source.offset, step.source.bytes);
@@ -85,11 +55,9 @@ float Converter::find_amax(const Step& step) const {
   return amax;
 }
 
-RoundTripError Converter::quantize(const Step& step, float amax, OutputFile& output,
-                                   Progress& progress) const {
+RoundTripError Converter::quantize(const Step& step, OutputFile& output, Progress& progress) const {
+  const float amax = format_.needs_tensor_amax() ? find_amax(step) : 0;
   if (step.amax) write_scalar(output, *step.amax, amax);
-  if (step.global_scale) write_scalar(output, *step.global_scale, global_scale_for(amax));
-  const bool narrow_scales = step.scales.dtype != format_.stored_scale_name;
   RoundTripError error(format_.output.least_magnitude);
   uint64_t codes_offset = step.output.offset;
   uint64_t scales_offset = step.scales.offset;
@@ -97,18 +65,9 @@ RoundTripError Converter::quantize(const Step& step, float amax, OutputFile& out
     if (format_.needs_tensor_amax()) operands.use_tensor_amax(amax);
     // Every chunk gives the same one scale.
     if (format_.has_one_scale()) scales_offset = step.scales.offset;
-    std::vector<std::byte> scales;
-    if (narrow_scales) {
-      scales = download(operands.quantize_with_rounded_scales());
-    } else {
-      operands.quantize();
-      scales = download(operands.scales());
-    }
-    if (step.scale_repeats != 1) {
-      scales = repeat_scales(scales, values.shape, format_.block_width, step.scale_repeats);
-    }
+    operands.quantize();
     append(output, codes_offset, download(operands.codes()));
-    append(output, scales_offset, scales);
+    append(output, scales_offset, download(operands.scales()));
     operands.measure_error(values, error);
     progress.advance(values.bytes.size());
   });

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "tools/cli/checkpoint/json_limits.h"
-#include "tools/cli/checkpoint/plan.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -20,20 +19,10 @@ constexpr uint64_t max_json_bytes = 100'000'000;
 constexpr JsonLimits model_json_limits{.depth = 64, .refuses_repeated_keys = false};
 constexpr const char* single_shard_name = "model.safetensors";
 constexpr const char* chat_templates_name = "additional_chat_templates";
-constexpr const char* json_spaces = " \t\r\n";
 
-constexpr std::array weight_endings{".safetensors", ".bin",  ".pt",        ".pth",  ".ckpt",
-                                    ".h5",          ".gguf", ".msgpack",   ".onnx", ".onnx_data",
-                                    ".ot",          ".nemo", ".index.json"};
-
-std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (size_t found = 0; (found = text.find(from)) != std::string_view::npos;) {
-    result.append(text.substr(0, found)).append(to);
-    text.remove_prefix(found + from.size());
-  }
-  return result.append(text);
-}
+constexpr std::array weight_endings{
+    ".safetensors", ".bin",  ".pt",        ".pth", ".ckpt", ".h5",         ".gguf",
+    ".msgpack",     ".onnx", ".onnx_data", ".ot",  ".nemo", ".index.json", "hf_quant_config.json"};
 
 std::string read_json_text(const fs::path& path) {
   const InputFile file(path);
@@ -64,11 +53,7 @@ std::string with_finite_numbers(std::string text) {
   return text;
 }
 
-bool is_set(const json& object, const char* key) {
-  return object.contains(key) && !object[key].is_null();
-}
-
-void read_config(const fs::path& folder, ModelFolder& model) {
+void check_config(const fs::path& folder) {
   const fs::path path = folder / config_name;
   if (!exists(symlink_status(path))) {
     fail(
@@ -76,25 +61,7 @@ void read_config(const fs::path& folder, ModelFolder& model) {
         "'snapshots'), or one .safetensors file",
         folder.native(), config_name);
   }
-  model.config_text = read_json_text(path);
-  const json config = parse_object(with_finite_numbers(model.config_text), path);
-  for (const char* key : {"quantization_config", "compression_config"}) {
-    if (is_set(config, key) ||
-        (is_set(config, "text_config") && is_set(config["text_config"], key))) {
-      fail("{} is already quantized: its {} has a {}; start from the original", folder.native(),
-           config_name, key);
-    }
-  }
-  if (is_set(config, "model_type") && config["model_type"].is_string()) {
-    model.model_type = config["model_type"];
-  }
-  const auto generates_text = [](const json& entry) {
-    const std::string name = entry.is_string() ? entry.get<std::string>() : "";
-    return name.ends_with("ForCausalLM") || name.ends_with("ForConditionalGeneration");
-  };
-  model.has_other_task =
-      is_set(config, "architectures") &&
-      std::none_of(config["architectures"].begin(), config["architectures"].end(), generates_text);
+  parse_object(with_finite_numbers(read_json_text(path)), path);
 }
 
 /// The file of each tensor.
@@ -139,7 +106,6 @@ void read_shards(const fs::path& folder, ModelFolder& model) {
   std::map<std::string, std::string> found;
   for (const std::string& name : names) {
     model.shards.push_back({name, read_header(InputFile(folder / name))});
-    refuse_if_quantized(model.shards.back().header, folder / name);
     for (const StoredTensor& tensor : model.shards.back().header.tensors) {
       if (const auto [first, added] = found.emplace(tensor.name, name); !added) {
         fail("{}: tensor '{}' is in both {} and {}", folder.native(), printable(tensor.name),
@@ -184,18 +150,11 @@ void sort_other_files(const fs::path& folder, ModelFolder& model) {
 }  // namespace
 
 ModelFolder read_model_folder(const fs::path& folder) {
+  check_config(folder);
   ModelFolder model;
-  read_config(folder, model);
   read_shards(folder, model);
   sort_other_files(folder, model);
   return model;
-}
-
-// Editing the text keeps what parsing would change: the order, and Python's Infinity.
-std::string with_quantization_config(const std::string& config_text, const std::string& settings) {
-  const size_t last = config_text.find_last_not_of(json_spaces, config_text.rfind('}') - 1);
-  return fmt::format("{}{}\n  \"quantization_config\": {}\n}}\n", config_text.substr(0, last + 1),
-                     config_text[last] == '{' ? "" : ",", replace_all(settings, "\n", "\n  "));
 }
 
 }  // namespace tilecast::cli

@@ -18,11 +18,6 @@ struct Shard {
 };
 
 struct ModelFolder {
-  /// config.json as it was written, less any byte order mark.
-  std::string config_text;
-  std::string model_type;
-  /// Whether the config names architectures, and none of them generates text.
-  bool has_other_task = false;
   bool has_index = false;
   std::vector<Shard> shards;
   /// The tokenizer's files and the like, which go with the weights as they are.
@@ -31,10 +26,7 @@ struct ModelFolder {
   std::vector<std::string> left_out;
 };
 
-/// Reads everything but the tensors' data. Refuses a model that is damaged or already quantized.
+/// Reads everything but the tensors' data. Refuses a model that is damaged.
 ModelFolder read_model_folder(const std::filesystem::path& folder);
-
-/// `config_text` with one more member, `quantization_config`, whose value is the JSON `settings`.
-std::string with_quantization_config(const std::string& config_text, const std::string& settings);
 
 }  // namespace tilecast::cli

@@ -1,7 +1,9 @@
 #include "tools/cli/checkpoint/output_folder.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
+#include <csignal>
 #include <utility>
 
 #include "tools/cli/output_file.h"
@@ -54,7 +56,7 @@ void move_in(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
-OutputFolder::OutputFolder(const fs::path& path, uint64_t bytes, fs::path source)
+OutputFolder::OutputFolder(const fs::path& path, fs::path source)
     : path_(without_last_slash(path)),
       source_(std::move(source)),
       existed_(check_new_or_empty(path_)),
@@ -62,12 +64,6 @@ OutputFolder::OutputFolder(const fs::path& path, uint64_t bytes, fs::path source
   // The folder may have been made since a run that was killed.
   if (existed_) runtime::WorkFolder::remove_abandoned(path_ / "..");
   create_like(staging_.c_str(), source_);
-  // Some network file systems report no size at all.
-  if (const fs::space_info disk = fs::space(staging_.c_str());
-      disk.capacity != 0 && disk.available < bytes) {
-    fail("{} needs {}, but its disk has {} free", path_.native(), byte_count(bytes),
-         byte_count(disk.available));
-  }
 }
 
 OutputFolder::~OutputFolder() {
@@ -83,15 +79,47 @@ CommonPermissions OutputFolder::permissions_for(const std::string& name) const {
 }
 
 fs::path OutputFolder::add(const std::string& name) {
-  const fs::path staging = staging_.c_str();
   if (const fs::path inner = fs::path(name).parent_path();
-      !inner.empty() && !exists(staging / inner)) {
-    create_like(files_.emplace_back(staging / inner).c_str(), source_ / inner);
+      !inner.empty() && !exists(staging() / inner)) {
+    create_like(files_.emplace_back(staging() / inner).c_str(), source_ / inner);
   }
-  return files_.emplace_back(staging / name).c_str();
+  return files_.emplace_back(staging() / name).c_str();
+}
+
+void OutputFolder::add_copy(const std::string& name) {
+  const InputFile source(source_ / name);
+  OutputFile output(add(name), source.size(), permissions_for(name));
+  output.copy(0, source, 0, source.size());
+  output.commit();
+}
+
+void OutputFolder::add_blank(const std::string& name) {
+  // The writer inherits this, which makes a limit on file sizes an error like any other.
+  std::signal(SIGXFSZ, SIG_IGN);
+  const CommonPermissions permissions = permissions_for(name);
+  const Descriptor file(open(add(name).c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC,
+                             permissions.widest() & DEFFILEMODE));
+  struct stat status{};
+  if (!file.valid() || fstat(file.get(), &status) != 0) {
+    fail_with_errno("create", (path_ / name).native());
+  }
+  blanks_.push_back({name, status.st_mode & permissions.for_group(status.st_gid)});
+  fchmod(file.get(), S_IRUSR | S_IWUSR);
+}
+
+void OutputFolder::seal(const Blank& blank) const {
+  const std::string name = path_ / blank.name;
+  const fs::path staged = staging() / blank.name;
+  const Descriptor file(open(staged.c_str(), O_WRONLY | O_CLOEXEC));
+  if (!file.valid()) fail_with_errno("write", name);
+  if (file_size(staged) == 0) fail("nothing was written to {}", name);
+  fchmod(file.get(), blank.final_mode);
+  if (fsync(file.get()) != 0) fail_with_errno("write", name);
 }
 
 void OutputFolder::commit() {
+  for (const Blank& blank : blanks_) seal(blank);
+  sync_folder(staging());
   if (existed_) {
     check_new_or_empty(path_);
   } else {

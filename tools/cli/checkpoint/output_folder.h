@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <vector>
 
 #include "tools/cli/checkpoint/temporary_path.h"
 #include "tools/cli/permissions.h"
@@ -11,26 +12,38 @@ namespace tilecast::cli {
 /// Gathers files in a hidden folder, which only commit() makes into the output.
 class OutputFolder {
  public:
-  /// `path` must be new or an empty folder, on a disk with room for `bytes`. The folders that
-  /// are made are no more open than their like in `source`.
-  OutputFolder(const std::filesystem::path& path, uint64_t bytes, std::filesystem::path source);
+  /// `path` must be new or an empty folder. Each file and folder that is made is no more open than
+  /// its like in `source`.
+  OutputFolder(const std::filesystem::path& path, std::filesystem::path source);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
   ~OutputFolder();
 
-  /// What limits the permissions of a file that is made of the source's `name`.
-  [[nodiscard]] CommonPermissions permissions_for(const std::string& name) const;
-  /// Where to write the file `name`. Files appear in the order in which they were added.
-  std::filesystem::path add(const std::string& name);
+  /// Where the files are until commit(). They then appear in the order in which they were added.
+  [[nodiscard]] std::filesystem::path staging() const { return staging_.c_str(); }
+  /// Adds the source's file `name` as it is.
+  void add_copy(const std::string& name);
+  /// Adds an empty file, for another process to fill before commit().
+  void add_blank(const std::string& name);
   void commit();
 
  private:
+  struct Blank {
+    std::string name;
+    mode_t final_mode;
+  };
+
+  [[nodiscard]] CommonPermissions permissions_for(const std::string& name) const;
+  std::filesystem::path add(const std::string& name);
+  void seal(const Blank& blank) const;
+
   std::filesystem::path path_;
   std::filesystem::path source_;
   /// A folder that exists may be a mount point or someone's working folder, so it is not replaced.
   bool existed_;
   Staging staging_;
   std::list<TemporaryPath> files_;
+  std::vector<Blank> blanks_;
 };
 
 }  // namespace tilecast::cli

@@ -43,22 +43,12 @@ Metadata record_format(Metadata metadata, const Format& format) {
   return metadata;
 }
 
-}  // namespace
-
-std::vector<StoredTensor*> Step::outputs() {
-  std::vector<StoredTensor*> tensors{&output};
-  if (matrix) tensors.push_back(&scales);
-  if (amax) tensors.push_back(&*amax);
-  if (global_scale) tensors.push_back(&*global_scale);
-  return tensors;
-}
-
-void Plan::lay_out(const Metadata& metadata) {
+void place_outputs(Plan& plan, const Metadata& metadata) {
   std::vector<StoredTensor*> outputs;
-  for (Step& step : steps) std::ranges::copy(step.outputs(), std::back_inserter(outputs));
-  header = cli::lay_out(metadata, outputs);
-  output_bytes = header.size();
-  for (const StoredTensor* output : outputs) output_bytes += output->bytes;
+  for (Step& step : plan.steps) std::ranges::copy(step.outputs(), std::back_inserter(outputs));
+  plan.header = lay_out(metadata, outputs);
+  plan.output_bytes = plan.header.size();
+  for (const StoredTensor* output : outputs) plan.output_bytes += output->bytes;
 }
 
 bool is_skipped(const StoredTensor& tensor, const QuantizeOptions& options) {
@@ -94,8 +84,6 @@ Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
           {}};
 }
 
-bool is_own_output(const Header& header) { return header.metadata.contains(version_key); }
-
 void refuse_if_quantized(const Header& source, const std::string& file) {
   if (const auto found = source.metadata.find(format_key); found != source.metadata.end()) {
     fail("{} is already quantized, to {}; start from the original", file, printable(found->second));
@@ -111,23 +99,23 @@ void refuse_if_quantized(const Header& source, const std::string& file) {
   }
 }
 
-void refuse_name_collisions(const std::vector<Step*>& steps) {
+void refuse_name_collisions(std::vector<Step>& steps) {
   std::set<std::string_view> names;
-  for (const Step* step : steps) names.insert(step->source.name);
-  for (Step* step : steps) {
-    for (const StoredTensor* added : step->outputs()) {
-      if (added->name == step->source.name || !names.contains(added->name)) continue;
+  for (const Step& step : steps) names.insert(step.source.name);
+  for (Step& step : steps) {
+    for (const StoredTensor* added : step.outputs()) {
+      if (added->name == step.source.name || !names.contains(added->name)) continue;
       fail("a part of '{}' would be called '{}', but a tensor already has that name",
-           printable(step->source.name), printable(added->name));
+           printable(step.source.name), printable(added->name));
     }
   }
 }
 
-void warn_of_unused_patterns(const std::vector<Step*>& steps,
+void warn_of_unused_patterns(const std::vector<Step>& steps,
                              const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
     if (std::ranges::any_of(steps,
-                            [&](const Step* step) { return matches(pattern, step->source); })) {
+                            [&](const Step& step) { return matches(pattern, step.source); })) {
       continue;
     }
     report("warning",
@@ -137,23 +125,31 @@ void warn_of_unused_patterns(const std::vector<Step*>& steps,
   }
 }
 
+}  // namespace
+
+std::vector<StoredTensor*> Step::outputs() {
+  std::vector<StoredTensor*> tensors{&output};
+  if (matrix) tensors.push_back(&scales);
+  if (amax) tensors.push_back(&*amax);
+  return tensors;
+}
+
+bool is_own_output(const Header& header) { return header.metadata.contains(version_key); }
+
 Plan make_plan(const Header& source, const QuantizeOptions& options) {
   refuse_if_quantized(source, options.source);
   Plan plan;
   for (const StoredTensor& each : source.tensors) plan.steps.push_back(plan_step(each, options));
-  std::vector<Step*> steps;
-  steps.reserve(plan.steps.size());
-  for (Step& step : plan.steps) steps.push_back(&step);
-  warn_of_unused_patterns(steps, options.skip);
-  refuse_name_collisions(steps);
+  warn_of_unused_patterns(plan.steps, options.skip);
+  refuse_name_collisions(plan.steps);
 
   const bool only_copies =
-      std::ranges::none_of(steps, [](const Step* step) { return step->matrix.has_value(); });
+      std::ranges::none_of(plan.steps, [](const Step& step) { return step.matrix.has_value(); });
   if (only_copies) report("warning", "there is no tensor to quantize, so the output is a copy");
   Metadata metadata =
       only_copies ? source.metadata : record_format(source.metadata, options.format);
   metadata[version_key] = "1";
-  plan.lay_out(metadata);
+  place_outputs(plan, metadata);
   return plan;
 }
 

@@ -5,8 +5,8 @@
 
 #include "runtime/support/work_folder.h"
 #include "tools/cli/measure/clock.h"
-#include "tools/cli/measure/subprocess.h"
 #include "tools/cli/operands.h"
+#include "tools/cli/subprocess.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -37,6 +37,16 @@ FirstCall time_call(Device device, const Format& format, const HostMatrix& value
           .disk_hits = read_counter(TILECAST_COUNTER_DISK_HITS) - disk_hits,
           .pack_hits = read_counter(TILECAST_COUNTER_PACK_HITS) - pack_hits,
           .relative_error = operands.verify(values)};
+}
+
+/// Runs this program again, and gives its standard output.
+std::string run_self(std::vector<std::string> arguments, const std::vector<std::string>& settings) {
+  arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe"));
+  Subprocess child(std::move(arguments), settings);
+  std::string output;
+  while (const auto line = child.read_line()) output += *line + '\n';
+  if (const auto failure = child.wait()) fail("the measuring process {}", *failure);
+  return output;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@ pass through one raises.
 
 from ..formats import Format
 from ._experts import Routing, combine, moe, route
+from ._models import from_pretrained, hooks
 from ._options import Epilogue, Fusions, MoeOptions, QuantizeOptions
 from ._products import gemm, grouped_gemm
 from ._program import Program
@@ -29,6 +30,7 @@ __all__ = [
     "Routing",
     "combine",
     "compute_amax",
+    "from_pretrained",
     "gemm",
     "grouped_gemm",
     "moe",
@@ -38,3 +40,6 @@ __all__ = [
     "sgl_per_token_group_quant_fp8",
     "update_scales",
 ]
+
+hooks.install()
+del hooks

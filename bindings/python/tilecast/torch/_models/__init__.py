@@ -1,0 +1,35 @@
+"""The model layer: loading, saving and converting, by asking transformers what a model is.
+
+Only this file, `hooks.py` and `experts.py` can be imported without transformers.
+"""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from ...errors import UnavailableError
+from ...formats import Format
+
+
+def from_pretrained(
+    name_or_folder: str | os.PathLike[str],
+    format: Format | str | None = None,
+    *,
+    skip: Iterable[str] = (),
+    model_class: Any = None,
+    **options: Any,
+) -> Any:
+    """Loads a Hugging Face model, with its quantized weights on tilecast's kernels.
+
+    A quantized checkpoint keeps its codes. With `format`, an unquantized one is quantized a matrix
+    at a time, but for what `replace_modules` would leave, `skip` included. The model has the class
+    that its config names, unless `model_class` gives another, such as an Auto class. Other options,
+    such as `device_map`, `dtype` and `revision`, are those of transformers' `from_pretrained`.
+    """
+    try:
+        from .load import load
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            f"tilecast.torch.from_pretrained: {error}; pip install 'tilecast[transformers]'"
+        ) from error
+    return load(os.fspath(name_or_folder), format, skip, model_class, options)

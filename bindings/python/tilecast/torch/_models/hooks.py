@@ -1,0 +1,81 @@
+"""Tells transformers of our experts and modules, as soon as both packages are imported."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from ..modules._weights import QuantizedModule
+from .experts import run_experts
+
+_MODELS = "transformers.modeling_utils"
+
+
+def install() -> None:
+    """transformers takes seconds to import, so this leaves that to whoever needs it."""
+    if _MODELS in sys.modules:
+        _extend(sys.modules[_MODELS])
+    else:
+        sys.meta_path.insert(0, _Watcher())
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self._searching = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != _MODELS or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is not None and spec.loader is not None:
+            run = spec.loader.exec_module
+
+            def run_and_extend(module: ModuleType) -> None:
+                run(module)
+                _extend(module)
+
+            spec.loader.exec_module = run_and_extend  # type: ignore[method-assign]
+        return spec
+
+
+def _ours(model: nn.Module) -> list[QuantizedModule]:
+    return [each for each in model.modules() if isinstance(each, QuantizedModule)]
+
+
+def _extend(models: ModuleType) -> None:
+    for registry in ("ALL_EXPERTS_FUNCTIONS", "ALL_FP8_EXPERTS_FUNCTIONS"):
+        # Releases before 5 have neither.
+        if hasattr(models, registry):
+            getattr(models, registry).register("tilecast", run_experts)
+
+    # Our modules get into a model in many ways, so the class is told, and not each instance.
+    base = models.PreTrainedModel
+    count, save = base.num_parameters, base.save_pretrained
+
+    @functools.wraps(count)
+    def num_parameters(model: Any, only_trainable: bool = False, *rest: Any, **named: Any) -> int:
+        quantized = 0 if only_trainable else sum(each.weight_count for each in _ours(model))
+        return int(count(model, only_trainable, *rest, **named) + quantized)
+
+    @functools.wraps(save)
+    def save_pretrained(model: Any, *arguments: Any, **named: Any) -> Any:
+        # With an adapter, transformers saves only that.
+        if not _ours(model) or getattr(model, "_hf_peft_config_loaded", False):
+            return save(model, *arguments, **named)
+        from .save import as_checkpoint
+
+        with as_checkpoint(model):
+            return save(model, *arguments, **named)
+
+    base.num_parameters, base.save_pretrained = num_parameters, save_pretrained

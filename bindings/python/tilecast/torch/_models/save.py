@@ -1,0 +1,196 @@
+"""Makes a checkpoint of a model that holds our modules, for transformers' save_pretrained()."""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.integrations.accelerate import load_offloaded_parameter
+from transformers.modeling_utils import remove_tied_weights_from_state_dict
+
+from ...errors import UnsupportedError
+from .._checkpoints.block_fp8 import BlockFp8
+from .._checkpoints.compressed_tensors import CompressedTensors
+from .._checkpoints.convention import Convention
+from .._checkpoints.encoded import Encoded
+from .._checkpoints.gpt_oss import GptOss
+from .._checkpoints.native import Native
+from ..modules._selection import Site, select
+from ..modules._weights import QuantizedModule
+from .config import take_settings
+from .naming import (
+    Draft,
+    Names,
+    Part,
+    dividing_block,
+    native_parts,
+    takes_gpt_oss_convention,
+)
+from .quantizer import TilecastConfig, TilecastQuantizer
+from .rehearsal import meta_model
+
+_CALL = "save_pretrained of a model with tilecast's modules"
+
+
+class _Saver(TilecastQuantizer):
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        super().__init__(TilecastConfig())
+        self._tensors = tensors
+
+    def get_state_dict_and_metadata(self, model: Any) -> tuple[dict[str, Tensor], dict[str, str]]:
+        return self._tensors, {}
+
+
+@contextlib.contextmanager
+def as_checkpoint(model: Any) -> Iterator[None]:
+    """Within it, transformers saves the model's tensors and settings as they are given here."""
+    tensors, settings = _checkpoint_of(model)
+    config = copy.deepcopy(model.config)
+    take_settings(config)
+    if settings:
+        config.quantization_config = settings
+    # The tensors have their final names already.
+    changes = {"config": config, "hf_quantizer": _Saver(tensors), "_weight_conversions": []}
+    before = {name: vars(model)[name] for name in changes if name in vars(model)}
+    vars(model).update(changes)
+    try:
+        yield
+    finally:
+        for name in changes:
+            del vars(model)[name]
+        vars(model).update(before)
+
+
+def _checkpoint_of(model: Any) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
+    plain = meta_model(type(model), model.config, model.dtype)
+    modules = {
+        name: each for name, each in model.named_modules() if isinstance(each, QuantizedModule)
+    }
+    sites = {site.name: site for site in select(plain, None, sensitive=True).sites}
+    for name, module in modules.items():
+        _check_place(name, module, sites.get(name))
+    quantized = [
+        sites[name] for name, each in modules.items() if each.format.name not in ("bf16", "fp16")
+    ]
+    others = _other_tensors(model, modules, sites, quantized)
+    names = Names(plain)
+    if not quantized:
+        return names.revert(others), None
+
+    formats = {name: each.format for name, each in modules.items()}
+    absent = set(plain._keys_to_ignore_on_save or ())
+    draft = _standard_draft(plain, names, quantized, formats, others, absent)
+    if draft is None:
+        parts = [part for site in quantized for part in native_parts(site, formats[site.name])]
+        # A half of padded experts is stored with no padding, so the blocks must divide it.
+        halves = [
+            part._replace(start=part.stop // 2) for part in parts if part.weight == "gate_up_proj"
+        ]
+        draft = Draft(
+            plain, Native(True, dividing_block(parts + halves, cut=True)), parts, quantized, {}
+        )
+    else:
+        others = names.revert(others)
+    for part in draft.parts:
+        others |= _tensors_of(draft, part, modules[part.site.name])
+    return others, draft.settings
+
+
+def _check_place(name: str, module: QuantizedModule, site: Site | None) -> None:
+    """The config has to describe the model, or nothing could load it."""
+    if site is None or tuple(site.layout.weights) != module.WEIGHTS:
+        raise UnsupportedError(
+            f"{_CALL}: the model that its config describes has no such layer as {name}; merge or "
+            "remove adapters and wrappers first, or save its state_dict()"
+        )
+    for weight in module.WEIGHTS:
+        shape = getattr(module, weight).shape
+        found = tuple(shape[:-2] + shape[:-3:-1] if module.transposed else shape)
+        wanted = (*[site.layout.experts] * bool(site.layout.experts), *site.layout.shape(weight))
+        if found != wanted:
+            raise UnsupportedError(
+                f"{_CALL}: {name}.{weight} is {list(found)}, but the config has {list(wanted)}"
+            )
+
+
+def _other_tensors(
+    model: Any, modules: dict[str, QuantizedModule], sites: dict[str, Site], quantized: list[Site]
+) -> dict[str, Tensor]:
+    """All but the quantized weights, under the model's names."""
+    places = {name: module for first, module in modules.items() for name in sites[first].names}
+    tensors = {}
+    for key, tensor in model.state_dict().items():
+        holder, _, own = key.rpartition(".")
+        if (holder not in places or own in places[holder]._parameters) and key not in (
+            model._keys_to_ignore_on_save or ()
+        ):
+            tensors[key] = tensor
+    tensors = remove_tied_weights_from_state_dict(tensors, model)
+    tensors = {
+        key: load_offloaded_parameter(model, key) if each.is_meta else each
+        for key, each in tensors.items()
+    }
+    for name in modules.keys() - {site.name for site in quantized}:
+        tensors |= _unquantized_weights(sites[name], modules[name])
+    return tensors
+
+
+def _unquantized_weights(site: Site, module: QuantizedModule) -> dict[str, Tensor]:
+    """Of a module in bf16 or fp16, as the one that it replaced had them."""
+    tensors = {}
+    for weight, stacks in site.layout.weights.items():
+        whole = module._weight(weight).dequantize()
+        for stack, part in zip(stacks, whole.split([each.n for each in stacks], -2), strict=True):
+            part = (part.mT if stack.transposed else part).contiguous()
+            tensors[f"{site.name}.{stack.parameter}"] = (
+                part.flatten(0, 1) if site.layout.kind == "batched" else part
+            )
+    return tensors
+
+
+def _standard_draft(
+    plain: Any,
+    names: Names,
+    sites: list[Site],
+    formats: dict[str, Any],
+    others: dict[str, Tensor],
+    absent: set[str],
+) -> Draft | None:
+    """None if no standard convention holds the model so that transformers is right or refuses."""
+    if any(formats[site.name].dtype == "e5m2" for site in sites):
+        return None
+    gpt_oss = all(takes_gpt_oss_convention(plain, site, formats[site.name]) for site in sites)
+    parts: list[Part] = []
+    for site in sites:
+        own = (names.stacked_parts if gpt_oss else names.linear_parts)(site, formats[site.name])
+        if not own:
+            return None
+        parts += own
+    try:
+        on_meta = names.revert({key: each.to("meta") for key, each in others.items()})
+    except (RuntimeError, ValueError):  # A conversion joins one of them with a quantized weight.
+        return None
+    block = dividing_block(parts, cut=True)
+    conventions: list[Convention] = [GptOss() if gpt_oss else CompressedTensors((block, block))]
+    if all(part.format.name == "fp8-block" for part in parts):
+        conventions.insert(0, BlockFp8((block, block)))
+    drafts = (Draft(plain, each, parts, sites, on_meta, absent) for each in conventions)
+    return next(filter(None, map(Draft.safe_for_transformers, drafts)), None)
+
+
+def _tensors_of(draft: Draft, part: Part, module: QuantizedModule) -> dict[str, Tensor]:
+    tensors = {
+        key: torch.empty_like(each, device="cpu") for key, each in draft.layout(part).items()
+    }
+    real_rows, real_columns = module.real_part(part.weight)
+    for expert in part.experts:
+        rows = Encoded.of(module.matrix(part.weight, expert))[real_rows][part.start : part.stop]
+        rows = dataclasses.replace(rows, codes=rows.codes[:, real_columns])
+        found = draft.convention.row_parts(part.name, rows, part.format.name)
+        found |= draft.convention.matrix_parts(part.name, rows, part.format.name)
+        for key, each in found.items():
+            (tensors[key] if part.expert is not None else tensors[key][expert]).copy_(each)
+    return tensors
