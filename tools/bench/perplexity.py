@@ -1,12 +1,14 @@
 #!/usr/bin/env python3
-"""Quantizes a model in each format, loads it with transformers, and prints its perplexity.
+"""Quantizes a model in each format, loads it, and prints its perplexity.
 
-Needs transformers, accelerate and compressed-tensors.
+On a GPU it runs on tilecast's kernels. On a CPU, where the emulator would take too long,
+transformers dequantizes it. Needs 'tilecast[transformers]'.
 """
 
 import argparse
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,12 +16,9 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-FORMATS = {
-    # transformers cannot dequantize the default model's partial blocks of 128.
-    "fp8-block": ["--stored-block", "64"],
-    "fp8-row": [],
-    "nvfp4": [],
-}
+import tilecast.torch as tc
+
+FORMATS = ("fp8-block", "fp8-row", "nvfp4", "mxfp4")
 
 
 def find_model(name: str) -> Path:
@@ -30,16 +29,20 @@ def find_model(name: str) -> Path:
     )
 
 
-def convert(command: str, model: Path, output: Path, name: str) -> None:
-    words = [command, "quantize", str(model), str(output), "--format", name, *FORMATS[name]]
-    subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+def convert(command: str | None, model: Path, output: Path, name: str) -> None:
+    program = [command] if command else [sys.executable, "-m", "tilecast"]
+    subprocess.run(
+        [*program, "quantize", str(model), str(output), "--format", name],
+        check=True,
+        stdout=subprocess.DEVNULL,
+        env={"TILECAST_PYTHON": sys.executable, **os.environ},
+    )
 
 
 def predict(folder: Path, windows: torch.Tensor, device: str) -> torch.Tensor:
     """The log-probabilities of what follows each token of each window but its last."""
-    model, loading = AutoModelForCausalLM.from_pretrained(
-        folder, device_map=device, output_loading_info=True
-    )
+    load = AutoModelForCausalLM.from_pretrained if device == "cpu" else tc.from_pretrained
+    model, loading = load(folder, device_map=device, output_loading_info=True)
     if any(loading.values()):
         raise SystemExit(f"{folder} did not load cleanly: {loading}")
     with torch.no_grad():
@@ -75,7 +78,10 @@ def main() -> None:
     parser.add_argument("--windows", type=int, default=8, help="how many, from the text's start")
     parser.add_argument("--window", type=int, default=512, help="tokens in each")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--command", default="tilecast", help="the tilecast command")
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    parser.add_argument(
+        "--command", default=os.environ.get("TILECAST_CLI"), help="the tilecast command"
+    )
     options = parser.parse_args()
     if options.windows < 1 or options.window < 2:
         parser.error("there must be a window, of at least 2 tokens")
@@ -97,7 +103,7 @@ def main() -> None:
         "| Format | Weights | Perplexity | KL divergence | Same top token |\n|---|---|---|---|---|"
     )
     print_row("Original", model, original, original, targets)
-    for name in FORMATS:
+    for name in options.formats:
         with tempfile.TemporaryDirectory() as folder:
             convert(options.command, model, Path(folder), name)
             print_row(
