@@ -21,6 +21,11 @@ struct EmulatorCalls {
   void (*progress)();
   const unsigned* (*warp_gather)(unsigned value);
   const unsigned* (*warp_gather_words)(const unsigned* words, unsigned count);
+  void (*defer)(unsigned queue, void (*action)(const void*), const void* captures, unsigned bytes);
+  void (*commit)(unsigned queue);
+  void (*wait)(unsigned queue, unsigned pending);
+  void (*hand_over)(unsigned queue, const void* mbarrier);
+  void (*complete)(const void* mbarrier);
   void (*trap)(const char* reason);
 };
 

@@ -27,6 +27,11 @@ struct EmulatorCalls {
   void (*progress)();
   const unsigned* (*warp_gather)(unsigned value);
   const unsigned* (*warp_gather_words)(const unsigned* words, unsigned count);
+  void (*defer)(unsigned queue, void (*action)(const void*), const void* captures, unsigned bytes);
+  void (*commit)(unsigned queue);
+  void (*wait)(unsigned queue, unsigned pending);
+  void (*hand_over)(unsigned queue, const void* mbarrier);
+  void (*complete)(const void* mbarrier);
   void (*trap)(const char*);
 };
 __attribute__((visibility("default"))) EmulatorCalls tilecast_emulator_calls;
@@ -60,6 +65,23 @@ inline const unsigned* warp_gather(unsigned value) {
 inline const unsigned* warp_gather_words(const unsigned* words, unsigned count) {
   return tilecast_emulator_calls.warp_gather_words(words, count);
 }
+// A thread's asynchronous work. An action runs only when a wait covers its committed group, or when
+// some thread waits at the mbarrier to which its queue was handed over.
+enum Queue : unsigned { stores, mmas, copies, boxes };
+template <class Action>
+inline void defer(Queue queue, const Action& action) {
+  static_assert(sizeof action <= 136);
+  const auto run = [](const void* captures) { (*static_cast<const Action*>(captures))(); };
+  tilecast_emulator_calls.defer(queue, run, &action, sizeof action);
+}
+inline void commit(Queue queue) { tilecast_emulator_calls.commit(queue); }
+inline void wait(Queue queue, unsigned pending) { tilecast_emulator_calls.wait(queue, pending); }
+inline void hand_over(Queue queue, const void* mbarrier) {
+  tilecast_emulator_calls.hand_over(queue, mbarrier);
+}
+inline void complete(const void* mbarrier) { tilecast_emulator_calls.complete(mbarrier); }
+// What a copy's destination holds until it is waited for.
+inline void spoil(void* shared, unsigned bytes) { __builtin_memset(shared, 0x7F, bytes); }
 [[noreturn]] inline void trap(const char* reason) {
   tilecast_emulator_calls.trap(reason);
   __builtin_trap();

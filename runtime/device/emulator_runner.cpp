@@ -17,6 +17,15 @@ constexpr std::align_val_t shared_alignment{1024};
 /// Reads as 3.4e38, which spoils a maximum as well as a sum; fmax would drop a NaN.
 constexpr int shared_poison = 0x7F;
 
+/// Of the prelude's queues, the first two are those that a thread has to leave empty.
+constexpr unsigned queue_count = 4;
+constexpr std::array unfinished_work{"it returned before its stores had read shared memory",
+                                     "it returned before its MMAs had finished"};
+
+DeferredWork::List list_of(const void* mbarrier) {
+  return reinterpret_cast<DeferredWork::List>(mbarrier);
+}
+
 thread_local ClusterRunner* running = nullptr;
 
 std::string describe_stops(std::span<const Warp> warps) {
@@ -60,6 +69,22 @@ void ClusterRunner::run(const EmulatedGrid& grid, std::uint32_t first, std::uint
   }
 }
 
+DeferredWork::List ClusterRunner::own_list(unsigned queue) const {
+  const DeferredWork::List rank = block_index_ - first_block_;
+  return (rank * grid_->description.threads + thread_) * queue_count + queue;
+}
+
+/// No exception can pass through a kernel's frames.
+template <class Change>
+void ClusterRunner::change_deferred(Change change) {
+  try {
+    return change(deferred_);
+  } catch (const std::bad_alloc&) {
+    deferred_.clear();
+  }
+  trap("the host is out of memory");
+}
+
 EmulatorCalls ClusterRunner::calls() {
   return {
       .thread_index = [] { return running->thread_; },
@@ -78,11 +103,33 @@ EmulatorCalls ClusterRunner::calls() {
       .warp_gather = [](unsigned value) { return running->gather(&value, 1); },
       .warp_gather_words = [](const unsigned* words,
                               unsigned count) { return running->gather(words, count); },
+      .defer =
+          [](unsigned queue, DeferredWork::Action action, const void* captures, unsigned bytes) {
+            running->change_deferred([&](DeferredWork& work) {
+              work.add(running->own_list(queue), action, captures, bytes);
+            });
+          },
+      .commit =
+          [](unsigned queue) {
+            running->change_deferred(
+                [&](DeferredWork& work) { work.commit(running->own_list(queue)); });
+          },
+      .wait = [](unsigned queue,
+                 unsigned pending) { running->deferred_.wait(running->own_list(queue), pending); },
+      .hand_over =
+          [](unsigned queue, const void* mbarrier) {
+            running->change_deferred([&](DeferredWork& work) {
+              work.hand_over(running->own_list(queue), list_of(mbarrier));
+            });
+            running->progressed_ = true;
+          },
+      .complete = [](const void* mbarrier) { running->deferred_.wait(list_of(mbarrier), 0); },
       .trap = [](const char* reason) { running->trap(reason); },
   };
 }
 
 void ClusterRunner::run_cluster() {
+  deferred_.clear();
   warps_at_cluster_barrier_ = 0;
   for (Block& block : blocks_) {
     std::memset(block.shared.get(), shared_poison, grid_->description.shared_bytes);
@@ -201,6 +248,9 @@ void ClusterRunner::report_deadlock() const {
 void ClusterRunner::thread_main() {
   ClusterRunner& self = *running;
   self.grid_->thread_body(self.grid_->parameters);
+  for (unsigned queue = 0; queue < unfinished_work.size(); ++queue) {
+    if (self.deferred_.has_actions(self.own_list(queue))) self.trap(unfinished_work.at(queue));
+  }
   self.progressed_ = true;
   self.stop({Kind::end});
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/device/emulator_block.h"
+#include "runtime/device/emulator_deferred.h"
 #include "runtime/device/emulator_warp.h"
 
 namespace tilecast::runtime {
@@ -53,12 +54,16 @@ class ClusterRunner {
   const unsigned* gather(const unsigned* words, unsigned count);
   void stop_at_named(Stop::Kind kind, unsigned id, unsigned threads);
   char* shared_memory_of(unsigned rank);
+  [[nodiscard]] DeferredWork::List own_list(unsigned queue) const;
+  template <class Change>
+  void change_deferred(Change change);
   void trap(const char* reason);
 
   const EmulatedGrid* grid_ = nullptr;
   std::vector<Warp> warps_;
   std::vector<Block> blocks_;
   Fiber scheduler_;
+  DeferredWork deferred_;
 
   unsigned first_block_ = 0;
   std::size_t warps_at_cluster_barrier_ = 0;
