@@ -473,3 +473,14 @@ def test_an_encoder_decoder_in_compressed_tensors_generates_only_here(saved, out
     # Once this passes in compressed-tensors, the warning can go.
     with pytest.raises((KeyError, RuntimeError)):
         first_logits(in_transformers(out))
+
+
+def test_small_blocks_of_an_fp16_model_survive_compressed_tensors(tmp_path, out):
+    model = tiny_models.build("llama4_text", torch.float16).requires_grad_(False)
+    model.get_parameter(QUERY).mul_(1e-4)
+    model.save_pretrained(tmp_path / "in")
+    convert(tmp_path / "in", out, "fp8-block")
+    assert settings_of(out)["quant_method"] == "compressed-tensors"
+    loaded = in_transformers(out)
+    logits_of(loaded)  # It dequantizes on the first call.
+    assert error_of(values_of(loaded, QUERY), model.get_parameter(QUERY)) < 0.04

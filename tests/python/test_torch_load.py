@@ -1,14 +1,24 @@
 """from_pretrained() gives an ordinary transformers model, which save_pretrained() writes back."""
 
 import functools
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tiny_models
 import torch
 import transformers
-from checkpoint_support import PEERS, READABLE_PEERS, in_transformers, logits_of, tensors_of
+from checkpoint_support import (
+    PEERS,
+    READABLE_PEERS,
+    edited,
+    in_transformers,
+    logits_of,
+    tensors_of,
+    values_of,
+)
 from model_support import error_of, quantized_modules, same_bytes, settings_of
 from torch_models import qwen3_moe
 
@@ -283,3 +293,83 @@ def test_transformers_refuses_our_own_convention(tmp_path, device):
     tc.replace_modules(model, "fp8-row")
     assert not assert_round_trip(model, tmp_path, device)
     assert settings_of(tmp_path)["tilecast"]["version"] == 1
+
+
+def test_saving_replaces_the_weights_that_the_model_came_from(tmp_path):
+    original().save_pretrained(tmp_path)
+    model = tc.from_pretrained(tmp_path, "fp8-block")
+    for size in ("100KB", "100KB", "1GB", "1GB"):
+        model.save_pretrained(tmp_path, max_shard_size=size)
+        same_bytes(tc.from_pretrained(tmp_path), replaced("fp8-block"))
+        assert (tmp_path / "model.safetensors.index.json").exists() == (size == "100KB")
+
+
+def test_saving_the_config_again_keeps_the_checkpoint(tmp_path, folder):
+    model = tc.from_pretrained(folder, "fp8-block")
+    model.save_pretrained(tmp_path)
+    model.config.save_pretrained(tmp_path)
+    same_bytes(tc.from_pretrained(tmp_path), model)
+
+
+def test_a_failed_save_leaves_the_model_whole(tmp_path, folder):
+    model = tc.from_pretrained(folder, "fp8-block")
+    config = model.config
+    (tmp_path / "model.safetensors").mkdir()
+    with pytest.raises(Exception, match="directory"):
+        model.save_pretrained(tmp_path)
+    shutil.rmtree(tmp_path)
+    assert model.config is config and assert_round_trip(model, tmp_path, "cpu")
+
+
+def test_a_given_state_dict_is_saved_or_refused(tmp_path, device):
+    model = replaced("fp8-block", device)
+    state = {key: each.to("cpu", copy=True) for key, each in model.state_dict().items()}
+    state["model.norm.weight"] *= 3
+    model.save_pretrained(tmp_path, state_dict=state)
+    assert torch.equal(tensors_of(tmp_path)["model.norm.weight"], state["model.norm.weight"])
+    state[f"{LAYER}.self_attn.q_proj.weight_scale_inv"] *= 2
+    with pytest.raises(tilecast.InvalidArgumentError, match=r"q_proj\.weight_scale_inv"):
+        model.save_pretrained(tmp_path / "other", state_dict=state)
+    assert not (tmp_path / "other").exists()
+
+
+@pytest.mark.parametrize("format", ["fp8-row", "fp8-tensor"])
+@pytest.mark.parametrize("factor", [1, 0, 1e-4])
+def test_scales_that_fp16_would_lose_are_kept_from_transformers(tmp_path, format, factor):
+    model = original().half()
+    model.get_parameter(f"{LAYER}.self_attn.v_proj.weight").mul_(factor)[0] = 0
+    tc.replace_modules(model, format, skip=["*.experts"] * (format == "fp8-tensor"))
+    model.save_pretrained(tmp_path)
+    assert ("quant_method" in settings_of(tmp_path)) == (factor != 1e-4)
+    same_bytes(tc.from_pretrained(tmp_path), model)
+
+
+def test_threads_may_load_and_save_at_once(tmp_path, folder):
+    def load_and_save(name):
+        tc.from_pretrained(folder, "fp8-block").save_pretrained(tmp_path / name)
+        return tc.from_pretrained(tmp_path / name)
+
+    before = sys.stderr, torch.get_default_dtype()
+    with ThreadPoolExecutor(2) as pool:
+        models = list(pool.map(load_and_save, "abcd"))
+    assert (sys.stderr, torch.get_default_dtype()) == before
+    for model in models:
+        same_bytes(model, replaced("fp8-block"))
+
+
+@pytest.mark.parametrize(
+    "quantized", ["lm_head", "model.embed_tokens", "lm_head model.embed_tokens"]
+)
+def test_a_tied_head_that_is_stored_apart_keeps_its_values(tmp_path, quantized):
+    wanted = {}
+    with edited(PEERS / "transformers-fp8", tmp_path) as (tensors, config):
+        config["tie_word_embeddings"] = True
+        for module in ("lm_head", "model.embed_tokens"):
+            name = f"{module}.weight"
+            if module in quantized.split():
+                tensors[name] = tensors[name].to(torch.float8_e4m3fn)
+                tensors[f"{name}_scale_inv"] = torch.ones(1)
+            wanted[name] = tensors[name].float()
+    with pytest.warns(UserWarning, match="dequantized"):
+        model = tc.from_pretrained(tmp_path)
+    assert all(torch.equal(values_of(model, name), each) for name, each in wanted.items())

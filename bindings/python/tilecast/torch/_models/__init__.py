@@ -9,6 +9,7 @@ from typing import Any
 
 from ...errors import UnavailableError
 from ...formats import Format
+from .hooks import BUILDING
 
 
 def from_pretrained(
@@ -32,4 +33,5 @@ def from_pretrained(
         raise UnavailableError(
             f"tilecast.torch.from_pretrained: {error}; pip install 'tilecast[transformers]'"
         ) from error
-    return load(os.fspath(name_or_folder), format, skip, model_class, options)
+    with BUILDING:
+        return load(os.fspath(name_or_folder), format, skip, model_class, options)

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import sys
+import threading
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -14,6 +15,9 @@ from ..modules._weights import QuantizedModule
 from .experts import run_experts
 
 _MODELS = "transformers.modeling_utils"
+#: To build a model, transformers changes PyTorch's default dtype and patches classes for a while.
+#: Two threads at once would each restore what the other had set.
+BUILDING = threading.RLock()
 
 
 def install() -> None:
@@ -73,9 +77,9 @@ def _extend(models: ModuleType) -> None:
         # With an adapter, transformers saves only that.
         if not _ours(model) or getattr(model, "_hf_peft_config_loaded", False):
             return save(model, *arguments, **named)
-        from .save import as_checkpoint
+        from .save import save_quantized
 
-        with as_checkpoint(model):
-            return save(model, *arguments, **named)
+        with BUILDING:
+            return save_quantized(save, model, *arguments, **named)
 
     base.num_parameters, base.save_pretrained = num_parameters, save_pretrained

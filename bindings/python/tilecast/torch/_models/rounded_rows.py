@@ -1,12 +1,13 @@
-"""FP8 rows for compressed-tensors, whose loaders keep scales in the model's 16-bit dtype."""
+"""FP8 for compressed-tensors, whose loaders keep scales in the model's 16-bit dtype."""
 
+import dataclasses
 from functools import cache
 
 import torch
 from torch import Tensor
 
+from .._checkpoints.encoded import FP8_BLOCK, Encoded
 from .._program import Program
-from .._quantize import quantize
 from .._quantized import QuantizedTensor
 
 #: The dialect's name, and the least scale. The recipe's own floor would round to 0 in FP16.
@@ -50,8 +51,6 @@ def _program(tile: int, dtype: torch.dtype) -> Program:
 
 def quantize_rows(values: Tensor, scale_dtype: torch.dtype) -> QuantizedTensor:
     """Takes FP32. Each scale is rounded to `scale_dtype` before the row is divided by it."""
-    if scale_dtype not in _TYPES:
-        return quantize(values, "fp8-row")
     rows, width = values.shape
     codes, scales = (
         values.new_empty(rows, width, dtype=torch.float8_e4m3fn),
@@ -59,3 +58,12 @@ def quantize_rows(values: Tensor, scale_dtype: torch.dtype) -> QuantizedTensor:
     )
     _program(max(1 << (width - 1).bit_length(), 128), scale_dtype)([values], [codes, scales])
     return QuantizedTensor.from_parts(codes, scales, "fp8-row")
+
+
+def with_fp16_scales(blocks: Encoded, values: Tensor) -> Encoded:
+    """Takes the fp8-block of FP32 `values`, and quantizes them again by scales that FP16 holds."""
+    least = _TYPES[torch.float16][1]
+    scales = ((blocks.scales / least).ceil() * least).half().float()
+    scaled = values / scales.repeat_interleave(FP8_BLOCK, 1)[:, : blocks.width]
+    codes = scaled.clamp(-448, 448).to(torch.float8_e4m3fn).view(torch.uint8)
+    return dataclasses.replace(blocks, codes=codes, scales=scales)

@@ -3,15 +3,18 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.integrations.accelerate import load_offloaded_parameter
-from transformers.modeling_utils import remove_tied_weights_from_state_dict
+from transformers.modeling_utils import _add_variant, remove_tied_weights_from_state_dict
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
-from ...errors import UnsupportedError
+from ...errors import InvalidArgumentError, UnsupportedError
 from .._checkpoints.block_fp8 import BlockFp8
 from .._checkpoints.compressed_tensors import CompressedTensors
 from .._checkpoints.convention import Convention
@@ -44,10 +47,45 @@ class _Saver(TilecastQuantizer):
         return self._tensors, {}
 
 
+def save_quantized(save: Callable[..., Any], model: Any, *arguments: Any, **named: Any) -> Any:
+    """Runs `save`, which is transformers' own save_pretrained()."""
+    given = inspect.signature(save).bind(model, *arguments, **named).arguments
+    tensors, settings = _checkpoint_of(model, given.get("state_dict"))
+    with (
+        _as_checkpoint(model, tensors, settings),
+        _replacing_weights(Path(given["save_directory"]), given.get("variant")),
+    ):
+        result = save(model, *arguments, **named)
+    # Scripts often save the config again, over the one that describes these tensors.
+    if isinstance(own := getattr(model.config, "quantization_config", None), TilecastConfig):
+        own.checkpoint = settings
+    return result
+
+
 @contextlib.contextmanager
-def as_checkpoint(model: Any) -> Iterator[None]:
+def _replacing_weights(folder: Path, variant: str | None) -> Iterator[None]:
+    """transformers leaves an earlier single file beside new shards, and then loads that file."""
+    paths = [
+        folder / _add_variant(name, variant)
+        for name in (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME)
+    ]
+
+    def files() -> set[tuple[Path, int]]:
+        return {(path, path.stat().st_mtime_ns) for path in paths if path.is_file()}
+
+    before = files()
+    yield
+    after = files()
+    if after - before:
+        for stale, _ in after & before:
+            stale.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _as_checkpoint(
+    model: Any, tensors: dict[str, Tensor], settings: dict[str, Any] | None
+) -> Iterator[None]:
     """Within it, transformers saves the model's tensors and settings as they are given here."""
-    tensors, settings = _checkpoint_of(model)
     config = copy.deepcopy(model.config)
     take_settings(config)
     if settings:
@@ -64,7 +102,9 @@ def as_checkpoint(model: Any) -> Iterator[None]:
         vars(model).update(before)
 
 
-def _checkpoint_of(model: Any) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
+def _checkpoint_of(
+    model: Any, state: Mapping[str, Tensor] | None
+) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
     plain = meta_model(type(model), model.config, model.dtype)
     modules = {
         name: each for name, each in model.named_modules() if isinstance(each, QuantizedModule)
@@ -75,16 +115,17 @@ def _checkpoint_of(model: Any) -> tuple[dict[str, Tensor], dict[str, Any] | None
     quantized = [
         sites[name] for name, each in modules.items() if each.format.name not in ("bf16", "fp16")
     ]
-    others = _other_tensors(model, modules, sites, quantized)
+    others = _other_tensors(model, state, modules, sites, quantized)
     names = Names(plain)
     if not quantized:
         return names.revert(others), None
 
-    formats = {name: each.format for name, each in modules.items()}
     absent = set(plain._keys_to_ignore_on_save or ())
-    draft = _standard_draft(plain, names, quantized, formats, others, absent)
+    draft = _standard_draft(plain, names, quantized, modules, others, absent)
     if draft is None:
-        parts = [part for site in quantized for part in native_parts(site, formats[site.name])]
+        parts = [
+            part for site in quantized for part in native_parts(site, modules[site.name].format)
+        ]
         # A half of padded experts is stored with no padding, so the blocks must divide it.
         halves = [
             part._replace(start=part.stop // 2) for part in parts if part.weight == "gate_up_proj"
@@ -117,17 +158,31 @@ def _check_place(name: str, module: QuantizedModule, site: Site | None) -> None:
 
 
 def _other_tensors(
-    model: Any, modules: dict[str, QuantizedModule], sites: dict[str, Site], quantized: list[Site]
+    model: Any,
+    state: Mapping[str, Tensor] | None,
+    modules: dict[str, QuantizedModule],
+    sites: dict[str, Site],
+    quantized: list[Site],
 ) -> dict[str, Tensor]:
     """All but the quantized weights, under the model's names."""
     places = {name: module for first, module in modules.items() for name in sites[first].names}
-    tensors = {}
-    for key, tensor in model.state_dict().items():
-        holder, _, own = key.rpartition(".")
-        if (holder not in places or own in places[holder]._parameters) and key not in (
-            model._keys_to_ignore_on_save or ()
-        ):
-            tensors[key] = tensor
+
+    def is_ours(key: str) -> bool:
+        holder, _, name = key.rpartition(".")
+        return holder in places and name not in places[holder]._parameters
+
+    own = model.state_dict()
+    if state is None:
+        state = own
+    else:
+        for key in filter(is_ours, own):
+            if key not in state or not _same_bytes(state[key], own[key]):
+                raise InvalidArgumentError(
+                    f"{_CALL}: state_dict lacks the model's own {key}, which is quantized; give it "
+                    "to load_state_dict() first, and save without it"
+                )
+    ignored = model._keys_to_ignore_on_save or ()
+    tensors = {key: each for key, each in state.items() if not is_ours(key) and key not in ignored}
     tensors = remove_tied_weights_from_state_dict(tensors, model)
     tensors = {
         key: load_offloaded_parameter(model, key) if each.is_meta else each
@@ -136,6 +191,12 @@ def _other_tensors(
     for name in modules.keys() - {site.name for site in quantized}:
         tensors |= _unquantized_weights(sites[name], modules[name])
     return tensors
+
+
+def _same_bytes(first: Tensor, second: Tensor) -> bool:
+    return (first.dtype, first.shape) == (second.dtype, second.shape) and torch.equal(
+        *(each.to(second.device).flatten().view(torch.uint8) for each in (first, second))
+    )
 
 
 def _unquantized_weights(site: Site, module: QuantizedModule) -> dict[str, Tensor]:
@@ -155,11 +216,12 @@ def _standard_draft(
     plain: Any,
     names: Names,
     sites: list[Site],
-    formats: dict[str, Any],
+    modules: dict[str, QuantizedModule],
     others: dict[str, Tensor],
     absent: set[str],
 ) -> Draft | None:
     """None if no standard convention holds the model so that transformers is right or refuses."""
+    formats = {name: each.format for name, each in modules.items()}
     if any(formats[site.name].dtype == "e5m2" for site in sites):
         return None
     gpt_oss = all(takes_gpt_oss_convention(plain, site, formats[site.name]) for site in sites)
@@ -174,11 +236,29 @@ def _standard_draft(
     except (RuntimeError, ValueError):  # A conversion joins one of them with a quantized weight.
         return None
     block = dividing_block(parts, cut=True)
-    conventions: list[Convention] = [GptOss() if gpt_oss else CompressedTensors((block, block))]
+    conventions: list[Convention] = []
     if all(part.format.name == "fp8-block" for part in parts):
-        conventions.insert(0, BlockFp8((block, block)))
+        conventions.append(BlockFp8((block, block)))
+    if gpt_oss:
+        conventions.append(GptOss())
+    elif plain.dtype != torch.float16 or all(map(_scales_fit_fp16, modules.values())):
+        conventions.append(CompressedTensors((block, block)))
     drafts = (Draft(plain, each, parts, sites, on_meta, absent) for each in conventions)
     return next(filter(None, map(Draft.safe_for_transformers, drafts)), None)
+
+
+def _scales_fit_fp16(module: QuantizedModule) -> bool:
+    """compressed-tensors casts FP8's scales to the model's dtype, where small ones underflow."""
+    if not module.format.name.startswith("fp8"):
+        return True
+    for weight in module.WEIGHTS:
+        codes, scales = (getattr(module, f"{weight}_{part}") for part in ("codes", "scale_inv"))
+        scales = scales.reshape(len(codes) if codes.ndim == 3 and scales.numel() > 1 else 1, -1)
+        sizes, errors = (each.norm(dim=1) for each in (scales, scales.half().float() - scales))
+        # The last term passes the scale of a matrix of zeros.
+        if (errors > 0.01 * sizes + 1e-10).any():
+            return False
+    return True
 
 
 def _tensors_of(draft: Draft, part: Part, module: QuantizedModule) -> dict[str, Tensor]:

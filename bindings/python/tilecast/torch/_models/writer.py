@@ -21,7 +21,7 @@ from .choice import fused_name
 from .naming import layout_of_weight
 from .origins import Rows
 from .plan import Job, Plan, copy_of
-from .rounded_rows import quantize_rows
+from .rounded_rows import quantize_rows, with_fp16_scales
 
 _CHUNK_ELEMENTS = 1 << 22
 
@@ -113,13 +113,18 @@ class Writer:
 
     def _quantize(self, job: Job, writer: ShardWriter) -> None:
         format, convention = self._plan.format, self._plan.draft.convention
+        scale_dtype = (
+            convention.scale_dtype if isinstance(convention, CompressedTensors) else torch.float32
+        )
         sums, last = torch.zeros(3, dtype=torch.float64), None
         for expert, values in self._chunks(job):
             if format.name == "nvfp4":
                 amax = storable_amax(values.new_full((1,), self._amaxes[_family(job), expert]))
                 rows = Encoded.of(quantize(values, format, amax=amax))
-            elif format.name == "fp8-row" and isinstance(convention, CompressedTensors):
-                rows = Encoded.of(quantize_rows(values, convention.scale_dtype))
+            elif format.name == "fp8-row" and scale_dtype != torch.float32:
+                rows = Encoded.of(quantize_rows(values, scale_dtype))
+            elif format.name == "fp8-block" and scale_dtype == torch.float16:
+                rows = with_fp16_scales(Encoded.of(quantize(values, format)), values)
             else:
                 rows = Encoded.of(quantize(values, format))
             parts = convention.row_parts(job.name, rows, format.name)
