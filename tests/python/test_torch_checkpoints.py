@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import stored_support
+import tiny_models
 import torch
 import transformers
 from checkpoint_support import (
@@ -313,3 +314,29 @@ def test_a_truncated_file_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(tilecast.FileError, match=r"model\.safetensors cannot be read"):
         tc.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("algorithm", ["FP8", "NVFP4"])
+def test_modelopts_stacks_of_llama_4s_experts_load(tmp_path, algorithm):
+    tiny_models.build("llama4_text").save_pretrained(tmp_path)
+    wanted = {}
+    with edited(tmp_path, tmp_path) as (tensors, config):
+        config["quantization_config"] = {"quant_method": "modelopt", "quant_algo": algorithm}
+        for name in [key for key in tensors if ".experts." in key]:
+            experts, k, n = tensors[name].shape
+            rows = tensors[name].mT.reshape(-1, k)
+            if algorithm == "FP8":
+                q = tc.quantize(rows, "fp8-tensor")
+                tensors[f"{name}_weight_scale"] = q.scale_inv.reshape(())
+            else:
+                q = tc.quantize(rows, "nvfp4")
+                scales = q.scale_inv.view(torch.float8_e4m3fn).view(experts, n, -1)
+                tensors[f"{name}_weight_scale"] = scales.mT.contiguous()
+                tensors[f"{name}_weight_scale_2"] = q.amax.reshape(()) / 2688
+            codes = q.data if algorithm == "FP8" else q.data.view(torch.uint8)
+            tensors[name] = codes.view(experts, n, -1).mT.contiguous()
+            tensors[f"{name}_input_scale"] = torch.tensor(1.0)
+            wanted[name] = q.dequantize().view(experts, n, k).mT
+    model = tc.from_pretrained(tmp_path)
+    assert len(quantized_modules(model)) == 2
+    assert all(error_of(values_of(model, name), each) < 1e-3 for name, each in wanted.items())

@@ -19,7 +19,7 @@ from checkpoint_support import (
     tensors_of,
     values_of,
 )
-from model_support import error_of, quantized_modules, same_bytes, settings_of
+from model_support import convert, error_of, quantized_modules, same_bytes, settings_of
 from torch_models import qwen3_moe
 
 import tilecast
@@ -336,9 +336,9 @@ def test_a_given_state_dict_is_saved_or_refused(tmp_path, device):
 @pytest.mark.parametrize("format", ["fp8-row", "fp8-tensor"])
 @pytest.mark.parametrize("factor", [1, 0, 1e-4])
 def test_scales_that_fp16_would_lose_are_kept_from_transformers(tmp_path, format, factor):
-    model = original().half()
+    model = tiny_models.build("llama", torch.float16).requires_grad_(False)
     model.get_parameter(f"{LAYER}.self_attn.v_proj.weight").mul_(factor)[0] = 0
-    tc.replace_modules(model, format, skip=["*.experts"] * (format == "fp8-tensor"))
+    tc.replace_modules(model, format)
     model.save_pretrained(tmp_path)
     assert ("quant_method" in settings_of(tmp_path)) == (factor != 1e-4)
     same_bytes(tc.from_pretrained(tmp_path), model)
@@ -363,7 +363,8 @@ def test_threads_may_load_and_save_at_once(tmp_path, folder):
 def test_a_tied_head_that_is_stored_apart_keeps_its_values(tmp_path, quantized):
     wanted = {}
     with edited(PEERS / "transformers-fp8", tmp_path) as (tensors, config):
-        config["tie_word_embeddings"] = True
+        assert config["tie_word_embeddings"]
+        tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].flip(0)
         for module in ("lm_head", "model.embed_tokens"):
             name = f"{module}.weight"
             if module in quantized.split():
@@ -373,3 +374,12 @@ def test_a_tied_head_that_is_stored_apart_keeps_its_values(tmp_path, quantized):
     with pytest.warns(UserWarning, match="dequantized"):
         model = tc.from_pretrained(tmp_path)
     assert all(torch.equal(values_of(model, name), each) for name, each in wanted.items())
+
+
+def test_a_vision_models_fp8_rows_are_saved_as_they_came(tmp_path, device):
+    model = tiny_models.build("llava")
+    model._weight_conversions = None  # With the names that its published checkpoints have.
+    model.save_pretrained(tmp_path / "in")
+    convert(tmp_path / "in", tmp_path / "fp8", "fp8-row")
+    model = tc.from_pretrained(tmp_path / "fp8", device_map=device)
+    assert assert_round_trip(model, tmp_path / "out", device)

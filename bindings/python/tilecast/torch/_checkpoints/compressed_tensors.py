@@ -40,7 +40,7 @@ _SCHEMES: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
 class CompressedTensors(Convention):
     #: Of fp8-block.
     block: tuple[int, int] | None = None
-    #: Of the scales of FP8 rows, which it must hold exactly.
+    #: Of the scales of FP8 rows and tensors, which it must hold exactly.
     scale_dtype: torch.dtype = torch.float32
 
     ENDINGS = (
@@ -94,7 +94,9 @@ class CompressedTensors(Convention):
             # Loaders divide by it, and a matrix of zeros has zeros under any scale.
             amax = rows.amax[:1]
             return {f"{name}_global_scale": _over_range(torch.where(amax > 0, amax, NVFP4_RANGE))}
-        return {f"{name}_scale": rows.scales[0]} if format == "fp8-tensor" else {}
+        if format == "fp8-tensor":
+            return {f"{name}_scale": rows.scales[0].to(self.scale_dtype)}
+        return {}
 
     def settings(self, contents: Contents) -> dict[str, Any]:
         formats = sorted(set(contents.formats.values()))

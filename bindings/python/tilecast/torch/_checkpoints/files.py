@@ -69,6 +69,23 @@ class Entry:
         return torch.empty(self.shape, dtype=self.dtype, device="meta")
 
 
+class TransposedEntry(Entry):
+    """Each matrix of `shape` is the transpose of the one in the file."""
+
+    @staticmethod
+    def of_entry(entry: Entry) -> Entry:
+        *stack, rows, width = entry.shape
+        return TransposedEntry(entry.dtype, (*stack, width, rows), entry.home, entry.offset)
+
+    def read(self, start: int = 0, stop: int | None = None) -> Tensor:
+        stop = self.elements if stop is None else stop
+        rows, width = self.shape[-2:]
+        size = rows * width
+        first = start - start % size
+        matrices = super().read(first, stop + -stop % size).view(-1, width, rows)
+        return matrices.mT.reshape(-1)[start - first : stop - first]
+
+
 def read_entries(paths: Iterable[Path]) -> dict[str, Entry]:
     """Of safetensors files, or of those that `torch.save` wrote."""
     entries: dict[str, Entry] = {}

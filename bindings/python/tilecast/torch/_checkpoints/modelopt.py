@@ -9,7 +9,7 @@ from torch import Tensor
 from ...errors import UnsupportedError
 from .convention import Contents, Convention
 from .encoded import NVFP4_RANGE, Encoded
-from .files import Entry
+from .files import Entry, TransposedEntry
 from .stored import Stored
 
 _ALGORITHMS = ("FP8", "FP8_PER_CHANNEL_PER_TOKEN", "NVFP4", "W4A16_NVFP4")
@@ -36,8 +36,15 @@ class ModelOpt(Convention):
         return cls()
 
     def _pair(self, name: str, keys: tuple[str, str], entries: dict[str, Entry]) -> Stored:
-        stored = super()._pair(name, keys, entries)
-        return stored.with_global_scale(f"{keys[1]}_2", entries, lambda scale: scale * NVFP4_RANGE)
+        codes, scales = (entries[key] for key in keys)
+        # A stack of [k, n], as Llama 4 has, is packed and scaled along k.
+        turned = len(codes.shape) == len(scales.shape) == 3 and codes.dtype == torch.uint8
+        if turned := turned and codes.shape[2] == scales.shape[2]:
+            codes, scales = map(TransposedEntry.of_entry, (codes, scales))
+        stored = Stored.quantized(keys, codes, scales).with_global_scale(
+            f"{keys[1]}_2", entries, lambda scale: scale * NVFP4_RANGE
+        )
+        return stored.flip() if turned else stored
 
     def row_parts(self, name: str, rows: Encoded, format: str) -> dict[str, Tensor]:
         return {name: rows.codes, f"{name}_scale": rows.scales.view(torch.float8_e4m3fn)}

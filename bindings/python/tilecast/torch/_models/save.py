@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -239,26 +239,32 @@ def _standard_draft(
     conventions: list[Convention] = []
     if all(part.format.name == "fp8-block" for part in parts):
         conventions.append(BlockFp8((block, block)))
+    scales = list(_fp8_scales(modules.values()))
     if gpt_oss:
         conventions.append(GptOss())
-    elif plain.dtype != torch.float16 or all(map(_scales_fit_fp16, modules.values())):
-        conventions.append(CompressedTensors((block, block)))
+    elif plain.dtype != torch.float16 or all(map(_fit_fp16, scales)):
+        # Where transformers renames FP32 scales, it makes FP32 weights of them.
+        exact = all(torch.equal(each.to(plain.dtype).float(), each) for each in scales)
+        conventions.append(
+            CompressedTensors((block, block), plain.dtype if exact else torch.float32)
+        )
     drafts = (Draft(plain, each, parts, sites, on_meta, absent) for each in conventions)
     return next(filter(None, map(Draft.safe_for_transformers, drafts)), None)
 
 
-def _scales_fit_fp16(module: QuantizedModule) -> bool:
-    """compressed-tensors casts FP8's scales to the model's dtype, where small ones underflow."""
-    if not module.format.name.startswith("fp8"):
-        return True
-    for weight in module.WEIGHTS:
-        codes, scales = (getattr(module, f"{weight}_{part}") for part in ("codes", "scale_inv"))
-        scales = scales.reshape(len(codes) if codes.ndim == 3 and scales.numel() > 1 else 1, -1)
-        sizes, errors = (each.norm(dim=1) for each in (scales, scales.half().float() - scales))
-        # The last term passes the scale of a matrix of zeros.
-        if (errors > 0.01 * sizes + 1e-10).any():
-            return False
-    return True
+def _fp8_scales(modules: Iterable[QuantizedModule]) -> Iterator[Tensor]:
+    """Of each weight in FP8, with a row for each matrix."""
+    for module in modules:
+        for weight in module.WEIGHTS * module.format.name.startswith("fp8"):
+            codes, scales = (getattr(module, f"{weight}_{part}") for part in ("codes", "scale_inv"))
+            yield scales.reshape(len(codes) if codes.ndim == 3 and scales.numel() > 1 else 1, -1)
+
+
+def _fit_fp16(scales: Tensor) -> bool:
+    """compressed-tensors casts scales to the model's dtype, where small ones underflow."""
+    sizes, errors = (each.norm(dim=1) for each in (scales, scales.half().float() - scales))
+    # The last term passes the scales of a matrix of zeros.
+    return bool((errors <= 0.01 * sizes + 1e-10).all())
 
 
 def _tensors_of(draft: Draft, part: Part, module: QuantizedModule) -> dict[str, Tensor]:
