@@ -128,7 +128,8 @@ def weights_that_parents_read(model: Any) -> set[str]:
     """The modules whose `weight` the code of a module above them names."""
     read = set()
     for name, parent in model.named_modules():
-        if endings := _endings_before_weight(type(parent)):
+        parent_class: type = type(parent)
+        if endings := _endings_before_weight(parent_class):
             children = (child for child, _ in parent.named_modules(prefix=name))
             read |= {child for child in children if f".{child}".endswith(endings)}
     return read
