@@ -115,12 +115,16 @@ TEST_F(CliDamage, UnusualButSoundFilesAreAccepted) {
   const auto padded_to = [&](size_t length) {
     return frame('{' + byte + std::string(length - byte.size() - 4, ' ') + "}\r\n", "x");
   };
-  EXPECT_TRUE(succeeded(quantize(file_of(""))));
-  EXPECT_TRUE(succeeded(quantize(file_of(R"("__metadata__":null,)" + byte, 1))));
-  EXPECT_TRUE(succeeded(quantize(file_of(byte + ',' + entry("z", "F32", "[9,0]", "[0,0]"), 1))));
+  const auto accepts = [&](const std::string& file) {
+    std::filesystem::remove(folder / "out");
+    return succeeded(quantize(file));
+  };
+  EXPECT_TRUE(accepts(file_of("")));
+  EXPECT_TRUE(accepts(file_of(R"("__metadata__":null,)" + byte, 1)));
+  EXPECT_TRUE(accepts(file_of(byte + ',' + entry("z", "F32", "[9,0]", "[0,0]"), 1)));
   // These lengths begin as a pickle and as JSON do.
-  EXPECT_TRUE(succeeded(quantize(padded_to(0x0280))));
-  EXPECT_TRUE(succeeded(quantize(padded_to('{'))));
+  EXPECT_TRUE(accepts(padded_to(0x0280)));
+  EXPECT_TRUE(accepts(padded_to('{')));
 }
 
 }  // namespace
