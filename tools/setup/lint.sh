@@ -52,6 +52,7 @@ lint() {
   check_files '*.py' '*.pyi' ':!tests' "${left_out[@]}" -- "$bin/mypy" --cache-dir "$deps/mypy" ||
     failed+=(mypy)
   check_files '*.c' '*.cpp' "${left_out[@]}" -- clang_tidy || failed+=(clang-tidy)
+  "$bin/python" tools/setup/compile_alone.py "$build" "$jobs" || failed+=("compiling alone")
   ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
   say "lint passed"
 }
