@@ -208,6 +208,7 @@ def test_our_experts_are_registered_in_either_order_of_imports():
 import sys
 sys.modules.update(transformers=None, safetensors=None)
 import tilecast.torch as tc, tilecast
+assert "torch._dynamo" not in sys.modules
 try:
     tc.from_pretrained("any")
 except tilecast.UnavailableError as error:

@@ -12,7 +12,6 @@ from typing import Any
 from torch import nn
 
 from ..modules._weights import QuantizedModule
-from .experts import run_experts
 
 _MODELS = "transformers.modeling_utils"
 #: To build a model, transformers changes PyTorch's default dtype and patches classes for a while.
@@ -58,6 +57,8 @@ def _ours(model: nn.Module) -> list[QuantizedModule]:
 
 
 def _extend(models: ModuleType) -> None:
+    from .experts import run_experts  # It imports the compiler, which takes seconds too.
+
     for registry in ("ALL_EXPERTS_FUNCTIONS", "ALL_FP8_EXPERTS_FUNCTIONS"):
         # Releases before 5 have neither.
         if hasattr(models, registry):
