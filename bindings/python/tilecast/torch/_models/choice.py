@@ -1,7 +1,7 @@
 """Chooses the modules that the converter quantizes, so that any loader can take the result."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,13 +48,13 @@ class Choice:
         )
         return list(dict.fromkeys(name for group in groups for name in group.names))
 
-    def without(self, reasons: Mapping[str, str]) -> "Choice":
+    def without(self, reasons: dict[str, str]) -> "Choice":
         """Leaves those sites, and whatever cannot be quantized without them."""
         selection = Selection(
             self.selection.sites, dict(self.selection.left), self.selection.unused_patterns
         )
         while True:
-            selection.leave(dict(reasons))
+            selection.leave(reasons)
             families = {_family(name) for name in selection.left}
             chosen = {
                 f"{name}.{each.parameter}"
@@ -62,12 +62,8 @@ class Choice:
                 for name in site.names
                 for each in site.layout.stacks
             }
-            groups = {
-                id(group): group
-                for name, group in self.source.origins.groups.items()
-                if name not in chosen
-            }
-            copied = {name for group in groups.values() for name in group.names}
+            groups = self.source.origins.groups
+            copied = {name for each in groups.keys() - chosen for name in groups[each].names}
             reasons = {
                 site.name: "loaded as one with a tensor that is copied"
                 for site in selection.sites

@@ -167,9 +167,6 @@ class Draft:
     #: Weights that the model does not know: formats of the quantized ones, and None.
     strays: dict[str, str | None] = field(default_factory=dict)
 
-    def with_convention(self, convention: Convention) -> "Draft":
-        return dataclasses.replace(self, convention=convention)
-
     @cached_property
     def settings(self) -> dict[str, Any]:
         contents = Contents({part.name: part.format.name for part in self.parts})
@@ -211,9 +208,10 @@ class Draft:
         """What plain transformers would get wrong."""
         tensors = dict(self.others)
         for part in self.parts:
-            if twice := tensors.keys() & {part.name, *self.layout(part)}:
+            own = self.layout(part)
+            if twice := tensors.keys() & {part.name, *own}:
                 return Failure(f"{min(twice)} would hold the rows of several layers")
-            tensors |= self.layout(part)
+            tensors |= own
         return rehearse(self.plain, self.settings, tensors, self.absent)
 
     def safe_for_transformers(self) -> "Draft | None":
@@ -223,7 +221,7 @@ class Draft:
         if self.failure() is None:
             return self
         if all(part.format.name == "nvfp4" for part in self.parts):
-            draft = self.with_convention(ModelOpt())
+            draft = dataclasses.replace(self, convention=ModelOpt())
             failure = draft.failure()
             if failure and failure.refuses and "mismatch" in failure.cause:
                 return draft

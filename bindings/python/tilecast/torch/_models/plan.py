@@ -1,6 +1,5 @@
 """Decides, before any work, what becomes of each tensor of a model's folder."""
 
-import copy
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
@@ -36,6 +35,10 @@ from .rehearsal import meta_model, weights_that_parents_read
 from .source import Source
 
 _FORMATS = ("fp8-block", "fp8-row", "nvfp4", "mxfp4")
+_GENERATE_RAISES = (
+    "transformers reads this checkpoint, but with compressed-tensors 0.21 an encoder-decoder's "
+    "generate() raises; for that, use --format fp8-block, or tilecast.torch.from_pretrained()"
+)
 
 
 class Job(NamedTuple):
@@ -105,7 +108,8 @@ def _plan(choice: Choice, format: Format, engine: str, block: int | None) -> Pla
                 plan.draft = draft
                 return plan
         elif (failure := plan.draft.failure()) is None:
-            plan.remarks += _warning_of_generate(plan.draft)
+            if _cannot_generate(plan.draft):
+                plan.remarks.append(("warning", _GENERATE_RAISES))
             return plan
         else:
             version = transformers.__version__
@@ -116,14 +120,10 @@ def _plan(choice: Choice, format: Format, engine: str, block: int | None) -> Pla
     return causes[0]
 
 
-def _warning_of_generate(draft: Draft) -> list[tuple[str, str]]:
+def _cannot_generate(draft: Draft) -> bool:
     """compressed-tensors hands each module a plain dict in place of the encoder's output."""
     has_encoder = draft.plain.config.is_encoder_decoder and draft.plain.can_generate()
-    text = (
-        "transformers reads this checkpoint, but with compressed-tensors 0.21 an encoder-decoder's "
-        "generate() raises; for that, use --format fp8-block, or tilecast.torch.from_pretrained()"
-    )
-    return [("warning", text)] * (has_encoder and isinstance(draft.convention, CompressedTensors))
+    return has_encoder and isinstance(draft.convention, CompressedTensors)
 
 
 def _standard_plans(
@@ -266,22 +266,21 @@ def _with_parts(choice: Choice, format: Format, parts: list[Part], convention: C
         )
         plan.remarks.append(("warning", text))
     if set(choice.selection.left.values()) - ROUTINE - {TOWER}:
-        unusual = copy.copy(choice.selection)
-        unusual.unused_patterns = []
+        unusual = dataclasses.replace(choice.selection, unused_patterns=[])
         plan.remarks.append(("note", unusual.summary().replace("\n  ", "; ")))
     return plan
 
 
 def copy_of(source: Source, name: str) -> Tensor:
     """On the meta device. What the source has in FP8 is dequantized."""
-    stored = source.origins.weights[name]
+    stored = source.weights[name]
     return torch.empty(
         stored.shape, dtype=source.dtype if stored.scaling else stored.data.dtype, device="meta"
     )
 
 
 def _whole_job(source: Source, name: str) -> Job:
-    stored = source.origins.weights[name]
+    stored = source.weights[name]
     return Job(name, stored.shape, [[Rows([Piece(name, stored, 0, stored.shape[0])])]])
 
 
@@ -296,14 +295,13 @@ def _twins(source: Source, parts: list[Part], format: Format) -> list[str]:
         name
         for name in source.origins.unplaced
         if within_layer(name) in known
-        and len(shape := source.origins.weights[name].shape) == 2
+        and len(shape := source.weights[name].shape) == 2
         and not shape_problem(shape, format)
     ]
 
 
 def _in_bf16(plan: Plan) -> Plan:
-    config = copy.deepcopy(plan.source.plain.config)
-    plain = meta_model(type(plan.source.plain), config, torch.bfloat16)
+    plain = meta_model(type(plan.source.plain), plan.source.plain.config, torch.bfloat16)
     note = "transformers dequantizes it only to BF16, which is now the config's dtype"
     draft = dataclasses.replace(plan.draft, plain=plain)
     return dataclasses.replace(plan, draft=draft, remarks=[*plan.remarks, ("note", note)])

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,11 +38,11 @@ class Source:
     dtype: torch.dtype
 
     @property
-    def weights(self) -> dict[str, Stored]:
-        return dict(self.origins.weights)
+    def weights(self) -> Mapping[str, Stored]:
+        return self.origins.weights
 
     def shard_of(self, name: str) -> str:
-        home = self.origins.weights[name].data.home
+        home = self.weights[name].data.home
         assert isinstance(home, Path)
         return home.name
 

@@ -156,7 +156,7 @@ class Writer:
             self._send("warning", text=text)
 
     def _copy(self, name: str, writer: ShardWriter) -> None:
-        stored = self._source.origins.weights[name]
+        stored = self._source.weights[name]
         if stored.scaling:
             writer.append(name, stored.whole(self._source.dtype, self._device))
         else:
@@ -172,7 +172,7 @@ class Writer:
         )
 
     def _report_weight(self, name: str, quantized: bool, outcome: str) -> None:
-        codes, *scales = self._source.origins.weights[name].keys
+        codes, *scales = self._source.weights[name].keys
         self._report(codes, quantized, outcome)
         for key in scales:
             self._report(key, False, "read with its weight")
