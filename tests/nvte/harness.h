@@ -21,7 +21,8 @@ using Shape = std::vector<size_t>;
 inline constexpr tilecast_dtype bytes = TILECAST_DTYPE_UINT8;
 inline constexpr tilecast_dtype e8m0 = TILECAST_DTYPE_E8M0;
 
-/// Most tests share it, and so their kernels.
+/// Most tests share these, and so their kernels.
+inline constexpr int64_t rows = 32;
 inline constexpr int64_t width = 160;
 
 inline Shape shape_of(int64_t rows, int64_t width) { return {size_t(rows), size_t(width)}; }
