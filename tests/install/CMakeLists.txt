@@ -8,10 +8,10 @@ set_tests_properties(Package.WorksFromCAfterBeingMoved PROPERTIES
   ENVIRONMENT "${toolchain};LDFLAGS=${link_flags}"
   TIMEOUT 300)
 
-add_test(NAME Package.ReadmeExampleRunsAsPrinted
-  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/readme.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
-if(TILECAST_SANITIZE) # The README's command does not link it.
-  set_tests_properties(Package.ReadmeExampleRunsAsPrinted PROPERTIES DISABLED ON)
+add_test(NAME Package.ManualsCommandsRunAsPrinted
+  COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/manual.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+if(TILECAST_SANITIZE) # The manual's commands do not link it.
+  set_tests_properties(Package.ManualsCommandsRunAsPrinted PROPERTIES DISABLED ON)
 endif()
 
 add_test(NAME Package.LibraryExportsOnlyTheApiAndStandsAlone

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = ("README.md", "docs/performance.md", "docs/gemm-performance.md")
+PAGES = ("README.md", "docs/performance.md")
 JOBS = "group row nvfp4 mxfp8-both swiglu-group add-rmsnorm-group dequantize-row"
 PEERS = ("cuBLASLt", "PyTorch FP8", "PyTorch BF16", "plain FC1")
 STEPS = ("layer", "route", "quantize", "fc1", "fc2", "combine")
@@ -34,14 +34,14 @@ def product(name):
 
 
 def layer(name):
-    peers = {"peer_products_us": {"PyTorch FP8": 15}, "peer_layer_us": {"PyTorch FP8": 20}}
+    peers = {"peer_layer_us": {"PyTorch FP8": 20}}
     return {"case": name, "tile_size": 8, "us": dict.fromkeys(STEPS, 10), "speed": 2} | peers
 
 
 @pytest.fixture
 def reports():
     sizes = [(model, tokens) for model in ("large", "small") for tokens in (4096, 64)]
-    forms = ("fp8", "fused", "bf16", "mxfp4", "nvfp4", "mxfp4-linear")
+    forms = ("fp8", "fused", "bf16", "mxfp4", "nvfp4")
     names = [f"{model}-fc1-{tokens}-{form}" for model, tokens in sizes for form in forms]
     results = {
         "peers": [job(name, rows) for name in JOBS.split() for rows in (128, 2048, 16384)],
@@ -69,10 +69,12 @@ def test_redraws_the_tables_and_the_chart_and_keeps_the_prose(reports, tmp_path)
         return [line for line in path.read_text().splitlines() if not line.startswith("|")]
 
     assert all(prose(tmp_path / page) == prose(ROOT / page) for page in PAGES)
-    readme, quantizers, products = ((tmp_path / page).read_text() for page in PAGES)
+    readme, page = ((tmp_path / page).read_text() for page in PAGES)
     assert "| 1000 TFLOPS, 1.25 times cuBLASLt |" in readme
-    assert "| `row` | 30.0 (1.50x) | 30.0 (1.50x) | 30.0 (1.50x) |" in quantizers
-    assert "| Small FC1 | 64 | 8 | 100.0 (1.25) | 50% | 100.0 (1.25) | 50% |" in products
+    assert "| `row` | 97.0% | 20.0 | 20.0 | 20.0 | 1.50, 1.50, 1.50 |" in page
+    assert "dequantize-row" not in page
+    assert "| Small FC1 | 64 |" + 5 * " 100.0 |" + 2 * " 125.0 |" in page
+    assert "| Large | 64 |" + 6 * " 10.0 |" + " 20.0 (2.00), FP8 |" in page
     assert "NVIDIA X" in (tmp_path / "docs/speed.svg").read_text()
 
 

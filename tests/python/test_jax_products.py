@@ -114,7 +114,7 @@ def test_bad_arguments_are_refused_while_tracing(call, message):
 
 
 def test_the_manuals_examples_run():
-    page = (Path(__file__).parents[2] / "docs" / "jax.md").read_text(encoding="utf-8")
-    examples = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    assert len(examples) == 4
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", page.partition("\n## JAX\n")[2], re.DOTALL)
+    assert examples
     exec("".join(examples), {})

@@ -11,7 +11,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def examples_of(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    text = (ROOT / page).read_text("utf-8").partition("\n## JAX\n")[0]
+    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert examples
     return examples
 
@@ -34,9 +35,9 @@ def save_tiny_model(folder):
     transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
 
 
-def test_the_examples_of_calls_run(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    exec("\n".join(examples_of("docs/python.md")), {})
+@pytest.mark.parametrize("page", ["python", "training", "kernels", "formats"])
+def test_the_examples_of_calls_run(page):
+    exec("\n".join(examples_of(f"docs/{page}.md")), {})
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/models.md"])

@@ -3,9 +3,7 @@
 import copy
 import io
 import logging
-import re
 import warnings
-from pathlib import Path
 
 import pytest
 import tiny_models
@@ -63,13 +61,6 @@ def assert_stays(model, run, reason):
     with pytest.warns(UserWarning, match=reason):
         assert tc.replace_modules(model, FORMAT) == []
     assert_same_bytes(run(model), expected)
-
-
-def test_the_manuals_first_example_runs():
-    page = (Path(__file__).parents[2] / "docs/modules.md").read_text()
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert names["replaced"] == ["linear1", "linear2"]
 
 
 # Parents that read a child's weight

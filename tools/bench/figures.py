@@ -10,7 +10,7 @@ from redraw import chart, headlines, manual_tables, pages
 from redraw.results import SCRIPTS, Results
 
 HERE = Path(__file__).resolve().parent
-PAGES = ("README.md", "docs/performance.md", "docs/gemm-performance.md")
+PAGES = ("README.md", "docs/performance.md")
 TABLES = manual_tables.TABLES | {"headlines": headlines.headlines}
 
 

@@ -37,7 +37,7 @@ def groups(results: Results) -> dict[str, dict[str, float]]:
         "Dense FP8, over cuBLASLt": {
             shape.replace("x", " x "): dense(shape) for shape in ("4096x4096x7168", "16x4096x7168")
         },
-        "FP8 experts, over PyTorch's best grouped kernel": {
+        "FP8 experts, over PyTorch's best grouped GEMM": {
             f"FC1 of {EXPERTS[model]}, {tokens} tokens": experts(f"{model}-fc1-{tokens}")
             for model, tokens in cases
         },

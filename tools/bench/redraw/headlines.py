@@ -39,14 +39,14 @@ def headlines(results: Results) -> Rows:
     yield ["SwiGLU, or a residual and RMSNorm, into FP8", share("swiglu-*", "add-rmsnorm-*")]
     yield ["Both directions from one read", share("*-both")]
     yield ["Dequantize", share("dequantize-*")]
-    yield ["Dense FP8 product, 4096 rows", f"{rate(cases('dense-*-fp8'), 'cuBLASLt')} cuBLASLt"]
+    yield ["Dense FP8 GEMM, 4096 rows", f"{rate(cases('dense-*-fp8'), 'cuBLASLt')} cuBLASLt"]
     large = rate(cases("large-*-fp8"), "PyTorch FP8")
-    yield ["32 FP8 experts, 4096 tokens", f"{large} PyTorch's FP8 grouped kernel"]
+    yield ["32 FP8 experts, 4096 tokens", f"{large} PyTorch's FP8 grouped GEMM"]
     reading = (100 * x for x in speeds(cases("*-fc?-*-fp8", decoding=True), "copy rate"))
     yield ["FP8 experts, 4 to 64 tokens", f"{span(reading, '.0f')}% of the copy rate"]
     prefill = span(speeds(cases("*-??fp4"), "PyTorch BF16"), ".2f")
-    yield ["4-bit experts, 4096 tokens", f"{prefill} times PyTorch's BF16 grouped kernel"]
+    yield ["4-bit experts, 4096 tokens", f"{prefill} times PyTorch's BF16 grouped GEMM"]
     decoding = span(speeds(cases("*-??fp4", decoding=True), "tilecast FP8"), ".1f")
     yield ["4-bit experts, 4 to 64 tokens", f"{decoding} times as fast as in FP8"]
     layer = span((record["speed"] for record in results.layers.values()), ".2f")
-    yield ["An FP8 layer, 4 to 4096 tokens", f"{layer} times PyTorch's under `torch.compile`"]
+    yield ["An FP8 MoE layer, 4 to 4096 tokens", f"{layer} times `torch.compile`"]
