@@ -3,7 +3,7 @@
 
 # What tests/fuzz links without the rest of the library and the command.
 set(parser_sources
-    runtime/jit/cache_entry runtime/manifest/layer_shape runtime/manifest/parse
+    runtime/jit/cache_entry runtime/manifest/parse
     runtime/manifest/grouped_numbers
     runtime/pack/archive runtime/pack/pack runtime/support/files runtime/tuning/format
     tools/cli/checkpoint/header_json tools/cli/checkpoint/input_file

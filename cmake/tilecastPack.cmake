@@ -1,7 +1,7 @@
 # tilecast_add_pack(NAME MANIFESTS FILE... ARCHS TARGET... [TUNING FILE...] [OUTPUT FILE])
 #
 # Adds the target NAME, part of `all`, which builds a pack. Its TILECAST_PACK_FILE property is the
-# pack's path: OUTPUT, or NAME.pack, in the current binary folder. See docs/packs.md.
+# pack's path: OUTPUT, or NAME.pack, in the current binary folder. See docs/deployment.md.
 function(tilecast_add_pack name)
   cmake_parse_arguments(PARSE_ARGV 1 pack "" OUTPUT "MANIFESTS;ARCHS;TUNING")
   if(pack_UNPARSED_ARGUMENTS OR NOT pack_MANIFESTS OR NOT pack_ARCHS)

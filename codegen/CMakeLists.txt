@@ -16,15 +16,15 @@ add_custom_command(
 function(add_codegen_library name)
   add_library(${name} STATIC ${ARGN})
   unite_by_folder(${name})
-  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   # The time goes into MLIR's own libraries, so more optimization would only slow the build.
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   target_link_libraries(${name} PRIVATE tilecast_fmt)
 endfunction()
 
 # What the runtime needs to name and launch kernels. None of it may use MLIR or LLVM.
-file(GLOB spec_sources CONFIGURE_DEPENDS spec/*.cpp gemm/*.cpp moe/*.cpp dialect/layout.cpp
-     user/plain_text.cpp user/registry.cpp)
+file(GLOB spec_sources CONFIGURE_DEPENDS spec/*.cpp schedule/*.cpp skeletons/*.cpp
+     skeletons/gemm/*.cpp dialect/layout.cpp user/plain_text.cpp user/registry.cpp)
 add_codegen_library(tilecast_specs ${spec_sources} ${embedded})
 
 set(stand_in ${CMAKE_CURRENT_SOURCE_DIR}/no_generator.cpp)

@@ -8,13 +8,13 @@
 #include <mlir/Target/Cpp/CppEmitter.h>
 
 #include "codegen/codegen.h"
-#include "codegen/dialect/tile.h"
-#include "codegen/gemm/source.h"
-#include "codegen/moe/routing.h"
+#include "codegen/dialect/signature.h"
 #include "codegen/passes/passes.h"
 #include "codegen/primitives.h"
 #include "codegen/programs/epilogue.h"
 #include "codegen/programs/programs.h"
+#include "codegen/skeletons/gemm/source.h"
+#include "codegen/skeletons/route.h"
 #include "codegen/user/kernel.h"
 
 namespace tilecast::codegen {
@@ -65,6 +65,7 @@ class Compilation {
     return text;
   }
 
+  mlir::func::FuncOp program() { return *module_->getOps<mlir::func::FuncOp>().begin(); }
   mlir::emitc::FuncOp function() { return *module_->getOps<mlir::emitc::FuncOp>().begin(); }
 
  private:
@@ -142,20 +143,46 @@ LaunchDescription describe(mlir::emitc::FuncOp function) {
   return launch;
 }
 
+/// By the name of each of an epilogue's operands.
+llvm::StringMap<EpilogueParameter> roles_of(mlir::func::FuncOp program) {
+  llvm::StringMap<EpilogueParameter> roles;
+  for (const mlir::BlockArgument argument : program.getArguments()) {
+    const mlir::DictionaryAttr marks = program.getArgAttrDict(argument.getArgNumber());
+    if (tile::operand_of(argument) == max_operands) continue;
+    EpilogueParameter& parameter = roles[parameter_name(argument)];
+    if (auto role = marks.getAs<mlir::IntegerAttr>(tile::role_name)) {
+      parameter.role = static_cast<EpilogueRole>(role.getInt());
+    }
+    if (auto absent = marks.getAs<mlir::FloatAttr>(tile::absent_name)) {
+      parameter.absent = absent.getValue().convertToFloat();
+    }
+  }
+  return roles;
+}
+
 GeneratedKernel lower_program(const KernelSpec& spec) {
   Compilation compilation(spec);
+  const bool is_epilogue = spec.operation == Operation::gemm;
+  const auto roles = is_epilogue ? roles_of(compilation.program()) : decltype(roles_of({}))();
   compilation.run(tile::add_thread_lowering);
   compilation.run(tile::add_emitc_lowering);
   mlir::emitc::FuncOp function = compilation.function();
   GeneratedKernel generated{with_parameter_names(compilation.cpp(), function), describe(function)};
-  if (spec.operation == Operation::gemm) {
-    Epilogue epilogue{generated.source, {}, generated.launch.shared_bytes};
-    for (const mlir::BlockArgument argument : function.getArguments()) {
-      epilogue.parameters.push_back(parameter_name(argument).str());
-    }
-    generated = gemm_kernel(spec, epilogue);
+  if (!is_epilogue) return generated;
+
+  Epilogue epilogue{generated.source, {}, generated.launch.shared_bytes};
+  for (const mlir::BlockArgument argument : function.getArguments()) {
+    StringRef operand = parameter_name(argument);
+    operand.consume_back("_pitch");
+    EpilogueParameter& parameter = epilogue.parameters.emplace_back(roles.lookup(operand));
+    parameter.name = parameter_name(argument);
+    if (!roles.contains(operand)) continue;
+    parameter.argument = generated.launch.parameters[argument.getArgNumber()];
+    parameter.type = argument.getType().isF32()
+                         ? "float"
+                         : fmt::format("uint{}_t", tile::stored_bits(argument.getType()));
   }
-  return generated;
+  return gemm_kernel(spec, epilogue);
 }
 
 }  // namespace
@@ -170,6 +197,10 @@ GeneratedKernel generate(const KernelSpec& spec) {
       to_text(spec), launch.threads, launch.shared_bytes, launch.tiles_per_block, launch.tile_rows,
       launch.tile_columns, primitives_used_by(generated.source, spec.target), generated.source);
   return generated;
+}
+
+Signature signature_of(const KernelSpec& spec) {
+  return tile::read_signature(Compilation(spec).program());
 }
 
 std::string print_ir(const KernelSpec& spec, IrLevel level) {

@@ -11,6 +11,7 @@ GeneratedKernel generate(const KernelSpec& /*spec*/) { throw NoGenerator(); }
 
 std::string print_ir(const KernelSpec& /*spec*/, IrLevel /*level*/) { throw NoGenerator(); }
 
+Signature signature_of(const KernelSpec& /*spec*/) { throw NoGenerator(); }
 std::shared_ptr<const UserProgram> load_program(std::string_view /*text*/) { throw NoGenerator(); }
 
 }  // namespace tilecast::codegen

@@ -115,17 +115,6 @@ llvm::hash_code hash_value(const Layout& layout) {
                             llvm::hash_combine_range(layout.thread_digits()));
 }
 
-llvm::StringRef narrow_format_name(mlir::Type type) {
-  return llvm::TypeSwitch<mlir::Type, llvm::StringRef>(type)
-      .Case([](mlir::Float16Type) { return "fp16"; })
-      .Case([](mlir::BFloat16Type) { return "bf16"; })
-      .Case([](mlir::Float8E4M3FNType) { return "e4m3"; })
-      .Case([](mlir::Float8E5M2Type) { return "e5m2"; })
-      .Case([](mlir::Float8E8M0FNUType) { return "e8m0"; })
-      .Case([](mlir::Float4E2M1FNType) { return "e2m1"; })
-      .Default([](mlir::Type other) { return other.isSignlessInteger(8) ? "int8" : ""; });
-}
-
 mlir::Attribute LayoutAttr::parse(mlir::AsmParser& parser, mlir::Type /*type*/) {
   const llvm::SMLoc place = parser.getCurrentLocation();
   Layout layout;
@@ -158,7 +147,7 @@ LogicalResult ViewType::verify(ErrorEmitter error, mlir::Type element, Extents p
   }
   if (!within(per, 0, max_extent)) return error() << "`per` must lie between 0 and 2^40";
   if (!within(pad, 1, 128)) return error() << "`pad` must lie between 1 and 128";
-  if (packing != Packing::none && element.getIntOrFloatBitWidth() != 8) {
+  if (packing != Packing::none && stored_bits(element) != 8) {
     return error() << "only 8-bit entries can be packed";
   }
   if (align < 1 || !llvm::isPowerOf2_64(align)) return error() << "`align` must be a power of two";

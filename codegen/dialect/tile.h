@@ -50,6 +50,11 @@ inline constexpr llvm::StringLiteral sums_name = "tile.sums";
 /// In an epilogue: the view is one whole tile in shared memory, in swizzled rows of 128 bytes.
 inline constexpr llvm::StringLiteral staged_name = "tile.staged";
 
+/// In an epilogue: a codegen::EpilogueRole.
+inline constexpr llvm::StringLiteral role_name = "tile.role";
+/// In an epilogue: what an expert's number is where the call gives none.
+inline constexpr llvm::StringLiteral absent_name = "tile.absent";
+
 inline DomainAttr domain_of(mlir::func::FuncOp kernel) {
   return kernel->getAttrOfType<DomainAttr>(domain_name);
 }
@@ -79,5 +84,7 @@ Extents covered_shape(ViewType view, Extents tile);
 
 /// What device primitives call a narrow format ("bf16", "e4m3"); empty for any other type.
 llvm::StringRef narrow_format_name(mlir::Type type);
+/// The bits that an element takes in memory and in registers.
+std::int64_t stored_bits(mlir::Type element);
 
 }  // namespace tilecast::tile

@@ -20,7 +20,7 @@ Value lower(ThreadBuilder& b, AbsMaxOp op) {
   for (const Value input : op.getInputs()) {
     auto convert = input.getDefiningOp<ConvertOp>();
     auto extract = convert ? convert.getInput().getDefiningOp<ExtractOp>() : nullptr;
-    if (extract && extract.getType().getIntOrFloatBitWidth() == 16) {
+    if (extract && stored_bits(extract.getType()) == 16) {
       halves_of_word[{extract.getWord(), extract.getType()}] |= 1U << extract.getPosition();
     } else {
       candidates.push_back(input);
@@ -59,7 +59,7 @@ Value gather_nibbles(ThreadBuilder& b, mlir::ValueRange elements) {
 /// A word whose lowest elements are `elements`, which come from any words, by byte permutes.
 Value gather(ThreadBuilder& b, mlir::ValueRange elements) {
   auto head = elements.front().getDefiningOp<ExtractOp>();
-  const std::int64_t bytes = head.getType().getIntOrFloatBitWidth() / 8;
+  const std::int64_t bytes = stored_bits(head.getType()) / 8;
   const auto source_of = [&](mlir::ValueRange part) -> std::pair<Value, std::int64_t> {
     if (part.size() > 1) return {gather(b, part), 0};
     auto extract = part.front().getDefiningOp<ExtractOp>();
@@ -90,7 +90,7 @@ Value lower(ThreadBuilder& b, PackOp op) {
   const mlir::Type format = elements.front().getType();
   Registers inputs = llvm::map_to_vector(
       elements, [](Value element) { return element.getDefiningOp<ConvertOp>().getInput(); });
-  inputs.resize(32 / format.getIntOrFloatBitWidth(), b.real(0));
+  inputs.resize(32 / stored_bits(format), b.real(0));
   return b.call((narrow_format_name(format) + "_narrow").str(), b.getI32Type(), inputs);
 }
 

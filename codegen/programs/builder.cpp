@@ -5,44 +5,13 @@
 
 #include <bit>
 
+#include "codegen/dialect/signature.h"
+
 namespace tilecast::codegen {
 namespace {
 
 namespace arith = mlir::arith;
 using mlir::Value;
-
-constexpr std::array<const char*, max_operands> operand_names{"input",
-                                                              "output",
-                                                              "scale_inv",
-                                                              "scale",
-                                                              "amax",
-                                                              "columnwise_data",
-                                                              "columnwise_scale_inv",
-                                                              "columnwise_amax",
-                                                              "noop",
-                                                              "random_state",
-                                                              "first_dims",
-                                                              "last_dims",
-                                                              "offsets",
-                                                              "gate",
-                                                              "gradient",
-                                                              "bias_partials",
-                                                              "residual",
-                                                              "residual_output",
-                                                              "gamma",
-                                                              "beta",
-                                                              "mean",
-                                                              "rsigma",
-                                                              "new_scale",
-                                                              "epsilon",
-                                                              "fp8_min",
-                                                              "fp8_max",
-                                                              "norm_epsilon",
-                                                              "alpha",
-                                                              "limit",
-                                                              "factor",
-                                                              "signs",
-                                                              "count"};
 
 mlir::RankedTensorType tile_type(Extents shape, mlir::Type element) {
   return mlir::RankedTensorType::get({shape.rows, shape.columns}, element);
@@ -127,23 +96,14 @@ Program::Program(mlir::ModuleOp module, llvm::StringRef name, tile::DomainAttr d
 }
 
 mlir::Type Program::type_of(Format format) {
-  switch (format) {
-    case Format::fp32:
-      return b.getF32Type();
-    case Format::fp16:
-      return b.getF16Type();
-    case Format::bf16:
-      return b.getBF16Type();
-    case Format::e4m3:
-      return b.getType<mlir::Float8E4M3FNType>();
-    case Format::e5m2:
-      return b.getType<mlir::Float8E5M2Type>();
-    case Format::e8m0:
-      return b.getF8E8M0Type();
-    case Format::e2m1:
-      return b.getType<mlir::Float4E2M1FNType>();
+  mlir::Type& type = types_[format];
+  return type ? type : type = tile::type_of(format, b.getContext());
+}
+
+void Program::finish() {
+  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(kernel_.front()))) {
+    if (mlir::isOpTriviallyDead(&op)) op.erase();
   }
-  return {};
 }
 
 Value Program::argument(const std::string& name, mlir::Type type) {
@@ -152,28 +112,22 @@ Value Program::argument(const std::string& name, mlir::Type type) {
   if (known) return known;
   const unsigned number = kernel_.getNumArguments();
   const std::string suffix = by_type.size() > 1 ? std::to_string(by_type.size()) : "";
-  (void)kernel_.insertArgument(number, type, {},
+  // Until it is given an operand, it has none.
+  const mlir::NamedAttribute none(tile::operand_name, b.getI64IntegerAttr(max_operands));
+  (void)kernel_.insertArgument(number, type, b.getDictionaryAttr(none),
                                mlir::NameLoc::get(b.getStringAttr(name + suffix)));
   return known = kernel_.getArgument(number);
 }
 
 Value Program::argument(Operand operand, mlir::Type type) {
-  const auto index = static_cast<std::uint8_t>(operand);
-  const Value value = argument(operand_names.at(index), type);
-  kernel_.setArgAttr(llvm::cast<mlir::BlockArgument>(value).getArgNumber(), tile::operand_name,
-                     b.getI64IntegerAttr(index));
-  return value;
+  return mark(argument(operand.name, type), tile::operand_name,
+              b.getI64IntegerAttr(operand.number));
 }
 
 mlir::Type Program::view_type(Format format, const ViewShape& shape) {
   return tile::ViewType::get(b.getContext(), type_of(format), shape.per, shape.transposed,
                              static_cast<tile::Packing>(shape.packing), shape.pad, shape.align,
                              shape.wrap, shape.shift);
-}
-
-mlir::Type Program::index_type(bool transposed) {
-  return tile::ViewType::get(b.getContext(), b.getI32Type(), Extents{1, 0}, transposed,
-                             tile::Packing::none, Extents{1, 1}, 1, 0, 0);
 }
 
 Value Program::view(Operand operand, Format format, const ViewShape& shape) {
@@ -188,13 +142,10 @@ Tile Program::splat(Value number) {
   return {this, tile::BroadcastOp::create(b, tile_type({1, 1}, number.getType()), number)};
 }
 
-Tile Program::scalar(Operand operand) { return splat(argument(operand, b.getF32Type())); }
-Tile Program::scalar(const std::string& name) { return splat(argument(name, b.getF32Type())); }
-
-Value Program::mark(Value view, llvm::StringRef attribute) {
-  kernel_.setArgAttr(llvm::cast<mlir::BlockArgument>(view).getArgNumber(), attribute,
-                     b.getUnitAttr());
-  return view;
+Value Program::mark(Value argument, llvm::StringRef name, mlir::Attribute value) {
+  kernel_.setArgAttr(llvm::cast<mlir::BlockArgument>(argument).getArgNumber(), name,
+                     value ? value : b.getUnitAttr());
+  return argument;
 }
 
 Tile Program::load(Value view) {
@@ -235,7 +186,8 @@ Tile Program::column_index() {
 }
 
 Tile Program::random(Direction direction, bool seeded) {
-  const Value state = seeded ? view(Operand::random_state, Format::fp32, {.per = {0, 0}}) : Value();
+  const Value state =
+      seeded ? view(operands::random_state, Format::fp32, {.per = {0, 0}}) : Value();
   const tile::Axis axis = direction == Direction::rowwise ? tile::Axis::columns : tile::Axis::rows;
   return {this, tile::RandomOp::create(b, tile_type(tile, b.getF32Type()), axis, state)};
 }
@@ -261,7 +213,8 @@ Tile sum(Tile x, Extents block) { return reduce(tile::Combiner::add, x, block); 
 
 Tile hadamard(Tile x) {
   Program& p = *x.program;
-  return {&p, tile::HadamardOp::create(p.b, x.value.getType(), x.value, p.integer(Operand::signs))};
+  return {&p,
+          tile::HadamardOp::create(p.b, x.value.getType(), x.value, p.integer(operands::signs))};
 }
 
 Tile to_bits(Tile x) { return bitcast(x, x.program->b.getI32Type()); }
@@ -298,6 +251,7 @@ Tile abs(Tile x) { return apply<mlir::math::AbsFOp>({x}); }
 Tile floor(Tile x) { return apply<mlir::math::FloorOp>({x}); }
 Tile exp(Tile x) { return apply<mlir::math::ExpOp>({x}); }
 Tile tanh(Tile x) { return apply<mlir::math::TanhOp>({x}); }
+Tile erf(Tile x) { return apply<mlir::math::ErfOp>({x}); }
 Tile rsqrt(Tile x) { return apply<mlir::math::RsqrtOp>({x}); }
 
 Tile rough_reciprocal(Tile x) {

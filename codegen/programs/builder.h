@@ -39,22 +39,18 @@ class Program {
 
   /// The first use of an operand adds it to the kernel's arguments.
   mlir::Value view(Operand operand, Format format, const ViewShape& shape);
-  /// An epilogue's caller passes arguments by name, so they need no operand.
+  /// A main loop passes its own values to an epilogue by name, so they have no operand.
   mlir::Value view(const std::string& name, Format format, const ViewShape& shape);
-  Tile scalar(const std::string& name);
   mlir::Value integer(const std::string& name) { return argument(name, b.getI32Type()); }
-  /// Views of i32s, with one or more for each row.
-  mlir::Value indices(Operand operand) { return argument(operand, index_type(false)); }
-  /// The same with one for each row, adjacent.
-  mlir::Value indices(const std::string& name) { return argument(name, index_type(true)); }
   /// A view of one f32.
   mlir::Value cell(Operand operand) { return view(operand, Format::fp32, {.per = cell_block}); }
   mlir::Value integer(Operand operand) { return argument(operand, b.getI32Type()); }
-  Tile scalar(Operand operand);
+  mlir::Value real(Operand operand) { return argument(operand, b.getF32Type()); }
+  Tile scalar(Operand operand) { return splat(real(operand)); }
   Tile constant(float value) { return {this, expand(value, {1, 1})}; }
 
-  /// Gives a view, or the kernel, one of the attributes in tile.h.
-  mlir::Value mark(mlir::Value view, llvm::StringRef attribute);
+  /// Gives an argument, or the kernel, one of the attributes in tile.h.
+  mlir::Value mark(mlir::Value argument, llvm::StringRef name, mlir::Attribute value = {});
   void mark_kernel(llvm::StringRef attribute) { kernel_->setAttr(attribute, b.getUnitAttr()); }
 
   Tile load(mlir::Value view);
@@ -74,6 +70,9 @@ class Program {
   Tile column_index();
   Tile random(Direction direction, bool seeded);
 
+  /// Drops what was computed and not used.
+  void finish();
+
   [[nodiscard]] mlir::Type type_of(Format format);
 
   /// `term` as a value of `shape`.
@@ -88,12 +87,12 @@ class Program {
   mlir::Value argument(Operand operand, mlir::Type type);
   mlir::Value argument(const std::string& name, mlir::Type type);
   mlir::Type view_type(Format format, const ViewShape& shape);
-  mlir::Type index_type(bool transposed);
 
   mlir::func::FuncOp kernel_;
   /// An operand may be seen through several views.
   std::map<std::string, llvm::DenseMap<mlir::Type, mlir::Value>> arguments_;
-  std::map<Operand, Tile> cell_values_;
+  std::map<std::size_t, Tile> cell_values_;
+  std::map<Format, mlir::Type> types_;
 };
 
 /// Does nothing if `x` has that type already.
@@ -130,6 +129,7 @@ Tile abs(Tile x);
 Tile floor(Tile x);
 Tile exp(Tile x);
 Tile tanh(Tile x);
+Tile erf(Tile x);
 Tile rsqrt(Tile x);
 /// Within 1 ulp, and 0 where it would be subnormal.
 Tile rough_reciprocal(Tile x);

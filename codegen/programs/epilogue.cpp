@@ -1,49 +1,75 @@
 #include "codegen/programs/epilogue.h"
 
-#include <numbers>
+#include <cmath>
 
-#include "codegen/gemm/geometry.h"
+#include "codegen/programs/fusions.h"
 #include "codegen/programs/recipes.h"
+#include "codegen/skeletons/gemm/arguments.h"
+#include "codegen/skeletons/gemm/epilogue_call.h"
+#include "codegen/skeletons/gemm/geometry.h"
 
 namespace tilecast::codegen {
 namespace {
 
-Format format_of(Vector vector) { return static_cast<Format>(static_cast<int>(vector) - 1); }
+mlir::Value with_role(Program& p, mlir::Value argument, EpilogueRole role) {
+  return p.mark(argument, tile::role_name, p.b.getI64IntegerAttr(static_cast<int>(role)));
+}
 
-/// The product with its scales and bias, for the columns' up rows or (with a prefix) gate rows.
-Tile biased_product(Program& p, const Gemm& gemm, const std::string& half) {
-  const auto per_channel = [&](const char* name, Format format) {
+Tile expert_number(Program& p, Operand operand, float absent) {
+  const mlir::Value number = with_role(p, p.real(operand), EpilogueRole::expert_number);
+  return p.splat(p.mark(number, tile::absent_name, p.b.getF32FloatAttr(absent)));
+}
+
+/// The accumulator with its scales and bias, for the columns' up rows or their gate rows.
+Tile biased_accumulator(Program& p, const Gemm& gemm, EpilogueRole half) {
+  const std::string prefix = half == EpilogueRole::gate_channels ? "gate_" : "";
+  const auto per_channel = [&](Operand operand, Format format) {
     // The pitch of a transposed view steps over the other half's entries.
-    return p.load_f32(p.view(half + name, format, {.per = {0, 1}, .transposed = gemm.interleaved}));
+    const mlir::Value view = p.view({operand.number, (prefix + operand.name).c_str()}, format,
+                                    {.per = {0, 1}, .transposed = gemm.interleaved});
+    return p.load_f32(with_role(p, view, half));
   };
-  Tile x = p.load(p.mark(p.view(half + "sums", Format::fp32, {}), tile::sums_name));
+  Tile x = p.load(p.mark(p.view(prefix + "sums", Format::fp32, {}), tile::sums_name));
   // The scales are multiplied first: the accumulator times one of them alone could overflow.
   std::optional<Tile> scale;
   const auto include = [&](Tile factor) { scale = scale ? *scale * factor : factor; };
-  if (gemm.scalars) include(p.scalar("input_scale"));
-  if (gemm.token_scales != Vector::none) {
-    const mlir::Value view = p.view("token_scales", format_of(gemm.token_scales), {.per = {1, 0}});
-    include(convert(gemm.routed
-                        ? p.gather(view, p.load(p.indices("route_map")), p.integer("source_rows"))
-                        : p.load(view),
-                    Format::fp32));
+  if (gemm.scalars) {
+    include(expert_number(p, operands::activation_scale, 1) *
+            (p.scalar(operands::input_factor) * std::ldexp(1.0F, weight_shift(gemm))));
+    include(expert_number(p, operands::weight_scale, 1));
   }
-  if (gemm.channel_scales) include(per_channel("channel_scales", Format::fp32));
+  if (gemm.token_scales != Vector::none) {
+    const mlir::Value view =
+        p.view(operands::token_scales, format_of(gemm.token_scales), {.per = {1, 0}});
+    const auto routed = [&] {
+      const ViewShape adjacent{.per = {1, 0}, .transposed = true};
+      return p.gather(view, p.load(p.view(operands::route_map, Format::int32, adjacent)),
+                      p.integer("source_rows"));
+    };
+    include(convert(gemm.routed ? routed() : p.load(view), Format::fp32));
+  }
+  if (gemm.channel_scales) include(per_channel(operands::channel_scales, Format::fp32));
   if (scale) x = x * *scale;
-  return gemm.bias == Vector::none ? x : x + per_channel("bias", format_of(gemm.bias));
+  return gemm.bias == Vector::none ? x : x + per_channel(operands::bias, format_of(gemm.bias));
 }
 
-Tile swiglu(Tile up, Tile gate, bool scalars) {
-  Program& p = *up.program;
-  Tile slope = p.constant(-std::numbers::log2e_v<float>);
-  if (scalars) {
-    // Selects, unlike min and max, keep NaN.
-    const Tile limit = p.scalar(Operand::limit);
-    up = select(limit < up, limit, select(up < -limit, -limit, up)) + p.scalar(Operand::beta);
-    gate = select(limit < gate, limit, gate) * p.scalar("gate_scale");
-    slope = slope * p.scalar(Operand::alpha);
+Tile activated(Program& p, const Gemm& gemm) {
+  ActivationSite site{.p = p, .rough = true};
+  Tile up = biased_accumulator(p, gemm, EpilogueRole::up_channels);
+  if (!gemm.gated) return site.f(gemm.activation, up).value;
+  Tile gate = biased_accumulator(p, gemm, EpilogueRole::gate_channels);
+  Activation activation = gemm.activation;
+  if (gemm.is_swiglu() && gemm.scalars) {
+    // TensorRT-LLM's numbers for each expert. Selects, unlike min and max, keep NaN.
+    const Tile limit = expert_number(p, operands::swiglu_limit, curves::infinity);
+    up = select(limit < up, limit, select(up < -limit, -limit, up)) +
+         expert_number(p, operands::swiglu_beta, 0);
+    gate = select(limit < gate, limit, gate) * expert_number(p, operands::gate_scale, 1);
+    site.own_alpha = expert_number(p, operands::swiglu_alpha, 1);
+    activation = Activation::qgelu;
   }
-  return up * (gate * rough_reciprocal(1.0F + rough_exp2(gate * slope)));
+  const Tile gated = site.f(activation, gate).value;
+  return site.h(activation, up).value * gated;
 }
 
 }  // namespace
@@ -61,17 +87,20 @@ void build_epilogue(const KernelSpec& spec, mlir::ModuleOp module) {
                               false));
   p.mark_kernel(tile::epilogue_name);
 
-  Tile y = biased_product(p, gemm, "");
-  if (gemm.swiglu) y = swiglu(y, biased_product(p, gemm, "gate_"), gemm.scalars);
-  if (gemm.scalars) y = y * p.scalar("result_scale");
+  const auto output = [&] { return p.view(operands::output, spec.output, {.align = spec.align}); };
+  Tile y = activated(p, gemm);
+  if (gemm.scalars) y = y * expert_number(p, operands::result_scale, 1);
+  if (gemm.accumulate) y = p.load_f32(output()) + y;
   const Scaled result = quantize_tile(y, spec, Direction::rowwise);
   p.store(result.codes, geometry.staging_buffers != 0
                             ? p.mark(p.view("staging", spec.output, {}), tile::staged_name)
-                            : p.view(Operand::output, spec.output, {.align = spec.align}));
+                            : output());
   if (geometry.output_block != 0 || gemm.scale_inv) {
-    p.store(result.scale_inv,
-            p.view(Operand::scale_inv, scale_format(spec), scale_view(spec, Direction::rowwise)));
+    const mlir::Value scales =
+        p.view(operands::scale_inv, scale_format(spec), scale_view(spec, Direction::rowwise));
+    p.store(result.scale_inv, with_role(p, scales, EpilogueRole::output_scales));
   }
+  p.finish();
 }
 
 }  // namespace tilecast::codegen

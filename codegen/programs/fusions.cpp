@@ -3,75 +3,38 @@
 namespace tilecast::codegen {
 namespace {
 
-Tile sigmoid(Tile x) { return rough_reciprocal(1.0F + exp(-x)); }
-
-/// The sigmoid's argument, in the activations that have one.
-Tile sigmoid_input(Tile x, Activation activation) {
-  return activation == Activation::silu ? x : x.program->scalar(Operand::alpha) * x;
+Tile unless_flat(const Curve<Tile>& curve, Tile gradient) {
+  return curve.flat ? select(*curve.flat, 0.0F, gradient) : gradient;
 }
 
-Tile relu(Tile x, const KernelSpec& spec) {
-  return spec.hides_nan ? max(x, 0.0F) : max_or_nan(x, 0.0F);
-}
-
-Tile activate(Tile x, const KernelSpec& spec) {
-  const Activation activation = spec.prologue.activation;
-  switch (activation) {
-    case Activation::none:
-      return x;
-    case Activation::gelu:
-      return x * (0.5F + 0.5F * tanh(x * (0.79788456F + 0.03567741F * x * x)));
-    case Activation::relu:
-      return relu(x, spec);
-    case Activation::srelu: {
-      const Tile rectified = relu(x, spec);
-      return rectified * rectified;
-    }
-    default:
-      return x * sigmoid(sigmoid_input(x, activation));
-  }
-}
-
-Tile slope(Tile x, const KernelSpec& spec) {
-  const Activation activation = spec.prologue.activation;
-  switch (activation) {
-    case Activation::gelu: {
-      const Tile t = tanh(0.79788456F * x * (1.0F + 0.044715F * x * x));
-      return 0.5F * x * ((1.0F - t * t) * (0.79788456F + 0.1070322243F * x * x)) +
-             0.5F * (1.0F + t);
-    }
-    case Activation::relu: {
-      const Tile step = select(0.0F < x, 1.0F, 0.0F);
-      return spec.hides_nan ? step : max_or_nan(step, -abs(x));
-    }
-    case Activation::srelu:
-      return 2.0F * relu(x, spec);
-    default: {
-      const Tile z = sigmoid_input(x, activation);
-      const Tile s = sigmoid(z);
-      return z * (s * (1.0F - s)) + s;
-    }
-  }
+Curve<Tile> evaluate(Activation activation, auto curve_of) {
+  Curve<Tile> curve;
+  const auto visit = [&](const auto& definition) {
+    if (definition.info.activation == info(activation).activation) curve = curve_of(definition);
+  };
+  std::apply([&](const auto&... all) { (visit(all), ...); }, activation_definitions);
+  return curve;
 }
 
 class Fuser {
  public:
   Fuser(Program& program, const KernelSpec& spec)
-      : p_(program), spec_(spec), steps_(spec.prologue) {}
+      : p_(program), spec_(spec), steps_(spec.prologue), site_{program, spec.hides_nan} {}
 
   Tile run() {
-    Tile x = read(Operand::input);
+    Tile x = read(operands::input);
     if (steps_.gated) {
       x = gate(x);
     } else if (steps_.backward) {
-      const Tile gradient = read(Operand::gradient);
-      x = gradient * slope(x, spec_);
+      const Tile gradient = read(operands::gradient);
+      const Curve<Tile> f = site_.f(steps_.activation, x);
+      x = unless_flat(f, gradient * f.slope);
     } else {
-      x = activate(add_and_normalize(x), spec_);
+      x = site_.f(steps_.activation, add_and_normalize(x)).value;
     }
     if (steps_.bias_gradient) {
       const Extents block{bias_partial_rows, 1};
-      p_.store(sum(x, block), p_.view(Operand::bias_partials, Format::fp32, {.per = block}));
+      p_.store(sum(x, block), p_.view(operands::bias_partials, Format::fp32, {.per = block}));
     }
     const bool rounds = spec_.recipe != Recipe::tensor &&
                         (steps_.norm != Norm::none || steps_.activation != Activation::none);
@@ -102,12 +65,12 @@ class Fuser {
 
   Tile add_and_normalize(Tile x) {
     // Read ahead of the reductions, whose latency then hides them.
-    const Tile residual = steps_.residual ? read(Operand::residual) : Tile();
-    const Tile gamma = steps_.norm != Norm::none ? weights(Operand::gamma) : Tile();
-    const Tile beta = steps_.beta ? weights(Operand::beta) : Tile();
+    const Tile residual = steps_.residual ? read(operands::residual) : Tile();
+    const Tile gamma = steps_.norm != Norm::none ? weights(operands::gamma) : Tile();
+    const Tile beta = steps_.beta ? weights(operands::beta) : Tile();
     if (steps_.residual) {
       const Tile total = convert(x + residual, spec_.input);
-      if (steps_.residual_output) p_.store(total, matrix(Operand::residual_output));
+      if (steps_.residual_output) p_.store(total, matrix(operands::residual_output));
       x = convert(total, Format::fp32);
     }
     if (steps_.norm == Norm::none) return x;
@@ -117,48 +80,47 @@ class Fuser {
     };
     if (steps_.norm == Norm::layer) {
       const Tile mean = mean_of(x);
-      if (steps_.mean) keep_statistic(mean, Operand::mean);
+      if (steps_.mean) keep_statistic(mean, operands::mean);
       x = x - mean;
     }
-    const Tile rsigma = rsqrt(mean_of(x * x) + p_.scalar(Operand::norm_epsilon));
-    if (steps_.rsigma) keep_statistic(rsigma, Operand::rsigma);
+    const Tile rsigma = rsqrt(mean_of(x * x) + p_.scalar(operands::norm_epsilon));
+    if (steps_.rsigma) keep_statistic(rsigma, operands::rsigma);
     const Tile normalized = rsigma * x;
     const Tile y = (steps_.zero_centered ? gamma + 1.0F : gamma) * normalized;
     return steps_.beta ? y + beta : y;
   }
 
-  Tile gate(Tile u) {
-    Tile g = read(Operand::gate);
-    const Tile gradient = steps_.backward ? read(Operand::gradient) : Tile();
-    const bool clamped = steps_.activation == Activation::clamped_swiglu;
-    Tile u_clamped;
-    Tile g_clamped;
-    if (clamped) {
-      const Tile limit = p_.scalar(Operand::limit);
-      u_clamped = limit < u;
-      g_clamped = limit < abs(g);
-      u = select(u_clamped, limit, u);
-      // Below a limit of 0 the bounds cross, and the upper one wins.
-      g = select(g_clamped, select(g < 0.0F, min(-limit, limit), limit), g) + 1.0F;
-    }
-    const Tile activated = activate(u, spec_);
-    if (!steps_.backward) return activated * g;
-
-    Tile by_u = slope(u, spec_) * gradient * g;
-    Tile by_g = gradient * activated;
-    if (clamped) {
-      by_u = select(u_clamped, 0.0F, by_u);
-      by_g = select(g_clamped, 0.0F, by_g);
-    }
-    return select(p_.column_index() < static_cast<std::uint32_t>(spec_.width / 2), by_u, by_g);
+  Tile gate(Tile first_half) {
+    const Tile second_half = read(operands::gate);
+    const Tile gradient = steps_.backward ? read(operands::gradient) : Tile();
+    const Curve<Tile> up = site_.h(steps_.activation, second_half);
+    const Curve<Tile> gate = site_.f(steps_.activation, first_half);
+    if (!steps_.backward) return gate.value * up.value;
+    const Tile by_gate = unless_flat(gate, gate.slope * gradient * up.value);
+    const Tile by_up = unless_flat(up, gradient * gate.value * up.slope);
+    return select(p_.column_index() < static_cast<std::uint32_t>(spec_.width / 2), by_gate, by_up);
   }
 
   Program& p_;
   const KernelSpec& spec_;
   const Prologue& steps_;
+  ActivationSite site_;
 };
 
 }  // namespace
+
+Tile ActivationSite::sigmoid(Tile x, Tile rate) const {
+  return rough_reciprocal(
+      1.0F + (rough ? rough_exp2(x * (-std::numbers::log2e_v<float> * rate)) : exp(-(rate * x))));
+}
+
+Curve<Tile> ActivationSite::f(Activation activation, Tile x) const {
+  return evaluate(activation, [&](const auto& definition) { return definition.f(x, *this); });
+}
+
+Curve<Tile> ActivationSite::h(Activation activation, Tile x) const {
+  return evaluate(activation, [&](const auto& definition) { return definition.h(x, *this); });
+}
 
 Tile fused_input(Program& p, const KernelSpec& spec) { return Fuser(p, spec).run(); }
 

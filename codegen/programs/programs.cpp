@@ -5,7 +5,7 @@
 #include "codegen/dialect/marks.h"
 #include "codegen/programs/fusions.h"
 #include "codegen/programs/recipes.h"
-#include "codegen/spec/schedules.h"
+#include "codegen/schedule/schedules.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -15,24 +15,25 @@ using mlir::Value;
 Value data_view(Program& p, Operand operand, Format format, const KernelSpec& spec,
                 bool transposed = false) {
   // However the other operands lie, E2M1 comes in whole bytes.
-  const std::int64_t least = format == Format::e2m1 ? 2 : 1;
+  const std::int64_t least = is_paired(format) ? 2 : 1;
   const std::int64_t align = transposed ? spec.row_align : spec.align;
   return p.view(operand, format, {.transposed = transposed, .align = std::max(align, least)});
 }
 
 Value columnwise_data(Program& p, Format format, const KernelSpec& spec) {
-  return data_view(p, Operand::columnwise_data, format, spec, transposes(spec));
+  return data_view(p, operands::columnwise_data, format, spec, transposes(spec));
 }
 
 Value scales(Program& p, const KernelSpec& spec, Direction direction) {
   return p.view(
-      direction == Direction::rowwise ? Operand::scale_inv : Operand::columnwise_scale_inv,
+      direction == Direction::rowwise ? operands::scale_inv : operands::columnwise_scale_inv,
       scale_format(spec), scale_view(spec, direction));
 }
 
 Tile columnwise_input(Tile x, const KernelSpec& spec) {
   if (!spec.hadamard) return x;
-  if (spec.sign_matrix) x.program->mark(x.program->integer(Operand::signs), tile::sign_matrix_name);
+  if (spec.sign_matrix)
+    x.program->mark(x.program->integer(operands::signs), tile::sign_matrix_name);
   return round_to(hadamard(x), spec.input);
 }
 
@@ -42,7 +43,7 @@ void quantize(Program& p, const KernelSpec& spec) {
   Scaled rowwise{.codes = {}, .scale_inv = {}, .magnitudes = x};
   if (spec.rowwise) {
     rowwise = quantize_tile(x, spec, Direction::rowwise);
-    p.store(rowwise.codes, data_view(p, Operand::output, spec.output, spec));
+    p.store(rowwise.codes, data_view(p, operands::output, spec.output, spec));
     if (scaled) p.store(rowwise.scale_inv, scales(p, spec, Direction::rowwise));
   }
   Scaled columnwise = rowwise;
@@ -57,41 +58,41 @@ void quantize(Program& p, const KernelSpec& spec) {
     columnwise.magnitudes = columnwise_input(x, spec);
   }
   if (spec.scale == ScaleSource::current_kept)
-    p.store(scale_from_amax(p, spec), p.cell(Operand::scale));
+    p.store(scale_from_amax(p, spec), p.cell(operands::scale));
   if (spec.recipe == Recipe::nvfp4) return;
-  if (spec.amax) p.raise(rowwise.magnitudes, Operand::amax);
-  if (spec.columnwise_amax) p.raise(columnwise.magnitudes, Operand::columnwise_amax);
+  if (spec.amax) p.raise(rowwise.magnitudes, operands::amax);
+  if (spec.columnwise_amax) p.raise(columnwise.magnitudes, operands::columnwise_amax);
 }
 
 void dequantize(Program& p, const KernelSpec& spec) {
-  const Tile codes = p.load_f32(spec.rowwise ? data_view(p, Operand::input, spec.input, spec)
+  const Tile codes = p.load_f32(spec.rowwise ? data_view(p, operands::input, spec.input, spec)
                                              : columnwise_data(p, spec.input, spec));
   const Tile scale_inv =
       p.load_f32(scales(p, spec, spec.rowwise ? Direction::rowwise : Direction::columnwise));
   const Tile x = dequantize_tile(codes, scale_inv, spec);
-  p.store(x, data_view(p, Operand::output, spec.output, spec));
+  p.store(x, data_view(p, operands::output, spec.output, spec));
 }
 
 void amax(Program& p, const KernelSpec& spec) {
   const Tile x = fused_input(p, spec);
   const Tile columnwise = columnwise_input(x, spec);
-  if (spec.amax) p.raise(x, Operand::amax);
-  if (spec.columnwise_amax) p.raise(columnwise, Operand::columnwise_amax);
+  if (spec.amax) p.raise(x, operands::amax);
+  if (spec.columnwise_amax) p.raise(columnwise, operands::columnwise_amax);
 }
 
 void clear_amax(Program& p, const KernelSpec& spec) {
-  if (spec.amax) p.store(0.0F, p.cell(Operand::amax));
-  if (spec.columnwise_amax) p.store(0.0F, p.cell(Operand::columnwise_amax));
+  if (spec.amax) p.store(0.0F, p.cell(operands::amax));
+  if (spec.columnwise_amax) p.store(0.0F, p.cell(operands::columnwise_amax));
 }
 
 void store_scale(Program& p, const KernelSpec& spec) {
   const Tile scale = scale_from_amax(p, spec);
-  p.store(scale, p.cell(Operand::scale));
+  p.store(scale, p.cell(operands::scale));
 }
 
 void transpose(Program& p, const KernelSpec& spec) {
-  const Tile x = p.load(data_view(p, Operand::input, spec.input, spec));
-  p.store(x, data_view(p, Operand::output, spec.input, spec, true));
+  const Tile x = p.load(data_view(p, operands::input, spec.input, spec));
+  p.store(x, data_view(p, operands::output, spec.input, spec, true));
 }
 
 void convert_scales(Program& p, const KernelSpec& spec) {
@@ -100,57 +101,57 @@ void convert_scales(Program& p, const KernelSpec& spec) {
   source.scales = spec.from_scales;
   source.columnwise = spec.from_columnwise;
   const Tile x =
-      p.load(p.view(Operand::input, scale_format(source), scale_view(source, direction)));
+      p.load(p.view(operands::input, scale_format(source), scale_view(source, direction)));
   const bool narrows = scale_format(source) == Format::fp32 && scale_format(spec) == Format::e8m0;
   p.store(narrows ? exact_in_e8m0(x) : x,
-          p.view(Operand::output, scale_format(spec), scale_view(spec, direction)));
+          p.view(operands::output, scale_format(spec), scale_view(spec, direction)));
 }
 
 void sum_rows(Program& p, const KernelSpec& spec) {
-  const Tile parts = p.load(data_view(p, Operand::bias_partials, Format::fp32, spec));
+  const Tile parts = p.load(data_view(p, operands::bias_partials, Format::fp32, spec));
   p.store(sum(parts, {0, 1}),
-          p.view(Operand::output, spec.output, {.per = {0, 1}, .align = spec.align}));
+          p.view(operands::output, spec.output, {.per = {0, 1}, .align = spec.align}));
 }
 
 /// A row of the domain is one tensor's history, newest first.
 void update_scales(Program& p, const KernelSpec& spec) {
   const auto length = static_cast<std::uint32_t>(spec.width);
   const Tile age = p.column_index();
-  const Tile history = p.load(p.view(Operand::input, Format::fp32, {.transposed = true}));
-  const Tile old_scale = p.cell_value(Operand::scale);
-  Tile newest = p.load(p.view(Operand::input, Format::fp32, {.per = {1, 0}, .transposed = true}));
+  const Tile history = p.load(p.view(operands::input, Format::fp32, {.transposed = true}));
+  const Tile old_scale = p.cell_value(operands::scale);
+  Tile newest = p.load(p.view(operands::input, Format::fp32, {.per = {1, 0}, .transposed = true}));
   // It may be the history's first row, so it comes before the barrier of the shifted load.
-  const Tile reduced = spec.amax ? p.cell_value(Operand::amax) : Tile();
+  const Tile reduced = spec.amax ? p.cell_value(operands::amax) : Tile();
   const Tile older = p.load(
-      p.view(Operand::input, Format::fp32, {.transposed = true, .wrap = spec.width, .shift = 1}));
+      p.view(operands::input, Format::fp32, {.transposed = true, .wrap = spec.width, .shift = 1}));
   if (spec.amax) newest = select(reduced == 0.0F, newest, reduced);
   const Tile first = age == std::uint32_t{0};
   const Tile amax =
       spec.most_recent ? newest : absmax(max(select(first, newest, history), 0.0F), {1, 0});
   const Tile usable = (0.0F < amax) & (amax < std::numeric_limits<float>::infinity());
   Tile scale = select(
-      usable, min(p.scalar(Operand::factor) / amax, std::numeric_limits<float>::max()), old_scale);
+      usable, min(p.scalar(operands::factor) / amax, std::numeric_limits<float>::max()), old_scale);
   Tile rotated = select(first, 0.0F, select(age == length - 1, newest, older));
   if (spec.amax) {
     scale = select(newest == 0.0F, old_scale, scale);
     rotated = select(newest == 0.0F, history, rotated);
   }
-  p.store(rotated, p.view(Operand::output, Format::fp32, {.transposed = true}));
-  p.store(scale, p.cell(Operand::new_scale));
+  p.store(rotated, p.view(operands::output, Format::fp32, {.transposed = true}));
+  p.store(scale, p.cell(operands::new_scale));
 }
 
 void reserve_random(Program& p, const KernelSpec& /*spec*/) {
-  const Value generator = p.cell(Operand::input);
-  const Value state = p.cell(Operand::output);
-  tile::ReserveOp::create(p.b, generator, p.integer(Operand::count), state);
+  const Value generator = p.cell(operands::input);
+  const Value state = p.cell(operands::output);
+  tile::ReserveOp::create(p.b, generator, p.integer(operands::count), state);
 }
 
 /// A row of the domain is a token.
 void combine(Program& p, const KernelSpec& spec) {
-  const Value map = p.indices(Operand::offsets);
-  const Value weights = p.view(Operand::scale, spec.moe.weights, {.per = {1, 0}});
-  const Value input = data_view(p, Operand::input, spec.input, spec);
-  const Value count = p.integer(Operand::count);
+  const Value map = p.view(operands::offsets, Format::int32, {.per = {1, 0}});
+  const Value weights = p.view(operands::scale, spec.moe.weights, {.per = {1, 0}});
+  const Value input = data_view(p, operands::input, spec.input, spec);
+  const Value count = p.integer(operands::count);
   const auto for_each_slot = [&](auto load) {
     return llvm::map_to_vector(llvm::seq<int>(spec.moe.top_k), load);
   };
@@ -164,13 +165,30 @@ void combine(Program& p, const KernelSpec& spec) {
     const Tile weight = select(row < p.splat(count), convert(factor, Format::fp32), 0.0F);
     total = fma(weight, convert(term, Format::fp32), total);
   }
-  p.store(total, data_view(p, Operand::output, spec.output, spec));
+  p.store(total, data_view(p, operands::output, spec.output, spec));
 }
 
-/// In the order of Operation.
-constexpr std::array programs{quantize,      dequantize,     amax,           clear_amax,
-                              store_scale,   transpose,      convert_scales, sum_rows,
-                              update_scales, reserve_random, combine};
+using Builder = void (*)(Program&, const KernelSpec&);
+
+// clang-format off
+Builder program_for(Operation operation) {
+  switch (operation) {
+    case Operation::quantize: return quantize;
+    case Operation::dequantize: return dequantize;
+    case Operation::amax: return amax;
+    case Operation::clear_amax: return clear_amax;
+    case Operation::scale_from_amax: return store_scale;
+    case Operation::transpose: return transpose;
+    case Operation::convert_scales: return convert_scales;
+    case Operation::sum_rows: return sum_rows;
+    case Operation::update_scales: return update_scales;
+    case Operation::reserve_random: return reserve_random;
+    case Operation::combine: return combine;
+    case Operation::program: case Operation::gemm: case Operation::route: break;
+  }
+  throw SpecError("the operation has no built-in program");
+}
+// clang-format on
 
 /// Shows in profilers, so it says what the kernel does.
 std::string entry_name(const KernelSpec& spec) {
@@ -202,8 +220,9 @@ void build_program(const KernelSpec& spec, mlir::ModuleOp module) {
                                     static_cast<tile::Axis>(tiling.sweep), spec.wide, reverse));
   if (is_scalar(spec) || spec.operation == Operation::update_scales) p.cell_block = {1, 0};
   if (spec.moe.independent) p.mark_kernel(tile::independent_name);
-  if (spec.noop) p.exit_if(Operand::noop);
-  programs.at(static_cast<std::size_t>(spec.operation))(p, spec);
+  if (spec.noop) p.exit_if(operands::noop);
+  program_for(spec.operation)(p, spec);
+  p.finish();
 }
 
 }  // namespace tilecast::codegen

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "codegen/spec/formats.h"
+#include "codegen/formats/formats.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -47,16 +47,16 @@ Tile cast(Tile x, const KernelSpec& spec, Direction direction) {
   return convert(spec.stochastic ? round_stochastically(x, spec, direction) : x, spec.output);
 }
 
-/// E2M1 has no code for NaN, so a block that holds one gets it as its scale.
+/// Where the codes have no NaN, a block that holds one gets it as its scale.
 bool scale_carries_nan(const KernelSpec& spec) {
-  return spec.output == Format::e2m1 && !spec.hides_nan;
+  return info(spec.output).has_nan == 0 && !spec.hides_nan;
 }
 
 Scaled scale_tensor(Tile x, const KernelSpec& spec) {
   Program& p = *x.program;
   if (spec.scale == ScaleSource::one) return {convert(x, spec.output), p.constant(1), x};
   const Tile scale =
-      is_current(spec.scale) ? scale_from_amax(p, spec) : p.cell_value(Operand::scale);
+      is_current(spec.scale) ? scale_from_amax(p, spec) : p.cell_value(operands::scale);
   const Tile codes = convert(x * scale, spec.output);
   return {codes, 1.0F / scale, x};
 }
@@ -64,9 +64,9 @@ Scaled scale_tensor(Tile x, const KernelSpec& spec) {
 Scaled scale_groups(Tile x, Tile amax, const KernelSpec& spec) {
   Program& p = *x.program;
   const float top = largest_value(spec.output);
-  const Tile highest = spec.clamp ? p.scalar(Operand::fp8_max) : p.constant(top);
-  const Tile lowest = spec.clamp ? p.scalar(Operand::fp8_min) : p.constant(-top);
-  Tile s = max(amax, p.scalar(Operand::epsilon)) / highest;
+  const Tile highest = spec.clamp ? p.scalar(operands::fp8_max) : p.constant(top);
+  const Tile lowest = spec.clamp ? p.scalar(operands::fp8_min) : p.constant(-top);
+  Tile s = max(amax, p.scalar(operands::epsilon)) / highest;
   Tile quotient;
   if (spec.power_of_two) {
     s = min(max(round_up_to_power_of_two(s), 0x1p-126F), 0x1p127F);
@@ -116,7 +116,7 @@ Scaled scale_nvfp4(Tile x, Tile amax, const KernelSpec& spec, Direction directio
   const bool own_amax = direction == Direction::columnwise && spec.columnwise_amax;
   Tile global = p.constant(1);
   if (own_amax || spec.amax) {
-    const Tile given = p.cell_value(own_amax ? Operand::columnwise_amax : Operand::amax);
+    const Tile given = p.cell_value(own_amax ? operands::columnwise_amax : operands::amax);
     global = min(nvfp4_range / given, most);
     global = select((given == 0.0F) | (global == 0.0F), 1.0F, global);
   }
@@ -146,7 +146,7 @@ Tile nvfp4_scale_inv(Tile block_scale, Tile global_amax) {
 /// range, so a product that is beyond it by no more than that gives the largest finite value.
 Tile multiply_within_range(Tile codes, Tile scale_inv, const KernelSpec& spec) {
   // Half a step between codes. E2M1 passes the amax only by its scale's rounding to E4M3.
-  const float unrounded = spec.input == Format::e5m2 ? 7.0F / 8 : 15.0F / 16;
+  const float unrounded = info(spec.input).mantissa_bits == 2 ? 7.0F / 8 : 15.0F / 16;
   const Tile product = codes * scale_inv;
   // The probe overflows where the result should, and is otherwise too small to change the sum.
   // That takes one instruction of the busy integer pipe, where comparing would take three.
@@ -159,7 +159,7 @@ Tile multiply_within_range(Tile codes, Tile scale_inv, const KernelSpec& spec) {
 }  // namespace
 
 Tile scale_for(Tile amax, float limit, const KernelSpec& spec) {
-  const Tile epsilon = amax.program->scalar(Operand::epsilon);
+  const Tile epsilon = amax.program->scalar(operands::epsilon);
   const Tile floored = select(amax < epsilon, epsilon, amax);
   // An infinite amax gives a scale of 0, under which everything dequantizes to NaN.
   const Tile usable = (0.0F < floored) & ((spec.hides_nan ? floored : epsilon) < infinity);
@@ -171,28 +171,27 @@ Tile scale_for(Tile amax, float limit, const KernelSpec& spec) {
 }
 
 Tile scale_from_amax(Program& p, const KernelSpec& spec) {
-  return scale_for(p.cell_value(Operand::amax), largest_value(Format::fp32), spec);
+  return scale_for(p.cell_value(operands::amax), largest_value(Format::fp32), spec);
 }
 
 Scaled quantize_tile(Tile x, const KernelSpec& spec, Direction direction) {
-  if (spec.recipe == Recipe::tensor) return scale_tensor(x, spec);
-  const Tile amax = block_amax(x, spec, direction);
-  switch (spec.recipe) {
-    case Recipe::group:
-    case Recipe::row:
-      return scale_groups(x, amax, spec);
-    case Recipe::mxfp8:
-    case Recipe::mxfp4:
-      return scale_mx(x, amax, spec, direction);
-    case Recipe::nvfp4:
-      return scale_nvfp4(x, amax, spec, direction);
-    default:
-      return scale_fp8_blocks(x, amax, spec);
+  switch (info(spec.recipe).scaling) {
+    case TILECAST_SCALING_TENSOR:
+      break;
+    case TILECAST_SCALING_GROUP:
+      return scale_groups(x, block_amax(x, spec, direction), spec);
+    case TILECAST_SCALING_BLOCK:
+      return scale_fp8_blocks(x, block_amax(x, spec, direction), spec);
+    case TILECAST_SCALING_MX:
+      return scale_mx(x, block_amax(x, spec, direction), spec, direction);
+    case TILECAST_SCALING_NVFP4:
+      return scale_nvfp4(x, block_amax(x, spec, direction), spec, direction);
   }
+  return scale_tensor(x, spec);
 }
 
 Tile dequantize_tile(Tile codes, Tile scale_inv, const KernelSpec& spec) {
-  if (spec.amax) scale_inv = nvfp4_scale_inv(scale_inv, codes.program->cell_value(Operand::amax));
+  if (spec.amax) scale_inv = nvfp4_scale_inv(scale_inv, codes.program->cell_value(operands::amax));
   return multiply_within_range(codes, scale_inv, spec);
 }
 

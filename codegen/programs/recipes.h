@@ -1,4 +1,4 @@
-// The arithmetic of the scaling recipes, as docs/numerics.md states it.
+// The arithmetic of the scaling recipes, as docs/formats.md states it.
 #pragma once
 
 #include "codegen/programs/builder.h"

@@ -28,47 +28,35 @@
 
 namespace tilecast::codegen {
 
-/// The views and scalars of the built-in programs.
-enum class Operand : std::uint8_t {
-  // Each member has its own.
-  input,
-  output,
-  scale_inv,
-  scale,
-  amax,
-  columnwise_data,
-  columnwise_scale_inv,
-  columnwise_amax,
-  // All members share these views.
-  noop,
-  random_state,
-  first_dims,
-  last_dims,
-  offsets,
-  gate,  ///< The second half of the input's rows.
-  gradient,
-  bias_partials,
-  residual,
-  residual_output,
-  gamma,
-  beta,
-  mean,
-  rsigma,
-  new_scale,
-  // f32
-  epsilon,
-  fp8_min,
-  fp8_max,
-  norm_epsilon,
-  alpha,
-  limit,
-  factor,  ///< The FP8 maximum times 2^-margin.
-  // i32
-  signs,
-  count,
+/// A view or scalar of a kernel. Each skeleton numbers its own; users' programs go by position.
+struct Operand {
+  std::uint8_t number;
+  const char* name = "";
+  constexpr operator std::size_t() const { return number; }  // NOLINT(google-explicit-constructor)
 };
+
+// clang-format off
+namespace operands {
+// Each member has its own.
+inline constexpr Operand input{0, "input"}, output{1, "output"}, scale_inv{2, "scale_inv"},
+    scale{3, "scale"}, amax{4, "amax"}, columnwise_data{5, "columnwise_data"},
+    columnwise_scale_inv{6, "columnwise_scale_inv"}, columnwise_amax{7, "columnwise_amax"};
+// All members share these views. `gate` is the second half of the input's rows.
+inline constexpr Operand noop{8, "noop"}, random_state{9, "random_state"},
+    first_dims{10, "first_dims"}, last_dims{11, "last_dims"}, offsets{12, "offsets"},
+    gate{13, "gate"}, gradient{14, "gradient"}, bias_partials{15, "bias_partials"},
+    residual{16, "residual"}, residual_output{17, "residual_output"}, gamma{18, "gamma"},
+    beta{19, "beta"}, mean{20, "mean"}, rsigma{21, "rsigma"}, new_scale{22, "new_scale"};
+// Of f32. `factor` is the FP8 maximum times 2^-margin.
+inline constexpr Operand epsilon{23, "epsilon"}, fp8_min{24, "fp8_min"}, fp8_max{25, "fp8_max"},
+    norm_epsilon{26, "norm_epsilon"}, alpha{27, "alpha"}, limit{28, "limit"}, factor{29, "factor"};
+// Of i32.
+inline constexpr Operand signs{30, "signs"}, count{31, "count"};
+}  // namespace operands
+// clang-format on
+
 inline constexpr std::size_t max_operands = 32;
-inline constexpr std::size_t member_operands = static_cast<std::size_t>(Operand::noop);
+inline constexpr std::size_t member_operands = operands::noop;
 
 /// With members whose sizes are read on the device, these two are bounds on them.
 inline constexpr std::size_t rows_argument = 0;

@@ -8,6 +8,9 @@
 #include <string_view>
 #include <type_traits>
 
+#include "codegen/formats/formats.h"
+#include "codegen/programs/activations.h"
+
 namespace tilecast::codegen {
 
 /// A spec that cannot be parsed, or that describes no kernel.
@@ -33,28 +36,11 @@ enum class Operation : std::uint8_t {
   route,
 };
 
-// These follow the order of the public enums.
-enum class Format : std::uint8_t { fp32, fp16, bf16, e4m3, e5m2, e8m0, e2m1 };
-enum class Recipe : std::uint8_t {
-  tensor,
-  group,
-  row,
-  block_1x128,
-  block_128x128,
-  mxfp8,
-  mxfp4,
-  nvfp4,
+enum class Norm : std::uint8_t {
+  none = TILECAST_NORM_NONE,
+  rms = TILECAST_NORM_RMS,
+  layer = TILECAST_NORM_LAYER,
 };
-enum class ScaleLayout : std::uint8_t {
-  row_major,
-  column_major,
-  packed_ue8m0,
-  padded,
-  swizzled_128x4,
-  swizzled_8x4,
-};
-enum class Activation : std::uint8_t { none, gelu, qgelu, silu, relu, srelu, clamped_swiglu };
-enum class Norm : std::uint8_t { none, rms, layer };
 
 /// Whether there is columnwise data, and how it is stored.
 enum class Columnwise : std::uint8_t { no, transposed, untransposed };
@@ -69,9 +55,9 @@ enum class ScaleSource : std::uint8_t { one, given, current, current_kept };
 /// Whether the job is too small to fill a GPU, so that latency counts for more than throughput.
 enum class JobSize : std::uint8_t { large, small };
 
-constexpr bool is_quantized(Format format) { return format >= Format::e4m3; }
-constexpr bool is_fp8(Format format) { return format == Format::e4m3 || format == Format::e5m2; }
-constexpr bool is_current(ScaleSource source) { return source >= ScaleSource::current; }
+constexpr bool is_current(ScaleSource source) {
+  return source == ScaleSource::current || source == ScaleSource::current_kept;
+}
 
 /// The most elements in a tensor: with more, the blocks might not fit in one grid.
 inline constexpr std::int64_t max_elements = std::int64_t{1} << 37;
@@ -144,15 +130,29 @@ struct Prologue {
 
 inline constexpr std::int64_t bias_partial_rows = 32;
 
-/// Where a product learns its batches' rows.
+/// Where a GEMM learns its batches' rows.
 enum class Batches : std::uint8_t { one, host, device };
-enum class MainLoop : std::uint8_t { any, hopper, portable };
+enum class MainLoop : std::uint8_t {
+  any = TILECAST_MAIN_LOOP_AUTO,
+  hopper = TILECAST_MAIN_LOOP_HOPPER,
+  portable = TILECAST_MAIN_LOOP_PORTABLE,
+};
 /// Which operand takes the M side of the matrix instruction.
-enum class Orientation : std::uint8_t { any, tokens, channels };
+enum class Orientation : std::uint8_t {
+  any = TILECAST_ORIENTATION_AUTO,
+  tokens = TILECAST_ORIENTATION_TOKENS_ON_M,
+  channels = TILECAST_ORIENTATION_CHANNELS_ON_M,
+};
 /// The format of a vector that the epilogue may have.
-enum class Vector : std::uint8_t { none, fp32, fp16, bf16 };
+enum class Vector : std::uint8_t {
+  none = 0,
+  fp32 = TILECAST_DTYPE_FP32,
+  fp16 = TILECAST_DTYPE_FP16,
+  bf16 = TILECAST_DTYPE_BF16,
+};
+constexpr Format format_of(Vector vector) { return static_cast<Format>(vector); }
 
-/// How a product is divided among blocks, and fed to them.
+/// How a GEMM is divided among blocks, and fed to them.
 struct GemmSchedule {
   std::uint16_t tokens = 0;    ///< Rows of activations in a tile; 0 leaves all to the cost model.
   std::uint16_t channels = 0;  ///< Rows of weights in a tile, up and gate rows both.
@@ -177,7 +177,8 @@ struct Gemm {
   Batches batches = Batches::one;
   bool routed = false;
   bool block_scaled = false;  ///< FP32 scales for 1x128 activations and 128x128 weights.
-  bool swiglu = false;
+  Activation activation = Activation::none;
+  bool gated = false;
   bool interleaved = false;  ///< Up and gate rows alternate.
   Vector token_scales = Vector::none;
   bool channel_scales = false;
@@ -187,9 +188,12 @@ struct Gemm {
   /// MX or NVFP4: the weights' recipe. They are expanded to BF16, which the activations must be.
   Recipe expanded = Recipe::tensor;
   bool odd_scales = false;  ///< Rows of their scales may start or end inside a word.
-  std::array<std::uint8_t, 7> unused{};
+  bool accumulate = false;  ///< Adds to the output.
+  std::array<std::uint8_t, 5> unused{};
 
   [[nodiscard]] constexpr bool expands() const { return expanded != Recipe::tensor; }
+  /// Only this activation has numbers for each expert.
+  [[nodiscard]] constexpr bool is_swiglu() const { return gated && activation == Activation::silu; }
   bool operator==(const Gemm&) const = default;
 };
 
@@ -264,6 +268,14 @@ struct KernelSpec {
 };
 static_assert(std::has_unique_object_representations_v<KernelSpec>);
 
+constexpr bool has_schedule(const KernelSpec& spec) {
+  return spec.schedule != Schedule() || spec.gemm.schedule.tokens != 0;
+}
+/// Whether it reads or writes elements that share their bytes.
+constexpr bool has_pairs(const KernelSpec& spec) {
+  return is_paired(spec.input) || is_paired(spec.output);
+}
+
 /// Whether columnwise blocks are too long, or too odd, to share a tile with rowwise ones. Then each
 /// direction needs a kernel of its own.
 constexpr bool columnwise_runs_alone(const KernelSpec& spec) {
@@ -284,9 +296,6 @@ KernelSpec resolve(KernelSpec spec);
 
 /// The canonical line of a resolved spec, such as "quantize recipe=group in=bf16 out=e4m3 ...".
 std::string to_text(const KernelSpec& spec);
-
-/// As in a spec's line: "bf16".
-std::string name_of(Format format);
 
 /// Reads a line, in any letter case and field order, and resolves it. Throws SpecError.
 KernelSpec parse_spec(std::string_view line);

@@ -9,7 +9,9 @@ namespace tilecast::codegen {
 /// resolve() would accept, and allocates nothing.
 KernelSpec unscheduled(const KernelSpec& spec);
 
-/// That, for Operation::gemm.
+/// Takes only the fields that the kernel depends on.
+KernelSpec used_part_of_gemm(const KernelSpec& from);
+/// unscheduled(), for Operation::gemm.
 KernelSpec unscheduled_gemm(const KernelSpec& spec);
 
 }  // namespace tilecast::codegen

@@ -1,11 +1,11 @@
 // Gives a spec its one canonical form.
 #include <algorithm>
 
-#include "codegen/gemm/resolve.h"
-#include "codegen/moe/routing.h"
+#include "codegen/schedule/schedules.h"
+#include "codegen/skeletons/gemm/resolve.h"
+#include "codegen/skeletons/route.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
-#include "codegen/spec/schedules.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -46,7 +46,7 @@ Prologue used_part(const Prologue& from, bool writes) {
     to.rsigma = writes && from.rsigma;
   }
   to.activation = from.activation;
-  to.gated = from.gated || from.activation == Activation::clamped_swiglu;
+  to.gated = from.gated || info(from.activation).always_gated != 0;
   to.backward = from.backward;
   to.bias_gradient = writes && from.bias_gradient;
   return to;
@@ -66,14 +66,14 @@ void keep_quantizing(const KernelSpec& from, KernelSpec& to) {
       to.recipe == Recipe::tensor ? is_current(to.scale) : !has_byte_scales(to.recipe);
   to.power_of_two = rounds_scales && (from.power_of_two || to.scales == ScaleLayout::packed_ue8m0);
   to.clamp = from.clamp && (from.recipe == Recipe::group || from.recipe == Recipe::row);
-  to.mx_floor = from.mx_floor && has_byte_scales(to.recipe) && !nvfp4;
+  to.mx_floor = from.mx_floor && is_mx(to.recipe);
   to.nvfp4_2d = nvfp4 && from.nvfp4_2d;
   to.nvfp4_reciprocal = nvfp4 && from.nvfp4_reciprocal;
   to.stochastic = from.stochastic;
   to.seeded = from.stochastic && from.seeded;
   const Activation activation = to.prologue.activation;
   const bool rectifies = activation == Activation::relu || activation == Activation::srelu;
-  to.hides_nan = from.hides_nan && (rounds_scales || from.output == Format::e2m1 || rectifies);
+  to.hides_nan = from.hides_nan && (rounds_scales || info(from.output).has_nan == 0 || rectifies);
 }
 
 /// Takes only the fields that the kernel depends on, so that equal kernels have equal specs.
@@ -126,7 +126,10 @@ KernelSpec used_part(const KernelSpec& from) {
       keep_scaling(from, to);
       if (to.rowwise) to.columnwise = Columnwise::no;
       to.from_scales = from.from_scales;
-      if (!to.rowwise) to.from_columnwise = std::max(from.from_columnwise, Columnwise::transposed);
+      if (!to.rowwise) {
+        const bool given = from.from_columnwise != Columnwise::no;
+        to.from_columnwise = given ? from.from_columnwise : Columnwise::transposed;
+      }
       to.align = 1;
       break;
     case Operation::sum_rows:

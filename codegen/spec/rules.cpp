@@ -2,8 +2,9 @@
 
 #include <bit>
 
-#include "codegen/moe/routing.h"
-#include "codegen/spec/schedules.h"
+#include "codegen/schedule/schedules.h"
+#include "codegen/skeletons/route.h"
+#include "codegen/spec/words.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -12,26 +13,21 @@ namespace {
 constexpr std::int64_t max_indexed_width = UINT32_MAX;
 
 void check_layout(Recipe recipe, ScaleLayout layout) {
-  require(has_byte_scales(recipe) || layout < ScaleLayout::swizzled_128x4,
-          "swizzled scales need recipe=mxfp8, mxfp4 or nvfp4");
-  require(recipe != Recipe::nvfp4 || layout != ScaleLayout::packed_ue8m0,
-          "the scales of recipe=nvfp4 are E4M3, and cannot be packed-ue8m0");
+  if (is_among(layout, info(recipe).scale_layouts)) return;
+  throw SpecError(fmt::format("the scales of recipe={} are {}, and cannot be {}", show(recipe),
+                              info(format_of(info(recipe).scale_dtype)).label, show(layout)));
 }
 
 void check_codes(const KernelSpec& spec, Format codes) {
   require(spec.rowwise || spec.columnwise != Columnwise::no, "rowwise=no needs columnwise data");
   check_layout(spec.recipe, spec.scales);
-  if (spec.recipe != Recipe::mxfp4 && spec.recipe != Recipe::nvfp4) {
-    require(is_fp8(codes),
-            "this recipe's codes (out of quantize, in of dequantize) are e4m3 or e5m2");
-    return;
-  }
-  require(codes == Format::e2m1,
-          "this recipe's codes (out of quantize, in of dequantize) are e2m1");
+  if (has_codes(spec.recipe, codes)) return;
+  throw SpecError("this recipe's codes (out of quantize, in of dequantize) are " +
+                  codes_text(spec.recipe, &tilecast_dtype_info::name));
 }
 
 void check_pairs(const KernelSpec& spec) {
-  if (spec.input != Format::e2m1 && spec.output != Format::e2m1) return;
+  if (!has_pairs(spec)) return;
   const bool along_rows = spec.rowwise || spec.columnwise == Columnwise::untransposed;
   require(!along_rows || spec.width % 2 == 0, "e2m1 needs an even width");
   require(!transposes(spec) || spec.row_align >= 2, "transposed e2m1 needs row-align=2 or more");
@@ -96,7 +92,9 @@ void check_ranges(const KernelSpec& spec) {
 
 void check_combination(const KernelSpec& spec) {
   const Operation operation = spec.operation;
-  require(spec.members == Members::one || operation <= Operation::clear_amax,
+  require(spec.members == Members::one || operation == Operation::quantize ||
+              operation == Operation::dequantize || operation == Operation::amax ||
+              operation == Operation::clear_amax,
           "this operation cannot have members");
   if (operation == Operation::quantize || operation == Operation::amax) {
     require(!is_quantized(spec.input), "this operation needs in=fp32, fp16 or bf16");

@@ -1,7 +1,5 @@
-// A spec's line of text: the operation, then name=value fields. docs/kernels.md lists them.
+// A spec's line of text: the operation, then name=value fields. docs/deployment.md lists them.
 #include "codegen/spec/spec_text.h"
-#include "codegen/spec/scanning.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -10,79 +8,21 @@
 #include <set>
 #include <span>
 
-#include "codegen/spec/schedules.h"
+#include "codegen/schedule/schedules.h"
+#include "codegen/spec/words.h"
 
 namespace tilecast::codegen {
 namespace {
 
-// In the order of each enum.
-constexpr auto names(Operation /*tag*/) {
-  return std::array{"quantize",  "dequantize",     "amax",     "clear-amax",    "scale-from-amax",
-                    "transpose", "convert-scales", "sum-rows", "update-scales", "reserve-random",
-                    "combine",   "program",        "gemm",     "route"};
-}
-constexpr auto names(Format /*tag*/) {
-  return std::array{"fp32", "fp16", "bf16", "e4m3", "e5m2", "e8m0", "e2m1"};
-}
-constexpr auto names(Recipe /*tag*/) {
-  return std::array{"tensor", "group", "row", "1x128", "128x128", "mxfp8", "mxfp4", "nvfp4"};
-}
-constexpr auto names(ScaleLayout /*tag*/) {
-  return std::array{"row-major", "column-major",   "packed-ue8m0",
-                    "padded",    "swizzled-128x4", "swizzled-8x4"};
-}
-constexpr auto names(ScaleSource /*tag*/) {
-  return std::array{"one", "given", "current", "current-kept"};
-}
-constexpr auto names(Activation /*tag*/) {
-  return std::array{"none", "gelu", "qgelu", "silu", "relu", "srelu", "clamped-swiglu"};
-}
-constexpr auto names(Norm /*tag*/) { return std::array{"none", "rms", "layer"}; }
-constexpr auto names(Columnwise /*tag*/) { return std::array{"no", "transposed", "untransposed"}; }
-constexpr auto names(Members /*tag*/) { return std::array{"one", "grouped", "list"}; }
-constexpr auto names(JobSize /*tag*/) { return std::array{"large", "small"}; }
-constexpr auto names(Batches /*tag*/) { return std::array{"one", "host", "device"}; }
-constexpr auto names(MainLoop /*tag*/) { return std::array{"any", "hopper", "portable"}; }
-constexpr auto names(Orientation /*tag*/) { return std::array{"any", "tokens", "channels"}; }
-constexpr auto names(Vector /*tag*/) { return std::array{"none", "fp32", "fp16", "bf16"}; }
-constexpr auto names(RouteSource /*tag*/) { return std::array{"ids", "counts", "offsets"}; }
-constexpr auto names(RouteStep /*tag*/) { return std::array{"whole", "count", "place"}; }
-constexpr auto names(bool /*tag*/) { return std::array{"no", "yes"}; }
+using codegen::read;
+using codegen::show;
 
-template <class T>
-concept Named = std::is_enum_v<T> || std::is_same_v<T, bool>;
-
-template <Named T>
-std::string show(T value) {
-  return names(value).at(static_cast<std::size_t>(value));
-}
-std::string show(std::int64_t value) { return std::to_string(value); }
 std::string show(const std::array<std::uint64_t, 2>& hash) {
   return fmt::format("{:016x}{:016x}", hash[0], hash[1]);
 }
 std::string show(const Target& target) { return target.name(); }
 std::string show(const AxisSchedule& axis) {
   return fmt::format("{}x{}x{}x{}", axis.vector, axis.lanes, axis.warps, axis.repeats);
-}
-
-template <Named T>
-void read(std::string_view field, std::string_view text, T& value) {
-  const auto choices = names(value);
-  const auto found =
-      std::ranges::find_if(choices, [&](std::string_view name) { return name == text; });
-  if (found == choices.end())
-    reject(field, text, fmt::format("one of {}", fmt::join(choices, ", ")));
-  value = static_cast<T>(found - choices.begin());
-}
-
-template <std::integral T>
-  requires(!Named<T>)
-void read(std::string_view field, std::string_view text, T& value) {
-  if (!read_whole_number(text, value)) {
-    reject(
-        field, text,
-        fmt::format("a whole number up to {}, with no separators", std::numeric_limits<T>::max()));
-  }
 }
 
 void read(std::string_view field, std::string_view text, std::array<std::uint64_t, 2>& hash) {
@@ -127,8 +67,16 @@ void for_each_gemm_field(auto& spec, auto visit) {
   option("channel-scales", gemm.channel_scales);
   option("bias", gemm.bias);
   option("scalars", gemm.scalars);
-  option("swiglu", gemm.swiglu);
+  // Short for the two fields after it.
+  bool swiglu = gemm.is_swiglu();
+  option("swiglu", swiglu);
+  if constexpr (!std::is_const_v<std::remove_reference_t<decltype(spec)>>) {
+    if (swiglu) std::tie(gemm.activation, gemm.gated) = std::pair(Activation::silu, true);
+  }
+  visit("activation", gemm.activation, !swiglu && gemm.activation != Activation::none);
+  visit("gated", gemm.gated, !swiglu && gemm.gated);
   option("interleaved", gemm.interleaved);
+  option("accumulate", gemm.accumulate);
   visit("out", spec.output, true);
   option("recipe", spec.recipe);
   option("group", spec.group);
@@ -275,6 +223,15 @@ std::vector<std::string> words_of(std::string_view line) {
   return words;
 }
 
+std::int64_t read_count(std::string_view field, std::string_view text, std::int64_t least,
+                        std::int64_t most) {
+  std::int64_t count = 0;
+  if (!read_whole_number(text, count) || count < least || count > most) {
+    reject(field, text, fmt::format("a whole number from {} to {}", least, most));
+  }
+  return count;
+}
+
 Target read_target(std::string_view text) {
   Target target;
   read("target", fmt::format("{}", fmt::join(words_of(text), " ")), target);
@@ -285,8 +242,6 @@ std::string Target::name() const {
   if (is_emulator()) return "emulator";
   return fmt::format("sm_{}{}", sm, suffix == 0 ? "" : std::string(1, suffix));
 }
-
-std::string name_of(Format format) { return show(format); }
 
 std::string to_text(const KernelSpec& spec) {
   std::string line = show(spec.operation);
@@ -323,14 +278,13 @@ KernelSpec read_spec(std::span<const std::string> words) {
     if (!seen.insert(name).second) throw SpecError(fmt::format("{} is given twice", name));
   }
   if (spec.operation == Operation::gemm) {
-    const Format codes = spec.gemm.expanded == Recipe::mxfp8 ? Format::e4m3 : Format::e2m1;
+    const Format codes = default_codes(spec.gemm.expanded);
     if (!seen.contains("by")) spec.gemm.weights = spec.gemm.expands() ? codes : spec.input;
     if (!seen.contains("out") && spec.recipe == Recipe::tensor) spec.output = Format::bf16;
   }
   const bool dequantizes = spec.operation == Operation::dequantize;
-  if ((spec.recipe == Recipe::mxfp4 || spec.recipe == Recipe::nvfp4) &&
-      !seen.contains(dequantizes ? "in" : "out")) {
-    (dequantizes ? spec.input : spec.output) = Format::e2m1;
+  if (spec.recipe != Recipe::tensor && !seen.contains(dequantizes ? "in" : "out")) {
+    (dequantizes ? spec.input : spec.output) = default_codes(spec.recipe);
   }
   return spec;
 }

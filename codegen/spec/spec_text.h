@@ -26,5 +26,8 @@ std::vector<std::string> words_of(std::string_view line);
 KernelSpec read_spec(std::span<const std::string> words);
 
 Target read_target(std::string_view text);
+/// Throws SpecError unless all of `text` is a number from `least` to `most`.
+std::int64_t read_count(std::string_view field, std::string_view text, std::int64_t least,
+                        std::int64_t most);
 
 }  // namespace tilecast::codegen

@@ -10,24 +10,8 @@ namespace {
 using tile::Extents;
 
 Extents rowwise_block(const KernelSpec& spec) {
-  switch (spec.recipe) {
-    case Recipe::tensor:
-      return {0, 0};
-    case Recipe::group:
-      return {1, spec.group};
-    case Recipe::row:
-      return {1, 0};
-    case Recipe::block_1x128:
-      return {1, 128};
-    case Recipe::block_128x128:
-      return {128, 128};
-    case Recipe::mxfp8:
-    case Recipe::mxfp4:
-      return {1, 32};
-    case Recipe::nvfp4:
-      return {1, 16};
-  }
-  return {};
+  const tilecast_recipe_info& recipe = info(spec.recipe);
+  return {recipe.block_rows, spec.recipe == Recipe::group ? spec.group : recipe.block_columns};
 }
 
 Extents swapped(Extents extents) { return {extents.columns, extents.rows}; }
@@ -39,10 +23,8 @@ Extents scale_block(const KernelSpec& spec, Direction direction) {
 }
 
 Format scale_format(const KernelSpec& spec) {
-  if (spec.recipe == Recipe::tensor) return Format::fp32;
-  if (spec.recipe == Recipe::nvfp4) return Format::e4m3;
-  const bool exponents = has_byte_scales(spec.recipe) || spec.scales == ScaleLayout::packed_ue8m0;
-  return exponents ? Format::e8m0 : Format::fp32;
+  const bool packed = spec.recipe != Recipe::tensor && spec.scales == ScaleLayout::packed_ue8m0;
+  return packed ? Format::e8m0 : format_of(info(spec.recipe).scale_dtype);
 }
 
 ViewShape scale_view(const KernelSpec& spec, Direction direction) {

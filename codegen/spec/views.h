@@ -23,7 +23,9 @@ struct ViewShape {
   std::int64_t shift = 0;
 };
 
-constexpr bool has_byte_scales(Recipe recipe) { return recipe >= Recipe::mxfp8; }
+constexpr bool is_swizzled(Packing packing) {
+  return packing == Packing::swizzled_128x4 || packing == Packing::swizzled_8x4;
+}
 
 /// The elements that share a stored scale; 0 stands for a whole axis.
 tile::Extents scale_block(const KernelSpec& spec, Direction direction);

@@ -109,12 +109,6 @@ TextPlace place_of(mlir::Location location, TextPlace fallback) {
   return place && place.getLine() != 0 ? TextPlace{place.getLine(), place.getColumn()} : fallback;
 }
 
-ViewShape view_shape_of(tile::ViewType view) {
-  return {view.getPer(),  view.getTransposed(), static_cast<Packing>(view.getPacking()),
-          view.getPad(),  view.getAlign(),      view.getWrap(),
-          view.getShift()};
-}
-
 FuncOp parse_program(const std::string& text, mlir::ModuleOp module) {
   const ProgramDiagnostics diagnostics(*module.getContext(), {});
   llvm::SourceMgr sources;

@@ -3,7 +3,7 @@
 
 #include <mlir/IR/BuiltinOps.h>
 
-#include "codegen/dialect/tile.h"
+#include "codegen/dialect/signature.h"
 #include "codegen/user/text.h"
 
 namespace tilecast::codegen {
@@ -24,8 +24,6 @@ class ProgramDiagnostics {
 };
 
 TextPlace place_of(mlir::Location location, TextPlace fallback = {});
-
-ViewShape view_shape_of(tile::ViewType view);
 
 /// Parameter::reach for each argument of a checked function.
 std::vector<tile::Extents> reaches_of(mlir::func::FuncOp kernel);

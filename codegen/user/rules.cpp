@@ -37,12 +37,12 @@ void check_view(tile::ViewType type, mlir::Location at) {
   require(std::max(view.per.rows, view.per.columns) <= max_tile_elements, at,
           "`per` is over the limit of ", max_tile_elements);
   const bool padded = view.pad != Extents{1, 1};
-  const unsigned bits = type.getElement().getIntOrFloatBitWidth();
+  const std::int64_t bits = tile::stored_bits(type.getElement());
   require(bits >= 8 || (has_vector_accesses(view) && !padded), at,
           "a view of 4-bit entries needs one for each element of its rows, and no `pad`");
   require(bits < 64 || (view.per == Extents{0, 0} && !padded), at,
           "i64 is only for the state of tile.random: <i64, per = [0, 0]>");
-  if (view.packing < Packing::swizzled_128x4) return;
+  if (!is_swizzled(view.packing)) return;
   Extents unit{view.packing == Packing::swizzled_128x4 ? 128 : 8, 4};
   if (view.transposed) std::swap(unit.rows, unit.columns);
   require(view.pad.rows % unit.rows == 0 && view.pad.columns % unit.columns == 0, at,
@@ -54,7 +54,7 @@ bool is_plain_view(Value value) {
   auto type = llvm::dyn_cast<tile::ViewType>(value.getType());
   return type && type.getPer() == Extents{1, 1} && type.getPad() == Extents{1, 1} &&
          !type.getTransposed() && type.getPacking() == tile::Packing::none &&
-         type.getElement().getIntOrFloatBitWidth() >= 8;
+         tile::stored_bits(type.getElement()) >= 8;
 }
 
 void check_marks(FuncOp kernel, mlir::BlockArgument argument) {

@@ -1,4 +1,4 @@
-// Users' own programs, as the runtime sees them. docs/dialect.md says what they may contain.
+// Users' own programs, as the runtime sees them. docs/kernels.md says what they may contain.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "codegen/spec/views.h"
+#include "codegen/spec/signature.h"
 
 namespace tilecast::codegen {
 
@@ -21,21 +21,6 @@ struct TextPlace {
   unsigned column = 1;
 };
 
-/// An argument of the program's function.
-struct Parameter {
-  std::string name;  ///< As in the text, "%x". For messages only.
-  std::size_t operand = 0;
-  std::optional<Format> format;  ///< Nothing for integers.
-  unsigned bits = 0;
-  ViewShape view;
-  bool written = false;
-  bool slice = false;
-  /// The operand that counts the rows of a view that is gathered; otherwise -1.
-  int count = -1;
-  /// Along each axis, the longest domain over which what is written to the view is right; 0 is any.
-  tile::Extents reach;
-};
-
 /// Whether a view's adjacent entries are accessed together, so that its alignment matters. The
 /// spec's `row_align` then holds for it if it is transposed, and its `align` if not.
 constexpr bool has_vector_accesses(const ViewShape& view) {
@@ -43,12 +28,10 @@ constexpr bool has_vector_accesses(const ViewShape& view) {
          (!view.transposed || view.per.rows == 1);
 }
 
-struct UserProgram {
+struct UserProgram : Signature {
   ProgramHash hash{};
   std::string text;
   TextPlace start;  ///< Of the function.
-  std::vector<Parameter> views;
-  std::vector<Parameter> scalars;
 };
 
 /// Parses and verifies `text`. While the result lives, specs with its hash can be generated.

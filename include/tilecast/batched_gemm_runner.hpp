@@ -1,6 +1,6 @@
 /**
  * The interface of TensorRT-LLM's batched GEMM runner, over tilecast_batched_gemm(). C++17.
- * docs/gemm.md gives the arguments' shapes, and lists what differs.
+ * docs/c-api.md gives the arguments' shapes, and lists what differs.
  */
 #ifndef TILECAST_BATCHED_GEMM_RUNNER_HPP
 #define TILECAST_BATCHED_GEMM_RUNNER_HPP

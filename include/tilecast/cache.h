@@ -1,4 +1,4 @@
-/** The disk cache of compiled kernels (docs/runtime.md). All of this is thread-safe. */
+/** The disk cache of compiled kernels (docs/deployment.md). All of this is thread-safe. */
 #ifndef TILECAST_CACHE_H
 #define TILECAST_CACHE_H
 

@@ -14,6 +14,7 @@
 
 typedef struct tilecast_config_handle* tilecast_config;
 
+/** A gated activation gives f(gate) * up, except where `up` is mentioned. */
 TILECAST_ENUM(tilecast_activation){
     TILECAST_ACTIVATION_NONE = 0,
     /** The tanh approximation. */
@@ -24,8 +25,17 @@ TILECAST_ENUM(tilecast_activation){
     TILECAST_ACTIVATION_RELU = 4,
     /** ReLU, squared. */
     TILECAST_ACTIVATION_SRELU = 5,
-    /** qgelu(min(u, limit)) * (clamp(g, -limit, limit) + 1). Always gated. */
+    /** qgelu(min(gate, limit)) * (clamp(up, -limit, limit) + 1), as in gpt-oss. Always gated. */
     TILECAST_ACTIVATION_CLAMPED_SWIGLU = 6,
+    /** With erf. */
+    TILECAST_ACTIVATION_GELU_EXACT = 7,
+    /** min(silu(gate), limit) * clamp(up, -limit, limit). Always gated. */
+    TILECAST_ACTIVATION_SWIGLU_STEP = 8,
+    /**
+     * alpha * tanh(gate / alpha) * sigmoid(gate) * limit * tanh(up / limit). Always gated. By
+     * default alpha is 1 and limit is infinite, which leaves `up` as it is.
+     */
+    TILECAST_ACTIVATION_SITU = 9,
 };
 
 TILECAST_ENUM(tilecast_norm){
@@ -34,7 +44,7 @@ TILECAST_ENUM(tilecast_norm){
     TILECAST_NORM_LAYER = 2,
 };
 
-/** Where a gated product's up (linear) and gate rows lie among a batch's n rows of weights. */
+/** Where a gated GEMM's up (linear) and gate rows lie among a batch's n rows of weights. */
 TILECAST_ENUM(tilecast_gate_layout){
     /** Up, gate, up, gate and so on, as in TensorRT-LLM. */
     TILECAST_GATE_INTERLEAVED_UP_FIRST = 0,
@@ -64,7 +74,7 @@ TILECAST_ENUM(tilecast_orientation){
 
 /** What tilecast_moe() makes of the activations of its two products. */
 TILECAST_ENUM(tilecast_moe_format){
-    /** Follows the weights; docs/moe.md has the table. */
+    /** Follows the weights; docs/c-api.md has the table. */
     TILECAST_MOE_FORMAT_AUTO = 0,
     /** The input's dtype. */
     TILECAST_MOE_FORMAT_UNQUANTIZED = 1,
@@ -109,7 +119,7 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_RANDOM_STATE = 11,
     /**
      * int, 0 (default) or 1: a quantizer writes the bytes of SGLang and Transformer Engine, which
-     * turn some NaNs and infinities into finite values. docs/numerics.md lists them.
+     * turn some NaNs and infinities into finite values. docs/formats.md lists them.
      */
     TILECAST_CONFIG_HIDE_NAN = 53,
     /**
@@ -141,16 +151,16 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_MEAN = 19,
     /** tensor, FP32 [rows]; optional: gets the norm's reciprocal deviations. */
     TILECAST_CONFIG_RSIGMA = 20,
-    /** int, a tilecast_activation. */
+    /** int, a tilecast_activation. It is also that of a GEMM's epilogue, and of an MoE layer. */
     TILECAST_CONFIG_ACTIVATION = 21,
     /**
-     * int, 0 (default) or 1: each input row is [u | g], and the output, half as wide, is f(u) * g.
-     * Not with a residual or a norm.
+     * int, 0 (default) or 1: the activation is gated, and its result half as wide. A quantizer's
+     * rows are then [gate | up], with no residual or norm; a GEMM's follow its gate layout.
      */
     TILECAST_CONFIG_GATED = 22,
-    /** float, not NaN, 1.702 by default: for QGELU and clamped SwiGLU. */
+    /** float, not NaN: the activation's alpha, by default 1.702 unless it says otherwise. */
     TILECAST_CONFIG_ALPHA = 23,
-    /** float, not NaN, 7 by default: for clamped SwiGLU. */
+    /** float, not NaN: the activation's limit, by default 7 unless it says otherwise. */
     TILECAST_CONFIG_LIMIT = 24,
     /**
      * tensor, in the shape of the activation's result: selects the backward form, whose output is
@@ -184,7 +194,7 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_MARGIN = 31,
 
     /*
-     * The epilogue of a matrix product, in the order in which it applies. Tensors here and below
+     * The epilogue of a GEMM, in the order in which it applies. Tensors here and below
      * are null by default, use the data slot, and are dense. Those "for each batch" are FP32
      * [batches], or [1] for all.
      */
@@ -195,7 +205,10 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_CHANNEL_SCALES = 33,
     /** tensor, FP32, FP16 or BF16 [batches, n]: is added to each column. */
     TILECAST_CONFIG_BIAS = 34,
-    /** int, 0 (default) or 1: the output is (up + beta) * gate * sigmoid(alpha * gate). */
+    /**
+     * int, 0 (default) or 1: short for a gated TILECAST_ACTIVATION_SILU. Only that activation takes
+     * the four tensors below, with which it is (up + beta) * gate * sigmoid(alpha * gate).
+     */
     TILECAST_CONFIG_SWIGLU = 35,
     /** int, a tilecast_gate_layout. Channel scales, bias and weight scales follow the weights. */
     TILECAST_CONFIG_GATE_LAYOUT = 36,
@@ -209,6 +222,8 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_SWIGLU_BETA = 40,
     /** tensor, for each batch: multiplies the result. TensorRT-LLM's scaleC. */
     TILECAST_CONFIG_RESULT_SCALE = 41,
+    /** int, 0 (default) or 1: the result is added to an FP32, FP16 or BF16 output, in FP32. */
+    TILECAST_CONFIG_ACCUMULATE = 55,
 
     /* The batches of tilecast_batched_gemm(). */
 

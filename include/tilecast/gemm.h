@@ -1,5 +1,5 @@
 /**
- * Dense and batched (mixture-of-experts) matrix products. docs/gemm.md gives the arithmetic.
+ * Dense and grouped (mixture-of-experts) GEMMs. docs/formats.md gives the arithmetic.
  *
  * The operands are activations [rows, k] and weights [n, k] for each batch, as checkpoints hold
  * them, with rows that start at multiples of 16 bytes. n and k are multiples of 16, and k of 32
@@ -8,12 +8,12 @@
  * - Both BF16, or both FP16.
  * - Both FP8, scaled by the inverse scales that their recipes give them: each per-tensor (optional)
  *   or per-row, or else activations in groups or blocks of 1x128 with weights in blocks of 128x128.
- * - MXFP8, MXFP4 or NVFP4 weights, with activations in any of those recipes or BF16. Quantized
+ * - MX or NVFP4 weights, with activations in any of those recipes or BF16. Quantized
  *   activations are first dequantized into TILECAST_CONFIG_WORKSPACE, or the library's own memory.
  *
  * The output is FP32, FP16 or BF16, or is quantized as by tilecast_quantize(): to FP8 per-tensor or
- * in groups or blocks of 1x128, or to MXFP8, MXFP4 or NVFP4. Its width is n, or n / 2 with
- * TILECAST_CONFIG_SWIGLU.
+ * in groups or blocks of 1x128, or to MX or NVFP4. Its width is n, or n / 2 with a gated
+ * activation.
  *
  * Ordering, threads, graphs, compiling and failure are as in quantize.h.
  */
@@ -76,7 +76,7 @@ TILECAST_API tilecast_status tilecast_gemm_schedules(tilecast_tensor activations
                                                      size_t capacity, size_t* count);
 
 /**
- * Gives the spec of the kernel that multiplies (docs/kernels.md), which tilecast_emit()
+ * Gives the spec of the kernel that multiplies (docs/deployment.md), which tilecast_emit()
  * takes. Free it with tilecast_bytes_free().
  */
 TILECAST_API tilecast_status tilecast_gemm_spec(tilecast_tensor activations,

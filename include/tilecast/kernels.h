@@ -22,7 +22,7 @@ TILECAST_ENUM(tilecast_stage){
 };
 
 /**
- * Generates the kernel that the line `spec` describes (docs/kernels.md), up to `stage`. Needs no
+ * Generates the kernel that the line `spec` describes (docs/deployment.md), up to `stage`. Needs no
  * GPU, and uses no cache.
  *
  * `*bytes` gets `*size` bytes and a terminating zero; free it with tilecast_bytes_free(). `size`

@@ -1,4 +1,4 @@
-/** Manifests: lists of the kernels that a job needs. docs/manifests.md describes their text. */
+/** Manifests: lists of the kernels that a job needs. docs/deployment.md describes their text. */
 #ifndef TILECAST_MANIFEST_H
 #define TILECAST_MANIFEST_H
 

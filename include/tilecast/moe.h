@@ -1,5 +1,5 @@
 /**
- * A mixture-of-experts layer, and the parts that it is made of. docs/moe.md gives the arithmetic.
+ * A mixture-of-experts layer, and its parts. docs/formats.md gives the arithmetic.
  *
  * Expert ids, routing weights and inverse maps are [tokens, top_k]. An id counts from
  * TILECAST_CONFIG_FIRST_EXPERT, and one outside this rank's experts, such as -1, is skipped.
@@ -23,6 +23,9 @@
  * `fc1_weights` [experts, 2 * intermediate, hidden], applies SwiGLU, multiplies by `fc2_weights`
  * [experts, hidden, intermediate], and sums each token's results by routing weight into `output`
  * [tokens, hidden], which may be exactly the input.
+ *
+ * TILECAST_CONFIG_ACTIVATION, if it is set, takes the place of SwiGLU. Unless that is gated,
+ * `fc1_weights` is [experts, intermediate, hidden].
  */
 TILECAST_API tilecast_status tilecast_moe(tilecast_tensor input, tilecast_tensor expert_ids,
                                           tilecast_tensor routing_weights,

@@ -1,4 +1,4 @@
-/** Packs: files of kernels that were compiled ahead of time. docs/packs.md describes them. */
+/** Packs: files of kernels that were compiled ahead of time. docs/deployment.md describes them. */
 #ifndef TILECAST_PACK_H
 #define TILECAST_PACK_H
 

@@ -1,4 +1,4 @@
-/** Your own kernels, written in the `tile` dialect. docs/dialect.md describes it. */
+/** Your own kernels, written in the `tile` dialect. docs/kernels.md describes it. */
 #ifndef TILECAST_PROGRAM_H
 #define TILECAST_PROGRAM_H
 
@@ -37,6 +37,9 @@ TILECAST_API tilecast_status tilecast_program_written_views(tilecast_program pro
  * `tensors` has one tensor for each view argument, in order; only its data slot is used. `scalars`
  * has one number for each of the other arguments: it is rounded for an f32, and must be a whole
  * number from -2^31 to 2^32 - 1 for an i32.
+ *
+ * If any of the tensors is grouped, the domain is their capacity, and the program runs over each
+ * member as over a domain of its own. The members share the tensors that are not grouped.
  *
  * Enqueues work on `stream` and returns; the tensors' memory must outlive that work. The first
  * launch for a width and alignment that is in no cache compiles a kernel. Thread-safe.

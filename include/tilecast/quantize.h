@@ -1,5 +1,5 @@
 /**
- * Quantization. docs/numerics.md gives each recipe's arithmetic.
+ * Quantization. docs/formats.md gives each recipe's arithmetic.
  *
  * Every call here enqueues work on `stream` and returns; the tensors' memory must outlive that
  * work, their handles need not. Calls are thread-safe and may be captured in a CUDA graph. The

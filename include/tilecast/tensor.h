@@ -3,7 +3,7 @@
  *
  * Operations see a tensor as a matrix: its width is the last dimension, and its rows are the
  * product of the others (both 1 at rank 0). Slots are compared by their axes, not by their counts
- * of elements, and axes of extent 1 are ignored: docs/api.md has the shapes that go together.
+ * of elements, and axes of extent 1 are ignored: docs/c-api.md has the shapes that go together.
  *
  * Handles may be created, destroyed and used from any thread, and many threads may pass one handle
  * to operations at once. Only changing or destroying a handle while another thread uses that same
@@ -38,7 +38,7 @@ TILECAST_ENUM(tilecast_dtype){
     TILECAST_DTYPE_E2M1 = 10,
 };
 
-/** Which elements share a scale, and how it is computed. docs/numerics.md has the arithmetic. */
+/** Which elements share a scale, and how it is computed. docs/formats.md has the arithmetic. */
 TILECAST_ENUM(tilecast_recipe){
     /** One scale for the tensor. Also the recipe of tensors that are not quantized. */
     TILECAST_RECIPE_PER_TENSOR = 0,

@@ -1,6 +1,6 @@
 /**
  * Tuning: times the schedules of quantizers and products, and stores the fastest for each card.
- * Later calls, in this process and in others, use them. docs/tuning.md has the details.
+ * Later calls, in this process and in others, use them. docs/deployment.md has the details.
  */
 #ifndef TILECAST_TUNING_H
 #define TILECAST_TUNING_H

@@ -2,7 +2,7 @@
 
 #include "runtime/device/cuda_driver.h"
 #include "runtime/device/device.h"
-#include "runtime/jit/nvrtc.h"
+#include "runtime/device/nvrtc.h"
 #include "runtime/support/error.h"
 
 using namespace tilecast::runtime;

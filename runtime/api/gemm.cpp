@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "codegen/gemm/schedules.h"
+#include "codegen/skeletons/gemm/schedules.h"
 #include "runtime/api/kernels.h"
-#include "runtime/gemm/choice.h"
+#include "runtime/gemm/gemm_call.h"
+#include "runtime/plan/gemm_choice.h"
 #include "runtime/support/error.h"
 
 using namespace tilecast::runtime;
@@ -12,9 +13,8 @@ namespace codegen = tilecast::codegen;
 
 namespace {
 
-ProductRequest request_of(tilecast_tensor activations, tilecast_tensor weights,
-                          tilecast_tensor output, const int32_t* batch_rows,
-                          tilecast_config config) {
+GemmRequest request_of(tilecast_tensor activations, tilecast_tensor weights, tilecast_tensor output,
+                       const int32_t* batch_rows, tilecast_config config) {
   return {{activations, "activations"},
           {weights, "weights"},
           {output, "output"},
@@ -22,9 +22,20 @@ ProductRequest request_of(tilecast_tensor activations, tilecast_tensor weights,
           find_config(config)};
 }
 
-Product queried_product(const ProductRequest& request) {
-  return {request, request.weights[TILECAST_SLOT_DATA]->shape.size() != 2};
-}
+/// A call that is checked, and not run.
+struct Query {
+  Query(const GemmRequest& request, const char* schedule_option)
+      : gemm(request, request.weights[TILECAST_SLOT_DATA]->shape.size() != 2),
+        device(queried_device(gemm).info()),
+        step(add_steps(plan, gemm, device, schedule_option)),
+        schedule(choose_schedule(step, device)) {}
+
+  GemmCall gemm;
+  const DeviceInfo& device;
+  Plan plan;
+  const Step& step;
+  codegen::GemmSchedule schedule;
+};
 
 }  // namespace
 
@@ -32,8 +43,8 @@ tilecast_status tilecast_gemm(tilecast_tensor activations, tilecast_tensor weigh
                               tilecast_tensor output, tilecast_config config,
                               tilecast_stream stream) {
   return guard(__func__, [&] {
-    Product product(request_of(activations, weights, output, nullptr, config), false);
-    launch(product, stream);
+    GemmCall gemm(request_of(activations, weights, output, nullptr, config), false);
+    launch(gemm, stream);
   });
 }
 
@@ -41,8 +52,8 @@ tilecast_status tilecast_batched_gemm(tilecast_tensor activations, tilecast_tens
                                       tilecast_tensor output, const int32_t* batch_rows,
                                       tilecast_config config, tilecast_stream stream) {
   return guard(__func__, [&] {
-    Product product(request_of(activations, weights, output, batch_rows, config), true);
-    launch(product, stream);
+    GemmCall gemm(request_of(activations, weights, output, batch_rows, config), true);
+    launch(gemm, stream);
   });
 }
 
@@ -51,9 +62,8 @@ tilecast_status tilecast_gemm_workspace_size(tilecast_tensor activations, tileca
                                              tilecast_config config, size_t* bytes) {
   return guard(__func__, [&] {
     size_t& result = required(bytes, "bytes");
-    Product product = queried_product(request_of(activations, weights, output, batch_rows, config));
-    choose_schedule(product, queried_device(product).info());
-    result = product.workspace_size();
+    result = Query(request_of(activations, weights, output, batch_rows, config), "gemm_schedule")
+                 .gemm.workspace_size();
   });
 }
 
@@ -64,9 +74,10 @@ tilecast_status tilecast_gemm_schedules(tilecast_tensor activations, tilecast_te
   return guard(__func__, [&] {
     size_t& found = required(count, "count");
     if (capacity != 0) required(schedules, "schedules");
-    const Product product =
-        queried_product(request_of(activations, weights, output, batch_rows, config));
-    const auto ranked = ranked_schedules(product, queried_device(product).info());
+    const Query query(request_of(activations, weights, output, batch_rows, config), nullptr);
+    auto ranked = untuned_schedules(query.step, query.device);
+    std::erase(ranked, query.schedule);
+    ranked.insert(ranked.begin(), query.schedule);
     found = ranked.size();
     for (size_t i = 0; i < std::min(capacity, ranked.size()); ++i) {
       schedules[i] = codegen::number_of(ranked[i]);
@@ -79,8 +90,11 @@ tilecast_status tilecast_gemm_spec(tilecast_tensor activations, tilecast_tensor 
                                    tilecast_config config, char** spec) {
   return guard(__func__, [&] {
     required(spec, "spec");
-    Product product = queried_product(request_of(activations, weights, output, batch_rows, config));
-    choose_schedule(product, queried_device(product).info());
-    emit_kernel(codegen::resolve(product.spec), TILECAST_STAGE_SPEC, spec, nullptr);
+    const Query query(request_of(activations, weights, output, batch_rows, config),
+                      "gemm_schedule");
+    codegen::KernelSpec chosen = query.step.spec;
+    chosen.target = query.device.target;
+    chosen.gemm.schedule = query.schedule;
+    emit_kernel(codegen::resolve(chosen), TILECAST_STAGE_SPEC, spec, nullptr);
   });
 }

@@ -3,9 +3,9 @@
 #include "codegen/spec/spec_text.h"
 #include "runtime/api/kernels.h"
 #include "runtime/jit/kernel_cache.h"
-#include "runtime/jit/prepare.h"
 #include "runtime/manifest/manifest.h"
 #include "runtime/pack/target.h"
+#include "runtime/plan/hooks.h"
 #include "runtime/support/error.h"
 #include "runtime/support/parallel.h"
 #include "runtime/tuning/candidates.h"
@@ -16,7 +16,7 @@ namespace codegen = tilecast::codegen;
 namespace {
 
 std::string_view text_of(const char* text, size_t size) {
-  return size == 0 ? std::string_view() : std::string_view(&required(text, "text"), size);
+  return {array_of(text, size, "text").data(), size};
 }
 
 void compile_ahead(std::string_view text, std::string_view name, tilecast_device id, int threads) {
@@ -24,7 +24,9 @@ void compile_ahead(std::string_view text, std::string_view name, tilecast_device
   Device& device = get_device(id);
   const ManifestKernels kernels = expand_manifest(text, name, device, threads);
   const std::vector<codegen::KernelSpec>& specs = kernels.specs;
-  parallel_for(specs.size(), threads, [&](size_t i) { prepare_kernel(device, specs[i]); });
+  parallel_for(specs.size(), threads, [&](size_t i) {
+    explain_misses({&specs[i], 1}, nullptr, [&] { prepare_kernel(device, specs[i]); });
+  });
   const std::vector<codegen::KernelSpec>& winners = kernels.winners;
   parallel_for(winners.size(), threads,
                [&](size_t i) { schedule_builds([&] { prepare_kernel(device, winners[i]); }); });

@@ -1,10 +1,10 @@
 #include "tilecast/moe.h"
 
 #include "runtime/moe/combine.h"
-#include "runtime/moe/plan.h"
+#include "runtime/moe/layer_memory.h"
 #include "runtime/moe/sizes.h"
 #include "runtime/ops/checks.h"
-#include "runtime/ops/sequence.h"
+#include "runtime/ops/job.h"
 #include "runtime/support/error.h"
 
 using namespace tilecast::runtime;
@@ -44,9 +44,9 @@ tilecast_status tilecast_moe_workspace_size(tilecast_tensor input, tilecast_tens
                                             tilecast_tensor fc2_weights, tilecast_tensor output,
                                             tilecast_config config, size_t* bytes) {
   return guard(__func__, [&] {
-    const LayerPlan plan(
+    const LayerMemory memory(
         request_of(input, expert_ids, routing_weights, fc1_weights, fc2_weights, output, config));
-    required(bytes, "bytes") = plan.workspace_size();
+    required(bytes, "bytes") = memory.workspace_size();
   });
 }
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "runtime/api/kernels.h"
-#include "runtime/pack/builder.h"
+#include "runtime/manifest/pack_builder.h"
 #include "runtime/pack/inspect.h"
 #include "runtime/pack/loaded.h"
 #include "runtime/support/error.h"

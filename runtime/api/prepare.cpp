@@ -1,4 +1,4 @@
-#include "runtime/jit/thread_mode.h"
+#include "runtime/plan/thread_mode.h"
 #include "runtime/support/error.h"
 
 using namespace tilecast::runtime;

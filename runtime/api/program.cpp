@@ -14,11 +14,6 @@ constinit HandleTable<HandleKind::program, tilecast_program,
                       std::shared_ptr<const codegen::UserProgram>>
     programs;
 
-template <class T>
-std::span<const T> array_of(const T* first, size_t count, const char* name) {
-  return count == 0 ? std::span<const T>() : std::span(&required(first, name), count);
-}
-
 }  // namespace
 
 tilecast_status tilecast_program_create(const char* text, size_t size, tilecast_program* program) {
@@ -50,7 +45,7 @@ tilecast_status tilecast_program_launch(tilecast_program program, int64_t rows, 
                                         const double* scalars, size_t scalar_count,
                                         tilecast_stream stream) {
   return guard(__func__, [&] {
-    launch_program(*programs.find(program, "program"), {rows, width},
+    launch_program(programs.find(program, "program"), {rows, width},
                    array_of(tensors, tensor_count, "tensors"),
                    array_of(scalars, scalar_count, "scalars"), stream);
   });

@@ -1,8 +1,8 @@
 #include "tilecast/tuning.h"
 
+#include "runtime/manifest/manifest.h"
 #include "runtime/support/error.h"
 #include "runtime/tuning/choices.h"
-#include "runtime/tuning/listed_calls.h"
 #include "runtime/tuning/session.h"
 #include "runtime/tuning/store.h"
 
@@ -39,7 +39,7 @@ tilecast_status tilecast_tuning_run_manifest(const char* manifest, size_t size, 
   return guard(__func__, [&] {
     TuningSession::required();
     if (size != 0) required(manifest, "manifest");
-    make_listed_calls({manifest, size}, name != nullptr ? name : "manifest", get_device(device));
+    tune_manifest({manifest, size}, name != nullptr ? name : "manifest", get_device(device));
   });
 }
 

@@ -11,7 +11,7 @@
 #include "runtime/device/cuda_chains.h"
 #include "runtime/device/cuda_context.h"
 #include "runtime/device/cuda_driver.h"
-#include "runtime/jit/nvrtc.h"
+#include "runtime/device/nvrtc.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
 

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "codegen/codegen.h"
-#include "codegen/gemm/arguments.h"
+#include "codegen/skeletons/gemm/arguments.h"
 #include "tilecast/device.h"
 
 namespace tilecast::runtime {

@@ -16,7 +16,7 @@
 
 #include "runtime/device/emulator_block.h"
 #include "runtime/device/emulator_prelude.h"
-#include "runtime/jit/host_compiler.h"
+#include "runtime/device/host_compiler.h"
 #include "runtime/support/error.h"
 #include "runtime/support/files.h"
 #include "runtime/support/shared_library.h"

@@ -1,5 +1,5 @@
-// Which rows of the output a product has, and where each batch's lie.
-#include "runtime/gemm/product.h"
+// Which rows of the output a GEMM has, and where each batch's lie.
+#include "runtime/gemm/gemm_call.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
@@ -11,9 +11,9 @@ using codegen::Batches;
 
 // These three return the rows of the output that the kernel may touch.
 
-std::int64_t describe_one_batch(const Product& product) {
-  const NamedSlot activations = product.activations[TILECAST_SLOT_DATA];
-  const NamedSlot output = product.output[TILECAST_SLOT_DATA];
+std::int64_t describe_one_batch(const GemmCall& gemm) {
+  const NamedSlot activations = gemm.activations[TILECAST_SLOT_DATA];
+  const NamedSlot output = gemm.output[TILECAST_SLOT_DATA];
   if (output->rows != activations->rows) {
     refuse("{} has shape {}, but needs the {} rows of {}", output.name(), output.shape_text(),
            activations->rows, activations.name());
@@ -22,12 +22,12 @@ std::int64_t describe_one_batch(const Product& product) {
   return output->rows;
 }
 
-std::int64_t describe_host_batches(Product& product) {
-  const std::int64_t tile_size = product.config.tile_size;
+std::int64_t describe_host_batches(GemmCall& gemm) {
+  const std::int64_t tile_size = gemm.config.tile_size;
   std::int64_t tiles = 0;
   std::int64_t end = 0;
-  for (std::uint32_t batch = 0; batch < product.arguments.batches; ++batch) {
-    const std::int64_t rows = product.batch_rows[batch];
+  for (std::uint32_t batch = 0; batch < gemm.sizes.batches; ++batch) {
+    const std::int64_t rows = gemm.batch_rows[batch];
     if (rows < 0) refuse("batch_rows[{}] is {}, but must be at least 0", batch, rows);
     if (rows != 0) end = tiles * tile_size + rows;
     tiles += ceil_div(rows, tile_size);
@@ -39,26 +39,25 @@ std::int64_t describe_host_batches(Product& product) {
         "config.tile_size = {}",
         data.name(), data->rows, end, tile_size);
   };
-  check_room(product.output[TILECAST_SLOT_DATA]);
-  if (!product.spec.gemm.routed) check_room(product.activations[TILECAST_SLOT_DATA]);
+  check_room(gemm.output[TILECAST_SLOT_DATA]);
+  if (!gemm.spec.gemm.routed) check_room(gemm.activations[TILECAST_SLOT_DATA]);
   return end;
 }
 
-std::int64_t bind_tables(Product& product) {
-  const Config& config = product.config;
-  codegen::GemmArguments& arguments = product.arguments;
+std::int64_t bind_tables(GemmCall& gemm) {
+  const Config& config = gemm.config;
   const Tables tables =
-      product.tables != nullptr ? *product.tables : tables_of(config, "with null batch_rows");
-  const auto bind = [&](NamedSlot table, std::int64_t length) {
-    return product.bind_vector(table, TILECAST_DTYPE_INT32, length);
+      gemm.tables != nullptr ? *gemm.tables : tables_of(config, "with null batch_rows");
+  const auto bind = [&](codegen::Operand operand, NamedSlot table, std::int64_t length) {
+    gemm.bind_vector(operand, table, TILECAST_DTYPE_INT32, length);
   };
   const std::int64_t tiles = tables.tile_batches->elements();
-  arguments.tile_batches = bind(tables.tile_batches, tiles);
-  arguments.tile_limits = bind(tables.tile_limits, tiles);
-  arguments.live_tiles = bind(tables.live_tiles, 1);
-  arguments.padded_rows = bind(tables.padded_rows, 1);
+  bind(operands::tile_batches, tables.tile_batches, tiles);
+  bind(operands::tile_limits, tables.tile_limits, tiles);
+  bind(operands::live_tiles, tables.live_tiles, 1);
+  bind(operands::padded_rows, tables.padded_rows, 1);
 
-  const NamedSlot output = product.output[TILECAST_SLOT_DATA];
+  const NamedSlot output = gemm.output[TILECAST_SLOT_DATA];
   if (output->rows == 0) return 0;
   const auto check_room = [&](NamedSlot data, const char* hint) {
     if (data->rows / config.tile_size >= tiles) return;
@@ -66,10 +65,10 @@ std::int64_t bind_tables(Product& product) {
            data.name(), data->rows, config.tile_size, tiles, tables.tile_batches.name(), hint);
   };
   check_room(output, "");
-  if (product.spec.gemm.routed) {
+  if (gemm.spec.gemm.routed) {
     check_route_map(tables, config.tile_size);
   } else {
-    check_room(product.activations[TILECAST_SLOT_DATA], "; to gather tokens, set config.route_map");
+    check_room(gemm.activations[TILECAST_SLOT_DATA], "; to gather tokens, set config.route_map");
   }
   return tiles * config.tile_size;
 }
@@ -78,12 +77,12 @@ NamedSlot route_map_of(const Config& config) {
   return config.route_map != nullptr ? data_of(config.route_map, "config.route_map") : NamedSlot{};
 }
 
-void bind_route_map(Product& product, NamedSlot map) {
-  if (map->elements() < product.arguments.rows) {
+void bind_route_map(GemmCall& gemm, NamedSlot map) {
+  if (map->elements() < gemm.sizes.rows) {
     refuse("{} has shape {}, but needs an entry for each of the output's {} usable rows",
-           map.name(), map.shape_text(), product.arguments.rows);
+           map.name(), map.shape_text(), gemm.sizes.rows);
   }
-  product.arguments.route_map = product.bind_vector(map, TILECAST_DTYPE_INT32, map->elements());
+  gemm.bind_vector(operands::route_map, map, TILECAST_DTYPE_INT32, map->elements());
 }
 
 }  // namespace
@@ -108,25 +107,24 @@ void check_route_map(const Tables& tables, std::int64_t tile_size) {
   }
 }
 
-void bind_batches(Product& product, bool batched) {
-  codegen::GemmArguments& arguments = product.arguments;
-  codegen::Gemm& gemm = product.spec.gemm;
+void bind_batches(GemmCall& gemm, bool batched) {
+  codegen::GemmSizes& sizes = gemm.sizes;
+  codegen::Gemm& kernel = gemm.spec.gemm;
   if (!batched) {
     // Until a schedule is chosen, each row counts as a tile.
-    arguments.tiles = arguments.rows = static_cast<std::uint32_t>(describe_one_batch(product));
-    arguments.tile_size = 1;
+    sizes.tiles = sizes.rows = static_cast<std::uint32_t>(describe_one_batch(gemm));
+    sizes.tile_size = 1;
     return;
   }
-  gemm.batches = product.batch_rows != nullptr ? Batches::host : Batches::device;
-  const NamedSlot map =
-      product.tables != nullptr ? product.tables->route_map : route_map_of(product.config);
-  gemm.routed = map.slot != nullptr;
+  kernel.batches = gemm.batch_rows != nullptr ? Batches::host : Batches::device;
+  const NamedSlot map = gemm.tables != nullptr ? gemm.tables->route_map : route_map_of(gemm.config);
+  kernel.routed = map.slot != nullptr;
   const std::int64_t rows =
-      gemm.batches == Batches::host ? describe_host_batches(product) : bind_tables(product);
-  arguments.rows = static_cast<std::uint32_t>(rows);
-  arguments.tile_size = static_cast<std::uint32_t>(product.config.tile_size);
-  arguments.tiles = static_cast<std::uint32_t>(ceil_div(rows, product.config.tile_size));
-  if (gemm.routed) bind_route_map(product, map);
+      kernel.batches == Batches::host ? describe_host_batches(gemm) : bind_tables(gemm);
+  sizes.rows = static_cast<std::uint32_t>(rows);
+  sizes.tile_size = static_cast<std::uint32_t>(gemm.config.tile_size);
+  sizes.tiles = static_cast<std::uint32_t>(ceil_div(rows, gemm.config.tile_size));
+  if (kernel.routed) bind_route_map(gemm, map);
 }
 
 }  // namespace tilecast::runtime

@@ -1,6 +1,6 @@
-// The scales of MX and NVFP4 weights and outputs, which a product's kernel reads or writes itself.
-#include "codegen/spec/formats.h"
-#include "runtime/gemm/product.h"
+// The scales of MX and NVFP4 weights and outputs, which a GEMM's kernel reads or writes itself.
+#include "codegen/formats/formats.h"
+#include "runtime/gemm/gemm_call.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/scales.h"
@@ -13,23 +13,23 @@ void check_layout(NamedTensor tensor) {
   const bool packed = tensor->scale_layout == TILECAST_SCALES_PACKED_UE8M0;
   if (!packed && tensor->scale_layout != TILECAST_SCALES_COLUMN_MAJOR) return;
   fail(TILECAST_ERROR_UNSUPPORTED,
-       "{} has the {} scale layout, but in the {} recipe a product needs row-major, padded or "
+       "{} has the {} scale layout, but in the {} recipe a GEMM needs row-major, padded or "
        "swizzled scales",
        tensor.name, packed ? "packed UE8M0" : "column-major", recipe_name(tensor->recipe));
 }
 
 /// Checks the scales as the quantizer would for a matrix of `rows` rows, which are more than the
 /// tensor's if each batch is padded by itself.
-Place bind_as_quantized(Call& call, NamedTensor tensor, std::int64_t rows, Access access,
-                        std::int64_t alignment) {
+void bind_as_quantized(Call& call, codegen::Operand operand, NamedTensor tensor, std::int64_t rows,
+                       Access access, std::int64_t alignment) {
   const NamedSlot scales = tensor[TILECAST_SLOT_SCALE_INV];
   Job job;
   describe_scaling(tensor, job.spec);
   job.domain.whole = {rows, tensor[TILECAST_SLOT_DATA]->width};
   if (rows == tensor[TILECAST_SLOT_DATA]->rows) check_scales_are_flat(scales, tensor, job.spec);
-  bind_block_scales(job, codegen::Operand::scale_inv, scales, job.spec, access);
-  call.include(Matrix(scales), access, alignment);
-  return job.call.place(codegen::Operand::scale_inv);
+  bind_block_scales(job, operands::scale_inv, scales, job.spec, access);
+  call.bind_aligned(operand, Matrix(scales), access, alignment);
+  call.bind(operand, job.call.place(operands::scale_inv));
 }
 
 /// The rows from one batch's scales to the next's, in a layout that pads rows to `unit`.
@@ -61,79 +61,78 @@ std::optional<NamedSlot> global_amax(NamedTensor tensor) {
   return amax;
 }
 
-void bind_global_scales(Product& product) {
-  codegen::GemmArguments& arguments = product.arguments;
-  if (const std::optional<NamedSlot> amax = global_amax(product.activations)) {
-    arguments.activation_scale = {product.bind_vector(*amax, TILECAST_DTYPE_FP32, 1), 0};
-    arguments.input_factor /= codegen::nvfp4_range;
-    product.spec.gemm.scalars = true;
+void bind_global_scales(GemmCall& gemm) {
+  float factor = 1;
+  if (const std::optional<NamedSlot> amax = global_amax(gemm.activations)) {
+    check_vector(*amax, TILECAST_DTYPE_FP32, 1);
+    gemm.bind_per_batch(operands::activation_scale, *amax);
+    factor /= codegen::nvfp4_range;
   }
-  if (const std::optional<NamedSlot> amax = global_amax(product.weights)) {
-    arguments.weight_scale = product.bind_per_batch(*amax);
-    arguments.input_factor /= codegen::nvfp4_range;
+  if (const std::optional<NamedSlot> amax = global_amax(gemm.weights)) {
+    gemm.bind_per_batch(operands::weight_scale, *amax);
+    factor /= codegen::nvfp4_range;
   }
+  gemm.call.bind(operands::input_factor, factor);
 }
 
-void bind_nvfp4_output(Product& product) {
-  const Config& config = product.config;
+void bind_nvfp4_output(GemmCall& gemm) {
+  const Config& config = gemm.config;
   if (config.nvfp4_2d) {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "config.nvfp4_2d is set, but a product quantizes each row by itself: leave it unset");
+         "config.nvfp4_2d is set, but a GEMM quantizes each row by itself: leave it unset");
   }
-  check_no_current_scaling(config, product.output[TILECAST_SLOT_AMAX]);
-  product.spec.nvfp4_reciprocal = config.nvfp4_reciprocal_order;
-  if (const std::optional<NamedSlot> amax = global_amax(product.output)) {
-    product.spec.amax = true;
-    product.arguments.amax = product.bind_vector(*amax, TILECAST_DTYPE_FP32, 1);
+  check_no_current_scaling(config, gemm.output[TILECAST_SLOT_AMAX]);
+  gemm.spec.nvfp4_reciprocal = config.nvfp4_reciprocal_order;
+  if (const std::optional<NamedSlot> amax = global_amax(gemm.output)) {
+    gemm.spec.amax = true;
+    gemm.bind_vector(operands::amax, *amax, TILECAST_DTYPE_FP32, 1);
   } else if (!config.nvfp4_prescaled) {
     refuse(
         "{} is not set, but NVFP4's scales follow it: give the largest magnitude that the result "
         "may have",
-        product.output[TILECAST_SLOT_AMAX].name());
+        gemm.output[TILECAST_SLOT_AMAX].name());
   }
 }
 
 }  // namespace
 
-void bind_expanded_scales(Product& product) {
-  const NamedTensor weights = product.weights;
+void bind_expanded_scales(GemmCall& gemm) {
+  const NamedTensor weights = gemm.weights;
   const NamedSlot scales = weights[TILECAST_SLOT_SCALE_INV];
-  codegen::GemmArguments& arguments = product.arguments;
+  codegen::GemmSizes& sizes = gemm.sizes;
   check_layout(weights);
   codegen::KernelSpec scaling;
   describe_scaling(weights, scaling);
   const codegen::ViewShape view = scale_view(scaling, codegen::Direction::rowwise);
-  const std::int64_t batch_rows =
-      batch_rows_of(scales, arguments.batches, arguments.n, view.pad.rows);
-  const std::int64_t rows = arguments.batches * batch_rows;
+  const std::int64_t batch_rows = batch_rows_of(scales, sizes.batches, sizes.n, view.pad.rows);
+  const std::int64_t rows = sizes.batches * batch_rows;
   if (rows > max_weight_rows) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} rows, over the limit of {}", scales.name(), rows,
          max_weight_rows);
   }
   // The kernel copies aligned words.
-  const Place place = bind_as_quantized(product.call, weights, rows, Access::read, 4);
-  arguments.weight_scales = {place.address, place.pitch, 0, 0};
-  arguments.scale_batch_rows = static_cast<std::uint32_t>(batch_rows);
-  arguments.scale_tile_rows =
+  bind_as_quantized(gemm.call, operands::weight_scales, weights, rows, Access::read, 4);
+  const Place place = gemm.call.place(operands::weight_scales);
+  sizes.scale_batch_rows = static_cast<std::uint32_t>(batch_rows);
+  sizes.scale_tile_rows =
       view.packing == codegen::Packing::none ? 1 : static_cast<std::uint32_t>(view.pad.rows);
-  product.spec.gemm.odd_scales =
-      place.pitch % 4 != 0 || (arguments.scale_tile_rows == 1 && scales->width % 4 != 0);
-  bind_global_scales(product);
+  gemm.spec.gemm.odd_scales =
+      place.pitch % 4 != 0 || (sizes.scale_tile_rows == 1 && scales->width % 4 != 0);
+  bind_global_scales(gemm);
 }
 
-void bind_byte_output_scales(Product& product) {
-  const NamedTensor output = product.output;
+void bind_byte_output_scales(GemmCall& gemm) {
+  const NamedTensor output = gemm.output;
   check_layout(output);
-  describe_scaling(output, product.spec);
+  describe_scaling(output, gemm.spec);
   if (output->recipe == TILECAST_RECIPE_NVFP4) {
-    bind_nvfp4_output(product);
+    bind_nvfp4_output(gemm);
   } else {
-    product.spec.mx_floor = product.config.mx_floor_scales;
+    gemm.spec.mx_floor = gemm.config.mx_floor_scales;
   }
   const std::int64_t rows = output[TILECAST_SLOT_DATA]->rows;
   if (rows == 0) return;
-  const Place place = bind_as_quantized(product.call, output, rows, Access::write, 1);
-  product.arguments.scale_inv = {place.address, place.pitch};
+  bind_as_quantized(gemm.call, operands::scale_inv, output, rows, Access::write, 1);
 }
 
 }  // namespace tilecast::runtime

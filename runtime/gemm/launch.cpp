@@ -1,82 +1,89 @@
-// The launches of a product: one, or one for each share of the batches that the host gives.
+// From a checked GEMM to its steps.
 #include <algorithm>
 #include <array>
-#include <span>
 
-#include "runtime/gemm/choice.h"
-#include "runtime/manifest/record.h"
-#include "runtime/ops/sequence.h"
-#include "runtime/ops/workspace.h"
-#include "runtime/tuning/hooks.h"
+#include "runtime/gemm/gemm_call.h"
+#include "runtime/plan/gemm_choice.h"
+#include "runtime/support/error.h"
 
 namespace tilecast::runtime {
 namespace {
 
-using codegen::GemmArguments;
+using codegen::GemmSchedule;
+using codegen::MainLoop;
+using codegen::Orientation;
 
-/// Few, so that each block of a small product still takes several tiles, as on a GPU.
-constexpr int emulated_sms = 4;
-
-void launch_once(Product& product, Device& device, const Kernel& kernel, tilecast_stream stream) {
-  GemmArguments& arguments = product.arguments;
-  const DeviceInfo& info = device.info();
-  const codegen::GemmLaunch plan = plan_gemm_launch(
-      product.spec, arguments, info.target.is_emulator() ? emulated_sms : info.sm_count);
-  const std::array maps{&arguments.activation_map, &arguments.weight_map, &arguments.output_map};
-  for (std::size_t i = 0; i < maps.size(); ++i) {
-    if (const auto& shape = plan.maps[i]) device.encode(*shape, *maps[i]);
+GemmSchedule numbered_schedule(std::int64_t number, const char* option, const Step& step,
+                               const DeviceInfo& device) {
+  const std::optional<GemmSchedule> schedule = codegen::gemm_schedule_numbered(number);
+  if (!schedule) {
+    refuse("config.{} is {}, which is no schedule's number; tilecast_gemm_schedules lists some",
+           option, number);
   }
-  void* parameter = &arguments;
-  kernel.launch(plan.blocks, &parameter, arguments.rows, stream);
-}
-
-/// Sets the batches and tiles of a launch whose first ones are set.
-void describe_share(GemmArguments& arguments, std::span<const std::int32_t> batch_rows) {
-  std::uint32_t tile = arguments.first_tile;
-  std::uint32_t end = tile * arguments.tile_size;
-  arguments.batches = 0;
-  for (const std::int32_t rows : batch_rows) {
-    if (rows != 0) end = tile * arguments.tile_size + rows;
-    tile += static_cast<std::uint32_t>(ceil_div(rows, arguments.tile_size));
-    arguments.batch_ends[arguments.batches++] = end;
+  const GemmSchedule asked = step.spec.gemm.schedule;
+  const bool other_loop = asked.loop != MainLoop::any && asked.loop != schedule->loop;
+  if (other_loop ||
+      (asked.orientation != Orientation::any && asked.orientation != schedule->orientation)) {
+    refuse("config.{} is {}, which disagrees with config.{}; leave either automatic", option,
+           number, other_loop ? "main_loop" : "orientation");
   }
-  arguments.tiles = tile - arguments.first_tile;
+  check_has_loop(schedule->loop, device, option);
+  codegen::KernelSpec spec = step.spec;
+  spec.target = device.target;
+  spec.gemm.schedule = *schedule;
+  if (const char* defect = gemm_schedule_defect(spec, step.sizes.tile_size)) {
+    refuse(
+        "config.{} is {}, which cannot run this GEMM: {}; tilecast_gemm_schedules lists some that "
+        "can",
+        option, number, defect);
+  }
+  return *schedule;
 }
 
 }  // namespace
 
-void launch(Product& product, tilecast_stream stream) {
-  if (product.empty()) return;
-  Workspace workspace(product.call, product.config, product.workspace_size());
-  Device& device = product.call.device(stream);
-  choose_schedule(product, device.info());
-  const ListedCall listed(product);
-  std::optional<Job>& dequantization = product.dequantization;
-  Sequence sequence(product.spec);
-  if (dequantization) sequence.add(dequantization->spec);
-  const Sequence::Kernels kernels = sequence.find(device);
-  if (dequantization) {
-    product.place_dequantized(workspace.acquire(device, stream));
-    launch_over(*kernels.back(), dequantization->domain, dequantization->call.arguments, stream);
+Device& queried_device(const GemmCall& gemm) {
+  const std::array tensors{gemm.activations, gemm.weights, gemm.output};
+  for (const NamedTensor tensor : tensors) {
+    if (tensor->device != TILECAST_DEVICE_AUTO) return get_device(tensor->device);
   }
-  launch(product, device, *kernels.front(), stream);
+  for (const NamedTensor tensor : tensors) {
+    const void* address = tensor[TILECAST_SLOT_DATA]->data;
+    if (address == nullptr || emulator_requested()) continue;
+    if (const std::optional<tilecast_device> gpu = gpu_holding(address)) return get_device(*gpu);
+  }
+  return get_device(TILECAST_DEVICE_AUTO);
 }
 
-void launch(Product& product, Device& device, const Kernel& kernel, tilecast_stream stream) {
-  if (any_tuning()) tune_product(product, device, stream);
-  if (product.spec.gemm.batches != codegen::Batches::host) {
-    return launch_once(product, device, kernel, stream);
+Step& add_steps(Plan& plan, const GemmCall& gemm, const DeviceInfo& device,
+                const char* schedule_option) {
+  if (gemm.dequantization) add_step(plan, *gemm.dequantization);
+  Step& step = plan.add(gemm.spec, {}, gemm.call);
+  step.sizes = gemm.sizes;
+  if (gemm.spec.gemm.batches == codegen::Batches::host) {
+    step.batch_rows = {gemm.batch_rows, gemm.sizes.batches};
   }
-  GemmArguments& arguments = product.arguments;
-  const std::uint32_t batches = arguments.batches;
-  while (arguments.first_batch < batches) {
-    const std::uint32_t share =
-        std::min(batches - arguments.first_batch, codegen::max_host_batches);
-    describe_share(arguments, {product.batch_rows + arguments.first_batch, share});
-    if (arguments.tiles != 0) launch_once(product, device, kernel, stream);
-    arguments.first_batch += share;
-    arguments.first_tile += arguments.tiles;
+  const Config& config = gemm.config;
+  GemmSchedule& schedule = step.spec.gemm.schedule;
+  schedule.loop = static_cast<MainLoop>(config.main_loop);
+  // Where only one orientation is possible, the config's does not count.
+  if (needed_orientation(step.spec) == Orientation::any) {
+    schedule.orientation = static_cast<Orientation>(config.orientation);
   }
+  if (schedule_option != nullptr && config.gemm_schedule >= 0) {
+    schedule = numbered_schedule(config.gemm_schedule, schedule_option, step, device);
+  }
+  return step;
+}
+
+void launch(GemmCall& gemm, tilecast_stream stream) {
+  if (gemm.empty()) return;
+  Plan plan;
+  plan.need_workspace(gemm.workspace_size(), gemm.config, gemm.call);
+  Device& device = gemm.call.device(stream);
+  gemm.place_dequantized(workspace_start);
+  add_steps(plan, gemm, device.info(), "gemm_schedule");
+  run(plan, device, stream);
 }
 
 }  // namespace tilecast::runtime

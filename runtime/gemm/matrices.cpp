@@ -1,9 +1,8 @@
-// The three matrices of a product: their formats, shapes and places.
+// The three matrices of a GEMM: their formats, shapes and places.
 #include <algorithm>
 #include <bit>
 
-#include "runtime/gemm/planned.h"
-#include "runtime/gemm/product.h"
+#include "runtime/gemm/gemm_call.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/job.h"
 #include "runtime/support/error.h"
@@ -18,7 +17,7 @@ NamedSlot rowwise_data(NamedTensor tensor) {
   check_not_grouped(tensor);
   const NamedSlot data = tensor[TILECAST_SLOT_DATA];
   if (const NamedSlot leading = leading_data(tensor); leading.slot != data.slot) {
-    fail(TILECAST_ERROR_UNSUPPORTED, "only {} is set, but a product needs {}", leading.name(),
+    fail(TILECAST_ERROR_UNSUPPORTED, "only {} is set, but a GEMM needs {}", leading.name(),
          data.name());
   }
   check_present(data);
@@ -26,35 +25,33 @@ NamedSlot rowwise_data(NamedTensor tensor) {
 }
 
 void check_rows(NamedSlot data) {
-  if (data->rows > max_product_rows) {
+  if (data->rows > max_gemm_rows) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} rows, over the limit of {}", data.name(),
-         data->rows, max_product_rows);
+         data->rows, max_gemm_rows);
   }
 }
 
-bool is_fp8(NamedSlot data) {
-  return data->dtype == TILECAST_DTYPE_E4M3 || data->dtype == TILECAST_DTYPE_E5M2;
-}
+bool is_fp8(NamedSlot data) { return is_fp8(format_of(data->dtype)); }
 
 codegen::Format operand_format(NamedSlot data) {
   if (is_fp8(data)) return format_of(data->dtype);
   if (data->dtype != TILECAST_DTYPE_FP16 && data->dtype != TILECAST_DTYPE_BF16) {
-    refuse("{} is {}, but must be FP16, BF16, E4M3 or E5M2, or E2M1 in the MXFP4 or NVFP4 recipe",
+    refuse("{} is {}, but must be FP16, BF16, E4M3 or E5M2, or the codes of an MX or NVFP4 recipe",
            data.name(), dtype_name(data->dtype));
   }
   return plain_format(data);
 }
 
 /// For weights that the matrix instruction takes as they are.
-void describe_native_formats(Product& product, NamedSlot activations, NamedSlot weights) {
-  if (has_byte_scales(product.activations)) {
+void describe_native_formats(GemmCall& gemm, NamedSlot activations, NamedSlot weights) {
+  if (has_byte_scales(gemm.activations)) {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has the {} recipe, so {} must be MXFP8, MXFP4 or NVFP4, but is {} in the {} recipe",
-         product.activations.name, recipe_name(product.activations->recipe), product.weights.name,
-         dtype_name(weights->dtype), recipe_name(product.weights->recipe));
+         "{} has the {} recipe, so {} must be MX or NVFP4, but is {} in the {} recipe",
+         gemm.activations.name, recipe_name(gemm.activations->recipe), gemm.weights.name,
+         dtype_name(weights->dtype), recipe_name(gemm.weights->recipe));
   }
-  product.spec.input = operand_format(activations);
-  product.spec.gemm.weights = operand_format(weights);
+  gemm.spec.input = operand_format(activations);
+  gemm.spec.gemm.weights = operand_format(weights);
   if (!is_fp8(activations)) {
     check_same_dtype(weights, activations);
   } else if (!is_fp8(weights)) {
@@ -63,27 +60,27 @@ void describe_native_formats(Product& product, NamedSlot activations, NamedSlot 
   }
 }
 
-void describe_expanded_formats(Product& product, NamedSlot activations, NamedSlot weights) {
-  product.spec.input = codegen::Format::bf16;
-  product.spec.gemm.weights = quantized_format(weights);
-  product.spec.gemm.expanded = static_cast<codegen::Recipe>(product.weights->recipe);
-  if (has_byte_scales(product.activations)) {
+void describe_expanded_formats(GemmCall& gemm, NamedSlot activations, NamedSlot weights) {
+  gemm.spec.input = codegen::Format::bf16;
+  gemm.spec.gemm.weights = quantized_format(weights);
+  gemm.spec.gemm.expanded = recipe_of(gemm.weights->recipe);
+  if (has_byte_scales(gemm.activations)) {
     quantized_format(activations);
   } else if (activations->dtype == TILECAST_DTYPE_BF16) {
     plain_format(activations);
   } else {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has the {} recipe, so {} must be BF16, MXFP8, MXFP4 or NVFP4, but is {} in the {} "
+         "{} has the {} recipe, so {} must be BF16, MX or NVFP4, but is {} in the {} "
          "recipe",
-         product.weights.name, recipe_name(product.weights->recipe), product.activations.name,
-         dtype_name(activations->dtype), recipe_name(product.activations->recipe));
+         gemm.weights.name, recipe_name(gemm.weights->recipe), gemm.activations.name,
+         dtype_name(activations->dtype), recipe_name(gemm.activations->recipe));
   }
 }
 
 codegen::Format output_format(NamedSlot data) {
   if (is_plain(data->dtype)) return plain_format(data);
-  if (!is_fp8(data) && data->dtype != TILECAST_DTYPE_E2M1) {
-    refuse("{} is {}, but must be FP32, FP16, BF16, E4M3, E5M2 or E2M1", data.name(),
+  if (info(format_of(data->dtype)).kind != TILECAST_KIND_CODE) {
+    refuse("{} is {}, but must be FP32, FP16, BF16 or the codes of its recipe", data.name(),
            dtype_name(data->dtype));
   }
   return quantized_format(data);
@@ -113,7 +110,7 @@ std::int64_t check_weights_shape(NamedSlot weights, bool batched) {
   }
   const std::int64_t n = weights->shape[rank - 2];
   check_extent(weights, "n", n, 16);
-  check_extent(weights, "k", weights->width, weights->dtype == TILECAST_DTYPE_E2M1 ? 32 : 16);
+  check_extent(weights, "k", weights->width, std::max<std::int64_t>(row_unit(weights), 16));
   if (weights->rows == 0) {
     refuse("{} has shape {}, but needs at least one batch", weights.name(), weights.shape_text());
   }
@@ -129,25 +126,24 @@ Matrix matrix_of(NamedSlot data) {
   return {data, data->rows, data->width, data->dense() ? data->width : data->row_stride()};
 }
 
-codegen::Strided bind_operand(Call& call, NamedSlot data) {
+void bind_operand(Call& call, codegen::Operand operand, NamedSlot data) {
   const Matrix matrix = matrix_of(data);
-  const Place place = call.include(matrix, Access::read, row_alignment);
+  call.bind_aligned(operand, matrix, Access::read, row_alignment);
   if (matrix.stride % row_unit(data) != 0) {
     refuse("{} has row_stride {}, but its rows must be a multiple of {} bytes apart", data.name(),
            data->row_stride(), row_alignment);
   }
-  return {place.address, place.pitch};
 }
 
 }  // namespace
 
-void bind_operands(Product& product, bool batched) {
-  const NamedSlot activations = rowwise_data(product.activations);
-  const NamedSlot weights = rowwise_data(product.weights);
-  if (has_byte_scales(product.weights)) {
-    describe_expanded_formats(product, activations, weights);
+void bind_operands(GemmCall& gemm, bool batched) {
+  const NamedSlot activations = rowwise_data(gemm.activations);
+  const NamedSlot weights = rowwise_data(gemm.weights);
+  if (info(recipe_of(gemm.weights->recipe)).decoded != 0) {
+    describe_expanded_formats(gemm, activations, weights);
   } else {
-    describe_native_formats(product, activations, weights);
+    describe_native_formats(gemm, activations, weights);
   }
   const std::int64_t n = check_weights_shape(weights, batched);
   if (activations->width != weights->width) {
@@ -157,47 +153,45 @@ void bind_operands(Product& product, bool batched) {
   }
   check_rows(activations);
 
-  codegen::GemmArguments& arguments = product.arguments;
-  arguments.source_rows = static_cast<std::uint32_t>(activations->rows);
-  arguments.n = static_cast<std::uint32_t>(n);
-  arguments.k_bytes =
-      static_cast<std::uint32_t>(bytes_of(dtype_of(product.spec.input), weights->width));
-  arguments.batches = static_cast<std::uint32_t>(weights->rows / n);
-  if (!has_byte_scales(product.activations)) {
-    arguments.activations = bind_operand(product.call, activations);
+  codegen::GemmSizes& sizes = gemm.sizes;
+  sizes.source_rows = static_cast<std::uint32_t>(activations->rows);
+  sizes.n = static_cast<std::uint32_t>(n);
+  sizes.k_bytes = static_cast<std::uint32_t>(bytes_of(dtype_of(gemm.spec.input), weights->width));
+  sizes.batches = static_cast<std::uint32_t>(weights->rows / n);
+  if (!has_byte_scales(gemm.activations)) {
+    bind_operand(gemm.call, operands::activations, activations);
   }
-  arguments.weights = bind_operand(product.call, weights);
+  bind_operand(gemm.call, operands::weights, weights);
 }
 
-void bind_output(Product& product) {
-  const NamedSlot data = rowwise_data(product.output);
+void bind_output(GemmCall& gemm) {
+  const NamedSlot data = rowwise_data(gemm.output);
   for (const tilecast_slot which :
        {TILECAST_SLOT_COLUMNWISE_DATA, TILECAST_SLOT_AMAX, TILECAST_SLOT_COLUMNWISE_AMAX}) {
     const bool is_read =
-        which == TILECAST_SLOT_AMAX && product.output->recipe == TILECAST_RECIPE_NVFP4;
-    if (const NamedSlot slot = product.output[which]; slot->present() && !is_read) {
-      fail(TILECAST_ERROR_UNSUPPORTED, "{} is set, but a product cannot write it: empty the slot",
+        which == TILECAST_SLOT_AMAX && gemm.output->recipe == TILECAST_RECIPE_NVFP4;
+    if (const NamedSlot slot = gemm.output[which]; slot->present() && !is_read) {
+      fail(TILECAST_ERROR_UNSUPPORTED, "{} is set, but a GEMM cannot write it: empty the slot",
            slot.name());
     }
   }
-  product.spec.output = output_format(data);
+  gemm.spec.output = output_format(data);
 
-  codegen::GemmArguments& arguments = product.arguments;
-  arguments.width = product.config.swiglu ? arguments.n / 2 : arguments.n;
-  if (data->width != arguments.width) {
+  codegen::GemmSizes& sizes = gemm.sizes;
+  sizes.width = gemm.spec.gemm.gated ? sizes.n / 2 : sizes.n;
+  if (data->width != sizes.width) {
     refuse("{} has shape {}, but needs the width {} = {}", data.name(), data.shape_text(),
-           product.config.swiglu ? "of config.swiglu, n / 2" : "n", arguments.width);
+           gemm.spec.gemm.gated ? "of a gated activation, n / 2" : "n", sizes.width);
   }
   check_rows(data);
   const Matrix matrix = matrix_of(data);
-  if (data->dtype == TILECAST_DTYPE_E2M1 && matrix.stride % 2 != 0) {
+  if (is_paired(gemm.spec.output) && matrix.stride % 2 != 0) {
     refuse("{} is E2M1, stored two to a byte, so its row stride must be even, but is {}",
            data.name(), matrix.stride);
   }
-  const Place place = product.call.include(matrix, Access::write, bytes_of(data->dtype, 1));
-  arguments.output = {place.address, place.pitch};
-  product.spec.align = alignment_of(matrix);
-  describe_output_width(product.spec, data->width);
+  gemm.call.bind(operands::output, matrix, Access::write);
+  gemm.spec.align = alignment_of(matrix);
+  describe_output_width(gemm.spec, data->width);
 }
 
 void describe_output_width(codegen::KernelSpec& spec, std::int64_t width) {

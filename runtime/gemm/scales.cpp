@@ -1,7 +1,7 @@
-// The scales that the recipes of a product's three tensors bring.
+// The scales that the recipes of a GEMM's three tensors bring.
 #include <cmath>
 
-#include "runtime/gemm/product.h"
+#include "runtime/gemm/gemm_call.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/scales.h"
@@ -10,11 +10,18 @@
 namespace tilecast::runtime {
 namespace {
 
-using codegen::BlockScales;
+using codegen::Operand;
+
+/// How bound FP32 scales lie. The operand's own pitch is that from row to row.
+struct BlockScales {
+  std::uint64_t block_pitch = 0;
+  /// That pitch is the bytes of the rows in use, which are known on the device.
+  bool follows = false;
+};
 
 bool has_1x128_scales(NamedTensor tensor) {
   if (tensor->recipe == TILECAST_RECIPE_PER_GROUP && tensor->group_size != scale_block_size) {
-    fail(TILECAST_ERROR_UNSUPPORTED, "{} has group_size {}, but a product needs {}", tensor.name,
+    fail(TILECAST_ERROR_UNSUPPORTED, "{} has group_size {}, but a GEMM needs {}", tensor.name,
          tensor->group_size, scale_block_size);
   }
   return tensor->recipe == TILECAST_RECIPE_PER_GROUP ||
@@ -23,14 +30,15 @@ bool has_1x128_scales(NamedTensor tensor) {
 
 void check_fp32_scales(NamedSlot scales) {
   const tilecast_scale_layout layout = scales.tensor().scale_layout;
-  if (layout == TILECAST_SCALES_PACKED_UE8M0 || layout >= TILECAST_SCALES_SWIZZLED_128X4) {
+  if (layout == TILECAST_SCALES_PACKED_UE8M0 ||
+      is_swizzled(static_cast<codegen::ScaleLayout>(layout))) {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has a {} scale layout, but a product needs FP32 scales to be row-major, column-major "
+         "{} has a {} scale layout, but a GEMM needs FP32 scales to be row-major, column-major "
          "or padded",
          scales.tensor_name, layout == TILECAST_SCALES_PACKED_UE8M0 ? "packed UE8M0" : "swizzled");
   }
   if (scales->dtype != TILECAST_DTYPE_FP32) {
-    refuse("{} is {}, but a product needs FP32 scales", scales.name(), dtype_name(scales->dtype));
+    refuse("{} is {}, but a GEMM needs FP32 scales", scales.name(), dtype_name(scales->dtype));
   }
 }
 
@@ -42,7 +50,7 @@ struct Grid {
   const char* hint = "";
 };
 
-BlockScales bind_grid(Call& call, NamedTensor tensor, Grid grid, Access access) {
+BlockScales bind_grid(Call& call, Operand operand, NamedTensor tensor, Grid grid, Access access) {
   const NamedSlot scales = tensor[TILECAST_SLOT_SCALE_INV];
   check_fp32_scales(scales);
   if (grid.rows == 0) return {};
@@ -64,15 +72,17 @@ BlockScales bind_grid(Call& call, NamedTensor tensor, Grid grid, Access access) 
            data.name(), data.shape_text(), recipe_name(tensor->recipe), rows,
            column_major ? "at least " : "", width, grid.hint);
   }
-  const Place place = call.include(matrix, access, sizeof(float));
-  return column_major ? BlockScales{place.address, sizeof(float), place.pitch, 0}
-                      : BlockScales{place.address, place.pitch, sizeof(float), 0};
+  call.bind(operand, matrix, access);
+  if (!column_major) return {sizeof(float)};
+  const std::uint64_t pitch = call.place(operand).pitch;
+  call.arguments.set_pitch(operand, sizeof(float));
+  return {pitch};
 }
 
 /// For scales that are those of all the tensor's rows as one matrix, with `block_rows` to a block.
-BlockScales bind_flat_grid(Call& call, NamedTensor tensor, Grid grid, std::int64_t block_rows,
-                           Access access) {
-  const BlockScales bound = bind_grid(call, tensor, grid, access);
+BlockScales bind_flat_grid(Call& call, Operand operand, NamedTensor tensor, Grid grid,
+                           std::int64_t block_rows, Access access) {
+  const BlockScales bound = bind_grid(call, operand, tensor, grid, access);
   const NamedSlot scales = tensor[TILECAST_SLOT_SCALE_INV];
   const bool column_major = tensor->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
   // A single column that left out its last axis has been compared with the data already.
@@ -83,18 +93,19 @@ BlockScales bind_flat_grid(Call& call, NamedTensor tensor, Grid grid, std::int64
 }
 
 /// The 128x128 scales of weights in which each batch ends in a short block.
-BlockScales bind_stacked_grid(Product& product, Grid grid) {
-  const NamedSlot scales = product.weights[TILECAST_SLOT_SCALE_INV];
-  const std::int64_t batches = product.arguments.batches;
+BlockScales bind_stacked_grid(GemmCall& gemm, Grid grid) {
+  const NamedSlot scales = gemm.weights[TILECAST_SLOT_SCALE_INV];
+  const std::int64_t batches = gemm.sizes.batches;
   const std::int64_t blocks = grid.rows / batches;
   grid.hint =
       ": each batch starts a new block, whereas tilecast_quantize sees all batches as one matrix; "
       "as 128 does not divide n, quantize each batch by itself";
-  const BlockScales bound = bind_grid(product.call, product.weights, grid, Access::read);
+  const BlockScales bound =
+      bind_grid(gemm.call, operands::weight_scales, gemm.weights, grid, Access::read);
 
-  const bool column_major = product.weights->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
+  const bool column_major = gemm.weights->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
   const std::int64_t matrices = matrix_count(scales);
-  const std::int64_t flat = ceil_div(batches * product.arguments.n, scale_block_size);
+  const std::int64_t flat = ceil_div(batches * gemm.sizes.n, scale_block_size);
   const bool may_be_flat = column_major
                                ? scales->width == flat || scales->width == ceil_div(flat, 4) * 4
                                : grid.rows == flat;
@@ -107,16 +118,17 @@ BlockScales bind_stacked_grid(Product& product, Grid grid) {
 }
 
 /// The 1x128 scales of a tensor; `padded_rows` says whether its rows are those of the output.
-BlockScales bind_row_blocks(Product& product, NamedTensor tensor, bool padded_rows, Access access) {
+BlockScales bind_row_blocks(GemmCall& gemm, Operand operand, NamedTensor tensor, bool padded_rows,
+                            Access access) {
   const NamedSlot data = tensor[TILECAST_SLOT_DATA];
   const std::int64_t blocks = ceil_div(data->width, scale_block_size);
-  const bool follows = padded_rows && product.config.scales_follow_padded_rows &&
-                       product.spec.gemm.batches == codegen::Batches::device &&
+  const bool follows = padded_rows && gemm.config.scales_follow_padded_rows &&
+                       gemm.spec.gemm.batches == codegen::Batches::device &&
                        tensor->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
-  if (!follows) return bind_flat_grid(product.call, tensor, {data->rows, blocks}, 1, access);
+  if (!follows) return bind_flat_grid(gemm.call, operand, tensor, {data->rows, blocks}, 1, access);
 
   const NamedSlot scales = tensor[TILECAST_SLOT_SCALE_INV];
-  const std::int64_t rows = product.arguments.rows;
+  const std::int64_t rows = gemm.sizes.rows;
   check_fp32_scales(scales);
   if (scales->elements() < blocks * rows) {
     refuse("{} has shape {}, but config.scales_follow_padded_rows needs room for [{}, {}]",
@@ -124,12 +136,13 @@ BlockScales bind_row_blocks(Product& product, NamedTensor tensor, bool padded_ro
   }
   check_elements(scales, TILECAST_DTYPE_FP32, scales->elements());
   check_scales_are_flat(scales, tensor, 0);
-  return {product.bind_dense(scales, access), sizeof(float), rows * sizeof(float), 1};
+  gemm.call.bind_dense(operand, scales, access);
+  return {rows * sizeof(float), true};
 }
 
-void bind_block_scaled_operands(Product& product) {
-  const NamedTensor activations = product.activations;
-  const NamedTensor weights = product.weights;
+void bind_block_scaled_operands(GemmCall& gemm) {
+  const NamedTensor activations = gemm.activations;
+  const NamedTensor weights = gemm.weights;
   if (!has_1x128_scales(activations) || weights->recipe != TILECAST_RECIPE_BLOCK_128X128) {
     fail(TILECAST_ERROR_UNSUPPORTED,
          "{} has the {} recipe and {} the {} recipe, but each must be per-tensor or per-row, or "
@@ -137,82 +150,79 @@ void bind_block_scaled_operands(Product& product) {
          activations.name, recipe_name(activations->recipe), weights.name,
          recipe_name(weights->recipe));
   }
-  codegen::GemmArguments& arguments = product.arguments;
-  product.spec.gemm.block_scaled = true;
-  arguments.activation_scales =
-      bind_row_blocks(product, activations, !product.spec.gemm.routed, Access::read);
-  const Grid grid{arguments.batches * ceil_div(arguments.n, scale_block_size),
-                  ceil_div(arguments.k_bytes, scale_block_size)};
-  if (arguments.batches > 1 && arguments.n % scale_block_size != 0) {
-    arguments.weight_scales = bind_stacked_grid(product, grid);
+  codegen::GemmSizes& sizes = gemm.sizes;
+  gemm.spec.gemm.block_scaled = true;
+  const auto [pitch, follows] = bind_row_blocks(gemm, operands::activation_scales, activations,
+                                                !gemm.spec.gemm.routed, Access::read);
+  sizes.activation_block_pitch = pitch;
+  sizes.activation_scales_follow = follows ? 1 : 0;
+  const Grid grid{sizes.batches * ceil_div(sizes.n, scale_block_size),
+                  ceil_div(sizes.k_bytes, scale_block_size)};
+  if (sizes.batches > 1 && sizes.n % scale_block_size != 0) {
+    sizes.weight_block_pitch = bind_stacked_grid(gemm, grid).block_pitch;
   } else {
-    arguments.weight_scales =
-        bind_flat_grid(product.call, weights, grid, scale_block_size, Access::read);
+    sizes.weight_block_pitch = bind_flat_grid(gemm.call, operands::weight_scales, weights, grid,
+                                              scale_block_size, Access::read)
+                                   .block_pitch;
   }
 }
 
-BlockScales bind_row_scales(Call& call, NamedTensor tensor, tilecast_tensor option,
-                            const char* option_name) {
+void bind_row_scales(Call& call, Operand operand, NamedTensor tensor, tilecast_tensor option) {
   if (option != nullptr) {
     refuse(
         "config.{} is set, but {} has the per-row recipe, whose scales take its place; "
         "multiply the two into one",
-        option_name, tensor.name);
+        operand.name, tensor.name);
   }
-  return bind_flat_grid(call, tensor, {tensor[TILECAST_SLOT_DATA]->rows, 1}, 1, Access::read);
+  bind_flat_grid(call, operand, tensor, {tensor[TILECAST_SLOT_DATA]->rows, 1}, 1, Access::read);
 }
 
-void bind_activation_scale(Product& product) {
-  codegen::GemmArguments& arguments = product.arguments;
-  const NamedSlot scales = product.activations[TILECAST_SLOT_SCALE_INV];
-  if (product.activations->recipe == TILECAST_RECIPE_PER_ROW) {
-    const BlockScales rows = bind_row_scales(product.call, product.activations,
-                                             product.config.token_scales, "token_scales");
-    arguments.token_scales = {rows.address, rows.row_pitch};
-    product.spec.gemm.token_scales = codegen::Vector::fp32;
+void bind_activation_scale(GemmCall& gemm) {
+  const NamedSlot scales = gemm.activations[TILECAST_SLOT_SCALE_INV];
+  if (gemm.activations->recipe == TILECAST_RECIPE_PER_ROW) {
+    bind_row_scales(gemm.call, operands::token_scales, gemm.activations, gemm.config.token_scales);
+    gemm.spec.gemm.token_scales = codegen::Vector::fp32;
   } else if (scales->present()) {
-    arguments.activation_scale = {product.bind_vector(scales, TILECAST_DTYPE_FP32, 1), 0};
-    product.spec.gemm.scalars = true;
+    check_vector(scales, TILECAST_DTYPE_FP32, 1);
+    gemm.bind_per_batch(operands::activation_scale, scales);
   }
 }
 
-void bind_weight_scale(Product& product) {
-  const NamedSlot scales = product.weights[TILECAST_SLOT_SCALE_INV];
-  if (product.weights->recipe == TILECAST_RECIPE_PER_ROW) {
-    const BlockScales rows = bind_row_scales(product.call, product.weights,
-                                             product.config.channel_scales, "channel_scales");
-    if (rows.row_pitch != sizeof(float)) {
+void bind_weight_scale(GemmCall& gemm) {
+  const NamedSlot scales = gemm.weights[TILECAST_SLOT_SCALE_INV];
+  if (gemm.weights->recipe == TILECAST_RECIPE_PER_ROW) {
+    bind_row_scales(gemm.call, operands::channel_scales, gemm.weights, gemm.config.channel_scales);
+    if (const auto pitch = gemm.call.place(operands::channel_scales).pitch;
+        pitch != sizeof(float)) {
       refuse("{} has its scales {} bytes apart, but those of per-row weights must be adjacent",
-             scales.name(), rows.row_pitch);
+             scales.name(), pitch);
     }
-    product.arguments.channel_scales = rows.address;
-    product.spec.gemm.channel_scales = true;
+    gemm.spec.gemm.channel_scales = true;
   } else if (scales->present()) {
-    product.arguments.weight_scale = product.bind_per_batch(scales);
+    gemm.bind_per_batch(operands::weight_scale, scales);
   }
 }
 
-void bind_tensor_output_scales(Product& product) {
-  const NamedSlot scale = product.output[TILECAST_SLOT_SCALE];
-  const NamedSlot scale_inv = product.output[TILECAST_SLOT_SCALE_INV];
-  check_no_current_scaling(product.config, scale);
+void bind_tensor_output_scales(GemmCall& gemm) {
+  const NamedSlot scale = gemm.output[TILECAST_SLOT_SCALE];
+  const NamedSlot scale_inv = gemm.output[TILECAST_SLOT_SCALE_INV];
+  check_no_current_scaling(gemm.config, scale);
   if (scale->present()) {
-    product.spec.scale = codegen::ScaleSource::given;
-    product.arguments.scale = product.bind_vector(scale, TILECAST_DTYPE_FP32, 1);
+    gemm.spec.scale = codegen::ScaleSource::given;
+    gemm.bind_vector(operands::scale, scale, TILECAST_DTYPE_FP32, 1);
   }
   if (scale_inv->present()) {
-    product.spec.gemm.scale_inv = true;
-    product.arguments.scale_inv = {
-        product.bind_vector(scale_inv, TILECAST_DTYPE_FP32, 1, Access::write), sizeof(float)};
+    gemm.spec.gemm.scale_inv = true;
+    gemm.bind_vector(operands::scale_inv, scale_inv, TILECAST_DTYPE_FP32, 1, Access::write);
   }
 }
 
 void check_no_clamp(const Config& config, tilecast_dtype dtype) {
-  const float largest = largest_fp8(dtype);
+  const float largest = largest_value(format_of(dtype));
   const bool has_max = std::isfinite(config.fp8_max) && config.fp8_max != largest;
   if (has_max || config.fp8_min > -largest) {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "config.{} is {}, but a product uses the whole range of {}: leave it unset",
+         "config.{} is {}, but a GEMM uses the whole range of {}: leave it unset",
          has_max ? "fp8_max" : "fp8_min", has_max ? config.fp8_max : config.fp8_min,
          dtype_name(dtype));
   }
@@ -223,47 +233,49 @@ void check_no_clamp(const Config& config, tilecast_dtype dtype) {
 void check_no_current_scaling(const Config& config, NamedSlot instead) {
   if (!config.current_scaling) return;
   fail(TILECAST_ERROR_UNSUPPORTED,
-       "config.current_scaling is set, but a product cannot know its amax in advance: give {}",
+       "config.current_scaling is set, but a GEMM cannot know its amax in advance: give {}",
        instead.name());
 }
 
-void bind_operand_scales(Product& product) {
-  if (product.spec.gemm.expands()) return bind_expanded_scales(product);
-  if (!is_quantized(product.spec.input)) return;
+void bind_operand_scales(GemmCall& gemm) {
+  if (gemm.spec.gemm.expands()) return bind_expanded_scales(gemm);
+  if (!is_quantized(gemm.spec.input)) return;
   const auto scales_whole_rows = [](NamedTensor tensor) {
     return tensor->recipe == TILECAST_RECIPE_PER_TENSOR ||
            tensor->recipe == TILECAST_RECIPE_PER_ROW;
   };
-  if (scales_whole_rows(product.activations) && scales_whole_rows(product.weights)) {
-    bind_activation_scale(product);
-    bind_weight_scale(product);
+  if (scales_whole_rows(gemm.activations) && scales_whole_rows(gemm.weights)) {
+    bind_activation_scale(gemm);
+    bind_weight_scale(gemm);
   } else {
-    bind_block_scaled_operands(product);
+    bind_block_scaled_operands(gemm);
   }
 }
 
-void bind_output_scales(Product& product) {
-  const NamedTensor output = product.output;
-  const Config& config = product.config;
-  if (!is_quantized(product.spec.output)) return;
+void bind_output_scales(GemmCall& gemm) {
+  const NamedTensor output = gemm.output;
+  const Config& config = gemm.config;
+  if (!is_quantized(gemm.spec.output)) return;
   const bool groups = output->recipe == TILECAST_RECIPE_PER_GROUP;
-  product.arguments.epsilon = groups ? config.group_epsilon : config.amax_epsilon;
-  if (output->recipe == TILECAST_RECIPE_PER_TENSOR) return bind_tensor_output_scales(product);
-  if (has_byte_scales(output)) return bind_byte_output_scales(product);
+  gemm.call.bind(operands::epsilon, groups ? config.group_epsilon : config.amax_epsilon);
+  if (output->recipe == TILECAST_RECIPE_PER_TENSOR) return bind_tensor_output_scales(gemm);
+  if (has_byte_scales(output)) return bind_byte_output_scales(gemm);
   if (!has_1x128_scales(output)) {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has the {} recipe, but a product quantizes per-tensor, in groups or blocks of 1x128, "
+         "{} has the {} recipe, but a GEMM quantizes per-tensor, in groups or blocks of 1x128, "
          "or to MX or NVFP4",
          output.name, recipe_name(output->recipe));
   }
-  if (groups) check_no_clamp(config, dtype_of(product.spec.output));
-  const BlockScales scales = bind_row_blocks(product, output, true, Access::write);
-  describe_scaling(output, product.spec);
-  product.spec.power_of_two = config.power_of_two_scales;
-  const bool column_major = output->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
-  product.arguments.scale_inv = {scales.address,
-                                 column_major ? scales.block_pitch : scales.row_pitch};
-  product.arguments.scale_inv_follows = scales.follows;
+  if (groups) check_no_clamp(config, dtype_of(gemm.spec.output));
+  const BlockScales scales =
+      bind_row_blocks(gemm, operands::scale_inv, output, true, Access::write);
+  describe_scaling(output, gemm.spec);
+  gemm.spec.power_of_two = config.power_of_two_scales;
+  // The epilogue's view of column-major scales is transposed.
+  if (output->scale_layout == TILECAST_SCALES_COLUMN_MAJOR) {
+    gemm.call.arguments.set_pitch(operands::scale_inv, scales.block_pitch);
+  }
+  gemm.sizes.output_scales_follow = scales.follows ? 1 : 0;
 }
 
 }  // namespace tilecast::runtime

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "codegen/mlir_version.h"
+#include "runtime/device/nvrtc.h"
 #include "runtime/jit/counters.h"
 #include "runtime/jit/disk_cache.h"
-#include "runtime/jit/nvrtc.h"
-#include "runtime/pack/loaded.h"
+#include "runtime/support/environment.h"
 #include "runtime/support/log.h"
 #include "runtime/support/trace.h"
 
@@ -39,7 +39,27 @@ CompiledKernel generate_and_compile(const codegen::KernelSpec& spec, Compiler co
   return compiled;
 }
 
+bool jit_is_on() {
+  static const bool on = environment_switch("TILECAST_JIT");
+  return on;
+}
+
 }  // namespace
+
+void require_jit() {
+  if (!codegen::has_generator()) fail(TILECAST_ERROR_UNAVAILABLE, "this is the pack-only library");
+  if (!jit_is_on()) fail(TILECAST_ERROR_UNAVAILABLE, "TILECAST_JIT is 0");
+}
+
+bool may_compile(Device& device) {
+  if (!codegen::has_generator() || !jit_is_on()) return false;
+  try {
+    device.compiler_identity();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
 
 KernelBuild::KernelBuild(Device& device, const codegen::KernelSpec& spec)
     : device_(device), spec_(spec) {
@@ -60,9 +80,9 @@ const Kernel& KernelBuild::finish() {
     } catch (const Error& error) {
       // Machines that share a pack or a home directory may differ in their drivers and C libraries.
       if (origin_ == Origin::pack) {
-        pass_over({error.status,
-                   fmt::format("the kernel in {} does not load: {}",
-                               loaded_packs().at(search_.packs_tried - 1)->name(), error.what())});
+        pass_over({error.status, fmt::format("the kernel in {} does not load: {}",
+                                             kernel_sources().at(search_.packs_tried - 1)->name(),
+                                             error.what())});
       } else if (origin_ == Origin::disk) {
         log(LogLevel::info, "ignoring a cached kernel: {}", error.what());
       } else {
@@ -75,10 +95,10 @@ const Kernel& KernelBuild::finish() {
 }
 
 void KernelBuild::obtain_binary() {
-  load_environment_packs();
+  const std::vector<const KernelSource*> packs = kernel_sources();
   try {
     const Stopwatch watch;
-    if (read_packs() || read_disk()) {
+    if (read_packs(packs) || read_disk()) {
       read_milliseconds_ = watch.milliseconds();
     } else {
       compile();
@@ -95,8 +115,7 @@ void KernelBuild::obtain_binary() {
   }
 }
 
-bool KernelBuild::read_packs() {
-  const std::vector<const Pack*> packs = loaded_packs();
+bool KernelBuild::read_packs(std::span<const KernelSource* const> packs) {
   origin_ = Origin::pack;
   while (!compiled_ && search_.packs_tried < packs.size()) {
     try {

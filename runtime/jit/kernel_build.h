@@ -7,6 +7,7 @@
 #include <string>
 
 #include "runtime/jit/cache_entry.h"
+#include "runtime/jit/hooks.h"
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/support/error.h"
 
@@ -30,7 +31,7 @@ class KernelBuild {
 
   /// The first binary that there is after those already tried.
   void obtain_binary();
-  bool read_packs();
+  bool read_packs(std::span<const KernelSource* const> packs);
   bool read_disk();
   void compile();
   void load();
@@ -55,5 +56,12 @@ class KernelBuild {
 /// For any target, with or without such a device. Reads the disk cache or fills it, but looks in no
 /// pack and counts nothing.
 CompiledKernel compile_for_target(const codegen::KernelSpec& resolved);
+
+/// Throws TILECAST_ERROR_UNAVAILABLE with TILECAST_JIT=0, and in a pack-only library.
+void require_jit();
+
+/// False with TILECAST_JIT=0, in a pack-only library, or with no compiler. It may search for NVRTC,
+/// which a pack hit must not, so ask is_packed() first.
+bool may_compile(Device& device);
 
 }  // namespace tilecast::runtime

@@ -11,15 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "codegen/spec/arguments.h"
+#include "runtime/jit/hooks.h"
 #include "runtime/jit/kernel_build.h"
-#include "runtime/jit/prepare.h"
-#include "runtime/jit/thread_mode.h"
-#include "runtime/manifest/substitutes.h"
-#include "runtime/pack/miss.h"
 #include "runtime/support/error.h"
-#include "runtime/support/log.h"
-#include "runtime/support/trace.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -97,10 +91,8 @@ void require_supported(const DeviceInfo& info) {
     helpers.push_back(
         std::async(std::launch::async | std::launch::deferred, &KernelBuild::prepare, build));
   }
-  explain_misses(specs, [&] {
-    missing.front().second->prepare();
-    for (std::future<void>& helper : helpers) helper.get();
-  });
+  missing.front().second->prepare();
+  for (std::future<void>& helper : helpers) helper.get();
   for (const auto& [index, build] : missing) {
     kernels[index] = &build->finish();
     warm_kernels.add(device, specs[index], *kernels[index]);
@@ -121,46 +113,7 @@ void find_kernels(Device& device, std::span<const KernelSpec> specs,
 
 void prepare_kernel(Device& device, const KernelSpec& spec) {
   require_supported(device.info());
-  explain_misses({&spec, 1}, [&] { build_for(device, spec).prepare(); });
-}
-
-void Kernel::check_grid(std::int64_t blocks) const {
-  if (blocks > max_blocks) {
-    fail(TILECAST_ERROR_UNSUPPORTED, "'{}' needs {} thread blocks, over the limit of {}", spec_text,
-         blocks, max_blocks);
-  }
-}
-
-void Kernel::point_at(std::span<std::uint64_t> arguments, Parameters& parameters) const {
-  std::size_t count = 0;
-  for (const std::uint16_t index : description.parameters) {
-    if (index >= arguments.size()) {
-      fail(TILECAST_ERROR_INTERNAL, "'{}' takes argument {}, but the call has {}", spec_text, index,
-           arguments.size());
-    }
-    parameters[count++] = &arguments[index];
-  }
-}
-
-void Kernel::launch(std::int64_t blocks, std::span<std::uint64_t> arguments,
-                    tilecast_stream stream) const {
-  Parameters parameters;
-  point_at(arguments, parameters);
-  launch(blocks, parameters.data(), arguments[codegen::rows_argument], stream);
-}
-
-void Kernel::launch(std::int64_t blocks, void** parameters, std::uint64_t rows,
-                    tilecast_stream stream) const {
-  if (blocks == 0) return;
-  check_grid(blocks);
-  if (only_prepares()) {
-    loaded->check(stream);
-    return;
-  }
-  log(LogLevel::debug, "launch rows={} blocks={} threads={} stream={}: {}", rows, blocks,
-      description.threads, stream, spec_text);
-  const TraceRange range(spec_text.c_str());
-  loaded->launch(static_cast<std::uint32_t>(blocks), parameters, stream);
+  build_for(device, spec).prepare();
 }
 
 }  // namespace tilecast::runtime

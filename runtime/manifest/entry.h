@@ -5,12 +5,14 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "codegen/gemm/schedules.h"
-#include "runtime/manifest/layer_shape.h"
+#include "codegen/skeletons/gemm/schedules.h"
+#include "codegen/spec/layer_spec.h"
+#include "codegen/user/user_program.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -42,9 +44,9 @@ struct ManifestEntry {
   std::optional<CountRange> counts;
   codegen::KernelSpec spec;  ///< Not resolved.
   GivenFields given;
-  /// Of a product with `counts`. An `sm_count` of 0 leaves it to the target, for a layer too.
+  /// Of a GEMM with `counts`. An `sm_count` of 0 leaves it to the target, for a layer too.
   codegen::GemmProblem problem{.tile_size = 0, .n = 0, .k = 0, .sm_count = 0};
-  std::optional<LayerShape> layer;  ///< Takes the place of `spec`.
+  std::optional<codegen::LayerSpec> layer;  ///< Takes the place of `spec`.
   std::shared_ptr<const std::string> program_text;
 
   /// A card has one target, so sm_90 and sm_90a name the same.
@@ -74,5 +76,9 @@ void blame_line(std::string_view name, std::size_t line, const auto& body) {
 }
 
 std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_view name);
+
+/// Gives the entries the hashes of their programs, which can be generated while the result lives.
+std::vector<std::shared_ptr<const codegen::UserProgram>> load_programs(
+    std::span<ManifestEntry> entries, std::string_view name);
 
 }  // namespace tilecast::runtime

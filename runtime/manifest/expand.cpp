@@ -4,13 +4,14 @@
 #include <unordered_set>
 
 #include "codegen/spec/rules.h"
+#include "runtime/gemm/gemm_call.h"
+#include "runtime/jit/kernel_build.h"
 #include "runtime/manifest/forms.h"
-#include "runtime/manifest/layer_model.h"
 #include "runtime/manifest/manifest.h"
-#include "runtime/manifest/substitutes.h"
-#include "runtime/ops/jobs.h"
+#include "runtime/manifest/presets.h"
 #include "runtime/pack/loaded.h"
 #include "runtime/pack/programs.h"
+#include "runtime/plan/gemm_choice.h"
 #include "runtime/support/log.h"
 #include "runtime/support/parallel.h"
 #include "runtime/tuning/choices.h"
@@ -22,7 +23,7 @@ using codegen::GemmProblem;
 using codegen::KernelSpec;
 using codegen::Operation;
 
-// Every count up to these is tried. A dense product's tiles have at least 8 rows, so that sampling
+// Every count up to these is tried. A dense GEMM's tiles have at least 8 rows, so that sampling
 // is as good for it far beyond.
 constexpr std::int64_t exact_rows = 256;
 constexpr std::int64_t exact_tiles = 1024;
@@ -42,10 +43,6 @@ std::int64_t usual_sm_count(codegen::Target target) {
   return target.sm == 120 ? 188 : GemmProblem().sm_count;
 }
 
-bool has_schedule(const KernelSpec& spec) {
-  return spec.schedule != codegen::Schedule() || spec.gemm.schedule.tokens != 0;
-}
-
 /// Collects the resolved specs of one entry.
 class Expansion {
  public:
@@ -58,11 +55,12 @@ class Expansion {
     } else if (entry.layer) {
       add_layer(*entry.layer, *entry.counts);
     } else if (spec.operation == Operation::gemm) {
-      add_product(spec, *entry.counts);
+      add_gemm(spec, *entry.counts);
     } else {
       // The forms take a spec that makes sense.
       codegen::check_ranges(spec);
-      for (const KernelSpec& form : row_forms(spec, *entry.counts, entry.given)) add_call(form);
+      for (const KernelSpec& form : row_forms(spec, *entry.counts, entry.given))
+        add_steps(preset_plan(form, 1));
     }
   }
 
@@ -104,70 +102,54 @@ class Expansion {
     }
   }
 
-  void add_call(const KernelSpec& spec) {
-    Sequence sequence;
-    if (spec.operation == Operation::quantize && !has_schedule(spec)) {
-      add_quantize_kernels(sequence, spec);
-    } else {
-      if (spec.operation == Operation::amax) sequence.add(clear_kernel(spec));
-      sequence.add(spec);
-    }
-    for (KernelSpec step : sequence.specs()) {
-      step.target = destination_.target;
-      add(step);
-    }
+  void add_steps(const Plan& plan) {
+    for (const Step& step : plan.steps) add_step(step);
   }
 
-  void add_planned(PlannedKernel planned) {
-    auto& [spec, problem] = planned;
+  void add_step(const Step& step) {
+    KernelSpec spec = step.spec;
     spec.target = destination_.target;
-    if (spec.operation != Operation::gemm || has_schedule(spec)) return add(spec);
+    if (!step.is_gemm() || has_schedule(spec)) return add(spec);
+    GemmProblem problem = problem_of(step);
     const bool names_card = entry_.problem.sm_count != 0 && destination_.device == nullptr;
     problem.sm_count = names_card ? entry_.problem.sm_count : destination_.sm_count;
-    if (!is_new(planned)) return;
+    if (!seen_.insert(key_of(spec) + key_of(problem)).second) return;
     if (is_new(spec)) {
-      codegen::resolve(spec);  // The cost model takes a product that makes sense.
+      codegen::resolve(spec);  // The cost model takes a GEMM that makes sense.
       add_winners(spec);
     }
     const std::vector<codegen::GemmSchedule> ranked =
         rank_gemm_schedules(spec, problem, candidates(spec, problem.tile_size));
-    if (ranked.empty()) refuse("no schedule runs this product in tiles of {}", problem.tile_size);
+    if (ranked.empty()) refuse("no schedule runs this GEMM in tiles of {}", problem.tile_size);
     Device* device = destination_.device;
     spec.gemm.schedule =
         device != nullptr ? first_usable_schedule(*device, spec, ranked) : ranked.front();
     add(spec);
   }
 
-  void add_product(KernelSpec spec, CountRange rows) {
+  void add_gemm(const KernelSpec& spec, CountRange rows) {
     GemmProblem problem = entry_.problem;
-    describe_output_width(spec, spec.gemm.swiglu ? problem.n / 2 : problem.n);
     const auto tiles_of = [&](std::int64_t count) {
-      return ceil_div(std::min(count, max_product_rows), problem.tile_size);
+      return ceil_div(std::min(count, max_gemm_rows), problem.tile_size);
     };
     for (const std::int64_t tiles :
          sampled_counts({tiles_of(rows.first), tiles_of(rows.last)},
                         problem.tile_size == 1 ? exact_rows : exact_tiles)) {
       problem.tiles = tiles;
-      add_planned({spec, problem});
+      add_steps(preset_plan(spec, problem));
     }
   }
 
-  void add_layer(const LayerShape& shape, CountRange range) {
-    LayerModel model(shape);
-    std::vector<PlannedKernel> previous;
-    const CountRange counts{range.first, std::clamp(max_product_rows, range.first, range.last)};
+  void add_layer(const codegen::LayerSpec& layer, CountRange range) {
+    const CountRange counts{range.first, std::clamp(max_gemm_rows, range.first, range.last)};
     for (const std::int64_t tokens : sampled_counts(counts, exact_tokens)) {
-      std::vector<PlannedKernel> kernels;
       try {
-        kernels = model.kernels(tokens);
+        add_steps(preset_plan(layer, tokens));
       } catch (const Error& error) {
         // All tokens are as many as a call can have.
         if (tokens == range.first || error.status != TILECAST_ERROR_UNSUPPORTED) throw;
         return;
       }
-      if (kernels == previous) continue;
-      for (const PlannedKernel& kernel : kernels) add_planned(kernel);
-      previous = std::move(kernels);
     }
   }
 
@@ -197,26 +179,6 @@ auto program_of(std::string_view text) try {
   refuse("in the program's text, {}", error.what());
 }
 
-/// Gives the entries the hashes of their programs.
-auto load_programs(std::span<ManifestEntry> entries, std::string_view name) {
-  std::vector<std::shared_ptr<const codegen::UserProgram>> programs;
-  std::size_t loaded_line = 0;
-  for (ManifestEntry& entry : entries) {
-    if (entry.spec.operation != Operation::program) continue;
-    if (!entry.program_text || std::exchange(loaded_line, entry.line) != entry.line) {
-      blame_line(name, entry.line, [&] {
-        programs.push_back(entry.program_text ? program_of(*entry.program_text)
-                                              : codegen::find_program(entry.spec.program));
-      });
-    }
-    entry.spec.program = programs.back()->hash;
-  }
-  const auto hash_of = [](const auto& program) { return program->hash; };
-  std::ranges::sort(programs, {}, hash_of);
-  programs.erase(std::ranges::unique(programs, {}, hash_of).begin(), programs.end());
-  return programs;
-}
-
 ManifestKernels expand(std::string_view text, std::string_view name, const Destination& destination,
                        int threads) {
   std::vector<ManifestEntry> entries = parse_manifest(text, name);
@@ -243,6 +205,26 @@ ManifestKernels expand(std::string_view text, std::string_view name, const Desti
 }
 
 }  // namespace
+
+std::vector<std::shared_ptr<const codegen::UserProgram>> load_programs(
+    std::span<ManifestEntry> entries, std::string_view name) {
+  std::vector<std::shared_ptr<const codegen::UserProgram>> programs;
+  std::size_t loaded_line = 0;
+  for (ManifestEntry& entry : entries) {
+    if (entry.spec.operation != Operation::program) continue;
+    if (!entry.program_text || std::exchange(loaded_line, entry.line) != entry.line) {
+      blame_line(name, entry.line, [&] {
+        programs.push_back(entry.program_text ? program_of(*entry.program_text)
+                                              : codegen::find_program(entry.spec.program));
+      });
+    }
+    entry.spec.program = programs.back()->hash;
+  }
+  const auto hash_of = [](const auto& program) { return program->hash; };
+  std::ranges::sort(programs, {}, hash_of);
+  programs.erase(std::ranges::unique(programs, {}, hash_of).begin(), programs.end());
+  return programs;
+}
 
 ManifestKernels expand_manifest(std::string_view text, std::string_view name,
                                 codegen::Target target, std::span<const Choice> choices,

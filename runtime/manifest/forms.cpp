@@ -4,7 +4,7 @@
 #include <bit>
 #include <set>
 
-#include "codegen/spec/schedules.h"
+#include "codegen/schedule/schedules.h"
 #include "codegen/user/user_program.h"
 #include "runtime/moe/routing.h"
 #include "runtime/ops/row_steps.h"
@@ -18,12 +18,10 @@ using codegen::Operation;
 std::vector<KernelSpec> routing_forms(const KernelSpec& spec, CountRange ids) {
   std::vector<KernelSpec> forms;
   for (const std::int64_t count : {ids.first, ids.last}) {
-    Tensor shape;
-    set_slot(shape, TILECAST_SLOT_DATA,
-             {nullptr, TILECAST_DTYPE_INT32, 2, {std::min(count, max_product_rows), 1}, 0});
-    for (const KernelSpec& step : Routing({&shape[TILECAST_SLOT_DATA], "ids"}, 1, 0).specs) {
-      forms.emplace_back(spec).moe.step = step.moe.step;
-    }
+    Plan plan;
+    add_routing(plan, route_spec(spec.moe.source, 1, false), std::min(count, max_gemm_rows),
+                Call());
+    for (const Step& step : plan.steps) forms.emplace_back(spec).moe.step = step.spec.moe.step;
   }
   return forms;
 }
@@ -32,14 +30,13 @@ std::vector<KernelSpec> routing_forms(const KernelSpec& spec, CountRange ids) {
 std::uint8_t row_align_of(const KernelSpec& spec, std::int64_t rows) {
   if (spec.operation != Operation::program) {
     if (!codegen::transposes(spec) || spec.hadamard) return spec.row_align;
-    const bool paired = spec.input == codegen::Format::e2m1 || spec.output == codegen::Format::e2m1;
-    return stepped_row_align(alignment_of(rows), paired);
+    return stepped_row_align(alignment_of(rows), has_pairs(spec));
   }
   std::uint8_t align = spec.row_align;
   const auto program = codegen::find_program(spec.program);
   for (const codegen::Parameter& view : program->views) {
     if (!view.view.transposed || !has_vector_accesses(view.view)) continue;
-    if (view.bits == 4 && rows % 2 != 0) return 0;
+    if (is_paired(view.format) && rows % 2 != 0) return 0;
     align = alignment_of(rows);
   }
   return align;

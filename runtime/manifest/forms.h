@@ -7,7 +7,7 @@
 
 namespace tilecast::runtime {
 
-/// The unresolved specs that a call of `spec`, which is no product, has for some count of `rows`.
+/// The unresolved specs that a call of `spec`, which is no GEMM, has for some count of `rows`.
 std::vector<codegen::KernelSpec> row_forms(const codegen::KernelSpec& spec, CountRange rows,
                                            GivenFields given = {});
 

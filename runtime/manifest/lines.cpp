@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "codegen/schedule/schedules.h"
 #include "codegen/spec/request.h"
-#include "codegen/spec/schedules.h"
 #include "codegen/spec/spec_text.h"
-#include "runtime/manifest/layer_model.h"
 #include "runtime/manifest/manifest.h"
-#include "runtime/manifest/record.h"
+#include "runtime/manifest/presets.h"
+#include "runtime/plan/gemm_choice.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -37,33 +37,23 @@ std::string program_text(const KernelSpec& spec) {
   return text;
 }
 
-/// `tile_sizes` takes the place of the product's own.
-std::string product_line(const PlannedKernel& product, std::string_view tile_sizes = {}) {
-  const auto& [spec, problem] = product;
+/// `tile_sizes` takes the place of the GEMM's own.
+std::string gemm_line(const Step& step, std::string_view tile_sizes) {
+  const KernelSpec& spec = step.spec;
+  const codegen::GemmProblem problem = problem_of(step);
   std::vector<std::string_view> unwanted{"target", "width-unit", "align=16", "loop=any",
                                          "m-side=any"};
   if (spec.gemm.schedule.tokens == 0) {
     unwanted.insert(unwanted.end(), {"tokens", "channels", "slices", "stages", "cluster"});
   }
-  std::string line =
-      fmt::format("{} n={} k={}", text_without(spec, unwanted), problem.n, problem.k);
+  std::string line = fmt::format("{} n={} k={}", text_without(used_part_of_gemm(spec), unwanted),
+                                 problem.n, problem.k);
   if (spec.gemm.batches != codegen::Batches::one) {
     line += fmt::format(" batch-count={} tile-size={}", problem.batches,
                         tile_sizes.empty() ? std::to_string(problem.tile_size) : tile_sizes);
   }
   return line + " rows=all";
 }
-
-/// Whether the `moe` line of `shape` gives `kernels`, which are those of `tokens` tokens.
-bool describes(const LayerShape& shape, std::int64_t tokens,
-               const std::vector<PlannedKernel>& kernels) try {
-  const std::vector<std::string> words = codegen::words_of(to_text(shape));
-  return LayerModel(read_layer_shape(std::span(words).subspan(1))).kernels(tokens) == kernels;
-} catch (const std::runtime_error&) {
-  return false;
-}
-
-}  // namespace
 
 std::string line_of(const KernelSpec& spec) {
   if (spec.operation == Operation::route) {
@@ -79,27 +69,28 @@ std::string line_of(const KernelSpec& spec) {
   return spec.operation == Operation::program ? line + program_text(spec) : line;
 }
 
-ManifestLines lines_of(const Product& product) { return {product_line(plan_kernel(product))}; }
+}  // namespace
 
-ManifestLines lines_of(const LayerRequest& layer) {
-  const std::vector<PlannedKernel> kernels = plan_kernels(layer);
-  const LayerShape shape = shape_of(layer);
-  if (describes(shape, layer.expert_ids->rows, kernels)) return {to_text(shape) + " tokens=all"};
-  ManifestLines steps;
-  for (const PlannedKernel& kernel : kernels) {
-    steps.push_back(kernel.spec.operation != Operation::gemm
-                        ? line_of(kernel.spec)
-                        : product_line(kernel, shape.tile_size == 0 ? "8,16,32,64,128" : ""));
-  }
-  return steps;
+std::string step_line(const Step& step, const Plan& plan) {
+  if (!step.is_gemm()) return line_of(step.spec);
+  return gemm_line(step, plan.layer && plan.layer->tile_size == 0 ? "8,16,32,64,128" : "");
 }
 
-std::string manifest_line(const KernelSpec& spec) {
-  const ManifestLines call = ListedCall::current_lines(spec);
-  if (!call.empty()) return fmt::format("{}", fmt::join(call, "\n"));
-  if (spec.operation != Operation::gemm && spec.schedule == codegen::Schedule()) {
-    return line_of(spec);
-  }
+std::string layer_line(const Plan& plan) try {
+  if (!plan.layer) return "";
+  const std::string line = to_text(*plan.layer);
+  const std::vector<std::string> words = codegen::words_of(line);
+  const Plan listed = preset_plan(codegen::read_layer_spec(std::span(words).subspan(1)),
+                                  plan.steps.back().domain.whole.rows);
+  const auto line_in_plan = [&](const Step& step) { return step_line(step, plan); };
+  const bool same = std::ranges::equal(listed.steps, plan.steps, {}, line_in_plan, line_in_plan);
+  return same ? line + " tokens=all" : "";
+} catch (const std::runtime_error&) {
+  return "";
+}
+
+std::string kernel_line(const KernelSpec& spec) {
+  if (spec.operation != Operation::gemm && !has_schedule(spec)) return line_of(spec);
   return text_without(codegen::resolve(spec), {"target=emulator"});
 }
 

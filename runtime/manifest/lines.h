@@ -4,19 +4,17 @@
 #include <string>
 #include <vector>
 
-#include "codegen/spec/kernel_spec.h"
+#include "runtime/plan/plan.h"
 
 namespace tilecast::runtime {
-
-struct LayerRequest;
-struct Product;
 
 /// Each is whole by itself, and lacks its end. A program's has the program's text after it.
 using ManifestLines = std::vector<std::string>;
 
-/// For any operation but a product.
-std::string line_of(const codegen::KernelSpec& spec);
-ManifestLines lines_of(const Product& product);
-ManifestLines lines_of(const LayerRequest& layer);
+std::string step_line(const Step& step, const Plan& plan);
+/// Empty unless one `moe` line gives all the plan's kernels.
+std::string layer_line(const Plan& plan);
+/// The line of just this kernel, if it has a schedule.
+std::string kernel_line(const codegen::KernelSpec& spec);
 
 }  // namespace tilecast::runtime

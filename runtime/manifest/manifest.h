@@ -1,4 +1,4 @@
-// Manifests: lists of the kernels that a job needs. docs/manifests.md describes the text.
+// Manifests: lists of the kernels that a job needs. docs/deployment.md describes the text.
 #pragma once
 
 #include <cstddef>
@@ -42,8 +42,8 @@ ManifestKernels expand_manifest(std::string_view text, std::string_view name,
 ManifestKernels expand_manifest(std::string_view text, std::string_view name, Device& device,
                                 int threads);
 
-/// What to add to a manifest to get the kernel of `spec`, resolved or not. Inside a product's or a
-/// layer's call it lists that call. It may be several lines, and lacks the last one's end.
-std::string manifest_line(const codegen::KernelSpec& spec);
+/// For a thread that is tuning: runs each line's plan on random operands, once for each bucket of
+/// its rows.
+void tune_manifest(std::string_view text, std::string_view name, Device& device);
 
 }  // namespace tilecast::runtime

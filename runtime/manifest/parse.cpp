@@ -11,6 +11,7 @@
 namespace tilecast::runtime {
 namespace {
 
+using codegen::read_count;
 using codegen::reject;
 using codegen::SpecError;
 
@@ -79,23 +80,23 @@ CountRange read_range(std::string_view field, std::string_view text) try {
 bool read_own_field(ManifestEntry& entry, std::string_view operation, std::string_view name,
                     std::string_view text) {
   const bool layer = operation == "moe";
-  const bool product = operation == "gemm";
+  const bool gemm = operation == "gemm";
   codegen::GemmProblem& problem = entry.problem;
   if (name == "target") {
     entry.only_target = codegen::read_target(text);
   } else if (name == (layer ? "tokens" : "rows")) {
     entry.counts = read_range(name, text);
-  } else if (name == "tokens" && (!product || text == "all")) {
+  } else if (name == "tokens" && (!gemm || text == "all")) {
     throw SpecError("tokens are counted only in a moe line; write rows");
-  } else if (name == "sms" && (layer || product)) {
+  } else if (name == "sms" && (layer || gemm)) {
     problem.sm_count = read_count(name, text, 1, 4096);
-  } else if (product && (name == "n" || name == "k")) {
+  } else if (gemm && (name == "n" || name == "k")) {
     const std::int64_t extent = read_count(name, text, 16, 1 << 24);
     if (extent % 16 != 0) reject(name, text, "a multiple of 16");
     (name == "n" ? problem.n : problem.k) = extent;
-  } else if (product && name == "batch-count") {
+  } else if (gemm && name == "batch-count") {
     problem.batches = read_count(name, text, 1, INT32_MAX);
-  } else if (product && name == "tile-size") {
+  } else if (gemm && name == "tile-size") {
     problem.tile_size = read_count(name, text, 8, 256);
     if (problem.tile_size % 8 != 0) reject(name, text, "a multiple of 8");
   } else {
@@ -108,11 +109,11 @@ void complete_sizes(ManifestEntry& entry, bool has_sizes, bool has_batch_count) 
   codegen::GemmProblem& problem = entry.problem;
   if (!has_sizes) return;
   if (problem.n == 0 || problem.k == 0) {
-    throw SpecError("a product's schedule follows from its sizes, so give both n and k");
+    throw SpecError("a GEMM's schedule follows from its sizes, so give both n and k");
   }
   const bool batched = entry.spec.gemm.batches != codegen::Batches::one;
   if (batched != has_batch_count || batched != (problem.tile_size != 0)) {
-    throw SpecError(batched ? "with its sizes, a batched product needs batch-count and tile-size"
+    throw SpecError(batched ? "with its sizes, a grouped GEMM needs batch-count and tile-size"
                             : "batch-count and tile-size need batches=host or device");
   }
   if (!batched) problem.tile_size = 1;
@@ -132,7 +133,7 @@ ManifestEntry read_entry(const std::string& operation, std::span<const Field> fi
     }
   }
   if (operation == "moe") {
-    entry.layer = read_layer_shape(std::span(words).subspan(1));
+    entry.layer = codegen::read_layer_spec(std::span(words).subspan(1));
     if (!entry.counts) entry.counts.emplace();
     return entry;
   }

@@ -1,19 +1,19 @@
-#include "runtime/manifest/record.h"
-
+// TILECAST_RECORD: collects the lines of the calls that a process makes.
 #include <xxhash.h>
 
 #include <array>
 #include <atomic>
 
-#include "runtime/manifest/layer_model.h"
+#include "runtime/manifest/lines.h"
 #include "runtime/manifest/record_file.h"
+#include "runtime/plan/gemm_choice.h"
+#include "runtime/plan/hooks.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/log.h"
 
 namespace tilecast::runtime {
 namespace {
 
-constinit thread_local const ListedCall* current_call = nullptr;
 constinit std::atomic<bool> has_failed = false;
 constinit std::atomic<bool> has_written = false;
 
@@ -66,43 +66,22 @@ void record_once(std::uint64_t call, const auto& make_lines) {
 
 }  // namespace
 
-void record(std::span<const codegen::KernelSpec> specs) {
+void record(const Plan& plan) {
   if (!is_recording()) return;
-  for (const codegen::KernelSpec& spec : specs) {
-    if (spec.operation == codegen::Operation::gemm) continue;
-    record_once(hash_of(spec), [&] { return ManifestLines{line_of(spec)}; });
+  std::uint64_t call = plan.layer ? hash_of(*plan.layer) : 0;
+  for (const Step& step : plan.steps) {
+    call = hash_of(step.spec, call);
+    if (!step.is_gemm()) continue;
+    codegen::GemmProblem problem = problem_of(step);
+    problem.tiles = 0;
+    call = hash_of(problem, call);
   }
-}
-
-ListedCall::ListedCall(const Product& product) : product_(&product) {
-  if (is_recording()) {
-    PlannedKernel call = plan_kernel(product);
-    call.problem.tiles = 0;
-    record_once(hash_of(call), [&] { return lines_of(product); });
-  }
-  current_call = this;
-}
-
-ListedCall::ListedCall(const LayerRequest& layer, std::span<const codegen::KernelSpec> specs)
-    : layer_(&layer) {
-  if (is_recording()) {
-    const Config& config = layer.config;
-    std::uint64_t call = hash_of(
-        std::array{config.main_loop, config.orientation, config.gemm_schedule, config.fc2_schedule},
-        hash_of(shape_of(layer)));
-    for (const codegen::KernelSpec& spec : specs) call = hash_of(spec, call);
-    record_once(call, [&] { return lines_of(layer); });
-  }
-  current_call = this;
-}
-
-ListedCall::~ListedCall() { current_call = nullptr; }
-
-ManifestLines ListedCall::current_lines(const codegen::KernelSpec& spec) {
-  if (current_call == nullptr) return {};
-  if (current_call->layer_ != nullptr) return lines_of(*current_call->layer_);
-  return spec.operation == codegen::Operation::gemm ? lines_of(*current_call->product_)
-                                                    : ManifestLines();
+  record_once(call, [&] {
+    if (const std::string line = layer_line(plan); !line.empty()) return ManifestLines{line};
+    ManifestLines lines;
+    for (const Step& step : plan.steps) lines.push_back(step_line(step, plan));
+    return lines;
+  });
 }
 
 }  // namespace tilecast::runtime

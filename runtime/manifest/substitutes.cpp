@@ -1,5 +1,5 @@
-#include "runtime/manifest/substitutes.h"
-
+// Where nothing can be compiled, a call takes a packed kernel that is valid for it.
+#include "runtime/jit/kernel_build.h"
 #include "runtime/manifest/forms.h"
 #include "runtime/pack/loaded.h"
 #include "runtime/support/log.h"
@@ -25,14 +25,14 @@ std::optional<KernelSpec> packed_substitute(Device& device, const KernelSpec& re
 
 }  // namespace
 
-codegen::GemmSchedule first_usable_schedule(Device& device, const KernelSpec& product,
+codegen::GemmSchedule first_usable_schedule(Device& device, const KernelSpec& gemm,
                                             std::span<const codegen::GemmSchedule> ranked) {
   if (loaded_packs().empty()) return ranked.front();
-  KernelSpec best = product;
+  KernelSpec best = gemm;
   best.gemm.schedule = ranked.front();
   const auto substitute = packed_substitute(device, codegen::resolve(best), [&] {
     std::vector<KernelSpec> candidates;
-    for (const auto& schedule : ranked) candidates.emplace_back(product).gemm.schedule = schedule;
+    for (const auto& schedule : ranked) candidates.emplace_back(gemm).gemm.schedule = schedule;
     return candidates;
   });
   return substitute.value_or(best).gemm.schedule;

@@ -46,11 +46,11 @@ void prepare_combine(Job& job, NamedSlot rows, NamedSlot inverse_map, NamedSlot 
   job.spec.moe.top_k = static_cast<std::uint8_t>(inverse_map->width);
   job.domain.whole = {output->rows, output->width};
   job.describe_domain();
-  job.bind_matrix(Operand::output, output, Access::write, rows, {output->rows, rows->width});
-  job.bind_matrix(Operand::input, rows, Access::read, output, {rows->rows, rows->width});
-  job.call.bind(Operand::count, static_cast<std::uint32_t>(rows->rows));
-  job.call.bind(Operand::offsets, inverse_map, Access::read);
-  job.call.bind(Operand::scale, routing_weights, Access::read);
+  job.bind_matrix(operands::output, output, Access::write, rows, {output->rows, rows->width});
+  job.bind_matrix(operands::input, rows, Access::read, output, {rows->rows, rows->width});
+  job.call.bind(operands::count, static_cast<std::uint32_t>(rows->rows));
+  job.call.bind(operands::offsets, inverse_map, Access::read);
+  job.call.bind(operands::scale, routing_weights, Access::read);
 }
 
 }  // namespace tilecast::runtime

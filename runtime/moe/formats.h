@@ -1,23 +1,34 @@
-// The format that a layer gives the activations of a product.
+// The format that a layer gives the activations of a GEMM.
 #pragma once
 
-#include "runtime/ops/call.h"
+#include "codegen/spec/layer_spec.h"
+#include "runtime/plan/call.h"
 #include "runtime/tensor/config.h"
 
 namespace tilecast::runtime {
 
 struct ActivationFormat {
-  tilecast_dtype dtype;
-  tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR;
-  tilecast_scale_layout layout = TILECAST_SCALES_ROW_MAJOR;
+  codegen::Format codes;
+  codegen::Recipe recipe = codegen::Recipe::tensor;
+  codegen::ScaleLayout layout = codegen::ScaleLayout::row_major;
   /// The caller's scale or amax, if the recipe takes one.
   NamedSlot calibration = {};
 
-  [[nodiscard]] bool quantized() const { return dtype >= TILECAST_DTYPE_E4M3; }
+  [[nodiscard]] bool quantized() const { return is_quantized(codes); }
 };
 
-/// Refuses a config.moe_format that cannot go with `weights`.
+/// Refuses a format that cannot go with the weights, which messages call `name`.
+ActivationFormat activation_format(codegen::LayerWeights weights, codegen::LayerFormat asked,
+                                   const char* name);
+/// The same for a call, with its calibration.
 ActivationFormat activation_format(NamedTensor weights, const Config& config,
                                    tilecast_tensor calibration, const char* calibration_name);
+
+/// What the GEMMs write where they do not quantize. Their results can pass FP16's range though the
+/// output does not, and next to a quantized operand's error BF16's rounding is small.
+constexpr codegen::Format result_format(codegen::Format output, codegen::Format weights) {
+  using enum codegen::Format;
+  return output == fp16 && weights != fp16 ? bf16 : output;
+}
 
 }  // namespace tilecast::runtime

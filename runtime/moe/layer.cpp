@@ -1,19 +1,11 @@
 // A layer's steps: each is checked as the call of its own would be, and only then do any launch.
-#include <array>
-#include <span>
-
-#include "runtime/gemm/choice.h"
-#include "runtime/manifest/record.h"
 #include "runtime/moe/combine.h"
-#include "runtime/moe/plan.h"
+#include "runtime/moe/layer_memory.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/jobs.h"
-#include "runtime/ops/workspace.h"
 
 namespace tilecast::runtime {
 namespace {
-
-using codegen::Operand;
 
 bool is_needed(const Tensor& tensor) { return tensor[TILECAST_SLOT_DATA].present(); }
 
@@ -25,9 +17,9 @@ NamedSlot own_data(const Tensor& tensor, const char* role) {
 void include_tensors(Call& call, const LayerRequest& request) {
   const Config& config = request.config;
   const auto read = [&](NamedSlot slot) { call.include(Matrix(slot), Access::read, 1); };
-  call.bind(Operand::input, request.input[TILECAST_SLOT_DATA], Access::read);
-  call.bind(Operand::output, request.output, Access::write);
-  call.allow_identical(Operand::input, Operand::output);
+  call.bind(operands::input, request.input[TILECAST_SLOT_DATA], Access::read);
+  call.bind(operands::output, request.output, Access::write);
+  call.allow_identical(operands::input, operands::output);
   for (const NamedSlot slot :
        {request.expert_ids, request.routing_weights, request.fc1_weights[TILECAST_SLOT_DATA],
         request.fc2_weights[TILECAST_SLOT_DATA]}) {
@@ -63,10 +55,13 @@ Config common_config(const Config& layer, std::int64_t tile_size) {
   return config;
 }
 
-Config fc1_config(const Config& layer, Config config) {
+Config fc1_config(const Config& layer, const codegen::Gemm& activation, Config config) {
   config.channel_scales = layer.channel_scales;
   config.bias = layer.bias;
-  config.swiglu = true;
+  config.activation = info(activation.activation).activation;
+  config.gated = activation.gated;
+  config.alpha = layer.alpha;
+  config.limit = layer.limit;
   config.gate_layout = layer.gate_layout;
   config.swiglu_limit = layer.swiglu_limit;
   config.swiglu_alpha = layer.swiglu_alpha;
@@ -81,153 +76,116 @@ Config fc2_config(const Config& layer, Config config) {
   return config;
 }
 
-/// A layer's kernels, in order. It starts with those of routing.
-class Steps {
- public:
-  Steps(LayerPlan& plan, Device& device, tilecast_stream stream)
-      : plan_(plan), device_(device), stream_(stream) {
-    for (const codegen::KernelSpec& spec : plan.routing.specs) add(spec, plan.routing.call);
-  }
-
-  void add(Job& job) {
-    add(job.spec, job.call);
-    steps_.push_back({.job = &job});
-  }
-
-  void add(Product& product, const char* schedule_option) {
-    product.place_dequantized(plan_.dequantized);
-    if (product.dequantization) add(*product.dequantization);
-    choose_schedule(product, device_.info(), schedule_option);
-    add(product.spec, product.call);
-    steps_.push_back({.product = &product});
-  }
-
-  /// Finds all the kernels, and only then launches them.
-  void launch(const LayerRequest& request) {
-    const ListedCall listed(request, {specs_.data(), specs_.size()});
-    std::array<const Kernel*, max_kernels> found{};
-    const auto kernels = std::span(found).first(specs_.size());
-    find_kernels(device_, {specs_.data(), specs_.size()}, kernels);
-    std::size_t next = plan_.routing.specs.size();
-    plan_.routing.launch(kernels.first(next), plan_.routing_scratch, stream_);
-    for (const auto& [job, product] : steps_) {
-      const Kernel& kernel = *kernels[next++];
-      if (job != nullptr) {
-        launch_over(kernel, job->domain, job->call.arguments, stream_);
-      } else {
-        runtime::launch(*product, device_, kernel, stream_);
-      }
-    }
-  }
-
- private:
-  /// Two for routing, three for each product, and combine.
-  static constexpr std::size_t max_kernels = 9;
-
-  struct Step {
-    Job* job = nullptr;
-    Product* product = nullptr;
+/// As much of a valid request as a manifest's line can say.
+codegen::LayerSpec spec_of(const LayerRequest& request, const codegen::Gemm& activation) {
+  const Config& config = request.config;
+  const NamedSlot weights = request.fc2_weights[TILECAST_SLOT_DATA];
+  const codegen::Recipe recipe = recipe_of(weights.tensor().recipe);
+  const auto vector = [](tilecast_tensor bias) {
+    return bias == nullptr ? codegen::Vector::none : vector_format(data_of(bias, "config.bias"));
   };
-
-  void add(const codegen::KernelSpec& spec, const Call& call) {
-    (void)call.device(stream_);  // Checks the alignments that this kernel needs.
-    specs_.emplace_back(spec).target = device_.info().target;
-  }
-
-  LayerPlan& plan_;
-  Device& device_;
-  tilecast_stream stream_;
-  boost::container::static_vector<codegen::KernelSpec, max_kernels> specs_;
-  boost::container::static_vector<Step, max_kernels> steps_;
-};
-
-/// The same, for no device.
-struct PlannedSteps {
-  void add(const Job& job) { kernels.push_back({job.spec}); }
-
-  void add(const Product& product, const char* /*schedule_option*/) {
-    if (product.dequantization) add(*product.dequantization);
-    kernels.push_back(plan_kernel(product));
-  }
-
-  std::vector<PlannedKernel> kernels;
-};
-
-/// Calls `make_steps` once routing is bound, adds the other steps to its result, and hands that to
-/// `finish` while they are alive.
-void walk_steps(const LayerRequest& request, LayerPlan& plan, const auto& make_steps,
-                const auto& finish) {
-  const Tables routed{
-      own_data(plan.route_map, "route_map"), own_data(plan.tile_batches, "tile_batches"),
-      own_data(plan.tile_limits, "tile_limits"), own_data(plan.live_tiles, "live_tiles"),
-      own_data(plan.padded_rows, "padded_rows")};
-  Tables unrouted = routed;
-  unrouted.route_map = {};
-  const NamedSlot inverse_map = own_data(plan.inverse_map, "inverse_map");
-  plan.routing.bind_tables(routed, plan.tile_size);
-  plan.routing.bind_inverse_map(inverse_map);
-
-  auto steps = make_steps();
-
-  const Config common = common_config(request.config, plan.tile_size);
-  NamedTensor activations = request.input;
-  Job quantize_input;
-  if (is_needed(plan.quantized_input)) {
-    activations = {plan.quantized_input, "quantized_input"};
-    prepare_quantize(quantize_input, request.input, activations, common);
-    quantize_input.spec.moe.independent = true;
-    steps.add(quantize_input);
-  }
-
-  const NamedTensor intermediate(plan.intermediate, "intermediate");
-  const bool fused = !is_needed(plan.unquantized_intermediate);
-  const NamedTensor gated =
-      fused ? intermediate : NamedTensor(plan.unquantized_intermediate, "unquantized_intermediate");
-  const Config first = fc1_config(request.config, common);
-  Product fc1({activations, request.fc1_weights, gated, nullptr, first, &routed}, true);
-  steps.add(fc1, "gemm_schedule");
-  Job quantize_intermediate;
-  if (!fused) {
-    prepare_quantize(quantize_intermediate, gated, intermediate, common);
-    steps.add(quantize_intermediate);
-  }
-
-  const NamedTensor expert_outputs(plan.expert_outputs, "expert_outputs");
-  const Config second = fc2_config(request.config, common);
-  Product fc2({intermediate, request.fc2_weights, expert_outputs, nullptr, second, &unrouted},
-              true);
-  steps.add(fc2, "fc2_schedule");
-
-  Job combine;
-  prepare_combine(combine, expert_outputs[TILECAST_SLOT_DATA], inverse_map, request.routing_weights,
-                  request.output);
-  steps.add(combine);
-  finish(steps);
+  const codegen::Format input = format_of(request.input[TILECAST_SLOT_DATA]->dtype);
+  return {.hidden = weights->shape[1],
+          .intermediate = weights->width,
+          .experts = weights->shape[0],
+          .all_experts = config.all_experts,
+          .top_k = request.expert_ids->width,
+          .tile_size = static_cast<std::int32_t>(config.moe_tile_size),
+          .weights = {recipe,
+                      is_plain(weights->dtype) ? format_of(weights->dtype) : default_codes(recipe)},
+          // Only the layout of byte scales bears on a kernel.
+          .scales = static_cast<codegen::ScaleLayout>(
+              has_byte_scales(recipe) ? weights.tensor().scale_layout : TILECAST_SCALES_ROW_MAJOR),
+          .format = static_cast<codegen::LayerFormat>(config.moe_format),
+          .activation = activation.activation,
+          .gated = activation.gated,
+          .gate = config.gate_is_interleaved() ? codegen::GateRows::interleaved
+                                               : codegen::GateRows::halves,
+          .input = is_plain(input) ? input : codegen::Format::bf16,
+          .output = format_of(request.output->dtype),
+          .routing_weights = format_of(request.routing_weights->dtype),
+          .int64_ids = request.expert_ids->dtype == TILECAST_DTYPE_INT64,
+          .bias = vector(config.bias),
+          .fc2_bias = vector(config.fc2_bias),
+          .channel_scales = config.channel_scales != nullptr,
+          .scalars = config.swiglu_alpha != nullptr || config.swiglu_beta != nullptr ||
+                     config.swiglu_limit != nullptr,
+          .calibrated = config.fc1_calibration != nullptr,
+          .power_of_two = config.power_of_two_scales,
+          .mx_floor = config.mx_floor_scales,
+          .nvfp4_reciprocal = config.nvfp4_reciprocal_order};
 }
 
 }  // namespace
 
 void run_layer(const LayerRequest& request, tilecast_stream stream) {
-  LayerPlan plan(request);
+  LayerMemory memory(request);
   if (request.output->rows == 0) return;
   Call call;
   include_tensors(call, request);
-  Workspace workspace(call, request.config, plan.workspace_size());
+  Plan plan;
+  plan.need_workspace(memory.workspace_size(), request.config, call);
   Device& device = call.device(stream);
-  plan.place(workspace.acquire(device, stream), device.info().id);
-  walk_steps(
-      request, plan, [&] { return Steps(plan, device, stream); },
-      [&](Steps& steps) { steps.launch(request); });
-}
+  // Each kernel may need more alignment than that.
+  const auto add_job = [&](const Job& job) {
+    job.call.check_addresses();
+    add_step(plan, job);
+  };
+  const auto add_gemm = [&](GemmCall& gemm, const char* schedule_option) {
+    gemm.call.check_addresses();
+    gemm.place_dequantized(memory.dequantized);
+    add_steps(plan, gemm, device.info(), schedule_option);
+  };
 
-std::vector<PlannedKernel> plan_kernels(const LayerRequest& request) {
-  LayerPlan plan(request);
-  std::vector<PlannedKernel> kernels;
-  for (const codegen::KernelSpec& spec : plan.routing.specs) kernels.push_back({spec});
-  walk_steps(
-      request, plan, [&] { return PlannedSteps{std::move(kernels)}; },
-      [&](PlannedSteps& steps) { kernels = std::move(steps.kernels); });
-  return kernels;
+  const Tables routed{
+      own_data(memory.route_map, "route_map"), own_data(memory.tile_batches, "tile_batches"),
+      own_data(memory.tile_limits, "tile_limits"), own_data(memory.live_tiles, "live_tiles"),
+      own_data(memory.padded_rows, "padded_rows")};
+  Tables unrouted = routed;
+  unrouted.route_map = {};
+  const NamedSlot inverse_map = own_data(memory.inverse_map, "inverse_map");
+  memory.routing.bind_tables(routed, memory.tile_size);
+  memory.routing.bind_inverse_map(inverse_map);
+
+  memory.routing.call.check_addresses();
+  memory.routing.add_steps(plan);
+
+  const Config common = common_config(request.config, memory.tile_size);
+  NamedTensor activations = request.input;
+  Job quantize_input;
+  if (is_needed(memory.quantized_input)) {
+    activations = {memory.quantized_input, "quantized_input"};
+    prepare_quantize(quantize_input, request.input, activations, common);
+    quantize_input.spec.moe.independent = true;
+    add_job(quantize_input);
+  }
+
+  const NamedTensor intermediate(memory.intermediate, "intermediate");
+  const bool fused = !is_needed(memory.unquantized_intermediate);
+  const NamedTensor gated =
+      fused ? intermediate
+            : NamedTensor(memory.unquantized_intermediate, "unquantized_intermediate");
+  const Config first = fc1_config(request.config, memory.activation, common);
+  GemmCall fc1({activations, request.fc1_weights, gated, nullptr, first, &routed}, true);
+  add_gemm(fc1, "gemm_schedule");
+  Job quantize_intermediate;
+  if (!fused) {
+    prepare_quantize(quantize_intermediate, gated, intermediate, common);
+    add_job(quantize_intermediate);
+  }
+
+  const NamedTensor expert_outputs(memory.expert_outputs, "expert_outputs");
+  const Config second = fc2_config(request.config, common);
+  GemmCall fc2({intermediate, request.fc2_weights, expert_outputs, nullptr, second, &unrouted},
+               true);
+  add_gemm(fc2, "fc2_schedule");
+
+  Job combine;
+  prepare_combine(combine, expert_outputs[TILECAST_SLOT_DATA], inverse_map, request.routing_weights,
+                  request.output);
+  add_job(combine);
+  plan.layer = spec_of(request, memory.activation);
+  run(plan, device, stream);
 }
 
 }  // namespace tilecast::runtime

@@ -1,15 +1,10 @@
 #include "runtime/moe/routing.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 
-#include "runtime/jit/kernel_cache.h"
-#include "runtime/manifest/record.h"
 #include "runtime/moe/sizes.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
-#include "runtime/ops/workspace.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -31,14 +26,10 @@ std::int64_t most_blocks_in_two_steps(std::int64_t room) {
 }
 
 void launch_alone(Routing& routing, const Config& config, tilecast_stream stream) {
-  Workspace workspace(routing.call, config, workspace_bytes(routing.scratch_bytes()));
-  Device& device = routing.call.device(stream);
-  for (codegen::KernelSpec& spec : routing.specs) spec.target = device.info().target;
-  record({routing.specs.data(), routing.specs.size()});
-  std::array<const Kernel*, 2> found{};
-  const auto kernels = std::span(found).first(routing.specs.size());
-  find_kernels(device, {routing.specs.data(), routing.specs.size()}, kernels);
-  routing.launch(kernels, workspace.acquire(device, stream), stream);
+  Plan plan;
+  plan.need_workspace(workspace_bytes(routing.scratch_bytes()), config, routing.call);
+  routing.add_steps(plan);
+  run(plan, routing.call.device(stream), stream);
 }
 
 /// Refuses tables that would drop rows of some routing.
@@ -72,9 +63,9 @@ Routing::Routing(NamedSlot ids, std::int64_t experts, std::int64_t first_expert)
   }
   if (experts < 1) refuse("experts is {}, but must be at least 1", experts);
   const std::int64_t count = ids->elements();
-  if (count > max_product_rows) {
+  if (count > max_gemm_rows) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} ids, over the limit of {}", ids.name(), count,
-         max_product_rows);
+         max_gemm_rows);
   }
   describe(RouteSource::ids, experts);
   if (first_expert + experts - 1 > INT32_MAX) {
@@ -82,21 +73,10 @@ Routing::Routing(NamedSlot ids, std::int64_t experts, std::int64_t first_expert)
            first_expert, experts);
   }
 
-  std::int64_t most_blocks = most_blocks_in_one_step;
-  const std::int64_t room = specs.front().moe.experts;
-  if (count > most_ids_in_one_step) {
-    most_blocks = most_blocks_in_two_steps(room);
-    specs.push_back(specs.front());
-    specs.front().moe.step = RouteStep::count;
-    specs.back().moe.step = RouteStep::place;
-  }
-  const std::int64_t threads = codegen::route_threads(room);
-  const std::int64_t rounds = std::max<std::int64_t>(ceil_div(count, most_blocks * threads), 1);
-  blocks_ = std::max<std::int64_t>(ceil_div(count, rounds * threads), 1);
-  arguments_.ids = static_cast<std::uint32_t>(count);
-  arguments_.top_k = static_cast<std::uint32_t>(ids->width);
-  arguments_.run = static_cast<std::uint32_t>(rounds * tile::warp_size);
-  arguments_.first_expert = static_cast<std::uint32_t>(first_expert);
+  items_ = count;
+  call.bind(operands::ids, static_cast<std::uint32_t>(count));
+  call.bind(operands::top_k, static_cast<std::uint32_t>(ids->width));
+  call.bind(operands::first_expert, static_cast<std::uint32_t>(first_expert));
 }
 
 Routing::Routing(NamedSlot sizes, RouteSource source) : source_(sizes) {
@@ -119,68 +99,84 @@ void Routing::describe(RouteSource source, std::int64_t experts) {
     fail(TILECAST_ERROR_UNSUPPORTED, "there are {} experts, over the limit of {}", experts,
          codegen::max_experts);
   }
-  arguments_.source = bind(source_, dtype, source_->elements(), Access::read);
-  arguments_.experts = static_cast<std::uint32_t>(experts);
-  codegen::KernelSpec& spec = specs.emplace_back();
-  spec.operation = codegen::Operation::route;
-  spec.moe = {.experts = codegen::expert_room(experts),
-              .source = source,
-              .int64 = dtype == TILECAST_DTYPE_INT64};
-}
-
-std::uint64_t Routing::bind(NamedSlot slot, tilecast_dtype dtype, std::int64_t count,
-                            Access access) {
-  check_elements(slot, dtype, count);
-  return call.include(Matrix(slot, 1, count, count), access, bytes_of(dtype, 1)).address;
+  check_elements(source_, dtype, source_->elements());
+  call.bind_dense(operands::source, source_, Access::read);
+  call.bind(operands::experts, static_cast<std::uint32_t>(experts));
+  experts_ = experts;
+  spec_ = route_spec(source, experts, dtype == TILECAST_DTYPE_INT64);
 }
 
 std::size_t Routing::scratch_bytes() const {
   // More ids may take fewer blocks, but a workspace for the most tokens must serve any fewer.
-  const std::int64_t room = specs.front().moe.experts;
-  return specs.size() == 1 ? 0 : most_blocks_in_two_steps(room) * room * sizeof(std::uint32_t);
+  const std::int64_t room = spec_.moe.experts;
+  const bool counts_first = spec_.moe.source == RouteSource::ids && items_ > most_ids_in_one_step;
+  return counts_first ? most_blocks_in_two_steps(room) * room * sizeof(std::uint32_t) : 0;
 }
 
 void Routing::bind_tables(const Tables& tables, std::int64_t tile_size) {
-  const auto write = [&](NamedSlot slot, std::int64_t count) {
+  const auto write = [&](codegen::Operand operand, NamedSlot slot, std::int64_t count) {
     check_vector(slot, TILECAST_DTYPE_INT32, count);
-    return bind(slot, TILECAST_DTYPE_INT32, count, Access::write);
+    call.bind_dense(operand, slot, Access::write);
   };
   const std::int64_t tiles = tables.tile_batches->elements();
-  if (tiles > max_product_rows / tile_size) {
+  if (tiles > max_gemm_rows / tile_size) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} tiles of {} rows, over the limit of {} rows",
-         tables.tile_batches.name(), tiles, tile_size, max_product_rows);
+         tables.tile_batches.name(), tiles, tile_size, max_gemm_rows);
   }
-  arguments_.tile_size = static_cast<std::uint32_t>(tile_size);
-  arguments_.tiles = static_cast<std::uint32_t>(tiles);
-  arguments_.tile_batches = write(tables.tile_batches, tiles);
-  arguments_.tile_limits = write(tables.tile_limits, tiles);
-  arguments_.live_tiles = write(tables.live_tiles, 1);
-  arguments_.padded_rows = write(tables.padded_rows, 1);
+  call.bind(operands::tile_size, static_cast<std::uint32_t>(tile_size));
+  call.bind(operands::tiles, static_cast<std::uint32_t>(tiles));
+  write(operands::tile_batches, tables.tile_batches, tiles);
+  write(operands::tile_limits, tables.tile_limits, tiles);
+  write(operands::live_tiles, tables.live_tiles, 1);
+  write(operands::padded_rows, tables.padded_rows, 1);
 
-  const codegen::Moe& moe = specs.front().moe;
-  const bool from_ids = moe.source == RouteSource::ids;
+  const bool from_ids = spec_.moe.source == RouteSource::ids;
   const NamedSlot map = tables.route_map;
   if (map.slot == nullptr && from_ids) refuse("config.route_map is not set, but routing writes it");
   if (map.slot != nullptr) {
     check_route_map(tables, tile_size);
-    arguments_.route_map = write(map, map->elements());
+    write(operands::route_map, map, map->elements());
   }
-  if (from_ids) return check_room(tables.tile_batches, source_, arguments_.experts, tile_size);
-  const std::int64_t entries = map.slot != nullptr ? tiles * tile_size : tiles;
-  blocks_ = std::clamp<std::int64_t>(ceil_div(entries, codegen::route_threads(moe.experts)), 1,
-                                     most_counted_blocks);
+  if (from_ids) return check_room(tables.tile_batches, source_, experts_, tile_size);
+  items_ = map.slot != nullptr ? tiles * tile_size : tiles;
 }
 
 void Routing::bind_inverse_map(NamedSlot map) {
   check_like_slots(map, source_);
-  arguments_.inverse_map = bind(map, TILECAST_DTYPE_INT32, map->elements(), Access::write);
+  check_elements(map, TILECAST_DTYPE_INT32, map->elements());
+  call.bind_dense(operands::inverse_map, map, Access::write);
 }
 
-void Routing::launch(std::span<const Kernel* const> kernels, const void* scratch,
-                     tilecast_stream stream) {
-  arguments_.block_counts = std::bit_cast<std::uintptr_t>(scratch);
-  void* parameter = &arguments_;
-  for (const Kernel* kernel : kernels) kernel->launch(blocks_, &parameter, source_->rows, stream);
+void Routing::add_steps(Plan& plan) {
+  call.bind(operands::block_counts, Place{workspace_start});
+  add_routing(plan, spec_, items_, call);
+}
+
+codegen::KernelSpec route_spec(RouteSource source, std::int64_t experts, bool int64) {
+  codegen::KernelSpec spec;
+  spec.operation = codegen::Operation::route;
+  spec.moe = {.experts = codegen::expert_room(experts), .source = source, .int64 = int64};
+  return spec;
+}
+
+void add_routing(Plan& plan, codegen::KernelSpec spec, std::int64_t items, const Call& call) {
+  const std::int64_t threads = codegen::route_threads(spec.moe.experts);
+  if (spec.moe.source != RouteSource::ids) {
+    const auto blocks = std::clamp<std::int64_t>(ceil_div(items, threads), 1, most_counted_blocks);
+    plan.add(spec, {{blocks, 1}}, call);
+    return;
+  }
+  const bool whole = items <= most_ids_in_one_step;
+  const std::int64_t most_blocks =
+      whole ? most_blocks_in_one_step : most_blocks_in_two_steps(spec.moe.experts);
+  const std::int64_t rounds = std::max<std::int64_t>(ceil_div(items, most_blocks * threads), 1);
+  const std::int64_t blocks = std::max<std::int64_t>(ceil_div(items, rounds * threads), 1);
+  for (const RouteStep step : {RouteStep::whole, RouteStep::count, RouteStep::place}) {
+    if (whole != (step == RouteStep::whole)) continue;
+    spec.moe.step = step;
+    plan.add(spec, {{blocks, 1}}, call)
+        .arguments.set(operands::run, static_cast<std::uint32_t>(rounds * tile::warp_size));
+  }
 }
 
 void route(NamedSlot ids, std::int64_t experts, NamedSlot inverse_map, const Config& config,

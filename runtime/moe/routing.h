@@ -1,11 +1,8 @@
-// The kernels that write a batched product's tables.
+// The kernels that write a grouped GEMM's tables.
 #pragma once
 
-#include <boost/container/static_vector.hpp>
-#include <span>
-
-#include "codegen/moe/routing.h"
-#include "runtime/gemm/product.h"
+#include "codegen/skeletons/route.h"
+#include "runtime/gemm/gemm_call.h"
 
 namespace tilecast::runtime {
 
@@ -26,21 +23,24 @@ class Routing {
   void bind_tables(const Tables& tables, std::int64_t tile_size);
   void bind_inverse_map(NamedSlot map);
 
-  /// Takes a kernel for each of `specs`.
-  void launch(std::span<const Kernel* const> kernels, const void* scratch, tilecast_stream stream);
+  /// The scratch memory is the start of the workspace.
+  void add_steps(Plan& plan);
 
-  boost::container::static_vector<codegen::KernelSpec, 2> specs;
   Call call;
 
  private:
-  /// Binds the source, and adds the spec of a single step.
   void describe(codegen::RouteSource source, std::int64_t experts);
-  std::uint64_t bind(NamedSlot slot, tilecast_dtype dtype, std::int64_t count, Access access);
 
   NamedSlot source_;
-  codegen::RouteArguments arguments_{};
-  std::int64_t blocks_ = 1;
+  codegen::KernelSpec spec_;
+  std::int64_t experts_ = 0;
+  /// Ids, or with counts or offsets the table entries to write.
+  std::int64_t items_ = 0;
 };
+
+codegen::KernelSpec route_spec(codegen::RouteSource source, std::int64_t experts, bool int64);
+/// Adds the one or two steps that route so many ids, or write so many entries.
+void add_routing(Plan& plan, codegen::KernelSpec spec, std::int64_t items, const Call& call);
 
 // tilecast/moe.h documents these.
 void route(NamedSlot ids, std::int64_t experts, NamedSlot inverse_map, const Config& config,

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/gemm/product.h"
+#include "runtime/gemm/gemm_call.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {

@@ -20,12 +20,12 @@ void bind_amaxes(Job& job, NamedTensor output, Access access) {
   };
   job.spec.amax = in_use(amax);
   job.spec.columnwise_amax = in_use(columnwise);
-  if (job.spec.amax) job.bind_cells(Operand::amax, amax, access);
+  if (job.spec.amax) job.bind_cells(operands::amax, amax, access);
   if (job.spec.columnwise_amax) {
-    job.bind_cells(Operand::columnwise_amax, columnwise, access);
+    job.bind_cells(operands::columnwise_amax, columnwise, access);
     // An amax pass only raises them, so one number given as both gets the larger.
     if (!job.spec.hadamard || job.spec.operation == Operation::amax) {
-      job.call.allow_identical(Operand::amax, Operand::columnwise_amax);
+      job.call.allow_identical(operands::amax, operands::columnwise_amax);
     }
   }
 }
@@ -41,11 +41,11 @@ KernelSpec clear_kernel(const KernelSpec& spec) {
   return clear;
 }
 
-void add_amax_kernels(Sequence& sequence, const KernelSpec& spec) {
-  sequence.add(clear_kernel(spec));
+void add_amax_kernels(Plan& plan, const Job& job, const KernelSpec& spec) {
+  add_step(plan, job, clear_kernel(spec));
   KernelSpec amax = spec;
   amax.operation = Operation::amax;
-  sequence.add(amax);
+  add_step(plan, job, amax);
 }
 
 void prepare_amax(Job& job, NamedTensor input, NamedTensor output, const Config& config) {
@@ -74,10 +74,10 @@ void compute_amax(NamedTensor input, NamedTensor output, const Config& config,
                   tilecast_stream stream) {
   Job job;
   prepare_amax(job, input, output, config);
-  Sequence sequence;
-  if (clears_only(job)) sequence.add(clear_kernel(job.spec));
-  if (!job.empty()) add_amax_kernels(sequence, job.spec);
-  if (!sequence.empty()) sequence.launch(job.call.device(stream), job, stream);
+  Plan plan;
+  if (clears_only(job)) add_step(plan, job, clear_kernel(job.spec));
+  if (!job.empty()) add_amax_kernels(plan, job, job.spec);
+  if (!plan.steps.empty()) run(plan, job.call.device(stream), stream);
 }
 
 void compute_scale(NamedTensor tensor, const Config& config, tilecast_stream stream) {
@@ -91,9 +91,9 @@ void compute_scale(NamedTensor tensor, const Config& config, tilecast_stream str
   job.spec.output = quantized_format(leading_data(tensor));
   job.spec.power_of_two = config.power_of_two_scales;
   job.spec.hides_nan = config.hide_nan;
-  job.bind_cells(Operand::amax, tensor[TILECAST_SLOT_AMAX], Access::read);
-  job.bind_cells(Operand::scale, tensor[TILECAST_SLOT_SCALE], Access::write);
-  job.call.bind(Operand::epsilon, config.amax_epsilon);
+  job.bind_cells(operands::amax, tensor[TILECAST_SLOT_AMAX], Access::read);
+  job.bind_cells(operands::scale, tensor[TILECAST_SLOT_SCALE], Access::write);
+  job.call.bind(operands::epsilon, config.amax_epsilon);
   job.bind_noop(config);
   launch(job, stream);
 }

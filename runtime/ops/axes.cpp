@@ -23,7 +23,7 @@ std::int64_t product_of(Axes axes) {
   return std::accumulate(axes.begin(), axes.end(), std::int64_t{1}, std::multiplies());
 }
 
-/// Whether `coarse` is `fine` with some neighbouring axes merged. Their products must be equal.
+/// Whether `coarse` is `fine` with some neighbouring axes merged. Their GEMMs must be equal.
 bool merges(Axes coarse, Axes fine) {
   auto next = fine.begin();
   for (const std::int64_t extent : coarse) {

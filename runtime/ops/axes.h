@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "runtime/ops/call.h"
+#include "runtime/plan/call.h"
 
 namespace tilecast::runtime {
 
@@ -24,7 +24,7 @@ void check_same_row_axes(NamedSlot slot, NamedSlot model);
 /// The same for a `slot` [width, a, b] that holds the transpose of `model` [a, b, width].
 void check_transposed_axes(NamedSlot slot, NamedSlot model);
 
-/// How many matrices the slot's shape stacks: the product of all extents but the last two.
+/// How many matrices the slot's shape stacks: the GEMM of all extents but the last two.
 std::int64_t matrix_count(NamedSlot slot);
 
 /// Whether `matrices` matrices of `rows` rows take as many runs of `unit` rows when each starts a

@@ -1,6 +1,6 @@
 #include "runtime/ops/checks.h"
 
-#include "codegen/spec/formats.h"
+#include "codegen/formats/formats.h"
 #include "runtime/ops/axes.h"
 #include "runtime/support/error.h"
 
@@ -31,10 +31,6 @@ tile::Extents logical_matrix(NamedTensor tensor) {
   return matrix;
 }
 
-bool is_plain(tilecast_dtype dtype) {
-  return dtype >= TILECAST_DTYPE_FP32 && dtype <= TILECAST_DTYPE_BF16;
-}
-
 codegen::Format plain_format(NamedSlot data) {
   check_present(data);
   if (!is_plain(data->dtype)) {
@@ -51,21 +47,11 @@ codegen::Format plain_format(NamedSlot data) {
 codegen::Format quantized_format(NamedSlot data) {
   check_present(data);
   const tilecast_recipe recipe = data.tensor().recipe;
-  const bool four_bits = recipe == TILECAST_RECIPE_MXFP4 || recipe == TILECAST_RECIPE_NVFP4;
-  const bool is_fp8 = data->dtype == TILECAST_DTYPE_E4M3 || data->dtype == TILECAST_DTYPE_E5M2;
-  if (four_bits ? data->dtype != TILECAST_DTYPE_E2M1 : !is_fp8) {
+  if (!has_codes(recipe_of(recipe), format_of(data->dtype))) {
     refuse("{} is {}, but must be {} in the {} recipe", data.name(), dtype_name(data->dtype),
-           four_bits ? "E2M1" : "E4M3 or E5M2", recipe_name(recipe));
+           codes_text(recipe_of(recipe), &tilecast_dtype_info::label), recipe_name(recipe));
   }
   return format_of(data->dtype);
-}
-
-float largest_fp8(tilecast_dtype dtype) { return codegen::largest_value(format_of(dtype)); }
-
-const char* recipe_name(tilecast_recipe recipe) {
-  static constexpr std::array names{"per-tensor",    "per-group", "per-row", "1x128 block",
-                                    "128x128 block", "MXFP8",     "MXFP4",   "NVFP4"};
-  return names.at(recipe);
 }
 
 void check_present(NamedSlot slot) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/dialect/layout.h"
-#include "runtime/ops/call.h"
+#include "runtime/plan/call.h"
 
 namespace tilecast::runtime {
 
@@ -21,7 +21,7 @@ inline NamedSlot leading_data(NamedTensor tensor) {
 /// The rows and width of the tensor's logical shape. Refuses a tensor with no data slot set.
 tile::Extents logical_matrix(NamedTensor tensor);
 
-bool is_plain(tilecast_dtype dtype);
+inline bool is_plain(tilecast_dtype dtype) { return is_plain(format_of(dtype)); }
 
 /// The format of a data slot that must be FP32, FP16 or BF16, in a tensor with no scaling.
 codegen::Format plain_format(NamedSlot data);
@@ -29,11 +29,8 @@ codegen::Format plain_format(NamedSlot data);
 /// The format of a data slot that must hold the codes of its tensor's recipe.
 codegen::Format quantized_format(NamedSlot data);
 
-/// The largest value of E4M3 or E5M2.
-float largest_fp8(tilecast_dtype dtype);
-
 /// As messages show it: "MXFP8", "per-row".
-const char* recipe_name(tilecast_recipe recipe);
+inline const char* recipe_name(tilecast_recipe recipe) { return info(recipe_of(recipe)).label; }
 
 void check_present(NamedSlot slot);
 void check_same_dtype(NamedSlot slot, NamedSlot model);
@@ -51,13 +48,5 @@ void check_bias(NamedSlot bias, tile::Extents shape);
 void check_per_row(NamedSlot slot, tilecast_dtype dtype, NamedSlot matrix);
 
 void check_not_grouped(NamedTensor tensor);
-
-// The generator's formats are the public floating-point dtypes, in the same order.
-inline codegen::Format format_of(tilecast_dtype dtype) {
-  return static_cast<codegen::Format>(dtype - TILECAST_DTYPE_FP32);
-}
-inline tilecast_dtype dtype_of(codegen::Format format) {
-  return static_cast<tilecast_dtype>(TILECAST_DTYPE_FP32 + static_cast<int>(format));
-}
 
 }  // namespace tilecast::runtime

@@ -19,12 +19,12 @@ void prepare_dequantize(Job& job, NamedTensor input, NamedTensor output) {
   job.domain = bind_domain(job.call, target, input);
   job.describe_domain();
   if (spec.rowwise) {
-    job.bind_matrix(Operand::input, source, Access::read, target, job.domain.whole);
+    job.bind_matrix(operands::input, source, Access::read, target, job.domain.whole);
   } else {
     spec.columnwise = columnwise_storage(input);
     job.bind_columnwise(source, Access::read, target);
   }
-  job.bind_matrix(Operand::output, target, Access::write, source, job.domain.whole);
+  job.bind_matrix(operands::output, target, Access::write, source, job.domain.whole);
   if (job.empty()) return;
 
   bind_scales(job, input, spec.rowwise ? Direction::rowwise : Direction::columnwise, Access::read);
@@ -33,7 +33,7 @@ void prepare_dequantize(Job& job, NamedTensor input, NamedTensor output) {
     const NamedSlot amax =
         !spec.rowwise && columnwise->present() ? columnwise : input[TILECAST_SLOT_AMAX];
     spec.amax = amax->present();
-    if (spec.amax) job.bind_cells(Operand::amax, amax, Access::read);
+    if (spec.amax) job.bind_cells(operands::amax, amax, Access::read);
   }
 }
 

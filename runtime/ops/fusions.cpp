@@ -20,7 +20,7 @@ codegen::Prologue read_prologue(const Config& config) {
   prologue.norm = static_cast<codegen::Norm>(config.norm);
   prologue.beta = config.beta != nullptr;
   prologue.activation = static_cast<codegen::Activation>(config.activation);
-  prologue.gated = config.gated || prologue.activation == codegen::Activation::clamped_swiglu;
+  prologue.gated = config.gated || info(prologue.activation).always_gated != 0;
   prologue.backward = config.gradient != nullptr;
 
   const bool norm = prologue.norm != codegen::Norm::none;
@@ -62,9 +62,9 @@ void bind_weights(Job& job, const Config& config, std::int64_t width) {
     job.call.bind(operand, row, Access::read);
     job.spec.align = std::min(job.spec.align, alignment_of(row));
   };
-  bind(Operand::gamma, gamma);
-  if (config.beta != nullptr) bind(Operand::beta, data_of(config.beta, "config.beta"));
-  job.call.bind(Operand::norm_epsilon, config.norm_epsilon);
+  bind(operands::gamma, gamma);
+  if (config.beta != nullptr) bind(operands::beta, data_of(config.beta, "config.beta"));
+  job.call.bind(operands::norm_epsilon, config.norm_epsilon);
 }
 
 /// Returns the width of the activation's result.
@@ -74,9 +74,9 @@ std::int64_t bind_gate(Job& job, NamedSlot source) {
            source->width);
   }
   const std::int64_t half = source->width / 2;
-  Place gate = job.call.place(Operand::input);
+  Place gate = job.call.place(operands::input);
   gate.address += bytes_of(source->dtype, half);
-  job.call.bind(Operand::gate, gate);
+  job.call.bind(operands::gate, gate);
   job.spec.align = std::min(job.spec.align, alignment_of(half));
   return half;
 }
@@ -92,17 +92,17 @@ bool bind_statistic(Job& job, Operand operand, tilecast_tensor tensor, const cha
 
 }  // namespace
 
-const char* first_fusion(const Config& config) {
+const char* first_fusion(const Config& config, bool beside_activation) {
   if (config.residual != nullptr) return "residual";
   if (config.norm != TILECAST_NORM_NONE) return "norm";
-  if (config.activation != TILECAST_ACTIVATION_NONE) return "activation";
+  if (config.activation != TILECAST_ACTIVATION_NONE && !beside_activation) return "activation";
   if (config.bias_gradient != nullptr) return "bias_gradient";
   if (config.residual_output != nullptr) return "residual_output";
   if (config.gamma != nullptr) return "gamma";
   if (config.beta != nullptr) return "beta";
   if (config.mean != nullptr) return "mean";
   if (config.rsigma != nullptr) return "rsigma";
-  if (config.gated) return "gated";
+  if (config.gated && !beside_activation) return "gated";
   if (config.gradient != nullptr) return "gradient";
   return nullptr;
 }
@@ -115,51 +115,51 @@ void check_no_prologue(const Config& config, const char* what) {
 }
 
 void bind_prologue_inputs(Job& job, NamedSlot source, const Config& config) {
-  job.bind_matrix(Operand::input, source, Access::read, source, job.domain.whole);
+  job.bind_matrix(operands::input, source, Access::read, source, job.domain.whole);
   job.describe_domain();
   if (first_fusion(config) == nullptr) return;
   if (job.domain.grouped()) check_no_prologue(config, "grouped tensors");
 
   const codegen::Prologue& prologue = job.spec.prologue = read_prologue(config);
   if (prologue.residual) {
-    bind_companion(job, Operand::residual, data_of(config.residual, "config.residual"),
+    bind_companion(job, operands::residual, data_of(config.residual, "config.residual"),
                    Access::read, source, source->width);
   }
   if (prologue.norm != codegen::Norm::none) bind_weights(job, config, source->width);
   const std::int64_t width = prologue.gated ? bind_gate(job, source) : source->width;
   if (prologue.backward) {
-    bind_companion(job, Operand::gradient, data_of(config.gradient, "config.gradient"),
+    bind_companion(job, operands::gradient, data_of(config.gradient, "config.gradient"),
                    Access::read, source, width);
   } else {
     job.spec.width = job.domain.whole.columns = width;
   }
-  job.call.bind(Operand::alpha, config.alpha);
-  job.call.bind(Operand::limit, config.limit);
+  job.call.bind(operands::alpha, config.activation_alpha());
+  job.call.bind(operands::limit, config.activation_limit());
 }
 
 void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config) {
   codegen::Prologue& prologue = job.spec.prologue;
   if (config.residual_output != nullptr) {
     prologue.residual_output = true;
-    bind_companion(job, Operand::residual_output,
+    bind_companion(job, operands::residual_output,
                    data_of(config.residual_output, "config.residual_output"), Access::write, source,
                    source->width);
-    job.call.allow_identical(Operand::residual_output, Operand::residual);
-    job.call.allow_identical(Operand::residual_output, Operand::input);
+    job.call.allow_identical(operands::residual_output, operands::residual);
+    job.call.allow_identical(operands::residual_output, operands::input);
   }
   // Each element is then written by the thread that has read it; but see overwrites_halves().
   if (job.spec.output == job.spec.input && (!prologue.gated || prologue.backward) &&
       !prologue.residual && !job.domain.grouped()) {
-    job.call.allow_identical(Operand::output, Operand::input);
-    if (!prologue.gated) job.call.allow_identical(Operand::output, Operand::gradient);
+    job.call.allow_identical(operands::output, operands::input);
+    if (!prologue.gated) job.call.allow_identical(operands::output, operands::gradient);
   }
-  prologue.mean = bind_statistic(job, Operand::mean, config.mean, "config.mean", source);
-  prologue.rsigma = bind_statistic(job, Operand::rsigma, config.rsigma, "config.rsigma", source);
+  prologue.mean = bind_statistic(job, operands::mean, config.mean, "config.mean", source);
+  prologue.rsigma = bind_statistic(job, operands::rsigma, config.rsigma, "config.rsigma", source);
   if (config.bias_gradient != nullptr && job.domain.whole.columns != 0) {
     prologue.bias_gradient = true;
     const NamedSlot sums = data_of(config.bias_gradient, "config.bias_gradient");
     check_vector(sums, dtype_of(plain_format(sums)), job.domain.whole.columns);
-    job.call.include(sums, bytes_of(sums->dtype, 1));
+    job.call.include(Matrix(sums), Access::write, bytes_of(sums->dtype, 1));
   }
 }
 
@@ -170,11 +170,11 @@ void bind_hadamard(Job& job, NamedSlot source, const Config& config) {
            source.name(), rows, job.domain.grouped() ? " in each member" : "");
   }
   if (config.hadamard_matrix == nullptr) {
-    return job.call.bind(Operand::signs, static_cast<std::uint32_t>(config.hadamard_signs));
+    return job.call.bind(operands::signs, static_cast<std::uint32_t>(config.hadamard_signs));
   }
   const NamedSlot matrix = data_of(config.hadamard_matrix, "config.hadamard_matrix");
   check_matrix(matrix, TILECAST_DTYPE_BF16, {16, 16});
-  job.call.bind(Operand::signs, matrix, Access::read);
+  job.call.bind(operands::signs, matrix, Access::read);
   job.spec.sign_matrix = true;
 }
 

@@ -13,7 +13,7 @@ void bind_prologue_inputs(Job& job, NamedSlot source, const Config& config);
 void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config);
 
 /// The name of the first prologue option that is set, or null.
-const char* first_fusion(const Config& config);
+const char* first_fusion(const Config& config, bool beside_activation = false);
 
 /// Refuses every fusion but the Hadamard transform, as not for `what`.
 void check_no_prologue(const Config& config, const char* what);

@@ -11,7 +11,7 @@
 namespace tilecast::runtime {
 namespace {
 
-bool is_paired(NamedSlot slot) { return slot->dtype == TILECAST_DTYPE_E2M1; }
+bool is_paired(NamedSlot slot) { return is_paired(format_of(slot->dtype)); }
 
 void check_pairs(NamedSlot slot, const char* what, std::int64_t count) {
   if (is_paired(slot) && count % 2 != 0) {
@@ -47,8 +47,7 @@ std::uint8_t bind_members(Job& job, codegen::Operand operand, NamedSlot slot, Ac
   const std::int64_t all = slot->elements();
   job.call.bind(operand, Matrix(slot, 1, all, all), access, bytes_of(slot->dtype, all));
 
-  const bool pairs =
-      job.spec.input == codegen::Format::e2m1 || job.spec.output == codegen::Format::e2m1;
+  const bool pairs = has_pairs(job.spec);
   const std::int64_t promise = std::max<std::int64_t>(domain.promise, pairs ? 2 : 1);
   std::int64_t length = domain.member()[transposed ? tile::row_axis : tile::column_axis];
   if (!(transposed ? domain.rows_vary : domain.widths_vary)) {
@@ -76,6 +75,23 @@ codegen::JobSize job_size(std::int64_t elements) {
 
 std::uint8_t alignment_of(std::int64_t count) {
   return 1U << std::countr_zero(static_cast<std::uint64_t>(count) | 16U);
+}
+
+Step& add_step(Plan& plan, const Job& job, const codegen::KernelSpec& spec) {
+  Step& step = plan.add(spec, job.domain, job.call);
+  if (!works_on_cells(spec)) return step;
+  step.domain = {.whole = {job.domain.cells(), 1}};
+  for (const codegen::Operand cells :
+       {operands::scale, operands::amax, operands::columnwise_amax}) {
+    step.arguments.set_pitch(cells, sizeof(float));
+  }
+  return step;
+}
+
+void launch(const Job& job, tilecast_stream stream) {
+  Plan plan;
+  add_step(plan, job);
+  run(plan, job.call.device(stream), stream);
 }
 
 void Job::describe_domain() {
@@ -120,9 +136,9 @@ void Job::bind_transposed(codegen::Operand operand, NamedSlot slot, Access acces
 
 void Job::bind_columnwise(NamedSlot slot, Access access, NamedSlot model) {
   if (spec.columnwise == codegen::Columnwise::transposed) {
-    bind_transposed(codegen::Operand::columnwise_data, slot, access, model, domain.whole);
+    bind_transposed(operands::columnwise_data, slot, access, model, domain.whole);
   } else {
-    bind_matrix(codegen::Operand::columnwise_data, slot, access, model, domain.whole);
+    bind_matrix(operands::columnwise_data, slot, access, model, domain.whole);
   }
 }
 
@@ -137,7 +153,7 @@ void Job::bind_noop(const Config& config) {
   const NamedSlot flag = data_of(config.noop, "config.noop");
   if (!flag->present()) return;
   check_vector(flag, TILECAST_DTYPE_FP32, 1);
-  call.bind(codegen::Operand::noop, flag, Access::read);
+  call.bind(operands::noop, flag, Access::read);
   spec.noop = true;
 }
 

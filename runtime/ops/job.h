@@ -1,8 +1,7 @@
 // An operation on its way to a launch.
 #pragma once
 
-#include "runtime/ops/domain.h"
-#include "runtime/tensor/config.h"
+#include "runtime/plan/plan.h"
 
 namespace tilecast::runtime {
 
@@ -31,6 +30,19 @@ struct Job {
   /// Binds the config's no-op flag, if it has one.
   void bind_noop(const Config& config);
 };
+
+/// Adds a kernel with the job's domain and arguments: `spec`, or else the job's own.
+Step& add_step(Plan& plan, const Job& job, const codegen::KernelSpec& spec);
+inline Step& add_step(Plan& plan, const Job& job) { return add_step(plan, job, job.spec); }
+/// Checks the addresses of a job that is one kernel, and launches it.
+void launch(const Job& job, tilecast_stream stream);
+
+/// The domain of a call whose high-precision side is `data`, and whose other side is `other`. Binds
+/// the dims and offsets that grouped tensors share.
+Domain bind_domain(Call& call, NamedSlot data, NamedTensor other);
+
+/// Refuses a matrix that is too large for a grid.
+void check_size(NamedSlot data);
 
 codegen::JobSize job_size(std::int64_t elements);
 

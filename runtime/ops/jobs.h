@@ -2,7 +2,7 @@
 // and choosing the kernels. The scales of an empty job are not checked.
 #pragma once
 
-#include "runtime/ops/sequence.h"
+#include "runtime/ops/job.h"
 
 namespace tilecast::runtime {
 
@@ -22,10 +22,10 @@ inline bool clears_only(const Job& job) {
 codegen::KernelSpec clear_kernel(const codegen::KernelSpec& spec);
 
 /// Adds the two kernels that overwrite the amaxes of `spec`.
-void add_amax_kernels(Sequence& sequence, const codegen::KernelSpec& spec);
-
-/// Adds the kernels of a quantization whose prologue does not run alone, all but the bias
-/// gradient's sum. If `input` has an address, they read that.
-void add_quantize_kernels(Sequence& sequence, const codegen::KernelSpec& spec, Place input = {});
+void add_amax_kernels(Plan& plan, const Job& job, const codegen::KernelSpec& spec);
+/// Adds the kernels of a quantization, all but the bias gradient's sum.
+void add_quantize_kernels(Plan& plan, const Job& job, const codegen::KernelSpec& spec);
+/// What a quantization needs, as a caller must supply it.
+std::size_t workspace_size(const Job& job);
 
 }  // namespace tilecast::runtime

@@ -1,8 +1,8 @@
 // Moving data and scales between layouts.
 #include "runtime/ops/checks.h"
+#include "runtime/ops/job.h"
 #include "runtime/ops/operations.h"
 #include "runtime/ops/scales.h"
-#include "runtime/ops/sequence.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -15,18 +15,10 @@ using codegen::Operand;
 /// Any format of the right size serves to move elements.
 Format format_to_move(NamedSlot data) {
   check_present(data);
-  switch (dtype_bits(data->dtype)) {
-    case 4:
-      return Format::e2m1;
-    case 8:
-      return Format::e4m3;
-    case 16:
-      return Format::bf16;
-    case 32:
-      return Format::fp32;
-    default:
-      refuse("{} is {}, but must have at most 32 bits", data.name(), dtype_name(data->dtype));
+  for (const Format format : {Format::e2m1, Format::e4m3, Format::bf16, Format::fp32}) {
+    if (info(format).bits == dtype_bits(data->dtype)) return format;
   }
+  refuse("{} is {}, but must have at most 32 bits", data.name(), dtype_name(data->dtype));
 }
 
 void check_convertible(NamedTensor input, NamedTensor output) {
@@ -51,7 +43,7 @@ void check_convertible(NamedTensor input, NamedTensor output) {
 }
 
 /// Adds the kernel for the scales in the slot `which` of both tensors.
-void add_conversion(Sequence& sequence, Job& job, NamedTensor input, NamedTensor output,
+void add_conversion(Plan& plan, Job& job, NamedTensor input, NamedTensor output,
                     tilecast_slot which) {
   KernelSpec from = job.spec;
   KernelSpec spec = job.spec;
@@ -65,14 +57,16 @@ void add_conversion(Sequence& sequence, Job& job, NamedTensor input, NamedTensor
   spec.from_scales = from.scales;
   spec.from_columnwise = from.columnwise;
   // Each direction has operands of its own, so that all four buffers are checked together.
-  const Operand source = spec.rowwise ? Operand::input : Operand::columnwise_data;
-  const Operand target = spec.rowwise ? Operand::output : Operand::columnwise_scale_inv;
+  const Operand source = spec.rowwise ? operands::input : operands::columnwise_data;
+  const Operand target = spec.rowwise ? operands::output : operands::columnwise_scale_inv;
   check_scales_are_flat(input[which], input, from);
   check_scales_are_flat(output[which], input, spec);
   bind_block_scales(job, source, input[which], from, Access::read);
   bind_block_scales(job, target, output[which], spec, Access::write);
   spec.wide = job.spec.wide;
-  sequence.add(spec, {job.call.place(source), job.call.place(target)});
+  Arguments& arguments = add_step(plan, job, spec).arguments;
+  arguments.set(operands::input, job.call.place(source));
+  arguments.set(operands::output, job.call.place(target));
 }
 
 }  // namespace
@@ -90,8 +84,8 @@ void transpose(NamedTensor input, NamedTensor output, const Config& config,
   check_same_dtype(target, source);
   job.domain = bind_domain(job.call, source, output);
   job.describe_domain();
-  job.bind_matrix(Operand::input, source, Access::read, source, job.domain.whole);
-  job.bind_transposed(Operand::output, target, Access::write, source, job.domain.whole);
+  job.bind_matrix(operands::input, source, Access::read, source, job.domain.whole);
+  job.bind_transposed(operands::output, target, Access::write, source, job.domain.whole);
   job.bind_noop(config);
   if (!job.empty()) launch(job, stream);
 }
@@ -109,11 +103,11 @@ void convert_scales(NamedTensor input, NamedTensor output, tilecast_stream strea
   if (!output[slots[0]]->present() && !output[slots[1]]->present()) {
     refuse("neither {} nor {} is set", output[slots[0]].name(), output[slots[1]].name());
   }
-  Sequence sequence;
+  Plan plan;
   for (const tilecast_slot which : slots) {
-    if (output[which]->present()) add_conversion(sequence, job, input, output, which);
+    if (output[which]->present()) add_conversion(plan, job, input, output, which);
   }
-  sequence.launch(job.call.device(stream), job, stream);
+  run(plan, job.call.device(stream), stream);
 }
 
 }  // namespace tilecast::runtime

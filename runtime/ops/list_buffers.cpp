@@ -9,11 +9,13 @@
 namespace tilecast::runtime {
 
 void ListBuffers::add(const Call& call, std::size_t member) {
-  for (const Call::Bound& bound : call.buffers()) {
+  const bool is_first = buffers_.empty();
+  for (const Buffer& buffer : call.buffers()) {
     // The config's tensors are only read, and each member's own call has them.
-    if (bound.operand >= codegen::Operand::noop) continue;
-    intervals_.push_back({bound.address, bound.address + bound.span, buffers_.size()});
-    buffers_.push_back({bound, member});
+    const bool own = buffer.operand < codegen::member_operands;
+    if (own)
+      intervals_.push_back({buffer.address, buffer.address + buffer.span, buffers_.size(), member});
+    if (own || is_first) buffers_.push_back(buffer);
   }
 }
 
@@ -22,7 +24,7 @@ template <class Visit>
 void ListBuffers::for_each_written_run(std::span<Interval> intervals, Visit visit) const {
   std::ranges::sort(intervals, {}, &Interval::start);
   const auto is_written = [&](const Interval& interval) {
-    return buffers_[interval.buffer].bound.access == Access::write;
+    return buffers_[interval.buffer].access == Access::write;
   };
   while (!intervals.empty()) {
     std::size_t count = 1;
@@ -38,9 +40,9 @@ void ListBuffers::for_each_written_run(std::span<Interval> intervals, Visit visi
 
 /// Returns false, and spoils the intervals, unless the buffers are all parts of one matrix.
 bool ListBuffers::measure_in_columns(std::span<Interval> run) const {
-  const Call::Bound& first = buffers_[run.front().buffer].bound;
+  const Buffer& first = buffers_[run.front().buffer];
   for (Interval& interval : run) {
-    const Call::Bound& bound = buffers_[interval.buffer].bound;
+    const Buffer& bound = buffers_[interval.buffer];
     interval.start = (bound.address - first.address) % first.pitch;
     interval.end = interval.start + bound.row_bytes;
     const bool one_row = bound.span == bound.row_bytes;
@@ -51,19 +53,20 @@ bool ListBuffers::measure_in_columns(std::span<Interval> run) const {
 
 void ListBuffers::check_pairs(std::span<Interval> run) const {
   const auto address_of = [&](const Interval& interval) {
-    return buffers_[interval.buffer].bound.address;
+    return buffers_[interval.buffer].address;
   };
   std::ranges::sort(run, {}, address_of);
   for (auto low = run.begin(); low != run.end(); ++low) {
     const Buffer& one = buffers_[low->buffer];
-    const std::uint64_t end = one.bound.address + one.bound.span;
+    const std::uint64_t end = one.address + one.span;
     for (auto high = low + 1; high != run.end() && address_of(*high) < end; ++high) {
       const Buffer& other = buffers_[high->buffer];
-      const bool written = one.bound.access == Access::write || other.bound.access == Access::write;
-      if (written && one.member != other.member && one.bound.overlaps(other.bound)) {
-        const auto [earlier, later] = std::ranges::minmax(one, other, {}, &Buffer::member);
+      const bool written = one.access == Access::write || other.access == Access::write;
+      if (written && low->member != high->member && one.overlaps(other)) {
+        const auto [earlier, later] = std::ranges::minmax(*low, *high, {}, &Interval::member);
         refuse("list member {}: {} overlaps {} of member {}, but what a member writes is its own",
-               later.member, later.bound.slot.name(), earlier.bound.slot.name(), earlier.member);
+               later.member, buffers_[later.buffer].name(), buffers_[earlier.buffer].name(),
+               earlier.member);
       }
     }
   }

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "runtime/ops/call.h"
+#include "runtime/plan/call.h"
 
 namespace tilecast::runtime {
 
@@ -18,18 +18,15 @@ class ListBuffers {
 
   /// Refuses a buffer that one member writes, and that overlaps any of another's.
   void check_apart();
+  [[nodiscard]] std::span<const Buffer> all() const { return {buffers_.data(), buffers_.size()}; }
 
  private:
-  struct Buffer {
-    Call::Bound bound;
-    std::size_t member;
-  };
-
   /// Where a buffer lies along one axis: first among addresses, then among columns.
   struct Interval {
     std::uint64_t start;
     std::uint64_t end;
     std::size_t buffer;
+    std::size_t member;
   };
 
   template <class Visit>
@@ -37,7 +34,8 @@ class ListBuffers {
   bool measure_in_columns(std::span<Interval> run) const;
   void check_pairs(std::span<Interval> run) const;
 
-  static constexpr std::size_t room = codegen::max_list_members * codegen::member_operands;
+  static constexpr std::size_t room =
+      codegen::max_list_members * codegen::member_operands + codegen::max_operands;
 
   boost::container::small_vector<Buffer, room> buffers_;
   boost::container::small_vector<Interval, room> intervals_;

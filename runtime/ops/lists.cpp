@@ -30,18 +30,19 @@ const char* difference(const KernelSpec& first, const KernelSpec& member) {
   return nullptr;
 }
 
+using AddKernels = void (*)(Plan&, const Job&, const KernelSpec&);
+
 /// Members that share their kernels.
 class Batch {
  public:
-  [[nodiscard]] bool empty() const { return records_.empty(); }
-
   void add(const Job& job, std::size_t index) {
-    if (empty()) {
+    KernelSpec& spec = common_.spec;
+    if (records_.empty()) {
       first_index_ = index;
-      spec_ = job.spec;
-      std::ranges::copy(job.call.arguments, arguments_.begin());
+      spec = job.spec;
+      common_.call.arguments = job.call.arguments;
     }
-    if (const char* what = difference(spec_, job.spec)) {
+    if (const char* what = difference(spec, job.spec)) {
       refuse("its {} differs from that of member {}", what, first_index_);
     }
     elements_ += job.domain.elements();
@@ -49,75 +50,37 @@ class Batch {
       fail(TILECAST_ERROR_UNSUPPORTED, "it brings the list over the limit of {} elements",
            codegen::max_elements);
     }
-    if (job.spec.width != spec_.width) spec_.width = 0;
-    spec_.align = std::min(spec_.align, job.spec.align);
-    spec_.row_align = std::min(spec_.row_align, job.spec.row_align);
-    spec_.wide = spec_.wide || job.spec.wide;
+    if (job.spec.width != spec.width) spec.width = 0;
+    spec.align = std::min(spec.align, job.spec.align);
+    spec.row_align = std::min(spec.row_align, job.spec.row_align);
+    spec.wide = spec.wide || job.spec.wide;
 
-    Record& record = records_.emplace_back();
-    std::copy_n(job.call.arguments.begin(), record.size(), record.begin());
-    record[codegen::rows_argument] = job.domain.whole.rows;
-    record[codegen::width_argument] = job.domain.whole.columns;
-    for (const std::size_t size : {codegen::rows_argument, codegen::width_argument}) {
-      arguments_[size] = std::max(arguments_[size], record[size]);
+    const auto [rows, width] = job.domain.whole;
+    MemberRecord& record = records_.emplace_back();
+    std::copy_n(job.call.arguments.words.begin(), record.size(), record.begin());
+    record[codegen::rows_argument] = rows;
+    record[codegen::width_argument] = width;
+    tile::Extents& largest = common_.domain.whole;
+    largest = {std::max(largest.rows, rows), std::max(largest.columns, width)};
+  }
+
+  void add_steps(Plan& plan, AddKernels add_kernels, std::span<const Buffer> buffers) {
+    if (records_.empty()) return;
+    common_.spec.members = codegen::Members::list;
+    common_.spec.size = job_size(elements_);
+    const std::size_t first = plan.steps.size();
+    add_kernels(plan, common_, common_.spec);
+    for (std::size_t i = first; i < plan.steps.size(); ++i) {
+      plan.steps[i].members = {records_.data(), records_.size()};
+      plan.steps[i].buffers = buffers;
     }
-  }
-
-  /// Finds the kernels that `choose` adds for the members' common spec, and checks their grids.
-  template <class Choose>
-  void find(Device& device, Choose choose) {
-    if (empty()) return;
-    spec_.members = codegen::Members::list;
-    spec_.size = job_size(elements_);
-    choose(sequence_, spec_);
-    kernels_ = sequence_.find(device);
-    for_each_table([](const Kernel& kernel, std::int64_t blocks) { kernel.check_grid(blocks); });
-  }
-
-  void launch(tilecast_stream stream) {
-    for_each_table([&](const Kernel& kernel, std::int64_t blocks) {
-      kernel.launch(blocks, arguments_, stream);
-    });
   }
 
  private:
-  using Record = std::array<std::uint64_t, codegen::record_words>;
-
-  template <class Use>
-  void for_each_table(Use use) {
-    for (std::size_t first = 0; first < records_.size(); first += max_list_members) {
-      for (std::size_t step = 0; step < kernels_.size(); ++step) {
-        use(*kernels_[step],
-            fill_table(*kernels_[step], works_on_cells(sequence_.spec(step)), first));
-      }
-    }
-  }
-
-  /// Returns the grid.
-  std::int64_t fill_table(const Kernel& kernel, bool on_cells, std::size_t first) {
-    const std::size_t count = std::min(max_list_members, records_.size() - first);
-    std::int64_t blocks = 0;
-    for (std::size_t member = 0; member < count; ++member) {
-      Record record = records_[first + member];
-      if (on_cells) record[codegen::rows_argument] = record[codegen::width_argument] = 1;
-      record[codegen::first_block_argument] = blocks;
-      blocks +=
-          kernel.description.blocks(static_cast<std::int64_t>(record[codegen::rows_argument]),
-                                    static_cast<std::int64_t>(record[codegen::width_argument]));
-      std::ranges::copy(record, &arguments_[codegen::table_argument + member * record.size()]);
-    }
-    arguments_[codegen::members_argument] = count;
-    arguments_[codegen::value_argument(static_cast<std::size_t>(codegen::Operand::count))] = first;
-    return blocks;
-  }
-
-  KernelSpec spec_;
+  Job common_;
   std::size_t first_index_ = 0;
   std::int64_t elements_ = 0;
-  boost::container::small_vector<Record, max_list_members> records_;
-  Sequence sequence_;
-  Sequence::Kernels kernels_;
-  codegen::ListArguments arguments_{};
+  boost::container::small_vector<MemberRecord, max_list_members> records_;
 };
 
 void require_large_parameters(const DeviceInfo& info) {
@@ -127,9 +90,9 @@ void require_large_parameters(const DeviceInfo& info) {
   }
 }
 
-/// `prepare` fills in the job of one member, and `choose` adds the kernels for a spec.
-template <class Prepare, class Choose>
-void run_list(const TensorLists& lists, Prepare prepare, Choose choose, tilecast_stream stream) {
+/// `prepare` fills in the job of one member.
+void run_list(const TensorLists& lists, const auto& prepare, AddKernels add_kernels,
+              tilecast_stream stream) {
   if (lists.count == 0) return;
   required(lists.inputs, "inputs");
   required(lists.outputs, "outputs");
@@ -161,12 +124,13 @@ void run_list(const TensorLists& lists, Prepare prepare, Choose choose, tilecast
   if (device == nullptr) return;
   buffers.check_apart();
   require_large_parameters(device->info());
-  with_elements.find(*device, choose);
-  only_cleared.find(*device, [](Sequence& sequence, const KernelSpec& spec) {
-    sequence.add(clear_kernel(spec));
-  });
-  only_cleared.launch(stream);
-  with_elements.launch(stream);
+  Plan plan;
+  const AddKernels clear = [](Plan& to, const Job& job, const KernelSpec& spec) {
+    add_step(to, job, clear_kernel(spec));
+  };
+  only_cleared.add_steps(plan, clear, buffers.all());
+  with_elements.add_steps(plan, add_kernels, buffers.all());
+  run(plan, *device, stream);
 }
 
 }  // namespace
@@ -176,15 +140,12 @@ void quantize_list(const TensorLists& lists, const Config& config, tilecast_stre
   const auto prepare = [&](Job& job, NamedTensor input, NamedTensor output) {
     prepare_quantize(job, input, output, config);
   };
-  const auto choose = [](Sequence& sequence, const KernelSpec& spec) {
-    add_quantize_kernels(sequence, spec);
-  };
-  run_list(lists, prepare, choose, stream);
+  run_list(lists, prepare, add_quantize_kernels, stream);
 }
 
 void dequantize_list(const TensorLists& lists, tilecast_stream stream) {
-  const auto choose = [](Sequence& sequence, const KernelSpec& spec) { sequence.add(spec); };
-  run_list(lists, prepare_dequantize, choose, stream);
+  const AddKernels add = [](Plan& plan, const Job& job, const KernelSpec&) { add_step(plan, job); };
+  run_list(lists, prepare_dequantize, add, stream);
 }
 
 void compute_amax_list(const TensorLists& lists, const Config& config, tilecast_stream stream) {

@@ -1,7 +1,7 @@
 // The operations behind the C API, which documents them.
 #pragma once
 
-#include "runtime/ops/call.h"
+#include "runtime/plan/call.h"
 #include "runtime/tensor/config.h"
 
 namespace tilecast::runtime {

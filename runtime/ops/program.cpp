@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "runtime/ops/checks.h"
+#include "runtime/ops/job.h"
 #include "runtime/ops/row_steps.h"
-#include "runtime/ops/sequence.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -14,10 +14,10 @@ namespace {
 using codegen::Operand;
 using codegen::Parameter;
 
+Operand operand_at(std::size_t position) { return {static_cast<std::uint8_t>(position)}; }
+
 void check_dtype(NamedSlot slot, const Parameter& view) {
-  const tilecast_dtype dtype = view.format      ? dtype_of(*view.format)
-                               : view.bits == 8 ? TILECAST_DTYPE_UINT8
-                                                : TILECAST_DTYPE_INT32;
+  const tilecast_dtype dtype = dtype_of(view.format);
   check_present(slot);
   if (slot->dtype != dtype) {
     refuse("{} is {}, but its view needs {}", slot.name(), dtype_name(slot->dtype),
@@ -28,7 +28,7 @@ void check_dtype(NamedSlot slot, const Parameter& view) {
 /// The matrix of a slot that has the shape which `view` needs over `domain`.
 Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
   check_dtype(slot, view);
-  if (view.view.packing >= codegen::Packing::swizzled_128x4 && !slot->dense()) {
+  if (is_swizzled(view.view.packing) && !slot->dense()) {
     refuse("{} has row_stride {}, but a swizzled view must be dense", slot.name(),
            slot->row_stride());
   }
@@ -92,26 +92,25 @@ void bind_slice(Job& job, const Parameter& view, NamedSlot slot, Run& run) {
   }
   const std::int64_t width = job.domain.whole.columns;
   const Matrix matrix(slot, 1, length, length);
-  job.call.bind(static_cast<Operand>(view.operand), matrix,
-                view.written ? Access::write : Access::read, bytes_of(slot->dtype, width));
+  job.call.bind(operand_at(view.operand), matrix, view.written ? Access::write : Access::read,
+                bytes_of(slot->dtype, width));
   job.spec.align =
       std::min({job.spec.align, alignment_of(matrix), alignment_of(run.start | length | width)});
 }
 
 void bind_view(Job& job, const Parameter& view, NamedSlot slot) {
-  const auto operand = static_cast<Operand>(view.operand);
-  if (view.bits == 64) {
+  const auto operand = operand_at(view.operand);
+  if (view.format == codegen::Format::int64) {
     check_vector(slot, TILECAST_DTYPE_INT64, 2);
     return job.call.bind(operand, slot, Access::read);
   }
   tile::Extents domain = job.domain.whole;
   if (view.count >= 0) {
-    domain.rows =
-        static_cast<std::int64_t>(job.call.place(static_cast<Operand>(view.count)).address);
+    domain.rows = static_cast<std::int64_t>(job.call.place(operand_at(view.count)).address);
     job.spec.wide = job.spec.wide || codegen::needs_wide_indices(domain.rows, domain.columns);
   }
   const Matrix matrix = matrix_of(slot, view, domain);
-  if (view.bits == 4 && (matrix.width | matrix.stride) % 2 != 0) {
+  if (is_paired(view.format) && (matrix.width | matrix.stride) % 2 != 0) {
     refuse("{} is E2M1, stored two to a byte, so its width and row stride must be even",
            slot.name());
   }
@@ -124,8 +123,8 @@ void bind_view(Job& job, const Parameter& view, NamedSlot slot) {
 }
 
 void bind_scalar(Call& call, const Parameter& scalar, double value) {
-  const auto operand = static_cast<Operand>(scalar.operand);
-  if (scalar.format) return call.bind(operand, static_cast<float>(value));
+  const auto operand = operand_at(scalar.operand);
+  if (scalar.format == codegen::Format::fp32) return call.bind(operand, static_cast<float>(value));
   if (value != std::trunc(value) || value < INT32_MIN || value > UINT32_MAX) {
     refuse("{} is {}, but an i32 must be a whole number from -2^31 to 2^32 - 1", scalar.name,
            value);
@@ -135,9 +134,10 @@ void bind_scalar(Call& call, const Parameter& scalar, double value) {
 
 }  // namespace
 
-void launch_program(const codegen::UserProgram& program, tile::Extents domain,
+void launch_program(const std::shared_ptr<const codegen::UserProgram>& shared, tile::Extents domain,
                     std::span<const tilecast_tensor> tensors, std::span<const double> scalars,
                     tilecast_stream stream) {
+  const codegen::UserProgram& program = *shared;
   const auto [rows, width] = domain;
   if (rows < 0 || width < 0 || width > codegen::max_elements ||
       rows > codegen::max_elements / std::max<std::int64_t>(width, 1)) {
@@ -175,11 +175,14 @@ void launch_program(const codegen::UserProgram& program, tile::Extents domain,
     writes = writes || (view.written && slot->elements() != 0);
   }
   if (sliced) {
-    job.call.bind(
-        static_cast<Operand>(program.views.size() + program.scalars.size()),
-        Place{static_cast<std::uint64_t>(run.start), static_cast<std::uint64_t>(run.length)});
+    job.call.arguments.set_run(operand_at(program.views.size() + program.scalars.size()), run.start,
+                               run.length);
   }
-  if (writes && !job.empty()) launch(job, stream);
+  if (!writes || job.empty()) return;
+  Plan plan;
+  plan.program = shared;
+  add_step(plan, job);
+  runtime::run(plan, job.call.device(stream), stream);
 }
 
 }  // namespace tilecast::runtime

@@ -8,7 +8,7 @@
 
 namespace tilecast::runtime {
 
-void launch_program(const codegen::UserProgram& program, tile::Extents domain,
+void launch_program(const std::shared_ptr<const codegen::UserProgram>& shared, tile::Extents domain,
                     std::span<const tilecast_tensor> tensors, std::span<const double> scalars,
                     tilecast_stream stream);
 

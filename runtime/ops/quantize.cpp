@@ -1,20 +1,39 @@
 // The kernels of a quantization. Most are one; codegen/spec/kernel_spec.h says why some are more.
 #include <bit>
 
-#include "runtime/jit/thread_mode.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/jobs.h"
 #include "runtime/ops/operations.h"
-#include "runtime/ops/workspace.h"
 
 namespace tilecast::runtime {
 namespace {
 
 using codegen::KernelSpec;
 
-Place dense_place(const void* address, tilecast_dtype dtype, std::int64_t width) {
-  return {std::bit_cast<std::uintptr_t>(address),
-          static_cast<std::uint64_t>(bytes_of(dtype, width))};
+Place dense_place(std::uint64_t address, codegen::Format format, std::int64_t width) {
+  return {address, static_cast<std::uint64_t>(bytes_of(dtype_of(format), width))};
+}
+
+/// The rows of partial sums that a bias gradient over `rows` rows has; for no rows, one of zeros.
+std::int64_t partial_rows(std::int64_t rows) {
+  return rows == 0 ? 1 : (rows - 1) / codegen::bias_partial_rows + 1;
+}
+
+/// Whether a gated backward activation is in place. Each half of its result needs both halves of
+/// the input, so it goes to the workspace first.
+bool overwrites_halves(const Job& job) {
+  const KernelSpec& spec = job.spec;
+  if (!spec.prologue.gated || !spec.prologue.backward || !spec.rowwise) return false;
+  const auto output = job.call.place(operands::output).address;
+  return spec.output == spec.input && output != 0 &&
+         output == job.call.place(operands::input).address;
+}
+
+/// The workspace starts with these, and then has the result of a prologue that is staged.
+std::size_t partials_bytes(const Job& job) {
+  const auto [rows, width] = job.domain.whole;
+  return job.spec.prologue.bias_gradient ? padded_part(partial_rows(rows) * width * sizeof(float))
+                                         : 0;
 }
 
 /// Writes the prologue's result in the input's format.
@@ -31,8 +50,25 @@ KernelSpec prologue_kernel(const KernelSpec& whole) {
   return spec;
 }
 
-void add_bias_sum(Sequence& sequence, const Job& job, NamedSlot sums) {
+void add_directions(Plan& plan, const Job& job, const KernelSpec& spec) {
+  if (is_current(spec.scale)) add_amax_kernels(plan, job, spec);
+  if (!spec.rowwise || !columnwise_runs_alone(spec)) {
+    add_step(plan, job, spec);
+    return;
+  }
+  KernelSpec rowwise = spec;
+  rowwise.columnwise = codegen::Columnwise::no;
+  rowwise.row_align = KernelSpec().row_align;
+  rowwise.hadamard = rowwise.columnwise_amax = false;
+  add_step(plan, job, rowwise);
+  KernelSpec columnwise = spec;
+  columnwise.rowwise = columnwise.amax = false;
+  add_step(plan, job, columnwise);
+}
+
+void add_bias_sum(Plan& plan, const Job& job, NamedSlot sums) {
   const std::int64_t width = job.spec.width;
+  const Domain partials{.whole = {partial_rows(job.domain.whole.rows), width}};
   KernelSpec spec;
   spec.operation = codegen::Operation::sum_rows;
   spec.width = width;
@@ -40,76 +76,57 @@ void add_bias_sum(Sequence& sequence, const Job& job, NamedSlot sums) {
   spec.output = format_of(sums->dtype);
   spec.align = alignment_of(Matrix(sums, 1, width, width));
   spec.noop = job.spec.noop;
-  spec.wide = codegen::needs_wide_indices(partial_rows(job.domain.whole.rows), width);
-  sequence.add(spec, {{}, dense_place(sums->data, sums->dtype, width)});
-}
-
-void quantize_with_workspace(Job& job, const Config& config, tilecast_stream stream) {
-  const KernelSpec& spec = job.spec;
-  const WorkspacePlan plan(job);
-  Workspace workspace(job.call, config, plan.bytes());
-  Device& device = job.call.device(stream);
-  char* const memory = workspace.acquire(device, stream);
-  const Place partials = dense_place(memory, TILECAST_DTYPE_FP32, spec.width);
-  job.call.bind(codegen::Operand::bias_partials, partials);
-  const Place staged =
-      dense_place(memory + padded_part(plan.partials), dtype_of(spec.input), spec.width);
-
-  Sequence sequence;
-  if (job.empty()) {
-    if (clears_only(job)) sequence.add(clear_kernel(spec));
-    // Summing a row of zeros, unlike filling the result, obeys the no-op flag.
-    if (!only_prepares()) device.fill(memory, 0, partials.pitch, 1, partials.pitch, stream);
-  } else if (overwrites_halves(job)) {
-    sequence.add(spec, {{}, staged});
-    KernelSpec copy = prologue_kernel(spec);
-    copy.prologue = {};
-    sequence.add(copy, {staged, {}});
-  } else if (prologue_runs_alone(spec)) {
-    sequence.add(prologue_kernel(spec), {{}, staged});
-    KernelSpec plain = spec;
-    plain.prologue = {};
-    add_quantize_kernels(sequence, plain, staged);
-  } else {
-    add_quantize_kernels(sequence, spec);
-  }
-  if (spec.prologue.bias_gradient) {
-    add_bias_sum(sequence, job, data_of(config.bias_gradient, "config.bias_gradient"));
-  }
-  sequence.launch(device, job, stream);
+  spec.wide = codegen::needs_wide_indices(partials.whole.rows, width);
+  plan.add(spec, partials, job.call)
+      .arguments.set(operands::output,
+                     dense_place(std::bit_cast<std::uintptr_t>(sums->data), spec.output, width));
 }
 
 }  // namespace
 
-void add_quantize_kernels(Sequence& sequence, const KernelSpec& spec, Place input) {
-  if (is_current(spec.scale)) add_amax_kernels(sequence, spec);
-  if (!spec.rowwise || !columnwise_runs_alone(spec)) {
-    sequence.add(spec, {input, {}});
-    return;
+std::size_t workspace_size(const Job& job) {
+  const bool stages = prologue_runs_alone(job.spec) || overwrites_halves(job);
+  const std::int64_t staged = stages ? job.domain.elements() : 0;
+  return workspace_bytes(partials_bytes(job) +
+                         padded_part(bytes_of(dtype_of(job.spec.input), staged)));
+}
+
+void add_quantize_kernels(Plan& plan, const Job& job, const KernelSpec& spec) {
+  const bool copies = overwrites_halves(job);
+  if (!copies && !prologue_runs_alone(spec)) return add_directions(plan, job, spec);
+  const Place staged = dense_place(workspace_start + partials_bytes(job), spec.input, spec.width);
+  add_step(plan, job, copies ? spec : prologue_kernel(spec))
+      .arguments.set(operands::output, staged);
+  KernelSpec rest = copies ? prologue_kernel(spec) : spec;
+  rest.prologue = {};
+  const std::size_t first = plan.steps.size();
+  add_directions(plan, job, rest);
+  for (std::size_t i = first; i < plan.steps.size(); ++i) {
+    plan.steps[i].arguments.set(operands::input, staged);
   }
-  KernelSpec rowwise = spec;
-  rowwise.columnwise = codegen::Columnwise::no;
-  rowwise.row_align = KernelSpec().row_align;
-  rowwise.hadamard = rowwise.columnwise_amax = false;
-  sequence.add(rowwise, {input, {}});
-  KernelSpec columnwise = spec;
-  columnwise.rowwise = columnwise.amax = false;
-  sequence.add(columnwise, {input, {}});
 }
 
 void quantize(NamedTensor input, NamedTensor output, const Config& config, tilecast_stream stream) {
   Job job;
   prepare_quantize(job, input, output, config);
-  const bool stages = prologue_runs_alone(job.spec) || overwrites_halves(job);
-  if (job.spec.prologue.bias_gradient || (!job.empty() && stages)) {
-    quantize_with_workspace(job, config, stream);
-  } else if (!job.empty()) {
-    Sequence sequence;
-    add_quantize_kernels(sequence, job.spec);
-    sequence.launch(job.call.device(stream), job, stream);
+  const KernelSpec& spec = job.spec;
+  const bool sums = spec.prologue.bias_gradient;
+  const Place partials = dense_place(workspace_start, codegen::Format::fp32, spec.width);
+  if (sums) job.call.bind(operands::bias_partials, partials);
+  Plan plan;
+  plan.need_workspace(workspace_size(job), config, job.call);
+  if (!job.empty()) {
+    add_quantize_kernels(plan, job, spec);
   } else if (clears_only(job)) {
-    Sequence(clear_kernel(job.spec)).launch(job.call.device(stream), job, stream);
+    add_step(plan, job, clear_kernel(spec));
   }
+  if (sums) {
+    // Summing a row of zeros, unlike filling the result, obeys the no-op flag.
+    if (job.empty())
+      plan.add_fill(partials, 1, static_cast<std::int64_t>(partials.pitch), job.call);
+    add_bias_sum(plan, job, data_of(config.bias_gradient, "config.bias_gradient"));
+  }
+  if (!plan.steps.empty()) run(plan, job.call.device(stream), stream);
 }
 
 }  // namespace tilecast::runtime

@@ -6,7 +6,6 @@
 #include "runtime/ops/jobs.h"
 #include "runtime/ops/operations.h"
 #include "runtime/ops/scales.h"
-#include "runtime/ops/workspace.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -35,7 +34,7 @@ void describe_options(NamedTensor output, const Config& config, KernelSpec& spec
   const bool nvfp4 = spec.recipe == Recipe::nvfp4;
   const bool byte_scales = has_byte_scales(spec.recipe);
   spec.power_of_two = !byte_scales && config.power_of_two_scales;
-  spec.mx_floor = byte_scales && !nvfp4 && config.mx_floor_scales;
+  spec.mx_floor = is_mx(spec.recipe) && config.mx_floor_scales;
   spec.nvfp4_2d = nvfp4 && config.nvfp4_2d;
   spec.nvfp4_reciprocal = nvfp4 && config.nvfp4_reciprocal_order;
   spec.stochastic = config.stochastic_rounding;
@@ -89,7 +88,7 @@ void bind_matrices(Job& job, NamedTensor input, NamedTensor output, const Config
     bind_hadamard(job, source, config);
   }
   if (job.spec.rowwise) {
-    job.bind_matrix(Operand::output, output[TILECAST_SLOT_DATA], Access::write, source,
+    job.bind_matrix(operands::output, output[TILECAST_SLOT_DATA], Access::write, source,
                     job.domain.whole);
   }
   if (job.spec.columnwise != Columnwise::no) {
@@ -108,10 +107,11 @@ void bind_inverse_scales(Job& job, NamedTensor output) {
   if (columnwise) bind_scales(job, output, codegen::Direction::columnwise, Access::write);
   if (!per_tensor) return;
   // A per-tensor kernel writes both.
-  job.call.allow_identical(Operand::scale_inv, Operand::columnwise_scale_inv);
+  job.call.allow_identical(operands::scale_inv, operands::columnwise_scale_inv);
   if (!spec.rowwise)
-    job.call.bind(Operand::scale_inv, job.call.place(Operand::columnwise_scale_inv));
-  if (!columnwise) job.call.bind(Operand::columnwise_scale_inv, job.call.place(Operand::scale_inv));
+    job.call.bind(operands::scale_inv, job.call.place(operands::columnwise_scale_inv));
+  if (!columnwise)
+    job.call.bind(operands::columnwise_scale_inv, job.call.place(operands::scale_inv));
 }
 
 void check_current_amaxes(const KernelSpec& spec, NamedTensor output) {
@@ -141,7 +141,7 @@ void check_given_amaxes(const KernelSpec& spec, NamedTensor output) {
 
 void bind_group_limits(Job& job, const Config& config) {
   const tilecast_dtype dtype = dtype_of(job.spec.output);
-  const float largest = largest_fp8(dtype);
+  const float largest = largest_value(job.spec.output);
   if (std::isfinite(config.fp8_max) && config.fp8_max > largest) {
     refuse("config.fp8_max is {}, but the largest {} value is {}", config.fp8_max,
            dtype_name(dtype), largest);
@@ -149,9 +149,9 @@ void bind_group_limits(Job& job, const Config& config) {
   const float highest = std::min(config.fp8_max, largest);
   const float lowest = std::isfinite(config.fp8_min) ? config.fp8_min : -highest;
   job.spec.clamp = highest != largest || lowest > -largest;
-  job.call.bind(Operand::epsilon, config.group_epsilon);
-  job.call.bind(Operand::fp8_min, lowest);
-  job.call.bind(Operand::fp8_max, highest);
+  job.call.bind(operands::epsilon, config.group_epsilon);
+  job.call.bind(operands::fp8_min, lowest);
+  job.call.bind(operands::fp8_max, highest);
 }
 
 void bind_scaling(Job& job, NamedTensor output, const Config& config) {
@@ -162,18 +162,18 @@ void bind_scaling(Job& job, NamedTensor output, const Config& config) {
   if (is_current(spec.scale)) check_current_amaxes(spec, output);
   if (reads_amax && !config.nvfp4_prescaled) check_given_amaxes(spec, output);
   if (spec.scale == ScaleSource::given || spec.scale == ScaleSource::current_kept) {
-    job.bind_cells(Operand::scale, output[TILECAST_SLOT_SCALE],
+    job.bind_cells(operands::scale, output[TILECAST_SLOT_SCALE],
                    spec.scale == ScaleSource::given ? Access::read : Access::write);
   }
-  if (spec.recipe == Recipe::group || spec.recipe == Recipe::row) {
+  if (info(spec.recipe).scaling == TILECAST_SCALING_GROUP) {
     bind_group_limits(job, config);
   } else {
-    job.call.bind(Operand::epsilon, config.amax_epsilon);
+    job.call.bind(operands::epsilon, config.amax_epsilon);
   }
   if (spec.stochastic && config.random_state != nullptr) {
     const NamedSlot state = data_of(config.random_state, "config.random_state");
     check_vector(state, TILECAST_DTYPE_INT64, 2);
-    job.call.bind(Operand::random_state, state, Access::read);
+    job.call.bind(operands::random_state, state, Access::read);
     spec.seeded = true;
   }
 }
@@ -193,7 +193,7 @@ void prepare_quantize(Job& job, NamedTensor input, NamedTensor output, const Con
 std::size_t quantize_workspace_size(NamedTensor input, NamedTensor output, const Config& config) {
   Job job;
   bind_matrices(job, input, output, config);
-  return WorkspacePlan(job).bytes();
+  return workspace_size(job);
 }
 
 }  // namespace tilecast::runtime

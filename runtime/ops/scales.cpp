@@ -11,8 +11,6 @@ using codegen::Direction;
 using codegen::KernelSpec;
 using codegen::ScaleLayout;
 
-bool is_swizzled(ScaleLayout layout) { return layout >= ScaleLayout::swizzled_128x4; }
-
 Direction direction_of(NamedSlot scales) {
   return scales.which() == TILECAST_SLOT_SCALE_INV ? Direction::rowwise : Direction::columnwise;
 }
@@ -32,21 +30,15 @@ std::string found_text(NamedSlot scales) {
 }  // namespace
 
 void describe_scaling(NamedTensor tensor, KernelSpec& spec) {
-  // The generator's enums list the same things in the same order as the public ones.
-  spec.recipe = static_cast<codegen::Recipe>(tensor->recipe);
+  spec.recipe = recipe_of(tensor->recipe);
   if (spec.recipe == codegen::Recipe::tensor) return;
   spec.scales = static_cast<ScaleLayout>(tensor->scale_layout);
   if (spec.recipe == codegen::Recipe::group) spec.group = tensor->group_size;
-  if (is_swizzled(spec.scales) && !codegen::has_byte_scales(spec.recipe)) {
-    refuse(
-        "{} has a swizzled scale layout, which is for MX and NVFP4, but the {} recipe has FP32 "
-        "scales",
-        tensor.name, recipe_name(tensor->recipe));
-  }
-  if (spec.scales == ScaleLayout::packed_ue8m0 && spec.recipe == codegen::Recipe::nvfp4) {
-    refuse("{} has the packed UE8M0 scale layout, which cannot hold the E4M3 scales of NVFP4",
-           tensor.name);
-  }
+  const tilecast_recipe_info& recipe = info(spec.recipe);
+  if (is_among(spec.scales, recipe.scale_layouts)) return;
+  refuse("{} has the {} scale layout, which cannot hold the {} scales of the {} recipe",
+         tensor.name, codegen::scale_layout_table[tensor->scale_layout].name,
+         dtype_name(recipe.scale_dtype), recipe.label);
 }
 
 codegen::Columnwise columnwise_storage(NamedTensor tensor) {
@@ -102,8 +94,7 @@ void check_scales_are_flat(NamedSlot scales, NamedTensor tensor, const KernelSpe
 
 void bind_scales(Job& job, NamedTensor tensor, Direction direction, Access access) {
   const bool rowwise = direction == Direction::rowwise;
-  const auto operand =
-      rowwise ? codegen::Operand::scale_inv : codegen::Operand::columnwise_scale_inv;
+  const auto operand = rowwise ? operands::scale_inv : operands::columnwise_scale_inv;
   const NamedSlot scales =
       tensor[rowwise ? TILECAST_SLOT_SCALE_INV : TILECAST_SLOT_COLUMNWISE_SCALE_INV];
   if (job.spec.recipe == codegen::Recipe::tensor) {

@@ -1,5 +1,4 @@
 // Operations on one tensor's slots that need no kernel.
-#include "runtime/jit/thread_mode.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/operations.h"
@@ -46,19 +45,17 @@ void zero(NamedTensor tensor, tilecast_stream stream) {
   }
 
   Call call;
-  if (has_data) call.bind(codegen::Operand::output, data, Access::write);
-  if (has_amax) call.bind(codegen::Operand::amax, amax, Access::write);
-  Device& device = call.device(stream);
-  if (only_prepares()) return;
+  if (has_data) call.bind(operands::output, data, Access::write);
+  if (has_amax) call.bind(operands::amax, amax, Access::write);
+  Plan plan;
   if (has_data) {
-    const std::size_t bytes = bytes_of(data->dtype, dense ? data->elements() : data->width);
-    device.fill(data->data, 0, bytes, dense ? 1 : data->rows,
-                dense ? bytes : bytes_of(data->dtype, data->row_stride()), stream);
+    const std::int64_t bytes = bytes_of(data->dtype, dense ? data->elements() : data->width);
+    plan.add_fill(call.place(operands::output), dense ? 1 : data->rows, bytes, call);
   }
   if (has_amax) {
-    const std::size_t bytes = bytes_of(amax->dtype, amax->elements());
-    device.fill(amax->data, 0, bytes, 1, bytes, stream);
+    plan.add_fill(call.place(operands::amax), 1, bytes_of(amax->dtype, amax->elements()), call);
   }
+  run(plan, call.device(stream), stream);
 }
 
 tilecast_buffer plan_slot(NamedTensor tensor, tilecast_slot slot) {

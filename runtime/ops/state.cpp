@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "runtime/ops/checks.h"
+#include "runtime/ops/job.h"
 #include "runtime/ops/operations.h"
-#include "runtime/ops/sequence.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -27,7 +27,7 @@ void bind_history(Call& call, Operand operand, NamedSlot slot, Access access, Na
 
 void update_scales(const ScalingState& state, tilecast_dtype dtype, const Config& config,
                    tilecast_stream stream) {
-  if (dtype != TILECAST_DTYPE_E4M3 && dtype != TILECAST_DTYPE_E5M2) {
+  if (dtype_bits(dtype) == 0 || !is_fp8(format_of(dtype))) {
     refuse("dtype is {}, but must be E4M3 or E5M2", dtype_name(dtype));
   }
   const NamedSlot history = data_of(state.history, "history");
@@ -47,26 +47,26 @@ void update_scales(const ScalingState& state, tilecast_dtype dtype, const Config
     check_vector(slot, TILECAST_DTYPE_FP32, history->width);
     job.call.bind(operand, slot, access, sizeof(float));
   };
-  bind_history(job.call, Operand::input, history, Access::read, history);
-  bind_history(job.call, Operand::output,
+  bind_history(job.call, operands::input, history, Access::read, history);
+  bind_history(job.call, operands::output,
                state.new_history == nullptr ? history : data_of(state.new_history, "new_history"),
                Access::write, history);
-  bind_vector(Operand::scale, scales, Access::read);
-  bind_vector(Operand::new_scale,
+  bind_vector(operands::scale, scales, Access::read);
+  bind_vector(operands::new_scale,
               state.new_scales == nullptr ? scales : data_of(state.new_scales, "new_scales"),
               Access::write);
   if (job.spec.amax) {
     const NamedSlot reduced = data_of(state.reduced_amax, "reduced_amax");
     if (reduced->data != history->data) {
-      bind_vector(Operand::amax, reduced, Access::read);
+      bind_vector(operands::amax, reduced, Access::read);
     } else {
       check_vector(reduced, TILECAST_DTYPE_FP32, history->width);
-      job.call.bind(Operand::amax, Place{job.call.place(Operand::input).address, sizeof(float)});
+      job.call.bind(operands::amax, Place{job.call.place(operands::input).address, sizeof(float)});
     }
   }
-  job.call.allow_identical(Operand::input, Operand::output);
-  job.call.allow_identical(Operand::scale, Operand::new_scale);
-  job.call.bind(Operand::factor, largest_fp8(dtype) * std::exp2(-config.margin));
+  job.call.allow_identical(operands::input, operands::output);
+  job.call.allow_identical(operands::scale, operands::new_scale);
+  job.call.bind(operands::factor, largest_value(job.spec.output) * std::exp2(-config.margin));
   job.bind_noop(config);
   if (!job.empty()) launch(job, stream);
 }
@@ -80,11 +80,11 @@ void reserve_random(NamedTensor generator, std::int64_t count, NamedTensor state
   job.describe_domain();
   job.spec.operation = codegen::Operation::reserve_random;
   for (const auto& [operand, tensor] :
-       {std::pair(Operand::input, generator), {Operand::output, state}}) {
+       {std::pair(operands::input, generator), {operands::output, state}}) {
     check_vector(tensor[TILECAST_SLOT_DATA], TILECAST_DTYPE_INT64, 2);
     job.call.bind(operand, tensor[TILECAST_SLOT_DATA], Access::write);
   }
-  job.call.bind(Operand::count, static_cast<std::uint32_t>(count));
+  job.call.bind(operands::count, static_cast<std::uint32_t>(count));
   launch(job, stream);
 }
 

@@ -5,12 +5,10 @@
 #include <mutex>
 #include <utility>
 
-#include "codegen/mlir_version.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
 #include "runtime/support/trace.h"
-#include "runtime/tuning/choices.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -19,7 +17,6 @@ namespace {
 struct Node {
   Pack pack;
   const Node* earlier;
-  std::uint64_t generation;
 };
 
 constinit std::atomic<const Node*> newest{nullptr};
@@ -41,7 +38,8 @@ void add(Pack pack) {
   if (!pack.is_current()) log(LogLevel::warn, "{}", pack.staleness());
   log(LogLevel::info, "opened {}, which has {} kernels", pack.name(),
       pack.archive().entries(block_kind::kernel).size());
-  newest = new Node{std::move(pack), last, last == nullptr ? 1 : last->generation + 1};
+  newest = new Node{std::move(pack), last};
+  ++choice_generation;
 }
 
 [[gnu::cold, gnu::noinline]] void read_environment() try {
@@ -57,11 +55,6 @@ void add(Pack pack) {
 const Node* newest_node() {
   load_environment_packs();
   return newest;
-}
-
-bool jit_is_on() {
-  static const bool on = environment_switch("TILECAST_JIT");
-  return on;
 }
 
 }  // namespace
@@ -85,30 +78,15 @@ std::vector<const Pack*> loaded_packs() {
   return packs;
 }
 
-std::uint64_t pack_generation() {
-  const Node* node = newest_node();
-  return node == nullptr ? 0 : node->generation;
+std::vector<const KernelSource*> kernel_sources() {
+  const std::vector<const Pack*> packs = loaded_packs();
+  return {packs.begin(), packs.end()};
 }
 
 bool is_packed(const codegen::KernelSpec& resolved) {
   const std::string spec = codegen::to_text(resolved);
   return std::ranges::any_of(loaded_packs(),
                              [&](const Pack* pack) { return pack->has_kernel(spec); });
-}
-
-void require_jit() {
-  if (!codegen::has_generator()) fail(TILECAST_ERROR_UNAVAILABLE, "this is the pack-only library");
-  if (!jit_is_on()) fail(TILECAST_ERROR_UNAVAILABLE, "TILECAST_JIT is 0");
-}
-
-bool may_compile(Device& device) {
-  if (!codegen::has_generator() || !jit_is_on()) return false;
-  try {
-    device.compiler_identity();
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
 }
 
 }  // namespace tilecast::runtime

@@ -19,16 +19,10 @@ void load_pack(Pack pack);
 /// In the order of loading, those of other generators included.
 std::vector<const Pack*> loaded_packs();
 
-/// Changes when a pack is loaded. Cheap enough for a warm call.
-std::uint64_t pack_generation();
-
 bool is_packed(const codegen::KernelSpec& resolved);
 
-/// Throws TILECAST_ERROR_UNAVAILABLE with TILECAST_JIT=0, and in a pack-only library.
-void require_jit();
-
-/// False with TILECAST_JIT=0, in a pack-only library, or with no compiler. It may search for NVRTC,
-/// which a pack hit must not, so ask is_packed() first.
-bool may_compile(Device& device);
+/// Tuning defines this: it makes a pack's results apply from now on, except where the user has one
+/// of their own. Throws for text that it cannot read, and then changes nothing.
+void add_tuning(std::string_view text);
 
 }  // namespace tilecast::runtime

@@ -1,4 +1,4 @@
-// What the blocks of a pack mean. docs/packs.md describes them.
+// What the blocks of a pack mean. docs/deployment.md describes them.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/jit/cache_entry.h"
+#include "runtime/jit/hooks.h"
 #include "runtime/pack/archive.h"
 
 namespace tilecast::runtime {
@@ -33,12 +33,12 @@ inline constexpr std::string_view signature = "signature";  ///< Named by its pr
 inline constexpr std::uint64_t max_pack_text_bytes = max_block_bytes;
 
 /// Thread-safe. Failures throw Error, with TILECAST_ERROR_FILE.
-class Pack {
+class Pack : public KernelSource {
  public:
   explicit Pack(Archive archive);
 
   [[nodiscard]] const Archive& archive() const { return archive_; }
-  [[nodiscard]] const std::string& name() const { return archive_.name(); }
+  [[nodiscard]] const std::string& name() const override { return archive_.name(); }
   [[nodiscard]] std::string_view generator() const;
   /// Whether this library's generator made its kernels. No others may be launched.
   [[nodiscard]] bool is_current() const;
@@ -47,8 +47,7 @@ class Pack {
 
   /// These two see nothing in a pack that is not current.
   [[nodiscard]] bool has_kernel(std::string_view spec) const;
-  [[nodiscard]] std::optional<CompiledKernel> kernel(std::string_view spec) const;
-
+  [[nodiscard]] std::optional<CompiledKernel> kernel(std::string_view spec) const override;
   /// Those of its kernels.
   [[nodiscard]] std::set<std::string> targets() const;
   [[nodiscard]] std::string tuning_text() const;

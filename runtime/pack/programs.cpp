@@ -15,22 +15,18 @@ using nlohmann::json;
 /// Above what the names in the longest program take. A tree is many times the size of its JSON.
 constexpr std::size_t max_signature_bytes = 2 * codegen::max_program_bytes;
 
-/// All but the format. Stops compiling when a parameter gains a field, which must be stored too.
+/// Stops compiling when a parameter gains a field, which must be stored too.
 auto fields(auto& parameter) {
-  auto& [name, operand, format, bits, view, written, slice, count, reach] = parameter;
+  auto& [name, operand, format, view, written, slice, count, reach] = parameter;
   auto& [per, transposed, packing, pad, align, wrap, shift] = view;
-  return std::tie(name, operand, bits, written, per.rows, per.columns, transposed, packing,
+  return std::tie(name, operand, format, written, per.rows, per.columns, transposed, packing,
                   pad.rows, pad.columns, align, wrap, shift, slice, count, reach.rows,
                   reach.columns);
 }
 
 json encode(const std::vector<codegen::Parameter>& parameters) {
   json list = json::array();
-  for (const codegen::Parameter& parameter : parameters) {
-    json facts = fields(parameter);
-    if (parameter.format) facts.push_back(*parameter.format);
-    list.push_back(facts);
-  }
+  for (const codegen::Parameter& parameter : parameters) list.push_back(fields(parameter));
   return list;
 }
 
@@ -40,7 +36,6 @@ std::vector<codegen::Parameter> decode(const json& list) {
     codegen::Parameter& parameter = parameters.emplace_back();
     std::size_t index = 0;
     std::apply([&](auto&... field) { (facts.at(index++).get_to(field), ...); }, fields(parameter));
-    if (index < facts.size()) parameter.format = facts.at(index).get<codegen::Format>();
   }
   return parameters;
 }
@@ -53,11 +48,10 @@ std::optional<codegen::UserProgram> read_program(const Pack& pack, const std::st
         fmt::format("a program's signature is over the limit of {} bytes", max_signature_bytes));
   }
   const json facts = json::parse(pack.archive().content(*entry));
-  return codegen::UserProgram{facts.at(0).get<codegen::ProgramHash>(),
+  return codegen::UserProgram{{decode(facts.at(3)), decode(facts.at(4))},
+                              facts.at(0).get<codegen::ProgramHash>(),
                               text,
-                              {facts.at(1).get<unsigned>(), facts.at(2).get<unsigned>()},
-                              decode(facts.at(3)),
-                              decode(facts.at(4))};
+                              {facts.at(1).get<unsigned>(), facts.at(2).get<unsigned>()}};
 } catch (const json::exception&) {
   pack.archive().fail_as_damaged("a program's signature is malformed");
 }

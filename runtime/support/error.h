@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -50,6 +51,12 @@ template <class T>
 T& required(T* pointer, const char* name) {
   if (pointer == nullptr) refuse("{} is null", name);
   return *pointer;
+}
+
+/// The caller's array, which may be null if it is empty.
+template <class T>
+std::span<const T> array_of(const T* first, std::size_t count, const char* name) {
+  return count == 0 ? std::span<const T>() : std::span(&required(first, name), count);
 }
 
 }  // namespace tilecast::runtime

@@ -1,9 +1,11 @@
 #include "runtime/tensor/config.h"
 
 #include <array>
+#include <cmath>
 #include <type_traits>
 #include <variant>
 
+#include "codegen/programs/activations.h"
 #include "runtime/tensor/enum_table.h"
 #include "runtime/tensor/handle_table.h"
 #include "runtime/tensor/tensor.h"
@@ -98,7 +100,7 @@ constexpr auto options = std::to_array<Option>({
     {"zero_centered_gamma", FlagOption{&Config::zero_centered_gamma}},
     {"mean", TensorOption{&Config::mean}},
     {"rsigma", TensorOption{&Config::rsigma}},
-    {"activation", IntOption{&Config::activation, TILECAST_ACTIVATION_CLAMPED_SWIGLU}},
+    {"activation", IntOption{&Config::activation, codegen::activation_table.size() - 1}},
     {"gated", FlagOption{&Config::gated}},
     {"alpha", FloatOption{&Config::alpha, -infinity, infinity, "a number"}},
     {"limit", FloatOption{&Config::limit, -infinity, infinity, "a number"}},
@@ -132,8 +134,9 @@ constexpr auto options = std::to_array<Option>({
     {"hadamard_matrix", TensorOption{&Config::hadamard_matrix}},
     {"hide_nan", FlagOption{&Config::hide_nan}},
     {"nvfp4_prescaled", FlagOption{&Config::nvfp4_prescaled}},
+    {"accumulate", FlagOption{&Config::accumulate}},
 });
-static_assert(options.size() == TILECAST_CONFIG_NVFP4_PRESCALED + 1);
+static_assert(options.size() == TILECAST_CONFIG_ACCUMULATE + 1);
 
 /// Likewise, from TILECAST_CONFIG_FIRST_EXPERT on.
 constexpr auto moe_options = std::to_array<Option>({
@@ -175,7 +178,23 @@ void use_option(tilecast_config_option option, Use use) {
       row.storage);
 }
 
+/// An activation that ignores the number reports that of clamped SwiGLU.
+float given_or_default(float given, const Config& config,
+                       float tilecast_activation_info::* column) {
+  if (!std::isnan(given)) return given;
+  const float own = codegen::activation_table[config.activation].*column;
+  return own != 0 ? own : codegen::activation_table[TILECAST_ACTIVATION_CLAMPED_SWIGLU].*column;
+}
+
 }  // namespace
+
+float Config::activation_alpha() const {
+  return given_or_default(alpha, *this, &tilecast_activation_info::alpha);
+}
+
+float Config::activation_limit() const {
+  return given_or_default(limit, *this, &tilecast_activation_info::limit);
+}
 
 const Config& find_config(tilecast_config handle) {
   static constexpr Config defaults;
@@ -199,7 +218,9 @@ void set_option(tilecast_config handle, tilecast_config_option option, Value val
 
 template <class Value>
 Value get_option(tilecast_config handle, tilecast_config_option option) {
-  const Config& config = find_config(handle);
+  Config config = find_config(handle);
+  config.alpha = config.activation_alpha();
+  config.limit = config.activation_limit();
   Value value{};
   use_option<Value>(option,
                     [&](const auto& storage, const char*) { value = config.*storage.field; });

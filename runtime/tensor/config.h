@@ -36,8 +36,9 @@ struct Config {
   tilecast_tensor rsigma = nullptr;
   std::int64_t activation = TILECAST_ACTIVATION_NONE;
   bool gated = false;
-  float alpha = 1.702F;
-  float limit = 7;
+  /// NaN until they are set.
+  float alpha = std::numeric_limits<float>::quiet_NaN();
+  float limit = std::numeric_limits<float>::quiet_NaN();
   tilecast_tensor gradient = nullptr;
   tilecast_tensor bias_gradient = nullptr;
   bool hadamard = false;
@@ -58,6 +59,7 @@ struct Config {
   tilecast_tensor swiglu_alpha = nullptr;
   tilecast_tensor swiglu_beta = nullptr;
   tilecast_tensor result_scale = nullptr;
+  bool accumulate = false;
 
   std::int64_t tile_size = 8;
   tilecast_tensor route_map = nullptr;
@@ -79,6 +81,14 @@ struct Config {
   tilecast_tensor fc2_calibration = nullptr;
   tilecast_tensor fc2_bias = nullptr;
   std::int64_t fc2_schedule = -1;
+
+  /// With the activation's defaults.
+  [[nodiscard]] float activation_alpha() const;
+  [[nodiscard]] float activation_limit() const;
+  [[nodiscard]] bool gate_is_interleaved() const {
+    return gate_layout == TILECAST_GATE_INTERLEAVED_UP_FIRST ||
+           gate_layout == TILECAST_GATE_INTERLEAVED_GATE_FIRST;
+  }
 };
 
 /// Gives the defaults for null. Takes no lock and allocates nothing. Throws if `handle` is stale.

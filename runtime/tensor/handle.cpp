@@ -13,6 +13,8 @@ const char* kind_name(HandleKind kind) {
       return "config";
     case HandleKind::program:
       return "program";
+    case HandleKind::plan:
+      return "plan";
   }
   return nullptr;
 }

@@ -6,7 +6,7 @@
 namespace tilecast::runtime {
 
 /// Never 0, so that no small number or user-space address is taken for a handle.
-enum class HandleKind : std::uint8_t { tensor = 0xC1, config = 0xC2, program = 0xC3 };
+enum class HandleKind : std::uint8_t { tensor = 0xC1, config = 0xC2, program = 0xC3, plan = 0xC4 };
 
 struct HandleBits {
   static constexpr std::uint32_t max_generation = (1U << 24) - 1;

@@ -9,9 +9,7 @@
 namespace tilecast::runtime {
 namespace {
 
-/// In the order of tilecast_dtype.
-constexpr std::array dtype_names{"UINT8", "INT16", "INT32", "INT64", "FP32", "FP16",
-                                 "BF16",  "E4M3",  "E5M2",  "E8M0",  "E2M1"};
+using codegen::dtype_table;
 
 /// In the order of tilecast_slot.
 constexpr std::array slot_names{
@@ -48,9 +46,9 @@ bool bytes_overflow(const tilecast_buffer& buffer) {
 }
 
 void check_buffer(const tilecast_buffer& buffer, const char* slot) {
-  if (!has_row(dtype_names, buffer.dtype)) {
+  if (!has_row(dtype_table, buffer.dtype)) {
     refuse("{} has dtype {}, but a dtype is 0 to {}", slot, int{buffer.dtype},
-           dtype_names.size() - 1);
+           dtype_table.size() - 1);
   }
   if (buffer.rank < 0 || buffer.rank > TILECAST_MAX_RANK) {
     refuse("{} has rank {}, but a rank is 0 to {}", slot, buffer.rank, int{TILECAST_MAX_RANK});
@@ -71,7 +69,7 @@ void check_buffer(const tilecast_buffer& buffer, const char* slot) {
 
 }  // namespace
 
-const char* dtype_name(tilecast_dtype dtype) { return row_of(dtype_names, dtype, "dtype"); }
+const char* dtype_name(tilecast_dtype dtype) { return row_of(dtype_table, dtype, "dtype").label; }
 
 const char* slot_name(tilecast_slot slot) { return row_of(slot_names, slot, "slot"); }
 

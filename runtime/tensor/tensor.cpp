@@ -39,11 +39,11 @@ constexpr Attribute describe(const char* name, std::int64_t min, std::int64_t ma
 
 /// In the order of tilecast_tensor_attribute.
 constexpr std::array attributes{
-    describe<&Tensor::recipe>("recipe", 0, TILECAST_RECIPE_NVFP4),
+    describe<&Tensor::recipe>("recipe", 0, codegen::recipe_table.size() - 1),
     describe<&Tensor::device>("device", TILECAST_DEVICE_EMULATOR,
                               std::numeric_limits<tilecast_device>::max()),
     describe<&Tensor::group_size>("group_size", 1, std::numeric_limits<std::int64_t>::max()),
-    describe<&Tensor::scale_layout>("scale_layout", 0, TILECAST_SCALES_SWIZZLED_8X4),
+    describe<&Tensor::scale_layout>("scale_layout", 0, codegen::scale_layout_table.size() - 1),
     describe<&Tensor::columnwise_transposed>("columnwise_transposed", 0, 1),
     describe<&Tensor::members>("members", 0, 4096),
     describe<&Tensor::member_alignment>("member_alignment", 1,

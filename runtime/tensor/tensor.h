@@ -8,9 +8,14 @@
 #include <cstdint>
 #include <span>
 
+#include "codegen/formats/formats.h"
+#include "runtime/tensor/enum_table.h"
 #include "tilecast/tensor.h"
 
 namespace tilecast::runtime {
+
+using codegen::format_of;
+using codegen::recipe_of;
 
 using Shape = boost::container::small_vector<std::int64_t, 3>;
 
@@ -78,9 +83,7 @@ std::int64_t get_attribute(const Tensor& tensor, tilecast_tensor_attribute attri
 
 /// 0 for an unknown dtype.
 inline int dtype_bits(tilecast_dtype dtype) {
-  static constexpr std::array bits{8, 16, 32, 64, 32, 16, 16, 8, 8, 8, 4};
-  static_assert(bits.size() == TILECAST_DTYPE_E2M1 + 1);
-  return dtype >= 0 && dtype <= TILECAST_DTYPE_E2M1 ? bits[dtype] : 0;
+  return has_row(codegen::dtype_table, dtype) ? codegen::dtype_table[dtype].bits : 0;
 }
 
 }  // namespace tilecast::runtime

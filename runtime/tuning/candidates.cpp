@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "codegen/spec/schedules.h"
+#include "codegen/schedule/schedules.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"

@@ -12,7 +12,7 @@ namespace tilecast::runtime {
 /// False if `step`, which builds a kernel, fails in a way that only its schedule is to blame for.
 bool schedule_builds(const std::function<void()>& step);
 
-/// Whether tuning chooses the schedule of this kernel, which is no product.
+/// Whether tuning chooses the schedule of this kernel, which is no GEMM.
 bool is_tunable(const codegen::KernelSpec& spec);
 
 /// `spec`, which has no schedule, with each that is worth trying: its default first.

@@ -8,13 +8,14 @@
 #include <cstring>
 #include <mutex>
 
-#include "codegen/gemm/schedules.h"
+#include "codegen/skeletons/gemm/schedules.h"
 #include "codegen/spec/request.h"
+#include "runtime/jit/kernel_build.h"
 #include "runtime/pack/loaded.h"
+#include "runtime/plan/hooks.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
 #include "runtime/tuning/candidates.h"
-#include "runtime/tuning/hooks.h"
 #include "runtime/tuning/store.h"
 
 namespace tilecast::runtime {
@@ -83,6 +84,7 @@ void insert(std::span<const Choice> choices, bool own) {
     head.store(new Node{key, choice, own, head.load()}, std::memory_order_release);
     has_choices = true;
     may_have_choices = true;
+    ++choice_generation;
   }
 }
 
@@ -101,7 +103,7 @@ void insert(std::span<const Choice> choices, bool own) {
   may_have_choices = has_choices;
 }
 
-/// A quantizer's schedule was checked as its line was read, but a product's key lacks alignments.
+/// A quantizer's schedule was checked as its line was read, but a GEMM's key lacks alignments.
 bool take_schedule(const Choice& choice, KernelSpec& spec) {
   if (choice.keeps_default) return false;
   KernelSpec tuned = spec;
@@ -118,17 +120,17 @@ bool take_schedule(const Choice& choice, KernelSpec& spec) {
 
 /// A result must not turn a call that works into an error.
 bool is_available(const Node& node, const DeviceInfo& device, const KernelSpec& tuned) {
-  const std::uint64_t question = XXH3_64bits_withSeed(&tuned, sizeof tuned, pack_generation()) << 1;
+  const std::uint64_t question = XXH3_64bits_withSeed(&tuned, sizeof tuned, choice_generation) << 1;
   std::uint64_t answer = node.availability.load(std::memory_order_relaxed);
   if ((answer ^ question) > 1 && answer != can_compile) {
     Device& target = get_device(device.id);
     if (is_packed(codegen::resolve(tuned))) {
       answer = question | 1;
     } else {
-      // A product's rules say all that can be wrong with its schedule; a quantizer's do not.
-      const bool is_product = tuned.operation == codegen::Operation::gemm;
-      answer = may_compile(target) && (is_product || try_loading(target, tuned)) ? can_compile
-                                                                                 : question;
+      // A GEMM's rules say all that can be wrong with its schedule; a quantizer's do not.
+      const bool is_gemm = tuned.operation == codegen::Operation::gemm;
+      answer =
+          may_compile(target) && (is_gemm || try_loading(target, tuned)) ? can_compile : question;
     }
     node.availability.store(answer, std::memory_order_relaxed);
   }

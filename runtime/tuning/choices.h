@@ -20,10 +20,6 @@ std::string stored_tuning(codegen::Target target);
 std::vector<codegen::KernelSpec> tuned_specs(std::span<const Choice> choices,
                                              const codegen::KernelSpec& request);
 
-/// Makes a pack's choices apply from now on, except where the user has one of their own. Throws as
-/// parse_tuning() does, and then changes nothing.
-void add_tuning(std::string_view text);
-
 /// Makes the user's own choices apply from now on, in place of any before them.
 void add_own_choices(std::span<const Choice> choices);
 

@@ -41,7 +41,7 @@ double typical_size(const Encoding& encoding, std::span<const char> bytes, std::
 /// of 2.
 bool are_close(tilecast_dtype dtype, bool has_scales, std::span<const char> expected,
                std::span<const char> found) {
-  const Encoding encoding = encoding_of(dtype);
+  const Encoding encoding(dtype);
   const std::size_t count = expected.size() * 8 / encoding.bits;
   const double step = std::ldexp(1, -std::clamp(encoding.mantissa_bits, 1, 6));
   const double floor = std::max(typical_size(encoding, expected, count) / 1024, 1.0);

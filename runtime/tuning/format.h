@@ -1,4 +1,4 @@
-// The text in which tuning results are stored. docs/tuning.md describes it.
+// The text in which tuning results are stored. docs/deployment.md describes it.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +21,7 @@ struct TuningSizes {
   std::int64_t k = 0;
   std::int64_t batches = 0;
   std::int64_t tile_size = 0;
-  /// What the config restricts a product to, as the public enums number it.
+  /// What the config restricts a GEMM to, as the public enums number it.
   std::int64_t main_loop = 0;
   std::int64_t orientation = 0;
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <string_view>
 
 #include "codegen/spec/rounding.h"
 #include "runtime/support/error.h"
@@ -19,13 +18,8 @@ constexpr std::uint8_t spoilt_byte = 0x11;
 constexpr std::int64_t cache_multiple = 6;
 constexpr std::size_t max_rotated_bytes = std::size_t{2} << 30;
 
-std::size_t room_for(const Region& region) {
-  return (region.address % alignment + region.bytes + alignment - 1) / alignment * alignment;
-}
-
-void move(std::span<const ScratchSet::Move> moves, std::uint64_t& address) {
-  const auto found = std::ranges::find(moves, address, &ScratchSet::Move::from);
-  if (found != moves.end()) address = found->to;
+std::size_t room_for(const Extent& extent) {
+  return (extent.start % alignment + extent.bytes + alignment - 1) / alignment * alignment;
 }
 
 void* pointer(std::uint64_t address) { return std::bit_cast<void*>(address); }
@@ -40,28 +34,33 @@ DeviceMemory::~DeviceMemory() {
   }
 }
 
-CallMemory::CallMemory(const Call& call) {
-  for (const Call::Bound& buffer : call.buffers()) {
-    if (std::string_view(buffer.slot.tensor_name) == "config.workspace") continue;
-    const Region region{buffer.address, buffer.span};
-    if (buffer.access == Access::read) {
-      inputs.push_back(region);
-    } else {
-      outputs.push_back({region, buffer.slot.name(), buffer.slot->dtype, true, {}});
+CallMemory::CallMemory(std::span<const Step> steps) {
+  // Only a quantizer without sums gives the same bits under every schedule.
+  const bool exact = std::ranges::all_of(steps, [](const Step& step) {
+    return !step.is_gemm() && step.spec.operation != codegen::Operation::program &&
+           step.spec.prologue.norm == codegen::Norm::none;
+  });
+  const Step& last = steps.back();
+  for (Buffer buffer : last.buffers) {
+    if (buffer.access == Access::scratch) continue;
+    if (buffer.access == Access::write) {
+      const bool is_sum = buffer.operand == Buffer::no_operand;
+      outputs.push_back(
+          {buffer.address, buffer.span, buffer.name(), buffer.dtype, exact && !is_sum, {}});
     }
+    // Spoiling the no-op flag lowers it.
+    if (last.spec.noop && buffer.operand == operands::noop) buffer.access = Access::write;
+    buffers.push_back(buffer);
   }
-  // Of inputs that start at one address, the longest is found first, and serves for all.
-  std::ranges::sort(inputs, std::greater(), &Region::bytes);
+  extents = extents_of(buffers);
 }
-
-void ScratchSet::move_input(std::uint64_t& address) const { move(inputs, address); }
-void ScratchSet::move_output(std::uint64_t& address) const { move(outputs, address); }
 
 Scratch::Scratch(Device& device, const CallMemory& memory, std::size_t cache_bytes,
                  std::int64_t most_sets, tilecast_stream stream)
     : device_(device), memory_(memory), stream_(stream), output_bytes_(alignment) {
-  for (const Region& input : memory.inputs) input_bytes_ += room_for(input);
-  for (const Output& output : memory.outputs) output_bytes_ += room_for(output);
+  for (const Extent& extent : memory.extents) {
+    (extent.has(Access::write) ? output_bytes_ : input_bytes_) += room_for(extent);
+  }
   const std::size_t set_bytes = input_bytes_ + output_bytes_;
   const auto touched =
       static_cast<std::int64_t>(set_bytes - std::min(memory.idle_bytes, set_bytes - 1));
@@ -72,23 +71,24 @@ Scratch::Scratch(Device& device, const CallMemory& memory, std::size_t cache_byt
   overflows_cache_ = 2 * count * touched >= cache_multiple * cache;
 
   auto next = std::bit_cast<std::uint64_t>(block_->data());
-  const auto place = [&](const Region& region) {
-    const ScratchSet::Move moved{region.address, next + region.address % alignment};
-    next += room_for(region);
-    return moved;
-  };
   for (std::int64_t index = 0; index < count; ++index) {
-    ScratchSet& set = sets_.emplace_back();
-    set.lowered_flag = next;
-    device.fill(pointer(next), spoilt_byte, output_bytes_, 1, output_bytes_, stream);
-    next += alignment;
-    for (const Output& output : memory.outputs) set.outputs.push_back(place(output));
-    // The first set reads the caller's own.
-    if (index == 0) continue;
-    for (const Region& input : memory.inputs) {
-      const std::uint64_t copy = set.inputs.emplace_back(place(input)).to;
-      device.copy(pointer(copy), pointer(input.address), input.bytes, stream);
+    std::vector<Move>& set = sets_.emplace_back();
+    for (const Extent& extent : memory.extents) {
+      // The first set reads the caller's own inputs, so the block starts with its outputs.
+      if (index == 0 && !extent.has(Access::write)) continue;
+      set.push_back({extent.start, extent.bytes, next + extent.start % alignment - extent.start});
+      next += room_for(extent);
+      fill(extent, set);
     }
+  }
+}
+
+void Scratch::fill(const Extent& extent, std::span<const Move> set) const {
+  void* const moved = pointer(Relocation{set}(extent.start));
+  if (extent.has(Access::read)) {
+    device_.copy(moved, pointer(extent.start), extent.bytes, stream_);
+  } else {
+    device_.fill(moved, spoilt_byte, extent.bytes, 1, extent.bytes, stream_);
   }
 }
 
@@ -105,17 +105,18 @@ std::int64_t Scratch::allocate(std::int64_t sets) {
 }
 
 void Scratch::spoil_outputs() const {
-  device_.fill(block_->data(), spoilt_byte, output_bytes_, 1, output_bytes_, stream_);
+  for (const Extent& extent : memory_.extents) {
+    if (extent.has(Access::write)) fill(extent, sets_.front());
+  }
 }
 
 HostOutputs Scratch::read_outputs(char* host) const {
   device_.copy(host, block_->data(), output_bytes_, stream_);
   HostOutputs outputs;
-  for (std::size_t i = 0; i < memory_.outputs.size(); ++i) {
-    const Output& output = memory_.outputs[i];
-    const std::span bytes(
-        host + (sets_.front().outputs[i].to - std::bit_cast<std::uint64_t>(block_->data())),
-        output.bytes);
+  for (const Output& output : memory_.outputs) {
+    const std::span bytes(host + (Relocation{sets_.front()}(output.address) -
+                                  std::bit_cast<std::uint64_t>(block_->data())),
+                          output.bytes);
     if (output.clear_padding) output.clear_padding(bytes);
     outputs.emplace_back(bytes);
   }

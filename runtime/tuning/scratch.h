@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/ops/call.h"
+#include "runtime/plan/kept_plan.h"
 
 namespace tilecast::runtime {
 
@@ -28,13 +28,9 @@ class DeviceMemory {
   char* data_;
 };
 
-/// From a buffer's first byte to past its last.
-struct Region {
+struct Output {
   std::uint64_t address = 0;
   std::uint64_t bytes = 0;
-};
-
-struct Output : Region {
   std::string name;
   tilecast_dtype dtype = TILECAST_DTYPE_UINT8;
   /// Whether schedules must agree on every bit, and not only up to the order of sums.
@@ -44,31 +40,15 @@ struct Output : Region {
 };
 
 struct CallMemory {
-  CallMemory() = default;
-  /// Leaves out the workspace, which trials may use as it is.
-  explicit CallMemory(const Call& call);
+  /// Leaves out the caller's workspace, which trials may use as it is.
+  explicit CallMemory(std::span<const Step> steps);
+  CallMemory(CallMemory&&) = default;
 
-  std::vector<Region> inputs;
+  std::vector<Buffer> buffers;
+  std::vector<Extent> extents;
   std::vector<Output> outputs;
   /// Of those, what a launch does not touch, such as idle experts' weights.
   std::uint64_t idle_bytes = 0;
-};
-
-/// Where one launch finds the call's buffers.
-struct ScratchSet {
-  struct Move {
-    std::uint64_t from;
-    std::uint64_t to;
-  };
-
-  // These change the address of such a buffer, and leave any other as it is.
-  void move_input(std::uint64_t& address) const;
-  void move_output(std::uint64_t& address) const;
-
-  std::vector<Move> inputs;
-  std::vector<Move> outputs;
-  /// Of an FP32 that is not 1, to stand for the no-op flag.
-  std::uint64_t lowered_flag = 0;
 };
 
 /// The bytes of each output.
@@ -81,7 +61,7 @@ class Scratch {
           tilecast_stream stream);
 
   [[nodiscard]] std::int64_t sets() const { return std::ssize(sets_); }
-  [[nodiscard]] const ScratchSet& set(std::size_t index) const { return sets_[index]; }
+  [[nodiscard]] std::span<const Move> set(std::size_t index) const { return sets_[index]; }
   [[nodiscard]] bool overflows_cache() const { return overflows_cache_; }
 
   // These are for the first set.
@@ -93,6 +73,7 @@ class Scratch {
 
  private:
   std::int64_t allocate(std::int64_t sets);
+  void fill(const Extent& extent, std::span<const Move> set) const;
 
   Device& device_;
   const CallMemory& memory_;
@@ -100,7 +81,7 @@ class Scratch {
   std::size_t input_bytes_ = 0;
   std::size_t output_bytes_ = 0;
   std::optional<DeviceMemory> block_;
-  std::vector<ScratchSet> sets_;
+  std::vector<std::vector<Move>> sets_;
   bool overflows_cache_ = false;
 };
 

@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "codegen/spec/request.h"
-#include "runtime/jit/thread_mode.h"
+#include "runtime/plan/hooks.h"
+#include "runtime/plan/thread_mode.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
 #include "runtime/tuning/choices.h"
-#include "runtime/tuning/hooks.h"
 #include "runtime/tuning/store.h"
 #include "runtime/tuning/timer.h"
 

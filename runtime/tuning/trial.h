@@ -15,9 +15,9 @@ struct Trial {
   std::vector<codegen::KernelSpec> candidates;
   TuningSizes sizes;  ///< With the call's own rows.
   CallMemory memory;
-  /// Enqueues the call, with `kernel` for that of `spec`, on the memory of `set`.
-  std::function<void(const codegen::KernelSpec& spec, const Kernel& kernel, const ScratchSet& set,
-                     tilecast_stream stream)>
+  /// Enqueues the call, with `kernel` for that of `spec`, on scratch memory.
+  std::function<void(const codegen::KernelSpec& spec, const Kernel& kernel,
+                     std::span<const Move> moves, tilecast_stream stream)>
       launch;
 };
 

@@ -191,7 +191,7 @@ TEST_F(Cli, TuneStoresAResultForEachBucketOfEachLine) {
   const Outcome outcome = run({"tune", "job", "--schedules", "1", "-o", "new/results"});
   ASSERT_TRUE(succeeded(outcome));
   EXPECT_THAT(outcome.output, ContainsRegex("rows=4: quantize.*rows=6: quantize.*Tuned 5 on"));
-  EXPECT_THAT(outcome.errors, HasSubstr("job:4: not tuned: a product needs its n and k"));
+  EXPECT_THAT(outcome.errors, HasSubstr("job:4: not tuned: a GEMM needs its n and k"));
   EXPECT_THAT(read("new/results"),
               ContainsRegex("rows=4 .*rows=8 .*rows=16 n=80 k=272 batches=2 tile-size=8 "
                             "[^\n]*bias=fp32.*batches=5.*swiglu=yes"));

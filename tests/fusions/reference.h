@@ -1,4 +1,4 @@
-// The fusions in FP64, with the error that docs/fusions.md allows an FP32 result.
+// The fusions in FP64, with the error that docs/formats.md allows an FP32 result.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -212,7 +212,7 @@ TEST(GemmRefusals, PairsWithMxAndNvfp4) {
   for (const tilecast_recipe which : {mxfp8, mxfp4, nvfp4}) {
     EXPECT_TRUE(Spoilt(dense)
                     .quantized(a, which, {37, 272})
-                    .unsupported({"weights must be MXFP8, MXFP4 or NVFP4", "is BF16"}));
+                    .unsupported({"weights must be MX or NVFP4", "is BF16"}));
     for (const tilecast_dtype dtype : {fp16, e4m3}) {
       EXPECT_TRUE(
           expanded(which).data(a, dtype, {24, 288}).unsupported({"activations must be BF16"}));
@@ -222,7 +222,7 @@ TEST(GemmRefusals, PairsWithMxAndNvfp4) {
     }
   }
   EXPECT_TRUE(expanded(mxfp4).data(w, e4m3, {3, 80, 288}).invalid({"E2M1 in the MXFP4 recipe"}));
-  EXPECT_TRUE(Spoilt(dense).data(w, e2m1, {80, 272}).invalid({"MXFP4 or NVFP4 recipe"}));
+  EXPECT_TRUE(Spoilt(dense).data(w, e2m1, {80, 272}).invalid({"MX or NVFP4 recipe"}));
   EXPECT_TRUE(Spoilt(dense).data(out, e2m1, {37, 80}).invalid({"E2M1", "per-tensor recipe"}));
 }
 

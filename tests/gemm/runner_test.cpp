@@ -194,7 +194,7 @@ TEST(Runner, RefusesOptionsThatNoKernelHas) {
   const auto expect = [](const Options& options, const char* words) {
     EXPECT_THAT([&] { return BatchedGemmRunner(options_for(options)); }, throws(words));
   };
-  expect({.dtypeA = Dtype::MxE2m1}, "weights must be MXFP8, MXFP4 or NVFP4");
+  expect({.dtypeA = Dtype::MxE2m1}, "weights must be MX or NVFP4");
   expect({.dtypeA = Dtype::E2m1, .dtypeB = Dtype::E4m3, .transposeMmaOutput = true},
          "activations must be BF16");
   expect({.dtypeC = Dtype::MxE4m3, .layoutOutSfC = TILECAST_SCALES_COLUMN_MAJOR}, "column-major");

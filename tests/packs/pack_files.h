@@ -1,4 +1,4 @@
-// Builds packs through the API, and takes them apart and seals them as docs/packs.md says.
+// Builds packs through the API, and takes them apart and seals them as docs/deployment.md says.
 #pragma once
 
 #include <fmt/format.h>

@@ -1,6 +1,6 @@
 """Each recipe in plain PyTorch: run eagerly it is the check, and compiled it is the peer.
 
-The formulas are those of docs/numerics.md, for finite input of ordinary size.
+The formulas are those of docs/formats.md, for finite input of ordinary size.
 """
 
 import torch

@@ -1,4 +1,5 @@
-// Shows what 16 threads that launch warm kernels wait for. docs/performance.md has the method.
+// Shows what 16 threads that launch warm kernels wait for.
+// With LD_LIBRARY_PATH=build/lib/mock a launch costs nothing, which leaves tilecast's own part.
 #include <fmt/format.h>
 
 #include <deque>

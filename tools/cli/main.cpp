@@ -102,7 +102,7 @@ void add_emit(CLI::App& app) {
   convert-scales, sum-rows, update-scales, reserve-random, combine, and gemm and route, which
   have their own fields
 
-Main fields (only width is required; --stage spec shows the rest, docs/kernels.md explains them):
+Main fields (only width is required; docs/deployment.md has the rest):
   width=N      elements in a row
   in=, out=    fp32, fp16, bf16, e4m3, e5m2 or e2m1
   recipe=      tensor, group, row, 1x128, 128x128, mxfp8, mxfp4 or nvfp4

@@ -1,4 +1,4 @@
-// tilecast-nvte-bench [ROWS ...]: docs/transformer-engine.md explains the figures.
+// tilecast-nvte-bench [ROWS ...]: times jobs natively and through the ABI, in turns.
 #include <transformer_engine/cast.h>
 
 #include <cstdio>

@@ -50,7 +50,7 @@ add_llvm_repository() {
   # Fetch first: a source that does not exist would break every later apt-get update.
   local key
   curl -fsSL -o /dev/null "$url/dists/$suite/Release" ||
-    die "cannot reach $url/dists/$suite; no source was added. See docs/building.md."
+    die "cannot reach $url/dists/$suite; no source was added. See docs/install.md."
   key=$(curl -fsSL https://apt.llvm.org/llvm-snapshot.gpg.key) ||
     die "cannot fetch the key of apt.llvm.org; no source was added"
   write_system_file "$keyring" <<<"$key"

@@ -1,4 +1,4 @@
-"""Quantized formats: a recipe, its options and its layout. docs/numerics.md has the arithmetic."""
+"""Quantized formats: a recipe, its options and its layout. docs/formats.md has the arithmetic."""
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field

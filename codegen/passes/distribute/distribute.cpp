@@ -3,6 +3,7 @@
 #include <mlir/IR/TypeUtilities.h>
 
 #include "codegen/dialect/marks.h"
+#include "codegen/dialect/signature.h"
 #include "codegen/passes/distribute/epilogue.h"
 #include "codegen/passes/distribute/exchange.h"
 #include "codegen/passes/distribute/members.h"
@@ -75,8 +76,7 @@ class Distributor {
 
   void bind(Launch& launch, mlir::BlockArgument argument) {
     const unsigned number = argument.getArgNumber();
-    auto given = program_.getArgAttrOfType<mlir::IntegerAttr>(number, operand_name);
-    const std::size_t operand = given ? given.getInt() : number;
+    const std::size_t operand = operand_of(argument);
     if (auto view = llvm::dyn_cast<ViewType>(argument.getType())) {
       const bool settled = program_.getArgAttr(number, settled_name) != nullptr;
       BoundView& bound = launch.add_view(name_of(argument), view, operand, settled);
@@ -288,7 +288,7 @@ mlir::LogicalResult check_distributable(Operation* op) {
   }
   if (!llvm::isa<LoadOp, StoreOp, RelayoutOp>(op)) return mlir::success();
   const Value value = llvm::isa<StoreOp>(op) ? op->getOperand(0) : op->getResult(0);
-  if (mlir::getElementTypeOrSelf(value).getIntOrFloatBitWidth() >= 8) return mlir::success();
+  if (stored_bits(mlir::getElementTypeOrSelf(value)) >= 8) return mlir::success();
   bool paired = false;
   if (auto view = llvm::dyn_cast<ViewType>(op->getOperands().back().getType())) {
     const int axis = contiguous_axis(view);

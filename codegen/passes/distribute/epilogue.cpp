@@ -52,7 +52,7 @@ Registers load_sums(ThreadBuilder& b, const BoundView& view, Value tile) {
 
 void store_staged(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
                   const Registers& elements) {
-  const std::int64_t bytes = view.type.getElement().getIntOrFloatBitWidth() / 8;
+  const std::int64_t bytes = stored_bits(view.type.getElement()) / 8;
   const Share share(b, position, tile);
   const bool fragments = bytes == 2 && holds_fragments(share.layout);
   Point first = share.first;

@@ -30,7 +30,7 @@ Registers relayout(ThreadBuilder& b, const Position& position, Value input,
   Share from(b, position, input);
   Share to(b, position, result);
   const mlir::Type element = elements.front().getType();
-  const std::int64_t bits = element.getIntOrFloatBitWidth();
+  const std::int64_t bits = stored_bits(element);
   const int along = staging_axis(input);
   const int across = 1 - along;
   const Extents cover = from.layout.cover();

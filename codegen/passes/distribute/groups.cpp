@@ -12,7 +12,7 @@ class MemberFinder {
   MemberFinder(ThreadBuilder& b, mlir::func::FuncOp kernel, const Group& group)
       : b_(b), kernel_(kernel), group_(group), index_(group.bound[0].getType()) {
     const BoundView& first = *group.views.front();
-    capacity_ = b.div(b.mul(first.pitch, 8), first.type.getElement().getIntOrFloatBitWidth());
+    capacity_ = b.div(b.mul(first.pitch, 8), stored_bits(first.type.getElement()));
   }
 
   /// A member, and the sums of sizes() over those before it.

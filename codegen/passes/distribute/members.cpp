@@ -51,19 +51,20 @@ void Launch::for_each_matrix(Body body) {
   if (domain.getMembers() == Members::list) return find_in_list(block, body);
 
   const auto table = [&](bool read, const char* name, Operand operand) {
-    const std::size_t argument = codegen::value_argument(static_cast<std::size_t>(operand));
+    const std::size_t argument = codegen::value_argument(operand);
     return read ? add_parameter(name, b_.getI64Type(), argument) : Value();
   };
   Group group{shape_,
               add_parameter("members", b_.getI32Type(), codegen::members_argument),
-              {table(domain.getFirstDims(), "first_dims", Operand::first_dims),
-               table(domain.getWidth() == 0, "last_dims", Operand::last_dims)},
-              table(domain.getOffsets(), "offsets", Operand::offsets),
+              {table(domain.getFirstDims(), "first_dims", codegen::operands::first_dims),
+               table(domain.getWidth() == 0, "last_dims", codegen::operands::last_dims)},
+              table(domain.getOffsets(), "offsets", codegen::operands::offsets),
               {}};
   for (View& view : views_) {
-    const auto operand = static_cast<Operand>(view.operand);
-    view.bound.follows_offsets = operand == Operand::input || operand == Operand::output ||
-                                 operand == Operand::columnwise_data;
+    const std::size_t operand = view.operand;
+    view.bound.follows_offsets = operand == codegen::operands::input ||
+                                 operand == codegen::operands::output ||
+                                 operand == codegen::operands::columnwise_data;
     if (view.operand < codegen::member_operands) group.views.push_back(&view.bound);
   }
   find_in_group(b_, kernel_, group, block, blocks, body);
@@ -101,8 +102,8 @@ void Launch::find_in_list(Value block, Body body) {
   Point shape{size(member, codegen::rows_argument), shape_[column_axis]};
   if (domain_of(kernel_).getWidth() == 0)
     shape[column_axis] = size(member, codegen::width_argument);
-  const Value first_member = add_parameter(
-      "first_member", i32, codegen::value_argument(static_cast<std::size_t>(Operand::count)));
+  const Value first_member =
+      add_parameter("first_member", i32, codegen::value_argument(codegen::operands::count));
   body({shape, b_.sub(block, size(member, codegen::first_block_argument)),
         blocks_for(b_, kernel_, shape), b_.add(first_member, member)});
 }

@@ -139,7 +139,7 @@ void zero_padding(ThreadBuilder& b, const Position& position, const BoundView& v
   const Value thread =
       b.add(b.mul(matrix.block, position.threads), b.resize(position.thread, index));
   const Value threads = b.mul(matrix.blocks, position.threads);
-  const std::int64_t bytes = view.type.getElement().getIntOrFloatBitWidth() / 8;
+  const std::int64_t bytes = stored_bits(view.type.getElement()) / 8;
 
   const auto zero_rectangle = [&](Point begin, Point end) {
     const Value width = b.sub(end[1], begin[1]);

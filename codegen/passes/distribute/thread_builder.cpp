@@ -13,14 +13,14 @@ constexpr std::int64_t access_bits = 128;
 
 Value ThreadBuilder::resize(Value value, mlir::Type type) {
   if (value.getType() == type) return value;
-  if (value.getType().getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth()) {
+  if (stored_bits(value.getType()) < stored_bits(type)) {
     return createOrFold<mlir::arith::ExtUIOp>(type, value);
   }
   return createOrFold<mlir::arith::TruncIOp>(type, value);
 }
 
 Value ThreadBuilder::bytes(Value count, mlir::Type element) {
-  const std::int64_t bits = element.getIntOrFloatBitWidth();
+  const std::int64_t bits = stored_bits(element);
   return bits < 8 ? wide(div(count, 8 / bits)) : mul(wide(count), bits / 8);
 }
 
@@ -41,7 +41,7 @@ void ThreadBuilder::when(Value condition, llvm::function_ref<void()> body) {
 }
 
 Registers ThreadBuilder::pack(llvm::ArrayRef<Value> elements) {
-  const std::size_t per_word = word_bits / elements.front().getType().getIntOrFloatBitWidth();
+  const std::size_t per_word = word_bits / stored_bits(elements.front().getType());
   Registers words;
   for (std::size_t first = 0; first < elements.size(); first += per_word) {
     words.push_back(
@@ -53,7 +53,7 @@ Registers ThreadBuilder::pack(llvm::ArrayRef<Value> elements) {
 }
 
 Registers ThreadBuilder::unpack(mlir::ValueRange words, mlir::Type element, std::int64_t count) {
-  const std::int64_t per_word = word_bits / element.getIntOrFloatBitWidth();
+  const std::int64_t per_word = word_bits / stored_bits(element);
   Registers elements;
   for (std::int64_t i = 0; i < count; ++i) {
     const Value holder = words[i / per_word];
@@ -65,7 +65,7 @@ Registers ThreadBuilder::unpack(mlir::ValueRange words, mlir::Type element, std:
 
 Registers ThreadBuilder::read(Value base, Value offset, Value inside, mlir::Type element,
                               std::int64_t count) {
-  const std::int64_t total = count * element.getIntOrFloatBitWidth();
+  const std::int64_t total = count * stored_bits(element);
   const std::int64_t bits = std::min(total, access_bits);
   const llvm::SmallVector<mlir::Type> types(llvm::divideCeil(bits, word_bits), getI32Type());
   Registers words;
@@ -78,7 +78,7 @@ Registers ThreadBuilder::read(Value base, Value offset, Value inside, mlir::Type
 }
 
 void ThreadBuilder::write(Value base, Value offset, Value inside, llvm::ArrayRef<Value> elements) {
-  const std::int64_t total = std::ssize(elements) * elements[0].getType().getIntOrFloatBitWidth();
+  const std::int64_t total = std::ssize(elements) * stored_bits(elements[0].getType());
   const std::int64_t bits = std::min(total, access_bits);
   const Registers words = pack(elements);
   for (std::int64_t done = 0; done < total; done += bits) {

@@ -1,6 +1,6 @@
 /**
  * Tensors and configs of Transformer Engine's C ABI, as tilecast implements it. This is not
- * NVIDIA's header. docs/transformer-engine.md says what is covered and what differs.
+ * NVIDIA's header. docs/training.md says what is covered and what differs.
  *
  * Failures are thrown as std::runtime_error. Operations enqueue work on their stream and return.
  * They see a tensor as a matrix: N is its last dimension, and M the product of the others.

@@ -1,4 +1,4 @@
-"""tilecast for JAX; see docs/jax.md. Arrays on the CPU run on the emulator."""
+"""tilecast for JAX; see docs/python.md. Arrays on the CPU run on the emulator."""
 
 from ..formats import Format
 from ._array import QuantizedArray, dequantize

@@ -23,7 +23,7 @@ Settings: TypeAlias = tuple[tuple[str, int | float], ...]
 
 
 class Fusions(TypedDict, total=False):
-    """What is computed from the input first, in this order; see docs/fusions.md."""
+    """What is computed from the input first, in this order; see docs/formats.md."""
 
     residual: ArrayLike | None
     norm: Literal["rms", "layer"] | None
@@ -53,14 +53,14 @@ class _Swiglu(TypedDict, total=False):
 
 
 class Epilogue(_Swiglu, total=False):
-    """What a product does to its sums; see docs/gemm.md."""
+    """What a product does to its sums; see docs/formats.md."""
 
     swiglu: bool | None
     result_scale: Factor | None
 
 
 class MoeOptions(_Swiglu, total=False):
-    """The options of a layer; see docs/moe.md. `bias` is the first product's."""
+    """The options of a layer; see docs/formats.md. `bias` is the first product's."""
 
     fc2_bias: ArrayLike | None
     moe_format: (

@@ -52,7 +52,7 @@ def gemm(
     """Multiplies `x` [..., k] by the transpose of `weights` [n, k].
 
     The result has `dtype`, by default that of x's values, or is quantized to `format`, with
-    `scale`, `amax` and `shards` as in `quantize`. Operands are not converted; docs/gemm.md lists
+    `scale`, `amax` and `shards` as in `quantize`. Operands are not converted; docs/formats.md lists
     the pairs that go together.
     """
     if dtype is not None and format is not None:

@@ -28,7 +28,7 @@ TABLES = ("tile_batches", "tile_limits", "live_tiles", "padded_rows")
 class Routing:
     """Tokens' slots sorted by expert, with each expert's rows padded to whole tiles.
 
-    The tensors are INT32, and docs/moe.md describes them.
+    The tensors are INT32, and docs/c-api.md describes them.
     """
 
     tile_size: int

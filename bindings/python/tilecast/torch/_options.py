@@ -17,7 +17,7 @@ GateLayout = Literal[
 
 
 class Fusions(TypedDict, total=False):
-    """What is computed from the input first, in this order; see docs/fusions.md."""
+    """What is computed from the input first, in this order; see docs/formats.md."""
 
     residual: Tensor | None
     norm: Literal["rms", "layer"] | None
@@ -74,7 +74,7 @@ class _Product(TypedDict, total=False):
 
 
 class Epilogue(_Product, _Scaling, total=False):
-    """What a product does to its sums, and its choice of kernel; see docs/gemm.md."""
+    """What a product does to its sums, and its choice of kernel; see docs/formats.md."""
 
     token_scales: Tensor | None
     swiglu: bool | None
@@ -83,7 +83,7 @@ class Epilogue(_Product, _Scaling, total=False):
 
 
 class MoeOptions(_Product, total=False):
-    """The options of a layer; see docs/moe.md. `channel_scales` and `bias` are FC1's."""
+    """The options of a layer; see docs/formats.md. `channel_scales` and `bias` are FC1's."""
 
     fc2_bias: Tensor | None
     first_expert: int | None

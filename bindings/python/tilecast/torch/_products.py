@@ -54,7 +54,7 @@ def gemm(
     """Multiplies `x` [..., k] by the transpose of `weights` [n, k], as `F.linear` does.
 
     The result has `dtype`, by default that of x's values, or is quantized to `format`. Operands
-    are not converted; docs/gemm.md lists the pairs that go together.
+    are not converted; docs/formats.md lists the pairs that go together.
     """
     return _multiply("gemm", x, weights, None, False, dtype, format, epilogue)
 

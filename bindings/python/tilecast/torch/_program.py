@@ -17,7 +17,7 @@ _parsed = functools.lru_cache(maxsize=256)(_native.Program)
 
 
 class Program:
-    """A kernel written in the `tile` dialect; see docs/dialect.md."""
+    """A kernel written in the `tile` dialect; see docs/kernels.md."""
 
     def __init__(self, text: str) -> None:
         """Parses and verifies `text`. The error for a wrong program has its line and column."""

@@ -35,7 +35,7 @@ def update_scales(
     margin: float = 0.0,
     most_recent: bool = False,
 ) -> None:
-    """One step of delayed scaling for S tensors, in place; see docs/fusions.md.
+    """One step of delayed scaling for S tensors, in place; see docs/training.md.
 
     `history` is FP32 [length, S], with the newest amaxes in row 0, and `scales` is FP32 [S].
     """

@@ -1,4 +1,4 @@
-"""More than one GPU, on `torch.distributed`. docs/modules.md is the manual.
+"""More than one GPU, on `torch.distributed`. docs/training.md is the manual.
 
 Every rank of the group must make each call. With no `group`, that is the default one.
 """

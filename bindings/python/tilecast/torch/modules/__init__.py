@@ -1,4 +1,4 @@
-"""Modules for inference, which stand in for a model's own. docs/modules.md is the manual."""
+"""Modules for inference, which stand in for a model's own. docs/models.md is the manual."""
 
 from ._experts import Experts
 from ._linear import Linear

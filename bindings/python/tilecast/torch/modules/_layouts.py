@@ -28,7 +28,7 @@ _COMPUTED = "a weight is computed, as by a parametrization or pruning"
 
 
 class Gate(NamedTuple):
-    """The SwiGLU of docs/gemm.md."""
+    """The SwiGLU of docs/formats.md."""
 
     layout: GateLayout = "halves-gate-first"
     alpha: float = 1.0

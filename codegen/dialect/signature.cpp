@@ -1,0 +1,78 @@
+#include "codegen/dialect/signature.h"
+
+#include <mlir/AsmParser/AsmParser.h>
+
+#include "codegen/dialect/marks.h"
+
+namespace tilecast::tile {
+namespace {
+
+int count_of(mlir::Value argument) {
+  for (mlir::Operation* user : argument.getUsers()) {
+    auto gather = llvm::dyn_cast<GatherOp>(user);
+    if (gather && gather.getView() == argument) {
+      return static_cast<int>(operand_of(llvm::cast<mlir::BlockArgument>(gather.getCount())));
+    }
+  }
+  return -1;
+}
+
+}  // namespace
+
+std::optional<codegen::Format> format_of(mlir::Type element) {
+  // Passes ask for each element of a tile, and printing a type is slow.
+  const std::string name = element.isSignlessInteger()
+                               ? "i" + std::to_string(element.getIntOrFloatBitWidth())
+                               : element.getAbstractType().getName().split('.').second.str();
+  for (const tilecast_dtype_info& row : codegen::dtype_table) {
+    if (name == row.ir_name) return codegen::format_of(row.dtype);
+  }
+  return std::nullopt;
+}
+
+mlir::Type type_of(codegen::Format format, mlir::MLIRContext* context) {
+  return mlir::parseType(info(format).ir_name, context);
+}
+
+llvm::StringRef narrow_format_name(mlir::Type type) {
+  if (type.isSignlessInteger(8)) return "int8";
+  if (!llvm::isa<mlir::FloatType>(type) || type.isF32()) return "";
+  const std::optional<codegen::Format> format = format_of(type);
+  return format ? info(*format).name : "";
+}
+
+std::int64_t stored_bits(mlir::Type element) {
+  return static_cast<std::int64_t>(llvm::PowerOf2Ceil(element.getIntOrFloatBitWidth()));
+}
+
+codegen::ViewShape view_shape_of(ViewType view) {
+  return {view.getPer(),  view.getTransposed(), static_cast<codegen::Packing>(view.getPacking()),
+          view.getPad(),  view.getAlign(),      view.getWrap(),
+          view.getShift()};
+}
+
+std::size_t operand_of(mlir::BlockArgument argument) {
+  auto kernel = llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
+  auto given = kernel.getArgAttrOfType<mlir::IntegerAttr>(argument.getArgNumber(), operand_name);
+  return given ? given.getInt() : argument.getArgNumber();
+}
+
+codegen::Signature read_signature(mlir::func::FuncOp kernel) {
+  codegen::Signature signature;
+  for (const mlir::BlockArgument argument : kernel.getArguments()) {
+    auto view = llvm::dyn_cast<ViewType>(argument.getType());
+    auto name = llvm::dyn_cast<mlir::NameLoc>(argument.getLoc());
+    (view ? signature.views : signature.scalars)
+        .push_back({name ? name.getName().str() : "",
+                    operand_of(argument),
+                    format_of(view ? view.getElement() : argument.getType()).value(),
+                    view ? view_shape_of(view) : codegen::ViewShape(),
+                    llvm::any_of(argument.getUsers(), llvm::IsaPred<StoreOp, RaiseOp>),
+                    kernel.getArgAttr(argument.getArgNumber(), slice_name) != nullptr,
+                    count_of(argument),
+                    {}});
+  }
+  return signature;
+}
+
+}  // namespace tilecast::tile

@@ -1,0 +1,19 @@
+// From the types of the dialect to the descriptions that the runtime reads, and back.
+#pragma once
+
+#include "codegen/dialect/tile.h"
+#include "codegen/spec/signature.h"
+
+namespace tilecast::tile {
+
+/// Nothing for a type that the format table lacks.
+std::optional<codegen::Format> format_of(mlir::Type element);
+mlir::Type type_of(codegen::Format format, mlir::MLIRContext* context);
+codegen::ViewShape view_shape_of(ViewType view);
+
+/// Which of the call's operands an argument of a kernel is.
+std::size_t operand_of(mlir::BlockArgument argument);
+/// Leaves each `reach` open.
+codegen::Signature read_signature(mlir::func::FuncOp kernel);
+
+}  // namespace tilecast::tile

@@ -1,0 +1,91 @@
+// The constants are fitted to sweeps of 60 products on an H100. They make the order right, and are
+// not what the card does in any one respect.
+#include "codegen/skeletons/gemm/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "codegen/skeletons/gemm/geometry.h"
+
+namespace tilecast::codegen {
+namespace {
+
+constexpr double cycles_a_microsecond = 1900;
+constexpr double sm_bytes_a_cycle = 140;
+constexpr double load_latency_cycles = 1100;
+constexpr double l2_bytes_a_microsecond = 12e6;
+constexpr double memory_bytes_a_microsecond = 3.3e6;
+
+double ceil_ratio(double a, double b) { return std::ceil(a / b); }
+
+/// Near the largest of three limits, but never blind to the others.
+double soft_max(double a, double b, double c) {
+  return std::pow(std::pow(a, 4) + std::pow(b, 4) + std::pow(c, 4), 0.25);
+}
+
+double slice_cycles(const GemmSchedule& schedule, const Geometry& g) {
+  // An instruction takes its arithmetic or its reads of shared memory, whichever is longer.
+  const int n = g.promotes && !(g.swapped && g.sums == max_sums) ? 128 : g.promotes ? 64 : 256;
+  const double width = std::min(2 * g.sums / g.m_parts, n);
+  const double group =
+      g.panels * 2 * g.sums / width * std::max(2 * width, (g.panels == 2 ? 16 : 64) + width);
+  const double expanding =
+      g.panels == 1
+          ? 0
+          : (g.has_table ? 4.6 - 0.3 * std::max(g.groups * g.m_parts / 2, g.m_parts) : 3) *
+                schedule.channels;
+  // A group waits for each batch of instructions, and then promotes it.
+  const double batch_slices = std::clamp(64.0 / g.sums, 1.0, static_cast<double>(schedule.slices));
+  const double promoting = g.promotes ? 89 / batch_slices + 1.1 * g.sums * (g.swapped ? 2 : 1) : 0;
+  const double chain = group + promoting + 55.0 / schedule.slices;
+  return soft_max(std::max(1.2 * g.groups * group, chain) + expanding * (g.groups == 1 ? 1.5 : 1),
+                  g.slice_size / sm_bytes_a_cycle,
+                  load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
+}
+
+}  // namespace
+
+double estimated_microseconds(const KernelSpec& spec, const GemmProblem& problem) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  const Geometry g(spec);
+  const auto real = [](std::int64_t number) { return static_cast<double>(number); };
+  // A table's length allows each batch a tile of padding, and about half of them need it.
+  const std::int64_t tiles =
+      spec.gemm.batches == Batches::device
+          ? std::max(std::min(problem.tiles, problem.batches), problem.tiles - problem.batches / 2)
+          : problem.tiles;
+  const double rows = std::max(real(tiles * problem.tile_size), 1.0);
+  const double k_bytes = real(problem.k * bytes_of(spec.input));
+  const double token_tiles = ceil_ratio(rows, schedule.tokens);
+  const double items = token_tiles * ceil_ratio(real(problem.n), schedule.channels);
+  const double slices =
+      ceil_ratio(k_bytes, schedule.slices * g.panels * slice_bytes) * schedule.slices;
+  const bool paired = schedule.cluster == 2;
+  const bool light = g.resident_blocks == 2;
+
+  const double tile = slices * slice_cycles(schedule, g) + 130 + g.sums * (g.swapped ? 90 : 21);
+  // Two light blocks may land on one SM, which matters if they have much to multiply.
+  // The portable loop has no registers to spare for the most sums.
+  const bool spills = schedule.loop == MainLoop::portable && g.sums == max_sums;
+  const double crowding = spills ? 2 : light && schedule.tokens >= 64 ? 1.064 : 1;
+  // Light blocks that expand run in pairs, which hide each other's waits.
+  const double together = spec.gemm.expands() ? g.resident_blocks : 1;
+  const double rounds =
+      ceil_ratio(items, together * real(problem.sm_count)) * (together == 2 ? 1.8 : 1);
+  const double computing = rounds * tile * crowding / cycles_a_microsecond;
+  const double loading =
+      items * slices * g.slice_size * (paired ? 0.83 : 1) / l2_bytes_a_microsecond;
+  const double batches = std::min(real(problem.batches), token_tiles);
+  // Outside a cluster, blocks with the same weights drift apart, and each fetches them from memory.
+  const bool drifts = problem.batches > 1 && !paired && token_tiles > 1.5 * batches;
+  const double fetching =
+      (batches * real(problem.n) * k_bytes * g.weight_bytes / (g.panels * slice_bytes) +
+       rows * (k_bytes + real(2 * problem.n))) *
+      (drifts ? 1.45 : 1) / memory_bytes_a_microsecond;
+  // Only a light block leaves room for the next kernel's to start early.
+  const bool streams = problem.batches > 1 && schedule.tokens < 64;
+  return soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
+         (light ? 0 : 0.19) + (paired ? 0.7 : 0);
+}
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,125 @@
+#include "codegen/skeletons/gemm/resolve.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "codegen/skeletons/gemm/geometry.h"
+#include "codegen/skeletons/gemm/schedules.h"
+#include "codegen/spec/request.h"
+#include "codegen/spec/rules.h"
+#include "codegen/spec/views.h"
+
+namespace tilecast::codegen {
+namespace {
+
+void check_operands(const KernelSpec& spec) {
+  const Gemm& gemm = spec.gemm;
+  const bool halves = spec.input == Format::bf16 || spec.input == Format::fp16;
+  if (gemm.expands()) {
+    require(info(gemm.expanded).decoded != 0, "expanded must be an MX recipe or nvfp4");
+    require(spec.input == Format::bf16 && has_codes(gemm.expanded, gemm.weights),
+            "expanded weights need in=bf16, and by must be the codes of their recipe");
+  } else {
+    require(halves ? gemm.weights == spec.input : is_fp8(spec.input) && is_fp8(gemm.weights),
+            "in and by must be both bf16, both fp16, or each e4m3 or e5m2");
+  }
+  require(!gemm.block_scaled || !halves, "block-scaled needs FP8 operands");
+  require(!gemm.routed || gemm.batches != Batches::one, "routed needs batches=host or device");
+}
+
+void check_output(const KernelSpec& spec) {
+  const Gemm& gemm = spec.gemm;
+  const bool bytes = has_byte_scales(spec.recipe);
+  require(has_codes(spec.recipe, spec.output) ||
+              (spec.recipe == Recipe::tensor && is_plain(spec.output)),
+          "out must be the codes of its recipe, or with recipe=tensor also fp32, fp16 or bf16");
+  require(!gemm.accumulate || is_plain(spec.output), "accumulate needs out=fp32, fp16 or bf16");
+  require(!gemm.gated || gemm.activation != Activation::none, "gated needs an activation");
+  require(bytes || spec.recipe == Recipe::tensor || spec.recipe == Recipe::block_1x128 ||
+              (spec.recipe == Recipe::group && spec.group == 128),
+          "a GEMM's recipe must be tensor, 1x128, group with group=128, MX or nvfp4");
+  require(spec.scales == ScaleLayout::row_major ||
+              (bytes ? is_swizzled(spec.scales) : spec.scales == ScaleLayout::column_major),
+          "a GEMM's scales must be row-major or padded, or else swizzled for MX and NVFP4, and "
+          "column-major for the others");
+  require(!is_current(spec.scale), "a GEMM cannot have current scaling");
+  require(std::has_single_bit(gemm.width_unit) && gemm.width_unit >= 8 && gemm.width_unit <= 256,
+          "width-unit must be 8, 16, ... or 256");
+}
+
+/// Forgets alignment that this schedule makes no use of, so that more shapes share a kernel.
+void coarsen_alignments(KernelSpec& spec) {
+  const Geometry geometry(spec);
+  Gemm& gemm = spec.gemm;
+  const int step = static_cast<int>(geometry.step.columns);
+  const int span = gemm.block_scaled && gemm.gated && !gemm.interleaved ? geometry.scale_span : 8;
+  gemm.width_unit = std::max(span, gemm.width_unit >= step ? step : 8);
+  // Without staging, a thread stores at most two elements together.
+  const int widest = geometry.staging_buffers != 0 ? 16 : geometry.swapped ? 1 : 2;
+  spec.align = widest == 16 ? widest : std::min<int>(spec.align, widest);
+  if (is_paired(spec.output)) spec.align = 2;
+}
+
+}  // namespace
+
+KernelSpec used_part_of_gemm(const KernelSpec& from) {
+  KernelSpec to;
+  to.operation = Operation::gemm;
+  to.target = from.target;
+  to.gemm = from.gemm;
+  to.input = from.input;
+  to.output = from.output;
+  to.recipe = from.recipe;
+  to.align = from.align;
+  to.gemm.gated = from.gemm.gated || info(from.gemm.activation).always_gated != 0;
+  to.gemm.interleaved = to.gemm.gated && from.gemm.interleaved;
+  to.gemm.odd_scales = from.gemm.expands() && from.gemm.odd_scales;
+  const bool per_tensor = is_quantized(to.output) && to.recipe == Recipe::tensor;
+  to.gemm.scale_inv = per_tensor && from.gemm.scale_inv;
+  if (per_tensor) to.scale = from.scale;
+  if (to.recipe == Recipe::tensor) return to;
+  if (to.recipe == Recipe::group) to.group = from.group;
+  // Padding is left alone, so it is only a pitch.
+  to.scales = from.scales == ScaleLayout::padded ? ScaleLayout::row_major : from.scales;
+  to.power_of_two = from.power_of_two && !has_byte_scales(to.recipe);
+  const bool nvfp4 = to.recipe == Recipe::nvfp4;
+  to.mx_floor = from.mx_floor && is_mx(to.recipe);
+  to.nvfp4_reciprocal = from.nvfp4_reciprocal && nvfp4;
+  to.amax = from.amax && nvfp4;
+  return to;
+}
+
+KernelSpec unscheduled_gemm(const KernelSpec& spec) {
+  KernelSpec request = used_part_of_gemm(spec);
+  request.gemm.schedule = {};
+  // A resolved spec has what its schedule left of these.
+  request.gemm.width_unit = Gemm().width_unit;
+  request.align = KernelSpec().align;
+  return request;
+}
+
+KernelSpec resolve_gemm(const KernelSpec& spec) {
+  KernelSpec resolved = used_part_of_gemm(spec);
+  check_operands(resolved);
+  check_output(resolved);
+  GemmSchedule& schedule = resolved.gemm.schedule;
+  GemmProblem problem;
+  if (resolved.gemm.batches != Batches::one) {
+    problem.tile_size = 256;
+    problem.tiles /= problem.tile_size;
+  }
+  if (schedule.tokens == 0) {
+    require(schedule == GemmSchedule{.loop = schedule.loop, .orientation = schedule.orientation},
+            "a schedule needs its tokens");
+    const std::vector<GemmSchedule> ranked = ranked_gemm_schedules(resolved, problem);
+    require(!ranked.empty(), "the Hopper loop needs compute capability 9.0 (sm_90a)");
+    schedule = ranked.front();
+  }
+  if (const char* defect = gemm_schedule_defect(resolved, problem.tile_size)) {
+    throw SpecError(std::string("the schedule does not fit this GEMM: ") + defect);
+  }
+  coarsen_alignments(resolved);
+  return resolved;
+}
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,139 @@
+#include "codegen/skeletons/gemm/source.h"
+
+#include <fmt/format.h>
+
+#include "codegen/primitives.h"
+#include "codegen/skeletons/gemm/arguments.h"
+#include "codegen/skeletons/gemm/geometry.h"
+#include "codegen/spec/words.h"
+
+namespace tilecast::codegen {
+namespace {
+
+/// What the main loops are written in terms of.
+std::string constants(const KernelSpec& spec, const Geometry& g) {
+  const Gemm& gemm = spec.gemm;
+  const GemmSchedule& schedule = gemm.schedule;
+  const std::initializer_list<std::pair<const char*, bool>> flags{
+      {"host_batches", gemm.batches == Batches::host},
+      {"device_batches", gemm.batches == Batches::device},
+      {"routed", gemm.routed},
+      {"block_scaled", gemm.block_scaled},
+      {"gated", gemm.gated},
+      {"expands", gemm.expands()},
+      {"odd_scales", gemm.odd_scales},
+      {"paired_rows", g.paired_rows},
+      {"has_table", g.has_table},
+      {"relays", g.relays},
+      {"exchanges", g.exchanges},
+      {"swapped", g.swapped},
+      {"promotes", g.promotes},
+      {"overlaps", g.overlaps}};
+  const std::initializer_list<std::pair<const char*, std::int64_t>> numbers{
+      {"max_host_batches", gemm.batches == Batches::host ? max_host_batches : 1},
+      {"row_step", gemm.interleaved ? 2 : 1},
+      {"tile_tokens", schedule.tokens},
+      {"tile_channels", schedule.channels},
+      {"tile_columns", g.columns},
+      {"box_tokens", g.box_tokens},
+      {"output_block", g.output_block},
+      {"panels", g.panels},
+      {"weight_bytes", g.weight_bytes},
+      {"weight_block", g.weight_block},
+      {"k_shares", g.k_shares},
+      {"shares_offset", g.shares_offset},
+      {"slices", schedule.slices},
+      {"stages", schedule.stages},
+      {"cluster", schedule.cluster},
+      {"groups", g.groups},
+      {"m_parts", g.m_parts},
+      {"mma_n", g.mma_n},
+      {"copiers", g.copiers},
+      {"loader_registers", g.loader_registers},
+      {"scale_span", g.scale_span},
+      {"team_threads", g.team_threads},
+      {"step_rows", g.step.rows},
+      {"step_columns", g.step.columns},
+      {"staging_buffers", g.staging_buffers},
+      {"ring_offset", g.ring_offset},
+      {"staging_offset", g.staging_offset},
+      {"scales_offset", g.scales_offset},
+      {"slice_scale_bytes", g.slice_scale_bytes},
+      {"weight_scales_offset", g.weight_scales_offset},
+      {"resident_blocks", g.resident_blocks},
+      {"weight_shift", weight_shift(gemm)},
+      {"table_offset", g.table_offset},
+      {"control_offset", g.control_offset}};
+  std::string text;
+  for (const auto& [name, on] : flags) text += fmt::format("constexpr bool {} = {};\n", name, on);
+  for (const auto& [name, number] : numbers) {
+    text += fmt::format("constexpr uint32_t {} = {};\n", name, number);
+  }
+  return text;
+}
+
+/// Names the primitives that depend on the operands' types.
+std::string instructions(const KernelSpec& spec, const Geometry& g) {
+  const Gemm& gemm = spec.gemm;
+  const Format weights = gemm.expands() ? spec.input : gemm.weights;
+  const std::string types =
+      show(g.swapped ? weights : spec.input) + "_" + show(g.swapped ? spec.input : weights);
+  std::string text;
+  const auto define = [&](const char* name, const std::string& primitive) {
+    text += fmt::format("#define {} {}\n", name, primitive);
+  };
+  if (gemm.schedule.loop == MainLoop::portable) {
+    define("MULTIPLY", "mma_" + types);
+  } else if (gemm.expands()) {
+    define("MULTIPLY", fmt::format("wgmma_{}_held_{}", g.mma_n, types));
+  } else {
+    define("MULTIPLY", fmt::format("wgmma_{}_{}", g.mma_n, types));
+    define("MULTIPLY_TWICE",
+           g.overlaps ? fmt::format("wgmma_{}_{}", 2 * g.mma_n, types) : "MULTIPLY");
+  }
+  if (gemm.expands()) {
+    define("SCALE_PAIR", show(format_of(info(gemm.expanded).scale_dtype)) + "_pair");
+    define("WEIGHT_PAIR", show(is_paired(gemm.weights) ? Format::e4m3 : gemm.weights) + "_pair");
+  }
+  return text;
+}
+
+}  // namespace
+
+GeneratedKernel gemm_kernel(const KernelSpec& spec, const Epilogue& epilogue) {
+  const Geometry geometry(spec);
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  if (epilogue.shared_bytes > geometry.ring_offset) {
+    throw GenerationError("the epilogue of '" + to_text(spec) + "' overruns its shared memory");
+  }
+  LaunchDescription launch;
+  launch.entry =
+      fmt::format("tilecast_gemm_{}_{}_{}_{}x{}", show(spec.input), show(spec.gemm.weights),
+                  show(spec.output), schedule.tokens, schedule.channels);
+  launch.threads = geometry.threads;
+  launch.shared_bytes = geometry.shared_bytes;
+  launch.tile_rows = schedule.tokens;
+  launch.tile_columns = geometry.columns;
+  launch.cluster = schedule.cluster;
+  launch.parameters = {0};
+  // The call needs the loop's helpers, and the loop needs the call.
+  constexpr std::string_view slot = "EPILOGUE_CALL\n";
+  std::string loop((schedule.loop == MainLoop::hopper ? hopper_main_loop
+                                                      : portable_main_loop)(spec.gemm.expands()));
+  loop.replace(loop.find(slot), slot.size(), epilogue_call(epilogue));
+  constexpr std::string_view layout = R"({}
+{}
+{}
+{}
+extern "C" __global__ __launch_bounds__({}, {}){} void {}(const __grid_constant__ GemmArguments p) {{
+  run_block(p);
+}}
+)";
+  return {fmt::format(layout, constants(spec, geometry) + instructions(spec, geometry),
+                      gemm_arguments_source(), epilogue.source, loop, launch.threads,
+                      geometry.resident_blocks,
+                      launch.cluster == 1 ? "" : " __cluster_dims__(2, 1, 1)", launch.entry),
+          launch, true};
+}
+
+}  // namespace tilecast::codegen

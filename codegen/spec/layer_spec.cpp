@@ -1,0 +1,120 @@
+#include "codegen/spec/layer_spec.h"
+
+#include <algorithm>
+#include <array>
+
+#include "codegen/skeletons/route.h"
+#include "codegen/spec/rules.h"
+#include "codegen/spec/words.h"
+
+namespace tilecast::codegen {
+namespace {
+
+struct Bounds {
+  std::int64_t least = 0;
+  std::int64_t most = 0;
+};
+
+/// Calls `visit(name, member, shown even at its default, bounds of a number)`.
+void for_each_layer_field(auto visit) {
+  const auto option = [&](const char* name, auto member) { visit(name, member, false, Bounds()); };
+  visit("hidden", &LayerSpec::hidden, true, Bounds{16, 1 << 24});
+  visit("intermediate", &LayerSpec::intermediate, true, Bounds{16, 1 << 23});
+  visit("experts", &LayerSpec::experts, true, Bounds{1, max_experts});
+  visit("all-experts", &LayerSpec::all_experts, false, Bounds{0, INT32_MAX});
+  visit("top-k", &LayerSpec::top_k, true, Bounds{1, max_top_k});
+  visit("weights", &LayerSpec::weights, true, Bounds());
+  option("scales", &LayerSpec::scales);
+  option("format", &LayerSpec::format);
+  option("activation", &LayerSpec::activation);
+  option("gated", &LayerSpec::gated);
+  option("gate", &LayerSpec::gate);
+  visit("in", &LayerSpec::input, true, Bounds());
+  visit("out", &LayerSpec::output, true, Bounds());
+  option("routing-weights", &LayerSpec::routing_weights);
+  option("int64", &LayerSpec::int64_ids);
+  option("bias", &LayerSpec::bias);
+  option("fc2-bias", &LayerSpec::fc2_bias);
+  option("channel-scales", &LayerSpec::channel_scales);
+  option("scalars", &LayerSpec::scalars);
+  option("calibrated", &LayerSpec::calibrated);
+  option("pow2", &LayerSpec::power_of_two);
+  option("mx-floor", &LayerSpec::mx_floor);
+  option("nvfp4-reciprocal", &LayerSpec::nvfp4_reciprocal);
+  visit("tile-size", &LayerSpec::tile_size, false, Bounds{0, 256});
+}
+
+void read_layer_field(LayerSpec& layer, std::string_view name, std::string_view text) {
+  std::string others;
+  bool known = false;
+  for_each_layer_field(
+      [&]<class T>(std::string_view candidate, T LayerSpec::* member, bool, Bounds bounds) {
+        others += fmt::format("{}, ", candidate);
+        if (candidate != name) return;
+        known = true;
+        if constexpr (Named<T>) {
+          read(name, text, layer.*member);
+        } else {
+          layer.*member = static_cast<T>(read_count(name, text, bounds.least, bounds.most));
+        }
+      });
+  if (!known) reject("a field's name", name, "one of " + others + "tokens, sms, target");
+}
+
+}  // namespace
+
+std::span<const LayerFormat> layer_formats(Recipe weights) {
+  using enum LayerFormat;
+  // One scale for all tokens needs calibrating, or else makes each depend on the others.
+  static constexpr std::array whole_rows{fp8_row, fp8_tensor};
+  static constexpr std::array blocks{fp8_group};
+  static constexpr std::array mx{unquantized, mxfp8};
+  static constexpr std::array global{unquantized, nvfp4};
+  if (weights == Recipe::tensor || weights == Recipe::row) return whole_rows;
+  if (weights == Recipe::block_128x128) return blocks;
+  if (weights == Recipe::mxfp8) return std::span(mx).last(1);
+  if (info(weights).decoded == 0) return {};
+  return is_mx(weights) ? mx : global;
+}
+
+LayerSpec read_layer_spec(std::span<const std::string> words) {
+  LayerSpec layer;
+  std::vector<std::string_view> seen;
+  for (const std::string_view word : words) {
+    const std::size_t equals = word.find('=');
+    read_layer_field(layer, seen.emplace_back(word.substr(0, equals)), word.substr(equals + 1));
+  }
+  const auto has = [&](std::string_view name) { return std::ranges::count(seen, name) != 0; };
+  for (const char* name : {"hidden", "intermediate", "experts", "top-k", "weights"}) {
+    if (has(name)) continue;
+    throw SpecError(fmt::format(
+        "{} is missing; try 'moe hidden=7168 intermediate=2048 experts=32 top-k=8 weights=128x128'",
+        name));
+  }
+  if (!has("in") && layer.weights.codes == Format::fp16) layer.input = Format::fp16;
+  if (!has("out")) layer.output = layer.input;
+  if (layer.tile_size % 8 != 0) reject("tile-size", show(layer.tile_size), "a multiple of 8");
+  require(layer.hidden % 16 == 0 && layer.intermediate % 16 == 0,
+          "hidden and intermediate must be multiples of 16");
+  require(!is_paired(layer.weights.codes) || (layer.hidden | layer.intermediate) % 32 == 0,
+          "with 4-bit weights, hidden and intermediate must be multiples of 32");
+  require(is_plain(layer.input) && is_plain(layer.output) && is_plain(layer.routing_weights),
+          "in, out and routing-weights must be fp32, fp16 or bf16");
+  require(layer.scales != ScaleLayout::packed_ue8m0 && (info(layer.weights.recipe).decoded == 0 ||
+                                                        layer.scales != ScaleLayout::column_major),
+          "a layer's scales cannot be packed-ue8m0, nor for MX and NVFP4 column-major");
+  require(layer.activation != Activation::none, "a layer needs an activation");
+  return layer;
+}
+
+std::string to_text(const LayerSpec& layer) {
+  std::string line = "moe";
+  for_each_layer_field([&](const char* name, auto member, bool always, Bounds) {
+    if (always || layer.*member != LayerSpec().*member) {
+      line += fmt::format(" {}={}", name, show(layer.*member));
+    }
+  });
+  return line;
+}
+
+}  // namespace tilecast::codegen

@@ -1,0 +1,146 @@
+#include "runtime/moe/layer_memory.h"
+
+#include <bit>
+
+#include "runtime/moe/combine.h"
+#include "runtime/moe/sizes.h"
+#include "runtime/ops/axes.h"
+#include "runtime/ops/checks.h"
+#include "runtime/ops/operations.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+/// Returns the experts.
+std::int64_t check_shapes(const LayerRequest& request, bool gated) {
+  const std::int64_t halves = gated ? 2 : 1;
+  const NamedSlot input = request.input[TILECAST_SLOT_DATA];
+  const NamedSlot fc1 = request.fc1_weights[TILECAST_SLOT_DATA];
+  const NamedSlot fc2 = request.fc2_weights[TILECAST_SLOT_DATA];
+  for (const NamedSlot slot : {input, fc1, fc2}) check_present(slot);
+  plain_format(request.output);
+  plain_format(request.routing_weights);
+  check_top_k(request.expert_ids);
+  check_like_slots(request.routing_weights, request.expert_ids);
+  if (fc1->shape.size() != 3 || fc1->elements() == 0 || fc1->shape[1] % (16 * halves) != 0 ||
+      fc1->width % 16 != 0) {
+    refuse(
+        "{} has shape {}, but must be [experts, {}intermediate, hidden], where both sizes are "
+        "positive multiples of 16",
+        fc1.name(), fc1.shape_text(), gated ? "2 * " : "");
+  }
+  const std::int64_t experts = fc1->shape[0];
+  const std::int64_t hidden = fc1->width;
+  if (fc2->shape != Shape{experts, hidden, fc1->shape[1] / halves}) {
+    refuse("{} has shape {}, but must be [{}, {}, {}] to go with {}, which has shape {}",
+           fc2.name(), fc2.shape_text(), experts, hidden, fc1->shape[1] / halves, fc1.name(),
+           fc1.shape_text());
+  }
+  for (const NamedSlot slot : {input, request.output}) {
+    if (slot->rows == request.expert_ids->rows && slot->width == hidden) continue;
+    refuse("{} has shape {}, but needs the {} tokens of {} and the hidden size {} of {}",
+           slot.name(), slot.shape_text(), request.expert_ids->rows, request.expert_ids.name(),
+           hidden, fc1.name());
+  }
+  check_same_row_axes(input, request.expert_ids);
+  check_same_row_axes(request.output, request.expert_ids);
+  if (request.config.fc2_bias != nullptr) {
+    // The GEMM would refuse it under the name of its own option.
+    const NamedSlot bias = data_of(request.config.fc2_bias, "config.fc2_bias");
+    plain_format(bias);
+    check_bias(bias, {experts, hidden});
+  }
+  return experts;
+}
+
+void check_input_dtype(const LayerRequest& request, const ActivationFormat& format) {
+  const NamedSlot input = request.input[TILECAST_SLOT_DATA];
+  if (!is_plain(input->dtype) || format.quantized() || input->dtype == dtype_of(format.codes))
+    return;
+  refuse("{} is {}, but must be {}, as {} takes it unquantized and the layer does not cast it",
+         input.name(), dtype_name(input->dtype), info(format.codes).label,
+         request.fc1_weights.name);
+}
+
+codegen::Gemm activation_of(Config config) {
+  if (config.activation == TILECAST_ACTIVATION_NONE) config.swiglu = true;
+  codegen::Gemm gemm;
+  describe_activation(gemm, config);
+  return gemm;
+}
+
+}  // namespace
+
+LayerMemory::LayerMemory(const LayerRequest& request)
+    : activation(activation_of(request.config)),
+      routing(request.expert_ids, check_shapes(request, activation.gated),
+              request.config.first_expert) {
+  const Config& config = request.config;
+  const NamedSlot fc2 = request.fc2_weights[TILECAST_SLOT_DATA];
+  const std::int64_t experts = fc2->shape[0];
+  const std::int64_t hidden = fc2->shape[1];
+  const std::int64_t tokens = request.expert_ids->rows;
+  const std::int64_t top_k = request.expert_ids->width;
+  tile_size = layer_tile_size({tokens, top_k, experts}, config.all_experts, config.moe_tile_size);
+  const std::int64_t tiles = most_tiles({tokens, top_k, experts}, tile_size);
+  const std::int64_t rows = tiles * tile_size;
+  const ActivationFormat result{
+      result_format(format_of(request.output->dtype), format_of(fc2->dtype))};
+  const ActivationFormat first =
+      is_plain(request.input[TILECAST_SLOT_DATA]->dtype)
+          ? activation_format(request.fc1_weights, config, config.fc1_calibration,
+                              "config.fc1_calibration")
+          : result;
+  const ActivationFormat second = activation_format(
+      request.fc2_weights, config, config.fc2_calibration, "config.fc2_calibration");
+  check_input_dtype(request, first);
+  if (tokens == 0) return;
+
+  const std::int64_t expanded_tokens =
+      has_byte_scales(first.recipe) || has_byte_scales(request.input) ? tokens : 0;
+  dequantized = workspace_start + padded_part(routing.scratch_bytes());
+  bytes_ = padded_part(routing.scratch_bytes()) +
+           std::max(dequantized_bytes(expanded_tokens, hidden),
+                    dequantized_bytes(has_byte_scales(second.recipe) ? rows : 0, fc2->width));
+  const ActivationFormat indices{codegen::Format::int32};
+  add(route_map, indices, 1, rows);
+  for (Tensor* table : {&tile_batches, &tile_limits}) {
+    // Room as for the smallest tiles, so that the workspace never shrinks as the tokens grow.
+    const std::size_t end = bytes_ + padded_part(bytes_of(TILECAST_DTYPE_INT32, rows / 8));
+    add(*table, indices, 1, tiles);
+    bytes_ = end;
+  }
+  add(live_tiles, indices, 1, 1);
+  add(padded_rows, indices, 1, 1);
+  add(inverse_map, indices, tokens, top_k);
+  if (first.quantized()) add(quantized_input, first, tokens, hidden);
+  if (second.recipe == codegen::Recipe::row) {
+    add(unquantized_intermediate, result, rows, fc2->width);
+  }
+  add(intermediate, second, rows, fc2->width);
+  add(expert_outputs, result, rows, hidden);
+}
+
+void LayerMemory::add(Tensor& tensor, tilecast_slot slot, const tilecast_buffer& shape) {
+  set_slot(tensor, slot, shape);
+  tensor.slots[slot].data = std::bit_cast<void*>(workspace_start + bytes_);
+  bytes_ += padded_part(bytes_of(shape.dtype, tensor[slot].elements()));
+}
+
+void LayerMemory::add(Tensor& tensor, const ActivationFormat& format, std::int64_t rows,
+                      std::int64_t width) {
+  tensor.recipe = info(format.recipe).recipe;
+  tensor.scale_layout = static_cast<tilecast_scale_layout>(format.layout);
+  add(tensor, TILECAST_SLOT_DATA, {nullptr, dtype_of(format.codes), 2, {rows, width}, 0});
+  if (!format.quantized()) return;
+  add(tensor, TILECAST_SLOT_SCALE_INV, plan_slot({tensor, "workspace"}, TILECAST_SLOT_SCALE_INV));
+  if (format.calibration.slot == nullptr) return;
+  set_slot(tensor,
+           format.recipe == codegen::Recipe::nvfp4 ? TILECAST_SLOT_AMAX : TILECAST_SLOT_SCALE,
+           get_slot(format.calibration.tensor(), TILECAST_SLOT_DATA));
+}
+
+std::size_t LayerMemory::workspace_size() const { return workspace_bytes(bytes_); }
+
+}  // namespace tilecast::runtime

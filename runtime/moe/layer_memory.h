@@ -1,0 +1,50 @@
+// A layer's sizes and formats, and the tensors that pass between its kernels.
+#pragma once
+
+#include "runtime/moe/formats.h"
+#include "runtime/moe/routing.h"
+
+namespace tilecast::runtime {
+
+/// The arguments of tilecast_moe().
+struct LayerRequest {
+  NamedTensor input;
+  NamedSlot expert_ids;
+  NamedSlot routing_weights;
+  NamedTensor fc1_weights;
+  NamedTensor fc2_weights;
+  NamedSlot output;
+  const Config& config;
+};
+
+/// Allocates nothing, and looks at no address. The tensors lie from `workspace_start`, and those
+/// that are not needed stay empty.
+class LayerMemory {
+ public:
+  /// Refuses shapes and formats that do not go together.
+  explicit LayerMemory(const LayerRequest& request);
+
+  [[nodiscard]] std::size_t workspace_size() const;
+
+  codegen::Gemm activation;  ///< Has only that of the first GEMM.
+  Routing routing;
+  std::int64_t tile_size = 0;
+  Tensor route_map, tile_batches, tile_limits, live_tiles, padded_rows, inverse_map;
+  Tensor quantized_input;
+  /// The first GEMM's result, where a row's scale needs more of it than one tile has.
+  Tensor unquantized_intermediate;
+  Tensor intermediate;
+  Tensor expert_outputs;
+  /// For MX or NVFP4 activations as BF16. The two GEMMs take turns.
+  std::uint64_t dequantized = 0;
+
+ private:
+  void add(Tensor& tensor, tilecast_slot slot, const tilecast_buffer& shape);
+  void add(Tensor& tensor, const ActivationFormat& format, std::int64_t rows, std::int64_t width);
+
+  std::size_t bytes_ = 0;
+};
+
+void run_layer(const LayerRequest& request, tilecast_stream stream);
+
+}  // namespace tilecast::runtime

@@ -1,0 +1,102 @@
+#include "runtime/plan/gemm_choice.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
+#include "codegen/spec/rounding.h"
+#include "runtime/jit/hooks.h"
+#include "runtime/plan/hooks.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::GemmSchedule;
+
+/// All that a ranking depends on.
+struct Question {
+  Question(const Step& gemm, const DeviceInfo& device)
+      : spec(gemm.spec), problem(problem_of(gemm)) {
+    // The emulator keeps the default count, and so runs the kernels that an H100 would.
+    if (!device.target.is_emulator()) problem.sm_count = device.sm_count;
+    spec.target = device.target;
+  }
+
+  codegen::KernelSpec spec;
+  codegen::GemmProblem problem;
+};
+static_assert(std::has_unique_object_representations_v<Question>);
+
+GemmSchedule automatic_schedule(const Step& gemm, const DeviceInfo& device) {
+  Question question(gemm, device);
+  if (any_choices() && take_tuned_schedule(gemm, device, question.spec)) {
+    return question.spec.gemm.schedule;
+  }
+  struct Answer {
+    XXH128_hash_t question{};
+    GemmSchedule schedule;
+  };
+  // Each thread has its own, so that a warm call takes no lock. The newest of a set comes first.
+  static constinit thread_local std::array<std::array<Answer, 4>, 64> answers{};
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(&question, sizeof question, choice_generation);
+  auto& set = answers[hash.low64 % answers.size()];
+  for (const Answer& answer : set) {
+    if (XXH128_isEqual(answer.question, hash) != 0) return answer.schedule;
+  }
+  const GemmSchedule best =
+      first_usable_schedule(get_device(device.id), question.spec, untuned_schedules(gemm, device));
+  std::shift_right(set.begin(), set.end(), 1);
+  set.front() = {hash, best};
+  return best;
+}
+
+}  // namespace
+
+codegen::GemmProblem problem_of(const Step& gemm) {
+  const codegen::GemmSizes& sizes = gemm.sizes;
+  return {.tiles = std::max<std::int64_t>(sizes.tiles, 1),
+          .tile_size = sizes.tile_size,
+          .batches = sizes.batches,
+          .n = sizes.n,
+          .k = sizes.k_bytes * 8 / info(gemm.spec.input).bits};
+}
+
+void check_has_loop(codegen::MainLoop loop, const DeviceInfo& device, const char* option) {
+  const codegen::Target target = device.target;
+  if (loop != codegen::MainLoop::hopper || target.is_emulator() || target.sm == 90) return;
+  fail(TILECAST_ERROR_UNSUPPORTED,
+       "config.{} asks for the Hopper main loop, which needs compute capability 9.0, but GPU {} "
+       "({}) has {}.{}",
+       option, device.id, device.name, target.sm / 10, target.sm % 10);
+}
+
+std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& device) {
+  const auto [spec, problem] = Question(gemm, device);
+  check_has_loop(spec.gemm.schedule.loop, device, "main_loop");
+  std::vector<GemmSchedule> ranked = ranked_gemm_schedules(spec, problem);
+  if (ranked.empty()) {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "no schedule runs this GEMM on {} with this config.main_loop and config.orientation; "
+         "leave them automatic",
+         device_text(device.id));
+  }
+  return ranked;
+}
+
+GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device) {
+  const GemmSchedule schedule =
+      has_schedule(gemm.spec) ? gemm.spec.gemm.schedule : automatic_schedule(gemm, device);
+  const codegen::GemmSizes& sizes = gemm.sizes;
+  const std::int64_t tiles =
+      codegen::ceil_div(std::int64_t{sizes.tiles} * sizes.tile_size, schedule.tokens) *
+      codegen::ceil_div(sizes.n, schedule.channels);
+  if (tiles > max_blocks) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "the GEMM has {} tiles of {}x{}, over the limit of {}", tiles,
+         schedule.tokens, schedule.channels, max_blocks);
+  }
+  return schedule;
+}
+
+}  // namespace tilecast::runtime

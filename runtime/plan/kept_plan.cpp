@@ -1,0 +1,167 @@
+#include "runtime/plan/kept_plan.h"
+
+#include <bit>
+#include <boost/container/small_vector.hpp>
+#include <utility>
+
+#include "runtime/jit/hooks.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+namespace {
+
+// Not a unique_ptr: exit handlers may still make calls after the thread's destructors have run.
+constinit thread_local KeptPlan* in_making = nullptr;
+
+constexpr std::size_t unallocated_pieces = 64;
+
+}  // namespace
+
+void StepStorage::adopt(Step& step, const Relocation& relocation) {
+  const auto copy = [](auto& store, auto all) -> auto& {
+    return store.emplace_back(all.begin(), all.end());
+  };
+  relocation.apply(step.arguments);
+  step.buffers = copy(buffers_, step.buffers);
+  for (Buffer& buffer : buffers_.back()) buffer.address = relocation(buffer.address);
+  step.members = copy(members_, step.members);
+  for (MemberRecord& record : members_.back()) relocation.apply(record);
+  step.batch_rows = copy(batch_rows_, step.batch_rows);
+}
+
+std::vector<Extent> extents_of(std::span<Buffer> buffers) {
+  std::ranges::sort(buffers, {}, &Buffer::address);
+  std::vector<Extent> extents;
+  for (const Buffer& buffer : buffers) {
+    if (extents.empty() || buffer.address >= extents.back().start + extents.back().bytes) {
+      extents.push_back({buffer.address, 0, {&buffer, std::size_t{0}}});
+    }
+    Extent& extent = extents.back();
+    extent.bytes = std::max(extent.bytes, buffer.address + buffer.span - extent.start);
+    extent.buffers = {extent.buffers.data(), extent.buffers.size() + 1};
+  }
+  return extents;
+}
+
+KeptPlan* KeptPlan::being_made() { return in_making; }
+
+void KeptPlan::begin() {
+  if (in_making != nullptr) refuse("this thread is planning already; call tilecast_plan_end first");
+  in_making = new KeptPlan;
+}
+
+std::unique_ptr<KeptPlan> KeptPlan::end(std::optional<std::span<const tilecast_region>> regions) {
+  std::unique_ptr<KeptPlan> plan(std::exchange(in_making, nullptr));
+  if (!plan) refuse("this thread is not planning; call tilecast_plan_begin first");
+  if (!regions) return nullptr;
+  plan->find_pieces(*regions);
+  return plan;
+}
+
+void KeptPlan::add(const Plan& plan, Device& device, const Kernels& kernels,
+                   std::span<const Move> moves) {
+  const Relocation relocation{moves};
+  Plan& copy = operations_.emplace_back(plan, &device, kernels, choice_generation).plan;
+  const auto keep = [&](Buffer buffer) {
+    if (buffer.address >= workspace_start) return;
+    buffer.device = device.info().id;
+    buffers_.push_back(buffer);
+  };
+  for (const std::span steps : {std::span(copy.steps.data(), copy.steps.size()),
+                                std::span(copy.fills.data(), copy.fills.size())}) {
+    for (Step& step : steps) {
+      storage_.adopt(step, relocation);
+      std::ranges::for_each(step.buffers, keep);
+    }
+  }
+  if (!copy.workspace) return;
+  copy.workspace->address = relocation(copy.workspace->address);
+  keep(*copy.workspace);
+}
+
+void KeptPlan::find_pieces(std::span<const tilecast_region> regions) {
+  std::vector<std::size_t> piece_of;
+  for (const Extent& extent : extents_of(buffers_)) {
+    piece_of.resize(piece_of.size() + extent.buffers.size(), pieces_.size());
+    pieces_.push_back({extent});
+  }
+  std::vector<bool> held(buffers_.size());
+  for (const auto& [data, bytes] : regions) {
+    const Move region{region_starts_.emplace_back(std::bit_cast<std::uintptr_t>(data)), bytes};
+    auto i = static_cast<std::size_t>(
+        std::ranges::lower_bound(buffers_, region.start, {}, &Buffer::address) - buffers_.begin());
+    for (; i < buffers_.size() && region.holds(buffers_[i].address); ++i) {
+      held[i] = true;
+      std::vector<std::size_t>& own = pieces_[piece_of[i]].regions;
+      if (own.empty() || own.back() + 1 != region_starts_.size()) {
+        own.push_back(region_starts_.size() - 1);
+      }
+    }
+  }
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    const Buffer& buffer = buffers_[i];
+    if (!held[i]) {
+      refuse("{} is at {:#x}, which is in none of the regions", buffer.name(), buffer.address);
+    }
+    Piece& piece = pieces_[piece_of[i]];
+    piece.written = piece.written || buffer.access != Access::read;
+    if (buffer.access == Access::scratch) continue;
+    piece.alignment =
+        std::max(piece.alignment, std::uint64_t{1} << std::countr_zero(buffer.address | 16U));
+  }
+}
+
+Move KeptPlan::move_of(const Piece& piece, std::span<const void* const> addresses,
+                       tilecast_stream stream) const {
+  const auto distance_of = [&](std::size_t region) {
+    return std::bit_cast<std::uintptr_t>(addresses[region]) - region_starts_[region];
+  };
+  const std::size_t first = piece.regions.front();
+  const Buffer& buffer = piece.buffers.front();
+  const std::uint64_t distance = distance_of(first);
+  for (const std::size_t other : piece.regions) {
+    if (distance_of(other) == distance) continue;
+    refuse("regions {} and {} met at {} when the plan was made, so they must move together", first,
+           other, buffer.name());
+  }
+  if (addresses[first] == nullptr) refuse("addresses[{}] is null", first);
+  if (distance % piece.alignment != 0) {
+    refuse("addresses[{}] is {}, which leaves {} less aligned than the plan's {} bytes", first,
+           addresses[first], buffer.name(), piece.alignment);
+  }
+  if (distance != 0 &&
+      !is_on(buffer.device, std::bit_cast<void*>(piece.start + distance), stream)) {
+    refuse("addresses[{}] is {}, but the plan needs {} in the memory of {}", first,
+           addresses[first], buffer.name(), device_text(buffer.device));
+  }
+  return {piece.start, piece.bytes, distance};
+}
+
+void KeptPlan::run(std::span<const void* const> addresses, tilecast_stream stream) const {
+  if (addresses.size() != region_starts_.size()) {
+    refuse("there are {} addresses, but the plan has {} regions", addresses.size(),
+           region_starts_.size());
+  }
+  boost::container::small_vector<Move, unallocated_pieces> moves;
+  boost::container::small_vector<std::pair<std::uint64_t, const Piece*>, unallocated_pieces> placed;
+  for (const Piece& piece : pieces_) {
+    placed.emplace_back(
+        piece.start + moves.emplace_back(move_of(piece, addresses, stream)).distance, &piece);
+  }
+  std::ranges::sort(placed);
+  // The piece so far that ends last, and the written one that does.
+  std::array<std::pair<std::uint64_t, const Piece*>, 2> furthest{};
+  for (const auto& [start, piece] : placed) {
+    if (const auto& [end, other] = furthest[piece->written ? 0 : 1]; start < end) {
+      refuse("{} would overlap {}", piece->buffers.front().name(), other->buffers.front().name());
+    }
+    furthest[0] = std::max(furthest[0], {start + piece->bytes, piece});
+    if (piece->written) furthest[1] = {start + piece->bytes, piece};
+  }
+  for (const auto& [plan, device, kernels, generation] : operations_) {
+    runtime::run(plan, *device, stream, {moves.data(), moves.size()},
+                 generation == choice_generation ? &kernels : nullptr);
+  }
+}
+
+}  // namespace tilecast::runtime

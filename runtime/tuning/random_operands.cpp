@@ -1,0 +1,172 @@
+#include "runtime/tuning/random_operands.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "codegen/spec/rounding.h"
+#include "codegen/spec/signature.h"
+#include "runtime/tuning/encoding.h"
+
+namespace tilecast::runtime {
+namespace {
+
+using codegen::ceil_div;
+using codegen::Format;
+using codegen::Operand;
+
+/// Repeats after this many words: a prime, so that rows differ.
+constexpr std::size_t period_words = 65521;
+/// A random state is longer than its view says.
+constexpr std::size_t least_bytes = 16;
+
+/// From 1/8 to 2, or any of FP4.
+std::uint32_t random_code(const Encoding& encoding, bool has_sign, std::uint32_t random) {
+  const std::uint32_t largest = std::max((1U << (encoding.exponent_bits - 1)) - 1, 3U);
+  return (has_sign && random >> 31 != 0 ? encoding.sign : 0) |
+         (largest - (random >> 29) % 4) << encoding.mantissa_bits |
+         random % (1U << encoding.mantissa_bits);
+}
+
+Operand operand_of(const codegen::Parameter& parameter) {
+  return {static_cast<std::uint8_t>(parameter.operand)};
+}
+
+}  // namespace
+
+void RandomOperands::bind(std::span<Step> steps) {
+  for (Step& step : steps) step.is_gemm() ? bind_gemm(step) : bind_program(step);
+  for (Step& step : steps) step.buffers = buffers_;
+}
+
+void RandomOperands::bind_program(Step& step) {
+  const auto [views, scalars] = signature_of(codegen::resolve(step.spec));
+  const bool built_in = step.spec.operation != codegen::Operation::program;
+  for (const codegen::Parameter& view : views) {
+    const bool written = std::ranges::any_of(views, [&](const codegen::Parameter& other) {
+      return other.operand == view.operand && other.written;
+    });
+    bind(step, operand_of(view), view.format, stored_shape(view.view, step.domain.whole),
+         written ? Access::write : Access::read);
+    if (!view.slice) continue;
+    step.arguments.set_run({static_cast<std::uint8_t>(views.size() + scalars.size())}, 0,
+                           step.domain.elements());
+  }
+  for (const codegen::Parameter& scalar : scalars) {
+    const Operand operand = operand_of(scalar);
+    if (built_in && operand == operands::signs && step.spec.sign_matrix) {
+      bind(step, operand, Format::bf16, {16, 16});
+    } else if (scalar.format == Format::fp32) {
+      step.arguments.set(operand, built_in && operand == operands::fp8_min ? -1.0F : 1.0F);
+    } else {
+      step.arguments.set(operand, static_cast<std::uint32_t>(step.domain.whole.rows));
+    }
+  }
+}
+
+void RandomOperands::bind_gemm(Step& step) {
+  const codegen::KernelSpec& spec = step.spec;
+  const codegen::Gemm& gemm = spec.gemm;
+  codegen::GemmSizes& sizes = step.sizes;
+  const std::int64_t k = sizes.k_bytes * 8 / info(spec.input).bits;
+  const std::int64_t rows = sizes.rows;
+  const std::int64_t channels = std::int64_t{sizes.batches} * sizes.n;
+  // These fail first if the sizes are too large for the device.
+  bind(step, operands::weights, gemm.weights, {channels, k});
+  bind(step, operands::activations, spec.input, {rows, k});
+  bind(step, operands::output, spec.output, {rows, sizes.width}, Access::write);
+  if (gemm.batches != codegen::Batches::one) bind_tables(step);
+  if (gemm.block_scaled) {
+    sizes.activation_block_pitch = bind(step, operands::activation_scales, Format::fp32,
+                                        {ceil_div(k, 128), ceil_div(rows, 4) * 4});
+    step.arguments.set_pitch(operands::activation_scales, sizeof(float));
+    bind(step, operands::weight_scales, Format::fp32,
+         {sizes.batches * ceil_div(sizes.n, 128), ceil_div(k, 128)});
+    sizes.weight_block_pitch = sizeof(float);
+  } else if (gemm.expands()) {
+    const tilecast_recipe_info& recipe = info(gemm.expanded);
+    const std::int64_t blocks = ceil_div(k, recipe.block_columns);
+    bind(step, operands::weight_scales, format_of(recipe.scale_dtype),
+         {channels, gemm.odd_scales ? blocks : ceil_div(blocks, 4) * 4});
+    sizes.scale_batch_rows = sizes.n;
+    sizes.scale_tile_rows = 1;
+  }
+  for (const codegen::Parameter& view : signature_of(codegen::resolve(spec)).views) {
+    // The accumulator is no operand.
+    if (view.operand >= codegen::max_operands) continue;
+    if (step.arguments.place(operand_of(view)).address != 0) continue;
+    const bool per_channel = view.view.per == tile::Extents{0, 1};
+    bind(step, operand_of(view), view.format,
+         per_channel ? tile::Extents{channels, 1} : stored_shape(view.view, {rows, sizes.width}),
+         view.written ? Access::write : Access::read);
+  }
+  for (const Operand scalar : {operands::input_factor, operands::alpha, operands::limit}) {
+    step.arguments.set(scalar, 1.0F);
+  }
+}
+
+/// Shares full tiles evenly among the experts.
+void RandomOperands::bind_tables(Step& step) {
+  const codegen::GemmSizes& sizes = step.sizes;
+  const auto table = [&](Operand operand, std::int64_t length, const auto& entry) {
+    std::vector<std::int32_t> entries(length);
+    for (std::int64_t i = 0; i < length; ++i) entries[i] = static_cast<std::int32_t>(entry(i));
+    bind(step, operand, Format::int32, {length, 1});
+    device_.copy(std::bit_cast<void*>(step.arguments.place(operand).address), entries.data(),
+                 entries.size() * sizeof(std::int32_t), nullptr);
+    return entries;
+  };
+  batch_rows_.assign(sizes.batches, 0);
+  const auto batch_of = [&](std::int64_t tile) { return tile * sizes.batches / sizes.tiles; };
+  for (const std::int32_t batch : table(operands::tile_batches, sizes.tiles, batch_of)) {
+    batch_rows_[batch] += static_cast<std::int32_t>(sizes.tile_size);
+  }
+  step.batch_rows = batch_rows_;
+  table(operands::tile_limits, sizes.tiles,
+        [&](auto tile) { return (tile + 1) * sizes.tile_size; });
+  table(operands::live_tiles, 1, [&](auto) { return sizes.tiles; });
+  table(operands::padded_rows, 1, [&](auto) { return sizes.rows; });
+  table(operands::route_map, sizes.rows, [&](auto) { return generator_() % sizes.rows; });
+}
+
+std::uint64_t RandomOperands::bind(Step& step, Operand operand, Format format, tile::Extents shape,
+                                   Access access) {
+  const std::uint64_t pitch = bytes_of(dtype_of(format), shape.columns);
+  if (step.arguments.place(operand).address >= workspace_start) return pitch;
+  const std::uint64_t span = std::max<std::uint64_t>(shape.rows * pitch, least_bytes);
+  auto known = std::ranges::find_if(buffers_, [&](const Buffer& buffer) {
+    return buffer.operand == operand && buffer.pitch == pitch && buffer.span == span;
+  });
+  if (known == buffers_.end()) {
+    const std::size_t bytes = (span | 3) + 1;  // Whole words.
+    char* const memory = memory_.emplace_back(device_, bytes).data();
+    const bool is_data = step.spec.operation == codegen::Operation::program ||
+                         operand == operands::input || operand == operands::weights;
+    randomize(memory, bytes, format, is_data);
+    known = buffers_.insert(known, {.tensor_name = "an operand",
+                                    .dtype = dtype_of(format),
+                                    .operand = operand.number,
+                                    .address = std::bit_cast<std::uintptr_t>(memory),
+                                    .row_bytes = pitch,
+                                    .pitch = pitch,
+                                    .span = span});
+  }
+  if (access == Access::write) known->access = access;
+  step.arguments.set(operand, Place{known->address, pitch});
+  return pitch;
+}
+
+void RandomOperands::randomize(char* memory, std::size_t bytes, Format format, bool has_signs) {
+  const Encoding encoding(dtype_of(format));
+  std::vector<std::uint32_t> words(std::min(bytes / 4, period_words));
+  for (std::uint32_t& word : words) {
+    for (int place = 0; place < 32; place += encoding.bits) {
+      word |= random_code(encoding, has_signs, generator_()) << place;
+    }
+  }
+  device_.copy(memory, words.data(), 4 * words.size(), nullptr);
+  for (std::size_t done = 4 * words.size(); done < bytes; done *= 2) {
+    device_.copy(memory + done, memory, std::min(done, bytes - done), nullptr);
+  }
+}
+
+}  // namespace tilecast::runtime
