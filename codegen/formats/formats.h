@@ -65,6 +65,7 @@ inline constexpr auto dtype_table = std::to_array<tilecast_dtype_info>({
   {TILECAST_DTYPE_E5M2,  TILECAST_KIND_CODE,     "e5m2",  "E5M2",  "f8E5M2",    "float8_e5m2",    "F8_E5M2",  8, 5,  2, 1, 57344},
   {TILECAST_DTYPE_E8M0,  TILECAST_KIND_EXPONENT, "e8m0",  "E8M0",  "f8E8M0FNU", "float8_e8m0fnu", "F8_E8M0",  8, 8,  0, 1, 0x1p127F},
   {TILECAST_DTYPE_E2M1,  TILECAST_KIND_CODE,     "e2m1",  "E2M1",  "f4E2M1FN",  "float4_e2m1fn",  "F4",       4, 2,  1, 0, 6},
+  {TILECAST_DTYPE_E2M3,  TILECAST_KIND_CODE,     "e2m3",  "E2M3",  "f6E2M3FN",  "uint8",          "U8",       8, 2,  3, 0, 7.5F},
 });
 
 inline constexpr auto recipe_table = std::to_array<tilecast_recipe_info>({
@@ -76,6 +77,8 @@ inline constexpr auto recipe_table = std::to_array<tilecast_recipe_info>({
   {TILECAST_RECIPE_MXFP8,         TILECAST_SCALING_MX,     "mxfp8",      "mxfp8",   "MXFP8",         {TILECAST_DTYPE_E4M3, TILECAST_DTYPE_E5M2}, TILECAST_DTYPE_E8M0,   1,  32, all_layouts,  1},
   {TILECAST_RECIPE_MXFP4,         TILECAST_SCALING_MX,     "mxfp4",      "mxfp4",   "MXFP4",         {TILECAST_DTYPE_E2M1, TILECAST_DTYPE_E2M1}, TILECAST_DTYPE_E8M0,   1,  32, all_layouts,  1},
   {TILECAST_RECIPE_NVFP4,         TILECAST_SCALING_NVFP4,  "nvfp4",      "nvfp4",   "NVFP4",         {TILECAST_DTYPE_E2M1, TILECAST_DTYPE_E2M1}, TILECAST_DTYPE_E4M3,   1,  16, all_layouts & ~packed_layout, 1},
+  {TILECAST_RECIPE_MXFP6,         TILECAST_SCALING_MX,     "mxfp6",      "mxfp6",   "MXFP6",         {TILECAST_DTYPE_E2M3, TILECAST_DTYPE_E2M3}, TILECAST_DTYPE_E8M0,   1,  32, all_layouts,  1},
+});
 
 inline constexpr auto scale_layout_table = std::to_array<tilecast_scale_layout_info>({
   {TILECAST_SCALES_ROW_MAJOR,      "row-major"},

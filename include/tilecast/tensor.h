@@ -36,6 +36,8 @@ TILECAST_ENUM(tilecast_dtype){
     TILECAST_DTYPE_E8M0 = 9,
     /** Two to a byte, the even element in the low nibble. Shapes count elements. */
     TILECAST_DTYPE_E2M1 = 10,
+    /** One to a byte, in its six low bits. The other two are written as 0, and ignored. */
+    TILECAST_DTYPE_E2M3 = 11,
 };
 
 /** Which elements share a scale, and how it is computed. docs/formats.md has the arithmetic. */
@@ -56,6 +58,8 @@ TILECAST_ENUM(tilecast_recipe){
     TILECAST_RECIPE_MXFP4 = 6,
     /** E2M1, with an E4M3 scale for each 1x16, under a global scale that the amax slot gives. */
     TILECAST_RECIPE_NVFP4 = 7,
+    /** E2M3, with an E8M0 scale for each 1x32. */
+    TILECAST_RECIPE_MXFP6 = 8,
 };
 
 /**
