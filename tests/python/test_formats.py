@@ -15,7 +15,7 @@ HEADERS = Path(__file__).parents[2] / "include" / "tilecast"
 FLOAT_LAYOUTS = ("row-major", "column-major", "packed-ue8m0", "padded")
 LAYOUTS = {
     **dict.fromkeys(("fp8-row", "fp8-group", "fp8-1x128", "fp8-block"), FLOAT_LAYOUTS),
-    **dict.fromkeys(("mxfp8", "mxfp4"), tuple(_abi.SCALE_LAYOUTS)),
+    **dict.fromkeys(("mxfp8", "mxfp6", "mxfp4"), tuple(_abi.SCALE_LAYOUTS)),
     "nvfp4": tuple(name for name in _abi.SCALE_LAYOUTS if name != "packed-ue8m0"),
     "fp8-tensor": ("row-major",),
 }
@@ -28,6 +28,9 @@ def test_constants_are_those_of_the_headers():
         "MOE_FORMAT_FP8_TENSOR": in_c["MOE_FORMAT_FP8_PER_TENSOR"],
         "MOE_FORMAT_FP8_ROW": in_c["MOE_FORMAT_FP8_PER_ROW"],
         "MOE_FORMAT_FP8_GROUP": in_c["MOE_FORMAT_FP8_PER_GROUP"],
+        **{f"RECIPE_FP8_{n}": in_c[f"RECIPE_PER_{n}"] for n in ("TENSOR", "GROUP", "ROW")},
+        "RECIPE_FP8_1X128": in_c["RECIPE_BLOCK_1X128"],
+        "RECIPE_FP8_BLOCK": in_c["RECIPE_BLOCK_128X128"],
     }
     tables = {
         "dtype": _abi.DTYPES,
@@ -37,11 +40,19 @@ def test_constants_are_those_of_the_headers():
         "tensor": _abi.ATTRIBUTES,
         "config": _abi.OPTIONS,
         "device": {"auto": _abi.AUTO, "emulator": _abi.EMULATOR},
+        "scaling": {name: number for number, name in enumerate(_abi.SCALINGS)},
         **{option.removesuffix("_layout"): values for option, values in _abi.CHOICES.items()},
     }
     for prefix, table in tables.items():
         for name, value in table.items():
             assert in_c[f"{prefix}_{name}".upper().replace("-", "_")] == value, name
+
+
+def test_the_package_names_no_format_that_the_tables_describe_in_full():
+    sources = (HEADERS.parents[1] / "bindings" / "python").rglob("*")
+    texts = [path.read_text() for path in sources if path.suffix in (".py", ".pyi", ".cpp", ".h")]
+    assert texts
+    assert not any(re.search("mxfp6|e2m3", text, re.IGNORECASE) for text in texts)
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -101,9 +112,11 @@ def test_an_option_of_a_wrong_type_is_a_type_error():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("fp8", {}, "name is 'fp8', but must be one of: fp8-tensor, fp8-row"),
+        ("fp8", {}, "name is 'fp8', but must be one of: fp8-tensor, fp8-group"),
         ("mxfp8", {"group_size": 64}, "group_size is 64, but mxfp8 has no such option"),
         ("nvfp4", {"dtype": "e4m3"}, "dtype is 'e4m3', but must be one of: e2m1"),
+        ("fp8-row", {"group_size": 64}, "fp8-row has no such option"),
+        ("mxfp6", {"stochastic": True}, "mxfp6 has no such option"),
         ("fp8-group", {"group_size": 0}, "group_size is 0, but must be 1 to"),
         ("mxfp8", {"scale_layout": "a b=c"}, "scale_layout is 'a b=c', but must be one of"),
         ("nvfp4", {"hadamard": True}, "columnwise is False"),

@@ -1,6 +1,7 @@
 """Products and the layer against NumPy, on the values that the operands dequantize to."""
 
 import functools
+import pickle
 import re
 from pathlib import Path
 
@@ -118,3 +119,49 @@ def test_the_manuals_examples_run():
     examples = re.findall(r"```python\n(.*?)```", page.partition("\n## JAX\n")[2], re.DOTALL)
     assert examples
     exec("".join(examples), {})
+
+
+ACTIVATIONS = {
+    "gelu-exact": ({}, lambda x: jax.nn.gelu(x, approximate=False)),
+    "srelu": ({}, lambda x: jax.nn.relu(x) ** 2),
+    "gelu": ({"gated": True}, lambda x: jax.nn.gelu(x[..., :32]) * x[..., 32:]),
+    "swiglu-step": (
+        {"limit": 2},
+        lambda x: jax.nn.silu(x[..., :32]).clip(max=2) * x[..., 32:].clip(-2, 2),
+    ),
+    "situ": ({}, lambda x: jnp.tanh(x[..., :32]) * jax.nn.sigmoid(x[..., :32]) * x[..., 32:]),
+}
+
+
+def assert_within(found, wanted, limit):
+    assert found.shape == wanted.shape
+    assert np.linalg.norm(wide(found) - wide(wanted)) < limit * np.linalg.norm(wide(wanted))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_each_call_applies_an_activation(name):
+    options, formula = {"activation": name, **ACTIVATIONS[name][0]}, ACTIVATIONS[name][1]
+    sums = jnp.asarray(wide(X) @ wide(WEIGHTS).T, jnp.float32)
+    wanted = formula(sums)
+    assert_within(tj.quantize(sums, "fp32", **options).data, wanted, 1e-5)
+    assert_within(tj.gemm(X, WEIGHTS, **options), wanted, 0.01)
+    assert_within(tj.grouped_gemm(X, WEIGHTS[None], jnp.array([24]), **options), wanted, 0.01)
+    fc2, ids = sample(128, wanted.shape[1], seed=2), jnp.zeros((24, 1), jnp.int32)
+    layer = tj.moe(X, ids, ids + 1.0, WEIGHTS[None], fc2[None], **options)
+    assert_within(layer, wide(wanted) @ wide(fc2).T, 0.01)
+
+
+def test_a_format_whose_codes_are_bytes_works_throughout():
+    weights = tj.quantize(WEIGHTS, "mxfp6")
+    assert weights.data.dtype == jnp.uint8
+    assert_within(weights.dequantize(), WEIGHTS, 0.04)
+    wrapped = tj.QuantizedArray.from_parts(weights.data, weights.scale_inv, "mxfp6")
+    wanted = wide(X) @ wide(weights.dequantize()).T
+    assert_within(tj.gemm(X, pickle.loads(pickle.dumps(wrapped))), wanted, 0.004)
+    assert_within(tj.gemm(X, weights, format="mxfp6").dequantize(), wanted, 0.04)
+
+    fc1, fc2 = tj.quantize(WEIGHTS[None], "mxfp6"), tj.quantize(sample(1, 128, 32), "mxfp6")
+    assert_within(tj.grouped_gemm(X, fc1, jnp.array([24])), wanted, 0.004)
+    routing = jnp.zeros((24, 1), jnp.int32), jnp.ones((24, 1))
+    plain = tj.moe(X, *routing, fc1.dequantize(), fc2.dequantize())
+    assert_within(tj.moe(X, *routing, fc1, fc2), plain, 0.01)

@@ -68,10 +68,14 @@ def in_place_arguments(rows, device):
 
 
 def products(x, operands):
-    ids, shares, counts, weights, bias, fc1, fc2 = operands
+    ids, shares, counts, weights, bias, fc1, fc2, total, kept, mixed = operands
+    tc.gemm(x, weights[0], bias=bias, out=total, accumulate=True)
+    tc.gemm(x, weights[0], activation="gelu-exact", format="mxfp6", out=kept)
+    tc.moe(x, ids, shares, fc1, fc2, moe_tile_size=8, out=mixed)
     return (
         tc.gemm(x, weights[0], bias=bias),
         tc.grouped_gemm(x, weights, counts),
+        tc.gemm(x, tc.quantize(weights[0], "mxfp6")),
         tc.moe(x, ids, shares, fc1, fc2, moe_tile_size=8),
     )
 
@@ -84,6 +88,9 @@ def product_arguments(rows, device):
         randn(128, device=device),
         tc.quantize(randn(4, 256, 256, device=device) / 16, "fp8-block"),
         tc.quantize(randn(4, 256, 128, device=device) / 16, "fp8-block"),
+        randn(rows, 128, device=device),
+        tc.quantize(randn(rows, 128, device=device), "mxfp6"),
+        randn(rows, 256, device=device, seed=1),
     )
     return randn(rows, 256, device=device), operands
 
@@ -128,6 +135,9 @@ def calls(device):
     with Recorder() as recorder:
         # One full tile, since the kernel may write anything to the padding of others.
         tc.grouped_gemm(x, weights, torch.tensor([0, 64, 0, 0], device=device))
+        routing = tc.route(torch.ones(64, 1, dtype=torch.int32, device=device), 4)
+        padded = x.new_zeros(len(routing.route_map), 128)
+        tc.grouped_gemm(x, weights, routing, gather=True, out=padded, accumulate=True)
         for function, arguments in inputs:
             function(*arguments)
         torch.ops.tilecast.no_gradient([x * 0], [3, 2], torch.float32, "gemm")
@@ -149,7 +159,7 @@ def test_opcheck(calls, name, monkeypatch):
     # PyTorch looks for undeclared writes with allclose(), which it lacks for FP8 and FP4.
     monkeypatch.setattr(torch, "allclose", lambda a, b, **_: torch.equal(bytes_of(a), bytes_of(b)))
     # It also compares two runs, so padding that holds anything must hold the same in both.
-    monkeypatch.setattr(tc._work, "repeats", tc._work.new_repeats())
+    monkeypatch.setattr(tc._work, "plans", tc._work.new_plans())
     monkeypatch.setattr(tc._work, "_empty_on_current_gpu", None)
     for method in ("new_empty", "new_empty_strided"):
         monkeypatch.setattr(torch.Tensor, method, zeroing(getattr(torch.Tensor, method)))

@@ -141,11 +141,11 @@ def test_modules_compile_with_no_break(device, format):
 def test_what_cannot_be_replaced_stays(device):
     shared, tied, embedding = make_linear(device), make_linear(device), nn.Embedding(144, 256)
     embedding.weight = tied.weight
-    gelu = qwen3_moe(device, hidden_act="gelu").model.layers[0].mlp.experts
+    mish = qwen3_moe(device, hidden_act="mish").model.layers[0].mlp.experts
     kept = {
         "tied": tied,
         "embedding": embedding,
-        "gelu": gelu,
+        "mish": mish,
         "odd": make_linear(device, n=8),
         "gate": make_linear(device),
         "attention": nn.MultiheadAttention(32, 2),
@@ -153,7 +153,7 @@ def test_what_cannot_be_replaced_stays(device):
     model = nn.ModuleDict({"a": shared, "b": shared, **kept})
     with pytest.warns(UserWarning) as caught:
         assert tc.replace_modules(model, "fp8-block", skip=["absent"]) == ["a", "b"]
-    causes = ["'absent', which matches no", "gelu: the experts' gate", "odd: a matrix is [8, 256]"]
+    causes = ["'absent', which matches no", "mish: the experts' activation", "odd: a matrix is [8, 256]"]
     causes += ["tied: its weight is tied", "gate: a router", "attention.out_proj: nn.Multihead"]
     (summary,) = caught
     assert all(cause in str(summary.message) for cause in causes)

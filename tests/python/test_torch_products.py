@@ -42,6 +42,67 @@ def test_gemm_applies_swiglu_and_quantizes_with_zero_padding(device):
     assert q.scale_inv[6:].tolist() == [[0], [0]]
 
 
+def test_gemm_writes_and_adds_to_out(device):
+    x, weights = randn(6, 256, device=device), randn(128, 256, device=device)
+    wanted = F.linear(x.float(), weights.float())
+    memory = torch.ones(6, 256, device=device)
+    out = memory[:, :128]
+    for times, accumulate in ((1, None), (2, True), (3, True), (1, False)):
+        version = out._version
+        assert tc.gemm(x, weights, out=out, accumulate=accumulate) is out
+        assert out._version > version
+        assert relative_error(out, times * wanted) < 1e-5
+    assert (memory[:, 128:] == 1).all()
+
+
+@pytest.mark.parametrize("format", ["fp8-group", "mxfp6", "nvfp4"])
+def test_gemm_quantizes_into_out(device, format):
+    x, weights = randn(6, 256, device=device), randn(128, 256, device=device)
+    amax = {"amax": torch.full((1,), 70.0, device=device)} if format == "nvfp4" else {}
+    out = tc.quantize(x[:, :128], format)
+    assert tc.gemm(x, weights, format=format, out=out, **amax) is out
+    assert_same_bytes(out, tc.gemm(x, weights, format=format, **amax))
+
+
+def test_grouped_gemm_adds_to_out(device):
+    x, weights = randn(6, 256, device=device), randn(2, 128, 256, device=device)
+    counts, before = torch.tensor([2, 3], device=device), randn(6, 128, device=device).float()
+    wanted = tc.grouped_gemm(x, weights, counts, dtype=torch.float32)
+    assert torch.equal(tc.grouped_gemm(x, weights, counts, out=before.clone()), wanted)
+    added = tc.grouped_gemm(x, weights, counts, out=before.clone(), accumulate=True)
+    assert torch.equal(added, before + wanted)
+
+    routing = tc.route(torch.tensor([[0], [0], [1], [1], [1], [-1]], device=device), 2)
+    padded = torch.ones(len(routing.route_map), 128, device=device)
+    tc.grouped_gemm(x, weights, routing, gather=True, out=padded, accumulate=True)
+    assert torch.allclose(padded[routing.inverse_map[:5, 0]], 1 + wanted[:5], atol=1e-4)
+
+
+def test_a_wrong_out_is_refused_and_left_alone(device):
+    x, weights = randn(2, 3, 256, device=device), randn(256, 256, device=device)
+    out, quantized = torch.zeros_like(x), tc.quantize(x, "fp8-group")
+    for options, message in [
+        ({"accumulate": True}, "accumulate needs out"),
+        ({"out": out.view(3, 2, 256)}, r"out has shape \[3, 2, 256\], but needs \[2, 3, 256\]"),
+        ({"out": out, "dtype": torch.float32}, "dtype is torch.float32, but out is"),
+        ({"out": out, "format": "fp8-group"}, "must be a QuantizedTensor"),
+        ({"out": quantized, "format": "fp8-group", "accumulate": True}, "must be FP32, FP16 or"),
+        ({"out": x}, "overlaps"),
+        ({"out": torch.zeros_like(x, requires_grad=True)}, "overwrite a leaf"),
+    ]:
+        with pytest.raises(tilecast.InvalidArgumentError, match=message):
+            tc.gemm(x, weights, **options)
+    assert not out.any()
+
+
+def test_moe_writes_to_out_which_may_be_its_input(device):
+    x, routing = randn(6, 256, device=device), draw_routing(6, 4, device)
+    weights = randn(4, 128, 256, device=device) / 16, randn(4, 256, 64, device=device) / 16
+    wanted = tc.moe(x, *routing, *weights)
+    assert tc.moe(x, *routing, *weights, out=x) is x
+    assert_same_bytes(x, wanted)
+
+
 def test_grouped_gemm_with_counts_keeps_the_rows_in_place(device):
     x, weights = randn(80, 256, device=device), randn(4, 128, 256, device=device)
     y = tc.grouped_gemm(x, weights, torch.tensor([70, 0, -3, 5], device=device))

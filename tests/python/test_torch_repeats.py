@@ -1,5 +1,8 @@
 """A call whose like has been seen skips the op's Python. It must give what a first call gives."""
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 import torch
 from torch_support import assert_same_bytes, draw_routing, randn, sglang_formula
@@ -9,6 +12,7 @@ import tilecast.torch as tc
 from tilecast import Format
 
 HADAMARD = Format("nvfp4", columnwise=True, hadamard=True)
+INT8_BLOCKS = tc.Program((Path(__file__).parents[2] / "examples" / "int8_blocks.mlir").read_text())
 
 
 def norm_in_place(x):
@@ -50,7 +54,24 @@ def layer(x):
     return tc.moe(x, *draw_routing(16, 4, x.device, seed=int(x.argmax())), fc1, fc2)
 
 
+def program(x):
+    codes, scales = torch.empty_like(x, dtype=torch.int8), x.new_empty(16, 8, dtype=torch.float16)
+    INT8_BLOCKS([x], [codes, scales])
+    tc._program._parsed.cache_clear()  # The plan outlives it.
+    return codes, scales
+
+
+def layer_in_place(x):
+    y = x.clone()
+    fc1, fc2 = x.repeat(32, 1).view(4, 128, 256) / 16, x.repeat(16, 1).view(4, 256, 64) / 16
+    return tc.moe(y, *draw_routing(16, 4, x.device), fc1, fc2, out=y)
+
+
 REPEATED = {
+    "lists": lambda x: tc.quantize(x.view(2, 8, 256), "fp8-block").dequantize(),
+    "a program": program,
+    "accumulating": lambda x: tc.gemm(x, x, out=x[:, :16].clone(), accumulate=True),
+    "a layer in place": layer_in_place,
     "groups": lambda x: tc.quantize(x, "fp8-group").dequantize(),
     "current scaling": lambda x: tc.quantize(x, "nvfp4"),
     "strided rows": lambda x: tc.quantize(x.repeat(1, 3)[:, 256:512], "fp8-group"),
@@ -95,8 +116,8 @@ def test_a_later_call_equals_a_first(name, device, first_calls, monkeypatch):
     results += map(function, inputs[1:])
     assert bool(first_calls) == (name in NOT_REPEATED)
 
-    monkeypatch.setattr(tc._work, "repeats", tc._work.new_repeats())
-    monkeypatch.setattr(tc._work.Work, "keep", lambda *_: None)
+    monkeypatch.setattr(tc._work, "plans", tc._work.new_plans())
+    monkeypatch.setattr(tc._work.Work, "needs", lambda *_: None)
     assert_same_bytes(tuple(results), tuple(map(function, inputs)))
 
 
@@ -134,6 +155,68 @@ def test_a_later_call_is_still_checked(device):
     endless.append(endless)
     with pytest.raises(TypeError, match="gated"):
         tc.quantize(x, "fp8-group", gated=endless)
+
+
+@pytest.fixture
+def no_plans(monkeypatch):
+    monkeypatch.setattr(tc._work, "plans", tc._work.new_plans())
+
+
+@pytest.mark.usefixtures("no_plans")
+def test_views_of_one_tensor_may_later_be_apart(device, first_calls):
+    both = randn(6, 512, device=device)
+    tc.quantize(both[:, :256], "fp8-group", residual=both[:, 256:])
+    for seed in range(2):
+        first_calls.clear()
+        x, residual = (randn(6, 512, device=device, seed=seed + i)[:, :256] for i in (1, 5))
+        q = tc.quantize(x, "fp8-group", residual=residual)
+        assert len(first_calls) == 1 - seed
+        assert_same_bytes(q.data, sglang_formula(x + residual, 128)[0])
+
+
+@pytest.mark.usefixtures("no_plans")
+def test_planning_ends_with_an_error(device, first_calls):
+    x = randn(6, 256, device=device)
+    with pytest.raises(tilecast.InvalidArgumentError):
+        tc.quantize(x, "fp8-group", residual=x[:3])
+    for _ in range(3):
+        tc.quantize(x, "fp8-group")
+    assert len(first_calls) == 2
+
+
+@pytest.mark.usefixtures("no_plans")
+def test_a_call_inside_another_stays_out_of_its_plan(device, monkeypatch):
+    x, total = randn(16, 256, device=device), torch.zeros(16, 16, device=device)
+    call = tc._work.Work.call
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(tc._work.Work, "call", call)
+        tc.gemm(x, x, out=total, accumulate=True)
+        call(*arguments)
+
+    monkeypatch.setattr(tc._work.Work, "call", interrupted)
+    for _ in range(2):
+        tc.gemm(x, x, out=total, accumulate=True)
+    assert torch.allclose(total, 3 * tc.gemm(x, x, dtype=torch.float32))
+
+
+@pytest.mark.usefixtures("no_plans")
+def test_threads_make_and_share_plans(device):
+    inputs = [randn(4 + seed % 3, 256, device=device, seed=seed) for seed in range(48)]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda x: tc.quantize(x, "fp8-group").data, inputs)
+    for x, codes in zip(inputs, results, strict=True):
+        assert_same_bytes(codes, sglang_formula(x, 128)[0])
+
+
+@pytest.mark.usefixtures("no_plans")
+def test_tuning_accumulates_once_and_stays_out_of_the_plan(device):
+    x, total = randn(16, 256, device=device), torch.zeros(16, 16, device=device)
+    with tilecast.tuning(schedules=2):
+        for _ in range(2):
+            tc.gemm(x, x, out=total, accumulate=True)
+    tc.gemm(x, x, out=total, accumulate=True)
+    assert torch.allclose(total, 3 * tc.gemm(x, x, dtype=torch.float32), atol=1e-3)
 
 
 def test_a_later_call_may_be_less_aligned(device):

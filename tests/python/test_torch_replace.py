@@ -10,6 +10,7 @@ import tiny_models
 import torch
 import torch.distributed as dist
 from accelerate.hooks import AlignDevicesHook, add_hook_to_module
+from model_support import settings_of
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parametrizations, prune
@@ -447,3 +448,16 @@ def test_a_whole_model_compiles_with_no_break(device):
     inputs = {**tiny_models.inputs(model), "use_cache": False}
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     assert relative_error(compiled(**inputs).logits, model(**inputs).logits) < 0.02
+
+
+def test_the_config_saved_again_still_describes_the_weights(tmp_path):
+    model = tiny_models.build("llama")
+    sibling = type(model)(model.config)
+    tc.replace_modules(model, "fp8-block")
+    model.save_pretrained(tmp_path)
+    settings = settings_of(tmp_path)
+    model.config.save_pretrained(tmp_path)
+    assert settings_of(tmp_path) == settings
+
+    sibling.save_pretrained(tmp_path / "sibling")
+    assert "quantization_config" not in (tmp_path / "sibling" / "config.json").read_text()

@@ -42,7 +42,6 @@ tilecast_tensor Handles::tensor(nb::handle description) {
   for (const nb::handle slot : buffers) {
     const auto [which, buffer] = read_slot(slot);
     made.set_slot(which, buffer);
-    slots.push_back({made.handle(), which, buffer});
   }
   return made.handle();
 }

@@ -15,36 +15,17 @@ namespace tilecast::python {
 /// The handles of one call.
 class Handles {
  public:
-  struct Slot {
-    tilecast_tensor tensor;
-    tilecast_slot which;
-    tilecast_buffer buffer;
-  };
-
-  explicit Handles(tilecast_device device) : device_(device) {
-    tensors_.reserve(8);
-    slots.reserve(8);
-  }
-  Handles(Handles&&) = default;
+  explicit Handles(tilecast_device device) : device_(device) {}
 
   /// None gives null.
   tilecast_tensor tensor(nanobind::handle description);
   TensorList tensors(nanobind::handle descriptions);
   tilecast_config config(nanobind::handle options);
 
-  /// All that have been set.
-  std::vector<Slot> slots;
-
  private:
   tilecast_device device_;
   std::vector<Tensor> tensors_;
   std::optional<Config> config_;
-};
-
-/// A function of the C API, bound to all its arguments but the stream.
-struct Call {
-  Handles handles;
-  std::function<tilecast_status(tilecast_stream)> run;
 };
 
 /// Other threads run meanwhile, since a call may compile, or run on the emulator.

@@ -1,6 +1,4 @@
 // The part of tilecast._native that says where kernels come from: packs, manifests and tuning.
-#include "bindings/python/native/kernels.h"
-
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -14,6 +12,7 @@
 #include <vector>
 
 #include "bindings/python/native/handles.h"
+#include "bindings/python/native/module.h"
 #include "tilecast/manifest.h"
 #include "tilecast/pack.h"
 #include "tilecast/tuning.h"

@@ -6,12 +6,11 @@
 #include <cstdint>
 #include <exception>
 #include <string>
-#include <tuple>
 #include <type_traits>
 
 #include "bindings/python/native/handles.h"
-#include "bindings/python/native/kernels.h"
-#include "bindings/python/native/repeats.h"
+#include "bindings/python/native/module.h"
+#include "tilecast/formats.h"
 
 namespace tilecast::python {
 namespace {
@@ -38,19 +37,12 @@ Parameter convert(Handles& handles, Given<Parameter> given) {
   }
 }
 
-/// Takes the device of all tensors, and then the function's own parameters, which end with a
-/// stream. Runs the call, and returns it.
+/// Takes the device of all tensors, and then the function's own parameters.
 template <class... Parameters>
 void define(nb::module_& module, const char* name, tilecast_status (*function)(Parameters...)) {
   module.def(name, [function](tilecast_device device, Given<Parameters>... given) {
-    Call call{Handles(device), {}};
-    std::tuple<Parameters...> arguments{convert<Parameters>(call.handles, given)...};
-    call.run = [function, arguments](tilecast_stream stream) mutable {
-      std::get<sizeof...(Parameters) - 1>(arguments) = stream;
-      return std::apply(function, arguments);
-    };
-    check(call_unlocked(call.run, std::get<sizeof...(Parameters) - 1>(arguments)));
-    return call;
+    Handles handles(device);
+    check(call_unlocked(function, convert<Parameters>(handles, given)...));
   });
 }
 
@@ -63,6 +55,32 @@ void define_size(nb::module_& module, const char* name,
     size_t bytes = 0;
     check(function(convert<Parameters>(handles, given)..., &bytes));
     return bytes;
+  });
+}
+
+/// A dict from the name of each row of one of the library's tables to the `columns` of that row.
+template <class Row>
+void define_table(nb::module_& module, const char* name, const Row* (*table)(size_t),
+                  auto columns) {
+  const nb::dict rows;
+  for (size_t i = 0; const Row* row = table(i); ++i) rows[row->name] = columns(*row);
+  module.attr(name) = rows;
+}
+
+void define_tables(nb::module_& module) {
+  define_table(module, "DTYPES", tilecast_dtype_table, [](const auto& row) {
+    return nb::make_tuple(row.kind == TILECAST_KIND_PLAIN, row.array_name, row.bits);
+  });
+  define_table(module, "RECIPES", tilecast_recipe_table, [](const auto& row) {
+    const auto name = [](tilecast_dtype dtype) { return tilecast_dtype_table(dtype)->name; };
+    return nb::make_tuple(int{row.scaling}, nb::make_tuple(name(row.codes[0]), name(row.codes[1])),
+                          name(row.scale_dtype), nb::make_tuple(row.block_rows, row.block_columns),
+                          row.decoded != 0);
+  });
+  define_table(module, "SCALE_LAYOUTS", tilecast_scale_layout_table,
+               [](const auto& row) { return int{row.layout}; });
+  define_table(module, "ACTIVATIONS", tilecast_activation_table, [](const auto& row) {
+    return nb::make_tuple(row.always_gated != 0, row.alpha, row.limit);
   });
 }
 
@@ -168,11 +186,12 @@ void define_programs(nb::module_& module) {
 
 NB_MODULE(_native, module) {
   using namespace tilecast::python;
-  // Programs and repeats stay in caches until the process ends, which must be silent.
+  // Programs and plans stay in caches until the process ends, which must be silent.
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(raise_in_python);
   module.def("version", tilecast_version);
-  define_repeats(module);
+  define_tables(module);
+  define_plans(module);
   define_quantization(module);
   define_products(module);
   define_programs(module);

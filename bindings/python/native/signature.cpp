@@ -10,6 +10,7 @@ namespace nb = nanobind;
 Signature::Signature(const Framework& framework) : framework_(framework) {
   key.reserve(512);
   tensors.reserve(16);
+  addresses.reserve(16);
 }
 
 bool Signature::add(nb::handle value, int depth) {
@@ -81,17 +82,20 @@ bool Signature::add_tensor(nb::handle tensor) {
     PyErr_Clear();
     return false;
   }
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
-  const auto first_alike = std::ranges::find(tensors, address, &Tensor::address) - tensors.begin();
+  const void* const address = static_cast<const char*>(view.data) + view.byte_offset;
+  const auto first_alike = std::ranges::find(addresses, address) - addresses.begin();
   // An op copies what is less aligned than it needs, which is at most 16 bytes.
-  const auto alignment = static_cast<char>(std::countr_zero(address | 16U));
+  const int alignment = std::countr_zero(std::bit_cast<std::uintptr_t>(address) | 16U);
   append('t', first_alike, alignment, view.device, view.dtype, view.ndim);
   for (const std::int64_t* values : {view.shape, view.strides}) {
     key.append(reinterpret_cast<const char*>(values), view.ndim * sizeof *values);
   }
-  const bool vector = view.ndim == 1 && view.strides[0] == 1;
-  const std::uintptr_t bytes = vector ? view.shape[0] * view.dtype.bits * view.dtype.lanes / 8 : 1;
-  tensors.push_back({tensor, address, bytes});
+  std::int64_t span = 1;
+  for (int axis = 0; axis < view.ndim && span != 0; ++axis) {
+    span = view.shape[axis] == 0 ? 0 : span + (view.shape[axis] - 1) * view.strides[axis];
+  }
+  tensors.emplace_back(tensor, span * view.dtype.bits * view.dtype.lanes / 8);
+  addresses.push_back(address);
   return true;
 }
 

@@ -28,9 +28,8 @@ class Signature {
  public:
   struct Tensor {
     nanobind::handle object;
-    std::uintptr_t address;
-    /// Of a dense vector, whose later elements may be slots too. Otherwise 1.
-    std::uintptr_t bytes;
+    /// From its first element to the end of its last.
+    std::size_t bytes;
   };
 
   explicit Signature(const Framework& framework);
@@ -47,6 +46,7 @@ class Signature {
   /// address.
   std::string key;
   std::vector<Tensor> tensors;
+  std::vector<const void*> addresses;
 
  private:
   bool add_tensor(nanobind::handle tensor);

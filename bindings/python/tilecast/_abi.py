@@ -1,10 +1,13 @@
 """The C API's constants, by the names that Python gives them, and the form of its arguments.
 
-The numbers never change. A test compares them with the headers.
+The numbers never change. A test compares them with the headers. Dtypes, recipes, scale layouts and
+activations are read from the library's tables, where a row's place is its number.
 """
 
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
 
+from . import _native
 from .errors import InvalidArgumentError
 
 #: Slot, address, dtype, shape, row stride, and an object that keeps the memory alive.
@@ -18,19 +21,34 @@ AUTO = -1
 EMULATOR = -2
 
 
-def _numbered(names: str) -> dict[str, int]:
-    return {name: number for number, name in enumerate(names.split())}
+class Activation(NamedTuple):
+    always_gated: bool
+    #: The defaults; 0 for one that it ignores.
+    alpha: float
+    limit: float
 
 
-DTYPES = _numbered("uint8 int16 int32 int64 fp32 fp16 bf16 e4m3 e5m2 e8m0 e2m1")
-RECIPES = _numbered("per-tensor per-group per-row block-1x128 block-128x128 mxfp8 mxfp4 nvfp4")
-SCALE_LAYOUTS = _numbered("row-major column-major packed-ue8m0 padded swizzled-128x4 swizzled-8x4")
+def _numbered(names: Iterable[str], first: int = 0) -> dict[str, int]:
+    names = names.split() if isinstance(names, str) else names
+    return {name: number for number, name in enumerate(names, first)}
+
+
+DTYPES = _numbered(_native.DTYPES)
+#: The name of the NumPy or PyTorch dtype that stores each.
+ARRAY_NAMES = {name: array_name for name, (_, array_name, _) in _native.DTYPES.items()}
+#: The dtypes that hold values without scales, and those of which two elements share a byte.
+PLAIN = tuple(name for name, (plain, _, _) in _native.DTYPES.items() if plain)
+PAIRED = tuple(name for name, (_, _, bits) in _native.DTYPES.items() if bits == 4)
+RECIPES = _numbered(_native.RECIPES)
+SCALINGS = ("tensor", "group", "block", "mx", "nvfp4")
+SCALE_LAYOUTS = _native.SCALE_LAYOUTS
+ACTIVATIONS = {name: Activation(*row) for name, row in _native.ACTIVATIONS.items()}
 SLOTS = _numbered("data columnwise_data scale amax scale_inv columnwise_scale_inv columnwise_amax")
 ATTRIBUTES = _numbered("recipe device group_size scale_layout columnwise_transposed")
 
 #: For each option that is an enumeration, its values.
 CHOICES = {
-    "activation": _numbered("none gelu qgelu silu relu srelu clamped-swiglu"),
+    "activation": _numbered(ACTIVATIONS),
     "norm": _numbered("none rms layer"),
     "gate_layout": _numbered(
         "interleaved-up-first interleaved-gate-first halves-up-first halves-gate-first"
@@ -40,69 +58,22 @@ CHOICES = {
     "moe_format": _numbered("auto unquantized fp8-tensor fp8-row fp8-group mxfp8 nvfp4"),
 }
 
-OPTIONS = {
-    "power_of_two_scales": 0,
-    "amax_epsilon": 1,
-    "noop": 2,
-    "current_scaling": 3,
-    "group_epsilon": 4,
-    "fp8_min": 5,
-    "fp8_max": 6,
-    "mx_floor_scales": 7,
-    "nvfp4_2d": 8,
-    "nvfp4_reciprocal_order": 9,
-    "stochastic_rounding": 10,
-    "random_state": 11,
-    "residual": 12,
-    "residual_output": 13,
-    "norm": 14,
-    "norm_epsilon": 15,
-    "gamma": 16,
-    "beta": 17,
-    "zero_centered_gamma": 18,
-    "mean": 19,
-    "rsigma": 20,
-    "activation": 21,
-    "gated": 22,
-    "alpha": 23,
-    "limit": 24,
-    "gradient": 25,
-    "bias_gradient": 26,
-    "hadamard": 27,
-    "hadamard_signs": 28,
-    "workspace": 29,
-    "most_recent_amax": 30,
-    "margin": 31,
-    "token_scales": 32,
-    "channel_scales": 33,
-    "bias": 34,
-    "swiglu": 35,
-    "gate_layout": 36,
-    "swiglu_limit": 37,
-    "gate_scale": 38,
-    "swiglu_alpha": 39,
-    "swiglu_beta": 40,
-    "result_scale": 41,
-    "tile_size": 42,
-    "route_map": 43,
-    "tile_batches": 44,
-    "tile_limits": 45,
-    "live_tiles": 46,
-    "padded_rows": 47,
-    "scales_follow_padded_rows": 48,
-    "main_loop": 49,
-    "orientation": 50,
-    "gemm_schedule": 51,
-    "hide_nan": 53,
-    "first_expert": 64,
-    "all_experts": 65,
-    "moe_tile_size": 66,
-    "moe_format": 67,
-    "fc1_calibration": 68,
-    "fc2_calibration": 69,
-    "fc2_bias": 70,
-    "fc2_schedule": 71,
-}
+OPTIONS = _numbered("""
+    power_of_two_scales amax_epsilon noop current_scaling group_epsilon fp8_min fp8_max
+    mx_floor_scales nvfp4_2d nvfp4_reciprocal_order stochastic_rounding random_state
+    residual residual_output norm norm_epsilon gamma beta zero_centered_gamma mean rsigma
+    activation gated alpha limit gradient bias_gradient hadamard hadamard_signs
+    workspace most_recent_amax margin
+    token_scales channel_scales bias swiglu gate_layout
+    swiglu_limit gate_scale swiglu_alpha swiglu_beta result_scale
+    tile_size route_map tile_batches tile_limits live_tiles padded_rows scales_follow_padded_rows
+    main_loop orientation gemm_schedule
+    hadamard_matrix hide_nan nvfp4_prescaled accumulate
+""") | _numbered(
+    "first_expert all_experts moe_tile_size moe_format fc1_calibration fc2_calibration fc2_bias "
+    "fc2_schedule",
+    first=64,
+)
 
 
 def check_choice(call: str, argument: str, value: object, choices: tuple[str, ...]) -> None:

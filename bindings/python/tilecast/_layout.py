@@ -37,8 +37,9 @@ class Layout:
         self.dtype: str = format.dtype or recipe.dtypes[0]
         #: None if the format is not quantized.
         self.scale_dtype = recipe.scale_dtype
-        self.block = (1, format.group_size) if format.name == "fp8-group" else recipe.block
-        self.attributes = self._attributes(recipe.c_name)
+        self.decoded = recipe.decoded
+        self.block = (1, format.group_size) if recipe.takes("group_size") else recipe.block
+        self.attributes = self._attributes()
         self.options = self._options()
 
     def parts(self, shape: Sequence[int]) -> dict[str, Part]:
@@ -80,10 +81,10 @@ class Layout:
                 unit = 1 if dtype == "fp32" else 128
         return Part(dtype, (_round_up(rows, unit), _round_up(columns, 4)))
 
-    def _attributes(self, recipe: str) -> _abi.Attributes:
+    def _attributes(self) -> _abi.Attributes:
         format = self.format
         values_and_defaults = {
-            "recipe": (_abi.RECIPES[recipe], 0),
+            "recipe": (_abi.RECIPES.get(format.name, 0), 0),
             "group_size": (format.group_size, 128),
             "scale_layout": (_abi.SCALE_LAYOUTS[format.scale_layout], 0),
             "columnwise_transposed": (int(format.columnwise_transposed), 1),
@@ -96,7 +97,7 @@ class Layout:
 
     def _options(self) -> tuple[tuple[int, int | float], ...]:
         format = self.format
-        floor = "group_epsilon" if format.name in ("fp8-row", "fp8-group") else "amax_epsilon"
+        floor = "group_epsilon" if format._scaling == "group" else "amax_epsilon"
         floats = {floor: format.amax_floor, "fp8_min": format.fp8_min, "fp8_max": format.fp8_max}
         ints = {
             "power_of_two_scales": format.power_of_two_scales,

@@ -1,9 +1,15 @@
 """Calls of the C API. Each takes the device of its tensors, and then the C function's arguments."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, TypeVarTuple
 
 from ._abi import Config, Tensor
+
+#: The library's tables, by their rows' names. tilecast/formats.h explains the columns.
+DTYPES: dict[str, tuple[bool, str, int]]
+RECIPES: dict[str, tuple[int, tuple[str, str], str, tuple[int, int], bool]]
+SCALE_LAYOUTS: dict[str, int]
+ACTIVATIONS: dict[str, tuple[bool, float, float]]
 
 def version() -> str: ...
 def counter(counter: int, /) -> int: ...
@@ -15,70 +21,35 @@ def begin_tuning(path: bytes | None, /) -> None: ...
 def limit_tuning(schedules: int, /) -> None: ...
 def end_tuning() -> list[tuple[str, str, int, int, float, float]]: ...
 def plan_slot(tensor: Tensor, slot: int, /) -> tuple[int, list[int]]: ...
-def quantize(device: int, x: Tensor, out: Tensor, config: Config, stream: int, /) -> Call: ...
-def quantize_workspace_size(device: int, x: Tensor, out: Tensor, config: Config, /) -> int: ...
-def quantize_list(
-    device: int, xs: list[Tensor], outs: list[Tensor], config: Config, stream: int, /
-) -> None: ...
-def dequantize(device: int, x: Tensor, out: Tensor, stream: int, /) -> Call: ...
+def dequantize(device: int, x: Tensor, out: Tensor, stream: int, /) -> None: ...
 def dequantize_list(device: int, xs: list[Tensor], outs: list[Tensor], stream: int, /) -> None: ...
-def compute_amax(device: int, x: Tensor, out: Tensor, config: Config, stream: int, /) -> Call: ...
-def compute_scale(device: int, tensor: Tensor, config: Config, stream: int, /) -> Call: ...
-def convert_scales(device: int, x: Tensor, out: Tensor, stream: int, /) -> Call: ...
-def update_scales(
-    device: int, history: Tensor, scales: Tensor, dtype: int, config: Config, stream: int, /
-) -> Call: ...
-def gemm(
-    device: int, x: Tensor, w: Tensor, out: Tensor, config: Config, stream: int, /
-) -> Call: ...
-def batched_gemm(
-    device: int, x: Tensor, w: Tensor, out: Tensor, config: Config, stream: int, /
-) -> Call: ...
-def gemm_workspace_size(
-    device: int, x: Tensor, w: Tensor, out: Tensor, config: Config, /
-) -> int: ...
-def moe(
-    device: int,
-    x: Tensor,
-    ids: Tensor,
-    weights: Tensor,
-    fc1: Tensor,
-    fc2: Tensor,
-    out: Tensor,
-    config: Config,
-    stream: int,
-    /,
-) -> Call: ...
-def moe_workspace_size(
-    device: int,
-    x: Tensor,
-    ids: Tensor,
-    weights: Tensor,
-    fc1: Tensor,
-    fc2: Tensor,
-    out: Tensor,
-    config: Config,
-    /,
-) -> int: ...
+def convert_scales(device: int, x: Tensor, out: Tensor, stream: int, /) -> None: ...
 def moe_route(
     device: int, ids: Tensor, experts: int, inverse_map: Tensor, config: Config, stream: int, /
-) -> Call: ...
+) -> None: ...
 def moe_route_workspace_size(device: int, ids: Tensor, experts: int, /) -> int: ...
-def moe_combine(
-    device: int,
-    rows: Tensor,
-    inverse_map: Tensor,
-    weights: Tensor,
-    out: Tensor,
-    config: Config,
-    stream: int,
-    /,
-) -> Call: ...
+
+_Tensors = TypeVarTuple("_Tensors")
+#: An operation with a config and a stream, and the query of its workspace's size.
+_Call: TypeAlias = Callable[[int, *_Tensors, Config, int], None]
+_Size: TypeAlias = Callable[[int, *_Tensors, Config], int]
+
+compute_scale: _Call[Tensor]
+compute_amax: _Call[Tensor, Tensor]
+quantize: _Call[Tensor, Tensor]
+quantize_workspace_size: _Size[Tensor, Tensor]
+quantize_list: _Call[list[Tensor], list[Tensor]]
+update_scales: _Call[Tensor, Tensor, int]
+gemm: _Call[Tensor, Tensor, Tensor]
+batched_gemm: _Call[Tensor, Tensor, Tensor]
+gemm_workspace_size: _Size[Tensor, Tensor, Tensor]
+moe: _Call[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
+moe_workspace_size: _Size[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
+moe_combine: _Call[Tensor, Tensor, Tensor, Tensor]
+
 def moe_tile_size(tokens: int, top_k: int, experts: int, /) -> int: ...
 
-class Call: ...
-
-class Repeats:
+class Plans:
     def __init__(
         self,
         tensor_type: type,
@@ -91,27 +62,16 @@ class Repeats:
     def run(
         self, op: str, arguments: tuple[object, ...], grad_enabled: bool, /
     ) -> list[Any] | None:
-        """Gives new results; or None, having done nothing, unless a call like this is kept.
+        """Gives new results; or None, having done nothing, unless a plan suits this call.
 
         With `grad_enabled`, it also gives None if a tensor requires a gradient.
         """
-    def keep(
-        self,
-        op: str,
-        arguments: tuple[object, ...],
-        *,
-        device: int,
-        calls: list[Call],
-        made: list[Any],
-        results: int,
-        written: list[Any],
-        allocators: list[Callable[[], Any]],
-        current_gpu: Callable[[], int] | None,
-    ) -> None:
-        """Takes over `calls`, if all their slots lie in `arguments` or in `made`.
+    def make(
+        self, op: str, arguments: tuple[object, ...], work: Any, first: Callable[[], list[Any]], /
+    ) -> list[Any]:
+        """Gives the results of `first`, and keeps a plan of the calls that it makes through `work`.
 
-        `made` has the results and then any scratch memory, and `allocators` make their likes; with
-        `current_gpu`, only while that gives `device`.
+        There is none unless all their slots lie in `arguments`, or in what `work.needs()` names.
         """
 
 class Program:

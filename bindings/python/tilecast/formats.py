@@ -1,48 +1,48 @@
 """Quantized formats: a recipe, its options and its layout. docs/formats.md has the arithmetic."""
 
-from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-from ._abi import SCALE_LAYOUTS, check_choice
+from . import _native
+from ._abi import PAIRED, PLAIN, SCALE_LAYOUTS, SCALINGS, check_choice
 from .errors import FileError, InvalidArgumentError
-
-ScaleLayout = Literal[
-    "row-major", "column-major", "packed-ue8m0", "padded", "swizzled-128x4", "swizzled-8x4"
-]
 
 
 class _Recipe(NamedTuple):
-    c_name: str
+    #: One of SCALINGS, or "" if the format is not quantized.
+    scaling: str
+    #: Of the codes, the default first.
     dtypes: tuple[str, ...]
-    scale_dtype: str | None
+    scale_dtype: str | None = None
     #: The rows and columns that share a scale. 0 is all of them.
-    block: tuple[int, int]
-    #: Those of Format's options that it uses, besides the ones that all do.
-    options: tuple[str, ...] = ()
+    block: tuple[int, int] = (0, 0)
+    #: Whether a GEMM decodes such weights to BF16, rather than multiply their codes.
+    decoded: bool = False
+
+    def takes(self, option: str) -> bool:
+        if option == "stochastic":
+            return self.dtypes[0] in PAIRED
+        if option == "group_size":
+            return self.scaling == "group" and self.block[1] != 0
+        return self.scaling in _SCALINGS_THAT_USE.get(option, (self.scaling,))
 
 
 #: Of pickled formats, and of the quantized tensors and arrays that hold one.
 _STORED_VERSION = 1
 
-_FP8 = ("e4m3", "e5m2")
-_FLOATS = ("power_of_two_scales", "amax_floor")
-_BLOCKS = (*_FLOATS, "scale_layout")
-_ROWS = (*_BLOCKS, "fp8_min", "fp8_max")
-_MX = ("scale_layout", "floor_scales")
-_NVFP4 = ("scale_layout", "square_blocks", "reciprocal_order", "stochastic")
-_ALL = ("dtype", "rowwise", "columnwise", "columnwise_transposed", "hadamard", "hadamard_signs")
-
 _RECIPES = {
-    "fp8-tensor": _Recipe("per-tensor", _FP8, "fp32", (0, 0), _FLOATS),
-    "fp8-row": _Recipe("per-row", _FP8, "fp32", (1, 0), _ROWS),
-    "fp8-group": _Recipe("per-group", _FP8, "fp32", (1, 128), (*_ROWS, "group_size")),
-    "fp8-1x128": _Recipe("block-1x128", _FP8, "fp32", (1, 128), _BLOCKS),
-    "fp8-block": _Recipe("block-128x128", _FP8, "fp32", (128, 128), _BLOCKS),
-    "mxfp8": _Recipe("mxfp8", _FP8, "e8m0", (1, 32), _MX),
-    "mxfp4": _Recipe("mxfp4", ("e2m1",), "e8m0", (1, 32), (*_MX, "stochastic")),
-    "nvfp4": _Recipe("nvfp4", ("e2m1",), "e4m3", (1, 16), _NVFP4),
-    **{name: _Recipe("per-tensor", (name,), None, (0, 0)) for name in ("bf16", "fp16", "fp32")},
+    name: _Recipe(SCALINGS[scaling], tuple(dict.fromkeys(dtypes)), *rest)
+    for name, (scaling, dtypes, *rest) in _native.RECIPES.items()
+} | {name: _Recipe("", (name,)) for name in PLAIN}
+#: Those whose scales follow the amax of a whole tensor.
+_AMAX_SCALINGS = ("tensor", "nvfp4")
+#: Options that are not here are for all.
+_SCALINGS_THAT_USE = {
+    "scale_layout": ("group", "block", "mx", "nvfp4"),
+    **dict.fromkeys(("power_of_two_scales", "amax_floor"), ("tensor", "group", "block")),
+    **dict.fromkeys(("fp8_min", "fp8_max"), ("group",)),
+    "floor_scales": ("mx",),
+    **dict.fromkeys(("square_blocks", "reciprocal_order"), ("nvfp4",)),
 }
 
 #: The type of each option of Format.
@@ -70,17 +70,16 @@ _OPTIONS: dict[str, type] = {
 class Format:
     """How a tensor is quantized and stored. Its name alone will do where the defaults suit.
 
-    The names are fp8-tensor, fp8-row, fp8-group, fp8-1x128, fp8-block, mxfp8, mxfp4 and nvfp4; and
-    bf16, fp16 and fp32, for fusions with no quantization. An option that the recipe does not use is
-    refused.
+    docs/formats.md has the names, such as fp8-block or nvfp4; bf16, fp16 and fp32 are for fusions
+    with no quantization. An option that the recipe does not use is refused.
     """
 
     name: str
     _: KW_ONLY
-    #: Of FP8 codes; E4M3 by default.
-    dtype: Literal["e4m3", "e5m2"] | None = None
+    #: Of FP8 codes: "e4m3", the default, or "e5m2".
+    dtype: str | None = None
     group_size: int = 128
-    scale_layout: ScaleLayout = "row-major"
+    scale_layout: str = "row-major"
     rowwise: bool = True
     columnwise: bool = False
     #: Whether columnwise data is [width, rows], not [rows, width].
@@ -104,6 +103,7 @@ class Format:
     hadamard_signs: int = 0
     #: The name and the options that are not defaults. Compiled graphs hold this.
     _text: str = field(init=False, compare=False)
+    _scaling: str = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         check_choice("tilecast.Format", "name", self.name, tuple(_RECIPES))
@@ -116,7 +116,7 @@ class Format:
             value = getattr(self, option)
             if value == getattr(Format, option):
                 continue
-            if option not in _ALL and option not in recipe.options:
+            if not recipe.takes(option):
                 _refuse(f"{option} is {value!r}, but {self.name} has no such option")
             if not isinstance(value, (int, float) if kind is float else kind):
                 raise TypeError(
@@ -135,6 +135,7 @@ class Format:
         if not self.columnwise and (self.hadamard or not self.rowwise):
             _refuse("columnwise is False, but hadamard=True and rowwise=False each need it")
         object.__setattr__(self, "_text", text)
+        object.__setattr__(self, "_scaling", recipe.scaling)
 
     def __repr__(self) -> str:
         changed = [word.partition("=")[0] for word in self._text.split()[1:]]
@@ -165,11 +166,6 @@ def _as_format(call: str, format: Format | str) -> Format:
     if not isinstance(format, str) or format not in _NAMED:
         check_choice(call, "format", format, tuple(_NAMED))
     return _NAMED[format]
-
-
-def _refuse_option(call: str, name: str, known: Iterable[str]) -> NoReturn:
-    aside = f", though Format(name, {name}=...) has one" if name in _OPTIONS else ""
-    raise TypeError(f"{call}: there is no option {name!r}{aside}; there are: {', '.join(known)}")
 
 
 def _stored_format(owner: str, state: dict[str, Any]) -> Format:

@@ -61,14 +61,15 @@ class QuantizedArray:
         """
         call = "tilecast.jax.QuantizedArray.from_parts"
         storage = Storage(_as_format(call, format))
-        _ffi.dtype_name(call, "dtype", dtype, _ffi.PLAIN)
+        _ffi.dtype_name(call, "dtype", dtype)
         codes, scales = jnp.asarray(data), jnp.asarray(scale_inv)
         if codes.dtype == jnp.uint8 and codes.ndim and storage.layout.scale_dtype:
             unpacked = jax.lax.bitcast_convert_type(codes, _ffi.DTYPES[storage.layout.dtype])
             width = math.prod(unpacked.shape[codes.ndim - 1 :])
             codes = unpacked.reshape(*codes.shape[:-1], width)
-        if scales.dtype == jnp.uint8 and storage.layout.scale_dtype in ("e8m0", "e4m3"):
-            scales = jax.lax.bitcast_convert_type(scales, _ffi.DTYPES[storage.layout.scale_dtype])
+        scale_dtype = _ffi.DTYPES[storage.layout.scale_dtype or "fp32"]
+        if scales.dtype == jnp.uint8 and scale_dtype.itemsize == 1:
+            scales = jax.lax.bitcast_convert_type(scales, scale_dtype)
         all_rows = scales.ndim == 3 and len(scales) == 1 < math.prod(codes.shape[:-2])
         if all_rows and not storage.scales_follow_data and not storage.per_tensor:
             storage, scales = Storage.choose(call, storage.format, codes, 1), scales[0]
@@ -148,7 +149,7 @@ def dequantize(
     call = "tilecast.jax.dequantize"
     if not isinstance(x, QuantizedArray):
         raise TypeError(f"{call}: x is a {type(x).__name__}, not a QuantizedArray")
-    name = _ffi.dtype_name(call, "dtype", x.dtype if dtype is None else dtype, _ffi.PLAIN)
+    name = _ffi.dtype_name(call, "dtype", x.dtype if dtype is None else dtype)
     result: jax.Array = _dequantize(x, name, columnwise or not x.format.rowwise)
     return result
 
@@ -195,7 +196,7 @@ class Operand:
     ) -> None:
         if not isinstance(value, QuantizedArray):
             data = jnp.asarray(value)
-            plain = _as_format(call, _ffi.dtype_name(call, name, data.dtype, _ffi.PLAIN))
+            plain = _as_format(call, _ffi.dtype_name(call, name, data.dtype))
             value = QuantizedArray(plain, data.dtype, data)
         format = value.format
         if not (format.columnwise if columnwise else format.rowwise):
@@ -232,7 +233,7 @@ class Operand:
             )
         amax = value.columnwise_amax if columnwise else None
         amax = value.amax if amax is None else amax
-        if format.name == "nvfp4" and amax is not None:
+        if format._scaling == "nvfp4" and amax is not None:
             slots["amax"] = self._checked("amax", amax, CELL)
         self.value = QuantizedArray(format, value.dtype, **slots, shard_rows=value.shard_rows)
         self.arrays = {f"{name}.{key}": array for key, array in slots.items()}

@@ -9,14 +9,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from .._layout import Part
-from ..errors import InvalidArgumentError
+from .._options import check_calibrations, is_gated
 from . import _ffi, _options
 from ._array import Operand, QuantizedArray
 from ._grouped import as_indices, expert_weights
 from ._options import MoeOptions, Settings
 from ._partition import Arrays, Operation, Shard, apply
 from ._products import Matrix, check_rank, expert_options, result_dtype
-from ._storage import Storage
 
 _CALL = "tilecast.jax.moe"
 
@@ -31,35 +30,24 @@ def moe(
     dtype: DTypeLike | None = None,
     **options: Unpack[MoeOptions],
 ) -> jax.Array:
-    """Routes, multiplies, applies SwiGLU, multiplies again, and sums by routing weight.
+    """Routes, multiplies, applies SwiGLU or `activation`, multiplies again, and sums by weight.
 
     `x` and the result are [tokens, hidden], `expert_ids` and `routing_weights` [tokens, top_k],
     `fc1_weights` [experts, 2 * intermediate, hidden], and `fc2_weights` [experts, hidden,
-    intermediate]. An id outside the experts, such as -1, adds nothing.
+    intermediate]. An id outside the experts, such as -1, adds nothing. With an activation that is
+    not gated, `fc1_weights` is [experts, intermediate, hidden].
     """
     x = x if isinstance(x, QuantizedArray) else jnp.asarray(x)
-    arrays, settings = _options.split(_CALL, MoeOptions, options)
-    _check_calibrations(x, options)
+    arrays, settings = _options.MOE_OPTIONS.split(_CALL, options)
+    is_quantized = isinstance(x, QuantizedArray) and bool(x.format._scaling)
+    check_calibrations(_CALL, arrays | dict(settings), is_quantized)
     arrays["ids"] = as_indices(_CALL, "expert_ids", expert_ids)
     arrays["weights"] = jnp.asarray(routing_weights)
-    _ffi.dtype_name(_CALL, "routing_weights", arrays["weights"].dtype, _ffi.PLAIN)
+    _ffi.dtype_name(_CALL, "routing_weights", arrays["weights"].dtype)
     result: jax.Array = _moe(
         x, fc1_weights, fc2_weights, arrays, result_dtype(_CALL, x, dtype), settings
     )
     return result
-
-
-def _check_calibrations(x: Matrix, options: MoeOptions) -> None:
-    format = options.get("moe_format")
-    if format not in ("fp8-tensor", "nvfp4"):
-        return
-    is_quantized = isinstance(x, QuantizedArray) and Storage(x.format).layout.scale_dtype
-    needed = ["fc2_calibration"] if is_quantized else ["fc1_calibration", "fc2_calibration"]
-    if missing := [name for name in needed if options.get(name) is None]:
-        raise InvalidArgumentError(
-            f"{_CALL}: moe_format is {format!r}, which needs {' and '.join(missing)}: the "
-            f"{'amax' if format == 'nvfp4' else 'scale'} of a GEMM's activations"
-        )
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
@@ -76,11 +64,13 @@ def _moe(
     fc1 = expert_weights(_CALL, "fc1_weights", fc1_weights)
     fc2 = expert_weights(_CALL, "fc2_weights", fc2_weights)
     tokens, hidden = source.shape
-    experts, gated, _ = fc1.shape
+    experts, width, _ = fc1.shape
+    if is_gated(dict(settings)) or "activation" not in dict(settings):
+        width //= 2
     slots = (tokens, *(given["ids"].shape[-1:] or [1]))
     _options.check_shape(_CALL, "expert_ids", given["ids"].shape, slots)
     _options.check_shape(_CALL, "routing_weights", given["weights"].shape, slots)
-    _options.check_shape(_CALL, "fc2_weights", fc2.shape, (experts, hidden, gated // 2))
+    _options.check_shape(_CALL, "fc2_weights", fc2.shape, (experts, hidden, width))
 
     operands = expert_options(_CALL, given, experts, "expert")
     operands |= dict.fromkeys(("ids", "weights"), ("token", None)) | source.names(

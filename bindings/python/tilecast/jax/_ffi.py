@@ -13,29 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import _abi, _native
+from .._abi import PLAIN
 from .._layout import Part
 from ..errors import InvalidArgumentError
 
-DTYPES: dict[str, Any] = {
-    "uint8": jnp.uint8,
-    "int32": jnp.int32,
-    "int64": jnp.int64,
-    "fp32": jnp.float32,
-    "fp16": jnp.float16,
-    "bf16": jnp.bfloat16,
-    "e4m3": jnp.float8_e4m3fn,
-    "e5m2": jnp.float8_e5m2,
-    "e8m0": jnp.float8_e8m0fnu,
-    "e2m1": jnp.float4_e2m1fn,
-}
-PLAIN = ("fp32", "fp16", "bf16")
-_NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
+DTYPES = {name: jnp.dtype(array_name) for name, array_name in _abi.ARRAY_NAMES.items()}
 
 
-def dtype_name(call: str, argument: str, dtype: Any, choices: Sequence[str] = tuple(DTYPES)) -> str:
-    name = _NAMES.get(np.dtype(dtype))
-    if name is None or name not in choices:
-        wanted = ", ".join(np.dtype(DTYPES[choice]).name for choice in choices)
+def dtype_name(call: str, argument: str, dtype: Any, choices: Sequence[str] = PLAIN) -> str:
+    name = next((each for each in choices if DTYPES[each] == np.dtype(dtype)), None)
+    if name is None:
+        wanted = ", ".join(DTYPES[choice].name for choice in choices)
         raise InvalidArgumentError(
             f"{call}: {argument} is {np.dtype(dtype).name}, but must be one of: {wanted}"
         )
@@ -120,7 +108,7 @@ def _as_tensor(argument: Tensor | Slot) -> Tensor:
 def _part_of(slot: Slot) -> Part:
     if isinstance(slot, Result | View):
         return slot.part
-    return Part(dtype_name("tilecast.jax", "an array", slot.dtype), slot.shape)
+    return Part(dtype_name("tilecast.jax", "an array", slot.dtype, tuple(DTYPES)), slot.shape)
 
 
 _QUERIES: dict[str, Callable[..., int]] = {
@@ -177,7 +165,7 @@ class _Description:
 
     def add_option(self, option: int, value: int | float | Slot) -> None:
         if isinstance(value, int):
-            self._words += [_Record.INT_OPTION, option, value]
+            self._words += [_Record.INT_OPTION, option, int(value)]
         elif isinstance(value, float):
             self._words += [
                 _Record.FLOAT_OPTION,

@@ -36,7 +36,7 @@ def grouped_gemm(
     the device reads `group_sizes`; a negative one is 0, and rows that `x` lacks are dropped.
     """
     x = x if isinstance(x, QuantizedArray) else jnp.asarray(x)
-    arrays, settings = _options.split(_CALL, Epilogue, epilogue)
+    arrays, settings = _options.EPILOGUE.split(_CALL, epilogue)
     arrays["sizes"] = as_indices(_CALL, "group_sizes", group_sizes)
     storage = Storage(_as_format(_CALL, result_dtype(_CALL, x, dtype)))
     result: jax.Array = _grouped_gemm(x, weights, arrays, storage, settings)

@@ -1,107 +1,56 @@
 """The keyword options of the calls, which have the names of the C API's."""
 
-import functools
 import numbers
-import typing
-from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .. import _abi
+from .. import _abi, _options
 from ..errors import InvalidArgumentError
-from ..formats import _refuse_option
 from . import _ffi
 from ._partition import Arrays
 
 #: Becomes FP32: one value, or one for each expert.
 Factor: TypeAlias = jax.Array | float
 #: The options that are not arrays, in a form that jax.jit can hash.
-Settings: TypeAlias = tuple[tuple[str, int | float], ...]
+Settings: TypeAlias = tuple[tuple[str, Any], ...]
 
 
-class Fusions(TypedDict, total=False):
-    """What is computed from the input first, in this order; see docs/formats.md."""
-
-    residual: ArrayLike | None
-    norm: Literal["rms", "layer"] | None
-    norm_epsilon: float | None
-    gamma: ArrayLike | None
-    beta: ArrayLike | None
-    zero_centered_gamma: bool | None
-    activation: Literal["gelu", "qgelu", "silu", "relu", "srelu", "clamped-swiglu"] | None
-    gated: bool | None
-    alpha: float | None
-    limit: float | None
-    gradient: ArrayLike | None
+class Fusions(_options.Fusions[ArrayLike], total=False):
+    """What is computed from the input first; see docs/formats.md."""
 
 
-class _Swiglu(TypedDict, total=False):
-    bias: ArrayLike | None
-    #: By default all the gate's rows of the weights come first, and then all the others.
-    gate_layout: (
-        Literal[
-            "halves-gate-first", "halves-up-first", "interleaved-gate-first", "interleaved-up-first"
-        ]
-        | None
-    )
-    swiglu_limit: Factor | None
-    swiglu_alpha: Factor | None
-    swiglu_beta: Factor | None
+class Epilogue(_options.Epilogue[ArrayLike, Factor], total=False):
+    """What a GEMM does to its accumulator; see docs/formats.md."""
 
 
-class Epilogue(_Swiglu, total=False):
-    """What a product does to its sums; see docs/formats.md."""
-
-    swiglu: bool | None
-    result_scale: Factor | None
+class MoeOptions(_options.Moe[ArrayLike, Factor], total=False):
+    """The options of a layer; see docs/formats.md. `bias` and the activation are FC1's."""
 
 
-class MoeOptions(_Swiglu, total=False):
-    """The options of a layer; see docs/formats.md. `bias` is the first product's."""
+class _Table(_options.Table):
+    def split(self, call: str, options: _options.Options) -> tuple[Arrays, Settings]:
+        given = self.given(call, options)
+        if "gate_layout" in self.kinds:
+            given.setdefault("gate_layout", _options.DEFAULT_GATE_LAYOUT)
+        arrays = {name: each for name, each in given.items() if isinstance(each, jax.Array)}
+        return arrays, tuple(sorted(each for each in given.items() if each[0] not in arrays))
 
-    fc2_bias: ArrayLike | None
-    moe_format: (
-        Literal["unquantized", "fp8-tensor", "fp8-row", "fp8-group", "mxfp8", "nvfp4"] | None
-    )
-    fc1_calibration: Factor | None
-    fc2_calibration: Factor | None
-
-
-_hints = functools.cache(typing.get_type_hints)
-
-
-def split(call: str, known: type, options: Mapping[str, Any]) -> tuple[Arrays, Settings]:
-    """Checks what the user passed, and leaves out those that are None."""
-    hints = _hints(known)
-    arrays: Arrays = {}
-    settings: dict[str, int | float] = {}
-    if "gate_layout" in hints:
-        settings["gate_layout"] = _abi.CHOICES["gate_layout"]["halves-gate-first"]
-    for name, value in options.items():
-        if name not in hints:
-            _refuse_option(call, name, hints)
-        hint = hints[name]
-        kind = typing.get_args(hint)[0]
-        if value is None:
-            continue
-        if hint == Factor | None:
-            arrays[name] = as_factor(call, name, value)
-        elif hint == ArrayLike | None:
-            arrays[name] = jnp.asarray(value)
-            _ffi.dtype_name(call, name, arrays[name].dtype, _ffi.PLAIN)
-        elif name in _abi.CHOICES:
-            _abi.check_choice(call, name, value, typing.get_args(kind))
-            settings[name] = _abi.CHOICES[name][value]
-        elif isinstance(value, numbers.Real):
-            settings[name] = float(value) if kind is float else int(bool(value))
-        else:
+    def _checked(self, call: str, name: str, value: Any, kind: Any) -> Any:
+        if not isinstance(kind, type):
+            array = jnp.asarray(value) if kind.__name__ == "Array" else as_factor(call, name, value)
+            _ffi.dtype_name(call, name, array.dtype)
+            return array
+        if kind is not str and not isinstance(value, numbers.Real):
             raise TypeError(
                 f"{call}: {name} is a {type(value).__name__}, but must be a Python {kind.__name__}"
             )
-    return arrays, tuple(sorted(settings.items()))
+        return kind(value)
+
+
+FUSIONS, EPILOGUE, MOE_OPTIONS = map(_Table, (Fusions, Epilogue, MoeOptions))
 
 
 def as_factor(call: str, name: str, value: ArrayLike) -> jax.Array:
@@ -116,7 +65,8 @@ def as_factor(call: str, name: str, value: ArrayLike) -> jax.Array:
 def config(settings: Settings, arrays: Arrays) -> _ffi.Options:
     """Takes those of `arrays` that are options in C."""
     tensors = {name: array for name, array in arrays.items() if name in _abi.OPTIONS}
-    return _ffi.options(**dict(settings), **tensors)
+    plain = {name: _abi.CHOICES[name][x] if isinstance(x, str) else x for name, x in settings}
+    return _ffi.options(**plain, **tensors)
 
 
 def check_shape(call: str, name: str, shape: tuple[int, ...], *wanted: tuple[int, ...]) -> None:

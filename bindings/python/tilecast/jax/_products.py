@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from .. import _abi
 from .._layout import Shape
+from .._options import is_gated
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from . import _ffi, _options, _scaling
@@ -65,13 +65,8 @@ def gemm(
         return jax.vmap(each)(Operand(_CALL, "x", x).value)
     x = x if isinstance(x, QuantizedArray) else jnp.asarray(x)
     output = _as_format(_CALL, result_dtype(_CALL, x, dtype) if format is None else format)
-    arrays, settings = _options.split(_CALL, Epilogue, epilogue)
-    arrays |= _scaling.given(_CALL, output, scale=scale, amax=amax)
-    if output.name in ("fp8-tensor", "nvfp4") and not arrays.keys() & {"scale", "amax"}:
-        raise InvalidArgumentError(
-            f"{_CALL}: a GEMM cannot know its result's amax in advance, so {output.name} needs "
-            + ("amax" if output.name == "nvfp4" else "scale or amax")
-        )
+    arrays, settings = _options.EPILOGUE.split(_CALL, epilogue)
+    arrays |= _scaling.given(_CALL, output, True, scale=scale, amax=amax)
     data = x.data if isinstance(x, QuantizedArray) else x
     if data is None:
         raise InvalidArgumentError(f"{_CALL}: x has only columnwise data, but needs rowwise data")
@@ -86,9 +81,8 @@ def gemm(
 
 
 def result_dtype(call: str, x: jax.Array | QuantizedArray, dtype: DTypeLike | None) -> str:
-    if dtype is None:
-        return _ffi.dtype_name(call, "x", x.dtype, _ffi.PLAIN)
-    return _ffi.dtype_name(call, "dtype", dtype, _ffi.PLAIN)
+    name, dtype = ("x", x.dtype) if dtype is None else ("dtype", dtype)
+    return _ffi.dtype_name(call, name, dtype)
 
 
 def check_rank(call: str, operand: Operand, axes: str, stacked: bool = False) -> None:
@@ -134,12 +128,12 @@ class Product:
         return tuple(f"row{axis}" for axis in range(len(self.x.shape) - 1))
 
     @property
-    def swiglu(self) -> bool:
-        return bool(dict(self.settings).get("swiglu"))
+    def gated(self) -> bool:
+        return is_gated(dict(self.settings))
 
     def output_shape(self, arrays: Arrays) -> Shape:
         n = self.weights.local_shape(arrays)[-2]
-        return (*self.x.local_shape(arrays)[:-1], n // 2 if self.swiglu else n)
+        return (*self.x.local_shape(arrays)[:-1], n // 2 if self.gated else n)
 
     def apply(self, run: Any, foldable: frozenset[str] = frozenset()) -> Arrays:
         arrays = self.x.arrays | self.weights.arrays | self.options
@@ -166,9 +160,10 @@ class Product:
         *_, weights_n, weights_k = self.weights.cuts()
         *output_rows, output_n = self.storage.cuts(self.output_shape(arrays), writing=True)
         n, k = self.weights.shape[-2:]
-        layouts = _abi.CHOICES["gate_layout"]
-        halves = self.swiglu and dict(self.settings)["gate_layout"] >= layouts["halves-up-first"]
-        linear = not (self.swiglu or "bias" in arrays or self.storage.layout.scale_dtype)
+        settings = dict(self.settings)
+        halves = self.gated and settings["gate_layout"].startswith("halves")
+        activated = self.gated or "activation" in settings
+        linear = not (activated or "bias" in arrays or self.storage.layout.scale_dtype)
         return {
             **dict(zip(self.rows, map(math.gcd, x_rows, output_rows), strict=True)),
             "n": 1 if halves or n % 16 else math.gcd(weights_n, output_n, n // 16),

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from .. import _abi
 from .._layout import Part, Shape
+from .._options import computes_amax, is_gated
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from . import _ffi, _options, _scaling
@@ -63,7 +64,7 @@ def quantize(
     """
     x = jnp.asarray(x)
     format = _as_format(_CALL, format)
-    _ffi.dtype_name(_CALL, "x", x.dtype, _ffi.PLAIN)
+    _ffi.dtype_name(_CALL, "x", x.dtype)
     if x.ndim == 0:
         raise InvalidArgumentError(f"{_CALL}: x is a scalar, but needs at least one axis")
     if format.stochastic != (key is not None):
@@ -74,8 +75,10 @@ def quantize(
     extras = (also,) if isinstance(also, str) else tuple(also or ())
     for extra in extras:
         _abi.check_choice(_CALL, "an entry of also", extra, get_args(Extra))
-    arrays, settings = _options.split(_CALL, Fusions, fusions)
-    arrays |= _scaling.given(_CALL, format, scale=scale, amax=amax, columnwise_amax=columnwise_amax)
+    arrays, settings = _options.FUSIONS.split(_CALL, fusions)
+    arrays |= _scaling.given(
+        _CALL, format, False, scale=scale, amax=amax, columnwise_amax=columnwise_amax
+    )
     storage = Storage.choose(_CALL, format, x, shards)
     results = _quantize({"x": x, **arrays}, key, _Job(storage, settings, extras), axis_name)
     others = [results[extra] for extra in extras]
@@ -112,18 +115,16 @@ class _Job:
     def amaxes(self) -> tuple[str, ...]:
         """Those that the scales follow."""
         format = self.storage.format
-        if format.name == "nvfp4":
+        if format._scaling == "nvfp4":
             return AMAXES if format.hadamard else ("amax",)
-        return ("amax",) if format.name == "fp8-tensor" else ()
+        return ("amax",) if format._scaling == "tensor" else ()
 
     @property
     def gated(self) -> bool:
-        settings = dict(self.settings)
-        clamped = settings.get("activation") == _abi.CHOICES["activation"]["clamped-swiglu"]
-        return clamped or bool(settings.get("gated"))
+        return is_gated(dict(self.settings))
 
     def finds_amax(self, arrays: Arrays) -> bool:
-        return bool(self.amaxes) and not arrays.keys() & {"scale", "amax"}
+        return computes_amax(self.storage.format, arrays)
 
     def output_shape(self, arrays: Arrays) -> Shape:
         *leading, width = arrays["x"].shape

@@ -3,16 +3,15 @@
 import jax
 
 from .._layout import Part
+from .._options import check_scaling
 from ..errors import InvalidArgumentError
 from ..formats import Format
 from . import _ffi, _options
 from ._partition import Arrays
 from ._storage import AMAXES, CELL, Storage
 
-_USERS = {"scale": ("fp8-tensor",), "amax": ("fp8-tensor", "nvfp4"), "columnwise_amax": ("nvfp4",)}
 
-
-def given(call: str, format: Format, **cells: _options.Factor | None) -> Arrays:
+def given(call: str, format: Format, in_gemm: bool, **cells: _options.Factor | None) -> Arrays:
     arrays = {
         key: _options.as_factor(call, key, value)
         for key, value in cells.items()
@@ -20,15 +19,10 @@ def given(call: str, format: Format, **cells: _options.Factor | None) -> Arrays:
     }
     for key, array in arrays.items():
         _options.check_shape(call, key, array.shape, (1,))
-        if format.name not in _USERS[key]:
-            raise InvalidArgumentError(
-                f"{call}: {key} is given, but is for {' and '.join(_USERS[key])}, not {format.name}"
-            )
-    if "scale" in arrays and "amax" in arrays:
-        raise InvalidArgumentError(f"{call}: scale and amax are both given; give one of them")
+    check_scaling(call, format, arrays, in_gemm)
     if "columnwise_amax" in arrays and "amax" not in arrays:
         raise InvalidArgumentError(f"{call}: columnwise_amax is given, but needs amax too")
-    if format.name == "nvfp4" and format.hadamard and arrays.keys() == {"amax"}:
+    if format._scaling == "nvfp4" and format.hadamard and arrays.keys() == {"amax"}:
         raise InvalidArgumentError(
             f"{call}: amax is given, but hadamard=True needs columnwise_amax too, since the "
             "transform changes it; rht_amax gives both"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 from jax.sharding import NamedSharding
 
+from .._abi import PAIRED
 from .._layout import Layout, Part, Shape, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format
@@ -137,16 +138,21 @@ class Storage:
 
     def read(self, shape: Shape, slots: Arrays, stacked: bool = False) -> _ffi.Tensor:
         """`shape` is that of one matrix, if the slots are a stack of them."""
+        # An array's own dtype may be bytes.
+        views: dict[str, _ffi.Slot] = {
+            key: _ffi.View(array, Part(self.layout.dtype, array.shape)) if "data" in key else array
+            for key, array in slots.items()
+        }
         if self._shards(shape) == 1:
             if self._pads_rows and len(shape) == 3 and not stacked and "scale_inv" in slots:
                 # Tells a grouped GEMM that the padding is after the last expert.
-                slots = {**slots, "scale_inv": slots["scale_inv"][None]}
-            return _ffi.Tensor(slots, self.layout.attributes)
-        slots, plain = dict(slots), self._row_major()
+                views["scale_inv"] = slots["scale_inv"][None]
+            return _ffi.Tensor(views, self.layout.attributes)
+        plain = self._row_major()
         for key in slots.keys() & SCALES:
             convert = functools.partial(self._convert, shape, key, self, plain)
-            slots[key] = (jax.vmap(convert) if stacked else convert)(slots[key])
-        return _ffi.Tensor(slots, plain.layout.attributes)
+            views[key] = (jax.vmap(convert) if stacked else convert)(slots[key])
+        return _ffi.Tensor(views, plain.layout.attributes)
 
     def write(
         self,
@@ -233,7 +239,7 @@ class Storage:
         """The rows or columns that are quantized together, or None for all."""
         format, block = self.format, self.layout.block
         units = [16] if format.square_blocks or (format.hadamard and axis == _ROWS) else []
-        if self.layout.dtype == "e2m1" and axis == _WIDTH:
+        if self.layout.dtype in PAIRED and axis == _WIDTH:
             units.append(2)
         if not self.per_tensor:
             units += [block[axis]] * format.rowwise + [block[1 - axis]] * format.columnwise

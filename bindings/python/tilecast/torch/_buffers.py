@@ -9,25 +9,17 @@ from torch import Tensor
 from .. import _abi
 from ..errors import InvalidArgumentError
 
-DTYPES = {
-    "uint8": torch.uint8,
-    "int16": torch.int16,
-    "int32": torch.int32,
-    "int64": torch.int64,
-    "fp32": torch.float32,
-    "fp16": torch.float16,
-    "bf16": torch.bfloat16,
-    "e4m3": torch.float8_e4m3fn,
-    "e5m2": torch.float8_e5m2,
-    "e8m0": torch.float8_e8m0fnu,
-    "e2m1": torch.float4_e2m1fn_x2,
+DTYPES: dict[str, torch.dtype] = {
+    name: getattr(torch, array_name + "_x2" * (name in _abi.PAIRED))
+    for name, array_name in _abi.ARRAY_NAMES.items()
 }
 #: The formats that are not quantized.
-PLAIN_FORMATS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
+PLAIN_FORMATS = {DTYPES[name]: name for name in _abi.PLAIN}
+#: PyTorch counts their pairs.
+PAIRED = tuple(DTYPES[name] for name in _abi.PAIRED)
 
-_CODES = {dtype: _abi.DTYPES[name] for name, dtype in DTYPES.items()}
-_CODES[torch.int8] = _abi.DTYPES["uint8"]  # The i8 of a program.
-_E2M1 = _abi.DTYPES["e2m1"]
+#: Where dtypes share one of PyTorch's, it means the first. int8 is the i8 of a program.
+_NAMES = {dtype: name for name, dtype in reversed(DTYPES.items())} | {torch.int8: "uint8"}
 DATA = _abi.SLOTS["data"]
 #: In bytes, of the rows of a GEMM's operands. Nothing needs more.
 ROW_ALIGNMENT = 16
@@ -60,17 +52,22 @@ def dense_copy(tensor: Tensor) -> Tensor:
 
 
 def buffer(
-    name: str, slot: int, tensor: Tensor, written: bool = False, alignment: int = 1
+    name: str,
+    slot: int,
+    tensor: Tensor,
+    written: bool = False,
+    alignment: int = 1,
+    codes: str = "uint8",
 ) -> _abi.Buffer:
     """Describes `tensor`, or a copy if the library cannot address it and it is only read.
 
-    What is read starts at a multiple of `alignment` bytes.
+    What is read starts at a multiple of `alignment` bytes. The dtype is `codes` if it can be.
     """
-    code = _CODES.get(tensor.dtype)
-    if code is None:
+    dtype = codes if tensor.dtype == DTYPES[codes] else _NAMES.get(tensor.dtype)
+    if dtype is None:
         raise InvalidArgumentError(
             f"tilecast.torch: {name} is {tensor.dtype}, but tilecast knows only "
-            + ", ".join(map(str, _CODES))
+            + ", ".join(map(str, _NAMES))
         )
     if tensor.is_neg():
         if written:
@@ -87,10 +84,9 @@ def buffer(
         )
     if stride is None or (not written and not _is_aligned(tensor, stride, alignment)):
         tensor, stride = dense_copy(tensor), 0
-    if code == _E2M1 and shape:
-        # PyTorch counts pairs.
+    if tensor.dtype in PAIRED and shape:
         shape, stride = (*shape[:-1], 2 * shape[-1]), 2 * stride
-    return slot, tensor.data_ptr(), code, shape, stride, tensor
+    return slot, tensor.data_ptr(), _abi.DTYPES[dtype], shape, stride, tensor
 
 
 def _is_aligned(tensor: Tensor, stride: int, alignment: int) -> bool:
@@ -126,6 +122,13 @@ def check_rows(call: str, name: str, found: Sequence[int], owner: str, rows: Seq
     if math.prod(found) != math.prod(rows) or not (flattened or extents[0] == extents[1]):
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: {name} is for {list(found)} rows, but {owner} has {list(rows)}"
+        )
+
+
+def check_out(call: str, name: str, out: Tensor, shape: Sequence[int]) -> None:
+    if out.shape != shape:
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: {name} has shape {list(out.shape)}, but needs {list(shape)}"
         )
 
 

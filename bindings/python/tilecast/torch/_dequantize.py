@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import _native
@@ -40,29 +40,16 @@ def _parts(
     return {f"columnwise_{name}": part for name, part in parts.items() if part is not None}
 
 
-def _allocate_values(
-    data: Tensor,
-    scale_inv: Tensor | None,
-    amax: Tensor | None,
-    text: str,
-    columnwise: bool,
-    dtype: torch.dtype,
-) -> Tensor:
+def _allocate_values(data: Tensor, *arguments: Any) -> Tensor:
+    *_, text, columnwise, dtype = arguments
     transposed = columnwise and layout_of(text).format.columnwise_transposed
     return data.new_empty(shape_of(data, transposed), dtype=dtype)
 
 
-def _dequantize(
-    work: Work,
-    data: Tensor,
-    scale_inv: Tensor | None,
-    amax: Tensor | None,
-    text: str,
-    columnwise: bool,
-    dtype: torch.dtype,
-) -> Tensor:
+def _dequantize(work: Work, *arguments: Any) -> Tensor:
+    data, scale_inv, amax, text, columnwise, _ = arguments
     layout = layout_of(text)
-    values = _allocate_values(data, scale_inv, amax, text, columnwise, dtype)
+    values = _allocate_values(*arguments)
     parts = _parts(layout, data, scale_inv, amax, columnwise)
     cells = amax if layout.block[0] else scale_inv
     has_own_cells = data.ndim > 2 and cells is not None and cells.numel() > 1
@@ -73,7 +60,7 @@ def _dequantize(
         outputs = [plain("output", matrix) for matrix in values.flatten(0, -3)]
         work.call(_native.dequantize_list, describe_matrices(layout, parts), outputs)
     else:
-        work.call(_native.dequantize, describe(layout, parts.items()), plain("output", values))
+        work.call(_native.dequantize, describe(layout, parts), plain("output", values))
     return values
 
 
@@ -114,9 +101,7 @@ def _convert_scales(
     sides = []
     for layout, scales in ((layout_of(text), scale_inv), (layout_of(new_text), converted)):
         parts = _parts(layout, data, scales, None, columnwise)
-        sides.append(
-            describe_matrices(layout, parts) if apart else [describe(layout, parts.items())]
-        )
+        sides.append(describe_matrices(layout, parts) if apart else [describe(layout, parts)])
     for old, new in zip(*sides, strict=True):
         work.call(_native.convert_scales, old, new)
     return converted
@@ -125,7 +110,8 @@ def _convert_scales(
 def row_major_scales(work: Work, data: Tensor, scale_inv: Tensor, text: str) -> tuple[Tensor, str]:
     """A copy with the data's leading dimensions, and its format's text."""
     new_text = dataclasses.replace(layout_of(text).format, scale_layout="row-major")._text
-    return _convert_scales(work, data, scale_inv, text, new_text, False), new_text
+    work.temporaries.append(_convert_scales(work, data, scale_inv, text, new_text, False))
+    return work.temporaries[-1], new_text
 
 
 convert_scales_op = Op(

@@ -7,20 +7,17 @@ import torch
 from torch import Tensor
 
 from .. import _abi, _native
+from .._options import DEFAULT_GATE_LAYOUT, check_calibrations
 from ..errors import InvalidArgumentError
-from ._buffers import check_tensor, check_type, plain, plain_format
+from ._buffers import check_out, check_tensor, check_type, plain, plain_format
 from ._operands import describe_activations, describe_weights
-from ._ops import Op
+from ._ops import Op, no_result
 from ._options import MOE_OPTIONS, MoeOptions
 from ._parts import logical_shape, operand_schema
-from ._quantized import QuantizedTensor, as_operand, values_dtype
+from ._quantized import QuantizedTensor, as_operand, result_dtype
 from ._work import Work
 
-#: As PyTorch's models keep their weights. The C API's default is TensorRT-LLM's.
-DEFAULT_GATE_LAYOUT = (
-    _abi.OPTIONS["gate_layout"],
-    _abi.CHOICES["gate_layout"]["halves-gate-first"],
-)
+GATE_LAYOUT = _abi.OPTIONS["gate_layout"], _abi.CHOICES["gate_layout"][DEFAULT_GATE_LAYOUT]
 TABLES = ("tile_batches", "tile_limits", "live_tiles", "padded_rows")
 
 
@@ -52,13 +49,16 @@ def moe(
     fc2_weights: Tensor | QuantizedTensor,
     *,
     dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
     **options: Unpack[MoeOptions],
 ) -> Tensor:
     """Runs a whole layer, with no wait for the device.
 
     `x` and the result are [tokens, hidden], `expert_ids` and `routing_weights` [tokens, top_k],
     `fc1_weights` [experts, 2 * intermediate, hidden], and `fc2_weights` [experts, hidden,
-    intermediate]. An id outside this rank's experts, such as -1, adds nothing.
+    intermediate]. An id outside this rank's experts, such as -1, adds nothing. The activation is
+    SwiGLU unless one is given; if that is not gated, `fc1_weights` has half the rows. The result is
+    new, or is written to `out`, which may be `x`.
     """
     operands = (
         *as_operand("moe", "x", x),
@@ -67,17 +67,14 @@ def moe(
     )
     check_tensor("moe", "expert_ids", expert_ids)
     check_tensor("moe", "routing_weights", routing_weights)
-    dtype = values_dtype(x) if dtype is None else dtype
+    dtype = result_dtype("moe", x, dtype, out)
     plain_format("moe", dtype)
-    given = MOE_OPTIONS.given("moe", options)
-    if given.get("moe_format") == "nvfp4":
-        needed = ["fc1_calibration"] * (operands[1] is None) + ["fc2_calibration"]
-        if missing := [name for name in needed if name not in given]:
-            raise InvalidArgumentError(
-                "tilecast.torch.moe: the layer cannot know its activations' amax in advance, so "
-                f"moe_format nvfp4 needs {' and '.join(missing)}"
-            )
-    return _moe_op(*operands, expert_ids, routing_weights, dtype, given)
+    given = MOE_OPTIONS.given("tilecast.torch.moe", options)
+    check_calibrations("tilecast.torch.moe", given, operands[0].itemsize == 1)
+    if out is None:
+        return _moe_op(*operands, expert_ids, routing_weights, dtype, given)
+    _moe_into_op(out, *operands, expert_ids, routing_weights, dtype, given)
+    return out
 
 
 def route(
@@ -132,16 +129,24 @@ def _allocate_layer(x: Tensor, *arguments: Any) -> Tensor:
 
 
 def _moe(work: Work, *arguments: Any) -> Tensor:
+    return _call_moe(work, _allocate_layer(*arguments), arguments)
+
+
+def _moe_into(work: Work, out: Tensor, *arguments: Any) -> None:
+    check_out("moe", "out", out, logical_shape(arguments[0]))
+    work.wrote(_call_moe(work, out, arguments))
+
+
+def _call_moe(work: Work, out: Tensor, arguments: tuple[Any, ...]) -> Tensor:
     x = describe_activations(work, *arguments[:4])
     fc1, fc2 = (describe_weights("moe", *arguments[at : at + 4]) for at in (4, 8))
     expert_ids, routing_weights, _, options = arguments[12:]
-    output = _allocate_layer(*arguments)
     ids = plain("expert_ids", expert_ids.contiguous())
-    tensors = x, ids, plain("routing_weights", routing_weights), fc1, fc2, plain("output", output)
-    config = [DEFAULT_GATE_LAYOUT, *MOE_OPTIONS.config(options)]
+    tensors = x, ids, plain("routing_weights", routing_weights), fc1, fc2, plain("out", out, True)
+    config = [GATE_LAYOUT, *MOE_OPTIONS.config(options)]
     work.add_workspace(config, _native.moe_workspace_size(work.device, *tensors, config))
     work.call(_native.moe, *tensors, config)
-    return output
+    return out
 
 
 def _allocate_routing(ids: Tensor, experts: int, tile_size: int, first_expert: int) -> list[Tensor]:
@@ -164,50 +169,29 @@ def _route(
     return [inverse_map, *tables]
 
 
-def _allocate_sums(
-    rows: Tensor,
-    inverse_map: Tensor,
-    route_map: Tensor,
-    weights: Tensor,
-    dtype: torch.dtype,
-    call: str,
-) -> Tensor:
+def _allocate_sums(rows: Tensor, inverse_map: Tensor, *arguments: Any) -> Tensor:
+    *_, dtype, _ = arguments
     return rows.new_empty((*inverse_map.shape[:-1], rows.shape[-1]), dtype=dtype)
 
 
-def _combine(
-    work: Work,
-    rows: Tensor,
-    inverse_map: Tensor,
-    route_map: Tensor,
-    weights: Tensor,
-    dtype: torch.dtype,
-    call: str,
-) -> Tensor:
+def _combine(work: Work, *arguments: Any) -> Tensor:
+    rows, inverse_map, route_map, weights, _, call = arguments
     check_padded_rows(
         call, "rows", rows, route_map, "pass what grouped_gemm gave with this routing"
     )
-    output = _allocate_sums(rows, inverse_map, route_map, weights, dtype, call)
-    work.call(
-        _native.moe_combine,
-        plain("rows", rows),
-        plain("inverse_map", inverse_map),
-        plain("routing_weights", weights),
-        plain("output", output),
-        [],
-    )
+    output = _allocate_sums(*arguments)
+    read = plain("rows", rows), plain("inverse_map", inverse_map), plain("routing_weights", weights)
+    work.call(_native.moe_combine, *read, plain("output", output), [])
     return output
 
 
+_LAYER = ", ".join(map(operand_schema, ("x", "fc1", "fc2")))
+_LAYER += ", Tensor expert_ids, Tensor routing_weights, ScalarType dtype"
 _moe_op = Op(
-    "moe",
-    ", ".join(map(operand_schema, ("x", "fc1", "fc2")))
-    + ", Tensor expert_ids, Tensor routing_weights, ScalarType dtype",
-    "Tensor",
-    _moe,
-    _allocate_layer,
-    MOE_OPTIONS,
-    call="moe (which Experts calls)",
+    "moe", _LAYER, "Tensor", _moe, _allocate_layer, MOE_OPTIONS, call="moe (which Experts calls)"
+)
+_moe_into_op = Op(
+    "moe_into", f"Tensor(a!) out, {_LAYER}", "()", _moe_into, no_result, MOE_OPTIONS, call="moe"
 )
 _route_op = Op(
     "route",

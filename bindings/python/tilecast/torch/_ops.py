@@ -55,7 +55,7 @@ class Op(Generic[Result]):
     """The op tilecast::`name`, whose first argument is a tensor or a list of them.
 
     `run` and `fake` take the `arguments`, and then, if there is a table, a dict of its options.
-    `run` takes a Work before them, and is skipped once that can be repeated. Errors name the op's
+    `run` takes a Work before them, and is skipped once it has a plan. Errors name the op's
     argument `call` if it has one, and else the `call` given here, which by default is `name`.
     """
 
@@ -104,7 +104,7 @@ class Op(Generic[Result]):
         """Goes round the dispatcher; or gives None, having done nothing, if that is needed."""
         if not is_eager(_first_tensor(arguments)) or in_forward_mode():
             return None
-        results = _work.repeats.run(self._name, arguments, is_grad_enabled())
+        results = _work.plans.run(self._name, arguments, is_grad_enabled())
         if results is not None:
             return results
         tensors = _tensors_in(arguments)
@@ -120,15 +120,15 @@ class Op(Generic[Result]):
                     "have its values in strided memory on cuda or cpu"
                 )
         work = Work(_first_tensor(arguments))
-        results = self._pack(self._first_run(work, *arguments))
-        work.keep(self._name, arguments, results)
-        return results
+        return _work.plans.make(
+            self._name, arguments, work, lambda: self._pack(self._first_run(work, *arguments))
+        )
 
     # The dispatcher passes options by position, and leaves out the last ones if they are None.
 
     def _backend_kernel(self, *values: Any) -> Result:
         arguments = self._gather_options(values)
-        results = _work.repeats.run(self._name, arguments, False)
+        results = _work.plans.run(self._name, arguments, False)
         if results is None:
             results = self._run_python(arguments, _tensors_in(values))
         return self._unpack(results)

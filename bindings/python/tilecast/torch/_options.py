@@ -1,37 +1,17 @@
 """The keyword options of the calls. The types here also give the ops' schemas and the C options."""
 
-import typing
-from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from torch import Tensor
 
-from .. import _abi
+from .. import _abi, _options
+from .._options import Options
 from ..errors import InvalidArgumentError
-from ..formats import _refuse_option
-from ._buffers import check_type, plain
-
-GateLayout = Literal[
-    "halves-gate-first", "halves-up-first", "interleaved-gate-first", "interleaved-up-first"
-]
+from ._buffers import plain
 
 
-class Fusions(TypedDict, total=False):
-    """What is computed from the input first, in this order; see docs/formats.md."""
-
-    residual: Tensor | None
-    norm: Literal["rms", "layer"] | None
-    norm_epsilon: float | None
-    gamma: Tensor | None
-    beta: Tensor | None
-    zero_centered_gamma: bool | None
-    activation: Literal["gelu", "qgelu", "silu", "relu", "srelu", "clamped-swiglu"] | None
-    #: Each row is [u | g], and the result, half as wide, is activation(u) * g.
-    gated: bool | None
-    alpha: float | None
-    limit: float | None
-    #: Selects the activation's backward form.
-    gradient: Tensor | None
+class Fusions(_options.Fusions[Tensor], total=False):
+    """What is computed from the input first; see docs/formats.md."""
 
 
 class _Scaling(TypedDict, total=False):
@@ -62,39 +42,26 @@ class QuantizeOptions(_QuantizeInputs, total=False):
 
 class _Product(TypedDict, total=False):
     channel_scales: Tensor | None
-    bias: Tensor | None
-    #: By default halves-gate-first: all the gate's rows of the weights, then all the others.
-    gate_layout: GateLayout | None
-    swiglu_limit: Tensor | None
-    swiglu_alpha: Tensor | None
-    swiglu_beta: Tensor | None
     main_loop: Literal["hopper", "portable"] | None
     orientation: Literal["tokens-on-m", "channels-on-m"] | None
     gemm_schedule: int | None
 
 
-class Epilogue(_Product, _Scaling, total=False):
-    """What a product does to its sums, and its choice of kernel; see docs/formats.md."""
+class Epilogue(_options.Epilogue[Tensor, Tensor], _Product, _Scaling, total=False):
+    """What a GEMM does to its accumulator, and its choice of kernel; see docs/formats.md."""
 
     token_scales: Tensor | None
-    swiglu: bool | None
     gate_scale: Tensor | None
-    result_scale: Tensor | None
+    #: The result is added to `out`, in FP32.
+    accumulate: bool | None
 
 
-class MoeOptions(_Product, total=False):
-    """The options of a layer; see docs/formats.md. `channel_scales` and `bias` are FC1's."""
+class MoeOptions(_options.Moe[Tensor, Tensor], _Product, total=False):
+    """A layer's options; see docs/formats.md. `channel_scales` and `bias` are FC1's."""
 
-    fc2_bias: Tensor | None
     first_expert: int | None
     all_experts: int | None
     moe_tile_size: int | None
-    #: Of both products' activations. By default it follows the weights.
-    moe_format: (
-        Literal["unquantized", "fp8-tensor", "fp8-row", "fp8-group", "mxfp8", "nvfp4"] | None
-    )
-    fc1_calibration: Tensor | None
-    fc2_calibration: Tensor | None
     #: This and the next three are as in Format, for both products' activations.
     power_of_two_scales: bool | None
     amax_floor: float | None
@@ -114,20 +81,11 @@ _C_NAMES = {
 }
 _SCHEMA_TYPES = {Tensor: "Tensor", bool: "bool", int: "int", float: "float", str: "str"}
 
-Options = Mapping[str, Any]
 
-
-class OptionTable:
-    """One of the TypedDicts above, at run time."""
-
+class OptionTable(_options.Table):
     def __init__(self, options: type) -> None:
-        self.kinds: dict[str, type] = {}
-        self._choices: dict[str, tuple[str, ...]] = {}
-        for name, hint in typing.get_type_hints(options).items():
-            kind = typing.get_args(hint)[0]
-            if typing.get_origin(kind) is Literal:
-                self._choices[name], kind = typing.get_args(kind), str
-            self.kinds[name] = kind
+        super().__init__(options)
+        self.kinds = {name: x if x in _SCHEMA_TYPES else Tensor for name, x in self.kinds.items()}
 
     def schema(self) -> list[str]:
         return [
@@ -135,21 +93,10 @@ class OptionTable:
             for name, kind in self.kinds.items()
         ]
 
-    def given(self, call: str, options: Options) -> dict[str, Any]:
-        """Checks what the user passed, and leaves out those that are None."""
-        checked = {}
-        for name, value in options.items():
-            if name not in self.kinds:
-                _refuse_option(f"tilecast.torch.{call}", name, self.kinds)
-            if value is None:
-                continue
-            kind = self.kinds[name]
-            if kind is str:
-                _abi.check_choice(f"tilecast.torch.{call}", name, value, self._choices[name])
-            elif not (kind is float and isinstance(value, int)):
-                check_type(call, name, value, kind)
-            checked[name] = value
-        return checked
+    def _checked(self, call: str, name: str, value: Any, kind: Any) -> Any:
+        if not isinstance(value, (int, float) if kind is float else kind):
+            raise TypeError(f"{call}: {name} is {type(value)}, but must be of type {kind.__name__}")
+        return value
 
     def config(self, options: Options) -> _abi.Config:
         """Those that are options in C too. The rest, such as `amax`, are slots there."""

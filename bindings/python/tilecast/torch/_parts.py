@@ -12,7 +12,7 @@ from .. import _abi
 from .._layout import Layout, Shape, ceil_div, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format
-from ._buffers import DTYPES, ROW_ALIGNMENT, buffer
+from ._buffers import DTYPES, PAIRED, ROW_ALIGNMENT, buffer
 from ._work import Work
 
 #: Layouts whose scales PyTorch sees transposed, so that their first index is the block's row.
@@ -29,7 +29,7 @@ class Allocation(NamedTuple):
 
 def part_names(format: Format, computes_amax: bool) -> list[str]:
     """The parts that a call allocates, in the order in which its op returns them."""
-    scaled = format.name not in ("bf16", "fp16", "fp32")
+    scaled = bool(format._scaling)
     names = []
     if format.rowwise:
         names += ["data", "scale_inv"] if scaled else ["data"]
@@ -40,9 +40,9 @@ def part_names(format: Format, computes_amax: bool) -> list[str]:
     return names
 
 
-def blocks_would_span_matrices(format: Format, tensor: Tensor) -> bool:
+def blocks_would_span_matrices(layout: Layout, tensor: Tensor) -> bool:
     """A product's weights start a new block in each matrix, but the library sees only rows."""
-    return format.name == "fp8-block" and tensor.ndim > 2 and tensor.shape[-2] % 128 != 0
+    return tensor.ndim > 2 and tensor.shape[-2] % (layout.block[0] or 1) != 0
 
 
 def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]:
@@ -51,7 +51,7 @@ def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]
     allocations = {name: Allocation((1,), torch.float32) for name in ("amax", "columnwise_amax")}
     for name, (dtype, stored) in layout.parts(shape).items():
         strides = None
-        if dtype == "e2m1":
+        if dtype in _abi.PAIRED:
             if stored[-1] % 2 != 0:
                 raise InvalidArgumentError(
                     f"tilecast.torch: {name} would have shape {list(stored)}, but {format.name} "
@@ -81,16 +81,15 @@ def allocate(beside: Tensor, allocations: Iterable[Allocation]) -> list[Tensor]:
 
 
 def describe(
-    layout: Layout, parts: Iterable[tuple[str, Tensor | None]], written: bool = False
+    layout: Layout, parts: Mapping[str, Tensor], written: bool = False, operand: bool = False
 ) -> _abi.Tensor:
-    transposed = layout.format.scale_layout in COLUMN_MAJOR
-    return layout.attributes, [
-        buffer(
-            name, _abi.SLOTS[name], part.t() if transposed and name in _SCALES else part, written
-        )
-        for name, part in parts
-        if part is not None
-    ]
+    """A GEMM's `operand` is copied unless it is aligned."""
+    buffers = []
+    for name, part in parts.items():
+        part = part.t() if name in _SCALES and layout.format.scale_layout in COLUMN_MAJOR else part
+        alignment = 1 if not operand else ROW_ALIGNMENT if name == "data" else 4
+        buffers.append(buffer(name, _abi.SLOTS[name], part, written, alignment, layout.dtype))
+    return layout.attributes, buffers
 
 
 def new_result(
@@ -134,13 +133,7 @@ def describe_operand(
 ) -> _abi.Tensor:
     """Describes a GEMM's operand, from the four arguments that operand_schema() names."""
     layout = layout_of(text)
-    parts = read_parts(layout, data, scale_inv, amax)
-    if scale_inv is not None and layout.format.scale_layout in COLUMN_MAJOR:
-        parts["scale_inv"] = parts["scale_inv"].t()
-    return layout.attributes, [
-        buffer(name, _abi.SLOTS[name], part, alignment=ROW_ALIGNMENT if name == "data" else 4)
-        for name, part in parts.items()
-    ]
+    return describe(layout, read_parts(layout, data, scale_inv, amax), operand=True)
 
 
 def describe_matrices(
@@ -164,7 +157,7 @@ def describe_matrices(
             )
     # Flattening would copy some strides, and lose what is written.
     return [
-        describe(layout, ((name, part[index]) for name, part in split.items()), written)
+        describe(layout, {name: part[index] for name, part in split.items()}, written)
         for index in itertools.product(*map(range, matrices))
     ]
 
@@ -175,6 +168,6 @@ def operand_schema(name: str) -> str:
 
 def logical_shape(data: Tensor) -> Shape:
     """Counts elements, where PyTorch counts pairs of FP4."""
-    if data.dtype == torch.float4_e2m1fn_x2:
+    if data.dtype in PAIRED:
         return (*data.shape[:-1], 2 * data.shape[-1])
     return tuple(data.shape)

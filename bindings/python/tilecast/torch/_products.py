@@ -1,17 +1,18 @@
-"""Dense and grouped matrix products."""
+"""Dense and grouped GEMMs."""
 
-from typing import Any, Unpack, overload
+from typing import Any, Required, Unpack, overload
 
 import torch
 from torch import Tensor
 
 from .. import _native
 from .._layout import Shape, layout_of
+from .._options import Options, check_scaling, is_gated
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
-from ._buffers import check_rows, check_tensor, plain_format
+from ._buffers import check_out, check_rows, check_tensor, plain_format
 from ._experts import (
-    DEFAULT_GATE_LAYOUT,
+    GATE_LAYOUT,
     TABLES,
     Routing,
     check_padded_rows,
@@ -20,43 +21,48 @@ from ._experts import (
     table_options,
 )
 from ._operands import describe_activations, describe_weights
-from ._ops import Op
-from ._options import EPILOGUE, Epilogue, Options
+from ._ops import Op, no_result
+from ._options import EPILOGUE, Epilogue
 from ._parts import allocate, describe, logical_shape, new_result, operand_schema, plan
-from ._quantize_call import add_scaling_slots, check_scaling, computes_amax
-from ._quantized import QuantizedTensor, as_operand, assemble, values_dtype
+from ._quantize import named_parts, write_to
+from ._quantize_call import add_scaling_slots
+from ._quantized import QuantizedTensor, as_operand, assemble, result_dtype
 from ._work import Work
 
 Matrix = Tensor | QuantizedTensor
 
 
+class _Plain(Epilogue, total=False):
+    dtype: torch.dtype | None
+    format: None
+    out: Tensor | None
+
+
+class _Quantized(Epilogue, total=False):
+    format: Required[Format | str]
+    out: QuantizedTensor | None
+
+
 @overload
-def gemm(
-    x: Matrix,
-    weights: Matrix,
-    *,
-    dtype: torch.dtype | None = None,
-    format: None = None,
-    **epilogue: Unpack[Epilogue],
-) -> Tensor: ...
+def gemm(x: Matrix, weights: Matrix, **options: Unpack[_Plain]) -> Tensor: ...
 @overload
-def gemm(
-    x: Matrix, weights: Matrix, *, format: Format | str, **epilogue: Unpack[Epilogue]
-) -> QuantizedTensor: ...
+def gemm(x: Matrix, weights: Matrix, **options: Unpack[_Quantized]) -> QuantizedTensor: ...
 def gemm(
     x: Matrix,
     weights: Matrix,
     *,
     dtype: torch.dtype | None = None,
     format: Format | str | None = None,
+    out: Matrix | None = None,
     **epilogue: Unpack[Epilogue],
 ) -> Matrix:
     """Multiplies `x` [..., k] by the transpose of `weights` [n, k], as `F.linear` does.
 
-    The result has `dtype`, by default that of x's values, or is quantized to `format`. Operands
-    are not converted; docs/formats.md lists the pairs that go together.
+    The result has `dtype`, by default that of x's values, or is quantized to `format`. It is
+    new, or is written to `out`, or with `accumulate=True` added to that. Operands are not
+    converted; docs/formats.md lists the pairs that go together.
     """
-    return _multiply("gemm", x, weights, None, False, dtype, format, epilogue)
+    return _multiply("gemm", x, weights, None, False, dtype, format, out, epilogue)
 
 
 @overload
@@ -66,9 +72,7 @@ def grouped_gemm(
     groups: Tensor | Routing,
     *,
     gather: bool = False,
-    dtype: torch.dtype | None = None,
-    format: None = None,
-    **epilogue: Unpack[Epilogue],
+    **options: Unpack[_Plain],
 ) -> Tensor: ...
 @overload
 def grouped_gemm(
@@ -77,8 +81,7 @@ def grouped_gemm(
     groups: Routing,
     *,
     gather: bool = False,
-    format: Format | str,
-    **epilogue: Unpack[Epilogue],
+    **options: Unpack[_Quantized],
 ) -> QuantizedTensor: ...
 def grouped_gemm(
     x: Matrix,
@@ -88,6 +91,7 @@ def grouped_gemm(
     gather: bool = False,
     dtype: torch.dtype | None = None,
     format: Format | str | None = None,
+    out: Matrix | None = None,
     **epilogue: Unpack[Epilogue],
 ) -> Matrix:
     """Multiplies each group of rows by the transpose of its matrix in `weights` [groups, n, k].
@@ -99,7 +103,7 @@ def grouped_gemm(
     the result, whose rows past the last group are zero. That takes a pass more over the result.
     """
     if isinstance(groups, Routing):
-        return _multiply("grouped_gemm", x, weights, groups, gather, dtype, format, epilogue)
+        return _multiply("grouped_gemm", x, weights, groups, gather, dtype, format, out, epilogue)
     check_tensor("grouped_gemm", "groups", groups)
     data = as_operand("grouped_gemm", "x", x)[0]
     matrices = as_operand("grouped_gemm", "weights", weights)[0].shape[0]
@@ -122,12 +126,19 @@ def grouped_gemm(
     ends = groups.clamp(min=0).cumsum(0)
     ids = torch.searchsorted(ends, torch.arange(rows, device=data.device), right=True)
     routing = route(ids.unsqueeze(1), matrices)
-    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, epilogue)
+    dtype = result_dtype("grouped_gemm", x, dtype, out)
+    plain_format("grouped_gemm", dtype)
+    # With no `out`, the option stays, and is refused.
+    accumulate = out is not None and epilogue.pop("accumulate", None)
+    dtype = torch.float32 if accumulate else dtype
+    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, None, epilogue)
     assert isinstance(padded, Tensor)
     ones = padded.new_ones((rows, 1))
-    return combine_op(
-        padded, routing.inverse_map, routing.route_map, ones, padded.dtype, "grouped_gemm"
-    )
+    result = combine_op(padded, routing.inverse_map, routing.route_map, ones, dtype, "grouped_gemm")
+    if not isinstance(out, Tensor):
+        return result
+    check_out("grouped_gemm", "out", out, result.shape)
+    return out.add_(result) if accumulate else out.copy_(result)
 
 
 def _multiply(
@@ -138,39 +149,36 @@ def _multiply(
     gather: bool,
     dtype: torch.dtype | None,
     format: Format | str | None,
+    out: Any,
     epilogue: Options,
 ) -> Matrix:
     operands = *as_operand(call, "x", x), *as_operand(call, "weights", weights)
     check_tensor(call, "weights", operands[4], rank=2)
     if format is not None and dtype is not None:
         raise InvalidArgumentError(f"tilecast.torch.{call}: give dtype or format, but not both")
-    dtype = values_dtype(x) if dtype is None else dtype
-    result = _as_format(
-        f"tilecast.torch.{call}", plain_format(call, dtype) if format is None else format
-    )
-    options = EPILOGUE.given(call, epilogue)
-    check_scaling(call, result, options)
-    if computes_amax(result, options):
-        raise InvalidArgumentError(
-            f"tilecast.torch.{call}: a GEMM cannot know its amax in advance, so {result.name} "
-            f"needs {'amax' if result.name == 'nvfp4' else 'scale or amax'}"
-        )
+    dtype = result_dtype(call, x, dtype, out if format is None else None)
+    whole_name = f"tilecast.torch.{call}"
+    result = _as_format(whole_name, plain_format(call, dtype) if format is None else format)
+    options = EPILOGUE.given(whole_name, epilogue)
+    check_scaling(whole_name, result, options, True)
 
-    if routing is None:
-        parts = _gemm_op(*operands, result._text, options)
-    else:
-        tables = [
-            routing.route_map,
-            routing.inverse_map,
-            *(getattr(routing, name) for name in TABLES),
-        ]
-        parts = _grouped_gemm_op(
-            *operands, result._text, tables, routing.tile_size, routing.experts, gather, options
-        )
+    arguments: tuple[Any, ...] = (*operands, result._text)
+    if routing is not None:
+        tables = [routing.route_map, routing.inverse_map, *(getattr(routing, t) for t in TABLES)]
+        arguments += (tables, routing.tile_size, routing.experts, gather)
+    op, into = (_gemm_op, _gemm_into_op) if routing is None else (_grouped_op, _grouped_into_op)
+    if out is not None and format is not None:
+        return write_to(call, out, result, dtype, options, lambda to: into(to, *arguments, options))
+    if out is not None:
+        into([out], *arguments, options)
+        return out  # type: ignore[no-any-return]
+    if options.get("accumulate"):
+        raise InvalidArgumentError(f"{whole_name}: accumulate needs out, to which it adds")
+    parts = op(*arguments, options)
     if format is None:
         return parts[0]
     quantized = assemble(result, dtype, parts)
-    if result.name == "nvfp4":
+    if result._scaling == "nvfp4":
         quantized.amax = options["amax"].clone()
     return quantized
 
@@ -179,7 +187,7 @@ def _result_shape(arguments: tuple[Any, ...]) -> Shape:
     """Takes the arguments of either op."""
     x, weights, (_, *routing, options) = arguments[0], arguments[4], arguments[8:]
     rows = routing[0][0].shape if routing else x.shape[:-1]
-    return (*rows, weights.shape[-2] // (2 if options.get("swiglu") else 1))
+    return (*rows, weights.shape[-2] // (2 if is_gated(options) else 1))
 
 
 def _allocate(*arguments: Any) -> list[Tensor]:
@@ -203,40 +211,53 @@ def _check_routing(
 
 
 def _run(work: Work, *arguments: Any) -> list[Tensor]:
-    data, (text, *routing, options) = arguments[0], arguments[8:]
-    layout = layout_of(text)
-    result = new_result(work, data, text, _result_shape(arguments), False)
+    result = new_result(work, arguments[0], arguments[8], _result_shape(arguments), False)
     parts = [*result.values()]
-    output = describe(layout, result.items())
-    add_scaling_slots(work, output, layout, options)
-    weights = describe_weights("grouped_gemm" if routing else "gemm", *arguments[4:8])
-    tensors = describe_activations(work, *arguments[:4]), weights, output
-    config = [DEFAULT_GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
-    scales = layout.format.scale_layout
+    scales = layout_of(arguments[8]).format.scale_layout
     if scales != "row-major" and (scales != "column-major" or parts[0].shape[:-1].numel() % 4):
-        # A product leaves the padding of scales alone, and a NaN there would spoil cuBLAS's sums.
+        # A GEMM leaves the padding of scales alone, and a NaN there would spoil cuBLAS's sums.
         parts[1].as_strided([parts[1].numel()], [1]).view(torch.uint8).zero_()
         work.repeatable = False
+    _call(work, result, arguments)
+    return parts
+
+
+def _run_into(work: Work, parts: list[Tensor], *arguments: Any) -> None:
+    _call(work, named_parts(layout_of(arguments[8]).format, parts), arguments)
+    work.wrote(*parts)
+
+
+def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> None:
+    data, (text, *routing, options) = arguments[0], arguments[8:]
+    call, layout = "grouped_gemm" if routing else "gemm", layout_of(text)
+    needed = plan(text, _result_shape(arguments), False)
+    for (name, part), (shape, _, _) in zip(result.items(), needed, strict=True):
+        check_out(call, f"out.{name}" if layout.scale_dtype else "out", part, shape)
+    output = describe(layout, result, written=True)
+    add_scaling_slots(work, output, layout, options)
+    weights = describe_weights(call, *arguments[4:8])
+    tensors = describe_activations(work, *arguments[:4]), weights, output
+    config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
     if routing:
         (route_map, inverse_map, *tables), tile_size, experts, gather = routing
         _check_routing(data, arguments[4], route_map, inverse_map, experts, gather)
         named = dict(zip(TABLES, tables, strict=True))
         config += table_options(tile_size, {"route_map": route_map, **named} if gather else named)
-    if layout_of(arguments[3]).scale_dtype in ("e8m0", "e4m3"):
+    if layout_of(arguments[3]).decoded:
         work.add_workspace(config, _native.gemm_workspace_size(work.device, *tensors, config))
     work.call(_native.batched_gemm if routing else _native.gemm, *tensors, config)
-    return parts
 
 
-_ARGUMENTS = f"{operand_schema('x')}, {operand_schema('weights')}, str format"
-_gemm_op = Op(
-    "gemm", _ARGUMENTS, "Tensor[]", _run, _allocate, EPILOGUE, call="gemm (which Linear calls)"
-)
-_grouped_gemm_op = Op(
-    "grouped_gemm",
-    f"{_ARGUMENTS}, Tensor[] tables, int tile_size, int experts, bool gather",
-    "Tensor[]",
-    _run,
-    _allocate,
-    EPILOGUE,
-)
+def _ops(name: str, arguments: str, call: str) -> tuple[Op[list[Tensor]], Op[None]]:
+    """The op that gives a new result, and the one that writes to its first argument."""
+    with_out = f"Tensor(out!)[] out, {arguments}"
+    return (
+        Op(name, arguments, "Tensor[]", _run, _allocate, EPILOGUE, call=call),
+        Op(f"{name}_into", with_out, "()", _run_into, no_result, EPILOGUE, call=name),
+    )
+
+
+_DENSE = f"{operand_schema('x')}, {operand_schema('weights')}, str format"
+_GROUPED = f"{_DENSE}, Tensor[] tables, int tile_size, int experts, bool gather"
+_gemm_op, _gemm_into_op = _ops("gemm", _DENSE, "gemm (which Linear calls)")
+_grouped_op, _grouped_into_op = _ops("grouped_gemm", _GROUPED, "grouped_gemm")

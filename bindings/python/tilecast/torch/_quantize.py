@@ -1,18 +1,20 @@
 """Quantization, and its ops."""
 
+from collections.abc import Callable
 from typing import Unpack
 
 import torch
 from torch import Tensor
 
 from .._layout import layout_of
+from .._options import Options, computes_amax
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from ._buffers import check_tensor
 from ._ops import Op, copy_e8m0_back, is_e8m0, is_eager, no_result, without_e8m0
-from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
+from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, QuantizeOptions
 from ._parts import Allocation, allocate, logical_shape, new_result, part_names, plan
-from ._quantize_call import call_quantize, check_arguments, computes_amax, result_shape, split_amax
+from ._quantize_call import call_quantize, check_arguments, result_shape, split_amax
 from ._quantized import QuantizedTensor, assemble
 from ._stacks import matrices_restart
 from ._work import Work
@@ -35,7 +37,15 @@ def quantize(
         check_tensor("quantize", "x", x)
         options["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)
     if out is not None:
-        return _quantize_to(out, x, format, check_arguments(x, format, options))
+        given = check_arguments(x, format, options)
+        return write_to(
+            "quantize",
+            out,
+            format,
+            x.dtype,
+            given,
+            lambda parts: _quantize_into_op(x, parts, format._text, given),
+        )
     if options and options.get("noop") is not None:
         raise InvalidArgumentError(
             "tilecast.torch.quantize: noop needs out, since a new result would hold nothing"
@@ -45,7 +55,7 @@ def quantize(
     if parts is None:
         parts = _trace(x, format, check_arguments(x, format, options))
     result = assemble(format, x.dtype, parts)
-    if format.name == "nvfp4" and (amax := options.get("amax")) is not None:
+    if format._scaling == "nvfp4" and (amax := options.get("amax")) is not None:
         for name, cell in split_amax(format, amax).items():
             setattr(result, name, cell.clone())
     return result
@@ -58,42 +68,48 @@ def _trace(x: Tensor, format: Format, options: Options) -> list[Tensor]:
     # An op that writes to its arguments cannot also return a list.
     parts = _empty_op(x, format._text, inputs)
     _quantize_into_op(x, parts, format._text, options)
-    return _bytes_as_e8m0(parts)
+    return [*named_parts(format, parts).values()]
 
 
-def _quantize_to(
-    out: QuantizedTensor, x: Tensor, format: Format, options: Options
+def write_to(
+    call: str,
+    out: object,
+    format: Format,
+    dtype: torch.dtype,
+    options: Options,
+    op: Callable[[list[Tensor]], None],
 ) -> QuantizedTensor:
+    """Has `op` write the parts of `out`, which then holds values of `dtype`."""
     if not isinstance(out, QuantizedTensor) or out.format._text != format._text:
         raise InvalidArgumentError(
-            f"tilecast.torch.quantize: out is {getattr(out, 'format', type(out))}, but must be a "
+            f"tilecast.torch.{call}: out is {getattr(out, 'format', type(out))}, but must be a "
             f"QuantizedTensor in {format}"
         )
     names = part_names(format, computes_amax(format, options))
-    keeps_amax = format.name == "nvfp4" and "amax" in options
+    keeps_amax = format._scaling == "nvfp4" and "amax" in options
     amaxes = split_amax(format, options["amax"]) if keeps_amax else {}
     for name in (*names, *amaxes):
-        check_tensor("quantize", f"out.{name}", getattr(out, name))
+        check_tensor(call, f"out.{name}", getattr(out, name))
     for name in amaxes:
         if getattr(out, name).numel() != 1:
             raise InvalidArgumentError(
-                f"tilecast.torch.quantize: out.{name} has shape {list(getattr(out, name).shape)}, "
-                "but x gets one amax; stack the results of its matrices instead"
+                f"tilecast.torch.{call}: out.{name} has shape {list(getattr(out, name).shape)}, "
+                "but the result gets one amax; stack the results of its matrices instead"
             )
 
     parts = [getattr(out, name) for name in names]
-    written = without_e8m0("quantize", parts)
-    _quantize_into_op(x, written, format._text, options)
-    copy_e8m0_back("quantize", parts, written)
+    written = without_e8m0(call, parts)
+    op(written)
+    copy_e8m0_back(call, parts, written)
     for name, amax in amaxes.items():
         kept = getattr(out, name)
         if not (is_eager(kept) and is_eager(amax) and kept.data_ptr() == amax.data_ptr()):
             noop = options.get("noop")
             amax = amax if amax.shape == kept.shape else amax.view_as(kept)
             kept.copy_(amax if noop is None else torch.where(noop.view(()) == 1, kept, amax))
-    if out.dtype != x.dtype:
+    if out.dtype != dtype:
         # After a no-op it still holds the old values.
-        out.dtype = torch.promote_types(out.dtype, x.dtype) if "noop" in options else x.dtype
+        out.dtype = torch.promote_types(out.dtype, dtype) if "noop" in options else dtype
     return out
 
 
@@ -124,8 +140,14 @@ def _new_result(work: Work, x: Tensor, text: str, options: Options) -> dict[str,
     return new_result(work, x, text, result_shape(x, options), with_amax)
 
 
-def _bytes_as_e8m0(parts: list[Tensor]) -> list[Tensor]:
-    return [p.view(torch.float8_e8m0fnu) if p.dtype == torch.uint8 else p for p in parts]
+def named_parts(format: Format, parts: list[Tensor]) -> dict[str, Tensor]:
+    """Takes an op's list, whose E8M0 may be bytes."""
+    return {
+        name: part.view(torch.float8_e8m0fnu)
+        if "scale" in name and part.dtype == torch.uint8
+        else part
+        for name, part in zip(part_names(format, True), parts, strict=False)
+    }
 
 
 def _quantize(work: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
@@ -154,8 +176,7 @@ def _check_out(x: Tensor, text: str, parts: dict[str, Tensor], options: Options)
 def _quantize_into(work: Work, x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
     layout = layout_of(text)
     options = check_arguments(x, layout.format, options)
-    names = part_names(layout.format, computes_amax(layout.format, options))
-    named = dict(zip(names, _bytes_as_e8m0(parts), strict=True))
+    named = named_parts(layout.format, parts)
     _check_out(x, text, named, options)
     call_quantize(work, x, layout, named, options)
     work.wrote(*parts)

@@ -5,24 +5,19 @@ from torch import Tensor
 
 from .. import _abi, _native
 from .._layout import Layout, Shape
+from .._options import Options, check_scaling, computes_amax, is_gated
 from ..errors import InvalidArgumentError, UnsupportedError
 from ..formats import Format
 from ._buffers import DATA, buffer, check_tensor, plain
-from ._options import QUANTIZE_OPTIONS, WRITTEN, Options
+from ._options import QUANTIZE_OPTIONS, WRITTEN
 from ._parts import blocks_would_span_matrices, describe, describe_matrices
 from ._work import Work
 
 _SCALE, _AMAX = _abi.SLOTS["scale"], _abi.SLOTS["amax"]
 
 
-def computes_amax(format: Format, options: Options) -> bool:
-    tensor_wide = format.name in ("fp8-tensor", "nvfp4")
-    return tensor_wide and "scale" not in options and "amax" not in options
-
-
 def result_shape(x: Tensor, options: Options) -> Shape:
-    gated = options.get("gated") or options.get("activation") == "clamped-swiglu"
-    if gated and "gradient" not in options:
+    if is_gated(options) and "gradient" not in options:
         return (*x.shape[:-1], x.shape[-1] // 2)
     return x.shape
 
@@ -31,24 +26,13 @@ def split_amax(format: Format, amax: Tensor) -> dict[str, Tensor]:
     return {"amax": amax[:1], "columnwise_amax": amax[1:]} if format.hadamard else {"amax": amax}
 
 
-def check_scaling(call: str, format: Format, options: Options) -> None:
-    for name, formats in (("scale", ("fp8-tensor",)), ("amax", ("fp8-tensor", "nvfp4"))):
-        if name in options and format.name not in formats:
-            raise InvalidArgumentError(
-                f"tilecast.torch.{call}: {name} is given, but is for {' and '.join(formats)}, not "
-                + format.name
-            )
-    if "scale" in options and "amax" in options:
-        raise InvalidArgumentError(f"tilecast.torch.{call}: give scale or amax, but not both")
-
-
 def check_arguments(x: Tensor, format: Format, options: Options) -> Options:
     """Returns the options that are not None."""
     check_tensor("quantize", "x", x, rank=1)
-    options = QUANTIZE_OPTIONS.given("quantize", options)
-    check_scaling("quantize", format, options)
+    options = QUANTIZE_OPTIONS.given("tilecast.torch.quantize", options)
+    check_scaling("tilecast.torch.quantize", format, options)
     problem = None
-    if "amax_output" in options and (format.name == "nvfp4" or computes_amax(format, options)):
+    if "amax_output" in options and (format._scaling == "nvfp4" or computes_amax(format, options)):
         problem = "amax_output is not for nvfp4, nor for fp8-tensor with no scale; see result.amax"
     elif "random_state" in options and not format.stochastic:
         problem = "random_state is given, but needs Format(..., stochastic=True)"
@@ -79,7 +63,7 @@ def add_scaling_slots(work: Work, output: _abi.Tensor, layout: Layout, options: 
     if (scale := options.get("scale")) is not None:
         slots.append(buffer("scale", _SCALE, scale))
     elif (amax := options.get("amax")) is not None:
-        if layout.format.name == "nvfp4":
+        if layout.format._scaling == "nvfp4":
             for name, cell in split_amax(layout.format, amax).items():
                 slots.append(buffer(name, _abi.SLOTS[name], cell))
         else:
@@ -94,7 +78,7 @@ def call_quantize(
     """Takes the options that check_arguments() gives."""
     format = layout.format
     config = [*layout.options, *QUANTIZE_OPTIONS.config(options)]
-    if blocks_would_span_matrices(format, x):
+    if blocks_would_span_matrices(layout, x):
         if options or format.columnwise or format.scale_layout != "row-major":
             raise UnsupportedError(
                 f"tilecast.torch.quantize: x has shape {list(x.shape)}, whose matrices are not "
@@ -106,7 +90,7 @@ def call_quantize(
         work.call(_native.quantize_list, inputs, outputs, config)
         return
 
-    source, output = plain("x", x), describe(layout, parts.items(), written=True)
+    source, output = plain("x", x), describe(layout, parts, written=True)
     if computes_amax(format, options):
         config.append((_abi.OPTIONS["current_scaling"], 1))
     add_scaling_slots(work, output, layout, options)

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from .._layout import Layout, layout_of
 from ..errors import InvalidArgumentError
-from ..formats import _RECIPES, Format, ScaleLayout, _as_format, _parse, _stored_format
+from ..formats import _AMAX_SCALINGS, _RECIPES, Format, _as_format, _parse, _stored_format
 from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
 from ._ops import copy_op, derived
@@ -74,7 +74,7 @@ class QuantizedTensor:
             problem = f"format is {format}, but must have scales and rowwise data"
         elif data.dtype not in (codes, torch.uint8):
             problem = f"data is {data.dtype}, but in {format} must be {codes} or torch.uint8"
-        elif amax is not None and format.name not in ("fp8-tensor", "nvfp4"):
+        elif amax is not None and format._scaling not in _AMAX_SCALINGS:
             problem = f"amax is given, but is for fp8-tensor and nvfp4, not {format.name}"
         if problem:
             raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
@@ -108,7 +108,7 @@ class QuantizedTensor:
         for name in PARTS:
             each = [getattr(matrix, name) for matrix in matrices]
             if any(part is not None for part in each):
-                is_cell = name == "amax" or (name, format.name) == ("scale_inv", "fp8-tensor")
+                is_cell = name == "amax" or (name, format._scaling) == ("scale_inv", "tensor")
                 parts[name] = _join(name, each, is_cell)
         dtypes = {matrix.dtype for matrix in matrices}
         return QuantizedTensor(format, dtypes.pop() if len(dtypes) == 1 else torch.float32, **parts)
@@ -149,13 +149,13 @@ class QuantizedTensor:
                 "tilecast.torch.QuantizedTensor.dequantize: there is no columnwise data; quantize "
                 "with Format(..., columnwise=True)"
             )
-        if self.format.name in ("bf16", "fp16", "fp32"):
+        if not self.format._scaling:
             transposed = columnwise and self.format.columnwise_transposed
             return (data.movedim(0, -1) if transposed else data).to(dtype, copy=True)
-        amax = amax if self.format.name == "nvfp4" else None
+        amax = amax if self.format._scaling == "nvfp4" else None
         return dequantize_op(data, scale_inv, amax, self.format._text, columnwise, dtype)
 
-    def with_scale_layout(self, scale_layout: ScaleLayout) -> "QuantizedTensor":
+    def with_scale_layout(self, scale_layout: str) -> "QuantizedTensor":
         """A copy whose scales are in another layout."""
         call = "QuantizedTensor.with_scale_layout"
         format = dataclasses.replace(self.format, scale_layout=scale_layout)
@@ -240,13 +240,22 @@ def as_operand(call: str, name: str, value: Tensor | QuantizedTensor) -> Operand
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: {name} has only columnwise data, but needs rowwise data"
         )
-    amax = value.amax if value.format.name == "nvfp4" else None
+    amax = value.amax if value.format._scaling == "nvfp4" else None
     return value.data, value.scale_inv, amax, value.format._text
 
 
-def values_dtype(value: Tensor | QuantizedTensor) -> torch.dtype:
-    """The default dtype of what is computed from `value`."""
-    return value.dtype if value.dtype.itemsize > 1 else torch.bfloat16
+def result_dtype(
+    call: str, x: Tensor | QuantizedTensor, dtype: torch.dtype | None, out: Any = None
+) -> torch.dtype:
+    """That of `out` if there is one, and by default that of x's values."""
+    if out is None:
+        return dtype if dtype is not None else x.dtype if x.dtype.itemsize > 1 else torch.bfloat16
+    check_tensor(call, "out", out)
+    if dtype is not None and dtype != out.dtype:
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: dtype is {dtype}, but out is {out.dtype}"
+        )
+    return out.dtype  # type: ignore[no-any-return]
 
 
 def _flatten(tensor: QuantizedTensor) -> tuple[list[Any], _Context]:

@@ -1,16 +1,17 @@
 """Tensor-wide scales: the amax alone, and the step of delayed scaling."""
 
-from typing import Literal, Unpack
+from typing import Unpack
 
 import torch
 from torch import Tensor
 
 from .. import _abi, _native
 from .._layout import layout_of
-from ..formats import Format, _as_format
+from .._options import Options
+from ..formats import _RECIPES, Format, _as_format
 from ._buffers import buffer, check_tensor, plain
 from ._ops import Op, no_result
-from ._options import FUSIONS, Fusions, Options
+from ._options import FUSIONS, Fusions
 from ._work import Work
 
 
@@ -24,14 +25,14 @@ def compute_amax(
     """
     format = _as_format("tilecast.torch.compute_amax", format)
     check_tensor("compute_amax", "x", x, rank=1)
-    return _compute_amax_op(x, format._text, FUSIONS.given("compute_amax", fusions))
+    return _compute_amax_op(x, format._text, FUSIONS.given("tilecast.torch.compute_amax", fusions))
 
 
 def update_scales(
     history: Tensor,
     scales: Tensor,
     *,
-    dtype: Literal["e4m3", "e5m2"] = "e4m3",
+    dtype: str = "e4m3",
     margin: float = 0.0,
     most_recent: bool = False,
 ) -> None:
@@ -41,7 +42,7 @@ def update_scales(
     """
     check_tensor("update_scales", "history", history)
     check_tensor("update_scales", "scales", scales)
-    _abi.check_choice("tilecast.torch.update_scales", "dtype", dtype, ("e4m3", "e5m2"))
+    _abi.check_choice("tilecast.torch.update_scales", "dtype", dtype, _RECIPES["fp8-tensor"].dtypes)
     _update_scales_op(history, scales, dtype, margin, most_recent)
 
 

@@ -13,7 +13,7 @@ _CALL = "sgl_per_token_group_quant_fp8"
 _SCALE_INV = _abi.SLOTS["scale_inv"]
 _LIMITS = tuple(_abi.OPTIONS[name] for name in ("group_epsilon", "fp8_min", "fp8_max"))
 _HIDE_NAN = (_abi.OPTIONS["hide_nan"], 1)
-_RECIPE = (_abi.ATTRIBUTES["recipe"], _abi.RECIPES["per-group"])
+_RECIPE = (_abi.ATTRIBUTES["recipe"], _abi.RECIPES["fp8-group"])
 _COLUMN_MAJOR = (_abi.ATTRIBUTES["scale_layout"], _abi.SCALE_LAYOUTS["column-major"])
 
 

@@ -1,14 +1,13 @@
-"""What an op does on its first call with given shapes, noted so that later calls skip Python."""
+"""What an op does on its first call with given shapes, which a plan then repeats with no Python."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVarTuple
+from typing import TypeVarTuple
 
 import torch
 from torch import Tensor
 
 from .. import _abi, _native
-from ..errors import InvalidArgumentError
 from ._buffers import has_own_memory, plain
 
 Arguments = TypeVarTuple("Arguments")
@@ -19,11 +18,11 @@ _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", 
 _mark_written = torch.autograd.graph.increment_version
 
 
-def new_repeats() -> _native.Repeats:
-    return _native.Repeats(Tensor, torch.nn.Parameter, torch.dtype, has_own_memory, _mark_written)
+def new_plans() -> _native.Plans:
+    return _native.Plans(Tensor, torch.nn.Parameter, torch.dtype, has_own_memory, _mark_written)
 
 
-repeats = new_repeats()
+plans = new_plans()
 
 
 class Work:
@@ -40,30 +39,23 @@ class Work:
             self.device = beside.get_device()
             # torch.cuda.current_stream() would take longer than the launch.
             self.stream = torch._C._cuda_getCurrentRawStream(self.device)
-        elif beside.is_cpu:
-            self.device, self.stream = _abi.EMULATOR, 0
         else:
-            raise InvalidArgumentError(
-                f"tilecast.torch: a tensor is on {beside.device}, but must be on cuda or cpu"
-            )
+            self.device, self.stream = _abi.EMULATOR, 0
         self.repeatable = True
         self._beside = beside
-        self._calls: list[_native.Call | None] = []
         #: Keeps copies alive, so that no later tensor gets the address of one.
         self._described: list[object] = []
-        self._scratch: list[Tensor] = []
-        self._written: list[Tensor] = []
+        self.temporaries: list[Tensor] = []
+        self.written: list[Tensor] = []
 
-    def call(
-        self, function: Callable[[int, *Arguments, int], _native.Call | None], *given: *Arguments
-    ) -> None:
-        self._calls.append(function(self.device, *given, self.stream))
+    def call(self, function: Callable[[int, *Arguments, int], None], *given: *Arguments) -> None:
+        function(self.device, *given, self.stream)
         self._described.append(given)
 
     def scratch(self, size: int, dtype: torch.dtype) -> Tensor:
         """From PyTorch, whose allocator knows about streams and graphs."""
-        self._scratch.append(self._beside.new_empty(size, dtype=dtype))
-        return self._scratch[-1]
+        self.temporaries.append(self._beside.new_empty(size, dtype=dtype))
+        return self.temporaries[-1]
 
     def add_workspace(self, config: _abi.Config, size: int) -> None:
         if size:
@@ -72,33 +64,24 @@ class Work:
 
     def wrote(self, *arguments: Tensor) -> None:
         _mark_written(arguments)
-        self._written += arguments
+        self.written += arguments
 
-    def keep(self, op: str, arguments: tuple[Any, ...], results: list[Tensor]) -> None:
-        calls = [call for call in self._calls if call is not None]
-        if not (self.repeatable and calls and calls == self._calls):
-            return
-        made = results + self._scratch
-        allocators: list[Callable[[], Tensor]]
+    def needs(
+        self, results: list[Tensor]
+    ) -> tuple[list[Tensor], list[Callable[[], Tensor]], object] | None:
+        """The new tensors and functions that allocate their likes, if there can be a plan.
+
+        Those serve only while the last item, unless it is None, gives this device.
+        """
+        if not (self.repeatable and self._described):
+            return None
+        made, current_gpu = results + self.temporaries, None
         if _empty_on_current_gpu and self.device >= 0 and self.device == torch._C._cuda_getDevice():
             current_gpu = torch._C._cuda_getDevice
-            allocators = [
-                partial(_empty_on_current_gpu, tuple(t.shape), t.stride(), t.dtype) for t in made
-            ]
-        else:
-            current_gpu = None
-            allocators = [
-                partial(torch.empty_strided, t.shape, t.stride(), dtype=t.dtype, device=t.device)
-                for t in made
-            ]
-        repeats.keep(
-            op,
-            arguments,
-            device=self.device,
-            calls=calls,
-            made=made,
-            results=len(results),
-            written=self._written,
-            allocators=allocators,
-            current_gpu=current_gpu,
-        )
+
+        def allocator(t: Tensor) -> Callable[[], Tensor]:
+            if _empty_on_current_gpu and current_gpu:
+                return partial(_empty_on_current_gpu, tuple(t.shape), t.stride(), t.dtype)
+            return partial(torch.empty_strided, t.shape, t.stride(), dtype=t.dtype, device=t.device)
+
+        return made, [*map(allocator, made)], current_gpu

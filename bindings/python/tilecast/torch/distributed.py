@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..errors import InvalidArgumentError
-from ..formats import Format, _as_format
+from ..formats import _AMAX_SCALINGS, Format, _as_format
 from ._buffers import check_tensor
 from ._gradients import may_be_differentiated
 from ._ops import derived
@@ -46,7 +46,7 @@ def quantize(
     Only fp8-tensor and nvfp4 have such a scale. Other formats cause no communication.
     """
     format = _as_format("tilecast.torch.distributed.quantize", format)
-    if format.name not in ("fp8-tensor", "nvfp4"):
+    if format._scaling not in _AMAX_SCALINGS:
         return quantize_locally(x, format, **fusions)
     amax = reduce_amax(compute_amax(x, format, **fusions), group=group)
     result = quantize_locally(x, format, amax=amax, **fusions)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...errors import UnsupportedError
+from ...formats import Format
 from .block_fp8 import read_block
 from .convention import Contents, Convention
 from .encoded import NVFP4_RANGE, Encoded
@@ -21,11 +22,7 @@ _PER_TOKEN = {"num_bits": 8, "strategy": "token", "dynamic": True}
 _SCHEMES: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
     "fp8-tensor": ("float-quantized", {"num_bits": 8, "strategy": "tensor"}, _PER_TOKEN),
     "fp8-row": ("float-quantized", {"num_bits": 8, "strategy": "channel"}, _PER_TOKEN),
-    "fp8-block": (
-        "float-quantized",
-        {"num_bits": 8, "strategy": "block"},
-        _PER_TOKEN,
-    ),
+    "fp8-block": ("float-quantized", {"num_bits": 8, "strategy": "block"}, _PER_TOKEN),
     "mxfp8": ("mxfp8-quantized", {"num_bits": 8, "strategy": "group", **_E8M0}, None),
     "mxfp4": ("mxfp4-pack-quantized", {"num_bits": 4, "strategy": "group", **_E8M0}, None),
     "nvfp4": (
@@ -34,6 +31,11 @@ _SCHEMES: dict[str, tuple[str, dict[str, Any], dict[str, Any] | None]] = {
         None,
     ),
 }
+
+
+def has_standard_layout(format: Format) -> bool:
+    """No other standard convention has a format that this one lacks."""
+    return format.name in _SCHEMES
 
 
 @dataclass(eq=False)

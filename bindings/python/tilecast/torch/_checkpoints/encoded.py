@@ -3,21 +3,20 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor
 
+from ..._abi import PAIRED
 from ..._layout import ceil_div
-from ...formats import Format
+from ...formats import _RECIPES, Format
+from .._buffers import DTYPES
 from .._quantized import QuantizedTensor
 
-#: The first two are FP8 with FP32 scales, for blocks of any shape.
-Encoding = Literal["e4m3", "e5m2", "mxfp8", "mxfp4", "nvfp4"]
-
-#: The columns that share a scale of one byte.
-MICRO_BLOCKS = {"mxfp8": 32, "mxfp4": 32, "nvfp4": 16}
-FP8_DTYPES = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
+#: For each format that has scales of one byte, the columns that share one.
+MICRO_BLOCKS = {name: recipe.block[1] for name, recipe in _RECIPES.items() if recipe.decoded}
+#: The encodings whose codes are two to a byte.
+PACKED = [name for name in MICRO_BLOCKS if _RECIPES[name].dtypes[0] in PAIRED]
 FP8_BLOCK = 128
 #: The largest E2M1 times the largest E4M3. NVFP4's global scale is an amax over this.
 NVFP4_RANGE = 2688
@@ -27,7 +26,8 @@ NVFP4_RANGE = 2688
 class Encoded:
     """Each row has its own copy of its scales, so rows can be cut, reordered and joined freely."""
 
-    encoding: Encoding
+    #: One of MICRO_BLOCKS; or the dtype of FP8 with FP32 scales, for blocks of any shape.
+    encoding: str
     #: Bytes, [rows, width], or [rows, width / 2] in FP4.
     codes: Tensor
     #: [rows, blocks]: FP32, or bytes.
@@ -45,10 +45,10 @@ class Encoded:
         codes, scales = matrix.data.view(torch.uint8), matrix.scale_inv
         if name in MICRO_BLOCKS:
             amax = None
-            if name == "nvfp4":
+            if matrix.format._scaling == "nvfp4":
                 unscaled = codes.new_full((1,), NVFP4_RANGE, dtype=torch.float32)
                 amax = (unscaled if matrix.amax is None else matrix.amax).expand(rows)
-            return Encoded(name, codes, scales.view(torch.uint8), MICRO_BLOCKS[name], amax)  # type: ignore[arg-type]
+            return Encoded(name, codes, scales.view(torch.uint8), MICRO_BLOCKS[name], amax)
         encoding = matrix.format.dtype or "e4m3"
         if name == "fp8-block":
             return Encoded(
@@ -75,7 +75,7 @@ class Encoded:
 
     @property
     def width(self) -> int:
-        return self.codes.shape[1] * (2 if self.encoding.endswith("fp4") else 1)
+        return self.codes.shape[1] * (2 if self.encoding in PACKED else 1)
 
     def __getitem__(self, rows: slice | Tensor) -> "Encoded":
         amax = None if self.amax is None else self.amax[rows]
@@ -90,9 +90,8 @@ class Encoded:
 
     def typed_codes(self) -> Tensor:
         """As checkpoints hold them."""
-        if self.encoding.endswith("fp4"):
-            return self.codes
-        return self.codes.view(FP8_DTYPES.get(self.encoding, torch.float8_e4m3fn))
+        dtype = _RECIPES[self.encoding].dtypes[0] if self.encoding in _RECIPES else self.encoding
+        return self.codes if dtype in PAIRED else self.codes.view(DTYPES[dtype])
 
     def grid(self, rows: int, columns: int) -> Tensor:
         """The first scale of each block of that shape. It is the only one if `has_blocks`."""
@@ -132,7 +131,7 @@ class Encoded:
         if self.encoding in MICRO_BLOCKS:
             format = Format(self.encoding)
         else:
-            format = Format("fp8-group", dtype=self.encoding, group_size=self.block)  # type: ignore[arg-type]
+            format = Format("fp8-group", dtype=self.encoding, group_size=self.block)
         quantized = QuantizedTensor.from_parts(self.codes, self.scales.contiguous(), format)
         if self.amax is None:
             return quantized.dequantize(dtype)

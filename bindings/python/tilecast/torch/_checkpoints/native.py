@@ -51,8 +51,9 @@ class Native(Convention):
         )
 
     def _pair(self, name: str, keys: tuple[str, str], entries: dict[str, Entry]) -> Stored:
-        block = (self.block, self.block) if self.formats.get(name) == "fp8-block" else None
-        stored = Stored.quantized(keys, entries[keys[0]], entries[keys[1]], block)
+        format = self.formats.get(name)
+        block = (self.block, self.block) if format == "fp8-block" else None
+        stored = Stored.quantized(keys, entries[keys[0]], entries[keys[1]], block, format)
         return stored.with_global_scale(f"{name}_amax", entries, Tensor.float)
 
     def row_parts(self, name: str, rows: Encoded, format: str) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._layout import ceil_div
 from ...errors import FileError, UnsupportedError
-from .encoded import MICRO_BLOCKS, Encoded, Encoding, storable_amax
+from .encoded import MICRO_BLOCKS, PACKED, Encoded, storable_amax
 from .files import Entry
 
 _E8M0 = (torch.uint8, torch.float8_e8m0fnu)
@@ -18,7 +18,7 @@ _E8M0 = (torch.uint8, torch.float8_e8m0fnu)
 
 @dataclass(frozen=True, slots=True)
 class Scaling:
-    encoding: Encoding
+    encoding: str
     scales: Entry
     #: The rows and columns that share a scale.
     block: tuple[int, int]
@@ -48,17 +48,27 @@ class Stored:
 
     @staticmethod
     def quantized(
-        keys: tuple[str, ...], codes: Entry, scales: Entry, block: tuple[int, int] | None = None
+        keys: tuple[str, ...],
+        codes: Entry,
+        scales: Entry,
+        block: tuple[int, int] | None = None,
+        format: str | None = None,
     ) -> "Stored":
         """`keys` starts with those of the codes and the scales, whose dtypes tell the encoding.
 
-        `block` is the one that the checkpoint declares, if any.
+        `block` and `format` are those that the checkpoint declares, if any.
         """
         encoding = _encoding_of(keys, codes, scales, block)
+        if encoding == "mxfp4" and format is not None:  # Other codes may be bytes too.
+            if format not in MICRO_BLOCKS:
+                raise FileError(
+                    f"{keys[0]} is in {format}, which this release lacks; use a later one"
+                )
+            encoding = format
         if len(codes.shape) < 2 or 0 in codes.shape:
             raise FileError(f"{keys[0]} has shape {list(codes.shape)}, but must be a matrix")
         *stack, rows, width = codes.shape
-        width *= 2 if encoding.endswith("fp4") else 1
+        width *= 2 if encoding in PACKED else 1
         candidates = [(1, width), (rows, width)]
         if encoding in MICRO_BLOCKS:
             candidates = [(1, MICRO_BLOCKS[encoding])]
@@ -141,7 +151,7 @@ class Stored:
         matrix, first = divmod(start, rows)
         own = slice(first, first + stop - start)
         if not codes:
-            width_bytes = width // (2 if scaling.encoding.endswith("fp4") else 1)
+            width_bytes = width // (2 if scaling.encoding in PACKED else 1)
             data = torch.empty((stop - start, width_bytes), dtype=torch.uint8, device="meta")
         elif self.flipped:
             data = (
@@ -183,7 +193,7 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _encoding_of(
     keys: tuple[str, ...], codes: Entry, scales: Entry, block: tuple[int, int] | None
-) -> Encoding:
+) -> str:
     if codes.dtype == torch.float8_e5m2:
         return "e5m2"
     if codes.dtype == torch.float8_e4m3fn:

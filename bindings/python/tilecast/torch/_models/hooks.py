@@ -75,8 +75,11 @@ def _extend(models: ModuleType) -> None:
 
     @functools.wraps(save)
     def save_pretrained(model: Any, *arguments: Any, **named: Any) -> Any:
+        # A model with none of our modules may share the config of one that has some.
+        settings = getattr(model.config, "quantization_config", None)
+        is_ours = _ours(model) or getattr(settings, "quant_method", None) == "tilecast"
         # With an adapter, transformers saves only that.
-        if not _ours(model) or getattr(model, "_hf_peft_config_loaded", False):
+        if not is_ours or getattr(model, "_hf_peft_config_loaded", False):
             return save(model, *arguments, **named)
         from .save import save_quantized
 

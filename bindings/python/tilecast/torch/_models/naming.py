@@ -105,11 +105,8 @@ def separate_parts(plain: Any, module: str, site: Site, format: Format) -> list[
     """Stacked experts as linear layers, as loaders of quantized checkpoints take them; or none."""
     layout, experts = site.layout, plain.get_submodule(site.name)
     usual = [stack.parameter for stack in layout.stacks] == ["gate_up_proj", "down_proj"]
-    interleaved = layout.gate and layout.gate.layout != "halves-gate-first"
     if (
-        not usual
-        or interleaved
-        or not module.endswith(".experts")
+        not (usual and layout.gate_in_halves and module.endswith(".experts"))
         or len(list(experts.parameters())) > 2
     ):
         return []

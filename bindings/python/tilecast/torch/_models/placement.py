@@ -95,7 +95,7 @@ def place(layout: Layout, rows: SiteRows, has_bias: bool) -> Placement | str:
         )
 
     def fp8(name: str, padding: int = 0) -> Placement:
-        return Placement(Format(name, dtype=encoding), rows, padding=padding)  # type: ignore[arg-type]
+        return Placement(Format(name, dtype=encoding), rows, padding=padding)
 
     if not scalings[0].declared:
         if any(piece.stored.block[1] < piece.stored.shape[-1] for piece in pieces):
@@ -104,7 +104,7 @@ def place(layout: Layout, rows: SiteRows, has_bias: bool) -> Placement | str:
         return fp8("fp8-tensor" if per_tensor and fits(0, None) else "fp8-row")
     if all(_in_whole_blocks(parts) for _, parts in matrices) or fits(FP8_BLOCK, FP8_BLOCK):
         return fp8("fp8-block")
-    if layout.gate and layout.gate.layout == "halves-gate-first" and not has_bias:
+    if layout.gate_in_halves and not has_bias:
         padding = -layout.shape("down_proj")[1] % FP8_BLOCK
         if padding and fits(FP8_BLOCK, FP8_BLOCK, padding):
             return fp8("fp8-block", padding)

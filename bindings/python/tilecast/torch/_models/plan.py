@@ -13,7 +13,7 @@ from torch import Tensor
 from ...errors import UnsupportedError
 from ...formats import Format
 from .._checkpoints.block_fp8 import BlockFp8
-from .._checkpoints.compressed_tensors import CompressedTensors
+from .._checkpoints.compressed_tensors import CompressedTensors, has_standard_layout
 from .._checkpoints.convention import Convention
 from .._checkpoints.encoded import FP8_BLOCK
 from .._checkpoints.gpt_oss import GptOss
@@ -130,6 +130,9 @@ def _standard_plans(
     choice: Choice, format: Format, engine: str, block: int | None
 ) -> Iterator[Plan | str]:
     """The most usual first."""
+    if not has_standard_layout(format):
+        yield f"its loaders have no layout for {format.name}"
+        return
     source, whole = choice.source, choice
     names = Names(source.plain)
     if gpt_oss := any(

@@ -16,7 +16,7 @@ from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from ...errors import InvalidArgumentError, UnsupportedError
 from .._checkpoints.block_fp8 import BlockFp8
-from .._checkpoints.compressed_tensors import CompressedTensors
+from .._checkpoints.compressed_tensors import CompressedTensors, has_standard_layout
 from .._checkpoints.convention import Convention
 from .._checkpoints.encoded import Encoded
 from .._checkpoints.gpt_oss import GptOss
@@ -59,6 +59,8 @@ def save_quantized(save: Callable[..., Any], model: Any, *arguments: Any, **name
     # Scripts often save the config again, over the one that describes these tensors.
     if isinstance(own := getattr(model.config, "quantization_config", None), TilecastConfig):
         own.checkpoint = settings
+    elif settings:
+        model.config.quantization_config = TilecastConfig(checkpoint=settings)
     return result
 
 
@@ -112,9 +114,7 @@ def _checkpoint_of(
     sites = {site.name: site for site in select(plain, None, sensitive=True).sites}
     for name, module in modules.items():
         _check_place(name, module, sites.get(name))
-    quantized = [
-        sites[name] for name, each in modules.items() if each.format.name not in ("bf16", "fp16")
-    ]
+    quantized = [sites[name] for name, each in modules.items() if each.format._scaling]
     others = _other_tensors(model, state, modules, sites, quantized)
     names = Names(plain)
     if not quantized:
@@ -222,7 +222,10 @@ def _standard_draft(
 ) -> Draft | None:
     """None if no standard convention holds the model so that transformers is right or refuses."""
     formats = {name: each.format for name, each in modules.items()}
-    if any(formats[site.name].dtype == "e5m2" for site in sites):
+    if not all(
+        formats[site.name].dtype != "e5m2" and has_standard_layout(formats[site.name])
+        for site in sites
+    ):
         return None
     gpt_oss = all(takes_gpt_oss_convention(plain, site, formats[site.name]) for site in sites)
     parts: list[Part] = []

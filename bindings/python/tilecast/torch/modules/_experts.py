@@ -6,12 +6,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from ..._abi import ACTIVATIONS
+from ..._options import DEFAULT_GATE_LAYOUT, GateLayout, Options, is_gated
 from ...errors import InvalidArgumentError
 from ...formats import Format
 from .._buffers import check_tensor
 from .._experts import moe
-from .._options import GateLayout
+from .._options import MOE_OPTIONS
 from .._quantized import QuantizedTensor
+from ._activations import SWIGLU_NUMBERS
 from ._layouts import Layout, checked_layout
 from ._weights import Device, QuantizedModule, as_bias, weight_format
 
@@ -29,12 +32,13 @@ class Experts(QuantizedModule):
     """Runs `moe` for inference, and is called as the experts modules of transformers are.
 
     `gate_up_proj` is [experts, 2 * intermediate, hidden] and `down_proj` [experts, hidden,
-    intermediate]. They may be a share of `all_experts`, from `first_expert` on.
+    intermediate]. They may be a share of `all_experts`, from `first_expert` on. The activation is
+    as in `moe`. If it is not gated, the first weight has half the rows, and is called `up_proj`.
     """
 
     WEIGHTS = ("gate_up_proj", "down_proj")
-    gate_up_proj_codes: Tensor
-    gate_up_proj_row_amax: Tensor | None
+    #: The options of `moe` that choose an activation other than SwiGLU.
+    activation_options: Options = {}  # noqa: RUF012
     swiglu_alpha: Tensor | None
     swiglu_beta: Tensor | None
     swiglu_limit: Tensor | None
@@ -46,7 +50,11 @@ class Experts(QuantizedModule):
         *,
         gate_up_proj_bias: Tensor | None = None,
         down_proj_bias: Tensor | None = None,
-        gate_layout: GateLayout = "halves-gate-first",
+        gate_layout: GateLayout = DEFAULT_GATE_LAYOUT,
+        activation: str | None = None,
+        gated: bool | None = None,
+        alpha: float | None = None,
+        limit: float | None = None,
         swiglu_alpha: float = 1.0,
         swiglu_beta: float = 0.0,
         swiglu_limit: float = math.inf,
@@ -54,29 +62,29 @@ class Experts(QuantizedModule):
         all_experts: int | None = None,
     ) -> None:
         super().__init__()
-        self._set_weight("Experts", "gate_up_proj", gate_up_proj, rank=3)
+        chosen = {"activation": activation, "gated": gated, "alpha": alpha, "limit": limit}
+        self.activation_options = MOE_OPTIONS.given("tilecast.torch.Experts", chosen)
+        halves = 2 if activation is None or is_gated(chosen) else 1
+        first = "gate_up_proj" if halves == 2 else "up_proj"
+        self.WEIGHTS = first, "down_proj"
+        self._set_weight("Experts", first, gate_up_proj, rank=3)
         self._set_weight("Experts", "down_proj", down_proj, rank=3)
         self.num_experts, self.hidden_size, self.intermediate_size = down_proj.shape
-        wanted = [self.num_experts, 2 * self.intermediate_size, self.hidden_size]
+        wanted = [self.num_experts, halves * self.intermediate_size, self.hidden_size]
         if list(gate_up_proj.shape) != wanted or gate_up_proj.format != down_proj.format:
             raise InvalidArgumentError(
                 f"tilecast.torch.Experts: gate_up_proj is {list(gate_up_proj.shape)} in "
                 f"{gate_up_proj.format}, but down_proj needs {wanted} in {down_proj.format}"
             )
-        device = down_proj.device
-        self.gate_up_proj_bias = as_bias(
-            "Experts", "gate_up_proj_bias", gate_up_proj_bias, gate_up_proj
-        )
+        bias = as_bias("Experts", "gate_up_proj_bias", gate_up_proj_bias, gate_up_proj)
+        setattr(self, f"{first}_bias", bias)
         self.down_proj_bias = as_bias("Experts", "down_proj_bias", down_proj_bias, down_proj)
         self.gate_layout = gate_layout
         self.first_expert = first_expert
         self.all_experts = first_expert + self.num_experts if all_experts is None else all_experts
-        for name, value, default in (
-            ("swiglu_alpha", swiglu_alpha, 1.0),
-            ("swiglu_beta", swiglu_beta, 0.0),
-            ("swiglu_limit", swiglu_limit, math.inf),
-        ):
-            cell = torch.full((1,), value, dtype=torch.float32, device=device)
+        numbers = swiglu_alpha, swiglu_beta, swiglu_limit
+        for (name, default), value in zip(SWIGLU_NUMBERS.items(), numbers, strict=True):
+            cell = torch.full((1,), value, dtype=torch.float32, device=down_proj.device)
             self.register_buffer(name, None if value == default else cell)
             self._constants[name] = value
 
@@ -112,19 +120,15 @@ class Experts(QuantizedModule):
         cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor], first: int = 0
     ) -> Self:
         """Takes the biases from `module`. The weights may be padded, as `real_part` says."""
-        assert layout.gate is not None
+        assert layout.activation is not None
         share = slice(first, first + weights["down_proj"].shape[0])
-        biases = (getattr(module, f"{name}_bias", None) for name in cls.WEIGHTS)
+        biases = (getattr(module, f"{name}_bias", None) for name in layout.weights)
         gate_up_bias, down_bias = (None if each is None else each[share] for each in biases)
         experts = cls(
-            weights["gate_up_proj"],
-            weights["down_proj"],
+            *(weights[name] for name in layout.weights),
             gate_up_proj_bias=gate_up_bias,
             down_proj_bias=down_bias,
-            gate_layout=layout.gate.layout,
-            swiglu_alpha=layout.gate.alpha,
-            swiglu_beta=layout.gate.beta,
-            swiglu_limit=layout.gate.limit,
+            **layout.activation,
             first_expert=first,
             all_experts=layout.experts,
         )
@@ -137,12 +141,16 @@ class Experts(QuantizedModule):
         return self._lazy("gate_up_proj")
 
     @property
+    def up_proj(self) -> Tensor:
+        return self._lazy("up_proj")
+
+    @property
     def down_proj(self) -> Tensor:
         return self._lazy("down_proj")
 
     def real_part(self, name: str) -> tuple[slice | Tensor, slice]:
         """The gate's rows and the up projection's are each followed by their padding."""
-        real, padded = self.intermediate_size, self.gate_up_proj_codes.shape[1] // 2
+        real, padded = self.intermediate_size, self._weight("down_proj").shape[-1]
         if real == padded:
             return super().real_part(name)
         if name == "down_proj":
@@ -164,15 +172,16 @@ class Experts(QuantizedModule):
     def _run(
         self, x: Tensor | QuantizedTensor, ids: Tensor, weights: Tensor, dtype: torch.dtype
     ) -> Tensor:
+        first = self.WEIGHTS[0]
         return moe(
             x,
             ids,
             weights,
-            self._weight("gate_up_proj"),
+            self._weight(first),
             self._weight("down_proj"),
             dtype=dtype,
-            channel_scales=self.gate_up_proj_row_amax,
-            bias=self.gate_up_proj_bias,
+            channel_scales=getattr(self, f"{first}_row_amax"),
+            bias=getattr(self, f"{first}_bias"),
             fc2_bias=self.down_proj_bias,
             gate_layout=self.gate_layout,
             swiglu_alpha=self.swiglu_alpha,
@@ -180,11 +189,24 @@ class Experts(QuantizedModule):
             swiglu_limit=self.swiglu_limit,
             first_expert=self.first_expert,
             all_experts=self.all_experts,
+            **self.activation_options,
         )
+
+    def stored_activation(self) -> str:
+        options = self.activation_options
+        name, gated = options.get("activation"), is_gated(options)
+        if name is None or (name == "silu" and gated):
+            return ""
+        own = ACTIVATIONS[name]._asdict()
+        numbers = (
+            f" {key}={options.get(key, own[key]):g}" for key in ("alpha", "limit") if own[key]
+        )
+        return "gated " * gated + f"{name}{''.join(numbers)}"
 
     def extra_repr(self) -> str:
         share = range(self.first_expert, self.first_expert + self.num_experts)
         return (
             f"experts={share} of {self.all_experts}, hidden_size={self.hidden_size}, "
-            f"intermediate_size={self.intermediate_size}, format={self.format}"
+            f"intermediate_size={self.intermediate_size}, format={self.format}, "
+            f"activation={self.stored_activation() or 'SwiGLU'}"
         )

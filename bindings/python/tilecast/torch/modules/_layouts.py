@@ -2,8 +2,6 @@
 
 import copy
 import inspect
-import itertools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -14,8 +12,8 @@ from torch.nn.utils.parametrize import is_parametrized
 
 from ...errors import InvalidArgumentError
 from ...formats import Format
-from .._options import GateLayout
 from .._quantized import QuantizedTensor
+from ._activations import Activation, find_activation, probe
 from ._weights import Device, QuantizedModule, dtype_problem, quantize_weight, shape_problem
 
 #: How a module is called; `_replace.py` has the class for each.
@@ -25,20 +23,6 @@ Kind = Literal["linear", "grouped", "experts", "batched", "dense", "shared", "id
 _LINEAR_METHODS = {"forward", "reset_parameters", "extra_repr"}
 UNKNOWN_EXPERTS = "these experts have a layout of their own"
 _COMPUTED = "a weight is computed, as by a parametrization or pruning"
-
-
-class Gate(NamedTuple):
-    """The SwiGLU of docs/formats.md."""
-
-    layout: GateLayout = "halves-gate-first"
-    alpha: float = 1.0
-    beta: float = 0.0
-    limit: float = math.inf
-
-    def apply(self, x: Tensor) -> Tensor:
-        gate, up = x.chunk(2, -1) if self.layout == "halves-gate-first" else (x[:, ::2], x[:, 1::2])
-        gate, up = gate.clamp(max=self.limit), up.clamp(-self.limit, self.limit)
-        return (up + self.beta) * gate * torch.sigmoid(self.alpha * gate)
 
 
 class Stack(NamedTuple):
@@ -57,8 +41,8 @@ class Layout:
     weights: dict[str, tuple[Stack, ...]]
     #: None for one matrix.
     experts: int | None = None
-    #: None also where the kernels lack the experts' gate; their weights can still be stored.
-    gate: Gate | None = None
+    #: None also where the kernels lack the experts' activation; their weights can be stored.
+    activation: Activation | None = None
 
     @property
     def stacks(self) -> list[Stack]:
@@ -69,15 +53,18 @@ class Layout:
 
     def problem(self, module: nn.Module, format: Format) -> str | None:
         """Why the kernels cannot take it, if so."""
-        return self.gate_problem or self.storage_problem(module, format)
+        return self.activation_problem or self.storage_problem(module, format)
 
     @property
-    def gate_problem(self) -> str | None:
-        return (
-            "the experts' gate is not a SwiGLU"
-            if "down_proj" in self.weights and not self.gate
-            else None
-        )
+    def activation_problem(self) -> str | None:
+        unknown = "down_proj" in self.weights and self.activation is None
+        return "the experts' activation is none that the kernels have" if unknown else None
+
+    @property
+    def gate_in_halves(self) -> bool:
+        """Unless it is known that the gate's rows lie otherwise."""
+        interleaved = self.activation and self.activation["gate_layout"] != "halves-gate-first"
+        return "gate_up_proj" in self.weights and not interleaved
 
     def storage_problem(self, module: nn.Module, format: Format) -> str | None:
         for stack in self.stacks:
@@ -179,12 +166,12 @@ def _is_linear_map(module: Any, transposed: bool) -> bool:
         return True
     if len(inspect.signature(type(module).forward).parameters) != 2:
         return False
-    x = _probe(32)[2:].view(2, 3, 32)
+    x = probe(32)[2:].view(2, 3, 32)
 
     def run(dtype: torch.dtype, input: Tensor, training: bool = False) -> Any:
         """None if it raises, or keeps something for its parent to read."""
         # Its own weight may be on the meta device, so a small copy is tried.
-        weight = _probe(32).to(dtype)
+        weight = probe(32).to(dtype)
         bias = None if module.bias is None else weight[3, :8]
         parameters = {"weight": weight.T if transposed else weight, "bias": bias}
         small = copy.copy(module)
@@ -199,7 +186,7 @@ def _is_linear_map(module: Any, transposed: bool) -> bool:
             return None
         return y if before == {name: id(value) for name, value in state.items()} else None
 
-    wanted = nn.functional.linear(x, _probe(32), None if module.bias is None else _probe(32)[3, :8])
+    wanted = nn.functional.linear(x, probe(32), None if module.bias is None else probe(32)[3, :8])
     for y in (run(torch.float32, x), run(torch.float32, x, training=True)):
         if not isinstance(y, Tensor) or (y.shape, y.dtype) != (wanted.shape, wanted.dtype):
             return False
@@ -210,39 +197,12 @@ def _is_linear_map(module: Any, transposed: bool) -> bool:
     return all(getattr(run(torch.bfloat16, i), "dtype", i.dtype) == i.dtype for i in inputs)
 
 
-def _probe(width: int) -> Tensor:
-    """Every pairing of signs, at sizes from well inside any limit to far past it."""
-    values = torch.arange(8 * width, dtype=torch.float32, device="cpu").sin().view(8, width)
-    return values * torch.logspace(-1, 4, 8, dtype=torch.float32, device="cpu")[:, None]
-
-
-def find_gate(module: Any, width: int, apply: Callable[[Tensor], Tensor]) -> Gate | None:
-    """Models state their gates only as code, so this tries that against each likely one."""
-
-    def numbers(default: float, *names: str) -> list[float]:
-        found = (getattr(module, name, None) for name in names)
-        return [default, *(float(each) for each in found if isinstance(each, int | float))]
-
-    probe = _probe(width)
-    try:
-        wanted = apply(probe.clone())
-    except RuntimeError:  # An activation with parameters of its own, on another device.
-        return None
-    layouts: list[GateLayout] = ["halves-gate-first", "interleaved-gate-first"]
-    alphas = numbers(1.0, "alpha", "swiglu_alpha")
-    limits = numbers(math.inf, "limit", "swiglu_limit")
-    gates = itertools.starmap(Gate, itertools.product(layouts, alphas, (0.0, 1.0), limits))
-    return next(
-        (gate for gate in gates if torch.allclose(gate.apply(probe), wanted, 1e-4, 1e-5)), None
-    )
-
-
 def same_gate(first: Any, second: Any) -> bool:
     """Takes two modules behind transformers' interface for experts."""
     if not hasattr(first, "_apply_gate") or not getattr(first, "has_gate", True):
         return hasattr(first, "_apply_gate")
-    probe = _probe(first.gate_up_proj.shape[1])
-    return torch.allclose(first._apply_gate(probe.clone()), second._apply_gate(probe), 1e-4, 1e-5)
+    x = probe(first.gate_up_proj.shape[1])
+    return torch.allclose(first._apply_gate(x.clone()), second._apply_gate(x), 1e-4, 1e-5)
 
 
 def _stack(module: nn.Module, name: str, transposed: bool = False) -> Stack:
@@ -250,7 +210,7 @@ def _stack(module: nn.Module, name: str, transposed: bool = False) -> Stack:
     return Stack(name, columns, rows, True) if transposed else Stack(name, rows, columns)
 
 
-def _gated(
+def _two_layers(
     module: nn.Module,
     kind: Kind,
     experts: int,
@@ -258,14 +218,13 @@ def _gated(
     apply: Callable[[Tensor], Tensor],
 ) -> Layout | str:
     """`stacks` ends with the down projection's."""
-    layout = Layout(kind, {"gate_up_proj": tuple(stacks[:-1]), "down_proj": (stacks[-1],)}, experts)
-    (width, hidden), (n, k) = layout.shape("gate_up_proj"), layout.shape("down_proj")
-    known = {stack.parameter for stack in stacks} | {"gate_up_proj_bias", "down_proj_bias"}
-    if (width, hidden) != (2 * k, n) or any(
-        name not in known for name, _ in module.named_parameters()
-    ):
+    first, halves = ("up_proj", 1) if stacks[0].parameter == "up_proj" else ("gate_up_proj", 2)
+    layout = Layout(kind, {first: tuple(stacks[:-1]), "down_proj": (stacks[-1],)}, experts)
+    (width, hidden), (n, k) = layout.shape(first), layout.shape("down_proj")
+    known = {stack.parameter for stack in stacks} | {f"{first}_bias", "down_proj_bias"}
+    if (width, hidden) != (halves * k, n) or not known.issuperset(dict(module.named_parameters())):
         return UNKNOWN_EXPERTS
-    layout.gate = find_gate(module, width, apply)
+    layout.activation = find_activation(module, width, apply)
     return layout
 
 
@@ -276,30 +235,30 @@ def _halves(activation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor
 def _experts(
     module: Any, kind: Kind, apply: Callable[[Tensor], Tensor], transposed: bool = False
 ) -> Layout | str:
-    if getattr(module, "gate_up_proj", None) is None:
-        if getattr(module, "has_gate", True) or module.is_transposed:
-            return UNKNOWN_EXPERTS
-        names = "up_proj", "down_proj"
-        return Layout(
-            kind, {name: (_stack(module, name),) for name in names}, len(module.down_proj)
-        )
-    if problem := dtype_problem(module._parameters.get("gate_up_proj")):
+    first, apply = (
+        ("gate_up_proj", apply) if getattr(module, "has_gate", True) else ("up_proj", module.act_fn)
+    )
+    if getattr(module, first, None) is None:
+        return UNKNOWN_EXPERTS
+    if problem := dtype_problem(module._parameters.get(first)):
         return problem
     transposed = getattr(module, "is_transposed", transposed)
-    stacks = [_stack(module, name, transposed) for name in ("gate_up_proj", "down_proj")]
-    return _gated(module, kind, len(module.down_proj), stacks, apply)
+    stacks = [_stack(module, name, transposed) for name in (first, "down_proj")]
+    return _two_layers(module, kind, len(module.down_proj), stacks, apply)
 
 
 def _dbrx(module: Any) -> Layout | str:
     inner, hidden = module.ffn_hidden_size, module.hidden_size
     stacks = [Stack(f"mlp.{name}", inner, hidden) for name in ("w1", "v1")]
     stacks.append(Stack("mlp.w2", hidden, inner, True))
-    return _gated(module, "batched", module.num_experts, stacks, _halves(module.mlp.activation_fn))
+    return _two_layers(
+        module, "batched", module.num_experts, stacks, _halves(module.mlp.activation_fn)
+    )
 
 
 def _inkling(module: Any) -> Layout | str:
     stacks = [_stack(module, name) for name in ("gate_proj", "up_proj", "down_proj")]
-    return _gated(module, "shared", module.n_shared_experts, stacks, _halves(module.act_fn))
+    return _two_layers(module, "shared", module.n_shared_experts, stacks, _halves(module.act_fn))
 
 
 def _grouped(module: Any, transposed: bool) -> Layout:

@@ -102,7 +102,7 @@ def select(
 ) -> Selection:
     """Heads, routers and what the model keeps in FP32 are chosen only if `sensitive`.
 
-    With `to_store`, so are experts whose gate the kernels lack.
+    With `to_store`, so are experts whose activation the kernels lack.
     """
     patterns = [skip] if isinstance(skip, str) else list(skip)
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -145,7 +145,7 @@ def select(
             return "its forward() has been replaced"
         if _has_state_dict_hooks(module):
             return "a hook reads or writes its state dict"
-        return (None if to_store else layout.gate_problem) or (
+        return (None if to_store else layout.activation_problem) or (
             layout.storage_problem(module, format) if format else None
         )
 

@@ -8,13 +8,14 @@ from torch import nn
 
 from ...formats import Format
 from .._quantized import QuantizedTensor
+from ._activations import SWIGLU_NUMBERS
 from ._layouts import Layout
-from ._weights import QuantizedModule, dtype_problem, format_is_plain
+from ._weights import QuantizedModule, dtype_problem
 
 
 def accept_unquantized(new: QuantizedModule, old: nn.Module, layout: Layout) -> None:
-    """Version 1 has only nn.Linear itself and the experts of transformers' interface quantized."""
-    if not _was_replaced(old):
+    """Version 1 has only nn.Linear itself and the SwiGLU experts of transformers quantized."""
+    if not _was_replaced(old) or new.stored_activation():
         new.register_load_state_dict_pre_hook(partial(_quantize, layout))  # type: ignore[no-untyped-call]
 
 
@@ -44,7 +45,9 @@ def _quantize(
     # Codes without their scales are refused later.
     if any(dtype_problem(state[key]) for key in keys):
         return
-    if format_is_plain(module.format) and all(
+    for key, entry in module.activation_entry(prefix).items():
+        state.setdefault(key, entry)
+    if not module.format._scaling and all(
         getattr(state.get(prefix + name), "shape", None) == module.stored_codes(name).shape
         for name in module.WEIGHTS
     ):
@@ -60,7 +63,7 @@ def _quantize(
         state[prefix + name] = weight.data.view(module.stored_codes_dtype)
         if weight.scale_inv is not None:
             state[f"{prefix}{name}_scale_inv"] = weight.scale_inv
-        if module.format.name == "nvfp4":
+        if module.format._scaling == "nvfp4":
             state[f"{prefix}{name}_amax"] = weight.amax
     for name, value in module._constants.items():
         if getattr(module, name) is not None:
@@ -69,7 +72,7 @@ def _quantize(
 
 
 def _dequantize(format: Format, module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    constants = [prefix + name for name in ("swiglu_alpha", "swiglu_beta", "swiglu_limit")]
+    constants = [prefix + name for name in SWIGLU_NUMBERS]
     has_gate = [state.pop(key) for key in constants if key in state]
     for name in ("weight", "gate_up_proj", "down_proj"):
         key = prefix + name
@@ -80,7 +83,7 @@ def _dequantize(format: Format, module: Any, state: dict[str, Any], prefix: str,
             scale_inv, amax = state.pop(f"{key}_scale_inv"), state.pop(f"{key}_amax", None)
             weight = QuantizedTensor.from_parts(state.pop(key), scale_inv, format, amax=amax)
             values = weight.dequantize(own.dtype)
-        elif format_is_plain(format) and (has_gate or name not in module._parameters):
+        elif not format._scaling and (has_gate or name not in module._parameters):
             values = state.pop(key).to(own.dtype)
         else:
             continue

@@ -10,8 +10,16 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ..._abi import check_choice
 from ...errors import InvalidArgumentError
-from ...formats import Format, _as_format
-from .._buffers import DTYPES, PLAIN_FORMATS, ROW_ALIGNMENT, check_tensor, dense_copy, row_stride
+from ...formats import _RECIPES, Format, _as_format
+from .._buffers import (
+    DTYPES,
+    PAIRED,
+    PLAIN_FORMATS,
+    ROW_ALIGNMENT,
+    check_tensor,
+    dense_copy,
+    row_stride,
+)
 from .._checkpoints.encoded import storable_amax
 from .._ops import is_eager
 from .._quantize import quantize
@@ -21,17 +29,13 @@ from ._lazy import LazyWeight
 
 Device = torch.device | str | int
 
-#: For each format of weights, that of the activations which a product takes with it.
+#: For each format of weights, that of the activations which a GEMM takes with it. Those that scale
+#: groups in a row are for activations, unless a GEMM decodes them.
 _ACTIVATIONS = {
-    "fp8-block": "fp8-group",
-    "fp8-row": "fp8-row",
-    "fp8-tensor": "fp8-row",
-    "mxfp8": "bf16",
-    "mxfp4": "bf16",
-    "nvfp4": "bf16",
-    "bf16": "bf16",
-    "fp16": "fp16",
-}
+    name: "bf16" if recipe.decoded else "fp8-group" if recipe.block[1] else "fp8-row"
+    for name, recipe in _RECIPES.items()
+    if recipe.scaling and (recipe.decoded or recipe.block[0] != 1 or recipe.block[1] == 0)
+} | {name: name for dtype, name in PLAIN_FORMATS.items() if dtype.itemsize == 2}
 
 
 def weight_format(call: str, format: Format | str) -> Format:
@@ -45,14 +49,10 @@ def weight_format(call: str, format: Format | str) -> Format:
     return format
 
 
-def format_is_plain(format: Format) -> bool:
-    return format.name in ("bf16", "fp16")
-
-
 def shape_problem(shape: Sequence[int], format: Format) -> str | None:
     """Why a product cannot take weights [..., n, k], if so."""
     *_, n, k = shape
-    unit = 32 if format.name.endswith("fp4") else 16
+    unit = 32 if DTYPES[_RECIPES[format.name].dtypes[0]] in PAIRED else 16
     if n > 0 and k > 0 and n % 16 == 0 and k % unit == 0:
         return None
     return f"a matrix is [{n}, {k}], but {format.name} needs multiples of [16, {unit}]"
@@ -68,7 +68,7 @@ def dtype_problem(weight: Tensor | None) -> str | None:
 
 def quantize_weight(weight: Tensor, format: Format, device: Device | None) -> QuantizedTensor:
     weight = weight.detach().to(device)
-    if format.name != "nvfp4":
+    if format._scaling != "nvfp4":
         return quantize(weight, format)
     return quantize(weight, format, amax=storable_amax(compute_amax(weight, format)))
 
@@ -209,7 +209,7 @@ class QuantizedModule(nn.Module):
         parts = {
             f"{name}_codes": weight.data,
             f"{name}_scale_inv": weight.scale_inv,
-            f"{name}_amax": weight.amax if self.format.name == "nvfp4" else None,
+            f"{name}_amax": weight.amax if self.format._scaling == "nvfp4" else None,
             f"{name}_row_amax": None,
         }
         # If it shared only some parts, `out=weight` would leave it with the wrong scales.
@@ -307,7 +307,7 @@ class QuantizedModule(nn.Module):
             ("row_amax", None),
         ):
             setattr(self, f"{name}_{part}", None if tensor is None else _as_buffer(tensor))
-        if self.format.name == "nvfp4":
+        if self.format._scaling == "nvfp4":
             setattr(self, f"{name}_amax", fresh.amax)
 
     def _lazy(self, name: str) -> Tensor:
@@ -347,17 +347,30 @@ class QuantizedModule(nn.Module):
     @property
     def stored_codes_dtype(self) -> torch.dtype:
         """A state dict has FP4 as bytes, as checkpoints do."""
-        return torch.uint8 if self._codes_dtype == torch.float4_e2m1fn_x2 else self._codes_dtype
+        return torch.uint8 if self._codes_dtype in PAIRED else self._codes_dtype
 
     @property
     def _stores_transposed(self) -> bool:
         """With no scales, nothing would tell a square weight from the replaced module's own."""
-        return self.transposed and len(self.WEIGHTS) == 1 and format_is_plain(self.format)
+        return self.transposed and len(self.WEIGHTS) == 1 and not self.format._scaling
 
     def stored_codes(self, name: str) -> Tensor:
         """A view of the codes as a state dict has them."""
         codes: Tensor = getattr(self, f"{name}_codes").view(self.stored_codes_dtype)
         return codes.mT if self._stores_transposed else codes
+
+    def stored_activation(self) -> str:
+        """Empty if there is none, or it is SwiGLU."""
+        return ""
+
+    def activation_entry(self, prefix: str) -> dict[str, Tensor]:
+        """A state dict names it, so that no module takes the weights of another activation."""
+        text = list(self.stored_activation().encode())
+        return (
+            {f"{prefix}activation": torch.tensor(text, dtype=torch.uint8, device="cpu")}
+            if text
+            else {}
+        )
 
     def _stored_parts(self) -> Iterator[tuple[str, str, torch.dtype]]:
         """Each part's key in a state dict, its buffer, and its dtype there."""
@@ -374,6 +387,7 @@ class QuantizedModule(nn.Module):
             if (part := getattr(self, buffer)) is not None:
                 part = part.mT.contiguous() if self._stores_transposed else part
                 destination[prefix + key] = part.view(dtype)
+        destination.update({} if self._loading else self.activation_entry(prefix))
         super()._save_to_state_dict(destination, prefix, keep_vars)
         destination.pop(f"{prefix}placeholder", None)
 
@@ -400,6 +414,14 @@ class QuantizedModule(nn.Module):
     ) -> None:
         parts = list(self._stored_parts())
         found = {key: state_dict[prefix + key] for key, _, _ in parts if prefix + key in state_dict}
+        entry = state_dict.get(f"{prefix}activation")
+        stored = "" if entry is None else bytes(entry.tolist()).decode(errors="replace")
+        if found and stored != self.stored_activation():
+            error_msgs.append(
+                f"{prefix}activation is {stored or 'SwiGLU'}, but the module has "
+                f"{self.stored_activation() or 'SwiGLU'}"
+            )
+            return
         for key, buffer, _ in parts:
             if key in found and (own := getattr(self, buffer)) is not None:
                 if key not in self.WEIGHTS:
@@ -437,7 +459,7 @@ class QuantizedModule(nn.Module):
                 setattr(self, buffer, part if assigns else part.to(device, copy=True))
             else:
                 own.copy_(_as_buffer(found[key].detach()))
-        keys = {prefix + key for key, _, _ in parts}
+        keys = {prefix + key for key, _, _ in parts} | {f"{prefix}activation"}
         rest = {key: value for key, value in state_dict.items() if key not in keys}
         if "placeholder" in self._parameters:
             rest[f"{prefix}placeholder"] = self._empty()

@@ -1,0 +1,137 @@
+"""The keyword options that the calls of both frameworks have, and their checks."""
+
+import typing
+from collections.abc import Mapping
+from typing import Any, Generic, Literal, TypedDict, TypeVar
+
+from . import _abi
+from .errors import InvalidArgumentError
+from .formats import _AMAX_SCALINGS, _OPTIONS, _RECIPES, Format
+
+Array = TypeVar("Array")
+#: FP32: one value, or one for each expert.
+Factor = TypeVar("Factor")
+Options = Mapping[str, Any]
+GateLayout = Literal[
+    "halves-gate-first", "halves-up-first", "interleaved-gate-first", "interleaved-up-first"
+]
+#: As PyTorch's models keep their weights. The C API's default is TensorRT-LLM's.
+DEFAULT_GATE_LAYOUT: GateLayout = "halves-gate-first"
+
+
+class Activation(TypedDict, total=False):
+    #: A name from docs/formats.md, such as "silu", "gelu" or "srelu".
+    activation: str | None
+    #: The result is activation(gate) * up, and half as wide. A quantizer's rows are [gate | up].
+    gated: bool | None
+    #: These two default to the activation's own.
+    alpha: float | None
+    limit: float | None
+
+
+class Fusions(Activation, Generic[Array], total=False):
+    residual: Array | None
+    norm: Literal["rms", "layer"] | None
+    norm_epsilon: float | None
+    gamma: Array | None
+    beta: Array | None
+    zero_centered_gamma: bool | None
+    #: Selects the activation's backward form.
+    gradient: Array | None
+
+
+class Gemm(Activation, Generic[Array, Factor], total=False):
+    bias: Array | None
+    #: By default halves-gate-first: all the gate's rows of the weights, then all the others.
+    gate_layout: GateLayout | None
+    swiglu_limit: Factor | None
+    swiglu_alpha: Factor | None
+    swiglu_beta: Factor | None
+
+
+class Epilogue(Gemm[Array, Factor], total=False):
+    #: Short for a gated "silu".
+    swiglu: bool | None
+    result_scale: Factor | None
+
+
+class Moe(Gemm[Array, Factor], total=False):
+    fc2_bias: Array | None
+    #: Of both GEMMs' activations. By default it follows the weights.
+    moe_format: (
+        Literal["unquantized", "fp8-tensor", "fp8-row", "fp8-group", "mxfp8", "nvfp4"] | None
+    )
+    fc1_calibration: Factor | None
+    fc2_calibration: Factor | None
+
+
+class Table:
+    """One of the TypedDicts of options, at run time."""
+
+    def __init__(self, options: type) -> None:
+        #: A type, Array or Factor.
+        self.kinds: dict[str, Any] = {}
+        self._choices = {"activation": tuple(_abi.ACTIVATIONS)[1:]}
+        for name, hint in typing.get_type_hints(options).items():
+            kind = typing.get_args(hint)[0]
+            if typing.get_origin(kind) is Literal:
+                self._choices[name], kind = typing.get_args(kind), str
+            self.kinds[name] = kind
+
+    def given(self, call: str, options: Options) -> dict[str, Any]:
+        """Checks what the user passed, and leaves out those that are None."""
+        checked = {}
+        for name, value in options.items():
+            if name not in self.kinds:
+                aside = f", though Format(name, {name}=...) has one" if name in _OPTIONS else ""
+                raise TypeError(
+                    f"{call}: there is no option {name!r}{aside}; there are: "
+                    + ", ".join(self.kinds)
+                )
+            if value is not None:
+                if name in self._choices:
+                    _abi.check_choice(call, name, value, self._choices[name])
+                checked[name] = self._checked(call, name, value, self.kinds[name])
+        return checked
+
+    def _checked(self, call: str, name: str, value: Any, kind: Any) -> Any:
+        raise NotImplementedError
+
+
+def is_gated(options: Options) -> bool:
+    always = _abi.ACTIVATIONS[options.get("activation") or "none"].always_gated
+    return bool(always or options.get("gated") or options.get("swiglu"))
+
+
+def computes_amax(format: Format, options: Options) -> bool:
+    return format._scaling in _AMAX_SCALINGS and "scale" not in options and "amax" not in options
+
+
+_SCALINGS_THAT_TAKE = {"scale": ("tensor",), "amax": _AMAX_SCALINGS, "columnwise_amax": ("nvfp4",)}
+
+
+def check_scaling(call: str, format: Format, options: Options, in_gemm: bool = False) -> None:
+    for name, scalings in _SCALINGS_THAT_TAKE.items():
+        if name in options and format._scaling not in scalings:
+            takers = " and ".join(key for key, row in _RECIPES.items() if row.scaling in scalings)
+            raise InvalidArgumentError(
+                f"{call}: {name} is given, but is for {takers}, not {format.name}"
+            )
+    if "scale" in options and "amax" in options:
+        raise InvalidArgumentError(f"{call}: give scale or amax, but not both")
+    if in_gemm and computes_amax(format, options):
+        raise InvalidArgumentError(
+            f"{call}: a GEMM cannot know its result's amax in advance, so {format.name} needs "
+            + ("amax" if format._scaling == "nvfp4" else "scale or amax")
+        )
+
+
+def check_calibrations(call: str, options: Options, x_is_quantized: bool) -> None:
+    format = options.get("moe_format")
+    if format in ("fp8-tensor", "nvfp4"):
+        needed = ("fc1_calibration", "fc2_calibration")[x_is_quantized:]
+        if missing := [name for name in needed if name not in options]:
+            raise InvalidArgumentError(
+                f"{call}: moe_format {format} needs {' and '.join(missing)}: the "
+                f"{'amax' if format == 'nvfp4' else 'scale'} of a GEMM's activations"
+            )
