@@ -61,6 +61,7 @@ llvm::StringRef primitive_for(Operation* op) {
       .Case("arith.minui", "min_unsigned")
       .Case("math.fma", "multiply_add")
       .Case("math.absf", "magnitude")
+      .Case("math.erf", "error_function")
       .Case("math.exp", "exponential")
       .Case("math.floor", "round_down")
       .Case("math.rsqrt", "reciprocal_root")

@@ -71,7 +71,7 @@ constexpr auto operations = std::to_array<UserOperation>({
     {"math.log", "natural_logarithm"},
     {"math.log2", "binary_logarithm"},
     {"math.tanh"},
-    {"math.erf", "error_function"},
+    {"math.erf"},
 });
 
 }  // namespace

@@ -15,6 +15,7 @@ Tensor make_operand(const Format& format, tilecast_recipe blocks,
   if (format.scaled == Scaled::blocks) scheme.recipe = blocks;
   if (format.scaled == Scaled::mx) {
     scheme.recipe = format.dtype == e2m1 ? TILECAST_RECIPE_MXFP4 : TILECAST_RECIPE_MXFP8;
+    if (format.dtype == e2m3) scheme.recipe = TILECAST_RECIPE_MXFP6;
   }
   if (format.scaled == Scaled::nvfp4) scheme.recipe = TILECAST_RECIPE_NVFP4;
   Tensor tensor = make_tensor(scheme);
@@ -134,9 +135,14 @@ void Call::add_epilogue() {
   if (e.token_scales) add(TILECAST_CONFIG_TOKEN_SCALES, *e.token_scales, {product.source_rows()});
   if (e.channel_scales) add(TILECAST_CONFIG_CHANNEL_SCALES, fp32, {batches, product.n});
   if (e.bias) add(TILECAST_CONFIG_BIAS, *e.bias, {batches, product.n});
+  const bool named = e.activation.kind != TILECAST_ACTIVATION_NONE;
   if (e.swiglu) {
-    config.set_int(TILECAST_CONFIG_SWIGLU, 1).set_int(TILECAST_CONFIG_GATE_LAYOUT, *e.swiglu);
+    config.set_int(named ? TILECAST_CONFIG_GATED : TILECAST_CONFIG_SWIGLU, 1)
+        .set_int(TILECAST_CONFIG_GATE_LAYOUT, *e.swiglu);
   }
+  config.set_int(TILECAST_CONFIG_ACTIVATION, e.activation.kind)
+      .set_float(TILECAST_CONFIG_ALPHA, static_cast<float>(e.activation.alpha))
+      .set_float(TILECAST_CONFIG_LIMIT, static_cast<float>(e.activation.limit));
   if (e.scalars == Scalars::none) return;
   const int64_t count = e.scalars == Scalars::each_batch ? batches : 1;
   if (e.scalars != Scalars::gpt_oss) {

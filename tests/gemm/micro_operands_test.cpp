@@ -32,6 +32,9 @@ INSTANTIATE_TEST_SUITE_P(, GemmMicroPairs,
                              {"Bf16ByMxfp4", experts(bf16_by_mxfp4)},
                              {"Mxfp8ByMxfp4", experts(mxfp8_by_mxfp4)},
                              {"Bf16ByNvfp4", experts(bf16_by_nvfp4)},
+                             {"Bf16ByMxfp6", experts({{bf16}, {e2m3, Scaled::mx}})},
+                             {"Mxfp6ByMxfp6",
+                              experts({{e2m3, Scaled::mx}, {e2m3, Scaled::mx, swizzled_128x4}})},
                          }),
                          by_name);
 

@@ -90,6 +90,7 @@ const std::vector<NamedProduct> quantizing_products{
       .n = 48,
       .epilogue = {.swiglu = TILECAST_GATE_HALVES_UP_FIRST, .scalars = Scalars::shared},
       .output = with(nvfp4, &Scheme::global_amax, std::nullopt)}},
+    {"ToMxfp6", {.output = mxfp6}},
     {"Mxfp4ToGroups", fc1(bf16_by_mxfp4, 16, TILECAST_GATE_HALVES_UP_FIRST, groups_of_128)},
 };
 

@@ -61,12 +61,12 @@ class Source {
   }
 
  private:
-  /// E2M1 takes all its codes, even among exact values.
+  /// E2M1 and E2M3 take all their codes, even among exact values.
   ScaledMatrix micro_operand(const Format& format, int64_t batches, int64_t rows, int64_t k,
                              float gain) {
-    const float spread = format.dtype == e2m1 ? 2 : 64;
+    const float spread = reference::is_fp8(format.dtype) ? 64 : 2;
     ScaledMatrix result{Matrix::zeros(format.dtype, rows, k), {}};
-    if (format.dtype == e2m1) {
+    if (!reference::is_fp8(format.dtype)) {
       randomize(result.data, random_);
     } else {
       result.data = matrix(format.dtype, rows, k, [&] { return element() * spread; });

@@ -5,6 +5,7 @@
 #include <ostream>
 #include <vector>
 
+#include "tests/reference/activations.h"
 #include "tests/support/cases.h"
 
 namespace tilecast::test::products {
@@ -20,7 +21,7 @@ enum class Scaled {
   groups,
   /// 1x128 for activations, 128x128 for weights.
   blocks,
-  /// MXFP8 or MXFP4, by the dtype.
+  /// MXFP8, MXFP6 or MXFP4, by the dtype.
   mx,
   nvfp4,
 };
@@ -93,6 +94,8 @@ struct Epilogue {
   std::optional<tilecast_dtype> bias = std::nullopt;
   std::optional<tilecast_gate_layout> swiglu = std::nullopt;
   Scalars scalars = Scalars::none;
+  /// If set, it takes the place of SwiGLU, or without `swiglu` has no gate.
+  reference::Activation activation = {};
 };
 
 inline constexpr Scheme groups_of_128{.recipe = TILECAST_RECIPE_PER_GROUP,

@@ -102,6 +102,14 @@ Bounded clamped(Bounded x, double low, double high) {
                           value - std::clamp(x.value - x.error, low, high))};
 }
 
+/// No activation's slope passes the larger of 1.2 and twice its argument.
+Bounded activated(const reference::Activation& f, Bounded x, Bounded up = {1, 0}) {
+  const double size = 1 + std::fabs(x.value) + x.error;
+  const double up_size = 1 + std::fabs(up.value) + up.error;
+  return {f(x.value, up.value),
+          2 * size * up_size * (x.error + 8 * rounding * size) + size * size * up.error};
+}
+
 std::vector<Bounded> swiglu_row(const Product& p, const Operands& operands, int64_t batch,
                                 const std::vector<Bounded>& x) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -119,6 +127,10 @@ std::vector<Bounded> swiglu_row(const Product& p, const Operands& operands, int6
   for (int64_t j = 0; j < p.width(); ++j) {
     const Bounded first = x[halves ? j : 2 * j];
     const Bounded second = x[halves ? p.width() + j : 2 * j + 1];
+    if (p.epilogue.activation.kind != TILECAST_ACTIVATION_NONE) {
+      y[j] = activated(p.epilogue.activation, up_first ? second : first, up_first ? first : second);
+      continue;
+    }
     const Bounded up = clamped(up_first ? first : second, -limit, limit);
     const Bounded gate = clamped(up_first ? second : first, -infinity, limit);
     const double g = gate.value * gate_scale;
@@ -148,7 +160,11 @@ Expected multiply(const Product& p, const Operands& operands) {
     if (batch != role.batch) weights = weights_of(p, operands, role.batch);
     batch = role.batch;
     std::vector<Bounded> y = linear_row(p, operands, role, weights);
-    if (p.epilogue.swiglu) y = swiglu_row(p, operands, role.batch, y);
+    if (p.epilogue.swiglu) {
+      y = swiglu_row(p, operands, role.batch, y);
+    } else if (p.epilogue.activation.kind != TILECAST_ACTIVATION_NONE) {
+      for (Bounded& each : y) each = activated(p.epilogue.activation, each);
+    }
     const double scale = entry(operands.result_scale, role.batch, 0, 1);
     for (Bounded& each : y) each = {each.value * scale, each.error * std::fabs(scale)};
     expected.rows[row] = std::move(y);

@@ -137,7 +137,6 @@ TEST(GemmRefusals, WhatOnlyTheQuantizerDoes) {
                   .unsupported({"output.columnwise_data"}));
   EXPECT_TRUE(Spoilt(dense).option(TILECAST_CONFIG_NOOP, fp32, {1}).unsupported({"config.noop"}));
   for (const auto& [option, name] : {std::pair{TILECAST_CONFIG_NORM, "config.norm"},
-                                     {TILECAST_CONFIG_ACTIVATION, "config.activation"},
                                      {TILECAST_CONFIG_HADAMARD, "config.hadamard"},
                                      {TILECAST_CONFIG_STOCHASTIC_ROUNDING, "stochastic_rounding"},
                                      {TILECAST_CONFIG_CURRENT_SCALING, "current_scaling"}}) {

@@ -43,10 +43,9 @@ TEST(ConfigOptions, IntsTakeTheirRange) {
     int64_t largest;
   };
   Config config;
-  for (const Case& each :
-       {Case{TILECAST_CONFIG_NORM, "norm", TILECAST_NORM_LAYER},
-        {TILECAST_CONFIG_ACTIVATION, "activation", TILECAST_ACTIVATION_CLAMPED_SWIGLU},
-        {TILECAST_CONFIG_HADAMARD_SIGNS, "hadamard_signs", 65535}}) {
+  for (const Case& each : {Case{TILECAST_CONFIG_NORM, "norm", TILECAST_NORM_LAYER},
+                           {TILECAST_CONFIG_ACTIVATION, "activation", TILECAST_ACTIVATION_SITU},
+                           {TILECAST_CONFIG_HADAMARD_SIGNS, "hadamard_signs", 65535}}) {
     EXPECT_EQ(get(tilecast_config_get_int, config.handle(), each.option), 0);
     config.set_int(each.option, each.largest);
     for (const int64_t bad : {int64_t{-1}, each.largest + 1, int64_t{1} << 32}) {

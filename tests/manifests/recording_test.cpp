@@ -81,6 +81,45 @@ TEST_F(Recording, ManyRanksWriteEachLineOnceForAnyTarget) {
   EXPECT_THAT(expanded(varied_lines, "sm_120"), HasSubstr("target=sm_120"));
 }
 
+const Scenario layers_of_every_format("layers_of_every_format", [] {
+  constexpr Scheme rows{.recipe = TILECAST_RECIPE_PER_ROW};
+  constexpr Scheme mx8{.recipe = TILECAST_RECIPE_MXFP8};
+  constexpr Scheme mx4{.recipe = TILECAST_RECIPE_MXFP4, .dtype = e2m1};
+  constexpr Scheme mx6{.recipe = TILECAST_RECIPE_MXFP6, .dtype = e2m3};
+  constexpr Scheme nv{.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .global_amax = 64};
+  constexpr Scheme tensor{.scale = 3};
+  for (const experts::Formats& formats :
+       std::initializer_list<experts::Formats>{{},
+                                               experts::deepseek,
+                                               {rows, rows},
+                                               {tensor, rows},
+                                               {tensor, tensor, TILECAST_MOE_FORMAT_FP8_PER_TENSOR},
+                                               {rows, tensor, TILECAST_MOE_FORMAT_FP8_PER_TENSOR},
+                                               {mx8, mx8},
+                                               {mx4},
+                                               {mx6},
+                                               {mx4, mx8, TILECAST_MOE_FORMAT_MXFP8},
+                                               {nv},
+                                               {nv, nv, TILECAST_MOE_FORMAT_NVFP4}}) {
+    const int64_t hidden = formats.weights.recipe == TILECAST_RECIPE_BLOCK_128X128 ? 256 : 96;
+    experts::Layer({.formats = formats, .hidden = hidden, .gpt_oss = true}).run();
+    experts::Layer({.formats = formats,
+                    .dtype = formats.activations.dtype == bf16 ? bf16 : fp32,
+                    .activation = TILECAST_ACTIVATION_SRELU,
+                    .gated = false})
+        .run();
+    experts::Layer({.formats = formats, .activation = TILECAST_ACTIVATION_SITU}).run();
+  }
+});
+
+// A layer is recorded as one line only if that line's preset has the call's own kernels.
+TEST_F(Recording, TheWordsOfALayerGiveTheKernelsOfItsCall) {
+  EXPECT_THAT(run(layers_of_every_format), SucceededWith(0, 0));
+  const std::string lines = read_file(manifest_);
+  EXPECT_EQ(std::ranges::count(lines, '\n'), 1 + 36) << lines;
+  EXPECT_THAT(lines, testing::Not(HasSubstr("rows=all")));
+}
+
 const Scenario forced_layer("forced_layer", [] {
   experts::Layer layer(small_layer(4));
   layer.config.set_int(TILECAST_CONFIG_FC2_SCHEDULE, 22360102);

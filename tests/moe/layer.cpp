@@ -49,19 +49,22 @@ Layer::Layer(const LayerCase& description)
       output(DeviceMatrix::output(c.dtype, c.tokens, c.hidden)),
       fc1_weights(make_tensor(c.formats.weights.recipe)),
       fc2_weights(make_tensor(c.formats.weights.recipe)) {
-  fc1_values_ = load_weights(fc1_weights, 2 * c.intermediate, c.hidden);
+  fc1_values_ = load_weights(fc1_weights, c.fc1_rows(), c.hidden);
   fc2_values_ = load_weights(fc2_weights, c.hidden, c.intermediate);
   config.set_int(TILECAST_CONFIG_GATE_LAYOUT, c.gate_layout)
       .set_int(TILECAST_CONFIG_MOE_FORMAT, c.formats.option)
       .set_int(TILECAST_CONFIG_FIRST_EXPERT, c.first_expert);
+  if (c.activation != TILECAST_ACTIVATION_NONE) {
+    config.set_int(TILECAST_CONFIG_ACTIVATION, c.activation)
+        .set_int(TILECAST_CONFIG_GATED, c.gated ? 1 : 0);
+  }
   const Scheme& activations = c.formats.activations;
   if (const auto number = activations.scale ? activations.scale : activations.global_amax) {
     add_option(TILECAST_CONFIG_FC1_CALIBRATION, Matrix::scalar(*number));
     add_option(TILECAST_CONFIG_FC2_CALIBRATION, Matrix::scalar(*number));
   }
   if (!c.gpt_oss) return;
-  fc1_bias_ =
-      add_option(TILECAST_CONFIG_BIAS, random_matrix(bf16, c.experts, 2 * c.intermediate, 6, 4));
+  fc1_bias_ = add_option(TILECAST_CONFIG_BIAS, random_matrix(bf16, c.experts, c.fc1_rows(), 6, 4));
   fc2_bias_ = add_option(TILECAST_CONFIG_FC2_BIAS, random_matrix(bf16, c.experts, c.hidden, 9, 5));
   alpha_ = add_option(TILECAST_CONFIG_SWIGLU_ALPHA, Matrix::scalar(1.702F));
   beta_ = add_option(TILECAST_CONFIG_SWIGLU_BETA, Matrix::scalar(1));
@@ -118,13 +121,14 @@ std::vector<std::vector<double>> Layer::expected() const {
   const Room room{8, static_cast<int32_t>(c.tokens * c.top_k / 8 + c.experts)};
   const Routes routes = route_on_host(id_values, c.top_k, c.experts, room, c.first_expert);
   const Scheme& scheme = c.formats.activations;
-  products::Product product{.n = 2 * c.intermediate,
+  products::Product product{.n = c.fc1_rows(),
                             .k = c.hidden,
                             .batches = products::Batches::device,
                             .rows = std::vector<int32_t>(c.experts),
                             .spare_tiles = room.tiles,
                             .routed_tokens = c.tokens,
-                            .epilogue = {.swiglu = c.gate_layout}};
+                            .epilogue = {.activation = {c.activation}}};
+  if (c.gated) product.epilogue.swiglu = c.gate_layout;
   products::Operands operands({.n = 16, .k = 16});
   operands.tables = routes.tables;
   operands.activations = {rounded(input.memory.read(), scheme), {}};

@@ -32,6 +32,11 @@ struct LayerCase {
   /// Both biases, alpha 1.702, beta 1 and limit 7.
   bool gpt_oss = false;
   int64_t first_expert = 0;
+  /// None is SwiGLU.
+  tilecast_activation activation = TILECAST_ACTIVATION_NONE;
+  bool gated = true;
+
+  int64_t fc1_rows() const { return gated ? 2 * intermediate : intermediate; }
 };
 
 class Layer {

@@ -51,6 +51,19 @@ TEST(MoeLayer, UnquantizedWeights) {
   EXPECT_TRUE(runs_correctly({.formats = {{.dtype = fp16}, {.dtype = fp16}}, .dtype = fp16}));
 }
 
+TEST(MoeLayer, OtherActivationsGatedOrNot) {
+  EXPECT_TRUE(runs_correctly({.activation = TILECAST_ACTIVATION_GELU}));
+  EXPECT_TRUE(runs_correctly({.activation = TILECAST_ACTIVATION_SRELU, .gated = false}));
+  EXPECT_TRUE(runs_correctly({.formats = {mxfp4}, .activation = TILECAST_ACTIVATION_SITU}));
+  Layer mistaken({.activation = TILECAST_ACTIVATION_GELU});
+  mistaken.config.set_int(TILECAST_CONFIG_GATED, 0);
+  EXPECT_TRUE(refused(mistaken.run(), {"fc2_weights.data", "[5, 256, 256]"}));
+}
+
+TEST(MoeLayer, Mxfp6Weights) {
+  EXPECT_TRUE(runs_correctly({.formats = {{.recipe = TILECAST_RECIPE_MXFP6, .dtype = e2m3}}}));
+}
+
 TEST(MoeLayer, GptOssSettings) { EXPECT_TRUE(runs_correctly(gpt_oss({}))); }
 
 TEST(MoeLayer, PerRowAndPerTensorWeights) {

@@ -1,4 +1,4 @@
-// MXFP8, MXFP4 and NVFP4, rowwise: their options, scale layouts and shapes.
+// MX and NVFP4, rowwise: their options, scale layouts and shapes.
 #include <algorithm>
 #include <cmath>
 
@@ -14,6 +14,8 @@ constexpr std::array variants{mxfp8,
                               with(mxfp8, &Scheme::dtype, e5m2),
                               with(mxfp8, &Scheme::mx_floor, true),
                               with(with(mxfp8, &Scheme::dtype, e5m2), &Scheme::mx_floor, true),
+                              mxfp6,
+                              with(mxfp6, &Scheme::mx_floor, true),
                               mxfp4,
                               with(mxfp4, &Scheme::mx_floor, true),
                               nvfp4,

@@ -40,7 +40,7 @@ Case draw_kernel(const Scheme& recipe, Random& random) {
   Case c{.scheme = recipe};
   Scheme& s = c.scheme;
   c.wide_dtype = random.pick(wide_dtypes);
-  if (s.dtype != e2m1) s.dtype = random.pick(fp8_dtypes);
+  if (reference::is_fp8(s.dtype)) s.dtype = random.pick(fp8_dtypes);
   s.layout = random.pick(layouts_of(s.is_per_tensor() ? mxfp8 : s));
   s.group_size = draw_length(random, 1024);
   draw_directions(s, random);

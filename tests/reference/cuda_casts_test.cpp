@@ -4,6 +4,7 @@
 #ifdef TILECAST_HAS_CUDA_CASTS
 
 #include <cuda_fp4.h>
+#include <cuda_fp6.h>
 #include <cuda_fp8.h>
 
 #include <bit>
@@ -18,6 +19,7 @@ namespace {
 void expect_same_casts(float x) {
   ASSERT_EQ(encode(TILECAST_DTYPE_E4M3, x), __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E4M3));
   ASSERT_EQ(encode(TILECAST_DTYPE_E5M2, x), __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E5M2));
+  ASSERT_EQ(encode(TILECAST_DTYPE_E2M3, x), __nv_cvt_float_to_fp6(x, __NV_E2M3, cudaRoundNearest));
   ASSERT_EQ(encode(TILECAST_DTYPE_E2M1, x), __nv_cvt_float_to_fp4(x, __NV_E2M1, cudaRoundNearest));
   ASSERT_EQ(encode(TILECAST_DTYPE_FP16, x), __half_raw(__float2half_rn(x)).x);
   ASSERT_EQ(encode(TILECAST_DTYPE_BF16, x), __nv_bfloat16_raw(__float2bfloat16_rn(x)).x);

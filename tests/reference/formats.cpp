@@ -32,6 +32,8 @@ Format format_of(tilecast_dtype dtype) {
       return {2, 15, 0x80, 0x7B, true, true};
     case TILECAST_DTYPE_E2M1:
       return {1, 1, 0x8, 0x7, false, true};
+    case TILECAST_DTYPE_E2M3:
+      return {3, 1, 0x20, 0x1F, false, true};
     default:
       throw std::invalid_argument("the reference has no arithmetic for this dtype");
   }
@@ -83,6 +85,7 @@ int element_bytes(tilecast_dtype dtype) {
     case TILECAST_DTYPE_E5M2:
     case TILECAST_DTYPE_E8M0:
     case TILECAST_DTYPE_E2M1:
+    case TILECAST_DTYPE_E2M3:
       return 1;
     default:
       throw std::invalid_argument("the reference cannot store this dtype");
@@ -116,7 +119,7 @@ float decode(tilecast_dtype dtype, uint32_t code) {
                         : static_cast<float>(power_of_two(static_cast<int>(code) - 127));
   }
   const Format format = format_of(dtype);
-  const float magnitude = decode_magnitude(format, code & ~format.sign_bit);
+  const float magnitude = decode_magnitude(format, code & (format.sign_bit - 1));
   return (code & format.sign_bit) != 0 ? -magnitude : magnitude;
 }
 

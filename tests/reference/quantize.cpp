@@ -123,6 +123,7 @@ Block block_of(const Scheme& scheme, int64_t rows, int64_t width) {
       return {128, 128};
     case TILECAST_RECIPE_MXFP8:
     case TILECAST_RECIPE_MXFP4:
+    case TILECAST_RECIPE_MXFP6:
       return {1, 32};
     case TILECAST_RECIPE_NVFP4:
       return {scheme.nvfp4_2d ? 16 : 1, 16};

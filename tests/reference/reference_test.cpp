@@ -73,7 +73,7 @@ TEST(Reference, OnlyFp8Saturates) {
 }
 
 TEST(Reference, EveryTieGoesToTheEvenCode) {
-  for (const tilecast_dtype dtype : {e2m1, e4m3, e5m2, fp16, bf16}) {
+  for (const tilecast_dtype dtype : {e2m1, e2m3, e4m3, e5m2, fp16, bf16}) {
     SCOPED_TRACE(name_of(dtype));
     for (uint32_t code = 0; code < encode(dtype, reference::largest(dtype)); ++code) {
       const float low = decode(dtype, code);

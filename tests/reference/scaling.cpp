@@ -110,6 +110,7 @@ Scaling scaling_of(float amax, tilecast_dtype input_dtype, const Scheme& scheme)
       return multiply_by(scale_from_amax(amax, largest(input_dtype), scheme));
     case TILECAST_RECIPE_MXFP8:
     case TILECAST_RECIPE_MXFP4:
+    case TILECAST_RECIPE_MXFP6:
       return mx_scaling(amax, scheme);
     case TILECAST_RECIPE_NVFP4:
       return nvfp4_scaling(amax, scheme);

@@ -49,9 +49,12 @@ struct Scheme {
   constexpr bool is_per_tensor() const { return recipe == TILECAST_RECIPE_PER_TENSOR; }
   constexpr bool is_nvfp4() const { return recipe == TILECAST_RECIPE_NVFP4; }
   constexpr bool is_mx() const {
-    return recipe == TILECAST_RECIPE_MXFP8 || recipe == TILECAST_RECIPE_MXFP4;
+    return recipe == TILECAST_RECIPE_MXFP8 || recipe == TILECAST_RECIPE_MXFP4 ||
+           recipe == TILECAST_RECIPE_MXFP6;
   }
-  constexpr bool scale_carries_nan() const { return dtype == TILECAST_DTYPE_E2M1 && !hides_nan; }
+  constexpr bool scale_carries_nan() const {
+    return (dtype == TILECAST_DTYPE_E2M1 || dtype == TILECAST_DTYPE_E2M3) && !hides_nan;
+  }
   /// Whether the call first overwrites the amax. Other recipes ignore the option.
   constexpr bool scales_currently() const {
     return current_scaling && (is_per_tensor() || is_nvfp4());

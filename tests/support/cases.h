@@ -17,6 +17,7 @@ inline constexpr tilecast_dtype bf16 = TILECAST_DTYPE_BF16;
 inline constexpr tilecast_dtype e4m3 = TILECAST_DTYPE_E4M3;
 inline constexpr tilecast_dtype e5m2 = TILECAST_DTYPE_E5M2;
 inline constexpr tilecast_dtype e2m1 = TILECAST_DTYPE_E2M1;
+inline constexpr tilecast_dtype e2m3 = TILECAST_DTYPE_E2M3;
 
 inline constexpr std::array wide_dtypes{fp32, fp16, bf16};
 inline constexpr std::array fp8_dtypes{e4m3, e5m2};

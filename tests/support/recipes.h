@@ -33,14 +33,15 @@ inline constexpr Scheme blocks_128x128{.recipe = TILECAST_RECIPE_BLOCK_128X128};
 
 inline constexpr Scheme mxfp8{.recipe = TILECAST_RECIPE_MXFP8};
 inline constexpr Scheme mxfp4{.recipe = TILECAST_RECIPE_MXFP4, .dtype = e2m1};
+inline constexpr Scheme mxfp6{.recipe = TILECAST_RECIPE_MXFP6, .dtype = e2m3};
 inline constexpr Scheme nvfp4{.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .global_amax = 37.5F};
 
 inline constexpr std::array float_scaled_recipes{given_scaling, current_scaling, per_group,
                                                  per_row,       blocks_1x128,    blocks_128x128};
-inline constexpr std::array microscaled_recipes{mxfp8, mxfp4, nvfp4};
-inline constexpr std::array all_recipes{given_scaling, current_scaling, per_group,
-                                        per_row,       blocks_1x128,    blocks_128x128,
-                                        mxfp8,         mxfp4,           nvfp4};
+inline constexpr std::array microscaled_recipes{mxfp8, mxfp4, nvfp4, mxfp6};
+inline constexpr std::array all_recipes{
+    given_scaling,  current_scaling, per_group, per_row, blocks_1x128,
+    blocks_128x128, mxfp8,           mxfp4,     nvfp4,   mxfp6};
 
 inline constexpr std::array edge_values{Values::ties,
                                         Values::extreme_ties,
