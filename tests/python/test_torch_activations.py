@@ -127,7 +127,7 @@ def test_a_state_dict_of_another_activation_is_refused(device):
                 module.load_state_dict(other.state_dict(), strict=False)
 
 
-MODELS = {"gemma4_text": "gated gelu", "nemotron_h": "srelu"}
+MODELS = {"gemma4_text": "gated gelu", "nemotron_h": "srelu", "step3p5": "gated swiglu-step"}
 
 
 @pytest.mark.parametrize("kind", MODELS)

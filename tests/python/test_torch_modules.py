@@ -153,7 +153,11 @@ def test_what_cannot_be_replaced_stays(device):
     model = nn.ModuleDict({"a": shared, "b": shared, **kept})
     with pytest.warns(UserWarning) as caught:
         assert tc.replace_modules(model, "fp8-block", skip=["absent"]) == ["a", "b"]
-    causes = ["'absent', which matches no", "mish: the experts' activation", "odd: a matrix is [8, 256]"]
+    causes = [
+        "'absent', which matches no",
+        "mish: the experts' activation",
+        "odd: a matrix is [8, 256]",
+    ]
     causes += ["tied: its weight is tied", "gate: a router", "attention.out_proj: nn.Multihead"]
     (summary,) = caught
     assert all(cause in str(summary.message) for cause in causes)

@@ -137,6 +137,7 @@ OVERRIDES = {
     },
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     "step3p5": {
+        "swiglu_limits": [0.0, 0.5],
         "sliding_window": 4,
         "layer_types": ["full_attention", "sliding_attention"],
         "mlp_layer_types": ["dense", "sparse"],

@@ -69,7 +69,8 @@ void define_table(nb::module_& module, const char* name, const Row* (*table)(siz
 
 void define_tables(nb::module_& module) {
   define_table(module, "DTYPES", tilecast_dtype_table, [](const auto& row) {
-    return nb::make_tuple(row.kind == TILECAST_KIND_PLAIN, row.array_name, row.bits);
+    return nb::make_tuple(row.kind == TILECAST_KIND_PLAIN, row.array_name, row.bits,
+                          row.safetensors_name);
   });
   define_table(module, "RECIPES", tilecast_recipe_table, [](const auto& row) {
     const auto name = [](tilecast_dtype dtype) { return tilecast_dtype_table(dtype)->name; };

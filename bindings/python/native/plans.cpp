@@ -43,15 +43,8 @@ struct Planning {
 /// See _native.pyi.
 class Plans {
  public:
-  Plans(nb::handle tensor, nb::handle parameter, nb::handle dtype, nb::callable has_own_memory,
-        nb::callable mark_written)
-      : framework_{tensor,
-                   dtype,
-                   DlExchange::of(tensor),
-                   tensor.attr("is_neg"),
-                   std::move(has_own_memory),
-                   parameter},
-        mark_written_(std::move(mark_written)) {}
+  Plans(nb::handle torch, nb::callable has_own_memory, nb::callable mark_written)
+      : framework_{torch, std::move(has_own_memory)}, mark_written_(std::move(mark_written)) {}
 
   nb::object run(nb::handle op, nb::handle arguments, bool grad_enabled) {
     interrupted = true;
@@ -140,7 +133,7 @@ class Plans {
 
 void define_plans(nb::module_& module) {
   nb::class_<Plans>(module, "Plans")
-      .def(nb::init<nb::handle, nb::handle, nb::handle, nb::callable, nb::callable>())
+      .def(nb::init<nb::handle, nb::callable, nb::callable>())
       .def("run", &Plans::run)
       .def("make", &Plans::make);
 }

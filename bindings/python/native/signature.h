@@ -13,14 +13,15 @@ namespace tilecast::python {
 
 /// The types of PyTorch that arguments have, and how to read a tensor. They outlive all calls.
 struct Framework {
-  nanobind::handle tensor;
-  nanobind::handle dtype;
-  const DlExchange* exchange;
-  /// Whether a tensor's values are the negatives of its memory, which DLPack does not tell.
-  nanobind::handle is_negated;
+  nanobind::handle torch;
   /// Whether a subclass's values are in its own memory, and not in tensors that it wraps.
   nanobind::callable has_own_memory;
-  nanobind::handle parameter;
+  nanobind::handle tensor = torch.attr("Tensor");
+  nanobind::handle parameter = torch.attr("nn").attr("Parameter");
+  nanobind::handle dtype = torch.attr("dtype");
+  const DlExchange* exchange = DlExchange::of(tensor);
+  /// Whether a tensor's values are the negatives of its memory, which DLPack does not tell.
+  nanobind::handle is_negated = tensor.attr("is_neg");
   nanobind::object requires_grad = nanobind::steal(PyUnicode_InternFromString("requires_grad"));
 };
 

@@ -35,10 +35,10 @@ def _numbered(names: Iterable[str], first: int = 0) -> dict[str, int]:
 
 DTYPES = _numbered(_native.DTYPES)
 #: The name of the NumPy or PyTorch dtype that stores each.
-ARRAY_NAMES = {name: array_name for name, (_, array_name, _) in _native.DTYPES.items()}
+ARRAY_NAMES = {name: array_name for name, (_, array_name, *_) in _native.DTYPES.items()}
 #: The dtypes that hold values without scales, and those of which two elements share a byte.
-PLAIN = tuple(name for name, (plain, _, _) in _native.DTYPES.items() if plain)
-PAIRED = tuple(name for name, (_, _, bits) in _native.DTYPES.items() if bits == 4)
+PLAIN = tuple(name for name, (plain, *_) in _native.DTYPES.items() if plain)
+PAIRED = tuple(name for name, (_, _, bits, _) in _native.DTYPES.items() if bits == 4)
 RECIPES = _numbered(_native.RECIPES)
 SCALINGS = ("tensor", "group", "block", "mx", "nvfp4")
 SCALE_LAYOUTS = _native.SCALE_LAYOUTS

@@ -82,18 +82,13 @@ class Layout:
         return Part(dtype, (_round_up(rows, unit), _round_up(columns, 4)))
 
     def _attributes(self) -> _abi.Attributes:
-        format = self.format
-        values_and_defaults = {
-            "recipe": (_abi.RECIPES.get(format.name, 0), 0),
-            "group_size": (format.group_size, 128),
-            "scale_layout": (_abi.SCALE_LAYOUTS[format.scale_layout], 0),
-            "columnwise_transposed": (int(format.columnwise_transposed), 1),
+        values = {
+            "recipe": _abi.RECIPES.get(self.format.name, 0),
+            "group_size": self.format.group_size,
+            "scale_layout": _abi.SCALE_LAYOUTS[self.format.scale_layout],
+            "columnwise_transposed": int(self.format.columnwise_transposed),
         }
-        return tuple(
-            (_abi.ATTRIBUTES[name], value)
-            for name, (value, default) in values_and_defaults.items()
-            if value != default
-        )
+        return tuple((_abi.ATTRIBUTES[name], value) for name, value in values.items())
 
     def _options(self) -> tuple[tuple[int, int | float], ...]:
         format = self.format

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVarTuple
 from ._abi import Config, Tensor
 
 #: The library's tables, by their rows' names. tilecast/formats.h explains the columns.
-DTYPES: dict[str, tuple[bool, str, int]]
+DTYPES: dict[str, tuple[bool, str, int, str]]
 RECIPES: dict[str, tuple[int, tuple[str, str], str, tuple[int, int], bool]]
 SCALE_LAYOUTS: dict[str, int]
 ACTIVATIONS: dict[str, tuple[bool, float, float]]
@@ -24,9 +24,6 @@ def plan_slot(tensor: Tensor, slot: int, /) -> tuple[int, list[int]]: ...
 def dequantize(device: int, x: Tensor, out: Tensor, stream: int, /) -> None: ...
 def dequantize_list(device: int, xs: list[Tensor], outs: list[Tensor], stream: int, /) -> None: ...
 def convert_scales(device: int, x: Tensor, out: Tensor, stream: int, /) -> None: ...
-def moe_route(
-    device: int, ids: Tensor, experts: int, inverse_map: Tensor, config: Config, stream: int, /
-) -> None: ...
 def moe_route_workspace_size(device: int, ids: Tensor, experts: int, /) -> int: ...
 
 _Tensors = TypeVarTuple("_Tensors")
@@ -45,6 +42,7 @@ batched_gemm: _Call[Tensor, Tensor, Tensor]
 gemm_workspace_size: _Size[Tensor, Tensor, Tensor]
 moe: _Call[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 moe_workspace_size: _Size[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
+moe_route: _Call[Tensor, int, Tensor]
 moe_combine: _Call[Tensor, Tensor, Tensor, Tensor]
 
 def moe_tile_size(tokens: int, top_k: int, experts: int, /) -> int: ...
@@ -52,11 +50,9 @@ def moe_tile_size(tokens: int, top_k: int, experts: int, /) -> int: ...
 class Plans:
     def __init__(
         self,
-        tensor_type: type,
-        parameter_type: type,
-        dtype_type: type,
+        torch: object,
         has_own_memory: Callable[[Any], bool],
-        mark_written: Callable[[list[Any]], None],
+        mark_written: Callable[[Any], None],
         /,
     ) -> None: ...
     def run(
@@ -77,13 +73,5 @@ class Plans:
 class Program:
     def __init__(self, text: str, /) -> None: ...
     def written_views(self) -> list[int]: ...
-    def launch(
-        self,
-        device: int,
-        rows: int,
-        width: int,
-        tensors: list[Tensor],
-        scalars: list[float],
-        stream: int,
-        /,
-    ) -> None: ...
+    #: Takes the device, rows, width, views, scalars and the stream.
+    launch: Callable[[int, int, int, list[Tensor], list[float], int], None]

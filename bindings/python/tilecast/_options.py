@@ -98,8 +98,10 @@ class Table:
         raise NotImplementedError
 
 
-def is_gated(options: Options) -> bool:
-    always = _abi.ACTIVATIONS[options.get("activation") or "none"].always_gated
+def is_gated(options: Options, in_moe: bool = False) -> bool:
+    """An MoE layer has SwiGLU by default."""
+    name = options.get("activation")
+    always = _abi.ACTIVATIONS[name].always_gated if name else in_moe
     return bool(always or options.get("gated") or options.get("swiglu"))
 
 

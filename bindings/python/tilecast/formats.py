@@ -1,7 +1,7 @@
 """Quantized formats: a recipe, its options and its layout. docs/formats.md has the arithmetic."""
 
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, NamedTuple, get_args
 
 from . import _native
 from ._abi import PAIRED, PLAIN, SCALE_LAYOUTS, SCALINGS, check_choice
@@ -31,8 +31,8 @@ class _Recipe(NamedTuple):
 _STORED_VERSION = 1
 
 _RECIPES = {
-    name: _Recipe(SCALINGS[scaling], tuple(dict.fromkeys(dtypes)), *rest)
-    for name, (scaling, dtypes, *rest) in _native.RECIPES.items()
+    name: _Recipe(SCALINGS[scaling], tuple(dict.fromkeys(dtypes)), scales, block, decoded)
+    for name, (scaling, dtypes, scales, block, decoded) in _native.RECIPES.items()
 } | {name: _Recipe("", (name,)) for name in PLAIN}
 #: Those whose scales follow the amax of a whole tensor.
 _AMAX_SCALINGS = ("tensor", "nvfp4")
@@ -43,26 +43,6 @@ _SCALINGS_THAT_USE = {
     **dict.fromkeys(("fp8_min", "fp8_max"), ("group",)),
     "floor_scales": ("mx",),
     **dict.fromkeys(("square_blocks", "reciprocal_order"), ("nvfp4",)),
-}
-
-#: The type of each option of Format.
-_OPTIONS: dict[str, type] = {
-    "dtype": str,
-    "group_size": int,
-    "scale_layout": str,
-    "rowwise": bool,
-    "columnwise": bool,
-    "columnwise_transposed": bool,
-    "power_of_two_scales": bool,
-    "amax_floor": float,
-    "fp8_min": float,
-    "fp8_max": float,
-    "floor_scales": bool,
-    "square_blocks": bool,
-    "reciprocal_order": bool,
-    "stochastic": bool,
-    "hadamard": bool,
-    "hadamard_signs": int,
 }
 
 
@@ -151,6 +131,10 @@ class Format:
 
 # Saved files name the class, so they must name it as users do.
 Format.__module__ = "tilecast"
+#: The type of each option.
+_OPTIONS: dict[str, Any] = {
+    each.name: (*get_args(each.type), each.type)[0] for each in fields(Format)[1:] if each.init
+}
 
 
 def _refuse(message: str) -> None:
@@ -188,8 +172,8 @@ def _parse(text: str) -> Format:
     """The inverse of Format._text."""
     name, *words = text.split()
     options = dict(word.split("=") for word in words)
-    typed = {
+    typed: dict[str, Any] = {
         option: value == "True" if _OPTIONS[option] is bool else _OPTIONS[option](value)
         for option, value in options.items()
     }
-    return Format(name, **typed)  # type: ignore[arg-type]
+    return Format(name, **typed)

@@ -44,9 +44,8 @@ def moe(
     arrays["ids"] = as_indices(_CALL, "expert_ids", expert_ids)
     arrays["weights"] = jnp.asarray(routing_weights)
     _ffi.dtype_name(_CALL, "routing_weights", arrays["weights"].dtype)
-    result: jax.Array = _moe(
-        x, fc1_weights, fc2_weights, arrays, result_dtype(_CALL, x, dtype), settings
-    )
+    name = result_dtype(_CALL, x, dtype)
+    result: jax.Array = _moe(x, fc1_weights, fc2_weights, arrays, name, settings)
     return result
 
 
@@ -65,8 +64,7 @@ def _moe(
     fc2 = expert_weights(_CALL, "fc2_weights", fc2_weights)
     tokens, hidden = source.shape
     experts, width, _ = fc1.shape
-    if is_gated(dict(settings)) or "activation" not in dict(settings):
-        width //= 2
+    width //= 2 if is_gated(dict(settings), in_moe=True) else 1
     slots = (tokens, *(given["ids"].shape[-1:] or [1]))
     _options.check_shape(_CALL, "expert_ids", given["ids"].shape, slots)
     _options.check_shape(_CALL, "routing_weights", given["weights"].shape, slots)
@@ -88,14 +86,9 @@ def _moe(
         ids = arrays["ids"] - jnp.int32(shard.index(["expert"]) * fc1.local_shape(arrays)[0])
         output = _ffi.Result("output", Part("fp32" if axes else dtype, source.local_shape(arrays)))
         config = {**_options.config(settings, arrays), **_ffi.options(all_experts=experts)}
-        tensors = (
-            source.tensor(arrays),
-            ids,
-            arrays["weights"],
-            fc1.tensor(arrays),
-            fc2.tensor(arrays),
-        )
-        sums = _ffi.call("moe", *tensors, output, config=config)["output"]
+        routed = source.tensor(arrays), ids, arrays["weights"]
+        layers = fc1.tensor(arrays), fc2.tensor(arrays)
+        sums = _ffi.call("moe", *routed, *layers, output, config=config)["output"]
         return {"output": shard.sum(sums, ["expert"]).astype(_ffi.DTYPES[dtype])}
 
     # Experts choose first: if they share a mesh axis with the tokens, those are cheaper to gather.

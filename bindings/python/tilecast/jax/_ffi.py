@@ -167,11 +167,8 @@ class _Description:
         if isinstance(value, int):
             self._words += [_Record.INT_OPTION, option, int(value)]
         elif isinstance(value, float):
-            self._words += [
-                _Record.FLOAT_OPTION,
-                option,
-                *struct.unpack("q", struct.pack("d", value)),
-            ]
+            (bits,) = struct.unpack("q", struct.pack("d", value))
+            self._words += [_Record.FLOAT_OPTION, option, bits]
         else:
             self.add_tensor(_as_tensor(value))
             self._words += [_Record.TENSOR_OPTION, option]

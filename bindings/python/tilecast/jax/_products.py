@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any, TypeAlias, Unpack, overload
+from typing import Any, Required, TypeAlias, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -23,21 +23,19 @@ Matrix: TypeAlias = ArrayLike | QuantizedArray
 _CALL = "tilecast.jax.gemm"
 
 
+class _Quantized(Epilogue, total=False):
+    format: Required[Format | str]
+    scale: Factor | None
+    amax: Factor | None
+    shards: int | None
+
+
 @overload
 def gemm(
     x: Matrix, weights: Matrix, *, dtype: DTypeLike | None = None, **epilogue: Unpack[Epilogue]
 ) -> jax.Array: ...
 @overload
-def gemm(
-    x: Matrix,
-    weights: Matrix,
-    *,
-    format: Format | str,
-    scale: Factor | None = None,
-    amax: Factor | None = None,
-    shards: int | None = None,
-    **epilogue: Unpack[Epilogue],
-) -> QuantizedArray: ...
+def gemm(x: Matrix, weights: Matrix, **options: Unpack[_Quantized]) -> QuantizedArray: ...
 def gemm(
     x: Matrix,
     weights: Matrix,

@@ -120,6 +120,7 @@ class OptionTable(_options.Table):
         return config
 
 
+ACTIVATION = OptionTable(_options.Activation)
 FUSIONS = OptionTable(Fusions)
 QUANTIZE_INPUTS = OptionTable(_QuantizeInputs)
 QUANTIZE_OPTIONS = OptionTable(QuantizeOptions)

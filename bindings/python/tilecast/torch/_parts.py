@@ -71,6 +71,13 @@ def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]
 _known_plan = functools.lru_cache(maxsize=4096)(plan)
 
 
+def named_parts(format: Format, parts: list[Tensor]) -> dict[str, Tensor]:
+    """Takes an op's list, whose E8M0 may be bytes."""
+    named = dict(zip(part_names(format, True), parts, strict=False))
+    in_bytes = (name for name in _SCALES if name in named and named[name].dtype == torch.uint8)
+    return named | {name: named[name].view(torch.float8_e8m0fnu) for name in in_bytes}
+
+
 def allocate(beside: Tensor, allocations: Iterable[Allocation]) -> list[Tensor]:
     return [
         beside.new_empty(shape, dtype=dtype)

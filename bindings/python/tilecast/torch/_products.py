@@ -23,8 +23,8 @@ from ._experts import (
 from ._operands import describe_activations, describe_weights
 from ._ops import Op, no_result
 from ._options import EPILOGUE, Epilogue
-from ._parts import allocate, describe, logical_shape, new_result, operand_schema, plan
-from ._quantize import named_parts, write_to
+from ._parts import allocate, describe, logical_shape, named_parts, new_result, operand_schema, plan
+from ._quantize import write_to
 from ._quantize_call import add_scaling_slots
 from ._quantized import QuantizedTensor, as_operand, assemble, result_dtype
 from ._work import Work

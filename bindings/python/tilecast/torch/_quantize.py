@@ -1,6 +1,6 @@
 """Quantization, and its ops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Unpack
 
 import torch
@@ -10,10 +10,10 @@ from .._layout import layout_of
 from .._options import Options, computes_amax
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
-from ._buffers import check_tensor
+from ._buffers import check_out, check_tensor
 from ._ops import Op, copy_e8m0_back, is_e8m0, is_eager, no_result, without_e8m0
 from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, QuantizeOptions
-from ._parts import Allocation, allocate, logical_shape, new_result, part_names, plan
+from ._parts import Allocation, allocate, logical_shape, named_parts, new_result, part_names, plan
 from ._quantize_call import call_quantize, check_arguments, result_shape, split_amax
 from ._quantized import QuantizedTensor, assemble
 from ._stacks import matrices_restart
@@ -38,14 +38,11 @@ def quantize(
         options["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)
     if out is not None:
         given = check_arguments(x, format, options)
-        return write_to(
-            "quantize",
-            out,
-            format,
-            x.dtype,
-            given,
-            lambda parts: _quantize_into_op(x, parts, format._text, given),
-        )
+
+        def write(parts: list[Tensor]) -> None:
+            _quantize_into_op(x, parts, format._text, given)
+
+        return write_to("quantize", out, format, x.dtype, given, write)
     if options and options.get("noop") is not None:
         raise InvalidArgumentError(
             "tilecast.torch.quantize: noop needs out, since a new result would hold nothing"
@@ -121,33 +118,14 @@ def _empty(x: Tensor, text: str, options: Options) -> list[Tensor]:
     return allocate(x, _plan(x, text, options))
 
 
-def _empty_with_bytes(x: Tensor, text: str, options: Options) -> list[Tensor]:
+def _as_bytes(parts: Iterable[Tensor]) -> list[Tensor]:
     """Has uint8 in place of E8M0; without_e8m0() says why."""
-    allocations = [
-        each._replace(dtype=torch.uint8) if each.dtype == torch.float8_e8m0fnu else each
-        for each in _plan(x, text, options)
-    ]
-    return allocate(x, allocations)
-
-
-def _empty_quantized(work: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
-    parts = _new_result(work, x, text, options).values()
     return [part.view(torch.uint8) if is_e8m0(part) else part for part in parts]
 
 
 def _new_result(work: Work, x: Tensor, text: str, options: Options) -> dict[str, Tensor]:
     with_amax = computes_amax(layout_of(text).format, options)
     return new_result(work, x, text, result_shape(x, options), with_amax)
-
-
-def named_parts(format: Format, parts: list[Tensor]) -> dict[str, Tensor]:
-    """Takes an op's list, whose E8M0 may be bytes."""
-    return {
-        name: part.view(torch.float8_e8m0fnu)
-        if "scale" in name and part.dtype == torch.uint8
-        else part
-        for name, part in zip(part_names(format, True), parts, strict=False)
-    }
 
 
 def _quantize(work: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
@@ -166,11 +144,8 @@ def _check_out(x: Tensor, text: str, parts: dict[str, Tensor], options: Options)
     ):
         return
     for (name, part), needed in zip(parts.items(), _plan(x, text, options), strict=True):
-        if name in ("data", "scale_inv") and part.shape != needed.shape:
-            raise InvalidArgumentError(
-                f"tilecast.torch.quantize: out.{name} has shape {list(part.shape)}, but x of "
-                f"{list(x.shape)} needs {list(needed.shape)}"
-            )
+        if name in ("data", "scale_inv"):
+            check_out("quantize", f"out.{name}", part, needed.shape)
 
 
 def _quantize_into(work: Work, x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
@@ -188,8 +163,8 @@ _empty_op = Op(
     "empty_quantized",
     _ARGUMENTS,
     "Tensor[]",
-    _empty_quantized,
-    _empty_with_bytes,
+    lambda *arguments: _as_bytes(_new_result(*arguments).values()),
+    lambda *arguments: _as_bytes(_empty(*arguments)),
     QUANTIZE_INPUTS,
     call="quantize",
 )

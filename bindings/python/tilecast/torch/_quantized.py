@@ -16,7 +16,7 @@ from ..formats import _AMAX_SCALINGS, _RECIPES, Format, _as_format, _parse, _sto
 from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
 from ._ops import copy_op, derived
-from ._parts import COLUMN_MAJOR, part_names
+from ._parts import COLUMN_MAJOR, named_parts
 from ._stacks import check_cells, checked_scales, with_own_dimensions
 
 PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
@@ -227,8 +227,7 @@ def assemble(format: Format, dtype: torch.dtype, parts: list[Tensor]) -> Quantiz
     """Takes the parts that an op returns."""
     if not format.columnwise:
         return QuantizedTensor(format, dtype, *parts)
-    named = zip(part_names(format, True), parts, strict=False)
-    return QuantizedTensor(format, dtype, **dict(named))
+    return QuantizedTensor(format, dtype, **named_parts(format, parts))
 
 
 def as_operand(call: str, name: str, value: Tensor | QuantizedTensor) -> Operand:

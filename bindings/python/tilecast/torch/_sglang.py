@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from .. import _abi, _native
-from .._layout import ceil_div
+from .._layout import Layout
 from ..errors import InvalidArgumentError
+from ..formats import Format
 from ._buffers import DATA, buffer, check_tensor, plain
 from ._ops import Op, no_result
 from ._work import Work
@@ -13,8 +14,6 @@ _CALL = "sgl_per_token_group_quant_fp8"
 _SCALE_INV = _abi.SLOTS["scale_inv"]
 _LIMITS = tuple(_abi.OPTIONS[name] for name in ("group_epsilon", "fp8_min", "fp8_max"))
 _HIDE_NAN = (_abi.OPTIONS["hide_nan"], 1)
-_RECIPE = (_abi.ATTRIBUTES["recipe"], _abi.RECIPES["fp8-group"])
-_COLUMN_MAJOR = (_abi.ATTRIBUTES["scale_layout"], _abi.SCALE_LAYOUTS["column-major"])
 
 
 def sgl_per_token_group_quant_fp8(
@@ -59,20 +58,20 @@ def _run(
                 f"tilecast.torch.{_CALL}: output_q must be contiguous where groups span rows"
             )
         x, codes = x.reshape(-1, group_size), codes.view(-1, group_size)
-    shape = (x.shape[:-1].numel(), ceil_div(x.shape[-1], group_size))
-    attributes: _abi.Attributes = (_RECIPE, (_abi.ATTRIBUTES["group_size"], group_size))
+    shape = (x.shape[:-1].numel(), x.shape[-1] // group_size)
 
     # The library would zero column-major scales up to a multiple of 4 rows, past the tensor's end.
-    staged = None
+    staged, scale_layout = None, "row-major"
     if scales.is_contiguous():
         stored = scales if scales.shape == shape else scales.view(shape)
     elif scales.shape == shape and scales.stride(0) == 1 and shape[0] % 4 == 0:
-        stored, attributes = scales.t(), (*attributes, _COLUMN_MAJOR)
+        stored, scale_layout = scales.t(), "column-major"
     else:
         stored = staged = scales.new_empty(shape)
     slots = [buffer("output_q", DATA, codes, True), buffer("output_s", _SCALE_INV, stored, True)]
     config: _abi.Config = [_HIDE_NAN, *zip(_LIMITS, map(float, limits), strict=True)]
-    work.call(_native.quantize, plain("input", x), (attributes, slots), config)
+    layout = Layout(Format("fp8-group", group_size=group_size, scale_layout=scale_layout))
+    work.call(_native.quantize, plain("input", x), (layout.attributes, slots), config)
     if staged is not None:
         scales.copy_(staged.view(scales.shape))
         work.repeatable = False

@@ -17,11 +17,7 @@ _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", 
 #: Lets autograd notice that a tensor which it saved has changed.
 _mark_written = torch.autograd.graph.increment_version
 
-
-def new_plans() -> _native.Plans:
-    return _native.Plans(Tensor, torch.nn.Parameter, torch.dtype, has_own_memory, _mark_written)
-
-
+new_plans = partial(_native.Plans, torch, has_own_memory, _mark_written)
 plans = new_plans()
 
 

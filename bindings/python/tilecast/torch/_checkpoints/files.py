@@ -11,27 +11,15 @@ from zipfile import is_zipfile
 import torch
 from torch import Tensor
 
+from ... import _native
+from ..._abi import PAIRED
 from ...errors import FileError
+from .._buffers import DTYPES
 
-_DTYPES = {
-    "BOOL": torch.bool,
-    "U8": torch.uint8,
-    "U16": torch.uint16,
-    "U32": torch.uint32,
-    "U64": torch.uint64,
-    "I8": torch.int8,
-    "I16": torch.int16,
-    "I32": torch.int32,
-    "I64": torch.int64,
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "F32": torch.float32,
-    "F64": torch.float64,
-    "C64": torch.complex64,
-    "F8_E4M3": torch.float8_e4m3fn,
-    "F8_E5M2": torch.float8_e5m2,
-    "F8_E8M0": torch.float8_e8m0fnu,
-}
+_DTYPES = {row[-1]: DTYPES[name] for name, row in _native.DTYPES.items() if name not in PAIRED}
+# Files may also hold these, which no kernel takes.
+_DTYPES |= {"BOOL": torch.bool, "I8": torch.int8, "F64": torch.float64, "C64": torch.complex64}
+_DTYPES |= {"U16": torch.uint16, "U32": torch.uint32, "U64": torch.uint64}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 

@@ -283,7 +283,7 @@ def _conversions_of_separate_experts(model: Any, names: Iterable[str]) -> list[A
         layout_of(module) for name, module in model.named_modules() if name.endswith(".experts")
     )
     layout = next((each for each in layouts if isinstance(each, Layout)), None)
-    if layout is None or (layout.gate and layout.gate.layout != "halves-gate-first"):
+    if layout is None or not layout.gate_in_halves:
         return []
     last = [Transpose(1, 2)] * layout.stacks[0].transposed
     gate, up, down = (rf"\.experts.*.{name}_proj.weight" for name in ("gate", "up", "down"))

@@ -14,6 +14,7 @@ from transformers import CONFIG_MAPPING, AutoConfig, __version__
 from ...errors import Error, FileError, UnsupportedError
 from .._buffers import PLAIN_FORMATS
 from .._checkpoints import convention_of
+from .._checkpoints.encoded import PACKED
 from .._checkpoints.files import Entry, read_entries
 from .._checkpoints.native import Native
 from .._checkpoints.stored import Stored
@@ -102,10 +103,6 @@ def _weights(folder: Path, config: Any, entries: dict[str, Entry]) -> dict[str, 
     if isinstance(convention, Native):
         raise refuse("it is in tilecast's own convention")
     for name, stored in weights.items():
-        if (
-            stored.scaling.encoding.endswith("fp4")
-            if stored.scaling
-            else name.endswith(_INTEGER_CODES)
-        ):
+        if stored.scaling.encoding in PACKED if stored.scaling else name.endswith(_INTEGER_CODES):
             raise refuse(f"{name} has 4-bit or integer codes")
     return weights

@@ -1,18 +1,18 @@
 """The experts of a mixture-of-experts layer, with quantized weights."""
 
 import math
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import torch
 from torch import Tensor, nn
 
 from ..._abi import ACTIVATIONS
-from ..._options import DEFAULT_GATE_LAYOUT, GateLayout, Options, is_gated
+from ..._options import DEFAULT_GATE_LAYOUT, Activation, GateLayout, Options, is_gated
 from ...errors import InvalidArgumentError
 from ...formats import Format
 from .._buffers import check_tensor
 from .._experts import moe
-from .._options import MOE_OPTIONS
+from .._options import ACTIVATION
 from .._quantized import QuantizedTensor
 from ._activations import SWIGLU_NUMBERS
 from ._layouts import Layout, checked_layout
@@ -51,20 +51,16 @@ class Experts(QuantizedModule):
         gate_up_proj_bias: Tensor | None = None,
         down_proj_bias: Tensor | None = None,
         gate_layout: GateLayout = DEFAULT_GATE_LAYOUT,
-        activation: str | None = None,
-        gated: bool | None = None,
-        alpha: float | None = None,
-        limit: float | None = None,
         swiglu_alpha: float = 1.0,
         swiglu_beta: float = 0.0,
         swiglu_limit: float = math.inf,
         first_expert: int = 0,
         all_experts: int | None = None,
+        **activation: Unpack[Activation],
     ) -> None:
         super().__init__()
-        chosen = {"activation": activation, "gated": gated, "alpha": alpha, "limit": limit}
-        self.activation_options = MOE_OPTIONS.given("tilecast.torch.Experts", chosen)
-        halves = 2 if activation is None or is_gated(chosen) else 1
+        self.activation_options = ACTIVATION.given("tilecast.torch.Experts", activation)
+        halves = 2 if is_gated(activation, in_moe=True) else 1
         first = "gate_up_proj" if halves == 2 else "up_proj"
         self.WEIGHTS = first, "down_proj"
         self._set_weight("Experts", first, gate_up_proj, rank=3)
@@ -102,13 +98,8 @@ class Experts(QuantizedModule):
         layout = experts_layout(call, module, format)
         whole = range(layout.experts or 0)
         share = whole if experts is None else experts
-        if not (
-            isinstance(share, range)
-            and share.step == 1
-            and share
-            and share[0] in whole
-            and share[-1] in whole
-        ):
+        is_run = isinstance(share, range) and share.step == 1 and share
+        if not (is_run and share[0] in whole and share[-1] in whole):
             raise InvalidArgumentError(
                 f"tilecast.torch.{call}: experts is {share}, but must be a part of {whole}"
             )
@@ -162,11 +153,8 @@ class Experts(QuantizedModule):
         """Takes [tokens, hidden] and two of [tokens, top_k]. Others' ids, and -1, add nothing."""
         check_tensor("Experts", "hidden_states", hidden_states, rank=2)
         # The layer quantizes for FP8 weights itself, while it routes.
-        x = (
-            hidden_states
-            if self.format.name.startswith("fp8")
-            else self._activations(hidden_states)
-        )
+        in_fp8 = self.format.name.startswith("fp8")
+        x = hidden_states if in_fp8 else self._activations(hidden_states)
         return self._run(x, top_k_index, top_k_weights, hidden_states.dtype)
 
     def _run(

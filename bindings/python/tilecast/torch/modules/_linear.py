@@ -24,21 +24,23 @@ def _result_dtype(input: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
 
 
-class Linear(QuantizedModule):
-    """`nn.Linear` for inference, with a `weight` of [out_features, in_features]."""
-
+class _OneWeight(QuantizedModule):
     WEIGHTS = ("weight",)
     weight_row_amax: Tensor | None
+
+    @property
+    def weight(self) -> Tensor:
+        return self._lazy("weight")
+
+
+class Linear(_OneWeight):
+    """`nn.Linear` for inference, with a `weight` of [out_features, in_features]."""
 
     def __init__(self, weight: QuantizedTensor, bias: Tensor | None = None) -> None:
         super().__init__()
         self._set_weight("Linear", "weight", weight, rank=2)
         self.out_features, self.in_features = weight.shape
         self.bias = as_bias("Linear", "bias", bias, weight)
-
-    @property
-    def weight(self) -> Tensor:
-        return self._lazy("weight")
 
     @classmethod
     def like(cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor]) -> Self:
@@ -66,11 +68,8 @@ class Linear(QuantizedModule):
         check_tensor("Linear", "input", input, rank=1)
         if input.is_nested:
             return self._forward_nested(input)
-        x = (
-            quantize(input, _GROUPS)
-            if self.format.name == "fp8-block"
-            else self._activations(input)
-        )
+        in_blocks = self.format.name == "fp8-block"
+        x = quantize(input, _GROUPS) if in_blocks else self._activations(input)
         return gemm(
             x,
             self._weight("weight"),
@@ -93,19 +92,12 @@ class Linear(QuantizedModule):
         )
 
 
-class GroupedLinear(QuantizedModule):
+class GroupedLinear(_OneWeight):
     """A linear layer for each expert, on rows sorted by expert, as JetMoE and Aria have."""
-
-    WEIGHTS = ("weight",)
-    weight_row_amax: Tensor | None
 
     def __init__(self, weight: QuantizedTensor) -> None:
         super().__init__()
         self._set_weight("GroupedLinear", "weight", weight, rank=3)
-
-    @property
-    def weight(self) -> Tensor:
-        return self._lazy("weight")
 
     @classmethod
     def like(cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor]) -> Self:

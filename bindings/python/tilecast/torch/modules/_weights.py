@@ -402,16 +402,8 @@ class QuantizedModule(nn.Module):
         finally:
             self._load_state_dict_pre_hooks = hooks
 
-    def _load(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
+    def _load(self, state_dict: dict[str, Any], prefix: str, *report: Any) -> None:
+        local_metadata, _, missing_keys, unexpected_keys, error_msgs = report
         parts = list(self._stored_parts())
         found = {key: state_dict[prefix + key] for key, _, _ in parts if prefix + key in state_dict}
         entry = state_dict.get(f"{prefix}activation")
@@ -463,6 +455,4 @@ class QuantizedModule(nn.Module):
         rest = {key: value for key, value in state_dict.items() if key not in keys}
         if "placeholder" in self._parameters:
             rest[f"{prefix}placeholder"] = self._empty()
-        super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
+        super()._load_from_state_dict(rest, prefix, *report)
