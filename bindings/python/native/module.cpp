@@ -78,6 +78,10 @@ void define_tables(nb::module_& module) {
                           name(row.scale_dtype), nb::make_tuple(row.block_rows, row.block_columns),
                           row.decoded != 0);
   });
+  define_table(module, "IR_TYPES", tilecast_dtype_table,
+               [](const auto& row) { return row.ir_name; });
+  define_table(module, "RECIPE_SPEC_NAMES", tilecast_recipe_table,
+               [](const auto& row) { return row.spec_name; });
   define_table(module, "SCALE_LAYOUTS", tilecast_scale_layout_table,
                [](const auto& row) { return int{row.layout}; });
   define_table(module, "ACTIVATIONS", tilecast_activation_table, [](const auto& row) {
@@ -165,6 +169,8 @@ void define_products(nb::module_& module) {
 void define_programs(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const std::string&>())
+      .def("emit", [](const Program& program, const std::string& fields,
+                      int stage) { return program.emit(fields, tilecast_stage(stage)); })
       .def("written_views",
            [](const Program& program) {
              size_t count = 0;

@@ -17,6 +17,7 @@ from .errors import (
 )
 from .formats import Format
 from .kernels import Counters, TuningResult, counters, load_pack, load_tuning, precompile, tuning
+from .language._kernel import kernel
 
 __version__: str = _native.version()
 
@@ -33,6 +34,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "counters",
+    "kernel",
     "load_pack",
     "load_tuning",
     "precompile",

@@ -8,6 +8,8 @@ from ._abi import Config, Tensor
 #: The library's tables, by their rows' names. tilecast/formats.h explains the columns.
 DTYPES: dict[str, tuple[bool, str, int, str]]
 RECIPES: dict[str, tuple[int, tuple[str, str], str, tuple[int, int], bool]]
+IR_TYPES: dict[str, str]
+RECIPE_SPEC_NAMES: dict[str, str]
 SCALE_LAYOUTS: dict[str, int]
 ACTIVATIONS: dict[str, tuple[bool, float, float]]
 
@@ -72,6 +74,7 @@ class Plans:
 
 class Program:
     def __init__(self, text: str, /) -> None: ...
+    def emit(self, fields: str, stage: int, /) -> str: ...
     def written_views(self) -> list[int]: ...
     #: Takes the device, rows, width, views, scalars and the stream.
     launch: Callable[[int, int, int, list[Tensor], list[float], int], None]

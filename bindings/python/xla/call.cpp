@@ -38,6 +38,14 @@ void take_slot(Description& rest, Buffers buffers, Tensor& tensor) {
   tensor.set_slot(slot, buffer);
 }
 
+std::string take_text(Description& rest) {
+  const auto bytes = take<std::size_t>(rest);
+  if (bytes > rest.size_bytes()) refuse("the description of the call ends early");
+  std::string text(reinterpret_cast<const char*>(rest.data()), bytes);
+  rest = rest.subspan((bytes + sizeof rest[0] - 1) / sizeof rest[0]);
+  return text;
+}
+
 }  // namespace
 
 Call::Call(Description description, Buffers buffers, tilecast_device device) {
@@ -71,6 +79,15 @@ Call::Call(Description description, Buffers buffers, tilecast_device device) {
       case Record::zeroed:
         zeroed_.push_back(latest().handle());
         break;
+      case Record::scalar:
+        scalars_.push_back(std::bit_cast<double>(take(description)));
+        break;
+      case Record::program:
+        arguments_ = tensors_.size();
+        rows_ = take(description);
+        width_ = take(description);
+        program_.emplace(take_text(description));
+        break;
       default:
         refuse("the description of the call comes from another release");
     }
@@ -99,6 +116,10 @@ void Call::run(std::string_view operation, tilecast_stream stream) const {
   } else if (operation == "moe") {
     check(tilecast_moe(argument(0), argument(1), argument(2), argument(3), argument(4), argument(5),
                        config, stream));
+  } else if (operation == "program" && program_) {
+    TensorList views;
+    for (std::size_t i = 0; i < arguments_; ++i) views.push_back(argument(i));
+    program_->launch(rows_, width_, views, scalars_, stream);
   } else {
     refuse("there is no operation '" + std::string(operation) + "'");
   }

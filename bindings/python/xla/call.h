@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,8 @@ enum class Record : std::int64_t {
   int_option = 4,     ///< Option, value.
   float_option = 5,   ///< Option, the bits of a double.
   zeroed = 6,         ///< Nothing. The latest tensor's data is zeroed before the operation.
+  scalar = 7,         ///< The bits of a double: the next number of a program's launch.
+  program = 8,        ///< Rows, width, the bytes of the text, and those bytes in whole words.
 };
 
 using Description = std::span<const std::int64_t>;
@@ -41,6 +44,12 @@ class Call {
   std::vector<Tensor> tensors_;
   std::vector<tilecast_tensor> zeroed_;
   Config config_;
+  std::optional<Program> program_;
+  /// How many of the tensors are the program's.
+  std::size_t arguments_ = 0;
+  std::int64_t rows_ = 0;
+  std::int64_t width_ = 0;
+  std::vector<double> scalars_;
 };
 
 }  // namespace tilecast::xla

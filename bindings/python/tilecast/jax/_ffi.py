@@ -42,6 +42,10 @@ class Result:
     part: Part
     #: Whether it starts as zeros, for a call that raises it or leaves gaps.
     zeroed: bool = False
+    #: Its type in JAX, where `part` does not tell that.
+    held: jax.ShapeDtypeStruct | None = None
+    #: What it starts as, for a call that works in place.
+    initial: jax.Array | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +65,16 @@ class Tensor:
     attributes: _abi.Attributes = ()
 
 
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """What tilecast_program_launch() takes beside its tensors."""
+
+    text: str
+    rows: int
+    width: int
+    scalars: Sequence[float]
+
+
 #: Options by their numbers. A slot stands for a tensor with only that data.
 Options: TypeAlias = Mapping[int, int | float | Slot]
 
@@ -69,7 +83,7 @@ def options(**by_name: int | float | Slot | None) -> Options:
     return {_abi.OPTIONS[name]: value for name, value in by_name.items() if value is not None}
 
 
-def call(operation: str, *arguments: Tensor | Slot, config: Options) -> dict[str, jax.Array]:
+def call(operation: str, *arguments: Tensor | Slot, config: Options, launch: Launch | None = None) -> dict[str, jax.Array]:
     """Calls tilecast_`operation`, and gives each Result by its key."""
     tensors = [_as_tensor(argument) for argument in arguments]
     if size := _workspace_size(operation, tensors, config):
@@ -78,14 +92,23 @@ def call(operation: str, *arguments: Tensor | Slot, config: Options) -> dict[str
     description = _Description()
     for tensor in tensors:
         description.add_tensor(tensor)
+    if launch:
+        description.add_launch(launch)
     for option, value in config.items():
         description.add_option(option, value)
 
     operands, results = description.operands, description.results
+    types = [r.held or jax.ShapeDtypeStruct(r.part.shape, DTYPES[r.part.dtype]) for r in results]
+    aliases = {}
+    for at, result in enumerate(results):
+        if result.initial is not None:
+            aliases[len(operands)] = at
+            operands.append(result.initial)
     arrays = jax.ffi.ffi_call(
         f"tilecast_{operation}",
-        [jax.ShapeDtypeStruct(r.part.shape, DTYPES[r.part.dtype]) for r in results],
-        vmap_method="expand_dims",
+        types,
+        vmap_method="broadcast_all" if aliases else "expand_dims",
+        input_output_aliases=aliases,
     )(
         *operands,
         operation=operation,
@@ -146,6 +169,8 @@ class _Record(enum.IntEnum):
     INT_OPTION = 4
     FLOAT_OPTION = 5
     ZEROED = 6
+    SCALAR = 7
+    PROGRAM = 8
 
 
 class _Description:
@@ -172,6 +197,13 @@ class _Description:
         else:
             self.add_tensor(_as_tensor(value))
             self._words += [_Record.TENSOR_OPTION, option]
+
+    def add_launch(self, launch: Launch) -> None:
+        for scalar in launch.scalars:
+            self._words += [_Record.SCALAR, *struct.unpack("q", struct.pack("d", scalar))]
+        text = launch.text.encode()
+        self._words += [_Record.PROGRAM, launch.rows, launch.width, len(text)]
+        self._words += np.frombuffer(text + bytes(-len(text) % 8), np.int64).tolist()
 
     def finish(self) -> np.ndarray[Any, Any]:
         for result in self.results:
@@ -206,7 +238,7 @@ def _register() -> None:
     }
     # The same handlers under each operation's name, which HLO and profiles then show.
     others = ("dequantize", "compute_amax", "compute_scale", "convert_scales")
-    for operation in (*_QUERIES, *others, "moe_tables_from_offsets"):
+    for operation in (*_QUERIES, *others, "moe_tables_from_offsets", "program"):
         jax.ffi.register_ffi_target(f"tilecast_{operation}", on_cpu, platform="cpu")
         jax.ffi.register_ffi_target(f"tilecast_{operation}", on_gpu, platform="CUDA")
 
