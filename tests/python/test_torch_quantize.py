@@ -242,7 +242,7 @@ def test_wrong_calls_are_refused(device):
         ((x.int(), "mxfp8"), {}, invalid, "tilecast_quantize: input.data is INT32"),
         ((x.view(*[1] * 15, -1), "mxfp8"), {}, invalid, "16 dimensions"),
         ((x[:, :45], "nvfp4"), {}, invalid, "its last extent must be even"),
-        ((x, swizzled), {}, invalid, "is for MX and NVFP4"),
+        ((x, swizzled), {}, invalid, "cannot hold the FP32 scales"),
         ((x.view(2, 2, 256), padded_blocks), {}, tilecast.UnsupportedError, "row-major scales"),
         ((x, "mxfp8"), {"weight": x}, TypeError, "there is no option 'weight'"),
         ((x, "mxfp8"), {"gamma": 1.0}, TypeError, "gamma is <class 'float'>"),

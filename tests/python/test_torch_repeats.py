@@ -210,9 +210,9 @@ def test_threads_make_and_share_plans(device):
 
 
 @pytest.mark.usefixtures("no_plans")
-def test_tuning_accumulates_once_and_stays_out_of_the_plan(device):
+def test_tuning_accumulates_once_and_stays_out_of_the_plan(device, tmp_path):
     x, total = randn(16, 256, device=device), torch.zeros(16, 16, device=device)
-    with tilecast.tuning(schedules=2):
+    with tilecast.tuning(tmp_path / "tuning.txt", schedules=2):
         for _ in range(2):
             tc.gemm(x, x, out=total, accumulate=True)
     tc.gemm(x, x, out=total, accumulate=True)
