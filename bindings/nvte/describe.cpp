@@ -174,10 +174,7 @@ Description describe_output(Argument output, const Matrix& values, const Setting
 }
 
 Description describe_planned(Argument output, Extents size) {
-  static constexpr std::array recipes{TILECAST_RECIPE_PER_TENSOR, TILECAST_RECIPE_MXFP8,
-                                      TILECAST_RECIPE_BLOCK_1X128, TILECAST_RECIPE_BLOCK_128X128,
-                                      TILECAST_RECIPE_NVFP4};
-  Description described{.recipe = recipes.at(output->mode),
+  Description described{.recipe = check_mode(output->mode, output.name()),
                         .transposed = output->mode != NVTE_MXFP8_1D_SCALING,
                         .slots = {}};
   describe_data(described, output, size);

@@ -3,12 +3,13 @@
 
 #include "bindings/nvte/argument.h"
 #include "bindings/nvte/settings.h"
+#include "tilecast/tilecast.hpp"
 
 namespace tilecast::nvte {
 
-inline constexpr std::int64_t fp8_block = 128;
-inline constexpr std::int64_t mx_block = 32;
-inline constexpr std::int64_t nvfp4_block = 16;
+inline const std::int64_t fp8_block = recipe_info(TILECAST_RECIPE_BLOCK_1X128).block_columns;
+inline const std::int64_t mx_block = recipe_info(TILECAST_RECIPE_MXFP8).block_columns;
+inline const std::int64_t nvfp4_block = recipe_info(TILECAST_RECIPE_NVFP4).block_columns;
 
 /// The blocks of `matrix`, where each has `length` elements of a row.
 inline Extents row_blocks(Extents matrix, std::int64_t length) {

@@ -58,7 +58,9 @@ void nvte_set_grouped_tensor_param(NVTEGroupedTensor* tensor, NVTEGroupedTensorP
     GroupedTensor& group = groups.get(required(tensor, "tensor"), "tensor");
     const NVTEBasicTensor& slot = required(value, "value");
     check_param(param);
-    if (param >= kNVTEGroupedFirstDims && slot.dtype != kNVTEInt64) {
+    const bool counts = param == kNVTEGroupedFirstDims || param == kNVTEGroupedLastDims ||
+                        param == kNVTEGroupedTensorOffsets;
+    if (counts && slot.dtype != kNVTEInt64) {
       refuse("the slot is {}, but dims and offsets must be Int64", dtype_name(slot.dtype));
     }
     group.slots[param] = {extents_of(slot.shape, "the slot"), slot};

@@ -1,5 +1,6 @@
 // Amaxes and casts of a shard: a run of a matrix's elements that may start and end anywhere.
 #include <algorithm>
+#include <utility>
 
 #include "bindings/nvte/describe.h"
 #include "bindings/nvte/program.h"
@@ -77,7 +78,8 @@ class BlockGrid {
  public:
   BlockGrid(Argument tensor, Extents matrix, size_t stride_h, size_t stride_w, size_t block_len)
       : tensor_(tensor), size_(square_blocks(matrix)) {
-    if (block_len != fp8_block) refuse("block_len is {}, but must be {}", block_len, fp8_block);
+    if (std::cmp_not_equal(block_len, fp8_block))
+      refuse("block_len is {}, but must be {}", block_len, fp8_block);
     tensor.data().check_dtype({kNVTEFloat32});
     if (tensor.data().size().elements() < size_.elements()) (void)tensor.data().exactly(size_);
     // The stride of an axis with one block is never used, and may be anything.

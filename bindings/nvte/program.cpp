@@ -6,6 +6,7 @@
 #include <string>
 
 #include "bindings/nvte/error.h"
+#include "tilecast/tilecast.hpp"
 
 namespace tilecast::nvte {
 namespace {
@@ -22,12 +23,7 @@ std::string filled_in(std::string text, std::initializer_list<Blank> blanks) {
 
 }  // namespace
 
-std::string_view element_type(tilecast_dtype dtype) {
-  static constexpr std::array<std::string_view, TILECAST_DTYPE_E2M1 + 1> types{
-      "i8",   "i16",      "i32",    "i64",       "f32",     "f16",
-      "bf16", "f8E4M3FN", "f8E5M2", "f8E8M0FNU", "f4E2M1FN"};
-  return types.at(dtype);
-}
+std::string_view element_type(tilecast_dtype dtype) { return dtype_info(dtype).ir_name; }
 
 Program::Program(const char* text, std::initializer_list<Blank> blanks) {
   using Key = std::pair<const char*, std::string>;

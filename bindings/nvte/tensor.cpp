@@ -77,16 +77,17 @@ std::string shape_text(const NVTEShape& shape) {
 }
 
 std::string dtype_name(int dtype) {
-  static constexpr std::array names{"Byte",       "Int16",      "Int32",     "Int64",
-                                    "Float32",    "Float16",    "BFloat16",  "Float8E4M3",
-                                    "Float8E5M2", "Float8E8M0", "Float4E2M1"};
-  return dtype >= 0 && dtype < kNVTENumTypes ? names[dtype] : fmt::format("of dtype {}", dtype);
+  const auto index = static_cast<std::size_t>(dtype);
+  return index < abi_dtypes.size() ? abi_dtypes[index].name : fmt::format("of dtype {}", dtype);
 }
 
-void check_mode(NVTEScalingMode mode, const char* name) {
-  if (mode < NVTE_DELAYED_TENSOR_SCALING || mode > NVTE_NVFP4_1D_SCALING) {
-    refuse("{} has scaling mode {}, but must have 0 to 4", name, int{mode});
-  }
+tilecast_recipe check_mode(NVTEScalingMode mode, const char* name) {
+  if (mode == NVTE_DELAYED_TENSOR_SCALING) return TILECAST_RECIPE_PER_TENSOR;
+  if (mode == NVTE_MXFP8_1D_SCALING) return TILECAST_RECIPE_MXFP8;
+  if (mode == NVTE_BLOCK_SCALING_1D) return TILECAST_RECIPE_BLOCK_1X128;
+  if (mode == NVTE_BLOCK_SCALING_2D) return TILECAST_RECIPE_BLOCK_128X128;
+  if (mode == NVTE_NVFP4_1D_SCALING) return TILECAST_RECIPE_NVFP4;
+  refuse("{} has scaling mode {}, but must have 0 to 4", name, int{mode});
 }
 
 void Tensor::reset() {

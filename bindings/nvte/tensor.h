@@ -12,8 +12,30 @@ namespace tilecast::nvte {
 
 inline constexpr NVTEBasicTensor empty_slot{nullptr, kNVTEFloat32, {{0}, 1}};
 
-/// The ABI's dtypes have the values of the native ones.
-inline tilecast_dtype native(NVTEDType dtype) { return static_cast<tilecast_dtype>(dtype); }
+struct AbiDtype {
+  const char* name;
+  tilecast_dtype native;
+};
+
+/// By the ABI's numbers.
+inline constexpr std::array<AbiDtype, kNVTENumTypes> abi_dtypes{
+    {{"Byte", TILECAST_DTYPE_UINT8},
+     {"Int16", TILECAST_DTYPE_INT16},
+     {"Int32", TILECAST_DTYPE_INT32},
+     {"Int64", TILECAST_DTYPE_INT64},
+     {"Float32", TILECAST_DTYPE_FP32},
+     {"Float16", TILECAST_DTYPE_FP16},
+     {"BFloat16", TILECAST_DTYPE_BF16},
+     {"Float8E4M3", TILECAST_DTYPE_E4M3},
+     {"Float8E5M2", TILECAST_DTYPE_E5M2},
+     {"Float8E8M0", TILECAST_DTYPE_E8M0},
+     {"Float4E2M1", TILECAST_DTYPE_E2M1}}};
+
+/// A number that the ABI does not have gives one that the library refuses.
+inline tilecast_dtype native(NVTEDType dtype) {
+  const auto index = static_cast<std::size_t>(dtype);
+  return index < abi_dtypes.size() ? abi_dtypes[index].native : static_cast<tilecast_dtype>(-1);
+}
 
 inline bool has_data(const NVTEBasicTensor& slot) {
   return slot.data_ptr != nullptr || slot.shape.ndim != 1 || slot.shape.data[0] != 0;
@@ -56,6 +78,7 @@ struct Tensor {
 
 extern constinit Pool<Tensor> tensors;
 
-void check_mode(NVTEScalingMode mode, const char* name);
+/// Refuses a mode that has no recipe, and gives that of any other.
+tilecast_recipe check_mode(NVTEScalingMode mode, const char* name);
 
 }  // namespace tilecast::nvte

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -31,6 +32,58 @@ class Error : public std::runtime_error {
 /** Throws Error with this thread's last message, unless `status` is TILECAST_OK. */
 inline void check(tilecast_status status) {
   if (status != TILECAST_OK) throw Error(status, tilecast_last_error());
+}
+
+/** All of a table of formats.h: table_rows(tilecast_recipe_table). */
+template <class Row>
+std::vector<Row> table_rows(const Row* (*table)(size_t)) {
+  std::vector<Row> rows;
+  while (const Row* row = table(rows.size())) rows.push_back(*row);
+  return rows;
+}
+
+namespace detail {
+
+template <class Row, class Key>
+const Row& find_row(const Row* (*table)(size_t), Key Row::* column, Key key) {
+  for (size_t index = 0; const Row* row = table(index); ++index) {
+    if (row->*column == key) return *row;
+  }
+  throw Error(TILECAST_ERROR_INVALID_ARGUMENT,
+              "tilecast: the library has no dtype or recipe numbered " + std::to_string(key));
+}
+
+/** Owns a handle. Move-only. */
+template <class Handle, tilecast_status (*destroy)(Handle*)>
+class Owner {
+ public:
+  /** Null once moved from. */
+  [[nodiscard]] Handle* handle() const noexcept { return handle_.get(); }
+
+ protected:
+  /** Takes the handle that `create` gives through its last parameter. */
+  template <class Create, class... Arguments>
+  explicit Owner(Create* create, Arguments... arguments) {
+    Handle* created = nullptr;
+    check(create(arguments..., &created));
+    handle_.reset(created);
+  }
+
+ private:
+  struct Destroy {
+    void operator()(Handle* handle) const noexcept { destroy(handle); }
+  };
+  std::unique_ptr<Handle, Destroy> handle_;
+};
+
+}  // namespace detail
+
+inline const tilecast_dtype_info& dtype_info(tilecast_dtype dtype) {
+  return detail::find_row(tilecast_dtype_table, &tilecast_dtype_info::dtype, dtype);
+}
+
+inline const tilecast_recipe_info& recipe_info(tilecast_recipe recipe) {
+  return detail::find_row(tilecast_recipe_table, &tilecast_recipe_info::recipe, recipe);
 }
 
 /** A tilecast_buffer that is easy to make and to measure. */
@@ -67,16 +120,10 @@ struct Buffer : tilecast_buffer {
 };
 
 /** Owns a tensor handle, not the memory in its slots. Move-only. */
-class Tensor {
+class Tensor : public detail::Owner<tilecast_tensor_handle, tilecast_tensor_destroy> {
  public:
-  explicit Tensor(tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR) {
-    tilecast_tensor created = nullptr;
-    check(tilecast_tensor_create(recipe, &created));
-    handle_.reset(created);
-  }
-
-  /** Null once moved from. */
-  [[nodiscard]] tilecast_tensor handle() const noexcept { return handle_.get(); }
+  explicit Tensor(tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR)
+      : Owner(tilecast_tensor_create, recipe) {}
 
   Tensor& set_slot(tilecast_slot which, const Buffer& buffer) {
     check(tilecast_tensor_set_slot(handle(), which, &buffer));
@@ -133,25 +180,12 @@ class Tensor {
   void zero(tilecast_stream stream = nullptr) const {
     check(tilecast_tensor_zero(handle(), stream));
   }
-
- private:
-  struct Destroy {
-    void operator()(tilecast_tensor tensor) const noexcept { tilecast_tensor_destroy(tensor); }
-  };
-  std::unique_ptr<tilecast_tensor_handle, Destroy> handle_;
 };
 
 /** Owns a config handle. Move-only. */
-class Config {
+class Config : public detail::Owner<tilecast_config_handle, tilecast_config_destroy> {
  public:
-  Config() {
-    tilecast_config created = nullptr;
-    check(tilecast_config_create(&created));
-    handle_.reset(created);
-  }
-
-  /** Null once moved from. */
-  [[nodiscard]] tilecast_config handle() const noexcept { return handle_.get(); }
+  Config() : Owner(tilecast_config_create) {}
 
   Config& set_int(tilecast_config_option option, int64_t value) {
     check(tilecast_config_set_int(handle(), option, value));
@@ -168,12 +202,6 @@ class Config {
     check(tilecast_config_set_tensor(handle(), option, value.handle()));
     return *this;
   }
-
- private:
-  struct Destroy {
-    void operator()(tilecast_config config) const noexcept { tilecast_config_destroy(config); }
-  };
-  std::unique_ptr<tilecast_config_handle, Destroy> handle_;
 };
 
 /** Owns device memory, which starts uninitialized. Move-only. */
@@ -405,16 +433,10 @@ inline std::string emit(const std::string& spec, tilecast_stage stage) {
 }
 
 /** Owns the handle of a program in the `tile` dialect. Move-only. */
-class Program {
+class Program : public detail::Owner<tilecast_program_handle, tilecast_program_destroy> {
  public:
-  explicit Program(const std::string& text) {
-    tilecast_program created = nullptr;
-    check(tilecast_program_create(text.data(), text.size(), &created));
-    handle_.reset(created);
-  }
-
-  /** Null once moved from. */
-  [[nodiscard]] tilecast_program handle() const noexcept { return handle_.get(); }
+  explicit Program(const std::string& text)
+      : Owner(tilecast_program_create, text.data(), text.size()) {}
 
   void launch(int64_t rows, int64_t width, const TensorList& tensors,
               const std::vector<double>& scalars = {}, tilecast_stream stream = nullptr) const {
@@ -428,12 +450,34 @@ class Program {
     check(tilecast_program_emit(handle(), fields.c_str(), stage, &bytes, &size));
     return detail::take_emitted(bytes, size);
   }
+};
+
+/** Owns a plan. Move-only. */
+class Plan : public detail::Owner<tilecast_plan_handle, tilecast_plan_destroy> {
+ public:
+  /** The plan of the operations that `calls()` makes on this thread, on memory in `regions`. */
+  template <class Calls>
+  Plan(const std::vector<tilecast_region>& regions, Calls calls)
+      : Owner(record<Calls>, regions.data(), regions.size(), &calls) {}
+
+  /** `addresses` has the new place of each region. */
+  void run(std::initializer_list<const void*> addresses, tilecast_stream stream = nullptr) const {
+    check(tilecast_plan_run(handle(), addresses.begin(), addresses.size(), stream));
+  }
 
  private:
-  struct Destroy {
-    void operator()(tilecast_program program) const noexcept { tilecast_program_destroy(program); }
-  };
-  std::unique_ptr<tilecast_program_handle, Destroy> handle_;
+  template <class Calls>
+  static tilecast_status record(const tilecast_region* regions, size_t count, Calls* calls,
+                                tilecast_plan* plan) {
+    check(tilecast_plan_begin());
+    try {
+      (*calls)();
+    } catch (...) {
+      tilecast_plan_end(nullptr, 0, nullptr);
+      throw;
+    }
+    return tilecast_plan_end(regions, count, plan);
+  }
 };
 
 }  // namespace tilecast

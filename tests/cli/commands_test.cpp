@@ -127,9 +127,10 @@ TEST_F(Cli, BenchTimesEachJobBesideACopy) {
 
 TEST_F(Cli, BenchChecksBlockFormatsAndLeavesOutFp4AtOddWidths) {
   const Outcome outcome =
-      run({"bench", "--formats", "mxfp8,mxfp4,nvfp4", "--rows", "40", "--widths", "33, 256"});
+      run({"bench", "--formats", "mxfp8,mxfp6,mxfp4,nvfp4", "--rows", "40", "--widths", "33, 256"});
   ASSERT_TRUE(succeeded(outcome));
   EXPECT_THAT(outcome.output, ContainsRegex("mxfp8 +[|] +40 [|] +33 [|]"));
+  EXPECT_THAT(outcome.output, ContainsRegex("mxfp6 +[|] +40 [|] +33 [|]"));
   for (const std::string job : {"mxfp4", "nvfp4"}) {
     EXPECT_THAT(outcome.output, ContainsRegex(job + " +[|] +40 [|] +256 [|]"));
     EXPECT_THAT(outcome.output, Not(ContainsRegex(job + " +[|] +40 [|] +33 [|]")));
@@ -208,6 +209,7 @@ TEST_F(Cli, DemoWorksWithNoGpuAndLeavesNothingBehind) {
   EXPECT_THAT(outcome.errors, HasSubstr("no GPU was found"));
   EXPECT_THAT(outcome.output, HasSubstr("sm_90a"));
   EXPECT_THAT(outcome.output, ContainsRegex("runs on the emulator.*fp8-block .* 2[.][0-9]+% [|]"));
+  EXPECT_THAT(outcome.output, ContainsRegex("runs on the emulator.*mxfp6 .* 2[.][0-9]+% [|]"));
   EXPECT_THAT(outcome.output, ContainsRegex("runs on the emulator.*mxfp4 .* 11[.][0-9]+% [|]"));
   EXPECT_THAT(files(), IsEmpty());
 }

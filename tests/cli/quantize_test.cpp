@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include <array>
 #include <cmath>
 #include <csignal>
 
@@ -25,6 +26,7 @@ const std::map<std::string, Scheme> schemes{
     {"fp8-tensor", {.recipe = TILECAST_RECIPE_PER_TENSOR, .current_scaling = true}},
     {"fp8-row", {.recipe = TILECAST_RECIPE_PER_ROW}},
     {"fp8-group", {.recipe = TILECAST_RECIPE_PER_GROUP}},
+    {"fp8-1x128", {.recipe = TILECAST_RECIPE_BLOCK_1X128}},
     {"fp8-block", {.recipe = TILECAST_RECIPE_BLOCK_128X128}},
     {"mxfp8", {.recipe = TILECAST_RECIPE_MXFP8}},
     {"mxfp4", {.recipe = TILECAST_RECIPE_MXFP4, .dtype = TILECAST_DTYPE_E2M1}},
@@ -125,6 +127,17 @@ TEST_F(CliQuantize, RecordsTheGroupSizeAndKeepsTheMetadata) {
       output().metadata,
       ElementsAre(Pair("author", "Zoë"), Pair("format", "pt"), Pair("tilecast.format", "fp8-group"),
                   Pair("tilecast.group_size", "100"), Pair("tilecast.version", "1")));
+}
+
+TEST_F(CliQuantize, Mxfp6HasOneCodeToAByteAtAnyWidth) {
+  const std::array values{7.5F, -1.125F, 0.125F};
+  const Entry entry{"F32", {1, 3}, {reinterpret_cast<const char*>(values.data()), sizeof values}};
+  ASSERT_TRUE(succeeded(quantize({{{"w", entry}}}, {"--format", "mxfp6", "--floor-scales"})));
+  const Checkpoint stored = output();
+  EXPECT_TRUE(stored.tensors.at("w") == (Entry{"U8", {1, 3}, "\x1F\x29\x01"}));
+  EXPECT_TRUE(stored.tensors.at("w_scale_inv") == (Entry{"F8_E8M0", {1, 1}, "\x7F"}));
+  EXPECT_EQ(stored.metadata.at("tilecast.format"), "mxfp6");
+  EXPECT_TRUE(failed(quantize(stored), 1, "already quantized, to mxfp6"));
 }
 
 TEST_F(CliQuantize, VariantsMatchTheReference) {

@@ -11,7 +11,7 @@ namespace {
 template <class Owner>
 constexpr bool move_only =
     !std::is_copy_constructible_v<Owner> && std::is_nothrow_move_constructible_v<Owner>;
-static_assert(move_only<Tensor> && move_only<Config> && move_only<Memory>);
+static_assert(move_only<Tensor> && move_only<Config> && move_only<Memory> && move_only<Plan>);
 
 TEST(Wrappers, ErrorCarriesStatusAndMessage) {
   try {
@@ -36,6 +36,31 @@ TEST(Wrappers, MovingHandsOverTheHandleAndDestroysTheOldOne) {
   EXPECT_EQ(target.handle(), moved);
   EXPECT_EQ(probe(moved), TILECAST_OK);
   EXPECT_EQ(probe(replaced), TILECAST_ERROR_INVALID_HANDLE);
+}
+
+TEST(Wrappers, TablesAreListedAndSearched) {
+  EXPECT_STREQ(table_rows(tilecast_scale_layout_table).front().name, "row-major");
+  EXPECT_EQ(dtype_info(recipe_info(TILECAST_RECIPE_NVFP4).codes[0]).bits, 4);
+  EXPECT_THROW(dtype_info(static_cast<tilecast_dtype>(-1)), Error);
+}
+
+TEST(Wrappers, APlanRunsOnOtherMemoryAndAFailureEndsPlanning) {
+  EXPECT_THROW(Plan({}, [] { quantize(Tensor(), Tensor()); }), Error);
+
+  using Values = std::array<float, 4>;
+  alignas(16) Values first{1, 2, 3, 4}, second{5, 6, 7, 8}, result{};
+  const auto plain = [](Values& values) {
+    Tensor tensor;
+    tensor.set_attribute(TILECAST_TENSOR_DEVICE, TILECAST_DEVICE_EMULATOR)
+        .set_data(values.data(), TILECAST_DTYPE_FP32, {2, 2});
+    return tensor;
+  };
+  const Plan plan({{&first, sizeof first}, {&result, sizeof result}},
+                  [&] { transpose(plain(first), plain(result)); });
+  EXPECT_EQ(result, (Values{1, 3, 2, 4}));
+  plan.run({&second, &first});
+  EXPECT_EQ(first, (Values{5, 7, 6, 8}));
+  EXPECT_THROW(plan.run({&second}), Error);
 }
 
 TEST(Wrappers, BufferCountsBytesUpToItsLastElement) {

@@ -141,6 +141,11 @@ TEST(NvteTensor, ColumnwiseDataAloneGivesTheShapeAndDtype) {
   EXPECT_TRUE(throws([&] { nvte_tensor_element_size(tensor.data()); }));
 }
 
+TEST(NvteTensor, ADtypeOfTheLibraryAloneIsNoneOfTheAbi) {
+  const TensorWrapper tensor(nullptr, Shape{2, 2}, DType::kNumTypes);
+  EXPECT_TRUE(throws([&] { nvte_tensor_element_size_bits(tensor.data()); }, {"has no size"}));
+}
+
 TEST(NvteTensor, NullUnknownAndDestroyedHandles) {
   NVTETensor destroyed = TensorWrapper().data();
   for (NVTETensor handle : {NVTETensor{}, never_issued, destroyed}) {

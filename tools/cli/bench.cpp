@@ -2,7 +2,7 @@
 
 #include "tools/cli/commands.h"
 #include "tools/cli/measure/first_call.h"
-#include "tools/cli/measure/gpu_timer.h"
+#include "tools/cli/measure/timer.h"
 #include "tools/cli/measure/warm_call.h"
 #include "tools/cli/operands.h"
 #include "tools/cli/terminal.h"
@@ -136,7 +136,7 @@ void note_odd_widths(const BenchOptions& options) {
 void run_bench(BenchOptions options) {
   const Device device = choose_device();
   const bool emulated = device.is_emulator();
-  if (options.formats.empty()) options.formats.assign(formats.begin(), formats.end());
+  if (options.formats.empty()) options.formats = formats();
   if (options.widths.empty()) options.widths = {emulated ? 1024 : copy_rate_shape.width};
   if (options.rows.empty()) {
     options.rows = emulated ? std::vector<int64_t>{128} : std::vector<int64_t>{128, 2048, 16384};

@@ -1,7 +1,6 @@
-#include "tools/cli/cache.h"
-
 #include "tilecast/cache.h"
 #include "tilecast/tilecast.hpp"
+#include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {

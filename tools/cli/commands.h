@@ -27,16 +27,44 @@ struct BenchOptions {
   std::vector<Format> formats;
   std::vector<int64_t> rows;
   std::vector<int64_t> widths;
-  InputType type;
+  InputType type{};
 };
 void run_bench(BenchOptions options);
 
 void run_demo();
 
+struct TuneOptions {
+  /// A manifest's file, or the words of one line.
+  std::vector<std::string> words;
+  std::string output;
+  int64_t schedules = 0;
+};
+void run_tune(const TuneOptions& options);
+
+void run_cache_info();
+void run_cache_clear();
+
+struct PackOptions {
+  std::vector<std::string> sources;
+  std::string output;
+  std::vector<std::string> targets;
+  /// With none, those stored on this machine, unless `no_tuning`.
+  std::vector<std::string> tuning;
+  bool no_tuning = false;
+  int threads = 0;
+  bool json = false;
+  bool manifests = false;
+};
+
+void run_pack_build(const PackOptions& options);
+void run_pack_merge(const PackOptions& options);
+void run_pack_list(const PackOptions& options);
+void run_pack_verify(const PackOptions& options);
+
 struct QuantizeOptions {
   std::filesystem::path source;
   std::filesystem::path destination;
-  Format format;
+  Format format{};
   std::vector<std::string> skip;
 };
 void run_quantize_file(const QuantizeOptions& options);

@@ -11,13 +11,7 @@ namespace tilecast::cli {
 namespace {
 
 constexpr int64_t width = 7168;
-constexpr InputType input = input_types.front();
-
-std::vector<Format> shown_formats() {
-  std::vector<Format> shown(formats.begin(), formats.end());
-  std::erase_if(shown, [](const Format& format) { return format.spec_fields.empty(); });
-  return shown;
-}
+constexpr tilecast_dtype input = TILECAST_DTYPE_BF16;
 
 std::string target_for(Device device) {
   const int64_t capability =
@@ -26,7 +20,8 @@ std::string target_for(Device device) {
 }
 
 std::string spec_for(std::string_view fields, const std::string& target) {
-  return fmt::format("quantize {} in={} width={} target={}", fields, input.name, width, target);
+  return fmt::format("quantize {} in={} width={} target={}", fields, dtype_info(input).name, width,
+                     target);
 }
 
 std::string count_lines(const std::string& text) {
@@ -47,8 +42,11 @@ void show_compilation(Device device, const std::string& target) {
       fmt::format("2. Programs are lowered to CUDA, and NVRTC compiles that for {}.\n", target));
   if (!has_nvrtc) report("warning", "NVRTC was not found, so this step stops at CUDA source");
   const Table table({"Format", "Lines of CUDA", "Generate, ms", "With NVRTC, ms", "Cubin size"});
-  for (const Format& format : shown_formats()) {
-    const std::string spec = spec_for(format.spec_fields, target);
+  for (const Format& format : formats()) {
+    const std::string spec =
+        spec_for(fmt::format("recipe={} out={}{}", format.spec_name, format.output.name,
+                             format.has_one_scale() ? " scale=current" : ""),
+                 target);
     std::string output;
     const auto milliseconds_to = [&](tilecast_stage stage) {
       return fmt::format("{:.1f}", wall_microseconds([&] { output = emit(spec, stage); }) / 1e3);
@@ -67,8 +65,8 @@ void show_runs(Device device) {
                   "empty cache,\n   then in a second that finds the kernels on disk.\n",
                   device.name(), first_call_rows, width));
   show_progress("compiling and running...");
-  const std::vector<Format> shown = shown_formats();
-  const std::vector<ColdAndCached> calls = time_first_calls(shown, input, width);
+  const std::vector<Format> shown = formats();
+  const std::vector<ColdAndCached> calls = time_first_calls(shown, dtype_info(input), width);
   const Table table({"Format", "Kernels", "Cold call, ms", "Cached call, ms", "Relative error"});
   for (size_t i = 0; i < calls.size(); ++i) {
     const auto& [cold, cached] = calls[i];

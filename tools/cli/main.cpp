@@ -7,12 +7,10 @@
 #include <memory>
 
 #include "runtime/support/thousands.h"
-#include "tools/cli/cache.h"
+#include "tilecast/tilecast.hpp"
 #include "tools/cli/commands.h"
 #include "tools/cli/measure/first_call.h"
-#include "tools/cli/pack.h"
 #include "tools/cli/terminal.h"
-#include "tools/cli/tune.h"
 
 namespace tilecast::cli {
 namespace {
@@ -78,8 +76,25 @@ void add_sizes(CLI::App& command, const char* name, std::vector<int64_t>& sizes,
 
 std::string list_formats() {
   std::string text = "Formats:\n";
-  for (const Format& each : formats) text += fmt::format("  {:<12}{}\n", each.name, each.summary);
+  for (const Format& each : formats()) {
+    text += fmt::format("  {:<12}{}\n", each.name, each.summary());
+  }
   return text;
+}
+
+/// "a, b, c": one column of the rows of `table` that `wanted` accepts.
+template <class Row>
+std::string list_names(const Row* (*table)(size_t), const char* Row::* column = &Row::name,
+                       bool (*wanted)(const Row&) = nullptr) {
+  std::vector<std::string_view> names;
+  for (const Row& row : table_rows(table)) {
+    if (wanted == nullptr || wanted(row)) names.emplace_back(row.*column);
+  }
+  return fmt::to_string(fmt::join(names, ", "));
+}
+
+bool holds_values(const tilecast_dtype_info& row) {
+  return row.kind == TILECAST_KIND_PLAIN || row.kind == TILECAST_KIND_CODE;
 }
 
 void add_emit(CLI::App& app) {
@@ -98,20 +113,21 @@ void add_emit(CLI::App& app) {
       ->add_option("-o,--output", arguments->output,
                    "Write to a new file, or replace an earlier output")
       ->type_name("FILE");
-  command->footer(R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax, transpose,
+  constexpr std::string_view footer =
+      R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax, transpose,
   convert-scales, sum-rows, update-scales, reserve-random, combine, and gemm and route, which
   have their own fields
 
 Main fields (only width is required; docs/deployment.md has the rest):
   width=N      elements in a row
-  in=, out=    fp32, fp16, bf16, e4m3, e5m2 or e2m1
-  recipe=      tensor, group, row, 1x128, 128x128, mxfp8, mxfp4 or nvfp4
+  in=, out=    {}
+  recipe=      {}
   group=N      elements in a group
-  scales=      row-major, column-major, packed-ue8m0, padded, swizzled-128x4 or swizzled-8x4
+  scales=      {}
   scale=       one, given or current
   columnwise=  no, transposed or untransposed
   norm=        none, rms or layer
-  activation=  none, gelu, qgelu, silu, relu, srelu or clamped-swiglu
+  activation=  {}
   members=     one, grouped or list
 
 Examples:
@@ -119,7 +135,11 @@ Examples:
   tilecast emit quantize recipe=mxfp8 columnwise=transposed width=4096 --stage tile
   tilecast emit gemm in=e4m3 block-scaled=yes batches=device swiglu=yes
   tilecast emit --program int8_blocks.mlir width=7168
-  tilecast emit quantize recipe=row width=2880 --target sm_120 --stage cubin -o row.cubin)");
+  tilecast emit quantize recipe=row width=2880 --target sm_120 --stage cubin -o row.cubin)";
+  command->footer(fmt::format(
+      footer, list_names(tilecast_dtype_table, &tilecast_dtype_info::name, holds_values),
+      list_names(tilecast_recipe_table, &tilecast_recipe_info::spec_name),
+      list_names(tilecast_scale_layout_table), list_names(tilecast_activation_table)));
   command->callback([arguments] {
     arguments->stage = named(stages, arguments->stage_name).value;
     run_emit(*arguments);
@@ -156,16 +176,16 @@ void add_jobs(CLI::App& command, void (*run)(BenchOptions)) {
   auto arguments = std::make_shared<Arguments>();
   command.add_option("--formats", arguments->format_names, "Default: all")
       ->delimiter(',')
-      ->transform(one_of(formats));
+      ->transform(one_of(formats()));
   add_sizes(command, "--rows", arguments->rows, "Default: 128,2048,16384; on the emulator 128");
   add_sizes(command, "--widths", arguments->widths, "Default: 7168; on the emulator 1024");
   command.add_option("--dtype", arguments->type_name, "The input's type (default: bf16)")
-      ->transform(one_of(input_types));
+      ->transform(one_of(input_types()));
   command.callback([arguments, run] {
     for (const std::string& name : arguments->format_names) {
-      arguments->formats.push_back(named(formats, name));
+      arguments->formats.push_back(named(formats(), name));
     }
-    arguments->type = named(input_types, arguments->type_name);
+    arguments->type = named(input_types(), arguments->type_name);
     run(*arguments);
   });
 }
@@ -260,7 +280,7 @@ void add_quantize(CLI::App& app) {
       ->type_name("PATH");
   command->add_option("--format", arguments->format_name, "See below")
       ->required()
-      ->transform(one_of(formats));
+      ->transform(one_of(formats()));
   command
       ->add_option("--skip", arguments->skip,
                    "Copy the tensors or modules whose whole name matches; repeatable")
@@ -284,8 +304,11 @@ void add_quantize(CLI::App& app) {
           ->transform(positive_decimal())
           ->check(CLI::IsMember({16, 32, 64, 128}));
   for (size_t i = 0; i < variants.size(); ++i) {
-    command->add_flag(std::string(variants.at(i).flag), arguments->chosen_variants.at(i),
-                      std::string(variants.at(i).summary));
+    const Variant& variant = variants.at(i);
+    const std::string names =
+        list_names(tilecast_recipe_table, &tilecast_recipe_info::name, variant.applies_to);
+    command->add_flag(std::string(variant.flag), arguments->chosen_variants.at(i),
+                      fmt::format("For {}: {}", names, variant.summary));
   }
   command->footer(list_formats() + R"(
 A Hugging Face model becomes one that --engine loads, in fp8-block, fp8-row, nvfp4 or mxfp4. What to
@@ -304,7 +327,7 @@ Examples:
   tilecast quantize model.safetensors fp8.safetensors --format fp8-block
   tilecast quantize in.safetensors out.safetensors --format fp8-row --skip '*embed*' --skip lm_head)");
   command->callback([arguments, engine, trust, stored_block] {
-    arguments->format = named(formats, arguments->format_name);
+    arguments->format = named(formats(), arguments->format_name);
     std::error_code absent;
     const bool is_model = is_directory(arguments->source, absent);
     for (const CLI::Option* option : {engine, trust, stored_block}) {
@@ -326,8 +349,7 @@ Examples:
     }
     arguments->format.chosen_variants = arguments->chosen_variants;
     for (size_t i = 0; i < variants.size(); ++i) {
-      if (arguments->chosen_variants.at(i) &&
-          std::ranges::count(variants.at(i).recipes, arguments->format.recipe) == 0) {
+      if (arguments->chosen_variants.at(i) && !variants.at(i).applies_to(arguments->format)) {
         throw CLI::ValidationError(std::string(variants.at(i).flag),
                                    "does not apply to " + arguments->format_name);
       }

@@ -78,11 +78,11 @@ void Operands::measure_error(const HostMatrix& original, RoundTripError& error) 
 }
 
 double Operands::verify(const HostMatrix& original) const {
-  RoundTripError error(format_.output.least_magnitude);
+  RoundTripError error(format_.least_magnitude());
   measure_error(original, error);
-  if (error.worst() > format_.output.rounding_error) {
+  if (error.worst() > format_.rounding_error()) {
     fail("{} of {} x {} is wrong: a value is off by {:.3g} of its size, where rounding explains {}",
-         format_.name, shape_.rows, shape_.width, error.worst(), format_.output.rounding_error);
+         format_.name, shape_.rows, shape_.width, error.worst(), format_.rounding_error());
   }
   return error.relative();
 }

@@ -1,5 +1,3 @@
-#include "tools/cli/pack.h"
-
 #include <fmt/ranges.h>
 #include <unistd.h>
 
@@ -8,6 +6,7 @@
 
 #include "tilecast/pack.h"
 #include "tilecast/tilecast.hpp"
+#include "tools/cli/commands.h"
 #include "tools/cli/measure/clock.h"
 #include "tools/cli/stored_files.h"
 #include "tools/cli/terminal.h"

@@ -13,8 +13,8 @@ std::string describe(const RoundTripError& error) {
                                          : "error not finite";
 }
 
-void carry_out(const Plan& plan, const Converter& converter, OutputFile& output, Progress& progress,
-               TensorLog& log) {
+void carry_out(const FilePlan& plan, const Converter& converter, OutputFile& output,
+               Progress& progress, TensorLog& log) {
   for (const Step& step : plan.steps) {
     if (!step.matrix) {
       converter.copy(step, output, progress);
@@ -40,7 +40,7 @@ void run_quantize_file(const QuantizeOptions& options) {
   const InputFile source(options.source);
   check_distinct(options.source, options.destination);
   const Header header = read_header(source);
-  const Plan plan = make_plan(header, options);
+  const FilePlan plan = make_plan(header, options);
   OutputFile output(options.destination, plan.output_bytes, CommonPermissions().add(options.source),
                     unless_quantized_from(header));
   Progress progress(source.size());

@@ -18,6 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Those for which Hugging Face checkpoints have a convention.
 constexpr std::array<std::string_view, 4> model_formats{"fp8-block", "fp8-row", "nvfp4", "mxfp4"};
 
 std::string python_interpreter() {

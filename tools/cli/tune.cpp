@@ -1,5 +1,3 @@
-#include "tools/cli/tune.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/stat.h>
@@ -10,6 +8,7 @@
 
 #include "tilecast/tilecast.hpp"
 #include "tilecast/tuning.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/device.h"
 #include "tools/cli/stored_files.h"
 #include "tools/cli/terminal.h"

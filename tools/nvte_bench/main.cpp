@@ -5,7 +5,7 @@
 #include <string>
 
 #include "tools/cli/measure/clock.h"
-#include "tools/cli/measure/gpu_timer.h"
+#include "tools/cli/measure/timer.h"
 #include "tools/cli/terminal.h"
 #include "tools/nvte_bench/jobs.h"
 

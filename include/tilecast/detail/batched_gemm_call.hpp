@@ -149,7 +149,8 @@ class BatchedCall {
     if (!is_fp8(options_.dtypeA) || !is_fp8(options_.dtypeB)) {
       refuse_runner("deepSeekFp8 is set, so dtypeA and dtypeB must be E4m3 or E5m2");
     }
-    const auto blocks = [](int64_t extent) { return (extent + 127) / 128; };
+    static const int64_t block = recipe_info(TILECAST_RECIPE_BLOCK_128X128).block_columns;
+    const auto blocks = [](int64_t extent) { return (extent + block - 1) / block; };
     const auto set_groups = [&](Tensor& tensor, const void* scales, int64_t columns, int64_t rows,
                                 int64_t stride) {
       tensor.set_attribute(TILECAST_TENSOR_RECIPE, TILECAST_RECIPE_PER_GROUP)

@@ -58,7 +58,7 @@ float Converter::find_amax(const Step& step) const {
 RoundTripError Converter::quantize(const Step& step, OutputFile& output, Progress& progress) const {
   const float amax = format_.needs_tensor_amax() ? find_amax(step) : 0;
   if (step.amax) write_scalar(output, *step.amax, amax);
-  RoundTripError error(format_.output.least_magnitude);
+  RoundTripError error(format_.least_magnitude());
   uint64_t codes_offset = step.output.offset;
   uint64_t scales_offset = step.scales.offset;
   for_each_chunk(step, [&](const HostMatrix& values, Operands& operands) {

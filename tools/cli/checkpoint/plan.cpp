@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 
+#include "tilecast/tilecast.hpp"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -43,7 +44,7 @@ Metadata record_format(Metadata metadata, const Format& format) {
   return metadata;
 }
 
-void place_outputs(Plan& plan, const Metadata& metadata) {
+void place_outputs(FilePlan& plan, const Metadata& metadata) {
   std::vector<StoredTensor*> outputs;
   for (Step& step : plan.steps) std::ranges::copy(step.outputs(), std::back_inserter(outputs));
   plan.header = lay_out(metadata, outputs);
@@ -62,8 +63,9 @@ Step copy_step(const StoredTensor& tensor, std::string_view why) {
 Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
   if (is_skipped(tensor, options)) return copy_step(tensor, "skipped");
   if (tensor.shape.size() != 2) return copy_step(tensor, "not 2-D");
-  const auto type = std::ranges::find(input_types, tensor.dtype, &InputType::stored_name);
-  if (type == input_types.end()) return copy_step(tensor, "not F32, F16 or BF16");
+  const std::vector<InputType> types = input_types();
+  const auto type = std::ranges::find(types, tensor.dtype, &InputType::safetensors_name);
+  if (type == types.end()) return copy_step(tensor, "not F32, F16 or BF16");
   if (tensor.bytes == 0) return copy_step(tensor, "empty");
 
   const Format& format = options.format;
@@ -76,9 +78,9 @@ Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
   std::optional<StoredTensor> amax;
   if (format.keeps_amax()) amax = StoredTensor{tensor.name + "_amax", "F32", {1}};
   return {tensor,
-          {tensor.name, std::string(format.output.stored_name), tensor.shape},
+          {tensor.name, format.output.safetensors_name, tensor.shape},
           matrix,
-          {tensor.name + "_scale_inv", std::string(format.stored_scale_name),
+          {tensor.name + "_scale_inv", dtype_info(format.scale_dtype).safetensors_name,
            scale_shape(format, matrix)},
           amax,
           {}};
@@ -136,9 +138,9 @@ std::vector<StoredTensor*> Step::outputs() {
 
 bool is_own_output(const Header& header) { return header.metadata.contains(version_key); }
 
-Plan make_plan(const Header& source, const QuantizeOptions& options) {
+FilePlan make_plan(const Header& source, const QuantizeOptions& options) {
   refuse_if_quantized(source, options.source);
-  Plan plan;
+  FilePlan plan;
   for (const StoredTensor& each : source.tensors) plan.steps.push_back(plan_step(each, options));
   warn_of_unused_patterns(plan.steps, options.skip);
   refuse_name_collisions(plan.steps);

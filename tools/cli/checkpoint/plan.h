@@ -23,7 +23,7 @@ struct Step {
   std::vector<StoredTensor*> outputs();
 };
 
-struct Plan {
+struct FilePlan {
   std::vector<Step> steps;  ///< In the order of the source's data.
   std::string header;
   uint64_t output_bytes = 0;
@@ -33,6 +33,6 @@ struct Plan {
 bool is_own_output(const Header& header);
 
 /// Refuses a source that cannot be quantized as asked, and warns of options that have no effect.
-Plan make_plan(const Header& source, const QuantizeOptions& options);
+FilePlan make_plan(const Header& source, const QuantizeOptions& options);
 
 }  // namespace tilecast::cli

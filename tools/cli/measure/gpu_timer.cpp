@@ -1,8 +1,7 @@
-#include "tools/cli/measure/gpu_timer.h"
-
 #include "tools/cli/formats.h"
 #include "tools/cli/measure/clock.h"
 #include "tools/cli/measure/driver.h"
+#include "tools/cli/measure/timer.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {

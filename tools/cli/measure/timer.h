@@ -28,4 +28,8 @@ class Timer {
 /// Takes the median of a few runs by the host's clock.
 std::unique_ptr<Timer> make_emulator_timer();
 
+/// Rotates buffers past L2, captures many launches in a CUDA graph, and takes the median replay.
+/// Makes the GPU's primary context current.
+std::unique_ptr<Timer> make_gpu_timer(Device gpu);
+
 }  // namespace tilecast::cli
