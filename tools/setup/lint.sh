@@ -42,6 +42,8 @@ lint() {
   local failed=() left_out=() bin=$deps/venv/bin
   check_files '*.c' '*.cpp' '*.h' '*.hpp' -- "clang-format-$llvm_version" --dry-run --Werror ||
     failed+=(clang-format)
+  check_files '*.c' '*.cpp' '*.h' '*.hpp' -- "$bin/python" tools/setup/check_includes.py ||
+    failed+=(includes)
   # The parts of tools/run are checked through it, where their variables are defined.
   check_files tools/run .ci/run '*.sh' ':!tools/setup' -- shellcheck --check-sourced -x ||
     failed+=(shellcheck)
