@@ -2,119 +2,51 @@
 
     python3 tools/bench/builds.py OLD/libtilecast.so NEW/libtilecast.so [--cases WORD...]
 
-It goes through the C API, since a process can import only one build of the package.
+A call's time on the host includes that of ctypes. With --first-calls it times calls that compile;
+a case that needs only the kernels of earlier ones then takes next to no time.
 """
 
 import argparse
 import ctypes
-import math
+import os
+import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import partial
 
 import torch
-from timing import Graph, count_sets, interleaved_microseconds
-
-from tilecast import _abi
+from harness import Bench
+from library import Buffer, Call, Library, Operand, constant
+from timing import Graph, count_sets, host_microseconds, interleaved_microseconds
 
 ROWS, WIDTH = 16384, 7168
 #: The recipe and the codes of each format.
 FORMATS = {
-    "bf16": ("per-tensor", "bf16"),
-    "fp16": ("per-tensor", "fp16"),
-    "tensor": ("per-tensor", "e4m3"),
-    "group": ("per-group", "e4m3"),
-    "row": ("per-row", "e4m3"),
-    "1x128": ("block-1x128", "e4m3"),
-    "block": ("block-128x128", "e4m3"),
+    "bf16": ("per_tensor", "bf16"),
+    "fp16": ("per_tensor", "fp16"),
+    "tensor": ("per_tensor", "e4m3"),
+    "group": ("per_group", "e4m3"),
+    "row": ("per_row", "e4m3"),
+    "1x128": ("block_1x128", "e4m3"),
+    "block": ("block_128x128", "e4m3"),
     "mxfp8": ("mxfp8", "e4m3"),
     "mxfp4": ("mxfp4", "e2m1"),
     "nvfp4": ("nvfp4", "e2m1"),
 }
 
 
-class Buffer(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("dtype", ctypes.c_int),
-        ("rank", ctypes.c_int32),
-        ("shape", ctypes.c_int64 * 15),
-        ("row_stride", ctypes.c_int64),
-    )
-
-
-@dataclass
-class Operand:
-    """A tensor's memory, which both builds share."""
-
-    recipe: str = "per-tensor"
-    layout: str = "row-major"
-    slots: dict[str, tuple[torch.Tensor, Buffer]] = field(default_factory=dict)
-
-    def add(self, slot: str, memory: torch.Tensor, dtype: int, shape: Sequence[int]) -> "Operand":
-        self.slots[slot] = memory, Buffer(memory.data_ptr(), dtype, len(shape), tuple(shape), 0)
-        return self
-
-
-@dataclass
-class Call:
-    """Its last operand is the output."""
-
-    function: str
-    operands: list[Operand]
-    options: dict[str, int | Operand] = field(default_factory=dict)
-
-
-class Library:
-    def __init__(self, path: str) -> None:
-        self._functions = ctypes.CDLL(path)
-        self._functions.tilecast_last_error.restype = ctypes.c_char_p
-
-    def __call__(self, name: str, *arguments: object) -> None:
-        if self._functions["tilecast_" + name](*arguments):
-            raise RuntimeError(self._functions.tilecast_last_error().decode())
-
-    def bytes_of(self, buffer: Buffer) -> int:
-        bits = self._functions.tilecast_dtype_bits(buffer.dtype)
-        return int(math.prod(buffer.shape[: buffer.rank]) * bits // 8)
-
-    def tensor(self, operand: Operand) -> ctypes.c_void_p:
-        handle = ctypes.c_void_p()
-        self("tensor_create", _abi.RECIPES[operand.recipe], ctypes.byref(handle))
-        layout = ctypes.c_int64(_abi.SCALE_LAYOUTS[operand.layout])
-        self("tensor_set_attribute", handle, _abi.ATTRIBUTES["scale_layout"], layout)
-        for slot, (_, buffer) in operand.slots.items():
-            self("tensor_set_slot", handle, _abi.SLOTS[slot], ctypes.byref(buffer))
-        return handle
-
-    def bind(self, call: Call, stream: ctypes.c_void_p) -> Callable[[], None]:
-        config = ctypes.c_void_p()
-        self("config_create", ctypes.byref(config))
-        for name, value in call.options.items():
-            if isinstance(value, Operand):
-                self("config_set_tensor", config, _abi.OPTIONS[name], self.tensor(value))
-            else:
-                self("config_set_int", config, _abi.OPTIONS[name], ctypes.c_int64(value))
-        rest = [stream] if call.function == "dequantize" else [config, stream]
-        return partial(self, call.function, *map(self.tensor, call.operands), *rest)
-
-
 class Cases:
-    def __init__(self, library: Library, device: torch.device, shrink: int) -> None:
-        self._library, self._device, self._shrink = library, device, shrink
-        self._stream = current_stream(device)
+    def __init__(self, library: Library, device: torch.device, zeros: bool) -> None:
+        """With `zeros` as quantized inputs, making a case runs no kernel of the library."""
+        self._library, self._device, self._zeros = library, device, zeros
+        self._shrink = 1 if device.type == "cuda" else 128
         self._matrix = self._shrunk(ROWS, WIDTH)
 
     def _shrunk(self, *extents: int) -> list[int]:
         return [min(extent, max(extent // self._shrink // 128, 1) * 128) for extent in extents]
 
-    @staticmethod
-    def _plain(values: torch.Tensor, dtype: str) -> Operand:
-        return Operand().add("data", values, _abi.DTYPES[dtype], values.shape)
-
     def _empty(
-        self, format: str, shape: Sequence[int], layout: str = "row-major", both: bool = False
+        self, format: str, shape: Sequence[int], layout: str = "row_major", both: bool = False
     ) -> Operand:
         recipe, codes = FORMATS[format]
         operand = Operand(recipe, layout)
@@ -125,24 +57,30 @@ class Cases:
             operand.add(slot, memory, buffer.dtype, buffer.shape[: buffer.rank])
 
         for prefix, extents in [("", shape), ("columnwise_", shape[::-1])][: 1 + both]:
-            allocate(prefix + "data", Buffer(None, _abi.DTYPES[codes], len(extents), (*extents,)))
+            allocate(
+                prefix + "data", Buffer(None, constant("dtype", codes), len(extents), (*extents,))
+            )
             if codes != format:
                 planned, slot = Buffer(), prefix + "scale_inv"
                 handle = self._library.tensor(operand)
-                self._library("tensor_plan_slot", handle, _abi.SLOTS[slot], ctypes.byref(planned))
+                self._library(
+                    "tensor_plan_slot", handle, constant("slot", slot), ctypes.byref(planned)
+                )
                 allocate(slot, planned)
         if format in ("tensor", "nvfp4"):
             for slot in ("amax", "columnwise_amax")[: 1 + both]:
-                amax = torch.full((1,), 6.0, device=self._device)
-                operand.add(slot, amax, _abi.DTYPES["fp32"], [1])
+                operand.hold(torch.full((1,), 6.0, device=self._device), "fp32", slot)
         return operand
 
-    def _random(self, format: str, shape: Sequence[int], layout: str = "row-major") -> Operand:
-        values = self._plain(torch.randn(shape, dtype=torch.bfloat16, device=self._device), "bf16")
+    def _random(self, format: str, shape: Sequence[int], layout: str = "row_major") -> Operand:
+        values = Operand().hold(
+            torch.randn(shape, dtype=torch.bfloat16, device=self._device), "bf16"
+        )
         if format == "bf16":
             return values
         result = self._empty(format, shape, layout)
-        self._library.bind(Call("quantize", [values, result]), self._stream)()
+        if not self._zeros:
+            self._library.bind(Call("quantize", [values, result]))()
         if format == "tensor":
             del result.slots["amax"]
         return result
@@ -153,8 +91,18 @@ class Cases:
         return Call("quantize", [x, self._empty(format, self._matrix, both=both)], {**options})
 
     def relu_backward(self) -> Call:
-        call = self.quantize("group", activation=_abi.CHOICES["activation"]["relu"])
+        call = self.quantize("group", activation=constant("activation", "relu"))
         call.options["gradient"] = self._random("bf16", self._matrix)
+        return call
+
+    def largest_fusion(self) -> Call:
+        fusions = {"norm": constant("norm", "layer"), "activation": constant("activation", "gelu")}
+        call = self.quantize("nvfp4", True, hadamard=1, stochastic_rounding=1, **fusions)
+        call.operands[1] = self._empty("nvfp4", self._matrix, "swizzled_128x4", both=True)
+        for name in ("residual", "residual_output"):
+            call.options[name] = self._random("bf16", self._matrix)
+        for name in ("gamma", "beta", "bias_gradient"):
+            call.options[name] = self._random("bf16", self._matrix[1:])
         return call
 
     def dequantize(self, format: str, dtype: str) -> Call:
@@ -163,7 +111,7 @@ class Cases:
 
     def gemm(self, tokens: int, activations: str, weights: str, output: str) -> Call:
         m, n, k = self._shrunk(tokens, 4096, WIDTH)
-        layout = "column-major" if activations == "group" else "row-major"
+        layout = "column_major" if activations == "group" else "row_major"
         inputs = [self._random(activations, [m, k], layout), self._random(weights, [n, k])]
         return Call("gemm", [*inputs, self._empty(output, [m, n])])
 
@@ -175,8 +123,8 @@ class Cases:
             "moe",
             [
                 self._random("bf16", [tokens, hidden]),
-                self._plain(ids, "int64"),
-                self._plain(shares, "fp32"),
+                Operand().hold(ids, "int64"),
+                Operand().hold(shares, "fp32"),
                 self._random(weights, [experts, 2 * inner, hidden]),
                 self._random(weights, [experts, hidden, inner]),
                 self._empty("bf16", [tokens, hidden]),
@@ -184,7 +132,7 @@ class Cases:
         )
 
     def __iter__(self) -> Iterator[tuple[str, Callable[[], Call]]]:
-        activations = _abi.CHOICES["activation"]
+        yield "start-up, and a cast", partial(self.quantize, "fp16")
         for format in list(FORMATS)[2:]:
             yield f"quantize {format}", partial(self.quantize, format)
             for dtype in ("bf16", "fp16"):
@@ -196,9 +144,12 @@ class Cases:
         yield "quantize nvfp4 stochastic", partial(self.quantize, "nvfp4", stochastic_rounding=1)
         yield "quantize nvfp4 hadamard", partial(self.quantize, "nvfp4", True, hadamard=1)
         for format in ("group", "nvfp4"):
-            swiglu = partial(self.quantize, format, activation=activations["silu"], gated=1)
+            swiglu = partial(
+                self.quantize, format, activation=constant("activation", "silu"), gated=1
+            )
             yield f"quantize {format} swiglu", swiglu
         yield "quantize group relu backward", self.relu_backward
+        yield "quantize nvfp4 largest fusion", self.largest_fusion
         for tokens in (16, 4096):
             for formats in (
                 ("bf16", "bf16", "bf16"),
@@ -221,10 +172,6 @@ class Cases:
                     )
 
 
-def current_stream(device: torch.device) -> ctypes.c_void_p:
-    return ctypes.c_void_p(torch.cuda.current_stream().cuda_stream if device.type == "cuda" else 0)
-
-
 def differing_share(launches: Sequence[Callable[[], None]], output: Operand) -> float:
     """Of the bytes of the output's data."""
     memory = output.slots["data"][0]
@@ -242,7 +189,7 @@ def compare(
     calls = [make()]
     parts = [memory for operand in calls[0].operands for memory, _ in operand.slots.values()]
     calls += [make() for _ in range(count_sets(sum(part.nbytes for part in parts), device) - 1)]
-    bound = [[each.bind(call, current_stream(device)) for call in calls] for each in libraries]
+    bound = [[each.bind(call) for call in calls] for each in libraries]
     differing = differing_share([launches[0] for launches in bound], calls[0].operands[-1])
 
     def graph(launches: Sequence[Callable[[], None]]) -> Graph:
@@ -252,8 +199,24 @@ def compare(
     first, second, third, fourth = interleaved_microseconds(
         [graph(launches) for launches in (*bound, *bound[::-1])], seconds
     )
-    old, new = (first + fourth) / 2, (second + third) / 2
-    return f"{old:9.1f} {new:9.1f} {new / old - 1:+7.1%} {differing:10.1e}"
+    host = host_microseconds([launches[0] for launches in bound], bursts=9)
+    return f"{change((first + fourth) / 2, (second + third) / 2)} {change(*host)} {differing:10.1e}"
+
+
+def compare_first_calls(libraries: Sequence[Library], call: Call, cache: str) -> str:
+    milliseconds = []
+    for index, library in enumerate(libraries):
+        os.environ["TILECAST_CACHE_DIR"] = f"{cache}/{index}"
+        launch = library.bind(call)
+        torch.zeros(1, device=call.operands[0].slots["data"][0].device).cpu()  # Waits for the GPU.
+        start = time.perf_counter()
+        launch()
+        milliseconds.append(1e3 * (time.perf_counter() - start))
+    return change(*milliseconds)
+
+
+def change(old: float, new: float) -> str:
+    return f"{old:9.2f} {new:9.2f} {new / old - 1:+7.1%}"
 
 
 def main() -> None:
@@ -261,31 +224,30 @@ def main() -> None:
     parser.add_argument("libraries", nargs=2, help="the old build's library, and the new one's")
     parser.add_argument("--cases", nargs="+", default=[""], help="parts of their names")
     parser.add_argument("--seconds", type=float, default=0.5, help="of timing for each case")
+    parser.add_argument("--first-calls", action="store_true", help="with empty caches")
     arguments = parser.parse_args()
-    on_gpu = torch.cuda.is_available()
-    device = torch.device("cuda" if on_gpu else "cpu")
-    if on_gpu:
-        torch.cuda.set_stream(torch.cuda.Stream())
+    if arguments.first_calls:
+        # NVRTC keeps results in the driver's cache too.
+        os.environ["CUDA_CACHE_DISABLE"] = "1"
+    bench = Bench()
     libraries = [Library(path) for path in arguments.libraries]
     cases = [
         (name, make)
-        for name, make in Cases(libraries[0], device, 1 if on_gpu else 128)
-        if any(part in name for part in arguments.cases)
+        for name, make in Cases(libraries[0], bench.device, zeros=arguments.first_calls)
+        if any(part in name for part in ["start-up", *arguments.cases])
     ]
-    stream = current_stream(device)
-
-    def precompile(library: Library, call: Call) -> None:
-        library.bind(call, stream)()
-
+    if arguments.first_calls:
+        print(f"{'case':40} {'old, ms':>9} {'new, ms':>9}")
+        with tempfile.TemporaryDirectory() as cache:
+            for name, make in cases:
+                print(f"{name:40} {compare_first_calls(libraries, make(), cache)}", flush=True)
+        return
     for first in range(0, len(cases), 8):
         calls = [make() for _, make in cases[first : first + 8]]
-        with ThreadPoolExecutor() as pool:
-            list(
-                pool.map(precompile, libraries * len(calls), [c for c in calls for _ in libraries])
-            )
-    print(f"{'case':40} {'old, µs':>9} {'new, µs':>9} {'change':>7} {'bytes off':>10}")
+        bench.precompile(library.bind(call) for call in calls for library in libraries)
+    print(f"{'case':40} {'device: old, new µs':>19} {'host: old, new µs':>27} {'bytes off':>18}")
     for name, make in cases:
-        print(f"{name:40} {compare(libraries, make, device, arguments.seconds)}", flush=True)
+        print(f"{name:40} {compare(libraries, make, bench.device, arguments.seconds)}", flush=True)
 
 
 if __name__ == "__main__":

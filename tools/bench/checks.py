@@ -62,7 +62,7 @@ def require_match(job: Job, inputs: Buffers, outputs: Buffers, expected: Buffers
     """For tilecast's outputs."""
     for name in job.writes:
         found, wanted = outputs[name], expected[name]
-        if job.plain and name == "scale_inv":
+        if job.ragged and name == "scale_inv":
             # A grouped tensor's scales are a vector, with room to spare.
             found = found.flatten()[: wanted.numel()].view(wanted.shape)
         if job.match == Match.NEIGHBOUR and name == "data":

@@ -1,151 +1,166 @@
 #!/usr/bin/env python3
-"""Times tilecast's matrix products beside cuBLASLt's and PyTorch's, in one process.
+"""Times tilecast's GEMMs beside cuBLASLt's and PyTorch's, in one process.
 
-Every output is checked against FP64 first. The exit status is 1 if anything failed; a missed target
-is no failure.
+Every output is checked against FP64 first. The exit status is 1 if anything failed.
 """
 
 import argparse
 import contextlib
-import fnmatch
-import os
 import sys
-import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import torch
-from gemm_cases import CASES, Case
-from gemm_compare import Compare
-from gemm_first_call import MAIN_KERNELS, FirstCall
-from gemm_problem import Contender
-from harness import Bench
-from precompile import launch_all
-from report import run_cases
-from supervisor import LONG_PATIENCE, Record, StepError, Worker
+from gemm_cases import CASES, COPY_RATE, CUBLASLT, OWN_FP8, PLAIN, Case
+from gemm_peers import Peer, own_peer_of, peers_of
+from gemm_problem import Contender, Problem
+from gemm_product import Product
+from options import Joined, add_names, numbers
+from report import Benchmark, add_options, run_cases
+from supervisor import LONG_PATIENCE, Record, StepError
+from timing import Graph, interleaved_microseconds
 
-Mode = Compare | FirstCall
-EMULATOR_PATIENCE = 600
-
-
-def case_names(text: str) -> list[str]:
-    names = []
-    for pattern in text.lower().replace(",", " ").split():
-        matches = fnmatch.filter(CASES, pattern) or fnmatch.filter(CASES, f"{pattern}-*")
-        if not matches:
-            raise argparse.ArgumentTypeError(f"no case is called '{pattern}': {', '.join(CASES)}")
-        names += matches
-    return names
+OURS = "tilecast"
+SECONDS_A_CASE = 0.8
 
 
-def numbers(text: str) -> list[int]:
-    return [int(word) for word in text.replace(",", " ").split()]
+def cell(value: float | None, form: str, width: int = 0) -> str:
+    return ("-" if value is None else format(value, form)).rjust(width)
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
-    return int(text)
+def ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return numerator / denominator if numerator is not None and denominator else None
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Cases: {', '.join(CASES)}")
-    add = parser.add_argument
-    add("--cases", type=case_names, nargs="+", help="names, their first words, or globs")
-    add("--tile-sizes", type=numbers, nargs="+", help="default: an expert's mean rows, 8 to 128")
-    add("--tiny", action="store_true", help="shrink the cases, for the emulator or a sanitizer")
-    add("--no-peers", action="store_true", help="skip cuBLASLt and PyTorch")
-    add("--sustained", action="store_true", help="give the card no rest, so that it throttles")
-    add("--first-call", action="store_true", help="time calls with an empty cache, and warm ones")
-    add("--patience", type=positive, default=8, help="seconds until a kernel counts as hung")
-    add("--restarts", type=int, default=4, help="after hangs and faults; default: %(default)s")
-    add("--json", type=Path, metavar="FILE", help="also write the results to FILE")
-    arguments = parser.parse_args()
-    for name in ("cases", "tile_sizes"):
-        lists = getattr(arguments, name) or []
-        setattr(arguments, name, list(dict.fromkeys(item for each in lists for item in each)))
+class Gemms(Benchmark):
+    header = (
+        "Speeds are tilecast's over the other's. Error is the relative norm against FP64, then "
+        "over\nthe first peer's (fused: over an exact result's in FP8), then that ratio with FP32 "
+        "output.\n"
+        f"{'case/tile size':32}{'µs':>7}{'TFLOPS':>7}{'copy':>5}{'error':>9}{'ratio':>6}"
+        f"{'FP32':>6}  peers: µs, speed"
+    )
 
-    if any(size % 8 or not 8 <= size <= 256 for size in arguments.tile_sizes):
-        parser.error("tile sizes are multiples of 8 from 8 to 256")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"the folder of {arguments.json} does not exist")
-    return arguments
+    def contenders(self, case: Case) -> Iterator[Product]:
+        for problem in self._our_problems(case).values():
+            yield Product(problem, sets=1)
+            if self.arguments.peers and not case.experts:
+                yield Product(problem, sets=1, dtype=torch.float32)
 
+    def measure(self, case: Case, record: Record) -> None:
+        ours, device = self._our_problems(case), self.bench.device
+        makers: dict[str, Callable[[], Contender]] = {}
+        for name, problem in ours.items():
+            # Loads cuBLAS, which must not count as a kernel that hangs.
+            _ = problem.expected
+            makers[name] = partial(Product, problem)
+        for name, scaling in peers_of(case).items() if self.arguments.peers else ():
+            makers[name] = partial(lambda scaling: Peer(Problem(case, scaling, device)), scaling)
 
-def choose_cases(arguments: argparse.Namespace) -> list[Case]:
-    cases = []
-    for name in arguments.cases or (MAIN_KERNELS if arguments.first_call else CASES):
-        case = CASES[name].tiny() if arguments.tiny else CASES[name]
-        sizes = arguments.tile_sizes if case.experts else []
-        cases += [replace(case, tile_size=size) for size in sizes] or [case]
-    return cases
+        record |= {"tile_size": case.tile_size, "us": {}, "error": {}, "speed": {}}
+        self._race(case, makers, record)
+        if OURS in record["us"]:
+            self._rate(ours[OURS], record)
+            if self.arguments.peers and not case.experts:
+                self._compare_in_fp32(ours[OURS], record)
+        self._print(case, record)
 
+    def _our_problems(self, case: Case) -> dict[str, Problem]:
+        device = self.bench.device
+        problems = {OURS: Problem(case, case.scaling, device)}
+        if case.fused:
+            problems[PLAIN] = Problem(replace(case, fused=False), case.scaling, device)
+        if self.arguments.peers and (own := own_peer_of(case)):
+            problems[OWN_FP8] = Problem(case, own, device)
+        return problems
 
-def choose_mode(arguments: argparse.Namespace, bench: Bench, worker: Worker) -> Mode:
-    patience = arguments.patience if bench.device.type == "cuda" else EMULATOR_PATIENCE
-    if arguments.first_call:
-        return FirstCall(bench, worker, patience)
-    return Compare(bench, worker, patience, not arguments.no_peers, not arguments.sustained)
+    def _race(self, case: Case, makers: dict[str, Callable[[], Contender]], record: Record) -> None:
+        """Records the microseconds of those that are right before and after timing."""
+        contenders, graphs = {}, {}
+        for name, make in makers.items():
+            patience = self.patience if name in (OURS, PLAIN, OWN_FP8) else LONG_PATIENCE
+            with self.attempt(record, f"{case.label}, {name}'s operands"):
+                contender = contenders[name] = make()
+                with self.worker.step(f"{case.label}, {name}", patience):
+                    contender.launch(0)
+                    record["error"][name] = contender.check(0)
+                    graphs[name] = Graph(contender.launch, contender.sets, self.bench.device)
+        if not graphs:
+            return
+        with self.worker.step(f"{case.label}, timing", 2 * self.patience):
+            rested = not self.arguments.sustained
+            times = interleaved_microseconds([*graphs.values()], SECONDS_A_CASE, rested=rested)
+        for name, time in zip(graphs, times, strict=True):
+            with self.attempt(record, f"{case.label}, {name} after timing"):
+                contenders[name].check(contenders[name].sets - 1)
+                record["us"][name] = time
 
+    def _rate(self, problem: Problem, record: Record) -> None:
+        case, times, errors = problem.case, record["us"], record["error"]
+        speeds = {name: time / times[OURS] for name, time in times.items() if name != OURS}
+        speeds[COPY_RATE] = self.bench.share(problem.weight_bytes, times[OURS])
+        nearest = errors.get(next(iter(peers_of(case)), None))
+        if case.requantizes:
+            nearest = problem.requantization_error()
+        record |= {
+            "tflops": case.teraflops(times[OURS]),
+            "weight_bytes": problem.weight_bytes,
+            "speed": speeds,
+            "error_ratio": ratio(errors[OURS], nearest),
+        }
 
-def products_of(mode: Mode, cases: list[Case]) -> Iterator[Contender]:
-    for case in cases:
-        # What fails here fails again, and is reported, when the case is measured.
-        with contextlib.suppress(RuntimeError):
-            yield from mode.products(case)
+    def _compare_in_fp32(self, problem: Problem, record: Record) -> None:
+        """Rounding to BF16 hides the error of the accumulators."""
+        errors, label = {}, f"{problem.case.label} with FP32 output"
 
+        def run(name: str, contender: Contender) -> None:
+            contender.launch(0)
+            errors[name] = contender.check(0)
 
-def compile_ahead(mode: Mode, cases: list[Case]) -> None:
-    start = time.perf_counter()
-    with contextlib.suppress(StepError), mode.worker.step("compiling", 5 * LONG_PATIENCE):
-        outcome = launch_all(partial(each.launch, 0) for each in products_of(mode, cases))
-        print(f"Prepared {outcome} in {time.perf_counter() - start:.1f} s.", flush=True)
+        with self.attempt(record, f"{label}, {OURS}", self.patience):
+            run(OURS, Product(problem, sets=1, dtype=torch.float32))
+        # Not every version of cuBLASLt offers it with every scaling.
+        with contextlib.suppress(StepError), self.worker.step(f"{label}, {CUBLASLT}"):
+            run(CUBLASLT, Peer(problem, sets=1, dtype=torch.float32))
+        record["fp32_error"] = errors
+        record["fp32_error_ratio"] = ratio(errors.get(OURS), errors.get(CUBLASLT))
 
-
-def work(arguments: argparse.Namespace, cases: list[Case], worker: Worker) -> None:
-    # The host's tensors are tiny, and idle threads would take cores from the compiler.
-    torch.set_num_threads(1)
-    bench = Bench()
-    on_gpu = bench.device.type == "cuda"
-    if not on_gpu and not arguments.tiny:
-        sys.exit("PyTorch sees no GPU; give --tiny to run small cases on the emulator")
-    mode = choose_mode(arguments, bench, worker)
-    if on_gpu:
-        compile_ahead(mode, cases)
-    rate = bench.copy_rate / 1e3
-    worker.report({"device": bench.name, "copy_rate_gb_per_s": rate})
-    print(f"On {bench.name}, with PyTorch {torch.__version__}. Copy rate: {rate:.0f} GB/s.")
-    print(mode.header, flush=True)
-
-    for case in cases:
-        record: Record = {"case": case.name, "tile_size": case.tile_size, "failures": []}
-        try:
-            with worker.step(case.label):
-                mode.measure(case, record)
-        except StepError as error:
-            record["failures"].append(str(error))
-        worker.report(record)
-        # What a graph allocated is not reused until it has been handed back.
-        if on_gpu and torch.cuda.mem_get_info()[0] < torch.cuda.memory_reserved() / 2:
-            torch.cuda.empty_cache()
+    @staticmethod
+    def _print(case: Case, record: Record) -> None:
+        times, speeds = record["us"], record["speed"]
+        peers = (f"{x} {times[x]:.1f} {cell(speeds.get(x), '.3f')}" for x in times if x != OURS)
+        print(
+            f"{case.label:32}",
+            cell(times.get(OURS), ".1f", 7),
+            cell(record.get("tflops"), ".0f", 7),
+            cell(speeds.get(COPY_RATE), ".0%", 5),
+            cell(record["error"].get(OURS), ".2e", 9),
+            cell(record.get("error_ratio"), ".2f", 6),
+            cell(record.get("fp32_error_ratio"), ".2f", 6),
+            f"  {'; '.join(peers)}",
+            sep="",
+            flush=True,
+        )
 
 
 def main() -> int:
-    arguments = parse_arguments()
-    with tempfile.TemporaryDirectory() as empty_cache:
-        if arguments.first_call:
-            # NVRTC keeps results in the driver's cache too.
-            os.environ.update(TILECAST_CACHE_DIR=empty_cache, CUDA_CACHE_DISABLE="1")
-        return run_cases(
-            choose_cases(arguments),
-            partial(work, arguments),
-            lambda result: [result["target"]["met"]] if "target" in result else [],
-            arguments.restarts,
-            arguments.json,
-        )
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_names(parser, "--cases", CASES)
+    add = parser.add_argument
+    add("--tile-sizes", type=numbers, nargs="+", action=Joined, default=[], help="of experts' rows")
+    add("--no-peers", dest="peers", action="store_false", help="skip cuBLASLt and PyTorch")
+    add("--sustained", action="store_true", help="give the card no rest, so that it throttles")
+    add_options(parser)
+    arguments = parser.parse_args()
+    if any(size % 8 or size > 256 for size in arguments.tile_sizes):
+        parser.error("tile sizes are multiples of 8 from 8 to 256")
+    cases = []
+    for name in arguments.cases:
+        case = CASES[name].tiny() if arguments.tiny else CASES[name]
+        sizes = arguments.tile_sizes if case.experts else []
+        cases += [replace(case, tile_size=size) for size in sizes] or [case]
+    return run_cases(Gemms, arguments, cases)
 
 
 if __name__ == "__main__":

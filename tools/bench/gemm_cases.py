@@ -1,4 +1,4 @@
-"""The matrix products that are timed, and the speed that each should reach."""
+"""The GEMMs that are timed."""
 
 import enum
 from collections.abc import Iterator
@@ -31,25 +31,12 @@ class Scaling(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Target:
-    """tilecast's speed should be at least `factor` times that of a peer, or the copy rate."""
-
-    factor: float
-    of: str
-    also: "Target | None" = None
-
-    def parts(self) -> list["Target"]:
-        return [self, *(self.also.parts() if self.also else ())]
-
-
-@dataclass(frozen=True)
 class Case:
     name: str
     tokens: int
     n: int
     k: int
     scaling: Scaling
-    target: Target | None = None
     # Both are 0 in a dense product.
     experts: int = 0
     tile_size: int = 0
@@ -82,9 +69,6 @@ class Case:
     def teraflops(self, microseconds: float) -> float:
         return 2 * self.rows * self.n * self.k / microseconds / 1e6
 
-    def plain(self) -> "Case":
-        return replace(self, fused=False)
-
     def tiny(self) -> "Case":
         """A product of the same kind that the emulator runs in a moment."""
         most_grouped = DECODING_TOKENS + 1 if self.scaling.is_micro else 24
@@ -94,34 +78,15 @@ class Case:
 
 
 def _dense_cases() -> Iterator[Case]:
-    for m, n, k, factor in (
-        (4096, 7168, 16384, 1.12),
-        (4096, 4096, 7168, 1.12),
-        (4096, 7168, 2048, 1.12),
-        (64, 7168, 16384, 1.12),
-        (16, 4096, 7168, 1.3),
-    ):
-        yield Case(f"dense-{m}x{n}x{k}-fp8", m, n, k, Scaling.DEEPSEEK, Target(factor, CUBLASLT))
+    prefill = (4096, 7168, 16384), (4096, 4096, 7168), (4096, 7168, 2048)
+    for m, n, k in (*prefill, (64, 7168, 16384), (16, 4096, 7168)):
+        yield Case(f"dense-{m}x{n}x{k}-fp8", m, n, k, Scaling.DEEPSEEK)
     for scaling in (Scaling.BF16, Scaling.TENSOR, Scaling.ROW):
         yield Case(f"dense-4096x4096x7168-{scaling.value}", 4096, 4096, 7168, scaling)
 
 
 # Experts, hidden size and intermediate size: a share of DeepSeek-V3's, and Qwen3-30B-A3B's.
 MODELS = {"large": (32, 7168, 2048), "small": (128, 2048, 768)}
-_FP8_TARGETS = {
-    "large-fc1-4096": Target(1.40, TORCH_FP8),
-    "large-fc2-4096": Target(1.65, TORCH_FP8),
-    "small-fc1-4096": Target(1.9, TORCH_BF16),
-    "small-fc2-4096": Target(1.8, TORCH_BF16),
-    "large-fc1-64": Target(0.95, COPY_RATE),
-    "large-fc2-64": Target(0.95, COPY_RATE),
-    "small-fc1-64": Target(0.90, COPY_RATE),
-    "small-fc2-64": Target(0.90, COPY_RATE),
-    "small-fc1-4": Target(0.75, COPY_RATE),
-    "small-fc2-4": Target(0.75, COPY_RATE),
-}
-_BF16_TARGET = Target(1, TORCH_BF16)
-_FUSED_TARGET = Target(1 / 1.08, PLAIN)
 # gpt-oss-120b's, likewise, and its top-k.
 _GPT_OSS = (128, 2880, 2880)
 _GPT_OSS_TOP_K = 4
@@ -137,41 +102,30 @@ def _layer(model: str, layer: str, tokens: int, scaling: Scaling) -> Case:
         rows += 2 * rows**0.5
     tile_size = next((size for size in (8, 16, 32, 64) if size >= rows), 128)
     name = f"{model}-{layer}-{tokens}-{scaling.value}"
-    return Case(name, tokens, n, k, scaling, None, experts, tile_size, top_k=top_k)
+    return Case(name, tokens, n, k, scaling, experts, tile_size, top_k=top_k)
 
 
 def _grouped_cases(model: str, layer: str, tokens: int) -> Iterator[Case]:
     stem = f"{model}-{layer}-{tokens}"
-    plain = replace(_layer(model, layer, tokens, Scaling.DEEPSEEK), target=_FP8_TARGETS.get(stem))
+    plain = _layer(model, layer, tokens, Scaling.DEEPSEEK)
     yield plain
     if tokens == 16:
         return
     if layer == "fc1":
-        yield replace(plain, name=f"{stem}-fused", target=_FUSED_TARGET, fused=True)
-    yield replace(plain, name=f"{stem}-bf16", target=_BF16_TARGET, scaling=Scaling.BF16)
-
-
-def _fp4_target(model: str, tokens: int) -> Target | None:
-    if tokens > DECODING_TOKENS:
-        return Target(0.85, TORCH_BF16)
-    if model == "large":
-        return Target(0.85, COPY_RATE, also=Target(1.55, OWN_FP8))
-    return Target(0.75, COPY_RATE) if model == "oss" or tokens == 64 else None
+        yield replace(plain, name=f"{stem}-fused", fused=True)
+    yield replace(plain, name=f"{stem}-bf16", scaling=Scaling.BF16)
 
 
 def _micro_cases(model: str, layer: str, tokens: int) -> Iterator[Case]:
-    target = _fp4_target(model, tokens)
-    mxfp4 = replace(_layer(model, layer, tokens, Scaling.MXFP4), target=target)
+    mxfp4 = _layer(model, layer, tokens, Scaling.MXFP4)
     yield mxfp4
-    yield replace(_layer(model, layer, tokens, Scaling.NVFP4), target=target)
+    yield _layer(model, layer, tokens, Scaling.NVFP4)
     if layer != "fc1":
         return
     if model != "small":
         yield replace(mxfp4, name=f"{mxfp4.name}-linear", linear_scales=True)
     if model == "oss":
-        # PyTorch has no fused product to compare with.
-        target = target if tokens <= DECODING_TOKENS else None
-        yield replace(mxfp4, name=f"{mxfp4.name}-fused", target=target, fused=True)
+        yield replace(mxfp4, name=f"{mxfp4.name}-fused", fused=True)
     if model == "large" and tokens >= 64:
         for scaling in (Scaling.MXFP8, Scaling.NVFP4):
             case = _layer(model, layer, tokens, scaling)

@@ -4,14 +4,13 @@ import functools
 from dataclasses import dataclass, field, replace
 
 import torch
-from blocks import FP4_MAX, Layout, widen
+from blocks import FP4_MAX, FP8_MAX, Layout, widen
 from formulas import quantize_mx, quantize_nvfp4
 from gemm_cases import Scaling
 from inputs import random_values
 from torch import Tensor
 
 FP8 = torch.float8_e4m3fn
-FP8_MAX = 448
 BLOCK = 128
 # The formulas make several FP32 copies of what they are given.
 ELEMENTS_AT_ONCE = 1 << 26

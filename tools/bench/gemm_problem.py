@@ -1,7 +1,6 @@
 """A case's operands in one scaling, and their product in FP64 on sampled rows."""
 
 import functools
-from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -31,32 +30,19 @@ class Contender(Protocol):
         """Gives the relative error of that set's output, and raises if it is wrong."""
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """What all scalings of a case share."""
-
-    case: Case
-    routing: Routing
-    values: Tensor
-
-    @staticmethod
-    def random(case: Case, device: torch.device) -> "Inputs":
-        torch.manual_seed(case.rows)
-        values = random_values(case.tokens if case.fused else case.rows, case.k, device=device)
-        return Inputs(case, Routing(case, device), values)
-
-
 class Problem:
     """Activations are without padding, and the experts' weights lie in one matrix."""
 
-    def __init__(self, inputs: Inputs, scaling: Scaling) -> None:
-        self.case = case = inputs.case
-        self.routing = inputs.routing
+    def __init__(self, case: Case, scaling: Scaling, device: torch.device) -> None:
+        torch.manual_seed(case.rows)  # So that every scaling has the same values.
+        values = random_values(case.tokens if case.fused else case.rows, case.k, device=device)
+        self.case = case
+        self.routing = Routing(case, device)
         self.scaling = scaling
         weights_only = scaling.is_micro and not case.quantized_activations
         self.activation_scaling = Scaling.BF16 if weights_only else scaling
-        self.device = inputs.values.device
-        self.activations = quantize(inputs.values, self.activation_scaling)
+        self.device = device
+        self.activations = quantize(values, self.activation_scaling)
         self.weights = random_weights(max(case.experts, 1) * case.n, case.k, scaling, self.device)
         # Only gpt-oss's SwiGLU has one.
         self.bias = None

@@ -48,15 +48,10 @@ class Product:
         self._dtype = dtype
         self._options = self._epilogue()
         case, routing = problem.case, problem.routing
-        tables = routing.tables()
-        self._routing = None
-        if tables:
-            # Only combine reads the inverse map's contents.
-            slots = tables["route_map"].new_empty(case.tokens, case.top_k)
-            self._routing = tc.Routing(case.tile_size, case.experts, slots, **tables)
+        self._routing = routing.tables
         rows, weights = problem.activations, problem.weights
-        if case.experts and not case.fused:
-            rows = rows.spread(routing.padded_row, routing.capacity)
+        if routing.tables and not case.fused:
+            rows = rows.spread(routing.padded_row, len(routing.tables.route_map))
         self._operands = [
             (
                 as_activations(rows, problem.activation_scaling, case.linear_scales),

@@ -1,6 +1,9 @@
 """The device, its stream and its copy rate."""
 
 import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from checks import require_same_bytes
@@ -17,16 +20,24 @@ class Bench:
     def __init__(self) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.name = "the emulator (wall-clock times that say nothing about a GPU)"
-        self.stream_handle = None
         torch.manual_seed(0)
         if self.device.type == "cuda":
             self.name = torch.cuda.get_device_name()
-            self._stream = torch.cuda.Stream()
-            self.stream_handle = self._stream.cuda_stream
-            torch.cuda.set_stream(self._stream)
+            torch.cuda.set_stream(torch.cuda.Stream())
             # PyTorch keeps the freed block, and carves all later buffers out of it.
             pool_bytes = min(POOL_BYTES, torch.cuda.mem_get_info()[0] // 2)
             torch.empty(pool_bytes, dtype=torch.uint8, device=self.device)
+
+    def precompile(self, calls: Iterable[Callable[[], object]]) -> None:
+        """Makes the calls side by side, only to save time. What fails will again when timed."""
+        if self.device.type != "cuda":
+            return
+        stream = torch.cuda.current_stream()
+        # Each thread may hold a problem's tensors.
+        threads = min(os.cpu_count() or 1, 16)
+        with ThreadPoolExecutor(threads, initializer=lambda: torch.cuda.set_stream(stream)) as pool:
+            for call in calls:
+                pool.submit(call)
 
     def time_copy(self, rows: int, width: int) -> float:
         """Microseconds for a device copy of a BF16 matrix."""

@@ -1,33 +1,16 @@
 #!/usr/bin/env python3
-"""Times what eager calls of tilecast.torch cost the host, results' allocation included.
-
-Each figure is the median over bursts of calls. A burst starts on an idle GPU and is too short to
-fill the launch queue, so the host never waits.
-"""
+"""Times what eager calls of tilecast.torch cost the host, results' allocation included."""
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable
 
 import torch
+from options import positive
+from timing import host_microseconds
 
 import tilecast.torch as tc
 
 ROWS, WIDTH = 128, 7168
-BURST = 100
-
-
-def microseconds(call: Callable[[], object], bursts: int) -> float:
-    call()
-    times = []
-    for _ in range(bursts):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(BURST):
-            call()
-        times.append(1e6 * (time.perf_counter() - start) / BURST)
-    return statistics.median(times)
 
 
 def make_calls() -> dict[str, Callable[[], object]]:
@@ -74,14 +57,14 @@ def make_calls() -> dict[str, Callable[[], object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bursts", type=int, default=101, help="default: %(default)s")
+    parser.add_argument("--bursts", type=positive, default=101, help="default: %(default)s")
     bursts = parser.parse_args().bursts
-    if bursts < 1 or not torch.cuda.is_available():
-        parser.error("this needs a GPU, and at least one burst")
+    if not torch.cuda.is_available():
+        parser.error("this needs a GPU")
     print(f"On {torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.\n")
     print(f"| Call, at {ROWS} x {WIDTH} | Host time, µs |\n|---|---|")
     for name, call in make_calls().items():
-        print(f"| {name} | {microseconds(call, bursts):.1f} |")
+        print(f"| {name} | {host_microseconds([call], bursts)[0]:.1f} |")
 
 
 if __name__ == "__main__":

@@ -43,8 +43,8 @@ class Job:
     # The function of tilecast.torch.
     operation: str = "quantize"
     match: Match = Match.EXACT
-    # For a job on a grouped tensor: the same job on a plain one.
-    plain: str | None = None
+    # Whether it runs on a grouped tensor.
+    ragged: bool = False
 
     @property
     def dequantizes(self) -> bool:
@@ -128,7 +128,7 @@ def _fused(job: Job, name: str, prologue: Formula, options: Mapping[str, Any]) -
 
 def _ragged(job: Job) -> Job:
     """Rowwise blocks and row-major scales of the members add up to those of the whole."""
-    return replace(job, name=f"ragged-{job.name}", reads=("values", "first_dims"), plain=job.name)
+    return replace(job, name=f"ragged-{job.name}", reads=("values", "first_dims"), ragged=True)
 
 
 _BOTH = {"columnwise": True}

@@ -1,43 +1,25 @@
-"""The part of tilecast's C API that runs a layer. The Python package cannot use another library."""
+"""tilecast's C API through ctypes, since the Python package cannot use another library."""
 
 import ctypes
-import enum
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
 
-DEVICE_EMULATOR = -2
-MAX_RANK = 15
-GATE_HALVES_UP_FIRST = 2
-DTYPE_CODES = {
-    torch.int32: 2,
-    torch.int64: 3,
-    torch.float32: 4,
-    torch.float16: 5,
-    torch.bfloat16: 6,
-    torch.float8_e4m3fn: 7,
-    torch.float8_e5m2: 8,
-}
-SLOTS = {
-    "data": 0,
-    "scale_inv": 4,
-    "first_dims": 7,
+_CONSTANTS = {
+    name: int(number)
+    for header in (Path(__file__).resolve().parents[2] / "include/tilecast").glob("*.h")
+    for name, number in re.findall(r"TILECAST_(\w+) = (-?\d+)", header.read_text("utf-8"))
 }
 
 
-class Recipe(enum.IntEnum):
-    PER_TENSOR = 0
-    BLOCK_128X128 = 4
-
-
-class Attribute(enum.IntEnum):
-    DEVICE = 1
-    MEMBERS = 5
-
-
-class Option(enum.IntEnum):
-    GATE_LAYOUT = 36
+def constant(*words: str) -> int:
+    """From the headers: ("slot", "data") is TILECAST_SLOT_DATA."""
+    return _CONSTANTS["_".join(words).upper()]
 
 
 class Buffer(ctypes.Structure):
@@ -45,72 +27,79 @@ class Buffer(ctypes.Structure):
         ("data", ctypes.c_void_p),
         ("dtype", ctypes.c_int),
         ("rank", ctypes.c_int32),
-        ("shape", ctypes.c_int64 * MAX_RANK),
+        ("shape", ctypes.c_int64 * 15),
         ("row_stride", ctypes.c_int64),
     )
 
 
-_HANDLE = ctypes.c_void_p
-_ARGUMENTS: dict[str, list[type]] = {
-    "tensor_create": [ctypes.c_int, ctypes.POINTER(_HANDLE)],
-    "tensor_destroy": [_HANDLE],
-    "tensor_set_slot": [_HANDLE, ctypes.c_int, ctypes.POINTER(Buffer)],
-    "tensor_set_attribute": [_HANDLE, ctypes.c_int, ctypes.c_int64],
-    "config_create": [ctypes.POINTER(_HANDLE)],
-    "config_destroy": [_HANDLE],
-    "config_set_int": [_HANDLE, ctypes.c_int, ctypes.c_int64],
-    "get_counter": [ctypes.c_int, ctypes.c_void_p],
-    "moe": [*[_HANDLE] * 7, ctypes.c_void_p],
-}
+@dataclass
+class Operand:
+    """A tensor's memory, which libraries can share."""
+
+    recipe: str = "per_tensor"
+    layout: str = "row_major"
+    slots: dict[str, tuple[torch.Tensor, Buffer]] = field(default_factory=dict)
+
+    def add(self, slot: str, memory: torch.Tensor, dtype: int, shape: Sequence[int]) -> "Operand":
+        self.slots[slot] = memory, Buffer(memory.data_ptr(), dtype, len(shape), tuple(shape), 0)
+        return self
+
+    def hold(self, values: torch.Tensor, dtype: str, slot: str = "data") -> "Operand":
+        return self.add(slot, values, constant("dtype", dtype), values.shape)
+
+
+@dataclass
+class Call:
+    """Its last operand is the output."""
+
+    function: str
+    operands: list[Operand]
+    options: dict[str, int | Operand] = field(default_factory=dict)
 
 
 class Library:
-    def __init__(self, path: Path) -> None:
-        self._library = ctypes.CDLL(str(path.resolve()))
-        self._library.tilecast_last_error.restype = ctypes.c_char_p
+    def __init__(self, path: str | Path) -> None:
+        self._functions = ctypes.CDLL(str(Path(path).resolve()))
+        self._functions.tilecast_last_error.restype = ctypes.c_char_p
+        self._on_gpu = torch.cuda.is_available()
+        self._stream = ctypes.c_void_p(
+            torch.cuda.current_stream().cuda_stream if self._on_gpu else 0
+        )
 
-    def call(self, name: str, *arguments: object) -> None:
-        function = getattr(self._library, f"tilecast_{name}")
-        if function.argtypes is None:
-            function.argtypes = _ARGUMENTS[name]
-        if function(*arguments) != 0:
-            raise RuntimeError(self._library.tilecast_last_error().decode(errors="replace"))
+    def __call__(self, name: str, *arguments: object) -> None:
+        if getattr(self._functions, "tilecast_" + name)(*arguments):
+            raise RuntimeError(self._functions.tilecast_last_error().decode())
 
+    def counter(self, name: str) -> int:
+        value = ctypes.c_int64()
+        self("get_counter", constant("counter", name), ctypes.byref(value))
+        return value.value
 
-class Handle:
-    """Owns a handle of the C API, and stands for it in calls."""
+    def bytes_of(self, buffer: Buffer) -> int:
+        bits = self._functions.tilecast_dtype_bits(buffer.dtype)
+        return int(math.prod(buffer.shape[: buffer.rank]) * bits // 8)
 
-    def __init__(self, library: Library, kind: str, *arguments: object) -> None:
-        self._library = library
-        self._kind = kind
-        self._as_parameter_ = _HANDLE()
-        library.call(f"{kind}_create", *arguments, ctypes.byref(self._as_parameter_))
+    def tensor(self, operand: Operand) -> ctypes.c_void_p:
+        handle = ctypes.c_void_p()
+        self("tensor_create", constant("recipe", operand.recipe), ctypes.byref(handle))
+        device = constant("device", "auto" if self._on_gpu else "emulator")
+        for name, value in (
+            ("scale_layout", constant("scales", operand.layout)),
+            ("device", device),
+        ):
+            self("tensor_set_attribute", handle, constant("tensor", name), ctypes.c_int64(value))
+        for slot, (_, buffer) in operand.slots.items():
+            self("tensor_set_slot", handle, constant("slot", slot), ctypes.byref(buffer))
+        return handle
 
-    def __del__(self) -> None:
-        self._library.call(f"{self._kind}_destroy", self._as_parameter_)
-
-
-class Tensor(Handle):
-    def __init__(
-        self, library: Library, device: torch.device, recipe: Recipe = Recipe.PER_TENSOR
-    ) -> None:
-        super().__init__(library, "tensor", recipe)
-        self._memory: list[torch.Tensor] = []
-        if device.type != "cuda":
-            self.set_attribute(Attribute.DEVICE, DEVICE_EMULATOR)
-
-    def set_attribute(self, attribute: Attribute, value: int) -> None:
-        self._library.call("tensor_set_attribute", self, attribute, value)
-
-    def set_slot(self, slot: str, memory: torch.Tensor) -> None:
-        self._memory.append(memory)
-        shape = (ctypes.c_int64 * MAX_RANK)(*memory.shape)
-        buffer = Buffer(memory.data_ptr(), DTYPE_CODES[memory.dtype], memory.dim(), shape, 0)
-        self._library.call("tensor_set_slot", self, SLOTS[slot], ctypes.byref(buffer))
-
-
-class Config(Handle):
-    def __init__(self, library: Library, options: Mapping[Option, int]) -> None:
-        super().__init__(library, "config")
-        for option, value in options.items():
-            library.call("config_set_int", self, option, value)
+    def bind(self, call: Call) -> Callable[[], None]:
+        """It runs on the stream that was current when the library was opened."""
+        config = ctypes.c_void_p()
+        self("config_create", ctypes.byref(config))
+        for name, value in call.options.items():
+            if isinstance(value, Operand):
+                self("config_set_tensor", config, constant("config", name), self.tensor(value))
+            else:
+                self("config_set_int", config, constant("config", name), ctypes.c_int64(value))
+        rest = [self._stream] if call.function == "dequantize" else [config, self._stream]
+        return partial(self, call.function, *map(self.tensor, call.operands), *rest)

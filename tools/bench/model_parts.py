@@ -1,15 +1,10 @@
 """The measurements of models.py, which starts a process for each."""
 
 import argparse
-import contextlib
-import fcntl
 import functools
-import itertools
 import operator
 import resource
-import statistics
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -93,9 +88,7 @@ def make(options: argparse.Namespace) -> None:
 def load(options: argparse.Namespace) -> Any:
     if options.part == "format":
         return tc.from_pretrained(options.folder, options.format, device_map=DEVICE)
-    if options.quantized:
-        return tc.from_pretrained(options.quantized, device_map=DEVICE)
-    return transformers.AutoModelForCausalLM.from_pretrained(options.folder, device_map=DEVICE)
+    return tc.from_pretrained(options.quantized, device_map=DEVICE)
 
 
 def sizes_of(folder: Path) -> tuple[int, int]:
@@ -118,12 +111,8 @@ def take_peak() -> int:
 
 
 def print_peak(name: str, peak: int, options: argparse.Namespace) -> None:
-    share = (
-        f", {peak / sum(sizes_of(options.quantized)):.1%} of files and a layer"
-        if options.quantized
-        else ""
-    )
-    print(f"  peak on the GPU {name}: {megabytes(peak)}{share}")
+    share = peak / sum(sizes_of(options.quantized))
+    print(f"  peak on the GPU {name}: {megabytes(peak)}, {share:.1%} of files and a layer")
 
 
 def peak_rss() -> int:
@@ -156,32 +145,6 @@ def measure_loading(options: argparse.Namespace) -> None:
         raise SystemExit("the logits are wrong")
 
 
-@contextlib.contextmanager
-def in_turn(lock: Path) -> Iterator[None]:
-    """The parts share the GPU, so only one is timed at once."""
-    with lock.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
-
-
-class Clock:
-    """A streamer for generate(), which waits for each token."""
-
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def put(self, tokens: Tensor) -> None:
-        tokens.cpu()
-        self.times.append(time.perf_counter())
-
-    def end(self) -> None:
-        pass
-
-    def __str__(self) -> str:
-        steps = [b - a for a, b in itertools.pairwise(self.times[1:])]
-        return f"{statistics.median(steps) * 1e3:.3f} ms a token"
-
-
 def measure_generate(options: argparse.Namespace) -> None:
     model, tokens = load(options), options.tokens
 
@@ -204,56 +167,8 @@ def measure_generate(options: argparse.Namespace) -> None:
         f"{breaks} graph breaks; the first {same} of {tokens} tokens are eager's"
     )
     print_peak("while generating", take_peak(), options)
-    with in_turn(options.lock):
-        static(streamer=(clock := Clock()))
-    print(f"  {clock}")
     if DEVICE == "cuda" and (skips or replay.call_count < tokens - 1):
         raise SystemExit("it did not decode in CUDA graphs")
-
-
-def measure_graph(options: argparse.Namespace) -> None:
-    model, length = load(options), PROMPT + options.tokens
-    cache = transformers.StaticCache(config=model.config, max_cache_len=length)
-    places = torch.arange(length, device=DEVICE)
-    token, position = places.new_zeros(1, 1), places.new_zeros(1, 1)
-
-    def predict(ids: Tensor, positions: Tensor) -> None:
-        # The model would make its mask and positions from counts on the host.
-        mask = torch.where(places <= positions[0, :, None], 0, -torch.inf).bfloat16()[None, None]
-        output = model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache)
-        token.copy_(output.logits[:, -1:].argmax(-1))
-        position.copy_(positions[:, -1:] + 1)
-
-    def step() -> None:
-        predict(token, position)
-
-    def prefill() -> None:
-        cache.reset()
-        predict(prompt(), places[None, :PROMPT])
-
-    def decode(step: Callable[[], None]) -> tuple[Tensor, Clock]:
-        prefill()
-        tokens, clock = [], Clock()
-        for _ in range(options.tokens):
-            step()
-            tokens.append(token.to("cpu", copy=True))
-            clock.put(tokens[-1])
-        return torch.cat(tokens).flatten(), clock
-
-    (eager, _), replay = decode(step), step
-    if DEVICE == "cuda":
-        prefill()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            step()
-        replay = graph.replay
-    with in_turn(options.lock):
-        found, clock = decode(replay)
-    print(
-        f"{clock}; {int((found == eager).sum())} of {len(eager)} tokens are eager's, which has "
-        f"{len(eager.unique())} different ones"
-    )
-    if not torch.equal(found, eager):
-        raise SystemExit("the graph's tokens are not eager's")
 
 
 PARTS = {
@@ -261,7 +176,6 @@ PARTS = {
     "load": measure_loading,
     "format": measure_loading,
     "generate": measure_generate,
-    "graph": measure_graph,
 }
 
 
@@ -274,7 +188,6 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS)
     parser.add_argument("--layers", type=int)
     parser.add_argument("--tokens", type=int, required=True)
-    parser.add_argument("--lock", type=Path, required=True)
     parser.add_argument("--tiny", action="store_true")
     options = parser.parse_args()
     if DEVICE == "cpu" and not options.tiny:

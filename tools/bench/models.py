@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Converts and loads models with real layer shapes, and prints their memory, error and decode time.
+"""Converts and loads models with real layer shapes, and prints their memory and error.
 
 The weights are random. Each figure comes from a fresh process, and all run side by side. It exits
 with 1 if any of them fails.
@@ -11,8 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +26,6 @@ PARTS = {
     "load": "memory and error, from the quantized files",
     "format": "the same, quantizing the BF16 files while loading",
     "generate": "decode through generate() with a static cache, which compiles",
-    "graph": "decode in a CUDA graph that is captured by hand",
-    "bf16-generate": "generate, for BF16 in transformers",
-    "bf16-graph": "graph, for BF16 in transformers",
 }
 #: Python imports this into the converter, whose memory on the GPU only it can tell.
 SITE_CUSTOMIZE = """import atexit, sys
@@ -66,8 +63,7 @@ class Bench:
 
     def part(self, label: str, part: str, *words: object) -> bool:
         script = Path(__file__).with_name("model_parts.py")
-        shared = ["--tokens", self.options.tokens, "--lock", self.folder / "lock"]
-        shared += ["--tiny"] * self.options.tiny
+        shared = ["--tokens", self.options.tokens, *["--tiny"] * self.options.tiny]
         result = self.run(label, [sys.executable, script, part, *words, *shared])
         if result:
             say(label, result[0])
@@ -104,39 +100,29 @@ class Bench:
         return output
 
     def measure_model(self, model: str) -> None:
-        if (source := self.make(model, self.options.layers)) is None:
-            return
-        with ThreadPoolExecutor(len(CASES) + len(PARTS)) as pool:
-            jobs: list[Future[Any]] = [
-                pool.submit(self.measure_case, case, source)
-                for case in self.options.cases
-                if CASES[case][0] == model
-            ]
-            jobs += [
-                pool.submit(self.part, f"{model} {part}", part.removeprefix("bf16-"), source)
-                for part in self.options.parts
-                if part.startswith("bf16-")
-            ]
-            for job in jobs:
-                job.result()
+        if (source := self.make(model, self.options.layers)) is not None:
+            cases = [case for case in self.options.cases if CASES[case][0] == model]
+            side_by_side(lambda case: self.measure_case(case, source), cases)
 
     def measure_case(self, case: str, source: Path) -> None:
         _, format, engine = CASES[case]
-        parts = [part for part in self.options.parts if not part.startswith("bf16-")]
-        if not parts or (output := self.convert(source, format, engine)) is None:
+        if (output := self.convert(source, format, engine)) is None:
             return
 
         def measure(part: str) -> None:
             self.part(f"{case} {part}", part, source, "--quantized", output, "--format", format)
 
-        with ThreadPoolExecutor(len(parts)) as pool:
-            list(pool.map(measure, parts))
+        side_by_side(measure, self.options.parts)
 
     def measure_converter(self, layers: int) -> None:
         if (source := self.make("dense", layers)) is not None:
             formats = {CASES[case][1] for case in self.options.cases}
-            with ThreadPoolExecutor(len(formats)) as pool:
-                list(pool.map(lambda each: self.convert(source, each, "transformers"), formats))
+            side_by_side(lambda each: self.convert(source, each, "transformers"), formats)
+
+
+def side_by_side(work: Callable[[Any], object], items: Collection[Any]) -> None:
+    with ThreadPoolExecutor(len(items)) as pool:
+        list(pool.map(work, items))
 
 
 def say(label: str, text: str) -> None:
@@ -171,12 +157,12 @@ def main() -> int:
     for name in ("OMP_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"):
         os.environ.setdefault(name, "1")
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(CASES)) as pool:
+    with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options, Path(folder))
         if options.converter:
-            list(pool.map(bench.measure_converter, (options.layers, 10 * options.layers)))
+            side_by_side(bench.measure_converter, (options.layers, 10 * options.layers))
         else:
-            list(pool.map(bench.measure_model, {CASES[case][0] for case in options.cases}))
+            side_by_side(bench.measure_model, {CASES[case][0] for case in options.cases})
     return bool(bench.failed)
 
 

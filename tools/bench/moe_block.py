@@ -6,8 +6,6 @@ The shapes are those of Qwen3-30B-A3B, and the weights are random. Needs a GPU.
 
 import argparse
 import copy
-import statistics
-import time
 from collections.abc import Callable, Sequence
 
 import timing
@@ -54,19 +52,6 @@ def rivals(original: nn.Module, tokens: int) -> dict[str, Block]:
     return blocks
 
 
-def microseconds_per_call(block: Block, inputs: Sequence[Tensor]) -> float:
-    """By the host's clock, with no graph."""
-    seconds = []
-    for _ in range(3):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for x in inputs:
-            block(x)
-        torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds) * 1e6 / len(inputs)
-
-
 def check(name: str, found: Tensor, wanted: Tensor) -> float:
     error = float((found.float() - wanted.float()).norm() / wanted.float().norm())
     most = FORMATS.get(name.removeprefix("tilecast "), 0.01)
@@ -89,10 +74,8 @@ def measure(blocks: dict[str, Block], tokens: int) -> None:
     times = dict(
         zip(graphs, timing.interleaved_microseconds(list(graphs.values()), 0.5), strict=True)
     )
-    for name, block in blocks.items():
-        in_graph = f"{times[name]:.0f}" if name in times else "-"
-        called = microseconds_per_call(block, inputs if name in times else inputs[:2])
-        print(f"| {tokens} | {name} | {in_graph} | {called:.0f} | {errors[name]:.1%} |", flush=True)
+    for name, time in times.items():
+        print(f"| {tokens} | {name} | {time:.0f} | {errors[name]:.1%} |", flush=True)
 
 
 def main() -> None:
@@ -109,7 +92,7 @@ def main() -> None:
             ours[f"tilecast {name}"] = block = copy.deepcopy(original)
             tilecast.torch.replace_modules(block, name)
         print(f"{torch.cuda.get_device_name()}\n")
-        print("| Tokens | Experts | In a graph, µs | Called, µs | Error |\n|---|---|---|---|---|")
+        print("| Tokens | Experts | In a graph, µs | Error |\n|---|---|---|---|")
         for tokens in options.tokens:
             torch.compiler.reset()
             measure(rivals(original, tokens) | ours, tokens)

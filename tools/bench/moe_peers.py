@@ -1,8 +1,9 @@
 """The same layer by torch.compile, over PyTorch's grouped products."""
 
 import torch
+from blocks import FP8_MAX
 from gemm_cases import Scaling
-from gemm_operands import FP8, FP8_MAX
+from gemm_operands import FP8
 from moe_problem import LayerProblem
 from torch import Tensor
 

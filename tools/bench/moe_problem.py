@@ -1,13 +1,12 @@
 """A layer's inputs, and its result in FP64 on sampled tokens."""
 
 import functools
-import random
 from dataclasses import dataclass, replace
 
 import torch
 from gemm_cases import MODELS, TOP_K, Case, Scaling
 from gemm_operands import BLOCK, Operand, random_weights
-from gemm_routing import SEED
+from gemm_routing import random_experts, spread_over
 from inputs import random_values
 from timing import count_sets
 from torch import Tensor
@@ -27,6 +26,10 @@ class LayerCase:
     intermediate: int
 
     @property
+    def label(self) -> str:
+        return self.name
+
+    @property
     def shapes(self) -> list[tuple[int, int]]:
         """The n and k of each product."""
         return [(2 * self.intermediate, self.hidden), (self.hidden, self.intermediate)]
@@ -41,8 +44,7 @@ class LayerCase:
 
     def products(self, scaling: Scaling) -> list[Case]:
         return [
-            Case(self.name, self.tokens, n, k, scaling, None, self.experts, 8)
-            for n, k in self.shapes
+            Case(self.name, self.tokens, n, k, scaling, self.experts, 8) for n, k in self.shapes
         ]
 
     def tiny(self) -> "LayerCase":
@@ -62,14 +64,12 @@ class LayerProblem:
     def __init__(self, case: LayerCase, device: torch.device) -> None:
         self.case = case
         self.device = device
-        generator = random.Random(SEED)
-        self._ids = [generator.sample(range(case.experts), TOP_K) for _ in range(case.tokens)]
+        self._ids = random_experts(case.tokens, case.experts, TOP_K)
         torch.manual_seed(case.tokens)
         self.input = random_values(case.tokens, case.hidden, device=device)
         self.ids = torch.tensor(self._ids, dtype=torch.int32, device=device)
         self.routing_weights = torch.randn(case.tokens, TOP_K, device=device).softmax(dim=1)
-        last = case.tokens - 1
-        self._sample = sorted({i * last // (SAMPLED_TOKENS - 1) for i in range(SAMPLED_TOKENS)})
+        self._sample = spread_over(case.tokens, SAMPLED_TOKENS)
         self._expected = functools.cache(self._compute)
 
     def weights(self, scaling: Scaling) -> list[Operand]:

@@ -14,13 +14,18 @@ import time
 from pathlib import Path
 
 import torch
+from harness import Bench
+from moe_problem import CASES, LayerProblem
 from packs_layer import run_every_token_count
 
-LAYER = Path(__file__).with_suffix(".manifest")
 DEMO = Path(__file__).resolve().parents[2] / "examples/manifests/demo.txt"
-TINY_LAYER = "moe hidden=256 intermediate=128 experts=10,80 top-k=8 weights=128x128 gate=halves"
+_MOE = "moe top-k=8 weights=128x128 gate=halves"
+# DeepSeek-V3's, with one rank's experts and with all of them.
+LAYER = f"{_MOE} hidden=7168 intermediate=2048 experts=32,256 tokens=all"
+TINY_LAYER = f"{_MOE} hidden=256 intermediate=128 experts=10,80 tokens=1..24"
 FIRST_CALL = ("internal-first-call", "--formats", "fp8-group", "--widths", "7168")
 PROCESSES = 5
+RANKS = 8
 
 
 class Command:
@@ -70,7 +75,9 @@ def time_first_launch(tilecast: Command, kernels: int) -> None:
     )
 
 
-def check_no_miss(tilecast: Command, build: Path, pack: Path, folder: Path) -> None:
+def check_no_miss(
+    tilecast: Command, build: Path, pack: Path, folder: Path, problem: LayerProblem
+) -> None:
     full, small = build / "lib/libtilecast.so.0", folder / "libtilecast.so.0"
     subprocess.run(["strip", "-o", small, build / "lib/pack-only/libtilecast.so.0"], check=True)
     print(f"The pack-only library, stripped: {small.stat().st_size / 1e6:.2f} MB")
@@ -81,23 +88,22 @@ def check_no_miss(tilecast: Command, build: Path, pack: Path, folder: Path) -> N
     tilecast("demo", **settings)
     print("The demo runs with no compiler")
     os.environ.update(settings)
-    print(f"With no compiler: {run_every_token_count(full, ranks=8)}")
-    print(f"With the pack-only library: {run_every_token_count(small, ranks=1)}")
+    print(f"With no compiler: {run_every_token_count(full, problem, ranks=RANKS)}")
+    print(f"With the pack-only library: {run_every_token_count(small, problem, ranks=1)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default="build", help="has bin/ and lib/")
-    parser.add_argument(
-        "--pack", type=Path, help=f"of {LAYER.name} and {DEMO.name}, from elsewhere"
-    )
+    parser.add_argument("--pack", type=Path, help="of the layer and the demo, from elsewhere")
     options = parser.parse_args()
-    manifest, target, kernels = LAYER.read_text(), "emulator", 4
-    if torch.cuda.is_available():
-        print(torch.cuda.get_device_name())
-        target, kernels = "sm_{}{}".format(*torch.cuda.get_device_capability()), 1000
+    bench, case = Bench(), CASES["large-4096"]
+    print(bench.name)
+    if bench.device.type == "cuda":
+        target = "sm_{}{}".format(*torch.cuda.get_device_capability())
+        manifest, kernels = LAYER, 1000
     else:
-        manifest = f"{TINY_LAYER} tokens=1..24"
+        case, manifest, target, kernels = case.tiny(), TINY_LAYER, "emulator", 4
     os.environ["TILECAST_TUNING_FILE"] = os.devnull
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -107,7 +113,13 @@ def main() -> None:
             same = options.pack.read_bytes() == pack.read_bytes()
             print(f"{options.pack} has {'the same' if same else 'other'} bytes")
         try:
-            check_no_miss(tilecast, options.build, options.pack or pack, folder)
+            check_no_miss(
+                tilecast,
+                options.build,
+                options.pack or pack,
+                folder,
+                LayerProblem(case, bench.device),
+            )
         finally:
             time_first_launch(tilecast, kernels)
 

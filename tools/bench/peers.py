@@ -6,24 +6,24 @@ job failed.
 """
 
 import argparse
-import fnmatch
 import json
 import sys
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import inductor
 from harness import COPY_RATE_SHAPE, Bench
+from inputs import make_inputs
 from jobs import COMPILED_JOBS, JOBS, Job
-from quantizers import Case, precompile
+from options import Joined, add_names, new_file, numbers
+from quantizers import Case, make_call
 
 # Not `import torch`: Inductor's cache keys name the first module that has a `torch`, and the main
 # module's place differs in the processes that fill the cache.
 from torch import __version__ as torch_version
-
-T = TypeVar("T")
+from torch import manual_seed
 
 ROWS = [128, 2048, 16384]
 WIDTHS = [7168]
@@ -44,8 +44,11 @@ class Result:
     share_of_copy_rate: float | None = None
     copy_us: float | None = None
     compiled_us: float | None = None
-    plain_tensor_us: float | None = None
     error: str | None = None
+
+
+def launch_once(bench: Bench, job: Job, rows: int, width: int) -> None:
+    make_call(job, make_inputs(job, rows, width, bench.device))
 
 
 def measure(bench: Bench, job: Job, rows: int, width: int, with_compile: bool) -> Result:
@@ -100,21 +103,7 @@ def compare(
             cells += ["", ""]
         print_row(cells)
         results.append(result)
-    compare_with_plain(results)
     return results
-
-
-def compare_with_plain(results: list[Result]) -> None:
-    times = {result.job: result.tilecast_us for result in results}
-    for result in results:
-        if plain := JOBS[result.job].plain:
-            ours = result.tilecast_us
-            theirs = result.plain_tensor_us = times[plain]
-            extra = ours and theirs and ours / theirs - 1
-            print(
-                f"\n{result.job}: {cell(ours, '.2f')} µs, and one plain tensor",
-                f"{cell(theirs, '.2f')} µs ({cell(extra, '+.1%')}).",
-            )
 
 
 def sweep(bench: Bench, jobs: list[Job], rows: int, widths: list[int]) -> list[Result]:
@@ -129,29 +118,12 @@ def sweep(bench: Bench, jobs: list[Job], rows: int, widths: list[int]) -> list[R
     return results
 
 
-def positive_numbers(text: str) -> list[int]:
-    numbers = [int(word) for word in text.split(",") if word.strip()]
-    if not numbers or min(numbers) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a list of positive numbers")
-    return numbers
-
-
-def job_names(text: str) -> list[str]:
-    names = []
-    for pattern in text.lower().replace(",", " ").split():
-        matches = fnmatch.filter(JOBS, pattern)
-        if not matches:
-            raise argparse.ArgumentTypeError(f"no job is called '{pattern}': {', '.join(JOBS)}")
-        names += matches
-    return names
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--jobs", type=job_names, nargs="+", help=f"names or globs; default: {', '.join(JOBS)}")
-    add("--rows", type=positive_numbers, nargs="+", help=f"default: {ROWS}")
-    add("--widths", type=positive_numbers, nargs="+", help=f"default: {WIDTHS}")
+    add_names(parser, "--jobs", JOBS)
+    add("--rows", type=numbers, nargs="+", action=Joined, help=f"default: {ROWS}")
+    add("--widths", type=numbers, nargs="+", action=Joined, help=f"default: {WIDTHS}")
     compiling = parser.add_mutually_exclusive_group().add_argument
     compiling("--no-compile", action="store_true", help="skip torch.compile, which takes seconds")
     compiling("--compile-all", action="store_true", help=f"not only {', '.join(COMPILED_JOBS)}")
@@ -160,31 +132,23 @@ def parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="tilecast alone, by default at 16384 rows and sampled widths from 1024 to 16384",
     )
-    add("--json", type=Path, metavar="FILE", help="also write the results to FILE")
-    arguments = parser.parse_args()
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"the folder of {arguments.json} does not exist")
-    return arguments
-
-
-def flatten(lists: list[list[T]] | None, default: list[T]) -> list[T]:
-    return list(dict.fromkeys(item for each in lists or [default] for item in each))
+    add("--json", type=new_file, metavar="FILE", help="also write the results to FILE")
+    return parser.parse_args()
 
 
 def run(arguments: argparse.Namespace, inductor_cache: Path) -> int:
-    chosen = flatten(arguments.jobs, list(JOBS))
-    # A job on a grouped tensor brings along the one that it is compared with.
-    jobs = [JOBS[name] for name in flatten([[JOBS[n].plain or n, n] for n in chosen], [])]
+    jobs = [JOBS[name] for name in arguments.jobs]
     compiled = [job.name for job in jobs if arguments.compile_all or job.name in COMPILED_JOBS]
     if arguments.sweep or arguments.no_compile:
         compiled = []
-    row_counts = flatten(arguments.rows, SWEEP_ROWS if arguments.sweep else ROWS)
-    widths = flatten(arguments.widths, SWEEP_WIDTHS if arguments.sweep else WIDTHS)
+    row_counts = arguments.rows or (SWEEP_ROWS if arguments.sweep else ROWS)
+    widths = arguments.widths or (SWEEP_WIDTHS if arguments.sweep else WIDTHS)
 
     problems = [(job, rows, width) for job in jobs for rows in row_counts for width in widths]
     with inductor.warming(inductor_cache, [each for each in problems if each[0].name in compiled]):
         bench = Bench()
-        precompile(bench, problems)
+        bench.precompile(partial(launch_once, bench, *each) for each in problems)
+        manual_seed(0)
     gigabytes_per_second = bench.copy_rate / 1e3
     print(f"On {bench.name}, with PyTorch {torch_version}.")
     print("Copy rate ({} x {}): {:.0f} GB/s.".format(*COPY_RATE_SHAPE, gigabytes_per_second))

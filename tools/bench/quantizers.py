@@ -1,13 +1,5 @@
-"""Builds, checks and times jobs, through tilecast.torch. Scripts can use it directly:
+"""Builds, checks and times jobs, through tilecast.torch."""
 
-bench = Bench()
-case = Case(bench, JOBS["group"], 16384, 7168)
-case.check()
-print(bench.share(case.moved_bytes, case.time()))
-"""
-
-from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,8 +9,7 @@ from harness import Bench
 from inductor import compile_job
 from inputs import make_inputs
 from jobs import RAGGED_MEMBERS, Job
-from library import SLOTS, Attribute
-from precompile import launch_all
+from library import constant
 from timing import Launch, count_sets, microseconds_per_launch
 
 import tilecast.torch as tc
@@ -26,18 +17,6 @@ from tilecast import Format, _native
 from tilecast.torch import _buffers, _parts, _work
 
 TRANSPOSED_LAYOUTS = (Layout.COLUMN_MAJOR, Layout.PACKED_UE8M0)
-
-
-def precompile(bench: Bench, problems: Iterable[tuple[Job, int, int]]) -> None:
-    """Compiles the kernels for each (job, rows, width) side by side, only to save time."""
-
-    def launch_once(job: Job, rows: int, width: int) -> None:
-        make_call(job, make_inputs(job, rows, width, bench.device))
-
-    if bench.device.type != "cuda":
-        return
-    launch_all(partial(launch_once, *problem) for problem in problems)
-    torch.manual_seed(0)
 
 
 class Call:
@@ -111,15 +90,16 @@ class QuantizeRagged(Quantize):
         values, counts = self.inputs["values"], self.inputs["first_dims"]
         self._written = {}
         self._result = result = tc.quantize(values, self._format)
-        members = ((Attribute.MEMBERS, RAGGED_MEMBERS),)
-        dims = _buffers.buffer("first_dims", SLOTS["first_dims"], counts)
+        members = ((constant("tensor", "members"), RAGGED_MEMBERS),)
+        dims = _buffers.buffer("first_dims", constant("slot", "first_dims"), counts)
         self._input = members, [*_buffers.plain("values", values)[1], dims]
         assert result.data is not None and result.scale_inv is not None
         attributes, slots = _parts.describe_operand(result.data, None, None, self._format._text)
         self._output = attributes + members, [*slots, dims]
-        _, length = _native.plan_slot(self._output, SLOTS["scale_inv"])
+        slot = constant("slot", "scale_inv")
+        _, length = _native.plan_slot(self._output, slot)
         result.scale_inv = result.scale_inv.new_empty(length)
-        self._output[1].append(_buffers.buffer("scale_inv", SLOTS["scale_inv"], result.scale_inv))
+        self._output[1].append(_buffers.buffer("scale_inv", slot, result.scale_inv))
 
     def launch(self) -> None:
         _work.Work(self.inputs["values"]).call(_native.quantize, self._input, self._output, [])
@@ -150,7 +130,7 @@ class ComputeAmax(Call):
 
 def make_call(job: Job, inputs: Buffers) -> Call:
     kinds = {"quantize": Quantize, "dequantize": Dequantize, "compute_amax": ComputeAmax}
-    return (QuantizeRagged if job.plain else kinds[job.operation])(job, inputs)
+    return (QuantizeRagged if job.ragged else kinds[job.operation])(job, inputs)
 
 
 class Case:

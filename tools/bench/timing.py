@@ -22,6 +22,9 @@ CYCLES_A_MILLISECOND = 2_000_000
 # Tiny jobs would need more sets than a graph should hold.
 MAX_SETS = 16384
 
+# Far shorter than the launch queue, so that the host never waits for the GPU.
+CALLS_A_BURST = 32
+
 Launch = Callable[[int], object]
 
 
@@ -33,24 +36,19 @@ def count_sets(set_bytes: int, device: torch.device) -> int:
     return min(sets, MAX_SETS)
 
 
-def count_launches(sets: int) -> int:
-    """How many launches a graph holds."""
-    return math.ceil(MIN_LAUNCHES / sets) * sets
-
-
 class Graph:
     """Launches of `launch(index of a set)`, ready to replay. Off a GPU, one pass over the sets.
 
     On a GPU the current stream must not be the default one.
     """
 
-    def __init__(self, launch: Launch, sets: int, device: torch.device, launches: int = 0) -> None:
+    def __init__(self, launch: Launch, sets: int, device: torch.device) -> None:
         self._launch = launch
         self._graph = None
         self.launches = sets
         if device.type != "cuda":
             return
-        self.launches = launches or count_launches(sets)
+        self.launches = math.ceil(MIN_LAUNCHES / sets) * sets
         torch.cuda.synchronize()
         self._graph = torch.cuda.CUDAGraph()
         # Not torch.cuda.graph(), which hands the whole memory pool back to the driver each time.
@@ -141,3 +139,19 @@ def interleaved_microseconds(
         statistics.median(each) * 1e3 / graph.launches
         for graph, each in zip(graphs, samples, strict=True)
     ]
+
+
+def host_microseconds(calls: Sequence[Callable[[], object]], bursts: int = 101) -> list[float]:
+    """What each call costs the host: the median of bursts that take turns, on an idle GPU."""
+    on_gpu = torch.cuda.is_available()
+    count = CALLS_A_BURST if on_gpu else 1
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(bursts if on_gpu else 1):
+        for call, times in zip(calls, samples, strict=True):
+            if on_gpu:
+                torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(count):
+                call()
+            times.append(1e6 * (time.perf_counter() - start) / count)
+    return [statistics.median(times) for times in samples]

@@ -5,8 +5,6 @@
 #include <transformer_engine/hadamard_transform.h>
 #include <transformer_engine/normalization.h>
 #include <transformer_engine/recipe.h>
-#include <transformer_engine/swizzle.h>
-#include <transformer_engine/transpose.h>
 
 #include <bit>
 #include <map>
@@ -90,27 +88,20 @@ auto plain_cast(tilecast_recipe recipe, bool columnwise) {
   };
 }
 
-auto current_scaling(bool in_one_native_call) {
-  return [=](int64_t rows, int64_t width) -> Set {
-    Cast set(TILECAST_RECIPE_PER_TENSOR, false, rows, width, width);
-    set.through_abi = [x = set.x, y = set.y,
-                       config =
-                           std::make_shared<QuantizationConfigWrapper>()](cudaStream_t stream) {
-      nvte_compute_amax(x, y, stream);
-      nvte_compute_scale_from_amax(y, *config, stream);
-      nvte_quantize(x, y, stream);
-    };
-    if (in_one_native_call) {
-      set.config->set_int(TILECAST_CONFIG_CURRENT_SCALING, 1);
-      return set;
-    }
-    set.natively = [input = set.input, output = set.output](cudaStream_t stream) {
-      check(tilecast_compute_amax(input, output, nullptr, stream));
-      check(tilecast_compute_scale(output, nullptr, stream));
-      check(tilecast_quantize(input, output, nullptr, stream));
-    };
-    return set;
+Set current_scaling(int64_t rows, int64_t width) {
+  Cast set(TILECAST_RECIPE_PER_TENSOR, false, rows, width, width);
+  const auto config = std::make_shared<QuantizationConfigWrapper>();
+  set.through_abi = [x = set.x, y = set.y, config](cudaStream_t stream) {
+    nvte_compute_amax(x, y, stream);
+    nvte_compute_scale_from_amax(y, *config, stream);
+    nvte_quantize(x, y, stream);
   };
+  set.natively = [input = set.input, output = set.output](cudaStream_t stream) {
+    check(tilecast_compute_amax(input, output, nullptr, stream));
+    check(tilecast_compute_scale(output, nullptr, stream));
+    check(tilecast_quantize(input, output, nullptr, stream));
+  };
+  return set;
 }
 
 /// The rows are dealt to `members` tensors.
@@ -161,7 +152,7 @@ Set layer_norm(int64_t rows, int64_t width) {
 }
 
 /// The ABI has this only as a grouped call, which is a native list.
-Set transformed_nvfp4(int64_t rows, int64_t width, bool native_list) {
+Set transformed_nvfp4(int64_t rows, int64_t width) {
   Cast set(TILECAST_RECIPE_NVFP4, true, rows, width, width);
   std::vector<uint16_t> weights(256);
   for (unsigned i = 0; i < weights.size(); ++i) {
@@ -173,7 +164,6 @@ Set transformed_nvfp4(int64_t rows, int64_t width, bool native_list) {
                      split = size_t(rows)](cudaStream_t stream) mutable {
     nvte_group_hadamard_transform_cast_fusion(x, &y, matrix, &split, 1, nullptr, stream);
   };
-  if (!native_list) return set;
   check(tilecast_config_set_tensor(set.config->handle(), TILECAST_CONFIG_HADAMARD_MATRIX,
                                    set.inputs[1].native.handle()));
   set.natively = [input = set.input, output = set.output,
@@ -181,23 +171,6 @@ Set transformed_nvfp4(int64_t rows, int64_t width, bool native_list) {
     check(tilecast_quantize_list(&input, &output, 1, config->handle(), stream));
   };
   return set;
-}
-
-auto partial_blocks(bool cast) {
-  return [=](int64_t rows, int64_t width) {
-    Set set;
-    NVTETensor x = add_plain(set.inputs, bf16, {rows * width});
-    NVTETensor grid = add_plain(set.inputs, fp32, {(rows + 127) / 128, width / 128}, eights);
-    NVTETensor y = cast ? add_plain(set.outputs, e4m3, {rows * width}) : nullptr;
-    set.through_abi = [=](cudaStream_t stream) {
-      if (!cast)
-        return nvte_fp8_block_scaling_compute_partial_amax(x, grid, rows, width, width / 128, 1, 0,
-                                                           128, stream);
-      nvte_fp8_block_scaling_partial_cast(x, y, grid, rows, width, width / 128, 1, 0, 128,
-                                          kNVTEFloat8E4M3, stream);
-    };
-    return set;
-  };
 }
 
 auto partial_mxfp8(bool cast) {
@@ -216,45 +189,6 @@ auto partial_mxfp8(bool cast) {
     };
     return set;
   };
-}
-
-Set swap_first_dims(int64_t rows, int64_t width) {
-  Set set;
-  NVTETensor x = add_plain(set.inputs, bf16, {8, rows / 8, width});
-  NVTETensor y = add_plain(set.outputs, bf16, {rows / 8, 8, width});
-  set.through_abi = [=](cudaStream_t stream) { nvte_swap_first_dims(x, y, stream); };
-  return set;
-}
-
-Set transpose_with_sums(int64_t rows, int64_t width) {
-  Set set;
-  NVTETensor x = add_plain(set.inputs, e4m3, {rows, width});
-  NVTETensor y = add_plain(set.outputs, e4m3, {width, rows});
-  set.outputs[0].add(TILECAST_SLOT_SCALE_INV, eights);
-  NVTETensor sums = add_plain(set.outputs, bf16, {width});
-  transformer_engine::TensorWrapper query;
-  nvte_fp8_transpose_dbias(x, y, sums, query.data(), nullptr);
-  NVTETensor workspace = add_plain(set.outputs, fp32, {static_cast<int64_t>(query.numel())});
-  set.through_abi = [=](cudaStream_t stream) {
-    nvte_fp8_transpose_dbias(x, y, sums, workspace, stream);
-  };
-  return set;
-}
-
-/// The data is not touched, so it has no memory here.
-Set blocks_to_mxfp8(int64_t rows, int64_t width) {
-  Set set;
-  Twin& from = set.inputs.emplace_back(TILECAST_RECIPE_BLOCK_1X128);
-  from.abi.set_rowwise_data(nullptr, transformer_engine::DType::kFloat8E4M3,
-                            std::vector{size_t(rows), size_t(width)});
-  NVTETensor x = from.add(TILECAST_SLOT_SCALE_INV, {nullptr, fp32, {width / 128, rows}}, eights);
-  NVTETensor y =
-      set.outputs.emplace_back(TILECAST_RECIPE_MXFP8)
-          .add(TILECAST_SLOT_SCALE_INV, {nullptr, TILECAST_DTYPE_E8M0, {rows, width / 32}});
-  set.through_abi = [=](cudaStream_t stream) {
-    nvte_swizzle_block_scaling_to_mxfp8_scaling_factors(x, y, stream);
-  };
-  return set;
 }
 
 }  // namespace
@@ -284,27 +218,18 @@ Twin& Twin::add(tilecast_slot slot, Buffer buffer, const std::vector<uint16_t>& 
 }
 
 std::vector<Job> all_jobs() {
-  return {
-      {"FP8 1x128, rowwise", plain_cast(TILECAST_RECIPE_BLOCK_1X128, false)},
-      {"FP8 delayed", plain_cast(TILECAST_RECIPE_PER_TENSOR, false)},
-      {"FP8 delayed, a list of 8", [](auto... size) { return cast_list(size..., 8); }},
-      {"FP8 current, three calls", current_scaling(false)},
-      {"The same, one native call", current_scaling(true)},
-      {"FP8 1x128, both directions", plain_cast(TILECAST_RECIPE_BLOCK_1X128, true)},
-      {"FP8 128x128, both directions", plain_cast(TILECAST_RECIPE_BLOCK_128X128, true)},
-      {"MXFP8, both directions", plain_cast(TILECAST_RECIPE_MXFP8, true)},
-      {"NVFP4, both, with Hadamard", [](auto... size) { return transformed_nvfp4(size..., true); }},
-      {"The same, natively no list",
-       [](auto... size) { return transformed_nvfp4(size..., false); }},
-      {"SwiGLU, FP8 delayed", swiglu},
-      {"LayerNorm, FP8 delayed", layer_norm},
-      {"Partial amax, 128x128", partial_blocks(false)},
-      {"Partial cast, 128x128", partial_blocks(true)},
-      {"Partial amax, MXFP8", partial_mxfp8(false)},
-      {"Partial cast, MXFP8", partial_mxfp8(true)},
-      {"Swap of the first dims", swap_first_dims},
-      {"FP8 transpose with sums", transpose_with_sums},
-      {"1x128 scales to MXFP8", blocks_to_mxfp8}};
+  return {{"FP8 1x128, rowwise", plain_cast(TILECAST_RECIPE_BLOCK_1X128, false)},
+          {"FP8 delayed", plain_cast(TILECAST_RECIPE_PER_TENSOR, false)},
+          {"FP8 delayed, a list of 8", [](auto... size) { return cast_list(size..., 8); }},
+          {"FP8 current, three calls", current_scaling},
+          {"FP8 1x128, both directions", plain_cast(TILECAST_RECIPE_BLOCK_1X128, true)},
+          {"FP8 128x128, both directions", plain_cast(TILECAST_RECIPE_BLOCK_128X128, true)},
+          {"MXFP8, both directions", plain_cast(TILECAST_RECIPE_MXFP8, true)},
+          {"NVFP4, both, with Hadamard", transformed_nvfp4},
+          {"SwiGLU, FP8 delayed", swiglu},
+          {"LayerNorm, FP8 delayed", layer_norm},
+          {"Partial amax, MXFP8", partial_mxfp8(false)},
+          {"Partial cast, MXFP8", partial_mxfp8(true)}};
 }
 
 }  // namespace tilecast::bench
