@@ -15,7 +15,8 @@ using reference::Matrix;
 const std::map<tilecast_dtype, std::string> stored_names{
     {TILECAST_DTYPE_FP32, "F32"},     {TILECAST_DTYPE_FP16, "F16"},
     {TILECAST_DTYPE_BF16, "BF16"},    {TILECAST_DTYPE_E4M3, "F8_E4M3"},
-    {TILECAST_DTYPE_E8M0, "F8_E8M0"}, {TILECAST_DTYPE_E2M1, "F4"}};
+    {TILECAST_DTYPE_E8M0, "F8_E8M0"}, {TILECAST_DTYPE_E2M1, "F4"},
+    {TILECAST_DTYPE_E2M3, "U8"}};
 
 }  // namespace
 

@@ -30,6 +30,7 @@ const std::map<std::string, Scheme> schemes{
     {"fp8-block", {.recipe = TILECAST_RECIPE_BLOCK_128X128}},
     {"mxfp8", {.recipe = TILECAST_RECIPE_MXFP8}},
     {"mxfp4", {.recipe = TILECAST_RECIPE_MXFP4, .dtype = TILECAST_DTYPE_E2M1}},
+    {"mxfp6", {.recipe = TILECAST_RECIPE_MXFP6, .dtype = TILECAST_DTYPE_E2M3}},
     {"nvfp4",
      {.recipe = TILECAST_RECIPE_NVFP4, .dtype = TILECAST_DTYPE_E2M1, .current_scaling = true}},
 };
