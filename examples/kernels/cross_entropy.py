@@ -42,7 +42,9 @@ def main() -> None:
     x = logits.float().requires_grad_()
     expected = torch.nn.functional.cross_entropy(x, targets, reduction="none")
     (expected.sum() * scale).backward()
-    torch.testing.assert_close(cross_entropy(logits, targets, scale), expected, rtol=1e-5, atol=1e-4)
+    torch.testing.assert_close(
+        cross_entropy(logits, targets, scale), expected, rtol=1e-5, atol=1e-4
+    )
     torch.testing.assert_close(logits.float(), x.grad, rtol=2**-7, atol=1e-8)
     print("cross_entropy agrees with PyTorch")
 

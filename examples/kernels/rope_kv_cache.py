@@ -78,7 +78,15 @@ def make_inputs(tokens: int, device: torch.device | str) -> tuple[Any, ...]:
     slots = torch.randperm((pages - 1) * PAGE, device=device)[:tokens]
     slots[1::97] = -1
     caches = [torch.zeros(pages, PAGE, KV_HEADS, HEAD, device=device) for _ in "kv"]
-    return qkv, *weights, cos_sin, positions, slots, *(c.to(torch.float8_e4m3fn) for c in caches), 0.05
+    return (
+        qkv,
+        *weights,
+        cos_sin,
+        positions,
+        slots,
+        *(c.to(torch.float8_e4m3fn) for c in caches),
+        0.05,
+    )
 
 
 def main() -> None:

@@ -83,7 +83,9 @@ def options(**by_name: int | float | Slot | None) -> Options:
     return {_abi.OPTIONS[name]: value for name, value in by_name.items() if value is not None}
 
 
-def call(operation: str, *arguments: Tensor | Slot, config: Options, launch: Launch | None = None) -> dict[str, jax.Array]:
+def call(
+    operation: str, *arguments: Tensor | Slot, config: Options, launch: Launch | None = None
+) -> dict[str, jax.Array]:
     """Calls tilecast_`operation`, and gives each Result by its key."""
     tensors = [_as_tensor(argument) for argument in arguments]
     if size := _workspace_size(operation, tensors, config):

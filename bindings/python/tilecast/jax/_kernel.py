@@ -52,7 +52,11 @@ def _run(traced: Traced, given: dict[int, jax.Array]) -> list[Any]:
         array = given[memory.argument].reshape(part.shape)
         array = array.astype(jnp.uint8) if array.dtype == jnp.bool else array
         if memory in traced.changed:
-            slots.append(_ffi.Result(key, part, held=jax.ShapeDtypeStruct(array.shape, array.dtype), initial=array))
+            slots.append(
+                _ffi.Result(
+                    key, part, held=jax.ShapeDtypeStruct(array.shape, array.dtype), initial=array
+                )
+            )
         else:
             slots.append(_ffi.View(array, part))
     launch = _ffi.Launch(traced.text, rows, traced.widths[0], traced.numbers(given, rows))
@@ -71,7 +75,9 @@ def _held(memory: Memory, part: Part) -> jax.ShapeDtypeStruct:
     rows, columns = part.shape[:-1], part.shape[-1]
     if memory.dtype in ("int4", "uint4"):
         return jax.ShapeDtypeStruct((*rows, columns // 2), jnp.uint8)
-    return jax.ShapeDtypeStruct(part.shape, jnp.int8 if memory.dtype == "int8" else _ffi.DTYPES[part.dtype])
+    return jax.ShapeDtypeStruct(
+        part.shape, jnp.int8 if memory.dtype == "int8" else _ffi.DTYPES[part.dtype]
+    )
 
 
 def _result(result: Result, made: dict[Memory, Any], leading: Shape) -> Any:

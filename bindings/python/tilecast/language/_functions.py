@@ -11,8 +11,8 @@ from ..formats import _AMAX_SCALINGS, Format, _as_format
 from . import _graph as graph
 from ._dtypes import BOOL, EXACT, FLOAT, INT
 from ._graph import Node
-from ._places import refuse
 from ._lowering import Recipe, float_literal
+from ._places import refuse
 from ._values import (
     Operand,
     Value,
@@ -57,7 +57,9 @@ def exp(x: Operand) -> Value:
 
 
 def sigmoid(x: Operand) -> Value:
-    return on_floats("arith.divf", 1, 1 + exp2(as_value(x) * -math.log2(math.e)), flags=_APPROXIMATE)
+    return on_floats(
+        "arith.divf", 1, 1 + exp2(as_value(x) * -math.log2(math.e)), flags=_APPROXIMATE
+    )
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
@@ -186,7 +188,7 @@ class Quantized:
     dtype: str | None
 
 
-def quantize(x: Value, format: Format | str, *, amax: Operand | None = None) -> Quantized:
+def quantize(x: Value, format: Format | str, *, amax: Value | float | None = None) -> Quantized:
     """Applies a built-in recipe. fp8-tensor and nvfp4 first find the `amax`, unless it is given."""
     try:
         format = _as_format("quantize", format)

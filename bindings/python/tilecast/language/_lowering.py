@@ -128,7 +128,9 @@ class Section:
 
     def _like(self, text: str, element: str, *operands: Operation) -> Operation:
         rows, per = math.gcd(*(o.rows for o in operands)), math.gcd(*(o.per for o in operands))
-        return self._add(text, [self._fit(each, rows, per) for each in operands], element, rows, per)
+        return self._add(
+            text, [self._fit(each, rows, per) for each in operands], element, rows, per
+        )
 
     def _fit(self, value: Operation, rows: int, per: int) -> Operation:
         """Broadcasts it until it is at least that fine."""
@@ -147,7 +149,9 @@ class Section:
         return self._add(f"arith.constant dense<{text}> : {{t}}", [], kind)
 
     def _with_int(self, name: str, value: Operation, number: int) -> Operation:
-        return self._like(f"arith.{name} {{0}}, {{1}} : {{t}}", INT, value, self._literal(number, INT))
+        return self._like(
+            f"arith.{name} {{0}}, {{1}} : {{t}}", INT, value, self._literal(number, INT)
+        )
 
     def _widen(self, raw: Operation, dtype: str) -> Operation:
         if raw.element in (FLOAT, INT):
@@ -231,7 +235,9 @@ class Section:
         view = self._view(node.inputs[0], Columns(0, 1))
         operands = view, self._fit(self._lower(node.inputs[1]), 1, 0)
         dtype = view.memory.dtype
-        raw = self._add("tile.pick {0}[{1}] : {t0}, {t1} -> {t}", operands, _loaded_element(dtype), 1)
+        raw = self._add(
+            "tile.pick {0}[{1}] : {t0}, {t1} -> {t}", operands, _loaded_element(dtype), 1
+        )
         return self._widen(raw, dtype)
 
     def _lower_apply(self, node: Node, columns: Columns) -> Operation:
@@ -424,7 +430,9 @@ class Section:
                 marks += [item.memory.mark] if item.memory.mark else []
                 if self.count(item.columns) != item.memory.columns:
                     marks.append(f"tile.first_column = {item.columns.start}")
-            text = f"    {names[item]}: {type_of(item)}" + (f" {{{', '.join(marks)}}}" * bool(marks))
+            text = f"    {names[item]}: {type_of(item)}" + (
+                f" {{{', '.join(marks)}}}" * bool(marks)
+            )
             lines.append((text + ",)"[at + 1 == len(parameters)], users.get(item, self.place)))
         width = f", width = {self.width}" if own_width else ""
         domain = f"#tile.domain<tile = [{tile_rows}, {tile_columns}]{width}>"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ._graph import Memory, Store
-from ._places import refuse
 from ._lowering import Scratch, Section, View
+from ._places import refuse
 
 MAX_SECTIONS = 6
 #: Leaves some of a function's 32 arguments for what it reads.

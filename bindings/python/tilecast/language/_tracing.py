@@ -62,7 +62,9 @@ class _Trace:
 
     def _enter(self, name: str, position: int, given: object) -> object:
         if isinstance(given, Scalar):
-            return Value(Node("number", given.kind, 1, False, (), Number(name, given.kind, position)))
+            return Value(
+                Node("number", given.kind, 1, False, (), Number(name, given.kind, position))
+            )
         if not isinstance(given, Array):
             return given
         self.arguments.append(Argument(name, position, given))

@@ -1,5 +1,7 @@
 """Traced values, with NumPy's operators and broadcasting."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import math
@@ -17,15 +19,15 @@ Operand: TypeAlias = "Value | float"
 _Method: TypeAlias = Callable[["Value", Operand], "Value"]
 
 
-def _forward(function: Callable[[Operand, Operand], "Value"]) -> _Method:
+def _forward(function: Callable[[Operand, Operand], Value]) -> _Method:
     return lambda self, other: function(self, other)
 
 
-def _reflected(function: Callable[[Operand, Operand], "Value"]) -> _Method:
+def _reflected(function: Callable[[Operand, Operand], Value]) -> _Method:
     return lambda self, other: function(other, self)
 
 
-def as_value(operand: object) -> "Value":
+def as_value(operand: object) -> Value:
     if isinstance(operand, Value):
         return operand
     if isinstance(operand, numbers.Integral):
@@ -48,10 +50,12 @@ def whole_number(name: str, value: object, least: int | None = 1) -> int:
 
 
 def common_kind(*operands: Operand, least: str = BOOL) -> str:
-    return max(least, *(as_value(each).node.kind for each in operands), key=(BOOL, INT, FLOAT).index)
+    return max(
+        least, *(as_value(each).node.kind for each in operands), key=(BOOL, INT, FLOAT).index
+    )
 
 
-def stretched(value: "Value", like: "Value") -> Node:
+def stretched(value: Value, like: Value) -> Node:
     """With one column, or with as many as `like`."""
     node, columns = value.node, like.node.columns
     if node.columns in (1, columns):
@@ -64,7 +68,7 @@ def stretched(value: "Value", like: "Value") -> Node:
     )
 
 
-def apply(text: str, kind: str, operands: Sequence[Operand], kinds: Sequence[str]) -> "Value":
+def apply(text: str, kind: str, operands: Sequence[Operand], kinds: Sequence[str]) -> Value:
     """An elementwise operation of the dialect, on operands that are first converted to `kinds`."""
     values = [as_value(each) for each in operands]
     flat = any(each.flat for each in values)
@@ -75,12 +79,12 @@ def apply(text: str, kind: str, operands: Sequence[Operand], kinds: Sequence[str
     return like.holding(graph.pointwise("apply", text, kind, *nodes), flat=flat)
 
 
-def on_floats(name: str, *operands: Operand, flags: str = "") -> "Value":
+def on_floats(name: str, *operands: Operand, flags: str = "") -> Value:
     slots = ", ".join(f"{{{at}}}" for at in range(len(operands)))
     return apply(f"{name} {slots}{flags} : {{t}}", FLOAT, operands, [FLOAT] * len(operands))
 
 
-def arithmetic(floats: str, ints: str, least: str = INT) -> Callable[[Operand, Operand], "Value"]:
+def arithmetic(floats: str, ints: str, least: str = INT) -> Callable[[Operand, Operand], Value]:
     def function(a: Operand, b: Operand) -> Value:
         kind = common_kind(a, b, least=least)
         if not (name := floats if kind == FLOAT else ints):
@@ -99,24 +103,24 @@ def _comparison(floats: str, ints: str) -> Any:
     return method
 
 
-def where(condition: Operand, a: Operand, b: Operand) -> "Value":
+def where(condition: Operand, a: Operand, b: Operand) -> Value:
     """`a` where the condition holds, and `b` elsewhere. Both are computed."""
     kind = common_kind(a, b)
     text = "arith.select {0}, {1}, {2} : {t0}, {t}"
     return apply(text, kind, (condition, a, b), (BOOL, kind, kind))
 
 
-def maximum(a: Operand, b: Operand) -> "Value":
+def maximum(a: Operand, b: Operand) -> Value:
     """NaN if either is."""
     return arithmetic("maximumf", "maxsi")(a, b)
 
 
-def minimum(a: Operand, b: Operand) -> "Value":
+def minimum(a: Operand, b: Operand) -> Value:
     """NaN if either is."""
     return arithmetic("minimumf", "minsi")(a, b)
 
 
-def divide(a: Operand, b: Operand) -> "Value":
+def divide(a: Operand, b: Operand) -> Value:
     """The correctly rounded quotient, also where `/` would multiply by a reciprocal."""
     return on_floats("arith.divf", a, b)
 
@@ -129,7 +133,7 @@ def _exponent_of(operand: Operand) -> int | None:
     return None
 
 
-def _true_divide(a: Operand, b: Operand) -> "Value":
+def _true_divide(a: Operand, b: Operand) -> Value:
     a, divisor = as_value(a), as_value(b)
     if _exponent_of(b) is not None:
         return a * (1 / b)
@@ -137,7 +141,7 @@ def _true_divide(a: Operand, b: Operand) -> "Value":
     return a * divide(1, divisor) if coarser and a.block == 1 else divide(a, divisor)
 
 
-def _floor_divide(a: Operand, b: Operand) -> "Value":
+def _floor_divide(a: Operand, b: Operand) -> Value:
     if common_kind(a, b) == FLOAT:
         return on_floats("math.floor", divide(a, b))
     if (shift := _exponent_of(b)) is not None:
@@ -146,13 +150,13 @@ def _floor_divide(a: Operand, b: Operand) -> "Value":
     return arithmetic("", "divsi")(a, b) - ((remainder != 0) & ((remainder ^ b) < 0))
 
 
-def _modulo(a: Operand, b: Operand) -> "Value":
+def _modulo(a: Operand, b: Operand) -> Value:
     if common_kind(a, b) != FLOAT and _exponent_of(b) is not None:
         return as_value(a) & (b - 1)
     return a - _floor_divide(a, b) * b
 
 
-def _power(a: Operand, b: Operand) -> "Value":
+def _power(a: Operand, b: Operand) -> Value:
     a = as_value(a)
     if isinstance(b, Value) or b % 1 != 0:
         if not isinstance(b, Value) and b == 0.5:
@@ -165,7 +169,7 @@ def _power(a: Operand, b: Operand) -> "Value":
     return root * root * a if b % 2 else root * root
 
 
-def column_index(x: "Value") -> "Value":
+def column_index(x: Value) -> Value:
     """The column of each element of `x`."""
     columns = x.with_columns().columns
     cover = columns if columns > 1 else 0
@@ -221,13 +225,13 @@ class Value:
         """It has one column for each `block` of so many."""
         return self._blocked or self.node.columns
 
-    def holding(self, node: Node, dtype: str | None = None, *, flat: bool | None = None) -> "Value":
+    def holding(self, node: Node, dtype: str | None = None, *, flat: bool | None = None) -> Value:
         """Another value of this shape."""
         value = Value(node, dtype, flat=self.flat if flat is None else flat)
         value.block, value._blocked = self.block, self._blocked
         return value
 
-    def per_block(self, node: Node, block: int, dtype: str | None = None) -> "Value":
+    def per_block(self, node: Node, block: int, dtype: str | None = None) -> Value:
         """A value with one column for each `block` of these, which broadcasts back."""
         value = Value(node, dtype)
         value.block, value._blocked = self.block * block, self.blocked
@@ -242,10 +246,10 @@ class Value:
         """The columns are an int. The rows, if it has any, are a traced value."""
         return (*[self._rows()][: self.node.by_row], *[self.node.columns][self.flat :])
 
-    def _rows(self) -> "Value":
+    def _rows(self) -> Value:
         return Value(Node("number", INT, 1, False, (self.node,), Number("rows", INT)))
 
-    def to(self, dtype: object) -> "Value":
+    def to(self, dtype: object) -> Value:
         """Rounds to the nearest value of `dtype`, which a result then has. Integers saturate."""
         name = dtype_name(dtype)
         return self.holding(graph.as_dtype(self.node, name), name)
@@ -282,18 +286,18 @@ class Value:
     __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
     __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return on_floats("arith.negf", self) if self.node.kind == FLOAT else 0 - self
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return self ^ (True if self.node.kind == BOOL else -1)
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         if self.node.kind == FLOAT:
             return on_floats("math.absf", self)
         return apply("math.absi {0} : {t}", INT, [self], [INT])
 
-    def __getitem__(self, key: Any) -> "Value":
+    def __getitem__(self, key: Any) -> Value:
         key = columns_of(key)
         if key is None:
             return self.as_column()
@@ -311,7 +315,7 @@ class Value:
         x = self[..., found.start // step * step : (found[-1] // step + 1) * step]
         return Value(x.chosen(column_index(x) % step == found.start % step, step).node, self.stored)
 
-    def chosen(self, mask: "Value", block: int) -> "Value":
+    def chosen(self, mask: Value, block: int) -> Value:
         """The one element of each block that `mask` chooses: its sum with -0 for the others."""
 
         def pick(part: Value) -> Value:
@@ -324,7 +328,7 @@ class Value:
     def __setitem__(self, key: Any, value: Operand) -> None:
         refuse("only an argument can be written to; use where() to change a computed value")
 
-    def as_column(self) -> "Value":
+    def as_column(self) -> Value:
         """self[..., None]"""
         if not self.flat and (self.node.by_row or self.node.columns > 1):
             refuse(
@@ -342,11 +346,11 @@ class Value:
             )
         return self.node
 
-    def reshape(self, rows: int, columns: int) -> "Value":
+    def reshape(self, rows: int, columns: int) -> Value:
         """For an argument, reshape(-1, columns) makes columns of several of its last axes."""
         refuse("only an argument can be reshaped; to reduce parts of a row, give block=")
 
-    def split(self, widths: Sequence[int]) -> tuple["Value", ...]:
+    def split(self, widths: Sequence[int]) -> tuple[Value, ...]:
         """Cuts the columns into runs of these widths."""
         if not isinstance(widths, Sequence):
             refuse("split takes a list of widths; for equal parts use chunk(count)")
@@ -355,18 +359,18 @@ class Value:
             refuse(f"the widths add up to {edges[-1]}, but there are {self.node.columns} columns")
         return tuple(self[..., start:stop] for start, stop in itertools.pairwise(edges))
 
-    def chunk(self, count: int) -> tuple["Value", ...]:
+    def chunk(self, count: int) -> tuple[Value, ...]:
         """Cuts the columns into `count` equal runs."""
         if self.node.columns % whole_number("count", count):
             refuse(f"{self.node.columns} columns cannot be cut into {count} equal parts")
         return self.split([self.node.columns // count] * count)
 
-    def repeat(self, times: int) -> "Value":
+    def repeat(self, times: int) -> Value:
         """As NumPy's along the last axis: a b becomes a a b b."""
         columns = self.with_columns().columns * whole_number("times", times)
         return Value(graph.repeat(self.node, times, columns), self.stored)
 
-    def tile(self, times: int) -> "Value":
+    def tile(self, times: int) -> Value:
         """As NumPy's along the last axis: a b becomes a b a b."""
         node = self.with_columns()
         if whole_number("times", times) == 1 or node.columns == 1:
@@ -379,11 +383,11 @@ class Value:
             refuse("a value of shape [rows] has no columns; index it with [..., None]")
         return self.node
 
-    def sum(self, axis: int | None = None, *, block: int | None = None) -> "Value":
+    def sum(self, axis: int | None = None, *, block: int | None = None) -> Value:
         """Along rows (-1), over all rows in a fixed order (0), or of everything (None)."""
         return self._reduce("add", axis, block)
 
-    def mean(self, axis: int | None = None, *, block: int | None = None) -> "Value":
+    def mean(self, axis: int | None = None, *, block: int | None = None) -> Value:
         total, columns = self.sum(axis, block=block), self.node.columns
         if axis in (-1, 1):
             if block and columns % block:
@@ -392,27 +396,27 @@ class Value:
         total = total / self.shape[0] if self.node.by_row else total
         return total / columns if axis is None else total
 
-    def max(self, axis: int | None = None, *, block: int | None = None) -> "Value":
+    def max(self, axis: int | None = None, *, block: int | None = None) -> Value:
         """NaN if any element is."""
         return self._reduce("max", axis, block)
 
-    def min(self, axis: int | None = None, *, block: int | None = None) -> "Value":
+    def min(self, axis: int | None = None, *, block: int | None = None) -> Value:
         """NaN if any element is."""
         return self._reduce("min", axis, block)
 
-    def absmax(self, axis: int | None = None, *, block: int | None = None) -> "Value":
+    def absmax(self, axis: int | None = None, *, block: int | None = None) -> Value:
         """The largest magnitude, ignoring NaN: along rows (-1), or of everything (None)."""
         return self._reduce("absmax", axis, block)
 
-    def argmax(self, axis: int | None = None, *, block: int | None = None) -> "Value":
+    def argmax(self, axis: int | None = None, *, block: int | None = None) -> Value:
         """The place, in its row or block, of the first largest element."""
         return self._reduce("argmax", axis, block)
 
-    def logsumexp(self, axis: int | None = None, *, block: int | None = None) -> "Value":
+    def logsumexp(self, axis: int | None = None, *, block: int | None = None) -> Value:
         """log(sum(exp(x))) in one pass, without overflow."""
         return self._reduce("logsumexp", axis, block)
 
-    def _reduce(self, combiner: str, axis: int | None, block: int | None) -> "Value":
+    def _reduce(self, combiner: str, axis: int | None, block: int | None) -> Value:
         node = graph.as_kind(self.node, FLOAT)
         if axis in (-1, 1) or (axis is None and not node.by_row):
             columns = self.with_columns().columns

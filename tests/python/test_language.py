@@ -1,0 +1,266 @@
+"""What the kernel language computes, against NumPy and PyTorch."""
+
+import ast
+import math
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from language_support import WithNumpy, WithTilecast, random_kernel
+from torch.testing import assert_close
+
+import tilecast
+import tilecast.language as tl
+import tilecast.torch as tc
+from tilecast import _abi
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "kernels").glob("*.py"))
+
+
+def randn(device, *shape, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randn(shape, generator=generator).to(device, dtype)
+
+
+def assert_equal(found, expected):
+    assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def assert_same_bytes(found, expected):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    assert_equal(*(each.contiguous().view(torch.uint8) for each in (found, expected)))
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_is_short_and_checks_itself(script, capsys):
+    functions = [node for node in ast.parse(script.read_text()).body if hasattr(node, "args")]
+    for kernel in (each for each in functions if each.decorator_list):
+        assert kernel.end_lineno - kernel.lineno < 25
+    runpy.run_path(str(script), run_name="__main__")
+    assert "agrees" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_kernels_agree_with_numpy(seed, device):
+    function, arrays = random_kernel(seed)
+    tensors = [torch.tensor(each, device=device) for each in arrays]
+
+    @tilecast.kernel
+    def kernel(x, y, vector, column, table, ids):
+        return function(WithTilecast(), x, y, vector, column, table, ids)
+
+    pairs = zip(
+        (*kernel(*tensors), *tensors), (*function(WithNumpy(), *arrays), *arrays), strict=True
+    )
+    for found, expected in pairs:
+        assert found.flatten().tolist() == expected.flatten().tolist()
+
+
+def test_functions_agree_with_pytorch(device):
+    names = [
+        "exp",
+        "exp2",
+        "sigmoid",
+        "sin",
+        "cos",
+        "tanh",
+        "erf",
+        "floor",
+        "ceil",
+        "trunc",
+        "round",
+        "abs",
+    ]
+    positive = ["log", "log2", "sqrt", "rsqrt"]
+
+    def everything(lib, x):
+        size = abs(x) + 0.1
+        return (
+            *(getattr(lib, name)(x) for name in names),
+            *(getattr(lib, name)(size) for name in positive),
+            *(x**3, size**-2, size**1.5, 10.0**x, x**0, x % 0.75, x // -0.75, 1 / size),
+            *(lib.clip(x, -1, 0.5), lib.copysign(size, x)),
+        )
+
+    x = 3 * randn(device, 2, 40)
+    assert_close(
+        tilecast.kernel(lambda x: everything(tl, x))(x), everything(torch, x), rtol=1e-5, atol=1e-5
+    )
+
+
+def test_integers_and_conditions_follow_python(device):
+    def everything(a, b, mask):
+        arithmetic = a // b, a % b, a // 4, a % 8, -a * b + 1, abs(a) << 2, a >> 1, ~a & b ^ 5
+        return *arithmetic, (a < b) | ~mask, mask & (a != 3), a / b
+
+    a = torch.arange(-12, 12, device=device, dtype=torch.int32).view(2, 12)
+    arguments = a, torch.where(a % 3 == 0, -5, 3).int(), a % 2 == 0
+    assert_equal(tilecast.kernel(everything)(*arguments), everything(*arguments))
+
+
+def test_conversions_round_to_nearest_and_saturate(device):
+    @tilecast.kernel
+    def convert(x):
+        integers = x.to("int8"), x.to(torch.uint8), x.to("int64"), x.to("int4")
+        return *integers, x.to("float8_e4m3fn"), x.to("bf16") - x, tl.bitcast(x, "int32")
+
+    x = torch.tensor([[-1000, -2.5, 1.5, 0.4, 200.7, 1001]], device=device)
+    int8, uint8, int64, int4, e4m3, error, bits = convert(x)
+    assert int8.tolist() == [[-128, -2, 2, 0, 127, 127]]
+    assert uint8.tolist() == [[0, 0, 2, 0, 201, 255]]
+    assert_equal(int64, x.round().long())
+    assert int4.tolist() == [[0xE8, 0x02, 0x77]]
+    assert_same_bytes(e4m3, x.clamp(-448, 448).to(e4m3.dtype))
+    assert_equal(error, x.bfloat16() - x)
+    assert_equal(bits, x.view(torch.int32))
+
+
+def test_results_have_the_leading_axes_and_the_first_float_dtype(device):
+    @tilecast.kernel
+    def shapes(ids, x, shared, factor):
+        y = x * shared * factor + ids[..., None]
+        return y, y.max(-1), y.min(-1)[..., 0], y.sum(0).to("fp32"), y.mean().to("fp32")
+
+    ids, x = torch.arange(6, device=device).view(2, 3), randn(device, 2, 3, 20, dtype=torch.half)
+    shared, factor = randn(device, 1, 20), torch.tensor(2.0, device=device)
+    y = x * shared * 2 + ids[..., None]
+    expected = y.half(), y.amax(-1, True).half(), y.amin(-1).half(), y.sum((0, 1)), y.mean()[None]
+    assert_close(shapes(ids, x, shared, factor), expected)
+
+
+def test_a_lone_vector_is_one_row(device):
+    @tilecast.kernel
+    def step(weights, gradient, rate: float):
+        weights[...] -= rate * gradient / gradient.absmax()
+
+    weights, gradient = randn(device, 2, 300)
+    expected = weights - gradient / gradient.abs().max()
+    assert step(weights, gradient, 1) is None
+    assert_close(weights, expected)
+
+
+def test_reductions_handle_short_blocks_infinities_and_nan(device):
+    @tilecast.kernel
+    def reduce(x):
+        return x.mean(-1, block=32), x.logsumexp(-1), x.max(-1), x.absmax(-1), x.argmax(-1)
+
+    x = 100 * randn(device, 3, 70)
+    x[1, :69], x[2, 5] = -math.inf, math.nan
+    means = torch.stack([part.mean(-1) for part in x.split(32, -1)], -1)
+    absmax = x.abs().nan_to_num(0, math.inf).amax(-1, True)
+    expected = means, x.logsumexp(-1, True), x.amax(-1, True), absmax, x.argmax(-1, True).int()
+    assert_close(reduce(x), expected, equal_nan=True)
+
+
+def test_top_k_never_takes_a_column_twice(device):
+    x = torch.full((2, 50), -math.inf, device=device)
+    x[0, 7], x[1, 10:] = 1, 2
+    values, columns = tilecast.kernel(lambda x: tl.top_k(x * 2, 3))(x)
+    assert columns.tolist() == [[7, 0, 1], [10, 11, 12]]
+    assert_equal(values, 2 * x.topk(3).values)
+
+
+def test_lookup_and_exact_division(device):
+    @tilecast.kernel
+    def decode(codes, scales):
+        return tl.divide(tl.lookup([0.5, -1, 3], codes), scales.repeat(4))
+
+    codes, scales = torch.arange(16, device=device).view(2, 8).byte() % 4, randn(device, 2, 2)
+    values = torch.tensor([0.5, -1, 3, 3], device=device)[codes.long()]
+    assert_equal(decode(codes, scales), values / scales.repeat_interleave(4, -1))
+
+
+def test_reads_see_earlier_writes_as_in_numpy(device):
+    def update(x, running):
+        left = x[:, :8]
+        x[:, 8:] = 2 * left
+        x[:, :8] = x[:, 8:] + 1
+        x[:, 1::2] = -x[:, ::2]
+        running[:, None] += left[:, :1]
+        return left * 1
+
+    found, expected = ((randn(device, 3, 16), randn(device, 3)) for _ in range(2))
+    assert_equal((tilecast.kernel(update)(*found), found), (update(*expected), expected))
+
+
+def test_rows_past_a_count_on_the_device_are_left_alone(device):
+    @tilecast.kernel
+    def double(x, counts, out, capacity: tl.Constant[int]):
+        row = tl.row_index(x)
+        live = tl.where(row % capacity < counts[row // capacity], row, -1)
+        out[live] = 2 * x[live]
+
+    x, counts = randn(device, 12, 40), torch.tensor([3, 0, 4], device=device)
+    out = torch.zeros_like(x)
+    double(x, counts, out, 4)
+    assert_equal(out, 2 * x * (torch.arange(4, device=device) < counts[:, None]).view(12, 1))
+    assert "tile.exit_unless" in double.ir(x, counts, out, 4)
+
+
+def test_a_quantized_cache_keeps_codes_and_scales(device):
+    format = tilecast.Format("fp8-group", group_size=32)
+
+    @tilecast.kernel
+    def append(x, slots, codes, scales):
+        q = tl.quantize(x, format)
+        codes[slots], scales[slots] = q.data, q.scale_inv
+
+    @tilecast.kernel
+    def read(slots, codes, scales):
+        return codes.reshape(-1, 64)[slots] * scales.reshape(-1, 2)[slots].repeat(32)
+
+    x, slots = randn(device, 3, 64), torch.tensor([5, -1, 2], device=device)
+    codes = torch.zeros(2, 4, 2, 32, device=device).to(torch.float8_e4m3fn)
+    scales = torch.zeros(2, 4, 2, device=device)
+    append(x, slots, codes, scales)
+    assert_equal(
+        read(slots, codes, scales), tc.quantize(x, format).dequantize() * (slots >= 0)[:, None]
+    )
+    assert scales.count_nonzero() == 4
+
+
+FORMATS = [
+    *(tilecast.Format(name) for name in ("fp8-tensor", "fp8-row", "fp8-block", "mxfp6", "nvfp4")),
+    tilecast.Format("fp8-group", dtype="e5m2", group_size=64, scale_layout="column-major"),
+    tilecast.Format("fp8-1x128", scale_layout="padded"),
+    tilecast.Format("mxfp8", scale_layout="packed-ue8m0"),
+    tilecast.Format("mxfp4", scale_layout="swizzled-128x4"),
+    tilecast.Format("nvfp4", scale_layout="swizzled-8x4"),
+]
+
+
+@tilecast.kernel
+def quantize_double(x, format):
+    return tl.quantize(2 * x, format)
+
+
+@pytest.mark.parametrize("format", FORMATS, ids=lambda format: format._text)
+def test_quantize_gives_the_bytes_of_the_call(format, device):
+    x = randn(device, 5, 384, dtype=torch.bfloat16)
+    found, expected = quantize_double(x, format), tc.quantize(2 * x, format)
+    assert (found.format, found.dtype) == (format, x.dtype)
+    for name in ("data", "scale_inv", "amax"):
+        if getattr(expected, name) is not None:
+            assert_same_bytes(getattr(found, name), getattr(expected, name))
+
+
+def test_a_quantized_result_feeds_gemm(device):
+    x, weights = randn(device, 4, 128), tc.quantize(randn(device, 16, 128), "fp8-block")
+    expected = tc.gemm(tc.quantize(2 * x, "fp8-group"), weights)
+    assert_equal(tc.gemm(quantize_double(x, "fp8-group"), weights), expected)
+
+
+def test_activations_are_the_librarys(device):
+    names = [name for name in _abi.ACTIVATIONS if name != "none"]
+    x = 4 * randn(device, 2, 64)
+    results = tilecast.kernel(lambda x: [tl.activate(name, *x.chunk(2)) for name in names])(x)
+    for name, found in zip(names, results, strict=True):
+        assert_close(found, tc.quantize(x, "fp32", activation=name, gated=True).data)
+
+
+def test_no_rows_give_empty_results_and_a_total_of_zero(device):
+    x = torch.ones(0, 32, device=device)
+    doubled, total = tilecast.kernel(lambda x: (2 * x, x.sum(0)))(x)
+    assert doubled.shape == (0, 32) and total.tolist() == [0] * 32
+    assert quantize_double(x, "nvfp4").dequantize().shape == (0, 32)
