@@ -7,6 +7,9 @@ namespace tilecast::tile {
 /// kernel's last has the run's first element as its value, and its length as its pitch.
 inline constexpr const char* slice_name = "tile.slice";
 
+/// The view holds the partial sums of a tile.total, whose result has this attribute's element type.
+inline constexpr const char* total_name = "tile.total";
+
 /// The i32, which holds the signs of a Hadamard transform, is read from the first column of the
 /// transform's BF16 matrix. Its operand is that matrix's address.
 inline constexpr const char* sign_matrix_name = "tile.sign_matrix";

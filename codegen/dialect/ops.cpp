@@ -1,7 +1,22 @@
 // The rules of the operations.
 #include <mlir/IR/TypeUtilities.h>
 
-#include "codegen/dialect/tile.h"
+#include "codegen/dialect/signature.h"
+
+namespace tilecast::tile {
+namespace {
+
+// An amax is always a tensor<1x1xf32>, so its type is not written.
+mlir::ParseResult parseOneNumber(  // NOLINT(readability-identifier-naming): ODS names it.
+    mlir::OpAsmParser& parser, const std::optional<mlir::OpAsmParser::UnresolvedOperand>& operand,
+    mlir::Type& type) {
+  if (operand) type = mlir::RankedTensorType::get({1, 1}, parser.getBuilder().getF32Type());
+  return mlir::success();
+}
+void printOneNumber(auto&&... /*all*/) {}  // NOLINT(readability-identifier-naming)
+
+}  // namespace
+}  // namespace tilecast::tile
 
 #define GET_OP_CLASSES
 #include "codegen/dialect/ops.cpp.inc"
@@ -27,6 +42,8 @@ LogicalResult verify_in_kernel(mlir::Operation* op) {
   return success();
 }
 
+bool has_i32(mlir::Value value) { return getElementTypeOrSelf(value).isSignlessInteger(32); }
+
 LogicalResult verify_whole_tile(mlir::Operation* op) {
   if (failed(verify_in_kernel(op))) return mlir::failure();
   if (shape_of(op->getResult(0)) == tile_around(op)) return success();
@@ -35,11 +52,12 @@ LogicalResult verify_whole_tile(mlir::Operation* op) {
 
 LogicalResult verify_access(mlir::Operation* op, ViewType view, mlir::Value value) {
   if (failed(verify_in_kernel(op))) return mlir::failure();
-  if (getElementTypeOrSelf(value) != view.getElement()) {
+  const bool narrows = view.getElement().isSignlessInteger(64) && has_i32(value);
+  if (!narrows && getElementTypeOrSelf(value) != view.getElement()) {
     return op->emitOpError("has elements of ")
            << getElementTypeOrSelf(value) << ", but the view holds " << view.getElement();
   }
-  if (view.getElement().isInteger(64)) return op->emitOpError("cannot access i64");
+  if (!narrows && view.getElement().isInteger(64)) return op->emitOpError("accesses i64 as i32");
   const Extents tile = tile_around(op);
   const Extents per = view.getPer();
   for (const int axis : {row_axis, column_axis}) {
@@ -53,6 +71,18 @@ LogicalResult verify_access(mlir::Operation* op, ViewType view, mlir::Value valu
     return op->emitOpError("needs the shape ") << shape.rows << 'x' << shape.columns;
   }
   return success();
+}
+
+LogicalResult verify_row_numbers(mlir::Operation* op, mlir::Value numbers) {
+  if (shape_of(numbers) == Extents{tile_around(op).rows, 1} && has_i32(numbers)) return success();
+  return op->emitOpError("needs an i32 for each row of the tile");
+}
+
+LogicalResult verify_indexed(mlir::Operation* op, ViewType view, mlir::Value value,
+                             mlir::Value rows) {
+  if (failed(verify_access(op, view, value))) return mlir::failure();
+  if (view.getPer().rows != 1) return op->emitOpError("needs a view of single rows");
+  return verify_row_numbers(op, rows);
 }
 
 LogicalResult verify_one_number(mlir::Operation* op, ViewType view) {
@@ -89,13 +119,104 @@ LogicalResult LoadColumnOp::verify() {
 }
 
 LogicalResult GatherOp::verify() {
-  if (failed(verify_access(*this, getView().getType(), getResult()))) return mlir::failure();
-  if (getView().getType().getPer().rows != 1) return emitOpError("needs a view of single rows");
-  if (shape_of(getRows()) != Extents{tile_around(*this).rows, 1} ||
-      !getElementTypeOrSelf(getRows()).isSignlessInteger(32)) {
-    return emitOpError("needs an i32 for each row of the tile");
+  return verify_indexed(*this, getView().getType(), getResult(), getRows());
+}
+
+LogicalResult ScatterOp::verify() {
+  return verify_indexed(*this, getView().getType(), getValue(), getRows());
+}
+
+LogicalResult PickOp::verify() {
+  if (failed(verify_in_kernel(*this)) || failed(verify_row_numbers(*this, getColumns()))) {
+    return mlir::failure();
+  }
+  const ViewType view = getView().getType();
+  const std::int64_t bits = stored_bits(view.getElement());
+  if (view.getPer() != Extents{1, 1} || bits < 8 || bits > 32) {
+    return emitOpError("needs a view with 8 to 32 bits for each element");
+  }
+  const bool fits = getType() == getColumns().getType().clone(view.getElement());
+  return fits ? success() : emitOpError("gives one of the view's elements for each row");
+}
+
+LogicalResult TotalOp::verify() {
+  if (failed(verify_in_kernel(*this))) return mlir::failure();
+  const ViewType view = getView().getType();
+  const Extents tile = tile_around(*this);
+  const bool wide = view.getPer() == Extents{0, 1};
+  const std::optional<codegen::Format> format = format_of(view.getElement());
+  if ((!wide && view.getPer() != Extents{0, 0}) || !format || !is_plain(*format) ||
+      view.getTransposed() || view.getPad() != Extents{1, 1}) {
+    return emitOpError("needs a view of f32, f16 or bf16 with only `per`, of [0, 1] or [0, 0]");
+  }
+  if (shape_of(getValue()) != Extents{tile.rows, wide ? tile.columns : 1}) {
+    return emitOpError("needs a value with each row, and with the view's columns");
+  }
+  if (wide && tile.rows % codegen::bias_partial_rows != 0) {
+    return emitOpError("needs a tile whose rows are a multiple of ") << codegen::bias_partial_rows;
   }
   return success();
+}
+
+LogicalResult ExitUnlessOp::verify() {
+  if (failed(verify_in_kernel(*this))) return mlir::failure();
+  const bool fits = shape_of(getMask()) == Extents{tile_around(*this).rows, 1} &&
+                    getElementTypeOrSelf(getMask()).isSignlessInteger(1);
+  return fits ? success() : emitOpError("needs an i1 for each row of the tile");
+}
+
+LogicalResult LookupOp::verify() {
+  if (getTable().empty() || getTable().size() > warp_size) {
+    return emitOpError("needs a table of 1 to ") << warp_size << " entries";
+  }
+  const bool fits = has_i32(getIndex()) && shape_of(getIndex()) == shape_of(getResult());
+  return fits ? success() : emitOpError("needs an i32 for each element of its result");
+}
+
+LogicalResult SwapOp::verify() {
+  constexpr std::uint64_t max_distance = 128;
+  if (failed(verify_whole_tile(*this))) return mlir::failure();
+  if (!llvm::isPowerOf2_64(getDistance()) || getDistance() > max_distance ||
+      tile_around(*this).columns % (2 * getDistance()) != 0) {
+    return emitOpError("needs a power of two up to ")
+           << max_distance << ", twice which divides the tile's columns";
+  }
+  const bool fits = has_i32(getInput()) || getType().getElementType().isF32();
+  return fits ? success() : emitOpError("swaps only f32 and i32");
+}
+
+LogicalResult QuantizeOp::verify() {
+  if (failed(verify_whole_tile(*this))) return mlir::failure();
+  const std::optional<codegen::Recipe> recipe = recipe_named(getRecipe());
+  if (!recipe) return emitOpError("knows no recipe called ") << getRecipe();
+  const tilecast_recipe_info& row = info(*recipe);
+  const auto codes = format_of(getElementTypeOrSelf(getCodes()));
+  if (shape_of(getInput()) != shape_of(getCodes()) || !codes || !has_codes(*recipe, *codes)) {
+    return emitOpError("gives a code for each element of the tile, in ")
+           << codes_text(*recipe, &tilecast_dtype_info::ir_name);
+  }
+  const Extents tile = tile_around(*this);
+  Extents block{row.block_rows == 0 ? tile.rows : row.block_rows,
+                row.block_columns == 0 ? tile.columns : row.block_columns};
+  if (*recipe == codegen::Recipe::group)
+    block.columns = tile.columns / shape_of(getScales()).columns;
+  if (!divides(block, tile) ||
+      shape_of(getScales()) != Extents{tile.rows / block.rows, tile.columns / block.columns} ||
+      format_of(getElementTypeOrSelf(getScales())) != codegen::format_of(row.scale_dtype)) {
+    return emitOpError("gives one ") << codegen::dtype_table[row.scale_dtype].ir_name
+                                     << " for each block of " << block.rows << 'x' << block.columns;
+  }
+  const bool takes_amax =
+      row.scaling == TILECAST_SCALING_TENSOR || row.scaling == TILECAST_SCALING_NVFP4;
+  if (takes_amax == (getAmax() != nullptr)) return success();
+  return emitOpError(takes_amax ? "needs the tensor's amax" : "takes no amax");
+}
+
+LogicalResult ActivateOp::verify() {
+  const std::optional<codegen::Activation> activation = activation_named(getActivation());
+  if (!activation) return emitOpError("knows no activation called ") << getActivation();
+  if (getUp() || info(*activation).always_gated == 0) return success();
+  return emitOpError("needs `times`, as this activation is always gated");
 }
 
 LogicalResult StoreOp::verify() { return verify_access(*this, getView().getType(), getValue()); }
@@ -127,6 +248,13 @@ LogicalResult ReduceOp::verify() {
   const Extents shape{input.rows / block.rows, input.columns / block.columns};
   if (shape_of(getResult()) != shape) {
     return emitOpError("needs the result shape ") << shape.rows << 'x' << shape.columns;
+  }
+  if (getCombiner() != Combiner::argmax) {
+    return getType().getElementType().isF32() ? success() : emitOpError("gives f32");
+  }
+  if (failed(verify_in_kernel(*this))) return mlir::failure();
+  if (block.rows != 1 || input != tile_around(*this) || !has_i32(getResult())) {
+    return emitOpError("takes argmax of a whole tile, along its rows, and gives i32");
   }
   return success();
 }

@@ -9,9 +9,11 @@ namespace {
 
 int count_of(mlir::Value argument) {
   for (mlir::Operation* user : argument.getUsers()) {
-    auto gather = llvm::dyn_cast<GatherOp>(user);
-    if (gather && gather.getView() == argument) {
-      return static_cast<int>(operand_of(llvm::cast<mlir::BlockArgument>(gather.getCount())));
+    mlir::Value count;
+    if (auto gather = llvm::dyn_cast<GatherOp>(user)) count = gather.getCount();
+    if (auto scatter = llvm::dyn_cast<ScatterOp>(user)) count = scatter.getCount();
+    if (count && count != argument) {
+      return static_cast<int>(operand_of(llvm::cast<mlir::BlockArgument>(count)));
     }
   }
   return -1;
@@ -20,10 +22,13 @@ int count_of(mlir::Value argument) {
 }  // namespace
 
 std::optional<codegen::Format> format_of(mlir::Type element) {
+  if (element.isUnsignedInteger(8)) return codegen::Format::uint8;
   // Passes ask for each element of a tile, and printing a type is slow.
-  const std::string name = element.isSignlessInteger()
-                               ? "i" + std::to_string(element.getIntOrFloatBitWidth())
-                               : element.getAbstractType().getName().split('.').second.str();
+  std::string name = element.getAbstractType().getName().split('.').second.str();
+  if (element.isInteger() && !element.isSignedInteger()) {
+    name = (element.isUnsignedInteger() ? "ui" : "i") +
+           std::to_string(element.getIntOrFloatBitWidth());
+  }
   for (const tilecast_dtype_info& row : codegen::dtype_table) {
     if (name == row.ir_name) return codegen::format_of(row.dtype);
   }
@@ -36,9 +41,9 @@ mlir::Type type_of(codegen::Format format, mlir::MLIRContext* context) {
 
 llvm::StringRef narrow_format_name(mlir::Type type) {
   if (type.isSignlessInteger(8)) return "int8";
-  if (!llvm::isa<mlir::FloatType>(type) || type.isF32()) return "";
   const std::optional<codegen::Format> format = format_of(type);
-  return format ? info(*format).name : "";
+  if (!format) return "";
+  return info(*format).bits < (type.isInteger() ? 16 : 32) ? info(*format).name : "";
 }
 
 std::int64_t stored_bits(mlir::Type element) {
@@ -49,6 +54,23 @@ codegen::ViewShape view_shape_of(ViewType view) {
   return {view.getPer(),  view.getTransposed(), static_cast<codegen::Packing>(view.getPacking()),
           view.getPad(),  view.getAlign(),      view.getWrap(),
           view.getShift()};
+}
+
+std::optional<codegen::Recipe> recipe_named(llvm::StringRef name) {
+  name.consume_front("block_");
+  for (const tilecast_recipe_info& row : codegen::recipe_table) {
+    if (name == row.spec_name) return codegen::recipe_of(row.recipe);
+  }
+  return std::nullopt;
+}
+
+std::optional<codegen::Activation> activation_named(llvm::StringRef name) {
+  std::string word = name.str();
+  std::ranges::replace(word, '_', '-');
+  for (const tilecast_activation_info& row : codegen::activation_table) {
+    if (word == row.name) return static_cast<codegen::Activation>(row.activation);
+  }
+  return std::nullopt;
 }
 
 std::size_t operand_of(mlir::BlockArgument argument) {
@@ -67,7 +89,7 @@ codegen::Signature read_signature(mlir::func::FuncOp kernel) {
                     operand_of(argument),
                     format_of(view ? view.getElement() : argument.getType()).value(),
                     view ? view_shape_of(view) : codegen::ViewShape(),
-                    llvm::any_of(argument.getUsers(), llvm::IsaPred<StoreOp, RaiseOp>),
+                    llvm::any_of(argument.getUsers(), writes_view),
                     kernel.getArgAttr(argument.getArgNumber(), slice_name) != nullptr,
                     count_of(argument),
                     {}});

@@ -11,6 +11,15 @@ std::optional<codegen::Format> format_of(mlir::Type element);
 mlir::Type type_of(codegen::Format format, mlir::MLIRContext* context);
 codegen::ViewShape view_shape_of(ViewType view);
 
+/// By the names that programs have for them: "block_1x128", "gelu_exact".
+std::optional<codegen::Recipe> recipe_named(llvm::StringRef name);
+std::optional<codegen::Activation> activation_named(llvm::StringRef name);
+
+/// Whether `op` writes to a view, which is then its last operand.
+inline bool writes_view(mlir::Operation* op) {
+  return llvm::isa<StoreOp, ScatterOp, TotalOp, RaiseOp>(op);
+}
+
 /// Which of the call's operands an argument of a kernel is.
 std::size_t operand_of(mlir::BlockArgument argument);
 /// Leaves each `reach` open.

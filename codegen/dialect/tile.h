@@ -63,6 +63,9 @@ inline ScheduleAttr schedule_of(mlir::func::FuncOp kernel) {
   return kernel->getAttrOfType<ScheduleAttr>(schedule_name);
 }
 
+inline bool takes_magnitudes(Combiner combiner) {
+  return combiner == Combiner::absmax || combiner == Combiner::absmax_or_nan;
+}
 inline int sweep_axis(ScheduleAttr schedule) { return static_cast<int>(schedule.getSweep()); }
 
 inline Extents shape_of(mlir::Value tile) {

@@ -31,7 +31,11 @@ class Tile_Enum<string name, string summary, list<I32EnumAttrCase> cases>
 def Tile_Combiner : Tile_Enum<"Combiner", "how elements are combined", [
   I32EnumAttrCase<"absmax", 0>,        // The largest magnitude, from 0, ignoring NaN.
   I32EnumAttrCase<"add", 1>,           // In an order that the schedule decides.
-  I32EnumAttrCase<"absmax_or_nan", 2>  // As absmax, but NaN if any element is.
+  I32EnumAttrCase<"absmax_or_nan", 2>, // As absmax, but NaN if any element is.
+  I32EnumAttrCase<"max", 3>,           // These two are NaN if any element is.
+  I32EnumAttrCase<"min", 4>,
+  I32EnumAttrCase<"logsumexp", 5>,     // In one pass, with the hardware's exponential.
+  I32EnumAttrCase<"argmax", 6>         // The domain's column of the first largest, or first NaN.
 ]>;
 
 def Tile_Packing : Tile_Enum<"Packing", "where entry (r, c) of a view lies", [

@@ -10,7 +10,7 @@ def Tile_FloatTile : Type<And<[Tile_Tile.predicate, TensorOf<[F32]>.predicate]>,
 
 def Tile_LoadOp : Tile_Op<"load", [MemoryEffects<[MemRead]>]> {
   let summary = "Reads the entries of a view that the tile covers";
-  let description = [{ Entries past the domain's edge read as zero bits. }];
+  let description = [{ Entries past the domain's edge read as zero bits. An i64 gives an i32, saturated. }];
   let arguments = (ins Tile_ViewType:$view);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$view attr-dict `:` qualified(type($view)) `->` type($result)";
@@ -44,6 +44,42 @@ def Tile_GatherOp : Tile_Op<"gather", [MemoryEffects<[MemRead]>]> {
   let hasVerifier = 1;
 }
 
+def Tile_PickOp : Tile_Op<"pick", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads one element of each row of a view";
+  let description = [{ `columns` has an unsigned i32 for each row. Those past the width give zeros. }];
+  let arguments = (ins Tile_ViewType:$view, Tile_Tile:$columns);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $view `[` $columns `]` attr-dict `:` qualified(type($view)) `,` type($columns) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ScatterOp : Tile_Op<"scatter", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Stores each row of the tile to the row of a view that `rows` names";
+  let description = [{
+    `rows` has an unsigned i32 for each row of the tile. Those from `count` on are skipped. A row
+    that is named twice gets elements of either.
+  }];
+  let arguments = (ins Tile_Tile:$value, Tile_Tile:$rows, I32:$count, Tile_ViewType:$view);
+  let assemblyFormat = [{
+    $value `,` $view `[` $rows `below` $count `]` attr-dict `:` type($value) `,` type($rows) `->`
+    qualified(type($view))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_TotalOp : Tile_Op<"total", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Stores the sum over all the domain's rows, in the same order in every run";
+  let description = [{
+    The view has `per = [0, 1]`, or [0, 0] for a value with one element a row. The kernel stores
+    partial sums, and the launch adds a second one that sums those.
+  }];
+  let arguments = (ins Tile_FloatTile:$value, Tile_ViewType:$view);
+  let assemblyFormat = "$value `,` $view attr-dict `:` type($value) `->` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
 def Tile_StoreOp : Tile_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes the entries of a view that the tile covers";
   let description = [{
@@ -70,7 +106,7 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
     Elements past the domain's edge do not contribute.
   }];
   let arguments = (ins Tile_Combiner:$combiner, Tile_FloatTile:$input, DenseI64ArrayAttr:$block);
-  let results = (outs Tile_FloatTile:$result);
+  let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $combiner $input `over` $block attr-dict `:` type($input) `->` type($result)
   }];
@@ -95,6 +131,53 @@ def Tile_ConvertOp : Tile_Op<"convert", [Pure]> {
   let arguments = (ins AnyType:$input);
   let results = (outs AnyType:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_LookupOp : Tile_Op<"lookup", [Pure]> {
+  let summary = "Replaces each i32 by its entry in a table of up to 32 constants";
+  let description = [{ An index outside the table gives the last entry. }];
+  let arguments = (ins Tile_Tile:$index, DenseF32ArrayAttr:$table);
+  let results = (outs Tile_FloatTile:$result);
+  let assemblyFormat = "$index `in` $table attr-dict `:` type($index) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_SwapOp : Tile_Op<"swap", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Gives column c the element of column c xor `distance`";
+  let description = [{ 1 swaps the elements of each pair, and 64 the halves of each 128. }];
+  let arguments = (ins Tile_Tile:$input, I64Attr:$distance);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$input `by` $distance attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
+def Tile_QuantizeOp : Tile_Op<"quantize", [Pure]> {
+  let summary = "Applies a built-in recipe, with its default options, along rows";
+  let description = [{
+    The recipes that follow the tensor's amax take it as an operand. The shape of a group's scales
+    gives its size. The recipe's program is inlined as the text is read.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$recipe, Tile_FloatTile:$input,
+                       Optional<Tile_FloatTile>:$amax);
+  let results = (outs Tile_Tile:$codes, Tile_Tile:$scales);
+  let assemblyFormat = [{
+    $recipe $input (`amax` $amax^)? attr-dict `:` type($input) `` custom<OneNumber>(ref($amax), type($amax))
+    `->` type($codes) `,` type($scales)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ActivateOp : Tile_Op<"activate", [Pure, AllTypesMatch<["input", "result"]>,
+    OptionalTypesMatchWith<"`up` has the type of the input", "input", "up", "$_self">]> {
+  let summary = "Applies a built-in activation, which with `up` is gated";
+  let description = [{ Its program is inlined as the text is read. }];
+  let arguments = (ins FlatSymbolRefAttr:$activation, Tile_FloatTile:$input,
+                       Optional<Tile_FloatTile>:$up, F32Attr:$alpha, F32Attr:$limit);
+  let results = (outs Tile_FloatTile:$result);
+  let assemblyFormat = [{
+    $activation $input (`times` $up^)? ` ` `[` $alpha `,` $limit `]` attr-dict `:` type($input)
+  }];
   let hasVerifier = 1;
 }
 
@@ -153,6 +236,14 @@ def Tile_ExitIfOp : Tile_Op<"exit_if"> {
   let summary = "Ends the kernel if a flag in memory is 1.0";
   let arguments = (ins Tile_ViewType:$view);
   let assemblyFormat = "$view attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
+}
+
+def Tile_ExitUnlessOp : Tile_Op<"exit_unless"> {
+  let summary = "Lets a thread block end if an i1 is false for all its rows";
+  let description = [{ It is a hint, so rows for which it is false must have nothing to store. }];
+  let arguments = (ins Tile_Tile:$mask);
+  let assemblyFormat = "$mask attr-dict `:` type($mask)";
   let hasVerifier = 1;
 }
 

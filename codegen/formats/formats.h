@@ -66,6 +66,8 @@ inline constexpr auto dtype_table = std::to_array<tilecast_dtype_info>({
   {TILECAST_DTYPE_E8M0,  TILECAST_KIND_EXPONENT, "e8m0",  "E8M0",  "f8E8M0FNU", "float8_e8m0fnu", "F8_E8M0",  8, 8,  0, 1, 0x1p127F},
   {TILECAST_DTYPE_E2M1,  TILECAST_KIND_CODE,     "e2m1",  "E2M1",  "f4E2M1FN",  "float4_e2m1fn",  "F4",       4, 2,  1, 0, 6},
   {TILECAST_DTYPE_E2M3,  TILECAST_KIND_CODE,     "e2m3",  "E2M3",  "f6E2M3FN",  "uint8",          "U8",       8, 2,  3, 0, 7.5F},
+  {TILECAST_DTYPE_INT4,  TILECAST_KIND_INTEGER,  "int4",  "INT4",  "i4",        "uint8",          "U8",       4, 0,  0, 0, 0},
+  {TILECAST_DTYPE_UINT4, TILECAST_KIND_INTEGER,  "uint4", "UINT4", "ui4",       "uint8",          "U8",       4, 0,  0, 0, 0},
 });
 
 inline constexpr auto recipe_table = std::to_array<tilecast_recipe_info>({
@@ -132,6 +134,9 @@ constexpr bool is_among(ScaleLayout layout, std::uint32_t layouts) {
   return (layouts >> static_cast<int>(layout) & 1) != 0;
 }
 constexpr bool is_swizzled(ScaleLayout layout) { return is_among(layout, swizzled_layouts); }
+
+/// The least amax that the scale of a group or a row follows.
+inline constexpr float default_group_epsilon = 1e-10F;
 
 /// The largest E2M1 value times the largest E4M3 one: an amax over this is the global scale.
 inline constexpr float nvfp4_range = largest_value(Format::e2m1) * largest_value(Format::e4m3);

@@ -1,3 +1,4 @@
+#include <llvm/ADT/SetVector.h>
 #include <mlir/IR/IRMapping.h>
 
 #include "codegen/dialect/tile.h"
@@ -26,12 +27,14 @@ class StripMiner {
     return !varies(value) || strip_ % (length_ / shape_of(value)[axis_]) == 0;
   }
 
-  void sweep_reduction(ReduceOp reduce) {
+  /// `writes` are made in the same sweep.
+  void sweep_reduction(ReduceOp reduce, llvm::ArrayRef<Operation*> writes = {}) {
     builder_.setInsertionPoint(reduce);
     auto sweep =
         SweepOp::create(builder_, reduce.getLoc(), reduce.getType(), reduce.getCombinerAttr());
     enter(sweep);
     recompute(reduce.getInput());
+    repeat(writes);
     YieldOp::create(builder_, reduce.getLoc(), in_strip_.lookup(reduce.getInput()));
     reduce.replaceAllUsesWith(sweep.getResult());
   }
@@ -39,13 +42,19 @@ class StripMiner {
   void sweep_writes(llvm::ArrayRef<Operation*> writes, Operation* end) {
     builder_.setInsertionPoint(end);
     enter(SweepOp::create(builder_, writes.front()->getLoc(), mlir::Type(), CombinerAttr()));
-    // All reads come first, so that a view may be updated in place.
-    for (Operation* write : writes) recompute(write->getOperand(0));
-    for (Operation* write : writes) builder_.clone(*write, in_strip_);
+    repeat(writes);
     YieldOp::create(builder_, end->getLoc(), Value());
   }
 
  private:
+  void repeat(llvm::ArrayRef<Operation*> writes) {
+    // All reads come first, so that a view may be updated in place.
+    for (Operation* write : writes) {
+      for (const Value operand : write->getOperands()) recompute(operand);
+    }
+    for (Operation* write : writes) builder_.clone(*write, in_strip_);
+  }
+
   void enter(SweepOp sweep) {
     builder_.createBlock(&sweep.getRegion());
     in_strip_.clear();
@@ -68,6 +77,23 @@ class StripMiner {
   std::int64_t strip_;
 };
 
+/// Moves `reduce` and all that depends on it to the end, unless one of `writes` is among that.
+bool move_to_end(ReduceOp reduce, llvm::ArrayRef<Operation*> writes) {
+  mlir::Block& body = *reduce->getBlock();
+  llvm::SetVector<Operation*> dependents;
+  dependents.insert(reduce);
+  for (Operation& op : body) {
+    const auto is_dependent = [&](Value value) {
+      return dependents.contains(value.getDefiningOp());
+    };
+    if (llvm::any_of(op.getOperands(), is_dependent)) dependents.insert(&op);
+  }
+  if (llvm::any_of(writes, [&](Operation* write) { return dependents.contains(write); }))
+    return false;
+  for (Operation* op : dependents) op->moveBefore(body.getTerminator());
+  return true;
+}
+
 }  // namespace
 
 mlir::LogicalResult strip_mine(mlir::func::FuncOp kernel) {
@@ -79,20 +105,31 @@ mlir::LogicalResult strip_mine(mlir::func::FuncOp kernel) {
 
   llvm::SmallVector<Operation*> replaced;
   llvm::SmallVector<Operation*> writes;
+  llvm::SmallVector<ReduceOp> reductions;
   for (Operation& op : body) {
     if (!llvm::all_of(op.getResults(), [&](Value result) { return miner.fits_strip(result); })) {
       return op.emitError("has blocks that straddle strips of ") << strip;
     }
     if (llvm::none_of(op.getOperands(), varies) && llvm::none_of(op.getResults(), varies)) continue;
     replaced.push_back(&op);
+    // A strip cannot speak for the whole tile, and it is only a hint.
+    if (llvm::isa<ExitUnlessOp>(op)) continue;
     if (op.getNumResults() == 0) {
       writes.push_back(&op);
     } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op); reduce && !varies(reduce)) {
-      miner.sweep_reduction(reduce);
+      reductions.push_back(reduce);
     }
   }
-  if (!writes.empty()) miner.sweep_writes(writes, body.getTerminator());
-  for (Operation* op : llvm::reverse(replaced)) op->erase();
+  // Writes that do not need the last reduction share its sweep, and so its reads.
+  const bool shares =
+      !writes.empty() && !reductions.empty() && move_to_end(reductions.back(), writes);
+  for (const ReduceOp reduce : reductions) {
+    miner.sweep_reduction(
+        reduce, shares && reduce == reductions.back() ? writes : llvm::ArrayRef<Operation*>());
+  }
+  if (!writes.empty() && !shares) miner.sweep_writes(writes, body.getTerminator());
+  for (Operation* op : replaced) op->dropAllReferences();
+  for (Operation* op : replaced) op->erase();
   return mlir::success();
 }
 

@@ -72,17 +72,6 @@ Tile convert_to(Tile x, mlir::Type element) {
   return {x.program, tile::ConvertOp::create(x.program->b, tile_type(x.shape(), element), x.value)};
 }
 
-Tile reduce(tile::Combiner combiner, Tile x, Extents block) {
-  Extents shape = x.shape();
-  for (const int axis : {tile::row_axis, tile::column_axis}) {
-    if (block[axis] == 0) block[axis] = shape[axis];
-    shape[axis] /= block[axis];
-  }
-  auto& b = x.program->b;
-  return {x.program, tile::ReduceOp::create(b, tile_type(shape, b.getF32Type()), combiner, x.value,
-                                            llvm::ArrayRef{block.rows, block.columns})};
-}
-
 }  // namespace
 
 Program::Program(mlir::ModuleOp module, llvm::StringRef name, tile::DomainAttr domain,
@@ -204,6 +193,17 @@ Value Program::expand(const Term& term, Extents shape) {
 
 Tile convert(Tile x, Format format) { return convert_to(x, x.program->type_of(format)); }
 Tile round_to(Tile x, Format format) { return convert(convert(x, format), Format::fp32); }
+
+Tile reduce(tile::Combiner combiner, Tile x, Extents block) {
+  Extents shape = x.shape();
+  for (const int axis : {tile::row_axis, tile::column_axis}) {
+    if (block[axis] == 0) block[axis] = shape[axis];
+    shape[axis] /= block[axis];
+  }
+  auto& b = x.program->b;
+  return {x.program, tile::ReduceOp::create(b, tile_type(shape, b.getF32Type()), combiner, x.value,
+                                            llvm::ArrayRef{block.rows, block.columns})};
+}
 
 Tile absmax(Tile x, Extents block) { return reduce(tile::Combiner::absmax, x, block); }
 Tile absmax_or_nan(Tile x, Extents block) {

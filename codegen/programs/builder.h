@@ -36,6 +36,12 @@ class Program {
  public:
   Program(mlir::ModuleOp module, llvm::StringRef name, tile::DomainAttr domain,
           tile::ScheduleAttr schedule);
+  /// Adds to a kernel that exists, wherever `b` is pointed.
+  explicit Program(mlir::func::FuncOp kernel)
+      : tile(tile::domain_of(kernel).getTile()), b(kernel.getLoc(), kernel), kernel_(kernel) {}
+
+  /// Makes scalar() and cell_value() give `value` for this operand, which is then no argument.
+  void give(Operand operand, Tile value) { cell_values_[operand] = value; }
 
   /// The first use of an operand adds it to the kernel's arguments.
   mlir::Value view(Operand operand, Format format, const ViewShape& shape);
@@ -46,7 +52,9 @@ class Program {
   mlir::Value cell(Operand operand) { return view(operand, Format::fp32, {.per = cell_block}); }
   mlir::Value integer(Operand operand) { return argument(operand, b.getI32Type()); }
   mlir::Value real(Operand operand) { return argument(operand, b.getF32Type()); }
-  Tile scalar(Operand operand) { return splat(real(operand)); }
+  Tile scalar(Operand operand) {
+    return cell_values_.contains(operand) ? cell_values_.at(operand) : splat(real(operand));
+  }
   Tile constant(float value) { return {this, expand(value, {1, 1})}; }
 
   /// Gives an argument, or the kernel, one of the attributes in tile.h.
@@ -74,6 +82,7 @@ class Program {
   void finish();
 
   [[nodiscard]] mlir::Type type_of(Format format);
+  mlir::Type view_type(Format format, const ViewShape& shape);
 
   /// `term` as a value of `shape`.
   mlir::Value expand(const Term& term, Extents shape);
@@ -86,7 +95,6 @@ class Program {
  private:
   mlir::Value argument(Operand operand, mlir::Type type);
   mlir::Value argument(const std::string& name, mlir::Type type);
-  mlir::Type view_type(Format format, const ViewShape& shape);
 
   mlir::func::FuncOp kernel_;
   /// An operand may be seen through several views.
@@ -100,6 +108,7 @@ Tile convert(Tile x, Format format);
 /// To `format` and back to f32.
 Tile round_to(Tile x, Format format);
 /// Reduces each `block` of elements of `x`; 0 stands for a whole axis.
+Tile reduce(tile::Combiner combiner, Tile x, Extents block);
 Tile absmax(Tile x, Extents block);
 Tile absmax_or_nan(Tile x, Extents block);
 Tile sum(Tile x, Extents block);

@@ -220,8 +220,10 @@ struct Moe {
 struct KernelSpec {
   /// Of the matrix that is quantized. 0 only with members whose widths differ.
   std::int64_t width = 0;
-  std::int64_t group = 0;                  ///< Elements in a group of Recipe::group.
-  std::array<std::uint64_t, 2> program{};  ///< Operation::program: the hash of its text.
+  std::int64_t group = 0;  ///< Elements in a group of Recipe::group.
+  /// The hashes of users' texts: an Operation::program or a GEMM's epilogue, and its decoder.
+  std::array<std::uint64_t, 2> program{};
+  std::array<std::uint64_t, 2> decoder{};
   Moe moe;
   Gemm gemm;
   Schedule schedule;

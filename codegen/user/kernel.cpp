@@ -7,6 +7,8 @@
 #include <mlir/IR/AsmState.h>
 #include <mlir/IR/Verifier.h>
 
+#include <numeric>
+
 #include "codegen/passes/passes.h"
 #include "codegen/user/operations.h"
 
@@ -30,9 +32,11 @@ void align_views(FuncOp kernel, const KernelSpec& spec) {
   for (Value argument : kernel.getArguments()) {
     auto view = llvm::dyn_cast<tile::ViewType>(argument.getType());
     if (!view || !has_vector_accesses(view_shape_of(view))) continue;
-    argument.setType(tile::ViewType::get(view.getContext(), view.getElement(), view.getPer(),
-                                         view.getTransposed(), view.getPacking(), view.getPad(),
-                                         view.getTransposed() ? spec.row_align : spec.align, 0, 0));
+    argument.setType(tile::ViewType::get(
+        view.getContext(), view.getElement(), view.getPer(), view.getTransposed(),
+        view.getPacking(), view.getPad(),
+        std::gcd<std::int64_t>(view.getTransposed() ? spec.row_align : spec.align, view.getWrap()),
+        view.getWrap(), 0));
   }
   kernel.setType(
       mlir::FunctionType::get(kernel.getContext(), kernel.front().getArgumentTypes(), {}));
@@ -47,8 +51,11 @@ Value replacement_for(mlir::Operation& op) {
     const auto number = llvm::cast<mlir::TypedAttr>(splat.getSplatValue<mlir::Attribute>());
     return tile::BroadcastOp::create(b, constant.getType(), arith::ConstantOp::create(b, number));
   }
-  std::string primitive(find_operation(op.getName().getStringRef())->primitive);
-  if (primitive.empty()) return {};
+  const UserOperation* kind = find_operation(op.getName().getStringRef());
+  auto flags = op.getAttrOfType<arith::FastMathFlagsAttr>("fastmath");
+  const bool rough = flags && flags.getValue() == arith::FastMathFlags::afn;
+  if (kind == nullptr || kind->primitive.empty() || rough) return {};
+  std::string primitive(kind->primitive);
   if (auto it = llvm::dyn_cast<arith::CmpIOp>(op)) primitive += stringifyEnum(it.getPredicate());
   if (auto it = llvm::dyn_cast<arith::CmpFOp>(op)) primitive += stringifyEnum(it.getPredicate());
   return tile::CallOp::create(b, op.getResult(0).getType(), primitive, op.getOperands());
@@ -70,7 +77,8 @@ std::int64_t steps_of(mlir::Operation* op, const tile::Layout& walk) {
   if (expands || llvm::isa<tile::ReduceOp, tile::YieldOp, tile::HadamardOp>(op)) {
     return 8 * registers;
   }
-  const bool accesses = llvm::isa<tile::LoadOp, tile::GatherOp, tile::StoreOp, tile::RandomOp>(op);
+  const bool accesses =
+      llvm::isa<tile::LoadOp, tile::GatherOp, tile::StoreOp, tile::ScatterOp, tile::RandomOp>(op);
   return accesses ? 4 * registers : registers;
 }
 
@@ -119,6 +127,7 @@ FuncOp parse_program(const std::string& text, mlir::ModuleOp module) {
   const FuncOp kernel = check_contents(module);
   diagnostics.check(mlir::verify(module));
   check_uses(kernel);
+  inline_calls(kernel);
   return kernel;
 }
 

@@ -39,6 +39,9 @@ mlir::func::FuncOp check_contents(mlir::ModuleOp module);
 /// Checks how the values and views of a verified function are used.
 void check_uses(mlir::func::FuncOp kernel);
 
+/// Replaces the operations that stand for others.
+void inline_calls(mlir::func::FuncOp kernel);
+
 /// Gives the kernel the domain and schedule for `spec`.
 void schedule_program(mlir::func::FuncOp kernel, const KernelSpec& spec);
 

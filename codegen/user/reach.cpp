@@ -40,11 +40,11 @@ class AxisAnalysis {
   /// The longest domain over which `write` is right, or 0 for any.
   [[nodiscard]] int64_t reach_of(mlir::Operation* write) const {
     const Dependence value = known_.lookup(write);
-    auto store = llvm::dyn_cast<tile::StoreOp>(write);
+    const bool store = !llvm::isa<tile::RaiseOp>(write);
     // The largest of the tiles' maxima is the domain's.
     if (value.on_sum || (store && value.on_maximum)) return tile_;
     if (!store) return 0;
-    const int64_t per = per_of(store.getView(), axis_);
+    const int64_t per = per_of(write->getOperands().back(), axis_);
     return std::gcd(value.run, per) == per ? 0 : value.run;
   }
 
@@ -61,7 +61,7 @@ class AxisAnalysis {
     if (!reduce || reduce.getBlock()[axis_] == 1) return result;
     result.run = tile_ / tile::shape_of(reduce)[axis_];
     if (result.run == tile_ && !tile_is_a_block_) {
-      const bool sums = reduce.getCombiner() == tile::Combiner::add;
+      const bool sums = !tile::takes_magnitudes(reduce.getCombiner());
       result.on_sum |= sums;
       result.on_maximum |= !sums && tile_ > longest_scale_block;
     }
@@ -75,7 +75,9 @@ class AxisAnalysis {
       return static_cast<int>(index.getAxis()) == axis_ ? 1 : 0;
     }
     if (llvm::isa<tile::HadamardOp>(op)) return axis_ == tile::row_axis ? 1 : 0;
-    return llvm::isa<tile::GatherOp, tile::RandomOp>(op) ? 1 : 0;
+    if (auto gather = llvm::dyn_cast<tile::GatherOp>(op)) return per_of(gather.getView(), axis_);
+    if (llvm::isa<tile::PickOp>(op)) return axis_ == tile::row_axis ? 1 : 0;
+    return llvm::isa<tile::RandomOp>(op) ? 1 : 0;
   }
 
   int axis_;
@@ -92,7 +94,7 @@ std::vector<tile::Extents> reaches_of(FuncOp kernel) {
   for (const int axis : {tile::row_axis, tile::column_axis}) {
     const AxisAnalysis analysis(kernel, axis);
     for (mlir::Operation& op : kernel.front()) {
-      if (!llvm::isa<tile::StoreOp, tile::RaiseOp>(op)) continue;
+      if (!tile::writes_view(&op)) continue;
       const auto view = llvm::cast<mlir::BlockArgument>(op.getOperands().back());
       reaches[view.getArgNumber()][axis] = analysis.reach_of(&op);
     }

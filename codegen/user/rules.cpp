@@ -33,15 +33,17 @@ bool is_word(Type type) { return type.isF32() || type.isSignlessInteger(32); }
 void check_view(tile::ViewType type, mlir::Location at) {
   const ViewShape view = view_shape_of(type);
   require(view.align == 1, at, "a view cannot set `align`, which comes from its address");
-  require(view.wrap == 0, at, "a view cannot set `wrap` or `shift`");
+  require(view.shift == 0, at, "a view cannot set `shift`");
+  require(view.wrap == 0 || (!view.transposed && view.packing == Packing::none), at,
+          "a view that wraps cannot be transposed or packed");
   require(std::max(view.per.rows, view.per.columns) <= max_tile_elements, at,
           "`per` is over the limit of ", max_tile_elements);
   const bool padded = view.pad != Extents{1, 1};
   const std::int64_t bits = tile::stored_bits(type.getElement());
   require(bits >= 8 || (has_vector_accesses(view) && !padded), at,
           "a view of 4-bit entries needs one for each element of its rows, and no `pad`");
-  require(bits < 64 || (view.per == Extents{0, 0} && !padded), at,
-          "i64 is only for the state of tile.random: <i64, per = [0, 0]>");
+  require(bits < 64 || (!padded && !view.transposed), at,
+          "a view of i64 cannot be padded or transposed");
   if (!is_swizzled(view.packing)) return;
   Extents unit{view.packing == Packing::swizzled_128x4 ? 128 : 8, 4};
   if (view.transposed) std::swap(unit.rows, unit.columns);
@@ -53,7 +55,7 @@ void check_view(tile::ViewType type, mlir::Location at) {
 bool is_plain_view(Value value) {
   auto type = llvm::dyn_cast<tile::ViewType>(value.getType());
   return type && type.getPer() == Extents{1, 1} && type.getPad() == Extents{1, 1} &&
-         !type.getTransposed() && type.getPacking() == tile::Packing::none &&
+         !type.getTransposed() && type.getPacking() == tile::Packing::none && type.getWrap() == 0 &&
          tile::stored_bits(type.getElement()) >= 8;
 }
 
@@ -130,15 +132,19 @@ void check_arithmetic(mlir::Operation& op, const UserOperation& kind) {
 }
 
 /// Flags would let the passes change results, or leave them undefined.
-bool is_allowed(mlir::NamedAttribute attribute) {
+bool is_allowed(llvm::StringRef operation, mlir::NamedAttribute attribute) {
   if (auto flags = llvm::dyn_cast<arith::FastMathFlagsAttr>(attribute.getValue())) {
-    return flags.getValue() == arith::FastMathFlags::none;
+    const bool may_be_rough = operation == "math.exp2" || operation == "arith.divf";
+    return flags.getValue() == arith::FastMathFlags::none ||
+           (may_be_rough && flags.getValue() == arith::FastMathFlags::afn);
   }
   if (auto flags = llvm::dyn_cast<arith::IntegerOverflowFlagsAttr>(attribute.getValue())) {
     return flags.getValue() == arith::IntegerOverflowFlags::none;
   }
-  return llvm::is_contained<llvm::StringRef>({"axis", "block", "combiner", "predicate", "value"},
-                                             attribute.getName().strref());
+  return llvm::is_contained<llvm::StringRef>(
+      {"activation", "alpha", "axis", "block", "combiner", "distance", "limit", "predicate",
+       "recipe", "table", "value"},
+      attribute.getName().strref());
 }
 
 void check_operation(mlir::Operation& op, Extents tile) {
@@ -146,33 +152,79 @@ void check_operation(mlir::Operation& op, Extents tile) {
   const UserOperation* kind = find_operation(name);
   require(kind != nullptr, op.getLoc(), "'", name, "' is not an operation that programs can use");
   for (const mlir::NamedAttribute attribute : op.getAttrDictionary()) {
-    require(is_allowed(attribute) && !op.getDiscardableAttr(attribute.getName()), op.getLoc(), name,
-            " cannot have the attribute ", attribute.getName().strref());
+    require(is_allowed(name, attribute) && !op.getDiscardableAttr(attribute.getName()), op.getLoc(),
+            name, " cannot have the attribute ", attribute.getName().strref());
   }
   for (const Type type : op.getResultTypes()) check_result(type, tile, op.getLoc());
   if (name.starts_with("arith.") || name.starts_with("math.")) check_arithmetic(op, *kind);
 }
 
-/// Threads share the entries of a view, and nothing orders one's reads and another's writes.
+/// The rows that `op` reads or writes, if they are not the domain's own.
+Value indexed_rows(mlir::Operation* op) {
+  if (auto gather = llvm::dyn_cast<tile::GatherOp>(op)) return gather.getRows();
+  auto scatter = llvm::dyn_cast<tile::ScatterOp>(op);
+  return scatter ? scatter.getRows() : Value();
+}
+
+/// Nothing orders one thread's reads and another's writes, so a view is updated in place only where
+/// each entry has one thread.
 void check_view_uses(Value view) {
-  const bool is_state = llvm::cast<tile::ViewType>(view.getType()).getElement().isInteger(64);
-  for (mlir::Operation* user : view.getUsers()) {
-    require(is_state == llvm::isa<tile::RandomOp>(user), user->getLoc(),
+  const auto type = llvm::cast<tile::ViewType>(view.getType());
+  const bool is_state = type.getElement().isInteger(64) && type.getPer() == Extents{0, 0};
+  const auto users = llvm::to_vector(view.getUsers());
+  const auto* const write = llvm::find_if(users, tile::writes_view);
+  for (mlir::Operation* user : users) {
+    const mlir::Location at = user->getLoc();
+    require(is_state == llvm::isa<tile::RandomOp>(user), at,
             "the state of tile.random, and nothing else, is a view of <i64, per = [0, 0]>");
-    require(!llvm::isa<tile::StoreOp, tile::RaiseOp>(user) || view.hasOneUse(), user->getLoc(),
-            "a view that is written can be used only once");
+    const bool indexed = indexed_rows(user) != nullptr;
+    require(indexed == (indexed_rows(users.front()) != nullptr), at,
+            "a view that is gathered or scattered to cannot be used in another way");
+    if (write == users.end()) continue;
+    require(type.getWrap() == 0, at, "a view that wraps cannot be written");
+    if (user == *write) continue;
+    require(!tile::writes_view(user) && user->isBeforeInBlock(*write), at,
+            "a view is written only once, after all that reads it");
+    require(type.getPer() == Extents{1, 1} && !type.getTransposed(), at,
+            "a view that is both read and written needs an entry for each element, untransposed");
+    require(indexed_rows(user) == indexed_rows(*write), at,
+            "a view that is gathered and scattered to needs the same rows for both");
   }
 }
 
 /// A launch checks the tensor's rows against the count, so it must know that.
-void check_gather(FuncOp kernel, tile::GatherOp gather) {
-  const auto view = llvm::cast<mlir::BlockArgument>(gather.getView());
+void check_indexed(FuncOp kernel, auto op) {
+  const auto view = llvm::cast<mlir::BlockArgument>(op.getView());
+  const tile::ViewType type = op.getView().getType();
+  const llvm::StringRef name = op.getOperationName();
+  require(!type.getTransposed() && type.getPacking() == tile::Packing::none &&
+              type.getPad() == Extents{1, 1} &&
+              !kernel.getArgAttr(view.getArgNumber(), tile::slice_name),
+          op.getLoc(), name, " needs a view that is not transposed, packed, padded or a slice");
+  const bool same_count = llvm::all_of(view.getUsers(), [&](mlir::Operation* user) {
+    return llvm::is_contained(user->getOperands(), op.getCount());
+  });
+  require(llvm::isa<mlir::BlockArgument>(op.getCount()) && same_count, op.getLoc(), "the count of ",
+          name, " must be an argument of the function, and one for each view");
+}
+
+void check_pick(FuncOp kernel, tile::PickOp pick) {
+  const auto view = llvm::cast<mlir::BlockArgument>(pick.getView());
   require(is_plain_view(view) && !kernel.getArgAttr(view.getArgNumber(), tile::slice_name),
-          gather.getLoc(),
-          "tile.gather needs a view with no fields, of at least 8 bits, that is no slice");
-  require(view.hasOneUse(), gather.getLoc(), "a view that is gathered can be used only once");
-  require(llvm::isa<mlir::BlockArgument>(gather.getCount()), gather.getLoc(),
-          "the count of tile.gather must be an argument of the function");
+          pick.getLoc(), "tile.pick needs a view with no fields, that is no slice");
+  // Otherwise another tile may have overwritten the element.
+  const bool has_whole_rows = llvm::any_of(kernel.getOps<tile::ReduceOp>(), [](tile::ReduceOp it) {
+    return tile::shape_of(it).columns == 1 && it.getBlock()[1] > 1;
+  });
+  require(has_whole_rows || llvm::none_of(view.getUsers(), tile::writes_view), pick.getLoc(),
+          "to pick from a view that it writes, a program must reduce whole rows");
+}
+
+void check_may_exit(FuncOp kernel, mlir::Location at) {
+  for (mlir::Operation& op : kernel.front()) {
+    require(!tile::writes_view(&op) || llvm::isa<tile::ScatterOp>(op), at,
+            "a program with tile.exit_unless writes only by tile.scatter");
+  }
 }
 
 }  // namespace
@@ -201,7 +253,10 @@ void check_uses(FuncOp kernel) {
   llvm::DenseMap<mlir::Operation*, int> depths;
   bool writes = false;
   for (mlir::Operation& op : kernel.front()) {
-    if (auto gather = llvm::dyn_cast<tile::GatherOp>(op)) check_gather(kernel, gather);
+    if (auto it = llvm::dyn_cast<tile::GatherOp>(op)) check_indexed(kernel, it);
+    if (auto it = llvm::dyn_cast<tile::ScatterOp>(op)) check_indexed(kernel, it);
+    if (auto it = llvm::dyn_cast<tile::PickOp>(op)) check_pick(kernel, it);
+    if (llvm::isa<tile::ExitUnlessOp>(op)) check_may_exit(kernel, op.getLoc());
     int depth = 1;
     for (const Value operand : op.getOperands()) {
       depth = std::max(depth, depths.lookup(operand.getDefiningOp()) + 1);
@@ -209,11 +264,12 @@ void check_uses(FuncOp kernel) {
     depths[&op] = depth;
     require(depth <= max_depth, op.getLoc(),
             "this chain of dependent operations is over the limit of ", max_depth);
-    require(!writes || !llvm::isa<tile::ExitIfOp>(op), op.getLoc(),
-            "tile.exit_if must come before all writes");
-    writes = writes || llvm::isa<tile::StoreOp, tile::RaiseOp>(op);
+    require(!writes || !llvm::isa<tile::ExitIfOp, tile::ExitUnlessOp>(op), op.getLoc(),
+            op.getName().getStringRef(), " must come before all writes");
+    writes = writes || tile::writes_view(&op);
   }
-  require(writes, kernel.getLoc(), "the program has no tile.store or tile.raise");
+  require(writes, kernel.getLoc(),
+          "the program has no tile.store or tile.raise, nor any other write");
 }
 
 }  // namespace tilecast::codegen

@@ -62,6 +62,9 @@ Needs needs_of(FuncOp kernel, Extents tile) {
       needs.warp_rows = std::max<int64_t>(needs.warp_rows, tile::hadamard_size);
       add_block(row_axis, tile::hadamard_size);
     }
+    if (auto swap = llvm::dyn_cast<tile::SwapOp>(op)) {
+      add_block(column_axis, 2 * static_cast<int64_t>(swap.getDistance()));
+    }
     // Across warps, each column would take a trip through shared memory.
     if (auto reduce = llvm::dyn_cast<tile::ReduceOp>(op)) {
       const Extents block{reduce.getBlock()[0], reduce.getBlock()[1]};

@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "tilecast/config.h"
 #include "tilecast/kernels.h"
 #include "tilecast/tensor.h"
 
@@ -48,6 +49,22 @@ TILECAST_API tilecast_status tilecast_program_launch(tilecast_program program, i
                                                      int64_t width, const tilecast_tensor* tensors,
                                                      size_t tensor_count, const double* scalars,
                                                      size_t scalar_count, tilecast_stream stream);
+
+/**
+ * Makes a program the epilogue of the config's GEMMs, or of its MoE layers' first GEMM, in place of
+ * an activation; a null `program` removes it. `tensors` and `scalars` are its arguments but for the
+ * accumulator and the result. The config keeps the program, and the tensors' handles.
+ */
+TILECAST_API tilecast_status tilecast_config_set_epilogue(
+    tilecast_config config, tilecast_program program, const tilecast_tensor* tensors,
+    size_t tensor_count, const double* scalars, size_t scalar_count);
+
+/**
+ * Has the config's GEMMs decode their weights, which are the codes and row-major scales that
+ * `program` takes, to BF16; a null `program` ends that. The config keeps the program.
+ */
+TILECAST_API tilecast_status tilecast_config_set_decoder(tilecast_config config,
+                                                         tilecast_program program);
 
 /** Like tilecast_emit(), for the kernel that `fields` choose, such as "width=7168 target=sm_89". */
 TILECAST_API tilecast_status tilecast_program_emit(tilecast_program program, const char* fields,

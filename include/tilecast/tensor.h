@@ -38,6 +38,9 @@ TILECAST_ENUM(tilecast_dtype){
     TILECAST_DTYPE_E2M1 = 10,
     /** One to a byte, in its six low bits. The other two are written as 0, and ignored. */
     TILECAST_DTYPE_E2M3 = 11,
+    /** These two lie like E2M1. */
+    TILECAST_DTYPE_INT4 = 12,
+    TILECAST_DTYPE_UINT4 = 13,
 };
 
 /** Which elements share a scale, and how it is computed. docs/formats.md has the arithmetic. */

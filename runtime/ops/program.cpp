@@ -100,19 +100,20 @@ void bind_slice(Job& job, const Parameter& view, NamedSlot slot, Run& run) {
 
 void bind_view(Job& job, const Parameter& view, NamedSlot slot) {
   const auto operand = operand_at(view.operand);
-  if (view.format == codegen::Format::int64) {
+  if (view.format == codegen::Format::int64 && view.view.per == tile::Extents{0, 0}) {
     check_vector(slot, TILECAST_DTYPE_INT64, 2);
     return job.call.bind(operand, slot, Access::read);
   }
   tile::Extents domain = job.domain.whole;
+  if (view.view.wrap != 0) domain.columns = view.view.wrap;
   if (view.count >= 0) {
     domain.rows = static_cast<std::int64_t>(job.call.place(operand_at(view.count)).address);
     job.spec.wide = job.spec.wide || codegen::needs_wide_indices(domain.rows, domain.columns);
   }
   const Matrix matrix = matrix_of(slot, view, domain);
   if (is_paired(view.format) && (matrix.width | matrix.stride) % 2 != 0) {
-    refuse("{} is E2M1, stored two to a byte, so its width and row stride must be even",
-           slot.name());
+    refuse("{} is {}, stored two to a byte, so its width and row stride must be even", slot.name(),
+           dtype_name(slot->dtype));
   }
   job.call.bind(operand, matrix, view.written ? Access::write : Access::read);
   if (!codegen::has_vector_accesses(view.view)) return;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "codegen/formats/formats.h"
 #include "tilecast/config.h"
 
 namespace tilecast::runtime {
@@ -12,7 +13,7 @@ struct Config {
   bool power_of_two_scales = false;
   bool current_scaling = false;
   float amax_epsilon = 0;
-  float group_epsilon = 1e-10F;
+  float group_epsilon = codegen::default_group_epsilon;
   float fp8_min = -std::numeric_limits<float>::infinity();
   float fp8_max = std::numeric_limits<float>::infinity();
   tilecast_tensor noop = nullptr;

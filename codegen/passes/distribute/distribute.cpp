@@ -114,9 +114,10 @@ class Distributor {
       if (!llvm::isa<ConvertOp>(op)) b_.begin_step(text);
       Registers result =
           llvm::TypeSwitch<Operation*, Registers>(&op)
-              .Case<LoadOp, LoadColumnOp, GatherOp, StoreOp, RaiseOp, ExitIfOp, ReduceOp,
-                    BroadcastOp, ConvertOp, HadamardOp, RelayoutOp, IndexOp, RandomOp, ReserveOp,
-                    SweepOp>([&](auto it) { return lower(it, position); })
+              .Case<LoadOp, LoadColumnOp, GatherOp, PickOp, StoreOp, ScatterOp, RaiseOp, ExitIfOp,
+                    ExitUnlessOp, LookupOp, SwapOp, ReduceOp, BroadcastOp, ConvertOp, HadamardOp,
+                    RelayoutOp, IndexOp, RandomOp, ReserveOp, SweepOp>(
+                  [&](auto it) { return lower(it, position); })
               .Default([&](Operation* it) { return lower_elementwise(it); });
       if (op.getNumResults() != 0) values_[op.getResult(0)] = std::move(result);
     }
@@ -144,14 +145,51 @@ class Distributor {
 
   Registers lower(StoreOp op, const Position& position) {
     const BoundView& view = *views_.at(op.getView());
-    const auto store = view.space == Space::staging ? store_staged : store_share;
-    store(b_, position, view, op.getValue(), values_.at(op.getValue()));
+    if (view.space == Space::staging) {
+      store_staged(b_, position, view, op.getValue(), values_.at(op.getValue()));
+    } else {
+      store_share(b_, position, view, op.getValue(), values_.at(op.getValue()));
+    }
+    return {};
+  }
+
+  Registers lower(ScatterOp op, const Position& position) {
+    const Value tile = op.getValue();
+    const GatheredRows rows{spread(op.getRows(), tile), values_.at(op.getCount())[0]};
+    store_share(b_, position, *views_.at(op.getView()), tile, values_.at(tile), &rows);
+    return {};
+  }
+
+  Registers lower(PickOp op, const Position& position) {
+    Registers elements =
+        pick_share(b_, position, *views_.at(op.getView()), op, values_.at(op.getColumns()));
+    // Another thread will overwrite the element.
+    if (llvm::any_of(op.getView().getUsers(), writes_view)) b_.run("barrier", {});
+    return elements;
+  }
+
+  Registers lower(SwapOp op, const Position& position) {
+    return swap_columns(b_, position, op, values_.at(op.getInput()),
+                        static_cast<std::int64_t>(op.getDistance()));
+  }
+
+  Registers lower(LookupOp op, const Position& position) {
+    return look_up(b_, position, values_.at(op.getIndex()), op.getTable());
+  }
+
+  Registers lower(ExitUnlessOp op, const Position& position) {
+    const Registers ones = llvm::map_to_vector(values_.at(op.getMask()), [&](Value mask) {
+      return b_.select(mask, b_.real(1), b_.real(0));
+    });
+    const Value any = block_absmax(b_, position, op.getMask(), ones);
+    ReturnIfOp::create(b_, b_.equal(b_.bitcast(any, b_.getI32Type()), 0));
     return {};
   }
 
   Registers lower(RaiseOp op, const Position& position) {
-    raise_to_absmax(b_, position, op.getValue(), values_.at(op.getValue()),
-                    views_.at(op.getView())->address);
+    const Value amax = block_absmax(b_, position, op.getValue(), values_.at(op.getValue()));
+    b_.run("atomic_raise", {},
+           {views_.at(op.getView())->address, amax, b_.equal(position.thread, 0)});
     return {};
   }
 
@@ -227,7 +265,8 @@ class Distributor {
     const Value result = op.getResult();
     const Value yielded = llvm::cast<YieldOp>(op.getBody()->getTerminator()).getValue();
     const Combiner combiner = op.getCombiner().value_or(Combiner::add);
-    const Registers zeros(result ? count(layout_of(result).reg) : 0, b_.real(0));
+    const Registers zeros(result ? count(layout_of(result).reg) : 0,
+                          b_.real(identity_of(combiner)));
     Registers parts =
         b_.loop(b_.integer(0, index), b_.min(position.matrix.shape[axis], position.tile[axis]),
                 b_.integer(strip, index), zeros, [&](Value offset, mlir::ValueRange totals) {
@@ -286,11 +325,20 @@ mlir::LogicalResult check_distributable(Operation* op) {
       }
     }
   }
-  if (!llvm::isa<LoadOp, StoreOp, RelayoutOp>(op)) return mlir::success();
-  const Value value = llvm::isa<StoreOp>(op) ? op->getOperand(0) : op->getResult(0);
+  if (auto swap = llvm::dyn_cast<SwapOp>(op)) {
+    const Layout layout = layout_of(swap);
+    const Digit digit{column_axis, static_cast<std::int64_t>(swap.getDistance()), 2};
+    if (!llvm::is_contained(layout.reg, digit) &&
+        !llvm::is_contained(layout.thread_digits(), digit)) {
+      return op->emitError("swaps columns that the schedule does not pair");
+    }
+  }
+  if (!llvm::isa<LoadOp, GatherOp, StoreOp, ScatterOp, RelayoutOp>(op)) return mlir::success();
+  const Value value = writes_view(op) ? op->getOperand(0) : op->getResult(0);
   if (stored_bits(mlir::getElementTypeOrSelf(value)) >= 8) return mlir::success();
   bool paired = false;
-  if (auto view = llvm::dyn_cast<ViewType>(op->getOperands().back().getType())) {
+  if (auto view = llvm::dyn_cast<ViewType>(
+          op->getOperand(writes_view(op) ? op->getNumOperands() - 1 : 0).getType())) {
     const int axis = contiguous_axis(view);
     const Extents align = domain_of(op->getParentOfType<FuncOp>()).getAlign();
     paired = view.getPer()[axis] == 1 &&

@@ -70,6 +70,53 @@ Registers relayout(ThreadBuilder& b, const Position& position, Value input,
   return moved;
 }
 
+Registers swap_columns(ThreadBuilder& b, const Position& position, Value tile,
+                       const Registers& elements, std::int64_t distance) {
+  const Layout layout = layout_of(tile);
+  const Digits digits = layout.thread_digits();
+  const auto digit = llvm::find(digits, Digit{column_axis, distance, 2});
+  if (digit == digits.end()) {
+    const std::vector<Extents> offsets = layout.registers();
+    return llvm::map_to_vector(offsets, [&](Extents offset) {
+      offset.columns ^= distance;
+      return elements[llvm::find(offsets, offset) - offsets.begin()];
+    });
+  }
+  const mlir::Type element = elements.front().getType();
+  const std::int64_t weight = count(Digits(digits.begin(), digit));
+  if (weight < warp_size) {
+    return llvm::map_to_vector(elements, [&](Value x) {
+      const Value real = b.bitcast(x, b.getF32Type());
+      return b.bitcast(b.run("shuffle_xor", b.getF32Type(), {real, b.word(weight)}), element);
+    });
+  }
+  const Value thread = position.thread;
+  const Value is_low = b.equal(b.rem(b.div(thread, weight), 2), 0);
+  const Value partner = b.select(is_low, b.add(thread, weight), b.sub(thread, weight));
+  const std::int64_t pitch = position.threads * 4;
+  const Value buffer = SharedOp::create(b, b.getI32Type(), std::ssize(elements) * pitch);
+  for (std::int64_t i = 0; i < std::ssize(elements); ++i) {
+    b.write(buffer, b.add(b.mul(thread, 4), i * pitch), b.truth(), elements[i]);
+  }
+  return llvm::map_to_vector(llvm::seq(std::ssize(elements)), [&](std::int64_t i) {
+    return b.read(buffer, b.add(b.mul(partner, 4), i * pitch), b.truth(), element, 1).front();
+  });
+}
+
+Registers look_up(ThreadBuilder& b, const Position& position, const Registers& indices,
+                  llvm::ArrayRef<float> table) {
+  const Value lane = b.rem(position.thread, warp_size);
+  Value own = b.real(table.front());
+  for (std::int64_t i = 1; i < std::ssize(table); ++i) {
+    own = b.select(b.equal(lane, i), b.real(table[i]), own);
+  }
+  own = b.bitcast(own, b.getI32Type());
+  return llvm::map_to_vector(indices, [&](Value index) {
+    const Value holder = b.min(index, std::ssize(table) - 1);
+    return b.bitcast(b.run("from_lane", b.getI32Type(), {own, holder}), b.getF32Type());
+  });
+}
+
 Registers hadamard(ThreadBuilder& b, const Position& position, Value tile, Registers elements,
                    Value signs) {
   const Share share(b, position, tile);

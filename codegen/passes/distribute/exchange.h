@@ -15,4 +15,12 @@ Registers relayout(ThreadBuilder& b, const Position& position, Value input,
 Registers hadamard(ThreadBuilder& b, const Position& position, Value tile, Registers elements,
                    Value signs);
 
+/// Gives each element that of the column `distance` away. The layout has a digit of that stride.
+Registers swap_columns(ThreadBuilder& b, const Position& position, Value tile,
+                       const Registers& elements, std::int64_t distance);
+
+/// Each lane holds one entry of the table, and the others fetch it by a shuffle.
+Registers look_up(ThreadBuilder& b, const Position& position, const Registers& indices,
+                  llvm::ArrayRef<float> table);
+
 }  // namespace tilecast::tile

@@ -88,6 +88,18 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
   return accesses;
 }
 
+Registers read_entries(ThreadBuilder& b, const BoundView& view, const Access& access) {
+  const std::int64_t count = std::ssize(access.registers);
+  const mlir::Type element = view.type.getElement();
+  if (!element.isInteger(64))
+    return b.read(view.address, access.offset, access.inside, element, count);
+  const Registers halves =
+      b.read(view.address, access.offset, access.inside, b.getI32Type(), 2 * count);
+  return llvm::map_to_vector(llvm::seq(count), [&](std::int64_t i) {
+    return b.call("saturate_to_word", b.getI32Type(), {halves[2 * i], halves[2 * i + 1]});
+  });
+}
+
 }  // namespace
 
 Point entries_of(ThreadBuilder& b, ViewType view, Point matrix, bool padded) {
@@ -104,8 +116,7 @@ Registers load_share(ThreadBuilder& b, const Position& position, const BoundView
   Share share(b, position, tile);
   Registers elements(share.registers.size());
   for (const Access& access : plan_accesses(b, position, view, share, gathered)) {
-    const Registers run = b.read(view.address, access.offset, access.inside, view.type.getElement(),
-                                 std::ssize(access.registers));
+    const Registers run = read_entries(b, view, access);
     for (const auto [number, element] : llvm::zip(access.registers, run))
       elements[number] = element;
   }
@@ -115,7 +126,7 @@ Registers load_share(ThreadBuilder& b, const Position& position, const BoundView
 }
 
 void store_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
-                 const Registers& elements) {
+                 const Registers& elements, const GatheredRows* scattered) {
   Share share(b, position, tile);
   Value writes = share.is_first_holder();
   for (const int axis : {row_axis, column_axis}) {
@@ -124,10 +135,29 @@ void store_share(ThreadBuilder& b, const Position& position, const BoundView& vi
     if (per == 0) writes = b.both(writes, b.equal(origin, 0));
     if (per > position.tile[axis]) writes = b.both(writes, b.equal(b.rem(origin, per), 0));
   }
-  for (const Access& access : plan_accesses(b, position, view, share)) {
-    b.write(view.address, access.offset, b.both(writes, access.inside),
-            llvm::map_to_vector(access.registers, [&](std::size_t i) { return elements[i]; }));
+  for (const Access& access : plan_accesses(b, position, view, share, scattered)) {
+    Registers run;
+    for (const std::size_t i : access.registers) {
+      run.push_back(elements[i]);
+      if (!view.type.getElement().isInteger(64)) continue;
+      run.push_back(b.call("shift_right_signed", b.getI32Type(), {elements[i], b.word(31)}));
+    }
+    b.write(view.address, access.offset, b.both(writes, access.inside), run);
   }
+}
+
+Registers pick_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
+                     const Registers& columns) {
+  Share share(b, position, tile);
+  Registers elements;
+  for (const auto [step, number] : llvm::zip(share.registers, columns)) {
+    const Value column = b.resize(number, position.index_type());
+    const Value inside = b.both(share.inside(step, {true, false}),
+                                b.less(column, position.matrix.shape[column_axis]));
+    const Value offset = offset_of(b, view, {share.place(step, row_axis), column});
+    elements.append(b.read(view.address, offset, inside, view.type.getElement(), 1));
+  }
+  return elements;
 }
 
 void zero_padding(ThreadBuilder& b, const Position& position, const BoundView& view) {

@@ -36,7 +36,10 @@ Registers load_share(ThreadBuilder& b, const Position& position, const BoundView
                      const GatheredRows* gathered = nullptr);
 
 void store_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
-                 const Registers& elements);
+                 const Registers& elements, const GatheredRows* scattered = nullptr);
+/// For each of a thread's rows of `tile`, the element in that row's one of `columns`.
+Registers pick_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
+                     const Registers& columns);
 
 /// Zeroes the view's padding, which is shared out among all the threads whatever their tiles.
 void zero_padding(ThreadBuilder& b, const Position& position, const BoundView& view);

@@ -2,6 +2,8 @@
 
 #include <llvm/ADT/MapVector.h>
 
+#include <limits>
+
 namespace tilecast::tile {
 namespace {
 
@@ -19,7 +21,8 @@ bool is_zero_outside(Value tile) {
     return per.rows != 0 && per.columns != 0 &&
            !load->getParentOfType<mlir::func::FuncOp>().getArgAttr(number, sums_name);
   }
-  return tile.getDefiningOp<ReduceOp>() != nullptr;
+  auto reduce = tile.getDefiningOp<ReduceOp>();
+  return reduce && identity_of(reduce.getCombiner()) == 0;
 }
 
 Value combine_all(ThreadBuilder& b, Combiner combiner, llvm::ArrayRef<Value> values) {
@@ -30,8 +33,28 @@ Value combine_all(ThreadBuilder& b, Combiner combiner, llvm::ArrayRef<Value> val
 }
 
 Value reduce_run(ThreadBuilder& b, Combiner combiner, llvm::ArrayRef<Value> run) {
-  if (combiner == Combiner::add) return combine_all(b, combiner, run);
+  if (!takes_magnitudes(combiner)) return combine_all(b, combiner, run);
   return AbsMaxOp::create(b, b.getF32Type(), run, combiner == Combiner::absmax_or_nan);
+}
+
+/// Elements, by whether they are inside the domain.
+using MaskedRuns = llvm::MapVector<Value, Registers>;
+
+Value reduce_runs(ThreadBuilder& b, Combiner combiner, MaskedRuns runs) {
+  if (combiner == Combiner::logsumexp) {
+    // One maximum and one logarithm serve all of a thread's elements.
+    const mlir::Type f32 = b.getF32Type();
+    const Value largest = reduce_runs(b, Combiner::max, runs);
+    for (auto& [inside, run] : runs) {
+      for (Value& x : run) x = b.call("exp_of_difference", f32, {x, largest});
+    }
+    return b.call("log_of_scaled", f32, {reduce_runs(b, Combiner::add, runs), largest});
+  }
+  Registers parts;
+  for (const auto& [inside, run] : runs) {
+    parts.push_back(b.select(inside, reduce_run(b, combiner, run), b.real(identity_of(combiner))));
+  }
+  return combine_all(b, combiner, parts);
 }
 
 /// Reduces `elements` to `count` values; element i goes to `targets[i]`.
@@ -39,25 +62,22 @@ Registers reduce_into(ThreadBuilder& b, const Position& position, Combiner combi
                       const Registers& elements, llvm::ArrayRef<std::size_t> targets,
                       std::size_t count) {
   Share share(b, position, input);
-  const Value always = is_zero_outside(input) ? b.truth() : Value();
+  const Value always = identity_of(combiner) == 0 && is_zero_outside(input) ? b.truth() : Value();
   // Elements that are inside or outside together are reduced first and masked once.
-  std::vector<llvm::MapVector<Value, Registers>> runs(count);
+  std::vector<MaskedRuns> runs(count);
   for (const auto [offset, element, target] : llvm::zip(share.registers, elements, targets)) {
     runs[target][always ? always : share.inside(offset)].push_back(element);
   }
-  return llvm::map_to_vector(runs, [&](const llvm::MapVector<Value, Registers>& by_mask) {
-    Registers parts;
-    for (const auto& [inside, run] : by_mask) {
-      parts.push_back(b.select(inside, reduce_run(b, combiner, run), b.real(0)));
-    }
-    return combine_all(b, combiner, parts);
-  });
+  return llvm::map_to_vector(runs,
+                             [&](const MaskedRuns& own) { return reduce_runs(b, combiner, own); });
 }
 
 /// `lanes` has a bit for each lane digit to reduce over.
 Value reduce_lanes(ThreadBuilder& b, Combiner combiner, Value part, unsigned lanes) {
-  if (combiner != Combiner::add && lanes == warp_size - 1) {
-    return b.run("warp_max", b.getF32Type(), part);
+  if (lanes == warp_size - 1) {
+    if (takes_magnitudes(combiner)) return b.run("warp_max", b.getF32Type(), part);
+    if (combiner == Combiner::max) return b.run("warp_signed_max", b.getF32Type(), part);
+    if (combiner == Combiner::min) return b.run("warp_signed_min", b.getF32Type(), part);
   }
   for (unsigned bit = 1; bit < warp_size; bit *= 2) {
     if ((lanes & bit) == 0) continue;
@@ -81,7 +101,11 @@ struct Exchange {
   [[nodiscard]] Value collect(Combiner combiner, Value result) const {
     const Registers parts =
         b.read(buffer, b.mul(result, slots * 4), b.truth(), b.getF32Type(), slots);
-    return combine_all(b, combiner, llvm::ArrayRef(parts).take_front(warps));
+    const Registers own(parts.begin(), parts.begin() + warps);
+    if (combiner != Combiner::logsumexp) return combine_all(b, combiner, own);
+    MaskedRuns runs;
+    runs[b.truth()] = own;
+    return reduce_runs(b, combiner, runs);
   }
 
   ThreadBuilder& b;
@@ -106,6 +130,11 @@ std::vector<std::size_t> enclosing_registers(Value fine, Value coarse) {
   return numbers;
 }
 
+float identity_of(Combiner combiner) {
+  if (combiner == Combiner::add || takes_magnitudes(combiner)) return 0;
+  return (combiner == Combiner::min ? 1.0F : -1.0F) * std::numeric_limits<float>::infinity();
+}
+
 Value combine(ThreadBuilder& b, Combiner combiner, Value first, Value second) {
   switch (combiner) {
     case Combiner::add:
@@ -113,7 +142,14 @@ Value combine(ThreadBuilder& b, Combiner combiner, Value first, Value second) {
     case Combiner::absmax:
       return mlir::arith::MaxNumFOp::create(b, first, second);
     case Combiner::absmax_or_nan:
+    case Combiner::max:
       return mlir::arith::MaximumFOp::create(b, first, second);
+    case Combiner::min:
+      return mlir::arith::MinimumFOp::create(b, first, second);
+    case Combiner::logsumexp:
+      return b.call("log_add_exp", b.getF32Type(), {first, second});
+    case Combiner::argmax:
+      break;
   }
   return {};
 }
@@ -167,8 +203,8 @@ Registers reduce_threads(ThreadBuilder& b, const Position& position, Combiner co
   return llvm::map_to_vector(numbers, [&](Value n) { return exchange.collect(combiner, n); });
 }
 
-void raise_to_absmax(ThreadBuilder& b, const Position& position, Value input,
-                     const Registers& elements, Value address) {
+Value block_absmax(ThreadBuilder& b, const Position& position, Value input,
+                   const Registers& elements) {
   const std::vector<std::size_t> targets(elements.size(), 0);
   Value amax = reduce_into(b, position, Combiner::absmax, input, elements, targets, 1).front();
   amax = reduce_lanes(b, Combiner::absmax, amax, warp_size - 1);
@@ -178,7 +214,7 @@ void raise_to_absmax(ThreadBuilder& b, const Position& position, Value input,
                    b.equal(b.rem(position.thread, warp_size), 0), amax);
     amax = exchange.collect(Combiner::absmax, b.word(0));
   }
-  b.run("atomic_raise", {}, {address, amax, b.equal(position.thread, 0)});
+  return amax;
 }
 
 }  // namespace tilecast::tile

@@ -19,8 +19,11 @@ Registers reduce_registers(ThreadBuilder& b, const Position& position, Combiner 
 Registers reduce_threads(ThreadBuilder& b, const Position& position, Combiner combiner, Value input,
                          Registers parts, Value result);
 
-/// Raises the f32 at `address` to the largest magnitude in `input`, with one atomic for the block.
-void raise_to_absmax(ThreadBuilder& b, const Position& position, Value input,
-                     const Registers& elements, Value address);
+/// The largest magnitude in all the tiles of a thread block.
+Value block_absmax(ThreadBuilder& b, const Position& position, Value input,
+                   const Registers& elements);
+
+/// What a reduction of no elements gives.
+float identity_of(Combiner combiner);
 
 }  // namespace tilecast::tile

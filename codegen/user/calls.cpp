@@ -1,0 +1,85 @@
+// The operations that stand for others: built-in recipes and activations, argmax and totals.
+#include <llvm/ADT/TypeSwitch.h>
+
+#include "codegen/dialect/marks.h"
+#include "codegen/programs/fusions.h"
+#include "codegen/programs/recipes.h"
+#include "codegen/user/kernel.h"
+
+namespace tilecast::codegen {
+namespace {
+
+using mlir::Value;
+using Values = llvm::SmallVector<Value, 2>;
+
+Values inline_call(Program& p, tile::QuantizeOp op) {
+  KernelSpec spec;
+  spec.recipe = tile::recipe_named(op.getRecipe()).value();
+  spec.input = Format::fp32;
+  spec.output = tile::format_of(op.getCodes().getType().getElementType()).value();
+  spec.group = p.tile.columns / tile::shape_of(op.getScales()).columns;
+  spec.amax = op.getAmax() != nullptr;
+  if (spec.recipe == Recipe::tensor) spec.scale = ScaleSource::current;
+  if (spec.amax) p.give(operands::amax, {&p, op.getAmax()});
+  const bool groups = info(spec.recipe).scaling == TILECAST_SCALING_GROUP;
+  p.give(operands::epsilon, p.constant(groups ? default_group_epsilon : 0));
+  const Scaled scaled = quantize_tile({&p, op.getInput()}, spec, Direction::rowwise);
+  return {scaled.codes.value, convert(scaled.scale_inv, scale_format(spec)).value};
+}
+
+Values inline_call(Program& p, tile::ActivateOp op) {
+  const Activation activation = tile::activation_named(op.getActivation()).value();
+  p.give(operands::alpha, p.constant(op.getAlpha().convertToFloat()));
+  p.give(operands::limit, p.constant(op.getLimit().convertToFloat()));
+  const ActivationSite site{p};
+  const Tile gate = site.f(activation, {&p, op.getInput()}).value;
+  return {(op.getUp() ? gate * site.h(activation, {&p, op.getUp()}).value : gate).value};
+}
+
+/// Small whole numbers order as the floats that have their bits, so a minimum finds the first.
+Values inline_argmax(Program& p, tile::ReduceOp op) {
+  const Tile x{&p, op.getInput()};
+  const Extents block{op.getBlock()[0], op.getBlock()[1]};
+  const Tile column = from_bits(p.column_index());
+  const Tile is_largest = x == reduce(tile::Combiner::max, x, block);
+  const Tile candidates = select(x == x, select(is_largest, column, curves::infinity), column);
+  return {to_bits(reduce(tile::Combiner::min, candidates, block)).value};
+}
+
+/// The view becomes that of the partial sums, which the launch adds up.
+Values inline_call(Program& p, tile::TotalOp op) {
+  Value view = op.getView();
+  const mlir::Type result = op.getView().getType().getElement();
+  const bool wide = op.getView().getType().getPer().columns == 1;
+  const Tile x{&p, op.getValue()};
+  const Extents per = wide ? Extents{bias_partial_rows, 1} : Extents{1, 0};
+  view.setType(p.view_type(Format::fp32, {.per = per}));
+  p.mark(view, tile::total_name, mlir::TypeAttr::get(result));
+  p.store(wide ? sum(x, per) : x, view);
+  return {};
+}
+
+}  // namespace
+
+void inline_calls(mlir::func::FuncOp kernel) {
+  Program p(kernel);
+  for (mlir::Operation& op : llvm::make_early_inc_range(kernel.front())) {
+    p.b.setInsertionPoint(&op);
+    p.b.setLoc(op.getLoc());
+    const auto results = llvm::TypeSwitch<mlir::Operation*, std::optional<Values>>(&op)
+                             .Case<tile::QuantizeOp, tile::ActivateOp, tile::TotalOp>(
+                                 [&](auto it) { return inline_call(p, it); })
+                             .Case([&](tile::ReduceOp it) -> std::optional<Values> {
+                               if (it.getCombiner() != tile::Combiner::argmax) return std::nullopt;
+                               return inline_argmax(p, it);
+                             })
+                             .Default(std::nullopt);
+    if (!results) continue;
+    op.replaceAllUsesWith(*results);
+    op.erase();
+  }
+  kernel.setType(p.b.getFunctionType(kernel.front().getArgumentTypes(), {}));
+  p.finish();
+}
+
+}  // namespace tilecast::codegen
