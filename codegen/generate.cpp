@@ -9,9 +9,10 @@
 
 #include "codegen/codegen.h"
 #include "codegen/dialect/signature.h"
+#include "codegen/passes/lower_loop_programs.h"
 #include "codegen/passes/passes.h"
 #include "codegen/primitives.h"
-#include "codegen/programs/epilogue.h"
+#include "codegen/programs/gemm_slots.h"
 #include "codegen/programs/programs.h"
 #include "codegen/skeletons/gemm/source.h"
 #include "codegen/skeletons/route.h"
@@ -38,6 +39,9 @@ class Compilation {
       build_user_program(*program, spec, *module_);
       program_diagnostics_.emplace(context_, program->start);
     } else if (spec.operation == Operation::gemm) {
+      loop_module_ = mlir::ModuleOp::create(module_->getLoc());
+      (spec.gemm.expands() ? build_decode : build_promote)(spec.gemm, *loop_module_);
+      check(mlir::verify(*loop_module_));
       build_epilogue(spec, *module_);
     } else {
       build_program(spec, *module_);
@@ -51,13 +55,6 @@ class Compilation {
     check(passes.run(*module_));
   }
 
-  std::string ir() {
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    module_->getBody()->front().print(stream, mlir::OpPrintingFlags().useLocalScope());
-    return text + "\n";
-  }
-
   std::string cpp() {
     std::string text;
     llvm::raw_string_ostream stream(text);
@@ -66,6 +63,8 @@ class Compilation {
   }
 
   mlir::func::FuncOp program() { return *module_->getOps<mlir::func::FuncOp>().begin(); }
+  /// A GEMM's decode or promote; its program() is the epilogue.
+  mlir::func::FuncOp loop_program() { return *loop_module_->getOps<mlir::func::FuncOp>().begin(); }
   mlir::emitc::FuncOp function() { return *module_->getOps<mlir::emitc::FuncOp>().begin(); }
 
  private:
@@ -79,8 +78,16 @@ class Compilation {
   mlir::ScopedDiagnosticHandler handler_;
   std::optional<ProgramDiagnostics> program_diagnostics_;
   mlir::OwningOpRef<mlir::ModuleOp> module_;
+  mlir::OwningOpRef<mlir::ModuleOp> loop_module_;
   std::string name_;
 };
+
+std::string ir_of(mlir::func::FuncOp program) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  program->print(stream, mlir::OpPrintingFlags().useLocalScope());
+  return text + "\n";
+}
 
 /// Splits source into identifiers and what lies between them.
 void for_each_token(StringRef source, llvm::function_ref<void(StringRef)> visit) {
@@ -182,7 +189,8 @@ GeneratedKernel lower_program(const KernelSpec& spec) {
                          ? "float"
                          : fmt::format("uint{}_t", tile::stored_bits(argument.getType()));
   }
-  return gemm_kernel(spec, epilogue);
+  const auto lower = spec.gemm.expands() ? tile::lower_decode : tile::lower_promote;
+  return gemm_kernel(spec, lower(compilation.loop_program()), epilogue);
 }
 
 }  // namespace
@@ -209,7 +217,8 @@ std::string print_ir(const KernelSpec& spec, IrLevel level) {
   }
   Compilation compilation(spec);
   if (level == IrLevel::thread) compilation.run(tile::add_thread_lowering);
-  return compilation.ir();
+  const bool has_loop_program = spec.operation == Operation::gemm && level == IrLevel::tile;
+  return (has_loop_program ? ir_of(compilation.loop_program()) : "") + ir_of(compilation.program());
 }
 
 }  // namespace tilecast::codegen

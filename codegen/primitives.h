@@ -15,12 +15,11 @@ struct Primitive {
 /// Each comes after those that it uses.
 std::span<const Primitive> primitives();
 
-/// Each defines `run_block`, and is the same for every target. `expands` is for MX and NVFP4
-/// weights.
-std::string_view hopper_main_loop(bool expands);
-std::string_view portable_main_loop(bool expands);
+/// A main loop, such as "loops/hopper", or a work template, such as "work/dense". `decodes` is for
+/// weights that a decode program reads.
+std::string_view gemm_template(std::string_view name, bool decodes);
 
-/// Likewise, for the kernel that writes a batched product's tables.
+/// Defines `run_block` for the kernel that writes a grouped GEMM's tables.
 std::string_view route_body();
 
 }  // namespace tilecast::codegen

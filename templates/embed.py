@@ -29,13 +29,17 @@ def primitives(*, host: bool) -> dict[str, str]:
     return {name: text.strip() for name, text in zip(parts[::2], parts[1::2], strict=True)}
 
 
-def main_loop(name: str) -> str:
-    """The C++ function that gives the loop's text."""
-    expanding, plain = (render(f"gemm/{name}.j2", expands=expands) for expands in (True, False))
-    return (
-        f"std::string_view {name}_main_loop(bool expands) {{\n"
-        f'  return expands ? R"loop({expanding})loop" : R"loop({plain})loop";\n}}\n'
-    )
+def gemm_templates() -> str:
+    """C++ statements that return the text of the main loop or the work template called `name`."""
+    folder = Path(__file__).parent / "gemm"
+    statements = ""
+    for path in sorted(folder.glob("*/*.j2")):
+        name = f"{path.parent.name}/{path.stem}"
+        decoding, plain = (render(f"gemm/{name}.j2", decodes=on) for on in (True, False))
+        statements += (
+            f'if (name == "{name}") return decodes ? R"j2({decoding})j2" : R"j2({plain})j2";\n'
+        )
+    return statements
 
 
 def main() -> None:
@@ -52,14 +56,14 @@ def main() -> None:
         f'    {{"{name}", R"cuda({cuda})cuda", R"host({host[name]})host"}},\n'
         for name, cuda in primitives(host=False).items()
     )
-    loops = "".join(main_loop(name) for name in ("hopper", "portable"))
     arguments.output.write_text(
         '#include "codegen/codegen.h"\n'
         '#include "codegen/primitives.h"\n\n'
         "namespace tilecast::codegen {\n\n"
         f"static constexpr Primitive table[] = {{\n{entries}}};\n\n"
         "std::span<const Primitive> primitives() { return table; }\n"
-        f"{loops}"
+        "std::string_view gemm_template(std::string_view name, bool decodes) {\n"
+        f'{gemm_templates()}throw GenerationError("no template " + std::string(name));\n}}\n'
         f'std::string_view route_body() {{ return R"body({render("moe/route.j2")})body"; }}\n'
         f'std::string_view generator_identity() {{ return "{identity.hexdigest()[:32]}"; }}\n\n'
         "}\n",

@@ -90,7 +90,7 @@ Program::Program(mlir::ModuleOp module, llvm::StringRef name, tile::DomainAttr d
     : tile(domain.getTile()), b(module.getLoc(), module.getBodyRegion()) {
   kernel_ = mlir::func::FuncOp::create(b, name, b.getFunctionType({}, {}));
   kernel_->setAttr(tile::domain_name, domain);
-  kernel_->setAttr(tile::schedule_name, schedule);
+  if (schedule) kernel_->setAttr(tile::schedule_name, schedule);
   b.setInsertionPointToStart(kernel_.addEntryBlock());
   b.setInsertionPoint(mlir::func::ReturnOp::create(b));
 }

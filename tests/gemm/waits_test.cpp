@@ -13,7 +13,7 @@ void run_in(tilecast_main_loop loop, Product product) {
 
 const Product thin{.n = 1024, .k = 1024, .rows = {128}};
 
-/// Its tiles are staged for the copy engine, and each takes more steps than the ring has stages.
+/// Its tiles are staged for TMA, and each takes more steps than the ring has stages.
 Product tall() {
   Product product{.n = 512, .k = 1024, .rows = {640}, .variant = {TILECAST_MAIN_LOOP_HOPPER}};
   for (const int64_t schedule : Call(product).schedules()) {

@@ -64,6 +64,14 @@ TEST(Emit, EachHopperLoopFencesGatheredRowsBeforeItsFirstWgmma) {
   }
 }
 
+TEST(Emit, AGemmShowsTheProgramsInItsSlots) {
+  EXPECT_THAT(emit("gemm expanded=nvfp4", TILECAST_STAGE_TILE_IR),
+              testing::AllOf(HasSubstr("@decode("), HasSubstr("<f8E4M3FN, per = [1, 16]>"),
+                             HasSubstr("@epilogue(")));
+  EXPECT_THAT(emit("gemm in=e4m3 block-scaled=yes", TILECAST_STAGE_TILE_IR),
+              testing::AllOf(HasSubstr("@promote("), HasSubstr("math.fma")));
+}
+
 using Nvrtc = ProcessTest;
 
 const Scenario emit_cubin("emit_cubin", [] { emit(spec_for("sm_90a"), TILECAST_STAGE_CUBIN); });

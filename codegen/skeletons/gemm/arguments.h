@@ -82,7 +82,7 @@ TILECAST_SHARED_WITH_KERNELS(gemm_types_source,
 struct GemmArguments : GemmSizes {
   std::array<Strided, max_operands> operands;
   std::array<TensorMap, 3> maps;  ///< Of the activations, the weights and the output.
-  /// The row of the output where each batch's real rows end. An empty batch repeats the entry
+  /// The row of the output where each expert's real rows end. An empty expert repeats the entry
   /// before it, or as the launch's first has the row where the launch starts.
   std::array<uint32_t, max_host_batches> batch_ends;
 };

@@ -1,11 +1,10 @@
-// The constants are fitted to sweeps of 60 products on an H100. They make the order right, and are
+// The constants are fitted to sweeps of 60 GEMMs on an H100. They make the order right, and are
 // not what the card does in any one respect.
-#include "codegen/skeletons/gemm/cost.h"
-
 #include <algorithm>
+#include <array>
 #include <cmath>
 
-#include "codegen/skeletons/gemm/geometry.h"
+#include "codegen/skeletons/gemm/architecture.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -25,31 +24,63 @@ double soft_max(double a, double b, double c) {
 
 double slice_cycles(const GemmSchedule& schedule, const Geometry& g) {
   // An instruction takes its arithmetic or its reads of shared memory, whichever is longer.
-  const int n = g.promotes && !(g.swapped && g.sums == max_sums) ? 128 : g.promotes ? 64 : 256;
-  const double width = std::min(2 * g.sums / g.m_parts, n);
-  const double group =
-      g.panels * 2 * g.sums / width * std::max(2 * width, (g.panels == 2 ? 16 : 64) + width);
-  const double expanding =
+  const int n = g.promotes && !(g.swapped && g.accumulators == max_accumulators) ? 128
+                : g.promotes                                                     ? 64
+                                                                                 : 256;
+  const double width = std::min(2 * g.accumulators / g.m_parts, n);
+  const double issuing = g.panels * 2 * g.accumulators / width *
+                         std::max(2 * width, (g.panels == 2 ? 16 : 64) + width);
+  const double decoding =
       g.panels == 1
           ? 0
-          : (g.has_table ? 4.6 - 0.3 * std::max(g.groups * g.m_parts / 2, g.m_parts) : 3) *
+          : (g.has_table ? 4.6 - 0.3 * std::max(g.warpgroups * g.m_parts / 2, g.m_parts) : 3) *
                 schedule.channels;
-  // A group waits for each batch of instructions, and then promotes it.
-  const double batch_slices = std::clamp(64.0 / g.sums, 1.0, static_cast<double>(schedule.slices));
-  const double promoting = g.promotes ? 89 / batch_slices + 1.1 * g.sums * (g.swapped ? 2 : 1) : 0;
-  const double chain = group + promoting + 55.0 / schedule.slices;
-  return soft_max(std::max(1.2 * g.groups * group, chain) + expanding * (g.groups == 1 ? 1.5 : 1),
-                  g.slice_size / sm_bytes_a_cycle,
-                  load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
+  // A warpgroup waits for each batch of instructions, and then promotes it.
+  const double batch_slices =
+      std::clamp(64.0 / g.accumulators, 1.0, static_cast<double>(schedule.slices));
+  const double promoting =
+      g.promotes ? 89 / batch_slices + 1.1 * g.accumulators * (g.swapped ? 2 : 1) : 0;
+  const double chain = issuing + promoting + 55.0 / schedule.slices;
+  return soft_max(
+      std::max(1.2 * g.warpgroups * issuing, chain) + decoding * (g.warpgroups == 1 ? 1.5 : 1),
+      g.slice_size / sm_bytes_a_cycle,
+      load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
+}
+
+/// A GEMM takes one of these few unless another is far better, so that its row counts cause few
+/// compiles.
+bool is_staple(const KernelSpec& spec, const Geometry& g) {
+  const GemmSchedule& s = spec.gemm.schedule;
+  const bool light = g.resident_blocks == 2;
+  // Tokens, channels, slices and cluster.
+  using Shape = std::array<int, 4>;
+  const auto among = [&](std::initializer_list<Shape> shapes) {
+    return std::ranges::count(shapes, Shape{s.tokens, s.channels, s.slices, s.cluster}) != 0;
+  };
+  if (spec.gemm.batches != Batches::one) {
+    if (s.tokens >= 64) return g.swapped == spec.gemm.expands() && among({{s.tokens, 256, 1, 2}});
+    if (g.has_table) return among({{s.tokens, 128, light ? 2 : 4, 1}, {s.tokens, 256, 2, 1}});
+    const bool wide = spec.gemm.gated || (s.tokens == 16 && g.promotes);
+    const int slices = wide || s.tokens == 16 ? 1 : 2;
+    return g.swapped && (light || s.tokens == 32) &&
+           among({{s.tokens, wide ? 256 : 128, slices, 1}});
+  }
+  if (spec.gemm.expands()) {
+    return among({{16, 64, 2, 1}, {64, 64, 1, 1}, {128, 128, 1, 1}, {128, 256, 1, 1}});
+  }
+  if (g.swapped) return light && among({{16, 64, 2, 1}});
+  return !light &&
+         among(
+             {{64, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 1}, {128, 128, 1, 1}, {128, 256, 1, 2}});
 }
 
 }  // namespace
 
-double estimated_microseconds(const KernelSpec& spec, const GemmProblem& problem) {
+double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& problem,
+                 double slowdown) {
   const GemmSchedule& schedule = spec.gemm.schedule;
-  const Geometry g(spec);
   const auto real = [](std::int64_t number) { return static_cast<double>(number); };
-  // A table's length allows each batch a tile of padding, and about half of them need it.
+  // A table's length allows each expert a tile of padding, and about half of them need it.
   const std::int64_t tiles =
       spec.gemm.batches == Batches::device
           ? std::max(std::min(problem.tiles, problem.batches), problem.tiles - problem.batches / 2)
@@ -59,33 +90,34 @@ double estimated_microseconds(const KernelSpec& spec, const GemmProblem& problem
   const double token_tiles = ceil_ratio(rows, schedule.tokens);
   const double items = token_tiles * ceil_ratio(real(problem.n), schedule.channels);
   const double slices =
-      ceil_ratio(k_bytes, schedule.slices * g.panels * slice_bytes) * schedule.slices;
+      ceil_ratio(k_bytes, schedule.slices * g.panels * swizzle_bytes) * schedule.slices;
   const bool paired = schedule.cluster == 2;
   const bool light = g.resident_blocks == 2;
 
-  const double tile = slices * slice_cycles(schedule, g) + 130 + g.sums * (g.swapped ? 90 : 21);
+  const double tile =
+      slices * slice_cycles(schedule, g) + 130 + g.accumulators * (g.swapped ? 90 : 21);
   // Two light blocks may land on one SM, which matters if they have much to multiply.
-  // The portable loop has no registers to spare for the most sums.
-  const bool spills = schedule.loop == MainLoop::portable && g.sums == max_sums;
-  const double crowding = spills ? 2 : light && schedule.tokens >= 64 ? 1.064 : 1;
-  // Light blocks that expand run in pairs, which hide each other's waits.
+  const double crowding = light && schedule.tokens >= 64 ? 1.064 : 1;
+  // Light blocks that decode run in pairs, which hide each other's waits.
   const double together = spec.gemm.expands() ? g.resident_blocks : 1;
   const double rounds =
       ceil_ratio(items, together * real(problem.sm_count)) * (together == 2 ? 1.8 : 1);
-  const double computing = rounds * tile * crowding / cycles_a_microsecond;
+  const double computing = rounds * tile * crowding * slowdown / cycles_a_microsecond;
   const double loading =
       items * slices * g.slice_size * (paired ? 0.83 : 1) / l2_bytes_a_microsecond;
   const double batches = std::min(real(problem.batches), token_tiles);
   // Outside a cluster, blocks with the same weights drift apart, and each fetches them from memory.
   const bool drifts = problem.batches > 1 && !paired && token_tiles > 1.5 * batches;
   const double fetching =
-      (batches * real(problem.n) * k_bytes * g.weight_bytes / (g.panels * slice_bytes) +
+      (batches * real(problem.n) * k_bytes * g.weight_bytes / (g.panels * swizzle_bytes) +
        rows * (k_bytes + real(2 * problem.n))) *
       (drifts ? 1.45 : 1) / memory_bytes_a_microsecond;
   // Only a light block leaves room for the next kernel's to start early.
   const bool streams = problem.batches > 1 && schedule.tokens < 64;
-  return soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
-         (light ? 0 : 0.19) + (paired ? 0.7 : 0);
+  const double microseconds =
+      soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
+      (light ? 0 : 0.19) + (paired ? 0.7 : 0);
+  return microseconds * (is_staple(spec, g) ? 1 : 1.3);
 }
 
 }  // namespace tilecast::codegen

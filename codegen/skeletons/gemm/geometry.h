@@ -1,4 +1,4 @@
-// All that follows from a product's schedule: threads, instructions, and the map of shared memory.
+// All that follows from a GEMM's schedule: threads, instructions, and the map of shared memory.
 #pragma once
 
 #include "codegen/dialect/layout.h"
@@ -7,11 +7,15 @@
 namespace tilecast::codegen {
 
 /// The bytes of k that the operands' rows in shared memory have, which is the swizzle's width.
-inline constexpr int slice_bytes = 128;
-inline constexpr int group_threads = 128;
+inline constexpr int swizzle_bytes = 128;
+inline constexpr int warpgroup_threads = 128;
 /// The rows of a wgmma.
 inline constexpr int part_rows = 64;
-inline constexpr int max_sums = 128;
+/// The side of a block of FP8 that shares an FP32 scale.
+inline constexpr int fp8_block = 128;
+inline constexpr int max_accumulators = 128;
+/// Of an SM's 228 KB, each block also takes one for the driver.
+inline constexpr int half_sm_bytes = 113 * 1024;
 
 constexpr int bytes_of(Format format) { return (info(format).bits + 7) / 8; }
 
@@ -23,9 +27,14 @@ constexpr int weight_shift(const Gemm& gemm) {
 
 /// For a schedule whose tokens and channels are powers of two. Cheap enough for every call.
 struct Geometry {
-  explicit Geometry(const KernelSpec& spec);
+  /// Divides the tile among the warpgroups. An Architecture then adds its own choices.
+  Geometry(const KernelSpec& spec, bool with_table);
 
-  /// How a team of threads holds the sums of one step of the epilogue.
+  /// Sets the offsets and `shared_bytes` from the choices so far.
+  void map_shared_memory(const Gemm& gemm);
+  /// Whether two such blocks fit on an SM.
+  [[nodiscard]] bool is_light(const Gemm& gemm) const;
+  /// How a team of threads holds the accumulator of one step of the epilogue.
   [[nodiscard]] tile::Layout step_layout() const;
 
   bool swapped;  ///< Channels are on the M side.
@@ -34,22 +43,23 @@ struct Geometry {
   bool paired_rows;  ///< A swapped thread has neighbouring channels, as two FP4 share a byte.
   int columns;       ///< Of the output, in a tile.
 
-  int panels;        ///< Rows of `slice_bytes` that a slice has for each token.
+  int panels;        ///< Rows of `swizzle_bytes` that a slice has for each token.
   int weight_bytes;  ///< For each row of weights.
-  int weight_block;  ///< The k that expanded weights have a scale for.
+  int weight_block;  ///< The k that decoded weights have a scale for.
   int slice_size;
 
-  int groups;  ///< Of four warps, that multiply.
-  /// With 2 there are twice the groups, which take alternate slices and hide each other's waits.
+  int warpgroups;  ///< Of four warps, that multiply.
+  /// With 2 there are twice the warpgroups, which take alternate slices and hide each other's
+  /// waits.
   int k_shares = 1;
-  int m_parts;  ///< Of 64 rows, in each group.
-  int sums;     ///< In each thread.
-  int mma_n;
-  bool overlaps;             ///< A group promotes while its own next instructions run.
-  int copiers;               ///< Threads that copy what the copy engine cannot.
-  int loader_registers = 0;  ///< If not 0, the groups get the rest.
+  int m_parts;       ///< Of 64 rows, in each warpgroup.
+  int accumulators;  ///< In each thread.
+  int mma_n = 8;
+  bool overlaps = false;     ///< A warpgroup promotes while its own next instructions run.
+  int copiers;               ///< Threads that copy what TMA cannot.
+  int loader_registers = 0;  ///< If not 0, the warpgroups get the rest.
   int threads;
-  int box_tokens;  ///< Rows of activations that the copy engine takes at once.
+  int box_tokens;  ///< Rows of activations that TMA takes at once.
   int scale_span;  ///< Rows of weights in a tile that are sure to share their block scale.
 
   bool exchanges;  ///< A block of the output spans warps.
@@ -64,16 +74,16 @@ struct Geometry {
   int slice_scale_bytes;
   int weight_scales_offset;  ///< In a slice's scales.
   int control_offset;
-  /// FP4 is expanded by a table, in half the instructions, where few tokens leave shared memory
-  /// idle.
+  int stage_control_bytes = 0;
+  /// 4-bit codes are decoded by a table, in half the instructions, where few tokens leave shared
+  /// memory idle.
   bool has_table;
   bool relays = false;  ///< A warp of its own fences the gathered rows.
   int table_offset;
   int shares_offset;
   int shared_bytes;
-  int shared_limit;
   /// Blocks that fit on an SM. A second is the next kernel's, which can then start early.
-  int resident_blocks;
+  int resident_blocks = 1;
 };
 
 }  // namespace tilecast::codegen

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "codegen/skeletons/gemm/geometry.h"
+#include "codegen/skeletons/gemm/architecture.h"
 #include "codegen/skeletons/gemm/schedules.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
@@ -49,7 +49,7 @@ void check_output(const KernelSpec& spec) {
 
 /// Forgets alignment that this schedule makes no use of, so that more shapes share a kernel.
 void coarsen_alignments(KernelSpec& spec) {
-  const Geometry geometry(spec);
+  const Geometry geometry = geometry_of(spec);
   Gemm& gemm = spec.gemm;
   const int step = static_cast<int>(geometry.step.columns);
   const int span = gemm.block_scaled && gemm.gated && !gemm.interleaved ? geometry.scale_span : 8;
@@ -111,8 +111,11 @@ KernelSpec resolve_gemm(const KernelSpec& spec) {
   if (schedule.tokens == 0) {
     require(schedule == GemmSchedule{.loop = schedule.loop, .orientation = schedule.orientation},
             "a schedule needs its tokens");
+    if (const char* defect = architecture_of(resolved).target_defect(resolved.target)) {
+      throw SpecError(defect);
+    }
     const std::vector<GemmSchedule> ranked = ranked_gemm_schedules(resolved, problem);
-    require(!ranked.empty(), "the Hopper loop needs compute capability 9.0 (sm_90a)");
+    require(!ranked.empty(), "no schedule fits this GEMM");
     schedule = ranked.front();
   }
   if (const char* defect = gemm_schedule_defect(resolved, problem.tile_size)) {

@@ -1,4 +1,4 @@
-// Gives a product's spec its one canonical form.
+// Gives a GEMM's spec its one canonical form.
 #pragma once
 
 #include "codegen/spec/kernel_spec.h"

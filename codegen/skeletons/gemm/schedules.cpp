@@ -1,12 +1,10 @@
 #include "codegen/skeletons/gemm/schedules.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <utility>
 
-#include "codegen/skeletons/gemm/cost.h"
-#include "codegen/skeletons/gemm/geometry.h"
+#include "codegen/skeletons/gemm/architecture.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -18,7 +16,9 @@ bool is_power_of_two_within(unsigned value, unsigned least, unsigned most) {
 }
 
 const char* range_defect(const GemmSchedule& schedule) {
-  if (schedule.loop == MainLoop::any || schedule.orientation == Orientation::any) {
+  const auto* const architecture =
+      std::ranges::find(architectures, schedule.loop, &Architecture::loop);
+  if (architecture == architectures.end() || schedule.orientation == Orientation::any) {
     return "it needs its loop and the operand on the M side";
   }
   if (!is_power_of_two_within(schedule.tokens, 8, 256)) return "tokens must be 8, 16, ... or 256";
@@ -28,62 +28,36 @@ const char* range_defect(const GemmSchedule& schedule) {
   if (!is_power_of_two_within(schedule.slices, 1, 8)) return "slices must be 1, 2, 4 or 8";
   if (schedule.stages < 2 || schedule.stages > max_stages) return "stages must be 2 to 31";
   if (!is_power_of_two_within(schedule.cluster, 1, 2)) return "a cluster has 1 or 2 blocks";
-  if (schedule.loop == MainLoop::portable && schedule.slices * schedule.cluster != 1) {
-    return "the portable loop has one slice in a stage, and no clusters";
-  }
-  return nullptr;
+  return (*architecture)->schedule_defect(schedule);
 }
-
-bool has_wgmma(const Target& target) { return target.is_emulator() || target == Target{90, 'a'}; }
 
 /// Adds the deepest ring that leaves room to stage the output, and the deepest that leaves room for
 /// a second block.
 void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule>& schedules) {
   GemmSchedule& schedule = spec.gemm.schedule;
-  const bool hopper = schedule.loop == MainLoop::hopper;
-  const int least = hopper ? 3 : 2;
+  const Architecture& architecture = architecture_of(spec);
+  const int least = architecture.least_stages;
   schedule.stages = least;
   if (gemm_schedule_defect(spec, tile_size) != nullptr) return;
-  const int wanted_buffers = std::min(Geometry(spec).staging_buffers, 2);
+  const int wanted_buffers = std::min(architecture.geometry(spec).staging_buffers, 2);
   int resident = 0;
-  for (schedule.stages = hopper ? 16 : 6; schedule.stages >= least; --schedule.stages) {
+  for (schedule.stages = architecture.most_stages; schedule.stages >= least; --schedule.stages) {
     if (gemm_schedule_defect(spec, tile_size) != nullptr) continue;
-    const Geometry geometry(spec);
+    const Geometry geometry = architecture.geometry(spec);
     if (geometry.staging_buffers < wanted_buffers || geometry.resident_blocks <= resident) continue;
     schedules.push_back(schedule);
     resident = geometry.resident_blocks;
   }
 }
 
-/// A product takes one of these few unless another is far better, so that its row counts cause few
-/// compiles.
-bool is_staple(const KernelSpec& spec) {
-  const GemmSchedule& s = spec.gemm.schedule;
-  const Geometry g(spec);
-  const bool light = g.resident_blocks == 2;
-  // Tokens, channels, slices and cluster.
-  using Shape = std::array<int, 4>;
-  const auto among = [&](std::initializer_list<Shape> shapes) {
-    return std::ranges::count(shapes, Shape{s.tokens, s.channels, s.slices, s.cluster}) != 0;
-  };
-  if (spec.gemm.batches != Batches::one) {
-    if (s.tokens >= 64) return g.swapped == spec.gemm.expands() && among({{s.tokens, 256, 1, 2}});
-    if (g.has_table) return among({{s.tokens, 128, light ? 2 : 4, 1}, {s.tokens, 256, 2, 1}});
-    const bool wide = spec.gemm.gated || (s.tokens == 16 && g.promotes);
-    const int slices = wide || s.tokens == 16 ? 1 : 2;
-    return g.swapped && (light || s.tokens == 32) &&
-           among({{s.tokens, wide ? 256 : 128, slices, 1}});
-  }
-  if (spec.gemm.expands()) {
-    return among({{16, 64, 2, 1}, {64, 64, 1, 1}, {128, 128, 1, 1}, {128, 256, 1, 1}});
-  }
-  if (g.swapped) return light && among({{16, 64, 2, 1}});
-  return !light &&
-         among(
-             {{64, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 1}, {128, 128, 1, 1}, {128, 256, 1, 2}});
-}
-
 }  // namespace
+
+const Architecture& architecture_of(const KernelSpec& spec) {
+  const MainLoop loop = spec.gemm.schedule.loop;
+  return **std::ranges::find_if(architectures, [&](const Architecture* each) {
+    return loop == MainLoop::any ? each->target_defect(spec.target) == nullptr : each->loop == loop;
+  });
+}
 
 /// Only the M side can come from registers, and only its rows can then be paired for FP4.
 Orientation needed_orientation(const KernelSpec& spec) {
@@ -94,9 +68,8 @@ Orientation needed_orientation(const KernelSpec& spec) {
 const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size) {
   const GemmSchedule& schedule = spec.gemm.schedule;
   if (const char* defect = range_defect(schedule)) return defect;
-  if (schedule.loop == MainLoop::hopper && !has_wgmma(spec.target)) {
-    return "the Hopper loop needs compute capability 9.0 (sm_90a)";
-  }
+  const Architecture& architecture = architecture_of(spec);
+  if (const char* defect = architecture.target_defect(spec.target)) return defect;
   if (spec.gemm.batches != Batches::one && tile_size % schedule.tokens != 0) {
     return "its tokens do not divide the tile size";
   }
@@ -104,17 +77,18 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
       needed != Orientation::any && needed != schedule.orientation) {
     return "MX and NVFP4 weights take the M side, and with other weights an FP4 output's tokens do";
   }
-  const Geometry geometry(spec);
+  const Geometry geometry = architecture.geometry(spec);
   if (geometry.swapped && geometry.columns < part_rows) {
     return "with channels on the M side, a tile needs 64 columns of the output";
   }
   if (geometry.columns < geometry.output_block) {
     return "a tile must hold whole blocks of the output's scales";
   }
-  if (geometry.sums > max_sums) return "its sums do not fit in registers";
+  if (geometry.accumulators > max_accumulators) return "its accumulator does not fit in registers";
   if (spec.gemm.routed && schedule.tokens > 128) return "a tile gathers at most 128 tokens";
-  if (geometry.shared_bytes > geometry.shared_limit)
+  if (geometry.shared_bytes > architecture.shared_limit) {
     return "its stages do not fit in shared memory";
+  }
   return nullptr;
 }
 
@@ -123,9 +97,7 @@ std::vector<GemmSchedule> candidate_gemm_schedules(const KernelSpec& spec, std::
   if (needed_orientation(spec) != Orientation::any) wanted.orientation = needed_orientation(spec);
   KernelSpec candidate = spec;
   GemmSchedule& schedule = candidate.gemm.schedule;
-  if (wanted.loop == MainLoop::any) {
-    schedule.loop = has_wgmma(spec.target) ? MainLoop::hopper : MainLoop::portable;
-  }
+  schedule.loop = architecture_of(spec).loop;
   std::vector<GemmSchedule> schedules;
   for (const Orientation orientation : {Orientation::tokens, Orientation::channels}) {
     if (wanted.orientation != Orientation::any && wanted.orientation != orientation) continue;
@@ -150,8 +122,9 @@ std::vector<GemmSchedule> rank_gemm_schedules(const KernelSpec& spec, const Gemm
   std::vector<std::pair<double, GemmSchedule>> costs;
   for (const GemmSchedule& each : schedules) {
     candidate.gemm.schedule = each;
-    const bool unusual = !is_staple(candidate);
-    costs.emplace_back(estimated_microseconds(candidate, problem) * (unusual ? 1.3 : 1), each);
+    const Architecture& architecture = architecture_of(candidate);
+    costs.emplace_back(architecture.cost(candidate, architecture.geometry(candidate), problem),
+                       each);
   }
   std::ranges::stable_sort(costs, {}, [](const auto& cost) { return cost.first; });
   std::ranges::transform(costs, schedules.begin(), [](const auto& cost) { return cost.second; });
@@ -188,7 +161,7 @@ std::optional<GemmSchedule> gemm_schedule_numbered(std::int64_t number) {
   schedule.channels = 1U << take(10);
   schedule.tokens = 1U << take(10);
   schedule.orientation = static_cast<Orientation>(take(10) % 3);
-  schedule.loop = static_cast<MainLoop>(take(10) % 3);
+  schedule.loop = static_cast<MainLoop>(take(10));
   if (range_defect(schedule) != nullptr || number_of(schedule) != number) return std::nullopt;
   return schedule;
 }

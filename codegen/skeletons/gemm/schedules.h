@@ -1,4 +1,4 @@
-// Which schedules a product can have, and which is likely to be fastest.
+// Which schedules a GEMM can have, and which is likely to be fastest.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ struct GemmProblem {
   bool operator==(const GemmProblem&) const = default;
 };
 
-/// The only orientation that the product can have, or `any`.
+/// The only orientation that the GEMM can have, or `any`.
 Orientation needed_orientation(const KernelSpec& spec);
 
 /// Why the spec's schedule cannot run it in tiles of `tile_size` rows, or null if it can.

@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 
 #include "codegen/primitives.h"
-#include "codegen/skeletons/gemm/arguments.h"
-#include "codegen/skeletons/gemm/geometry.h"
+#include "codegen/skeletons/gemm/architecture.h"
 #include "codegen/spec/words.h"
 
 namespace tilecast::codegen {
@@ -15,12 +14,11 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
   const Gemm& gemm = spec.gemm;
   const GemmSchedule& schedule = gemm.schedule;
   const std::initializer_list<std::pair<const char*, bool>> flags{
-      {"host_batches", gemm.batches == Batches::host},
-      {"device_batches", gemm.batches == Batches::device},
+      {"rows_on_device", gemm.batches == Batches::device},
       {"routed", gemm.routed},
       {"block_scaled", gemm.block_scaled},
       {"gated", gemm.gated},
-      {"expands", gemm.expands()},
+      {"decodes", gemm.expands()},
       {"odd_scales", gemm.odd_scales},
       {"paired_rows", g.paired_rows},
       {"has_table", g.has_table},
@@ -30,6 +28,10 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"promotes", g.promotes},
       {"overlaps", g.overlaps}};
   const std::initializer_list<std::pair<const char*, std::int64_t>> numbers{
+      {"swizzle_bytes", swizzle_bytes},
+      {"warpgroup_threads", warpgroup_threads},
+      {"fp8_block", fp8_block},
+      {"part_rows", part_rows},
       {"max_host_batches", gemm.batches == Batches::host ? max_host_batches : 1},
       {"row_step", gemm.interleaved ? 2 : 1},
       {"tile_tokens", schedule.tokens},
@@ -45,7 +47,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"slices", schedule.slices},
       {"stages", schedule.stages},
       {"cluster", schedule.cluster},
-      {"groups", g.groups},
+      {"warpgroups", g.warpgroups},
       {"m_parts", g.m_parts},
       {"mma_n", g.mma_n},
       {"copiers", g.copiers},
@@ -61,7 +63,6 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"slice_scale_bytes", g.slice_scale_bytes},
       {"weight_scales_offset", g.weight_scales_offset},
       {"resident_blocks", g.resident_blocks},
-      {"weight_shift", weight_shift(gemm)},
       {"table_offset", g.table_offset},
       {"control_offset", g.control_offset}};
   std::string text;
@@ -72,36 +73,23 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
   return text;
 }
 
-/// Names the primitives that depend on the operands' types.
-std::string instructions(const KernelSpec& spec, const Geometry& g) {
-  const Gemm& gemm = spec.gemm;
-  const Format weights = gemm.expands() ? spec.input : gemm.weights;
-  const std::string types =
-      show(g.swapped ? weights : spec.input) + "_" + show(g.swapped ? spec.input : weights);
-  std::string text;
-  const auto define = [&](const char* name, const std::string& primitive) {
-    text += fmt::format("#define {} {}\n", name, primitive);
-  };
-  if (gemm.schedule.loop == MainLoop::portable) {
-    define("MULTIPLY", "mma_" + types);
-  } else if (gemm.expands()) {
-    define("MULTIPLY", fmt::format("wgmma_{}_held_{}", g.mma_n, types));
-  } else {
-    define("MULTIPLY", fmt::format("wgmma_{}_{}", g.mma_n, types));
-    define("MULTIPLY_TWICE",
-           g.overlaps ? fmt::format("wgmma_{}_{}", 2 * g.mma_n, types) : "MULTIPLY");
-  }
-  if (gemm.expands()) {
-    define("SCALE_PAIR", show(format_of(info(gemm.expanded).scale_dtype)) + "_pair");
-    define("WEIGHT_PAIR", show(is_paired(gemm.weights) ? Format::e4m3 : gemm.weights) + "_pair");
-  }
-  return text;
+/// Of the M side and the N side.
+std::string mma_types(const KernelSpec& spec, const Geometry& g) {
+  const Format weights = spec.gemm.expands() ? spec.input : spec.gemm.weights;
+  return show(g.swapped ? weights : spec.input) + "_" + show(g.swapped ? spec.input : weights);
+}
+
+const char* work_template(Batches batches) {
+  if (batches == Batches::one) return "work/dense";
+  return batches == Batches::host ? "work/grouped_on_host" : "work/grouped_on_device";
 }
 
 }  // namespace
 
-GeneratedKernel gemm_kernel(const KernelSpec& spec, const Epilogue& epilogue) {
-  const Geometry geometry(spec);
+GeneratedKernel gemm_kernel(const KernelSpec& spec, std::string_view loop_program,
+                            const Epilogue& epilogue) {
+  const Architecture& architecture = architecture_of(spec);
+  const Geometry geometry = architecture.geometry(spec);
   const GemmSchedule& schedule = spec.gemm.schedule;
   if (epilogue.shared_bytes > geometry.ring_offset) {
     throw GenerationError("the epilogue of '" + to_text(spec) + "' overruns its shared memory");
@@ -118,10 +106,11 @@ GeneratedKernel gemm_kernel(const KernelSpec& spec, const Epilogue& epilogue) {
   launch.parameters = {0};
   // The call needs the loop's helpers, and the loop needs the call.
   constexpr std::string_view slot = "EPILOGUE_CALL\n";
-  std::string loop((schedule.loop == MainLoop::hopper ? hopper_main_loop
-                                                      : portable_main_loop)(spec.gemm.expands()));
+  std::string loop(gemm_template(work_template(spec.gemm.batches), spec.gemm.expands()));
+  loop += gemm_template(architecture.loop_template, spec.gemm.expands());
   loop.replace(loop.find(slot), slot.size(), epilogue_call(epilogue));
-  constexpr std::string_view layout = R"({}
+  constexpr std::string_view layout = R"({}{}
+{}
 {}
 {}
 {}
@@ -129,8 +118,9 @@ extern "C" __global__ __launch_bounds__({}, {}){} void {}(const __grid_constant_
   run_block(p);
 }}
 )";
-  return {fmt::format(layout, constants(spec, geometry) + instructions(spec, geometry),
-                      gemm_arguments_source(), epilogue.source, loop, launch.threads,
+  return {fmt::format(layout, constants(spec, geometry),
+                      architecture.instructions(spec.gemm, geometry, mma_types(spec, geometry)),
+                      gemm_arguments_source(), loop_program, epilogue.source, loop, launch.threads,
                       geometry.resident_blocks,
                       launch.cluster == 1 ? "" : " __cluster_dims__(2, 1, 1)", launch.entry),
           launch, true};

@@ -1,4 +1,4 @@
-// Puts a product's kernel together from its main loop and its epilogue.
+// Puts a GEMM's kernel together from its main loop and what fills its slots.
 #pragma once
 
 #include "codegen/codegen.h"
@@ -6,7 +6,9 @@
 
 namespace tilecast::codegen {
 
-/// The source lacks its heading and the primitives.
-GeneratedKernel gemm_kernel(const KernelSpec& spec, const Epilogue& epilogue);
+/// `loop_program` is the lowered decode or promote. The source lacks its heading and the
+/// primitives.
+GeneratedKernel gemm_kernel(const KernelSpec& spec, std::string_view loop_program,
+                            const Epilogue& epilogue);
 
 }  // namespace tilecast::codegen

@@ -1,12 +1,12 @@
-#include "codegen/programs/epilogue.h"
+#include "codegen/programs/gemm_slots.h"
 
 #include <cmath>
 
 #include "codegen/programs/fusions.h"
 #include "codegen/programs/recipes.h"
+#include "codegen/skeletons/gemm/architecture.h"
 #include "codegen/skeletons/gemm/arguments.h"
 #include "codegen/skeletons/gemm/epilogue_call.h"
-#include "codegen/skeletons/gemm/geometry.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -29,7 +29,7 @@ Tile biased_accumulator(Program& p, const Gemm& gemm, EpilogueRole half) {
                                     {.per = {0, 1}, .transposed = gemm.interleaved});
     return p.load_f32(with_role(p, view, half));
   };
-  Tile x = p.load(p.mark(p.view(prefix + "sums", Format::fp32, {}), tile::sums_name));
+  Tile x = p.load(p.mark(p.view(prefix + "accumulator", Format::fp32, {}), tile::sums_name));
   // The scales are multiplied first: the accumulator times one of them alone could overflow.
   std::optional<Tile> scale;
   const auto include = [&](Tile factor) { scale = scale ? *scale * factor : factor; };
@@ -72,12 +72,46 @@ Tile activated(Program& p, const Gemm& gemm) {
   return site.h(activation, up).value * gated;
 }
 
+/// It has no schedule, as the main loop decides which thread has which element.
+Program loop_program(mlir::ModuleOp module, llvm::StringRef name, std::int64_t columns) {
+  const Extents whole{part_rows, columns};
+  return {
+      module, name,
+      tile::DomainAttr::get(module.getContext(), whole, 0, whole, tile::Members::one, false, false),
+      nullptr};
+}
+
 }  // namespace
+
+void build_decode(const Gemm& gemm, mlir::ModuleOp module) {
+  const tilecast_recipe_info& recipe = info(gemm.expanded);
+  Program p = loop_program(module, "decode", recipe.block_columns);
+  Tile codes = p.load_f32(p.view("codes", gemm.weights, {.align = 2}));
+  if (weight_shift(gemm) != 0) codes = codes * std::ldexp(1.0F, -weight_shift(gemm));
+  const Tile scales = p.load_f32(
+      p.view("scales", format_of(recipe.scale_dtype), {.per = {1, recipe.block_columns}}));
+  p.store(codes * scales, p.view("weights", Format::bf16, {}));
+}
+
+void build_promote(const Gemm& gemm, mlir::ModuleOp module) {
+  Program p = loop_program(module, "promote", 8);
+  const auto load = [&](const char* name, Extents per) {
+    return p.load(p.view(name, Format::fp32, {.per = per}));
+  };
+  const Tile accumulator = load("accumulator", {1, 1});
+  const Tile partial = load("partial", {1, 1});
+  const auto scaled = [&] {
+    const Tile row_scale = load("row_scale", {1, 0});
+    return fma(partial, row_scale * load("column_scale", {0, 1}), accumulator);
+  };
+  p.store(gemm.block_scaled ? scaled() : accumulator + partial,
+          p.view("accumulator", Format::fp32, {}));
+}
 
 void build_epilogue(const KernelSpec& spec, mlir::ModuleOp module) {
   mlir::MLIRContext* context = module.getContext();
   const Gemm& gemm = spec.gemm;
-  const Geometry geometry(spec);
+  const Geometry geometry = geometry_of(spec);
   const Extents align{1, std::min<std::int64_t>(gemm.width_unit, geometry.step.columns)};
   Program p(
       module, "epilogue",

@@ -1,0 +1,162 @@
+// Compute capability 9.0: wgmma, fed by TMA, in persistent blocks whose warps load or multiply.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "codegen/skeletons/gemm/architecture.h"
+#include "codegen/spec/rounding.h"
+
+namespace tilecast::codegen {
+namespace {
+
+constexpr int hopper_shared_bytes = 227 * 1024;
+constexpr int mbarrier_bytes = 8;
+
+void choose_wgmma(Geometry& g, const Gemm& gemm) {
+  const int n = g.swapped ? gemm.schedule.tokens : gemm.schedule.channels;
+  // It takes all the registers that the loaders can spare, which a gather cannot, and gains only
+  // where promoting is dear.
+  g.overlaps = gemm.block_scaled && !gemm.routed && !g.swapped && g.warpgroups == 2 && n == 256 &&
+               gemm.schedule.slices == 1;
+  // What is promoted needs registers beside the accumulator, and so do a swapped tile's many
+  // scales.
+  const bool crowded =
+      g.overlaps || (g.swapped && gemm.block_scaled && g.accumulators == max_accumulators);
+  g.mma_n = g.promotes ? std::min(n, crowded ? 64 : 128) : n;
+}
+
+/// Many copies are spread over up to four warps, the first of which also loads the boxes.
+void add_loaders(Geometry& g, const Gemm& gemm) {
+  const int least = gemm.expands() ? 2 * tile::warp_size : tile::warp_size;
+  g.copiers = std::clamp(gemm.routed ? gemm.schedule.tokens * 4 : 0, least, warpgroup_threads);
+  const int box_loaders = !gemm.routed && gemm.block_scaled ? tile::warp_size : 0;
+  if (g.warpgroups == 2 &&
+      g.accumulators >= (g.promotes || gemm.expands() ? 64 : max_accumulators)) {
+    g.loader_registers = g.overlaps ? 24 : gemm.routed || gemm.expands() ? 56 : 40;
+  }
+  // Only a whole warpgroup can give up registers.
+  g.threads += g.loader_registers != 0 ? warpgroup_threads : box_loaders + g.copiers;
+}
+
+/// As many as there is room for, if TMA can store the steps and they are worth it.
+int staging_buffers_of(const Geometry& g, const KernelSpec& spec, int room) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  const int bytes = bytes_of(spec.output);
+  if (schedule.tokens < 64 || spec.align * bytes < 16 || g.step.columns * bytes != swizzle_bytes ||
+      is_paired(spec.output)) {
+    return 0;
+  }
+  const int teams = g.warpgroups * warpgroup_threads / g.team_threads;
+  const int bytes_each = teams * static_cast<int>(g.step.rows) * swizzle_bytes;
+  int buffers = schedule.tokens * g.columns * bytes / bytes_each;
+  while (buffers != 0 && buffers * bytes_each > room) buffers /= 2;
+  return buffers;
+}
+
+/// A fifth loading warp would cost every warp registers, so the relay comes with two of copiers.
+void add_relay(Geometry& g, const Gemm& gemm) {
+  constexpr int copiers = 2 * tile::warp_size;
+  const int bytes = g.shared_bytes + gemm.schedule.stages * mbarrier_bytes;
+  g.relays = gemm.routed && gemm.expands() && gemm.schedule.tokens <= 32 &&
+             g.loader_registers == 0 &&
+             bytes <= (g.resident_blocks == 2 ? half_sm_bytes : hopper_shared_bytes);
+  if (!g.relays) return;
+  g.threads += copiers + tile::warp_size - g.copiers;
+  g.copiers = copiers;
+  g.shared_bytes = bytes;
+}
+
+Geometry hopper_geometry(const KernelSpec& spec) {
+  const Gemm& gemm = spec.gemm;
+  Geometry g(spec, is_paired(gemm.weights) && gemm.schedule.tokens <= 32);
+  choose_wgmma(g, gemm);
+  add_loaders(g, gemm);
+  // Two barriers, and a tile's Work.
+  g.stage_control_bytes = 2 * mbarrier_bytes + 16;
+  g.map_shared_memory(gemm);
+  const bool light = g.is_light(gemm);
+  g.resident_blocks = light ? 2 : 1;
+  g.staging_buffers =
+      staging_buffers_of(g, spec, (light ? half_sm_bytes : hopper_shared_bytes) - g.shared_bytes);
+  // A lone block with few warpgroups gets more warps by dividing k, if registers allow.
+  if (g.has_table && !light && gemm.schedule.slices > 1 && g.warpgroups <= 2 &&
+      g.accumulators <= 16) {
+    g.k_shares = 2;
+    g.threads += g.warpgroups * warpgroup_threads;
+  }
+  g.map_shared_memory(gemm);
+  add_relay(g, gemm);
+  return g;
+}
+
+TensorMapShape matrix_map(const Strided& matrix, uint64_t row_bytes, uint64_t rows, int box_rows) {
+  return {.address = matrix.address,
+          .rank = 2,
+          .box = {swizzle_bytes, static_cast<uint32_t>(box_rows), 1, 1},
+          .extents = {row_bytes, rows, 1, 1},
+          .pitches = {1, matrix.pitch, 0, 0}};
+}
+
+/// [expert, up or gate, column of the output, k], so that a box holds one half wherever it lies.
+TensorMapShape weight_map(const KernelSpec& spec, const GemmArguments& p, const Geometry& g) {
+  const uint64_t pitch = p.operands[operands::weights].pitch;
+  return {.address = p.operands[operands::weights].address,
+          .rank = 4,
+          .box = {static_cast<uint32_t>(g.weight_bytes), static_cast<uint32_t>(g.columns), 1, 1},
+          .extents = {p.k_bytes / (g.panels * swizzle_bytes / g.weight_bytes), p.width,
+                      p.n / p.width, uint64_t{p.first_batch} + p.batches},
+          .pitches = {1, spec.gemm.interleaved ? 2 * pitch : pitch,
+                      spec.gemm.interleaved ? pitch : p.width * pitch, p.n * pitch}};
+}
+
+GemmLaunch hopper_launch(const KernelSpec& spec, const Geometry& geometry,
+                         const GemmArguments& arguments, std::int64_t tiles, int sm_count) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  // With one light block for each SM, two may meet on one while another has none. Where that costs
+  // more than the next kernel's early start gains, the grid takes all the room. But experts with
+  // larger tiles often have two, whose blocks would then drift apart and both fetch the weights.
+  const bool is_long =
+      spec.gemm.batches != Batches::one && schedule.tokens == 8 && tiles / sm_count >= 6;
+  if (spec.gemm.expands() || is_long) sm_count *= geometry.resident_blocks;
+  const std::int64_t clusters = std::max(sm_count / schedule.cluster, 1);
+  GemmLaunch launch;
+  launch.blocks = std::min(ceil_div(tiles, schedule.cluster), clusters) * schedule.cluster;
+  if (!spec.gemm.routed) {
+    launch.maps[0] = matrix_map(arguments.operands[operands::activations], arguments.k_bytes,
+                                arguments.source_rows, geometry.box_tokens);
+  }
+  launch.maps[1] = weight_map(spec, arguments, geometry);
+  if (geometry.staging_buffers != 0) {
+    launch.maps[2] = matrix_map(arguments.operands[operands::output],
+                                uint64_t{arguments.width} * bytes_of(spec.output), arguments.rows,
+                                static_cast<int>(geometry.step.rows));
+  }
+  return launch;
+}
+
+std::string hopper_instructions(const Gemm& gemm, const Geometry& g, const std::string& types) {
+  return fmt::format("#define MULTIPLY wgmma_{0}_{2}{3}\n#define MULTIPLY_TWICE wgmma_{1}_{2}{3}\n",
+                     g.mma_n, g.overlaps ? 2 * g.mma_n : g.mma_n, gemm.expands() ? "held_" : "",
+                     types);
+}
+
+}  // namespace
+
+constinit const Architecture hopper_architecture{
+    .loop = MainLoop::hopper,
+    .loop_template = "loops/hopper",
+    .shared_limit = hopper_shared_bytes,
+    .least_stages = 3,
+    .most_stages = 16,
+    .target_defect = [](const Target& target) -> const char* {
+      if (target.is_emulator() || target == Target{90, 'a'}) return nullptr;
+      return "the Hopper loop needs compute capability 9.0 (sm_90a)";
+    },
+    .schedule_defect = [](const GemmSchedule&) -> const char* { return nullptr; },
+    .geometry = hopper_geometry,
+    .cost = [](const KernelSpec& spec, const Geometry& g,
+               const GemmProblem& problem) { return ring_cost(spec, g, problem, 1); },
+    .launch = hopper_launch,
+    .instructions = hopper_instructions};
+
+}  // namespace tilecast::codegen
