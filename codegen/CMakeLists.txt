@@ -24,7 +24,7 @@ endfunction()
 
 # What the runtime needs to name and launch kernels. None of it may use MLIR or LLVM.
 file(GLOB spec_sources CONFIGURE_DEPENDS spec/*.cpp schedule/*.cpp skeletons/*.cpp
-     skeletons/gemm/*.cpp dialect/layout.cpp user/plain_text.cpp user/registry.cpp)
+     skeletons/gemm/*.cpp dialect/layout.cpp user/members.cpp user/plain_text.cpp user/registry.cpp)
 add_codegen_library(tilecast_specs ${spec_sources} ${embedded})
 
 set(stand_in ${CMAKE_CURRENT_SOURCE_DIR}/no_generator.cpp)

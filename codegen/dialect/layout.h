@@ -23,6 +23,9 @@ inline constexpr int column_axis = 1;
 inline constexpr int warp_size = 32;
 inline constexpr int hadamard_size = 16;
 
+/// The largest power of two that divides `value`.
+constexpr std::int64_t lowest_bit(std::int64_t value) { return value & -value; }
+
 /// A shape, or a position in one.
 struct Extents {
   std::int64_t rows = 0;

@@ -1,4 +1,4 @@
-// Attributes of a kernel's arguments that give them further parameters.
+// Attributes of a kernel's arguments that say where their values lie.
 #pragma once
 
 namespace tilecast::tile {
@@ -10,5 +10,10 @@ inline constexpr const char* slice_name = "tile.slice";
 /// The i32, which holds the signs of a Hadamard transform, is read from the first column of the
 /// transform's BF16 matrix. Its operand is that matrix's address.
 inline constexpr const char* sign_matrix_name = "tile.sign_matrix";
+
+/// The members of a launch share the view. Otherwise each has its own.
+inline constexpr const char* shared_name = "tile.shared";
+/// In a grouped tensor the members' entries follow each other, whatever the offsets say.
+inline constexpr const char* back_to_back_name = "tile.back_to_back";
 
 }  // namespace tilecast::tile

@@ -1,6 +1,9 @@
 #include "codegen/dialect/signature.h"
 
 #include <mlir/AsmParser/AsmParser.h>
+#include <mlir/IR/TypeUtilities.h>
+
+#include <algorithm>
 
 #include "codegen/dialect/marks.h"
 
@@ -57,6 +60,46 @@ std::size_t operand_of(mlir::BlockArgument argument) {
   return given ? given.getInt() : argument.getArgNumber();
 }
 
+Extents block_of(mlir::Operation& op) {
+  if (llvm::isa<HadamardOp>(op)) return {hadamard_size, 1};
+  if (op.getNumResults() == 0 || !llvm::isa<mlir::RankedTensorType>(op.getResult(0).getType()))
+    return {1, 1};
+  const Extents tile = tile_around(&op);
+  const Extents shape = shape_of(op.getResult(0));
+  return {tile.rows / shape.rows, tile.columns / shape.columns};
+}
+
+codegen::Needs read_needs(mlir::func::FuncOp kernel) {
+  codegen::Needs needs;
+  needs.tile = domain_of(kernel).getTile();
+  std::int64_t warp_rows = 1;
+  for (mlir::Operation& op : kernel.front()) {
+    const Extents block = block_of(op);
+    const bool combines = llvm::isa<ReduceOp, HadamardOp>(op);
+    for (const int axis : {row_axis, column_axis}) {
+      if (block[axis] > 1 && block[axis] < needs.tile[axis]) needs.blocks[axis].insert(block[axis]);
+      if (combines) needs.reduced[axis] = std::max(needs.reduced[axis], block[axis]);
+    }
+    if (combines && block.columns == 1 && block.rows <= warp_size &&
+        shape_of(op.getOperand(0)) == needs.tile) {
+      warp_rows = std::max(warp_rows, block.rows);
+    }
+    needs.hadamard |= llvm::isa<HadamardOp>(op);
+    needs.pairs |=
+        op.getNumResults() != 0 && stored_bits(mlir::getElementTypeOrSelf(op.getResult(0))) == 4;
+  }
+  needs.warp_rows = needs.blocks[row_axis].contains(warp_rows)
+                        ? lowest_bit(warp_rows)
+                        : static_cast<std::int64_t>(llvm::PowerOf2Ceil(warp_rows));
+  for (const mlir::Type type : kernel.getArgumentTypes()) {
+    auto view = llvm::dyn_cast<ViewType>(type);
+    needs.transposes |= view && view.getTransposed() && has_vector_accesses(view_shape_of(view));
+    // A row that is rotated in place is read whole before any of it is written.
+    if (view && view.getShift() != 0) needs.reduced.columns = needs.tile.columns;
+  }
+  return needs;
+}
+
 codegen::Signature read_signature(mlir::func::FuncOp kernel) {
   codegen::Signature signature;
   for (const mlir::BlockArgument argument : kernel.getArguments()) {
@@ -68,10 +111,13 @@ codegen::Signature read_signature(mlir::func::FuncOp kernel) {
                     format_of(view ? view.getElement() : argument.getType()).value(),
                     view ? view_shape_of(view) : codegen::ViewShape(),
                     llvm::any_of(argument.getUsers(), llvm::IsaPred<StoreOp, RaiseOp>),
+                    llvm::any_of(argument.getUsers(), llvm::IsaPred<RaiseOp>),
+                    llvm::any_of(argument.getUsers(), llvm::IsaPred<ExitIfOp>),
                     kernel.getArgAttr(argument.getArgNumber(), slice_name) != nullptr,
                     count_of(argument),
                     {}});
   }
+  signature.needs = read_needs(kernel);
   return signature;
 }
 

@@ -13,6 +13,10 @@ codegen::ViewShape view_shape_of(ViewType view);
 
 /// Which of the call's operands an argument of a kernel is.
 std::size_t operand_of(mlir::BlockArgument argument);
+/// The elements of the tile that each of an operation's results stands for, or that it mixes.
+Extents block_of(mlir::Operation& op);
+/// Leaves the matrix open.
+codegen::Needs read_needs(mlir::func::FuncOp kernel);
 /// Leaves each `reach` open.
 codegen::Signature read_signature(mlir::func::FuncOp kernel);
 

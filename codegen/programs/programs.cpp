@@ -2,10 +2,12 @@
 
 #include <limits>
 
+#include "codegen/codegen.h"
 #include "codegen/dialect/marks.h"
+#include "codegen/dialect/signature.h"
 #include "codegen/programs/fusions.h"
 #include "codegen/programs/recipes.h"
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/presets.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -203,26 +205,62 @@ std::string entry_name(const KernelSpec& spec) {
   return name;
 }
 
+void mark_members(mlir::func::FuncOp kernel) {
+  for (const mlir::BlockArgument argument : kernel.getArguments()) {
+    const std::size_t operand = tile::operand_of(argument);
+    if (operand == operands::input || operand == operands::output ||
+        operand == operands::columnwise_data)
+      continue;
+    kernel.setArgAttr(argument.getArgNumber(),
+                      operand < member_operands ? tile::back_to_back_name : tile::shared_name,
+                      mlir::UnitAttr::get(kernel.getContext()));
+  }
+}
+
+/// Throws unless the needs that `spec` states are those of its kernel.
+void check_needs(const KernelSpec& spec, mlir::func::FuncOp kernel) {
+  Needs stated = needs_of(spec);
+  const Needs found = tile::read_needs(kernel);
+  for (const int axis : {tile::row_axis, tile::column_axis}) {
+    std::erase_if(stated.blocks[axis], [&](auto block) { return block >= found.tile[axis]; });
+    if (stated.reduced[axis] == 0) stated.reduced[axis] = found.tile[axis];
+  }
+  // A few numbers, such as scales, may be transposed with no walk of their own.
+  if (stated.blocks != found.blocks || stated.reduced != found.reduced ||
+      stated.hadamard != found.hadamard || stated.pairs != found.pairs ||
+      (stated.transposes && !found.transposes)) {
+    throw GenerationError("'" + to_text(spec) +
+                          "' was scheduled for needs that its program has not");
+  }
+}
+
 }  // namespace
 
-void build_program(const KernelSpec& spec, mlir::ModuleOp module) {
-  mlir::MLIRContext* context = module.getContext();
-  const Tiling tiling = tiling_of(spec, spec.schedule).value();
+std::pair<tile::DomainAttr, tile::ScheduleAttr> attributes_of(const KernelSpec& spec,
+                                                              mlir::MLIRContext* context) {
+  const Tiling tiling = tiling_of(needs_of(spec), spec.schedule).value();
   const auto cross = tiling.cross ? tile::LayoutAttr::get(context, *tiling.cross) : nullptr;
   // An amax pass, of this call or of one before it, has left the end of the input in L2.
   const bool reverse = spec.scale != ScaleSource::one && !spec.moe.independent;
-  Program p(module, entry_name(spec),
-            tile::DomainAttr::get(context, tiling.tile, spec.width, tiling.align,
-                                  static_cast<tile::Members>(spec.members), spec.first_dims,
-                                  spec.offsets),
-            tile::ScheduleAttr::get(context, tile::LayoutAttr::get(context, tiling.walk), cross,
-                                    spec.schedule.threads, tiling.strip,
-                                    static_cast<tile::Axis>(tiling.sweep), spec.wide, reverse));
+  return {tile::DomainAttr::get(context, tiling.tile, spec.width, tiling.align,
+                                static_cast<tile::Members>(spec.members), spec.first_dims,
+                                spec.offsets),
+          tile::ScheduleAttr::get(context, tile::LayoutAttr::get(context, tiling.walk), cross,
+                                  spec.schedule.threads, tiling.strip,
+                                  static_cast<tile::Axis>(tiling.sweep), spec.wide, reverse)};
+}
+
+void build_program(const KernelSpec& spec, mlir::ModuleOp module) {
+  const auto [domain, schedule] = attributes_of(spec, module.getContext());
+  Program p(module, entry_name(spec), domain, schedule);
   if (is_scalar(spec) || spec.operation == Operation::update_scales) p.cell_block = {1, 0};
   if (spec.moe.independent) p.mark_kernel(tile::independent_name);
   if (spec.noop) p.exit_if(operands::noop);
   program_for(spec.operation)(p, spec);
   p.finish();
+  auto kernel = llvm::cast<mlir::func::FuncOp>(module.getBody()->back());
+  if (spec.members != Members::one) mark_members(kernel);
+  check_needs(spec, kernel);
 }
 
 }  // namespace tilecast::codegen

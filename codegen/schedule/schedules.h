@@ -1,26 +1,19 @@
-// Which schedules a kernel can have, what tiles they give, and which is likely to be fastest.
+// Which schedules a program can have, what tiles they give, and which is likely to be fastest.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "codegen/dialect/layout.h"
+#include "codegen/schedule/needs.h"
 #include "codegen/spec/kernel_spec.h"
-#include "codegen/spec/views.h"
 
 namespace tilecast::codegen {
 
-/// Whether the kernel computes block scales, and so needs whole blocks in a tile.
-bool reduces_blocks(const KernelSpec& spec);
-
-/// Whether the kernel touches only a number or two for each member, whatever the tensor's shape.
-bool is_scalar(const KernelSpec& spec);
-
-/// Whether the kernel reads or writes a whole matrix transposed.
-bool transposes(const KernelSpec& spec);
-
-/// The least part of the matrix that the program must have in one tile; 0 stands for a whole axis.
-tile::Extents needed_block(const KernelSpec& spec);
+inline AxisSchedule axis_schedule(std::int64_t vector, std::int64_t lanes, std::int64_t warps,
+                                  std::int64_t repeats) {
+  const auto narrow = [](std::int64_t value) { return static_cast<std::uint8_t>(value); };
+  return {narrow(vector), narrow(lanes), narrow(warps), narrow(repeats)};
+}
 
 struct Tiling {
   tile::Layout walk;
@@ -31,10 +24,28 @@ struct Tiling {
   int sweep = tile::column_axis;
 };
 
-/// Nothing if `schedule` is not legal for the kernel.
-std::optional<Tiling> tiling_of(const KernelSpec& spec, const Schedule& schedule);
+/// Nothing if `schedule` is not legal. In a tile that the text gives, the blocks' odd factors go to
+/// registers, and the schedule spreads the rest.
+std::optional<Tiling> tiling_of(const Needs& needs, const Schedule& schedule);
+
+/// Spreads `extents`, which are powers of two: `elements` to each thread, of which up to `vector`
+/// are adjacent along the axis `along`, then lanes, and then warps. Leaves the threads open.
+Schedule deal(const Needs& needs, tile::Extents extents, std::int64_t elements, int along,
+              std::int64_t vector);
+
+/// What the cost model aims for.
+struct Aim {
+  std::int64_t vector = 16;
+  std::int64_t elements = 16;  ///< In one thread.
+  std::int64_t threads = 256;
+  tile::Extents tile{1, 0};  ///< Columns count only where it has several rows, or is given.
+  std::int64_t lanes = 32;   ///< The most along a row, where a tile has several.
+};
+
+/// For a given tile that nobody has measured. Throws SpecError if no team can hold its blocks.
+Aim generic_aim(const Needs& needs);
 
 /// The schedules worth trying, the one with the least estimated cost first.
-std::vector<Schedule> ranked_schedules(const KernelSpec& spec);
+std::vector<Schedule> ranked_schedules(const Needs& needs, const Aim& aim);
 
 }  // namespace tilecast::codegen

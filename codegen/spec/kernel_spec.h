@@ -222,6 +222,8 @@ struct KernelSpec {
   std::int64_t width = 0;
   std::int64_t group = 0;                  ///< Elements in a group of Recipe::group.
   std::array<std::uint64_t, 2> program{};  ///< Operation::program: the hash of its text.
+  /// A user's program over members: a bit for each of its views that they all share.
+  std::int64_t shared_views = 0;
   Moe moe;
   Gemm gemm;
   Schedule schedule;

@@ -1,11 +1,12 @@
 // Gives a spec its one canonical form.
 #include <algorithm>
 
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/presets.h"
 #include "codegen/skeletons/gemm/resolve.h"
 #include "codegen/skeletons/route.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
+#include "codegen/user/user_program.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -153,6 +154,7 @@ KernelSpec used_part(const KernelSpec& from) {
       break;
     case Operation::program:
       to.program = from.program;
+      if (to.members == Members::grouped) to.shared_views = from.shared_views;
       to.noop = false;
       to.row_align = from.row_align;
       break;
@@ -161,7 +163,8 @@ KernelSpec used_part(const KernelSpec& from) {
   if (is_scalar(to)) to.width = 1;
   if (transposes(to)) to.row_align = from.row_align;
   // Several kernels, or several alignments of the rows, are all that a range of rows may compile.
-  const bool one_kernel = !is_current(to.scale) && to.operation != Operation::amax;
+  const bool one_kernel = !is_current(to.scale) && to.operation != Operation::amax &&
+                          to.operation != Operation::program;
   if (one_kernel && (!transposes(to) || to.row_align == 16)) to.size = from.size;
   return to;
 }
@@ -191,17 +194,18 @@ KernelSpec resolve(KernelSpec spec) {
   spec = canonical(spec);
   check_combination(spec);
   if (spec.operation == Operation::program) {
-    if (spec.schedule != Schedule()) throw SpecError("a program's schedule follows from its tile");
-    spec.size = JobSize::large;
-    return spec;
+    // Tuning files are read before their programs are created, and resolved again by each call.
+    if (spec.schedule.threads != 0 && !is_alive(spec.program)) return spec;
+    if (spec.members == Members::grouped) check_members(*find_program(spec.program), spec);
   }
 
+  const Needs needs = needs_of(spec);
   if (spec.schedule.threads == 0) {
     if (spec.schedule != Schedule()) throw SpecError("a schedule needs its threads");
-    const std::vector<Schedule> ranked = ranked_schedules(spec);
+    const std::vector<Schedule> ranked = ranked_schedules(needs, aim_of(spec, needs));
     if (ranked.empty()) throw SpecError("no schedule fits '" + to_text(spec) + "'");
     spec.schedule = ranked.front();
-  } else if (!tiling_of(spec, spec.schedule)) {
+  } else if (!tiling_of(needs, spec.schedule)) {
     throw SpecError(
         "the schedule does not fit this kernel: a block needs whole warps and teams, a team whole "
         "scale blocks, and a thread at most 256 elements");

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/presets.h"
 #include "codegen/skeletons/route.h"
 #include "codegen/spec/words.h"
 
@@ -94,7 +94,8 @@ void check_combination(const KernelSpec& spec) {
   const Operation operation = spec.operation;
   require(spec.members == Members::one || operation == Operation::quantize ||
               operation == Operation::dequantize || operation == Operation::amax ||
-              operation == Operation::clear_amax,
+              operation == Operation::clear_amax ||
+              (operation == Operation::program && spec.members == Members::grouped),
           "this operation cannot have members");
   if (operation == Operation::quantize || operation == Operation::amax) {
     require(!is_quantized(spec.input), "this operation needs in=fp32, fp16 or bf16");

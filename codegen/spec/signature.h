@@ -1,13 +1,21 @@
-// What a tile program takes, as its IR says: all that binding and tuning know of it.
+// What a tile program takes, as its IR says: all that scheduling, binding and tuning know of it.
 #pragma once
 
 #include <cstddef>
 #include <string>
 #include <vector>
 
+#include "codegen/schedule/needs.h"
 #include "codegen/spec/views.h"
 
 namespace tilecast::codegen {
+
+/// Whether a view's adjacent entries are accessed together, so that its alignment matters. The
+/// spec's `row_align` then holds for it if it is transposed, and its `align` if not.
+constexpr bool has_vector_accesses(const ViewShape& view) {
+  return view.packing == Packing::none && view.per.columns == 1 &&
+         (!view.transposed || view.per.rows == 1);
+}
 
 struct Parameter {
   std::string name;  ///< For messages. Of a user's program, as in its text: "%x".
@@ -15,6 +23,8 @@ struct Parameter {
   Format format = Format::fp32;
   ViewShape view;
   bool written = false;
+  bool raised = false;  ///< It is written atomically.
+  bool flag = false;    ///< It may end the kernel.
   bool slice = false;
   /// The operand that counts the rows of a view that is gathered; otherwise -1.
   int count = -1;
@@ -25,6 +35,7 @@ struct Parameter {
 struct Signature {
   std::vector<Parameter> views;
   std::vector<Parameter> scalars;
+  Needs needs;
 };
 
 /// That of a resolved spec's program; of a GEMM, that of its epilogue.

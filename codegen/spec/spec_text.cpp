@@ -8,7 +8,7 @@
 #include <set>
 #include <span>
 
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/presets.h"
 #include "codegen/spec/words.h"
 
 namespace tilecast::codegen {
@@ -169,11 +169,12 @@ void for_each_field(Spec& spec, auto visit) {
   option("members", spec.members);
   option("first-dims", spec.first_dims);
   option("offsets", spec.offsets);
+  option("shared-views", spec.shared_views);
   visit("align", spec.align, !is_scalar(spec));
   visit("row-align", spec.row_align, spec.row_align != 16);
   option("wide", spec.wide);
   visit("size", spec.size, false);
-  const bool walks = !is_scalar(spec) && operation != Operation::program;
+  const bool walks = !is_scalar(spec);
   visit("walk-rows", spec.schedule.rows, walks);
   visit("walk-columns", spec.schedule.columns, walks);
   visit("threads", spec.schedule.threads, walks);

@@ -7,7 +7,9 @@
 #include <mlir/IR/AsmState.h>
 #include <mlir/IR/Verifier.h>
 
+#include "codegen/dialect/marks.h"
 #include "codegen/passes/passes.h"
+#include "codegen/programs/programs.h"
 #include "codegen/user/operations.h"
 
 namespace tilecast::codegen {
@@ -36,6 +38,19 @@ void align_views(FuncOp kernel, const KernelSpec& spec) {
   }
   kernel.setType(
       mlir::FunctionType::get(kernel.getContext(), kernel.front().getArgumentTypes(), {}));
+}
+
+void mark_members(FuncOp kernel, const UserProgram& program, const KernelSpec& spec) {
+  mlir::Builder b(kernel);
+  for (unsigned i = 0; i < kernel.getNumArguments(); ++i) {
+    kernel.setArgAttr(i, tile::operand_name, b.getI64IntegerAttr(operand_at(i, spec).number));
+  }
+  for (const auto [i, view] : llvm::enumerate(program.views)) {
+    const bool shared = (spec.shared_views >> i & 1) != 0;
+    if (!shared && has_each_element(view.view)) continue;
+    kernel.setArgAttr(view.operand, shared ? tile::shared_name : tile::back_to_back_name,
+                      b.getUnitAttr());
+  }
 }
 
 /// What the passes take in place of `op`, or null if they take it as it is.
@@ -126,7 +141,10 @@ void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir
   FuncOp kernel = parse_program(program.text, module);
   kernel.setName(entry_name(kernel.getName()));
   align_views(kernel, spec);
-  schedule_program(kernel, spec);
+  const auto [domain, schedule] = attributes_of(spec, kernel.getContext());
+  kernel->setAttr(tile::domain_name, domain);
+  kernel->setAttr(tile::schedule_name, schedule);
+  if (spec.members == Members::grouped) mark_members(kernel, program, spec);
   check_code_size(kernel);
   for (mlir::Operation& op : llvm::make_early_inc_range(kernel.front())) {
     if (const Value replacement = replacement_for(op)) {

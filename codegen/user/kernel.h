@@ -39,9 +39,6 @@ mlir::func::FuncOp check_contents(mlir::ModuleOp module);
 /// Checks how the values and views of a verified function are used.
 void check_uses(mlir::func::FuncOp kernel);
 
-/// Gives the kernel the domain and schedule for `spec`.
-void schedule_program(mlir::func::FuncOp kernel, const KernelSpec& spec);
-
 /// Fills the empty `module` with the kernel of `program` for `spec`.
 void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir::ModuleOp module);
 

@@ -29,6 +29,12 @@ void forget(const UserProgram* program) {
   }
 }
 
+std::shared_ptr<const UserProgram> look_up(const ProgramHash& hash) {
+  const std::scoped_lock lock(registry().mutex);
+  const auto entry = registry().programs.find(hash);
+  return entry == registry().programs.end() ? nullptr : entry->second.lock();
+}
+
 }  // namespace
 
 std::shared_ptr<const UserProgram> share_program(UserProgram program) {
@@ -40,12 +46,10 @@ std::shared_ptr<const UserProgram> share_program(UserProgram program) {
   return fresh;
 }
 
+bool is_alive(const ProgramHash& hash) { return look_up(hash) != nullptr; }
+
 std::shared_ptr<const UserProgram> find_program(const ProgramHash& hash) {
-  const std::scoped_lock lock(registry().mutex);
-  const auto entry = registry().programs.find(hash);
-  if (entry != registry().programs.end()) {
-    if (auto program = entry->second.lock()) return program;
-  }
+  if (auto program = look_up(hash)) return program;
   throw SpecError("no program has this hash; use tilecast_program_emit(), or emit --program FILE");
 }
 

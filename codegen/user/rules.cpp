@@ -1,6 +1,8 @@
 // What a user's program may contain. The passes rely on these rules to stay inside their buffers.
 #include <mlir/IR/TypeUtilities.h>
 
+#include <map>
+
 #include "codegen/dialect/marks.h"
 #include "codegen/spec/arguments.h"
 #include "codegen/user/kernel.h"
@@ -52,8 +54,7 @@ void check_view(tile::ViewType type, mlir::Location at) {
 /// Whether `value` is a view that has whole bytes for each element, in the order of the domain.
 bool is_plain_view(Value value) {
   auto type = llvm::dyn_cast<tile::ViewType>(value.getType());
-  return type && type.getPer() == Extents{1, 1} && type.getPad() == Extents{1, 1} &&
-         !type.getTransposed() && type.getPacking() == tile::Packing::none &&
+  return type && has_each_element(view_shape_of(type)) && !type.getTransposed() &&
          tile::stored_bits(type.getElement()) >= 8;
 }
 
@@ -175,6 +176,19 @@ void check_gather(FuncOp kernel, tile::GatherOp gather) {
           "the count of tile.gather must be an argument of the function");
 }
 
+/// One layout must serve all the blocks along an axis.
+void check_nesting(FuncOp kernel, int axis) {
+  std::map<std::int64_t, unsigned> lines;
+  for (mlir::Operation& op : kernel.front()) {
+    const std::int64_t length = tile::block_of(op)[axis];
+    for (const auto& [other, line] : lines) {
+      require(other % length == 0 || length % other == 0, op.getLoc(), "blocks of ", length,
+              " here, and of ", other, " on line ", line, ", do not nest");
+    }
+    lines.try_emplace(length, place_of(op.getLoc()).line);
+  }
+}
+
 }  // namespace
 
 FuncOp check_contents(mlir::ModuleOp module) {
@@ -214,6 +228,7 @@ void check_uses(FuncOp kernel) {
     writes = writes || llvm::isa<tile::StoreOp, tile::RaiseOp>(op);
   }
   require(writes, kernel.getLoc(), "the program has no tile.store or tile.raise");
+  for (const int axis : {tile::row_axis, tile::column_axis}) check_nesting(kernel, axis);
 }
 
 }  // namespace tilecast::codegen

@@ -27,6 +27,12 @@ void read_signature(UserProgram& program) {
   }
 }
 
+KernelSpec trial_spec(const UserProgram& program) try {
+  return parse_program_spec(program, "width=4096");
+} catch (const SpecError& error) {
+  reject_at(program.start, error.what());
+}
+
 }  // namespace
 
 std::shared_ptr<const UserProgram> load_program(std::string_view text) {
@@ -37,7 +43,7 @@ std::shared_ptr<const UserProgram> load_program(std::string_view text) {
   read_signature(loaded);
   std::shared_ptr<const UserProgram> program = share_program(std::move(loaded));
   // What the passes reject for the best of matrices, they reject for all.
-  print_ir(parse_program_spec(*program, "width=4096"), IrLevel::thread);
+  print_ir(trial_spec(*program), IrLevel::thread);
   return program;
 }
 

@@ -4,16 +4,18 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "codegen/spec/arguments.h"
 #include "codegen/spec/signature.h"
 
 namespace tilecast::codegen {
 
 using ProgramHash = std::array<std::uint64_t, 2>;
+
+inline constexpr std::size_t member_tables = operands::offsets + 1 - operands::first_dims;
 
 /// A place in a program's text. Both count from 1, columns in bytes.
 struct TextPlace {
@@ -21,11 +23,15 @@ struct TextPlace {
   unsigned column = 1;
 };
 
-/// Whether a view's adjacent entries are accessed together, so that its alignment matters. The
-/// spec's `row_align` then holds for it if it is transposed, and its `align` if not.
-constexpr bool has_vector_accesses(const ViewShape& view) {
-  return view.packing == Packing::none && view.per.columns == 1 &&
-         (!view.transposed || view.per.rows == 1);
+/// Whether a grouped tensor holds the view as it does data, at its members' offsets.
+constexpr bool has_each_element(const ViewShape& view) {
+  return view.per == tile::Extents{1, 1} && view.pad == view.per && view.packing == Packing::none;
+}
+
+/// The operand of the argument at `position`. Those of members' dims and offsets are passed over.
+constexpr Operand operand_at(std::size_t position, const KernelSpec& spec) {
+  const bool after = spec.members == Members::grouped && position >= operands::first_dims;
+  return {static_cast<std::uint8_t>(position + (after ? member_tables : 0))};
 }
 
 struct UserProgram : Signature {
@@ -41,8 +47,13 @@ std::shared_ptr<const UserProgram> load_program(std::string_view text);
 /// Keeps a program that is already verified, or gives the live one with the same text.
 std::shared_ptr<const UserProgram> share_program(UserProgram program);
 
+bool is_alive(const ProgramHash& hash);
 /// Throws SpecError unless such a program is alive.
 std::shared_ptr<const UserProgram> find_program(const ProgramHash& hash);
+
+/// Throws SpecError unless the program can run over members that share the views which `spec` says.
+/// Gives the number of the first view that has their capacity.
+std::size_t check_members(const UserProgram& program, const KernelSpec& spec);
 
 /// The resolved spec of `program` with `fields`, such as "width=7168 target=sm_90a".
 KernelSpec parse_program_spec(const UserProgram& program, std::string_view fields);

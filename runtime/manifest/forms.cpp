@@ -4,7 +4,7 @@
 #include <bit>
 #include <set>
 
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/presets.h"
 #include "codegen/user/user_program.h"
 #include "runtime/moe/routing.h"
 #include "runtime/ops/row_steps.h"

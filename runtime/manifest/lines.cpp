@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/presets.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/spec_text.h"
 #include "runtime/manifest/manifest.h"
@@ -29,6 +29,7 @@ std::string text_without(const KernelSpec& spec, const std::vector<std::string_v
 
 std::string program_text(const KernelSpec& spec) {
   std::string text;
+  if (spec.operation != Operation::program) return text;
   const auto program = codegen::find_program(spec.program);
   const std::vector<std::string_view> lines = codegen::split(program->text, "\n");
   for (const std::string_view line : std::span(lines).first(lines.size() - 1)) {
@@ -66,7 +67,7 @@ std::string line_of(const KernelSpec& spec) {
   if (!request.hadamard) unwanted.emplace_back("row-align");
   std::string line = text_without(request, unwanted);
   if (!codegen::is_scalar(request)) line += " rows=all";
-  return spec.operation == Operation::program ? line + program_text(spec) : line;
+  return line + program_text(spec);
 }
 
 }  // namespace
@@ -91,7 +92,7 @@ std::string layer_line(const Plan& plan) try {
 
 std::string kernel_line(const KernelSpec& spec) {
   if (spec.operation != Operation::gemm && !has_schedule(spec)) return line_of(spec);
-  return text_without(codegen::resolve(spec), {"target=emulator"});
+  return text_without(codegen::resolve(spec), {"hash", "target=emulator"}) + program_text(spec);
 }
 
 }  // namespace tilecast::runtime

@@ -1,5 +1,5 @@
 // Tuning the plans that a manifest lists.
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/presets.h"
 #include "codegen/spec/rounding.h"
 #include "codegen/spec/rules.h"
 #include "runtime/manifest/forms.h"
@@ -24,7 +24,8 @@ const char* obstacle(const ManifestEntry& entry, const DeviceInfo& device) {
   if (is_gemm(entry)) return entry.problem.n == 0 ? "a GEMM needs its n and k" : nullptr;
   if (!is_tunable(entry.spec) || entry.spec.members == codegen::Members::list ||
       entry.spec.moe.independent) {
-    return "only quantize, dequantize, amax, transpose, gemm and moe are tuned, and no lists";
+    return "only quantize, dequantize, amax, transpose, program, gemm and moe are tuned, and no "
+           "lists";
   }
   const bool grouped = entry.spec.members == codegen::Members::grouped;
   return grouped ? "grouped tensors are tuned through the API, which knows their members" : nullptr;
@@ -48,7 +49,14 @@ Plan plan_of(const ManifestEntry& entry, std::int64_t count) {
   // The nearest count that the kernel can take.
   std::int64_t unit = entry.given.row_align ? spec.row_align : 1;
   if (spec.hadamard) unit = tile::hadamard_size;
-  if (transposes(spec) && has_pairs(spec)) unit = std::max<std::int64_t>(unit, 2);
+  if (spec.operation == codegen::Operation::program) {
+    const auto program = codegen::find_program(spec.program);
+    for (const codegen::Parameter& view : program->views) {
+      if (view.reach.rows != 0) count = std::min(count, view.reach.rows);
+    }
+  }
+  if (const codegen::Needs needs = needs_of(spec); needs.transposes && needs.pairs)
+    unit = std::max<std::int64_t>(unit, 2);
   count = codegen::ceil_div(count, unit) * unit;
   const std::vector<codegen::KernelSpec> forms = row_forms(spec, {count, count}, entry.given);
   return forms.empty() ? Plan() : preset_plan(forms.front(), count);

@@ -37,9 +37,12 @@ inline Step& add_step(Plan& plan, const Job& job) { return add_step(plan, job, j
 /// Checks the addresses of a job that is one kernel, and launches it.
 void launch(const Job& job, tilecast_stream stream);
 
-/// The domain of a call whose high-precision side is `data`, and whose other side is `other`. Binds
+/// The domain of a call whose high-precision side is `data`, and which has `others` too. Binds
 /// the dims and offsets that grouped tensors share.
-Domain bind_domain(Call& call, NamedSlot data, NamedTensor other);
+Domain bind_domain(Call& call, NamedSlot data, std::span<const NamedTensor> others);
+inline Domain bind_domain(Call& call, NamedSlot data, NamedTensor other) {
+  return bind_domain(call, data, {&other, 1});
+}
 
 /// Refuses a matrix that is too large for a grid.
 void check_size(NamedSlot data);

@@ -18,15 +18,19 @@ void check_no_dims(NamedSlot data) {
   }
 }
 
-bool bind_shared_slot(Call& call, codegen::Operand operand, NamedSlot first, NamedSlot second) {
-  for (const NamedSlot slot : {first, second}) {
-    if (slot->present()) check_vector(slot, TILECAST_DTYPE_INT64, slot.tensor().members);
+bool bind_shared_slot(Call& call, codegen::Operand operand, NamedSlot slot,
+                      std::span<const NamedTensor> others) {
+  if (slot->present()) check_vector(slot, TILECAST_DTYPE_INT64, slot.tensor().members);
+  for (const NamedTensor& tensor : others) {
+    const NamedSlot other = tensor[slot.which()];
+    if (!other->present()) continue;
+    check_vector(other, TILECAST_DTYPE_INT64, tensor->members);
+    if (!slot->present()) slot = other;
+    if (slot->data != other->data) {
+      refuse("{} is at {}, but must be unset or the same as {}, which is at {}", other.name(),
+             other->data, slot.name(), slot->data);
+    }
   }
-  if (first->present() && second->present() && first->data != second->data) {
-    refuse("{} is at {}, but must be unset or the same as {}, which is at {}", second.name(),
-           second->data, first.name(), first->data);
-  }
-  const NamedSlot slot = first->present() ? first : second;
   if (slot->present()) call.bind(operand, slot, Access::read, sizeof(std::int64_t));
   return slot->present();
 }
@@ -40,25 +44,28 @@ void check_size(NamedSlot data) {
   }
 }
 
-Domain bind_domain(Call& call, NamedSlot data, NamedTensor other) {
+Domain bind_domain(Call& call, NamedSlot data, std::span<const NamedTensor> others) {
   check_size(data);
   Domain domain{.whole = {data->rows, data->width}, .members = data.tensor().members};
-  if (other->members != domain.members) {
-    refuse("{} has {} members, but {} has {}", other.name, other->members, data.tensor_name,
-           domain.members);
+  for (const NamedTensor& other : others) {
+    if (other->members != domain.members) {
+      refuse("{} has {} members, but {} has {}", other.name, other->members, data.tensor_name,
+             domain.members);
+    }
+    if (!domain.grouped()) check_no_dims(other[TILECAST_SLOT_DATA]);
+    domain.promise =
+        std::max({domain.promise, data.tensor().member_alignment, other->member_alignment});
   }
   if (!domain.grouped()) {
     check_no_dims(data);
-    check_no_dims(other[TILECAST_SLOT_DATA]);
     return domain;
   }
   const auto bind = [&](codegen::Operand operand, tilecast_slot which) {
-    return bind_shared_slot(call, operand, data.sibling(which), other[which]);
+    return bind_shared_slot(call, operand, data.sibling(which), others);
   };
   domain.rows_vary = bind(operands::first_dims, TILECAST_SLOT_FIRST_DIMS);
   domain.widths_vary = bind(operands::last_dims, TILECAST_SLOT_LAST_DIMS);
   domain.has_offsets = bind(operands::offsets, TILECAST_SLOT_OFFSETS);
-  domain.promise = std::max(data.tensor().member_alignment, other->member_alignment);
   if (domain.rows_vary && domain.widths_vary && data->rows != 1) {
     refuse("{} has shape {}, but with both first_dims and last_dims it must be [1, all elements]",
            data.name(), data.shape_text());

@@ -1,6 +1,7 @@
 #include "runtime/ops/program.h"
 
 #include <algorithm>
+#include <boost/container/static_vector.hpp>
 #include <cmath>
 
 #include "runtime/ops/checks.h"
@@ -11,10 +12,7 @@
 namespace tilecast::runtime {
 namespace {
 
-using codegen::Operand;
 using codegen::Parameter;
-
-Operand operand_at(std::size_t position) { return {static_cast<std::uint8_t>(position)}; }
 
 void check_dtype(NamedSlot slot, const Parameter& view) {
   const tilecast_dtype dtype = dtype_of(view.format);
@@ -23,6 +21,12 @@ void check_dtype(NamedSlot slot, const Parameter& view) {
     refuse("{} is {}, but its view needs {}", slot.name(), dtype_name(slot->dtype),
            dtype_name(dtype));
   }
+}
+
+void check_capacity(NamedSlot slot, tile::Extents domain) {
+  if (slot->rows == domain.rows && slot->width == domain.columns) return;
+  refuse("{} has shape {}, but is grouped, so its capacity must be the domain, [{}, {}]",
+         slot.name(), slot.shape_text(), domain.rows, domain.columns);
 }
 
 /// The matrix of a slot that has the shape which `view` needs over `domain`.
@@ -67,6 +71,16 @@ void check_reach(const Parameter& view, tile::Extents domain) {
   }
 }
 
+int contiguous_axis(const Parameter& view) {
+  return view.view.transposed ? tile::row_axis : tile::column_axis;
+}
+
+/// Lowers the alignment along `axis` to what divides `length`.
+void lower_alignment(Job& job, int axis, std::int64_t length) {
+  std::uint8_t& align = axis == tile::row_axis ? job.spec.row_align : job.spec.align;
+  align = std::min(align, alignment_of(length));
+}
+
 /// The run of the domain's elements that all of a launch's slices hold.
 struct Run {
   std::int64_t start = 0;
@@ -92,21 +106,78 @@ void bind_slice(Job& job, const Parameter& view, NamedSlot slot, Run& run) {
   }
   const std::int64_t width = job.domain.whole.columns;
   const Matrix matrix(slot, 1, length, length);
-  job.call.bind(operand_at(view.operand), matrix, view.written ? Access::write : Access::read,
-                bytes_of(slot->dtype, width));
-  job.spec.align =
-      std::min({job.spec.align, alignment_of(matrix), alignment_of(run.start | length | width)});
+  job.call.bind(operand_at(view.operand, job.spec), matrix,
+                view.written ? Access::write : Access::read, bytes_of(slot->dtype, width));
+  lower_alignment(job, tile::column_axis, alignment_of(matrix) | run.start | length | width);
+}
+
+/// Does nothing unless some of `tensors` are grouped.
+void bind_members(Job& job, const codegen::UserProgram& program,
+                  std::span<const tilecast_tensor> tensors) {
+  boost::container::static_vector<NamedTensor, codegen::max_operands> grouped;
+  std::int64_t shared = 0;
+  tile::Extents least{1, 1};
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Parameter& view = program.views[i];
+    const NamedTensor tensor(tensors[i], view.name.c_str());
+    if (tensor->members == 0)
+      shared |= std::int64_t{1} << i;
+    else
+      grouped.push_back(tensor);
+    if (is_paired(view.format)) least[contiguous_axis(view)] = 2;
+  }
+  if (grouped.empty()) return;
+  job.spec.shared_views = shared;
+  const std::size_t first = check_members(program, job.spec);
+  const tile::Extents whole = job.domain.whole;
+  const NamedSlot data = data_of(tensors[first], program.views[first].name.c_str());
+  check_capacity(data, whole);
+  const Domain& domain = job.domain = bind_domain(job.call, data, {grouped.data(), grouped.size()});
+  for (const int axis : {tile::row_axis, tile::column_axis}) {
+    if (axis == tile::row_axis && !program.needs.transposes) continue;
+    const std::int64_t promise = std::max(domain.promise, least[axis]);
+    const bool varies = axis == tile::row_axis ? domain.rows_vary : domain.widths_vary;
+    const std::int64_t length = varies ? promise : domain.member()[axis];
+    if (length % least[axis] != 0)
+      refuse("E2M1 is stored two to a byte, but the members' lines of it have {} elements", length);
+    lower_alignment(job, axis, length | (domain.has_offsets ? promise : 0));
+  }
+}
+
+/// A grouped tensor: one row, whose pitch is its size.
+void bind_grouped(Job& job, const Parameter& view, NamedSlot slot) {
+  const codegen::ViewShape& shape = view.view;
+  const std::int64_t all = slot->elements();
+  check_dtype(slot, view);
+  check_elements(slot, slot->dtype, all);
+  const bool is_cell = shape.per == tile::Extents{0, 0} && shape.pad == tile::Extents{1, 1};
+  if (has_each_element(shape)) {
+    check_capacity(slot, job.domain.whole);
+  } else if (const std::int64_t needed = is_cell ? job.domain.members : job.domain.entries(shape);
+             all < needed) {
+    refuse("{} has shape {}, but these members may need {} entries", slot.name(), slot.shape_text(),
+           needed);
+  }
+  job.spec.wide = job.spec.wide || all >= std::int64_t{1} << 31;
+  job.call.bind(operand_at(view.operand, job.spec), Matrix(slot, 1, all, all),
+                view.written ? Access::write : Access::read, bytes_of(slot->dtype, all));
+  if (!has_vector_accesses(shape)) return;
+  // Padding to a power of two keeps a line's length a multiple of what it was.
+  const std::int64_t pad = shape.pad[contiguous_axis(view)];
+  lower_alignment(job, contiguous_axis(view),
+                  alignment_of(Matrix(slot, 1, all, pad == tile::lowest_bit(pad) ? 0 : pad)));
 }
 
 void bind_view(Job& job, const Parameter& view, NamedSlot slot) {
-  const auto operand = operand_at(view.operand);
+  const auto operand = operand_at(view.operand, job.spec);
   if (view.format == codegen::Format::int64) {
     check_vector(slot, TILECAST_DTYPE_INT64, 2);
     return job.call.bind(operand, slot, Access::read);
   }
-  tile::Extents domain = job.domain.whole;
+  tile::Extents domain = job.domain.member();
   if (view.count >= 0) {
-    domain.rows = static_cast<std::int64_t>(job.call.place(operand_at(view.count)).address);
+    domain.rows =
+        static_cast<std::int64_t>(job.call.place(operand_at(view.count, job.spec)).address);
     job.spec.wide = job.spec.wide || codegen::needs_wide_indices(domain.rows, domain.columns);
   }
   const Matrix matrix = matrix_of(slot, view, domain);
@@ -116,20 +187,21 @@ void bind_view(Job& job, const Parameter& view, NamedSlot slot) {
   }
   job.call.bind(operand, matrix, view.written ? Access::write : Access::read);
   if (!codegen::has_vector_accesses(view.view)) return;
-  const bool transposed = view.view.transposed;
-  const std::int64_t length = job.domain.whole[transposed ? tile::row_axis : tile::column_axis];
-  std::uint8_t& align = transposed ? job.spec.row_align : job.spec.align;
-  align = std::min({align, alignment_of(matrix), alignment_of(length)});
+  const int axis = contiguous_axis(view);
+  // The members' lengths have had their say.
+  lower_alignment(job, axis,
+                  alignment_of(matrix) | (job.domain.grouped() ? 0 : job.domain.whole[axis]));
 }
 
-void bind_scalar(Call& call, const Parameter& scalar, double value) {
-  const auto operand = operand_at(scalar.operand);
-  if (scalar.format == codegen::Format::fp32) return call.bind(operand, static_cast<float>(value));
+void bind_scalar(Job& job, const Parameter& scalar, double value) {
+  const auto operand = operand_at(scalar.operand, job.spec);
+  if (scalar.format == codegen::Format::fp32)
+    return job.call.bind(operand, static_cast<float>(value));
   if (value != std::trunc(value) || value < INT32_MIN || value > UINT32_MAX) {
     refuse("{} is {}, but an i32 must be a whole number from -2^31 to 2^32 - 1", scalar.name,
            value);
   }
-  call.bind(operand, static_cast<std::uint32_t>(static_cast<std::int64_t>(value)));
+  job.call.bind(operand, static_cast<std::uint32_t>(static_cast<std::int64_t>(value)));
 }
 
 }  // namespace
@@ -154,10 +226,11 @@ void launch_program(const std::shared_ptr<const codegen::UserProgram>& shared, t
   job.domain.whole = domain;
   job.spec.operation = codegen::Operation::program;
   job.spec.program = program.hash;
-  job.spec.width = width;
   job.spec.wide = codegen::needs_wide_indices(rows + max_view_padding, width + max_view_padding);
+  bind_members(job, program, tensors);
+  job.describe_domain();
   for (std::size_t i = 0; i < program.scalars.size(); ++i) {
-    bind_scalar(job.call, program.scalars[i], scalars[i]);
+    bind_scalar(job, program.scalars[i], scalars[i]);
   }
   Run run{.start = sliced ? start_of(scalars.back(), rows * width) : 0};
   bool writes = false;
@@ -165,18 +238,19 @@ void launch_program(const std::shared_ptr<const codegen::UserProgram>& shared, t
     const Parameter& view = program.views[i];
     const NamedTensor tensor(tensors[i], view.name.c_str());
     const NamedSlot slot = tensor[TILECAST_SLOT_DATA];
-    check_not_grouped(tensor);
-    if (!job.empty()) check_reach(view, domain);
+    if (!job.empty()) check_reach(view, job.domain.member());
     if (view.slice) {
       bind_slice(job, view, slot, run);
+    } else if (tensor->members != 0) {
+      bind_grouped(job, view, slot);
     } else {
       bind_view(job, view, slot);
     }
     writes = writes || (view.written && slot->elements() != 0);
   }
   if (sliced) {
-    job.call.arguments.set_run(operand_at(program.views.size() + program.scalars.size()), run.start,
-                               run.length);
+    job.call.arguments.set_run(operand_at(program.views.size() + program.scalars.size(), job.spec),
+                               run.start, run.length);
   }
   if (!writes || job.empty()) return;
   Plan plan;

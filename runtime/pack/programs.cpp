@@ -17,11 +17,23 @@ constexpr std::size_t max_signature_bytes = 2 * codegen::max_program_bytes;
 
 /// Stops compiling when a parameter gains a field, which must be stored too.
 auto fields(auto& parameter) {
-  auto& [name, operand, format, view, written, slice, count, reach] = parameter;
+  auto& [name, operand, format, view, written, raised, flag, slice, count, reach] = parameter;
   auto& [per, transposed, packing, pad, align, wrap, shift] = view;
-  return std::tie(name, operand, format, written, per.rows, per.columns, transposed, packing,
-                  pad.rows, pad.columns, align, wrap, shift, slice, count, reach.rows,
+  return std::tie(name, operand, format, written, raised, flag, per.rows, per.columns, transposed,
+                  packing, pad.rows, pad.columns, align, wrap, shift, slice, count, reach.rows,
                   reach.columns);
+}
+
+/// Likewise. Each call has its own width, alignments and indices.
+auto need_fields(auto& needs) {
+  auto& [tile, blocks, reduced, warp_rows, hadamard, pairs, transposes, width, align, wide] = needs;
+  return std::tie(tile.rows, tile.columns, blocks, reduced.rows, reduced.columns, warp_rows,
+                  hadamard, pairs, transposes);
+}
+
+void read_fields(const json& facts, auto tied) {
+  std::size_t index = 0;
+  std::apply([&](auto&... field) { (facts.at(index++).get_to(field), ...); }, tied);
 }
 
 json encode(const std::vector<codegen::Parameter>& parameters) {
@@ -32,11 +44,7 @@ json encode(const std::vector<codegen::Parameter>& parameters) {
 
 std::vector<codegen::Parameter> decode(const json& list) {
   std::vector<codegen::Parameter> parameters;
-  for (const json& facts : list) {
-    codegen::Parameter& parameter = parameters.emplace_back();
-    std::size_t index = 0;
-    std::apply([&](auto&... field) { (facts.at(index++).get_to(field), ...); }, fields(parameter));
-  }
+  for (const json& facts : list) read_fields(facts, fields(parameters.emplace_back()));
   return parameters;
 }
 
@@ -48,7 +56,9 @@ std::optional<codegen::UserProgram> read_program(const Pack& pack, const std::st
         fmt::format("a program's signature is over the limit of {} bytes", max_signature_bytes));
   }
   const json facts = json::parse(pack.archive().content(*entry));
-  return codegen::UserProgram{{decode(facts.at(3)), decode(facts.at(4))},
+  codegen::Needs needs;
+  read_fields(facts.at(5), need_fields(needs));
+  return codegen::UserProgram{{decode(facts.at(3)), decode(facts.at(4)), needs},
                               facts.at(0).get<codegen::ProgramHash>(),
                               text,
                               {facts.at(1).get<unsigned>(), facts.at(2).get<unsigned>()}};
@@ -59,8 +69,9 @@ std::optional<codegen::UserProgram> read_program(const Pack& pack, const std::st
 }  // namespace
 
 Block signature_block(const codegen::UserProgram& program) {
-  const json facts = json::array({program.hash, program.start.line, program.start.column,
-                                  encode(program.views), encode(program.scalars)});
+  const json facts =
+      json::array({program.hash, program.start.line, program.start.column, encode(program.views),
+                   encode(program.scalars), need_fields(program.needs)});
   return compress_block(block_kind::signature, hash_text(program.text), facts.dump());
 }
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/presets.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
@@ -58,14 +58,16 @@ std::vector<Schedule> neighbours_of(const Schedule& seed) {
   return neighbours;
 }
 
-bool is_worth_trying(const KernelSpec& standard, const Schedule& schedule) {
+bool is_worth_trying(const KernelSpec& standard, const codegen::Needs& needs,
+                     const Schedule& schedule) {
   const Schedule& usual = standard.schedule;
-  const bool along_rows = codegen::needed_block(standard).rows == 1 && !transposes(standard);
+  const bool along_rows = needs.stays_in_rows() && !needs.has_tile();
   return elements_of(schedule) <= std::max(most_elements, elements_of(usual)) &&
          schedule.columns.vector <= std::max(standard.align, usual.columns.vector) &&
-         2 * schedule.columns.vector >= usual.columns.vector && schedule.rows.vector <= 16 &&
+         2 * schedule.columns.vector >= usual.columns.vector &&
+         schedule.rows.vector <= std::max<int>(16, usual.rows.vector) &&
          (!along_rows || schedule.rows.extent() == schedule.rows.repeats) &&
-         tiling_of(standard, schedule);
+         tiling_of(needs, schedule);
 }
 
 /// Candidates stay out of the table of warm kernels, and so out of a recorded manifest.
@@ -85,6 +87,9 @@ bool schedule_builds(const std::function<void()>& step) {
     return true;
   } catch (const codegen::GenerationError& error) {
     log(LogLevel::info, "passing over a schedule: {}", error.what());
+  } catch (const codegen::SpecError& error) {
+    // As the passes reject a user's program.
+    log(LogLevel::info, "passing over a schedule: {}", error.what());
   } catch (const Error& error) {
     if (error.status != TILECAST_ERROR_COMPILATION && error.status != TILECAST_ERROR_UNSUPPORTED) {
       throw;
@@ -96,14 +101,17 @@ bool schedule_builds(const std::function<void()>& step) {
 
 bool is_tunable(const KernelSpec& spec) {
   return spec.operation == Operation::quantize || spec.operation == Operation::dequantize ||
-         spec.operation == Operation::amax || spec.operation == Operation::transpose;
+         spec.operation == Operation::amax || spec.operation == Operation::transpose ||
+         spec.operation == Operation::program;
 }
 
 std::vector<KernelSpec> quantizer_candidates(const KernelSpec& spec) {
   const KernelSpec standard = codegen::resolve(spec);
+  const codegen::Needs needs = needs_of(standard);
   std::vector<Schedule> schedules{standard.schedule};
   const auto add = [&](const Schedule& schedule) {
-    if (std::ranges::count(schedules, schedule) == 0 && is_worth_trying(standard, schedule)) {
+    if (std::ranges::count(schedules, schedule) == 0 &&
+        is_worth_trying(standard, needs, schedule)) {
       schedules.push_back(schedule);
     }
   };
@@ -114,7 +122,7 @@ std::vector<KernelSpec> quantizer_candidates(const KernelSpec& spec) {
   for (const codegen::JobSize size : {codegen::JobSize::large, codegen::JobSize::small}) {
     KernelSpec sized = standard;
     sized.size = size;
-    const std::vector<Schedule> ranked = codegen::ranked_schedules(sized);
+    const std::vector<Schedule> ranked = ranked_schedules(needs, aim_of(sized, needs));
     std::ranges::for_each(std::span(ranked).first(std::min(ranked.size(), ranked_seeds)), add);
   }
   std::ranges::for_each(neighbours_of(standard.schedule), add);

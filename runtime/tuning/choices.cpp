@@ -124,7 +124,8 @@ bool is_available(const Node& node, const DeviceInfo& device, const KernelSpec& 
   std::uint64_t answer = node.availability.load(std::memory_order_relaxed);
   if ((answer ^ question) > 1 && answer != can_compile) {
     Device& target = get_device(device.id);
-    if (is_packed(codegen::resolve(tuned))) {
+    bool packed = false;
+    if (schedule_builds([&] { packed = is_packed(codegen::resolve(tuned)); }) && packed) {
       answer = question | 1;
     } else {
       // A GEMM's rules say all that can be wrong with its schedule; a quantizer's do not.
@@ -153,7 +154,7 @@ std::vector<KernelSpec> tuned_specs(std::span<const Choice> choices, const Kerne
   for (const Choice& choice : choices) {
     KernelSpec tuned = request;
     if (tuned_kernel(choice.spec) != wanted || !take_schedule(choice, tuned)) continue;
-    add(codegen::resolve(tuned));
+    if (!schedule_builds([&] { add(codegen::resolve(tuned)); })) continue;
     // A resolved request may have lost alignment that the winner's schedule makes use of.
     add(choice.spec);
   }

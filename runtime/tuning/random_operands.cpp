@@ -39,14 +39,15 @@ void RandomOperands::bind(std::span<Step> steps) {
 }
 
 void RandomOperands::bind_program(Step& step) {
-  const auto [views, scalars] = signature_of(codegen::resolve(step.spec));
+  const auto [views, scalars, needs] = signature_of(codegen::resolve(step.spec));
   const bool built_in = step.spec.operation != codegen::Operation::program;
   for (const codegen::Parameter& view : views) {
     const bool written = std::ranges::any_of(views, [&](const codegen::Parameter& other) {
       return other.operand == view.operand && other.written;
     });
-    bind(step, operand_of(view), view.format, stored_shape(view.view, step.domain.whole),
-         written ? Access::write : Access::read);
+    tile::Extents shape = stored_shape(view.view, step.domain.whole);
+    shape.columns = ceil_div(shape.columns, view.view.align) * view.view.align;
+    bind(step, operand_of(view), view.format, shape, written ? Access::write : Access::read);
     if (!view.slice) continue;
     step.arguments.set_run({static_cast<std::uint8_t>(views.size() + scalars.size())}, 0,
                            step.domain.elements());

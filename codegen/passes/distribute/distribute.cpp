@@ -78,12 +78,16 @@ class Distributor {
     const unsigned number = argument.getArgNumber();
     const std::size_t operand = operand_of(argument);
     if (auto view = llvm::dyn_cast<ViewType>(argument.getType())) {
-      const bool settled = program_.getArgAttr(number, settled_name) != nullptr;
-      BoundView& bound = launch.add_view(name_of(argument), view, operand, settled);
+      const auto is = [&](llvm::StringRef mark) {
+        return program_.getArgAttr(number, mark) != nullptr;
+      };
+      BoundView& bound =
+          launch.add_view(name_of(argument), view, operand, is(settled_name), is(shared_name));
+      bound.follows_offsets = !is(back_to_back_name);
       if (const mlir::DictionaryAttr marks = program_.getArgAttrDict(number)) {
         bind_marked_view(b_, launch, name_of(argument), marks, bound);
       }
-      if (program_.getArgAttr(number, slice_name)) bind_slice(launch, name_of(argument), bound);
+      if (is(slice_name)) bind_slice(launch, name_of(argument), bound);
       views_[argument] = &bound;
     } else if (program_.getArgAttr(number, sign_matrix_name)) {
       sign_matrix_ =

@@ -1,17 +1,21 @@
 // Finds a block's member of a grouped tensor. Sizes come from the device and are not trusted: no
 // value makes a kernel leave its buffers.
+#include <functional>
+
 #include "codegen/passes/distribute/members.h"
 
 namespace tilecast::tile {
 namespace {
 
-bool is_cell(ViewType view) { return view.getPer() == Extents{0, 0}; }
+bool is_cell(ViewType view) {
+  return view.getPer() == Extents{0, 0} && view.getPad() == Extents{1, 1};
+}
 
 class MemberFinder {
  public:
   MemberFinder(ThreadBuilder& b, mlir::func::FuncOp kernel, const Group& group)
       : b_(b), kernel_(kernel), group_(group), index_(group.bound[0].getType()) {
-    const BoundView& first = *group.views.front();
+    const BoundView& first = **llvm::find_if(group.views, std::mem_fn(&BoundView::follows_offsets));
     capacity_ = b.div(b.mul(first.pitch, 8), stored_bits(first.type.getElement()));
   }
 

@@ -33,11 +33,12 @@ Value Launch::add_parameter(const llvm::Twine& name, mlir::Type type, std::size_
 }
 
 BoundView& Launch::add_view(const std::string& name, ViewType type, std::size_t operand,
-                            bool settled) {
+                            bool settled, bool shared) {
   const mlir::Type i64 = b_.getI64Type();
   views_.push_back({{type, add_parameter(name, i64, codegen::value_argument(operand), settled),
                      add_parameter(name + "_pitch", i64, codegen::pitch_argument(operand))},
-                    operand});
+                    operand,
+                    shared});
   return views_.back().bound;
 }
 
@@ -61,11 +62,7 @@ void Launch::for_each_matrix(Body body) {
               table(domain.getOffsets(), "offsets", codegen::operands::offsets),
               {}};
   for (View& view : views_) {
-    const std::size_t operand = view.operand;
-    view.bound.follows_offsets = operand == codegen::operands::input ||
-                                 operand == codegen::operands::output ||
-                                 operand == codegen::operands::columnwise_data;
-    if (view.operand < codegen::member_operands) group.views.push_back(&view.bound);
+    if (!view.shared) group.views.push_back(&view.bound);
   }
   find_in_group(b_, kernel_, group, block, blocks, body);
 }
@@ -95,7 +92,7 @@ void Launch::find_in_list(Value block, Body body) {
     member = b_.select(b_.both(b_.less(next, members), started), next, member);
   }
   for (View& view : views_) {
-    if (view.operand >= codegen::member_operands) continue;
+    if (view.shared) continue;
     view.bound.address = field(member, codegen::value_argument(view.operand));
     view.bound.pitch = field(member, codegen::pitch_argument(view.operand));
   }

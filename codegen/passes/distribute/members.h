@@ -17,7 +17,8 @@ class Launch {
                       bool settled = false);
 
   /// While the body of for_each_matrix() runs, the result is the view of that matrix.
-  BoundView& add_view(const std::string& name, ViewType type, std::size_t operand, bool settled);
+  BoundView& add_view(const std::string& name, ViewType type, std::size_t operand, bool settled,
+                      bool shared);
 
   [[nodiscard]] Point shape() const { return shape_; }
 
@@ -28,6 +29,7 @@ class Launch {
   struct View {
     BoundView bound;
     std::size_t operand;
+    bool shared;
   };
 
   void find_in_list(Value block, Body body);
