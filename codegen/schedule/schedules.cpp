@@ -138,6 +138,10 @@ Schedule deal(const Needs& needs, Extents extents, std::int64_t elements, int al
     extents[from] /= share;
     return static_cast<std::uint8_t>(share);
   };
+  // An odd factor ends the run of adjacent elements.
+  for (const std::int64_t block : needs.blocks[along]) {
+    if (block != lowest_bit(block)) vector = std::min(vector, lowest_bit(block));
+  }
   const int across = 1 - along;
   AxisSchedule near;
   AxisSchedule far;

@@ -31,15 +31,19 @@ void insert_odd_digits(Layout& walk, const Needs& needs, int axis) {
 /// Neighbouring threads lie along `leading`.
 Layout walk_of(const Needs& needs, const Schedule& schedule, int leading) {
   Layout walk;
+  // A relayout runs along the first register's axis, which in a given tile may be the other one.
+  tile::Digits last;
   for (const int axis : {leading, 1 - leading}) {
     const AxisSchedule& along = axis == row_axis ? schedule.rows : schedule.columns;
     std::int64_t stride = 1;
     append_digits(walk.reg, axis, stride, along.vector);
     append_digits(walk.lane, axis, stride, along.lanes);
     append_digits(walk.warp, axis, stride, along.warps);
-    append_digits(walk.reg, axis, stride, along.repeats);
-    if (needs.has_tile()) insert_odd_digits(walk, needs, axis);
+    append_digits(needs.has_tile() ? last : walk.reg, axis, stride, along.repeats);
   }
+  if (!needs.has_tile()) return walk;
+  walk.reg.insert(walk.reg.end(), last.rbegin(), last.rend());
+  for (const int axis : {column_axis, row_axis}) insert_odd_digits(walk, needs, axis);
   return walk;
 }
 

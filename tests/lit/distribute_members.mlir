@@ -66,3 +66,14 @@ func.func @a_list_is_searched_before_the_wait(%in: !data, %out: !data) attribute
   tile.store %x, %out : !one -> !data
   return
 }
+
+// A shared view is read where it is, with its own pitch, whatever its operand.
+// CHECK-LABEL: func @a_shared_view_is_no_members
+// CHECK:         scf.if
+// CHECK:           tile.read 4 at %arg1[
+func.func @a_shared_view_is_no_members(%in: !data {tile.shared}, %out: !data) attributes {tile.schedule = #schedule,
+    tile.domain = #tile.domain<tile = [1, 1], width = 64, members = grouped>} {
+  %x = tile.load %in : !data -> !one
+  tile.store %x, %out : !one -> !data
+  return
+}

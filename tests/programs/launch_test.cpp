@@ -228,14 +228,16 @@ TEST(Programs, NamesReachTheSourceOnlyAsLettersAndDigits) {
   EXPECT_THAT(program.emit("width=64", TILECAST_STAGE_CUDA), HasSubstr(" tilecast_program_a_b_c("));
 }
 
-TEST(Programs, EmitTakesFieldsButNoScheduleOrUnknownHash) {
+TEST(Programs, EmitTakesFieldsButNoUnfitScheduleOrUnknownHash) {
   const Program program(int8_example);
   EXPECT_THAT(program.emit("Width=70 target=sm_89", TILECAST_STAGE_SPEC),
-              testing::MatchesRegex("program hash=[0-9a-f]{32} width=70 align=2 target=sm_89"));
+              testing::MatchesRegex("program hash=[0-9a-f]{32} width=70 align=2 walk-rows=1x1x1x1 "
+                                    "walk-columns=2x8x1x8 threads=256 target=sm_89"));
   char* bytes = nullptr;
-  EXPECT_TRUE(refused(tilecast_program_emit(program.handle(), "width=64 threads=32",
-                                            TILECAST_STAGE_CUDA, &bytes, nullptr),
-                      {"schedule"}));
+  EXPECT_TRUE(
+      refused(tilecast_program_emit(program.handle(), "width=64 walk-columns=3x1x1x1 threads=32",
+                                    TILECAST_STAGE_CUDA, &bytes, nullptr),
+              {"schedule"}));
   for (const tilecast_stage stage : {TILECAST_STAGE_SPEC, TILECAST_STAGE_CUDA}) {
     EXPECT_TRUE(refused(tilecast_emit("program width=64", stage, &bytes, nullptr),
                         {"no program has this hash"}));

@@ -97,6 +97,25 @@ TEST(ProgramTiles, ThatAreSweptInStrips) {
   check_tiling({{256, 256}, {4, 32}, {272, 300}, true});
 }
 
+TEST(ProgramTiles, PairsDownColumnsBesideOddBlocksAlongRows) {
+  const Program program(
+      "!x = tensor<40x14xf32>\n!q = tensor<40x14xf4E2M1FN>\n"
+      "!out = !tile.view<f4E2M1FN, transposed = true>\n!each = !tile.view<f32, per = [1, 7]>\n" +
+      program_text("%in: !each, %out: !out", 40, 14, R"(
+%each = tile.load %in : !each -> tensor<40x2xf32>
+%x = tile.broadcast %each : tensor<40x2xf32> -> !x
+%q = tile.convert %x : !x -> !q
+tile.store %q, %out : !q -> !out)"));
+  const Matrix each = whole_numbers(fp32, 40, 2);
+  Matrix expected = Matrix::zeros(TILECAST_DTYPE_E2M1, 14, 40);
+  for (int64_t i = 0; i < int64_t{14} * 40; ++i)
+    expected.set(i / 40, i % 40, each.value(i % 40, i / 280));
+  const auto input = DeviceMatrix::input(each);
+  const auto output = DeviceMatrix::output(TILECAST_DTYPE_E2M1, 14, 40);
+  check(try_launch(program, 40, 14, {input.buffer(), output.buffer()}));
+  EXPECT_TRUE(output.holds(expected));
+}
+
 TEST(ProgramTiles, RandomNumbersDoNotDependOnTheTile) {
   const auto numbers = [](int64_t rows, int64_t columns) {
     const auto output = DeviceMatrix::output(fp32, 600, 8);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <regex>
 #include <thread>
 
 #include "tests/fusions/fused_job.h"
@@ -13,6 +14,7 @@
 #include "tests/members/grouped_job.h"
 #include "tests/moe/layer.h"
 #include "tests/packs/pack_files.h"
+#include "tests/programs/helpers.h"
 #include "tests/runtime/driver.h"
 #include "tests/support/allocations.h"
 #include "tests/support/refusal.h"
@@ -259,6 +261,79 @@ TEST_F(TunedPack, HasItsWinnersAndWithNoCompilerOtherResultsAreIgnored) {
   EXPECT_THAT(run(), SucceededWith(0, 0));
   environment_["TILECAST_JIT"] = "1";
   EXPECT_THAT(run().errors, HasSubstr("threads=32 stream"));
+}
+
+/// Copies its input transposed, and raises an amax that it finds in place.
+std::string turning_program() {
+  return "!x = tensor<16x96xf32>\n!t = !tile.view<f32, transposed = true>\n"
+         "!cell = !tile.view<f32, per = [0, 0]>\n" +
+         program_text("%in: !tile.view<f32>, %out: !t, %amax: !cell", 16, 96, R"(
+%x = tile.load %in : !tile.view<f32> -> !x
+tile.store %x, %out : !x -> !t
+%sums = tile.reduce add %x over [1, 24] : !x -> tensor<16x4xf32>
+tile.raise %sums, %amax : tensor<16x4xf32> -> !cell)");
+}
+
+void run_turning_program() {
+  const Matrix x = whole_numbers(TILECAST_DTYPE_FP32, 32, 192);
+  const auto input = DeviceMatrix::input(x);
+  const auto output = DeviceMatrix::output(TILECAST_DTYPE_FP32, 192, 32);
+  const auto amax = DeviceMatrix::output(Matrix::scalar(5000));
+  check(try_launch(Program(turning_program()), 32, 192,
+                   {input.buffer(), output.buffer(), amax.buffer()}));
+  EXPECT_TRUE(output.holds(x.transposed()));
+  EXPECT_TRUE(amax.untouched());
+}
+
+std::string turning_manifest() {
+  return "program width=192 rows=32\n| " +
+         std::regex_replace(turning_program(), std::regex("\n(?!$)"), "\n| ");
+}
+
+const Scenario turned("turned", run_turning_program);
+
+const Scenario program_tuned("program_tuned", [] {
+  const Tuner tuner(8);
+  run_turning_program();
+  EXPECT_THAT(tuner.calls, ElementsAre(StartsWith("rows=32: program hash=")));
+  EXPECT_EQ(tuner.tried, 8);
+  EXPECT_EQ(tuner.wrong, 0);
+});
+
+const Scenario program_listed("program_listed", [] {
+  const Tuner tuner(few_schedules());
+  const std::string text = turning_manifest();
+  check(tilecast_tuning_run_manifest(text.data(), text.size(), "listed", device()));
+  EXPECT_THAT(tuner.calls, ElementsAre(StartsWith("rows=32: program hash=")));
+  EXPECT_EQ(tuner.tried, few_schedules());
+  EXPECT_EQ(tuner.wrong, 0);
+});
+
+TEST_F(Tuning, AUsersProgramIsTunedByACallOrAManifest) {
+  use_suite();
+  EXPECT_THAT(run(program_tuned), Passed());
+  EXPECT_THAT(run(program_listed), Passed());
+  // One line, though the second process read it before it had the program.
+  EXPECT_EQ(count_of(read_file(file_), "program hash="), 1);
+}
+
+TEST_F(TunedPack, HasTheWinnerOfAUsersProgram) {
+  const std::string spec =
+      Program(turning_program()).emit("width=192 target=emulator", TILECAST_STAGE_SPEC);
+  const auto result = [&](const char* threads) {
+    return heading + ("emulator | sms=0 rows=32 | " + replaced(spec, "threads=128", threads));
+  };
+  write_file(path_, build(turning_manifest(), "emulator", result("threads=256")));
+  environment_["TILECAST_JIT"] = "0";
+  environment_["TILECAST_LOG"] = "debug";
+  const Outcome packed = run(turned);
+  EXPECT_THAT(packed, SucceededWith(0, 0));
+  EXPECT_THAT(packed.errors, HasSubstr("threads=256 stream"));
+
+  // A schedule that does not fit is found only once the program is there.
+  environment_["TILECAST_TUNING_FILE"] = root_ / "own";
+  write_file(root_ / "own", result("threads=33"));
+  EXPECT_THAT(run(turned), SucceededWith(0, 0));
 }
 
 const Scenario in_place("in_place", [] {
