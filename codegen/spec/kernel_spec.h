@@ -224,6 +224,8 @@ struct KernelSpec {
   /// The hashes of users' texts: an Operation::program or a GEMM's epilogue, and its decoder.
   std::array<std::uint64_t, 2> program{};
   std::array<std::uint64_t, 2> decoder{};
+  /// A user's program over members: a bit for each of its views that they all share.
+  std::int64_t shared_views = 0;
   Moe moe;
   Gemm gemm;
   Schedule schedule;

@@ -42,9 +42,6 @@ void check_uses(mlir::func::FuncOp kernel);
 /// Replaces the operations that stand for others.
 void inline_calls(mlir::func::FuncOp kernel);
 
-/// Gives the kernel the domain and schedule for `spec`.
-void schedule_program(mlir::func::FuncOp kernel, const KernelSpec& spec);
-
 /// Fills the empty `module` with the kernel of `program` for `spec`.
 void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir::ModuleOp module);
 
