@@ -7,7 +7,11 @@
 #include <mlir/IR/AsmState.h>
 #include <mlir/IR/Verifier.h>
 
+#include <numeric>
+
+#include "codegen/dialect/marks.h"
 #include "codegen/passes/passes.h"
+#include "codegen/programs/programs.h"
 #include "codegen/user/operations.h"
 
 namespace tilecast::codegen {
@@ -30,12 +34,27 @@ void align_views(FuncOp kernel, const KernelSpec& spec) {
   for (Value argument : kernel.getArguments()) {
     auto view = llvm::dyn_cast<tile::ViewType>(argument.getType());
     if (!view || !has_vector_accesses(view_shape_of(view))) continue;
-    argument.setType(tile::ViewType::get(view.getContext(), view.getElement(), view.getPer(),
-                                         view.getTransposed(), view.getPacking(), view.getPad(),
-                                         view.getTransposed() ? spec.row_align : spec.align, 0, 0));
+    argument.setType(tile::ViewType::get(
+        view.getContext(), view.getElement(), view.getPer(), view.getTransposed(),
+        view.getPacking(), view.getPad(),
+        std::gcd<std::int64_t>(view.getTransposed() ? spec.row_align : spec.align, view.getWrap()),
+        view.getWrap(), 0));
   }
   kernel.setType(
       mlir::FunctionType::get(kernel.getContext(), kernel.front().getArgumentTypes(), {}));
+}
+
+void mark_members(FuncOp kernel, const UserProgram& program, const KernelSpec& spec) {
+  mlir::Builder b(kernel);
+  for (unsigned i = 0; i < kernel.getNumArguments(); ++i) {
+    kernel.setArgAttr(i, tile::operand_name, b.getI64IntegerAttr(operand_at(i, spec).number));
+  }
+  for (const auto [i, view] : llvm::enumerate(program.views)) {
+    const bool shared = (spec.shared_views >> i & 1) != 0;
+    if (!shared && has_each_element(view.view)) continue;
+    kernel.setArgAttr(view.operand, shared ? tile::shared_name : tile::back_to_back_name,
+                      b.getUnitAttr());
+  }
 }
 
 /// What the passes take in place of `op`, or null if they take it as it is.
@@ -47,8 +66,11 @@ Value replacement_for(mlir::Operation& op) {
     const auto number = llvm::cast<mlir::TypedAttr>(splat.getSplatValue<mlir::Attribute>());
     return tile::BroadcastOp::create(b, constant.getType(), arith::ConstantOp::create(b, number));
   }
-  std::string primitive(find_operation(op.getName().getStringRef())->primitive);
-  if (primitive.empty()) return {};
+  const UserOperation* kind = find_operation(op.getName().getStringRef());
+  auto flags = op.getAttrOfType<arith::FastMathFlagsAttr>("fastmath");
+  const bool rough = flags && flags.getValue() == arith::FastMathFlags::afn;
+  if (kind == nullptr || kind->primitive.empty() || rough) return {};
+  std::string primitive(kind->primitive);
   if (auto it = llvm::dyn_cast<arith::CmpIOp>(op)) primitive += stringifyEnum(it.getPredicate());
   if (auto it = llvm::dyn_cast<arith::CmpFOp>(op)) primitive += stringifyEnum(it.getPredicate());
   return tile::CallOp::create(b, op.getResult(0).getType(), primitive, op.getOperands());
@@ -70,7 +92,8 @@ std::int64_t steps_of(mlir::Operation* op, const tile::Layout& walk) {
   if (expands || llvm::isa<tile::ReduceOp, tile::YieldOp, tile::HadamardOp>(op)) {
     return 8 * registers;
   }
-  const bool accesses = llvm::isa<tile::LoadOp, tile::GatherOp, tile::StoreOp, tile::RandomOp>(op);
+  const bool accesses =
+      llvm::isa<tile::LoadOp, tile::GatherOp, tile::StoreOp, tile::ScatterOp, tile::RandomOp>(op);
   return accesses ? 4 * registers : registers;
 }
 
@@ -119,6 +142,7 @@ FuncOp parse_program(const std::string& text, mlir::ModuleOp module) {
   const FuncOp kernel = check_contents(module);
   diagnostics.check(mlir::verify(module));
   check_uses(kernel);
+  inline_calls(kernel);
   return kernel;
 }
 
@@ -126,7 +150,10 @@ void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir
   FuncOp kernel = parse_program(program.text, module);
   kernel.setName(entry_name(kernel.getName()));
   align_views(kernel, spec);
-  schedule_program(kernel, spec);
+  const auto [domain, schedule] = attributes_of(spec, kernel.getContext());
+  kernel->setAttr(tile::domain_name, domain);
+  kernel->setAttr(tile::schedule_name, schedule);
+  if (spec.members == Members::grouped) mark_members(kernel, program, spec);
   check_code_size(kernel);
   for (mlir::Operation& op : llvm::make_early_inc_range(kernel.front())) {
     if (const Value replacement = replacement_for(op)) {
