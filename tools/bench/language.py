@@ -166,8 +166,9 @@ class Language(Benchmark):
         host = host_microseconds(calls, 31)
         record.update(microseconds=best, host_us=host[0], quantize_host_us=host[1])
         peers = " | ".join(f"{best.get(peer, math.nan):.1f}" for peer in PEERS).replace("nan", "")
+        own = best["tilecast"]
         print(
-            f"| {case.name} | {rows} | {best['tilecast']:.1f} | {best['copy'] / best['tilecast']:.0%}"
+            f"| {case.name} | {rows} | {own:.1f} | {best['copy'] / own:.0%}"
             f" | {peers} | {record['first_call_s']:.2f} | {host[0]:.1f} | {host[1]:.1f} |",
             flush=True,
         )

@@ -124,7 +124,7 @@ class Kernel:
         return self._traced(args, kwargs).emit("ptx")
 
     def export(self, *args: Any, **kwargs: Any) -> str:
-        """The text for tilecast_program_create(), under a comment that lists a launch's arguments."""
+        """The text for tilecast_program_create(), after a comment on what a launch takes."""
         return self._traced(args, kwargs).exported()
 
     def time(self, *args: Any, **kwargs: Any) -> Timing:

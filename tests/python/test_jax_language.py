@@ -72,7 +72,7 @@ def test_quantize_gives_the_array_of_the_call(format):
 
 
 def test_mistakes_and_gradients_raise():
-    with pytest.raises(tilecast.InvalidArgumentError, match=r"test_language_jax.py:\d+: .*branch"):
+    with pytest.raises(tilecast.InvalidArgumentError, match=r"test_jax_language.py:\d+: .*branch"):
         jax.jit(tilecast.kernel(lambda x: x or 1))(X)
     with pytest.raises(ValueError, match="cannot be differentiated"):
         jax.grad(lambda x: softmax(x, 1.0).sum())(jnp.asarray(X))

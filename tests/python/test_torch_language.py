@@ -58,20 +58,8 @@ def test_random_kernels_agree_with_numpy(seed, device):
 
 
 def test_functions_agree_with_pytorch(device):
-    names = [
-        "exp",
-        "exp2",
-        "sigmoid",
-        "sin",
-        "cos",
-        "tanh",
-        "erf",
-        "floor",
-        "ceil",
-        "trunc",
-        "round",
-        "abs",
-    ]
+    names = ["exp", "exp2", "sigmoid", "sin", "cos", "tanh", "erf"]
+    names += ["floor", "ceil", "trunc", "round", "abs"]
     positive = ["log", "log2", "sqrt", "rsqrt"]
 
     def everything(lib, x):
