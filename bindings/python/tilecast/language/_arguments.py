@@ -72,7 +72,7 @@ class Argument:
         old = self._contents or graph.load(memory, index)
         if value.block > 1 and value.node.columns < len(found):
             value = Value(stretched(value, Value(graph.cut(old, 0, len(found)))))
-        if value.flat or value.node.columns not in (1, len(found)):
+        if value.node.columns not in (1, len(found)) or (value.flat and len(found) > 1):
             refuse(f"{value} cannot be written to {len(found)} columns of {self.name}")
         node = graph.as_dtype(value.node, memory.dtype)
         node = graph.repeat(node, len(found), len(found))
@@ -152,6 +152,8 @@ class Reference(Value):
             return paged._indexed(key) if isinstance(paged, Reference) else None
         if rank == 0 or (rank > 2 and not self._reshaped):
             refuse(f"{argument.name} has {rank} axes, so index its reshape(-1, columns)")
+        if rank == 1 and self._run:
+            refuse(f"a slice of the vector {argument.name} cannot be indexed; add to the index")
         memory = argument.memory(min(self._axes, rank - 1), indexed=True)
         return memory, self._columns(memory, columns), rows.as_index()
 
@@ -176,5 +178,4 @@ class Reference(Value):
         if columns is None:
             return self.as_column().__setitem__(..., value)
         memory = self._argument.memory(self._axes)
-        value = value if isinstance(columns, slice) else Value(value.node)
         self._argument.write(memory, self._columns(memory, columns), value)

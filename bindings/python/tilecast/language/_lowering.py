@@ -51,7 +51,7 @@ class View(NamedTuple):
     rows: int
     columns: Columns
     #: The rows that it is gathered or scattered by.
-    index: "Operation | None" = None
+    by: "Operation | None" = None
 
 
 @dataclass(eq=False)
@@ -222,9 +222,9 @@ class Section:
     def _lower_load(self, node: Node, columns: Columns) -> Operation:
         view = self._view(node, columns)
         result = _loaded_element(view.memory.dtype), view.rows, columns.per
-        if view.index:
+        if view.by:
             text = "tile.gather {0}[{1} below {2}] : {t0}, {t1} -> {t}"
-            raw = self._add(text, [view, view.index, view.memory.rows], *result)
+            raw = self._add(text, [view, view.by, view.memory.rows], *result)
         else:
             raw = self._add("tile.load {0} : {t0} -> {t}", [view], *result)
         return self._widen(raw, view.memory.dtype)
@@ -355,7 +355,7 @@ class Section:
             value = self._narrowed(self._fit(value, rows, columns.per), memory.dtype)
             # One scale for a row that is no longer than its block.
             columns, rows = Columns(0, value.per), value.rows
-            index = store.index and self._fit(self._lower(store.index), 1, 0)
+            index = self._fit(self._lower(store.index), 1, 0) if store.index else None
             text = "tile.store {0}, {1} : {t0} -> {t1}"
         view = View(memory, rows, columns._replace(start=store.start), index)
         self.written.append(view)
@@ -367,7 +367,7 @@ class Section:
 
     def _exit(self, stores: Sequence[Store]) -> list[Operation]:
         """Skips the work for rows that a computed index, as from a row count, sends nowhere."""
-        indices = {view.index for view in self.written}
+        indices = {view.by for view in self.written}
         index = indices.pop()
         if indices or not index or (stores[0].index and stores[0].index.op == "load"):
             return []

@@ -1,13 +1,10 @@
 """Where in the author's source something was traced, and errors that show it."""
 
 import linecache
-import os
 import sys
 from typing import NamedTuple, NoReturn
 
 from ..errors import InvalidArgumentError
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Place(NamedTuple):
@@ -22,7 +19,7 @@ class Place(NamedTuple):
 def here() -> Place:
     """The innermost running line that is not tilecast's own."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tilecast."):
         frame = frame.f_back
     return Place(frame.f_code.co_filename, frame.f_lineno)
 

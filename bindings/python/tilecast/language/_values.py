@@ -147,7 +147,8 @@ def _floor_divide(a: Operand, b: Operand) -> Value:
     if (shift := _exponent_of(b)) is not None:
         return as_value(a) >> shift
     remainder = arithmetic("", "remsi")(a, b)
-    return arithmetic("", "divsi")(a, b) - ((remainder != 0) & ((remainder ^ b) < 0))
+    rounded_up: Value = (remainder != 0) & ((remainder ^ b) < 0)
+    return arithmetic("", "divsi")(a, b) - rounded_up
 
 
 def _modulo(a: Operand, b: Operand) -> Value:
@@ -389,11 +390,11 @@ class Value:
 
     def mean(self, axis: int | None = None, *, block: int | None = None) -> Value:
         total, columns = self.sum(axis, block=block), self.node.columns
-        if axis in (-1, 1):
-            if block and columns % block:
-                return total / (column_index(self) >= 0).sum(-1, block=block)
+        if block and columns % block:
+            return total / where(self, 1, 1).sum(-1, block=block)
+        if axis in (-1, 1) or not self.node.by_row:
             return total / (block or columns)
-        total = total / self.shape[0] if self.node.by_row else total
+        total = total / self._rows()
         return total / columns if axis is None else total
 
     def max(self, axis: int | None = None, *, block: int | None = None) -> Value:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -70,6 +71,8 @@ def _tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
 def _stand_in(kernel: Kernel, value: Any) -> object:
     if type(value) in _PLAIN_TYPES or isinstance(value, Tensor):
         return value
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
     try:
         key = value._text if isinstance(value, Format) else (value, repr(value))
         return f"{STAND_IN}{kernel.constants.setdefault(key, len(kernel.constants))}"
@@ -155,7 +158,7 @@ def _run(
         for memory in (m for r in traced.results if r.format for m in r.memories if not m.by_row):
             new[memory].fill_(1)
             work.repeatable = False
-    program, numbers, views = traced.program, traced.numbers(given, rows), []
+    program, scalars, views = traced.program, traced.numbers(given, rows), []
     with traced.explained():
         for memory in traced.tensors:
             dtype, shape = traced.matrix(memory, given, rows)
@@ -167,7 +170,7 @@ def _run(
                 owner = work.scratch(size, _DTYPES[memory.dtype]) if memory.scratch else new[memory]
                 address, stride = owner.data_ptr(), 0
             views.append(((), [(DATA, address, _abi.DTYPES[dtype], shape, stride, owner)]))
-        work.call(program.launch, rows, traced.widths[0], views, numbers)  # type: ignore[arg-type]
+        work.call(program.launch, rows, traced.widths[0], views, scalars)  # type: ignore[arg-type]
     work.wrote(*(given[at] for at in traced.written))
     return results
 
