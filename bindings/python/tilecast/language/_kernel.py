@@ -1,6 +1,7 @@
 """The decorator, and the traces that it keeps."""
 
 import functools
+import importlib
 import inspect
 import itertools
 import numbers
@@ -55,6 +56,9 @@ class Kernel:
         self.constants: dict[object, int] = {}
         self.key = next(_keys)
         KERNELS[self.key] = self
+        if "torch" in sys.modules:
+            # With the program's other imports, and not in its first call.
+            importlib.import_module("tilecast.torch._kernel")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs on PyTorch's tensors or JAX's arrays; or, inside another kernel, as a helper."""
