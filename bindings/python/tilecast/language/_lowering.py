@@ -118,6 +118,12 @@ class Section:
         """How many columns of a node the domain needs."""
         return columns.wrap or (ceil_div(self.width, columns.per) if columns.per else 1)
 
+    def may_update(self, view: View) -> bool:
+        """Whether every read of a view is sure to come before the write of what it reads."""
+        picked = any(o.text.startswith("tile.pick") and view in o.operands for o in self.operations)
+        whole_rows = any(o.text.startswith("tile.reduce") and not o.per for o in self.operations)
+        return view.rows == view.columns.per == 1 and (whole_rows or not picked)
+
     def _add(
         self, text: str, operands: Iterable[Operation | View | Number], *result: str | int
     ) -> Operation:

@@ -49,7 +49,7 @@ def _overwritten(sections: Sequence[Section]) -> set[int | None]:
         for reader in sections[at:]
         for read in reader.read
         if _meet(*span(writer, written), *span(reader, read))
-        and not (reader is writer and read == written and read.rows == read.columns.per == 1)
+        and not (reader is writer and read == written and writer.may_update(read))
     }
 
 

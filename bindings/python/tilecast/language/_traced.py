@@ -117,8 +117,12 @@ class Traced:
         except Error as error:
             reason, place = str(error), self.places[0]
             if found := re.search(r"line (\d+), column \d+: (.*)", reason, re.DOTALL):
-                reason, place = found[2], self.places[min(int(found[1]), len(self.places)) - 1]
+                place = self._place_of(found[1])
+                reason = re.sub(r"line (\d+)", lambda n: f"line {self._place_of(n[1]).line}", found[2])
             raise type(error)(place.explain(reason)) from None
+
+    def _place_of(self, line: str) -> Place:
+        return self.places[min(int(line), len(self.places)) - 1]
 
     @functools.cached_property
     def program(self) -> _native.Program:
