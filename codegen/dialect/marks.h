@@ -1,4 +1,4 @@
-// Attributes of a kernel's arguments that say where their values lie.
+// Attributes of a kernel and its arguments that say where their values lie.
 #pragma once
 
 namespace tilecast::tile {
@@ -6,6 +6,12 @@ namespace tilecast::tile {
 /// The view's memory holds only a run of the dense domain's elements. The operand after the
 /// kernel's last has the run's first element as its value, and its length as its pitch.
 inline constexpr const char* slice_name = "tile.slice";
+
+/// The view starts at this column of its tensor, which may be wider.
+inline constexpr const char* first_column_name = "tile.first_column";
+
+/// Of a function: its tile is only nominal, and an extent of 1 stands for a whole axis.
+inline constexpr const char* free_name = "tile.free";
 
 /// The view holds the partial sums of a tile.total, whose result has this attribute's element type.
 inline constexpr const char* total_name = "tile.total";

@@ -22,6 +22,18 @@ int count_of(mlir::Value argument) {
   return -1;
 }
 
+bool is_maximum_to_raise(mlir::Operation& op) {
+  auto reduce = llvm::dyn_cast<ReduceOp>(op);
+  return reduce && takes_magnitudes(reduce.getCombiner()) &&
+         llvm::all_of(op.getUsers(), llvm::IsaPred<RaiseOp>);
+}
+
+/// False for a reduction of what is the same all along `axis`, or of no more than one entry.
+bool shrinks(mlir::Operation& op, int axis) {
+  auto reduce = llvm::dyn_cast<ReduceOp>(op);
+  return !reduce || reduce.getBlock()[axis] > 1;
+}
+
 }  // namespace
 
 std::optional<codegen::Format> format_of(mlir::Type element) {
@@ -84,6 +96,9 @@ std::size_t operand_of(mlir::BlockArgument argument) {
 
 Extents block_of(mlir::Operation& op) {
   if (llvm::isa<HadamardOp>(op)) return {hadamard_size, 1};
+  if (auto swap = llvm::dyn_cast<SwapOp>(op)) {
+    return {1, 2 * static_cast<std::int64_t>(swap.getDistance())};
+  }
   if (op.getNumResults() == 0 || !llvm::isa<mlir::RankedTensorType>(op.getResult(0).getType()))
     return {1, 1};
   const Extents tile = tile_around(&op);
@@ -94,13 +109,18 @@ Extents block_of(mlir::Operation& op) {
 codegen::Needs read_needs(mlir::func::FuncOp kernel) {
   codegen::Needs needs;
   needs.tile = domain_of(kernel).getTile();
+  const bool is_free = kernel->hasAttr(free_name);
   std::int64_t warp_rows = 1;
   for (mlir::Operation& op : kernel.front()) {
     const Extents block = block_of(op);
-    const bool combines = llvm::isa<ReduceOp, HadamardOp>(op);
+    // The largest of the tiles' maxima is the domain's, whatever the tiles are.
+    const bool is_raised = is_free && is_maximum_to_raise(op);
+    const bool combines = llvm::isa<ReduceOp, HadamardOp, SwapOp>(op) && !is_raised;
+    if (llvm::isa<SwapOp>(op)) needs.swapped = std::max(needs.swapped, block.columns);
     for (const int axis : {row_axis, column_axis}) {
       if (block[axis] > 1 && block[axis] < needs.tile[axis]) needs.blocks[axis].insert(block[axis]);
-      if (combines) needs.reduced[axis] = std::max(needs.reduced[axis], block[axis]);
+      if (combines && (!is_free || shrinks(op, axis)))
+        needs.reduced[axis] = std::max(needs.reduced[axis], block[axis]);
     }
     if (combines && block.columns == 1 && block.rows <= warp_size &&
         shape_of(op.getOperand(0)) == needs.tile) {
@@ -119,6 +139,11 @@ codegen::Needs read_needs(mlir::func::FuncOp kernel) {
     // A row that is rotated in place is read whole before any of it is written.
     if (view && view.getShift() != 0) needs.reduced.columns = needs.tile.columns;
   }
+  if (!is_free) return needs;
+  for (const int axis : {row_axis, column_axis}) {
+    if (needs.reduced[axis] == needs.tile[axis]) needs.reduced[axis] = 0;
+  }
+  needs.tile = {};
   return needs;
 }
 
@@ -127,6 +152,9 @@ codegen::Signature read_signature(mlir::func::FuncOp kernel) {
   for (const mlir::BlockArgument argument : kernel.getArguments()) {
     auto view = llvm::dyn_cast<ViewType>(argument.getType());
     auto name = llvm::dyn_cast<mlir::NameLoc>(argument.getLoc());
+    const unsigned number = argument.getArgNumber();
+    auto first_column = kernel.getArgAttrOfType<mlir::IntegerAttr>(number, first_column_name);
+    auto total = kernel.getArgAttrOfType<mlir::TypeAttr>(number, total_name);
     (view ? signature.views : signature.scalars)
         .push_back({name ? name.getName().str() : "",
                     operand_of(argument),
@@ -135,9 +163,12 @@ codegen::Signature read_signature(mlir::func::FuncOp kernel) {
                     llvm::any_of(argument.getUsers(), writes_view),
                     llvm::any_of(argument.getUsers(), llvm::IsaPred<RaiseOp>),
                     llvm::any_of(argument.getUsers(), llvm::IsaPred<ExitIfOp>),
-                    kernel.getArgAttr(argument.getArgNumber(), slice_name) != nullptr,
+                    kernel.getArgAttr(number, slice_name) != nullptr,
                     count_of(argument),
-                    {}});
+                    {},
+                    first_column ? first_column.getInt() : -1,
+                    total != nullptr,
+                    total ? format_of(total.getValue()).value() : codegen::Format::fp32});
   }
   signature.needs = read_needs(kernel);
   return signature;

@@ -18,12 +18,14 @@ struct Needs {
   tile::Extents reduced{1, 1};
   /// The rows that are combined down a column, less odd factors, if a warp can hold them: a wish.
   std::int64_t warp_rows = 1;
-  bool hadamard = false;    ///< Which must have its rows in one warp.
-  bool pairs = false;       ///< Has elements that share their bytes.
-  bool transposes = false;  ///< Reads or writes a whole matrix transposed.
+  std::int64_t swapped = 1;  ///< Columns change places within runs of this many.
+  bool hadamard = false;     ///< Which must have its rows in one warp.
+  bool pairs = false;        ///< Has elements that share their bytes.
+  bool transposes = false;   ///< Reads or writes a whole matrix transposed.
 
   // Of the matrix.
-  std::int64_t width = 0;  ///< 0 if it is read on the device.
+  std::int64_t width =
+      0;  ///< 0 if it is read on the device, or in a signature, left to the launch.
   tile::Extents align{1, 1};
   bool wide = false;
 

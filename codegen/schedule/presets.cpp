@@ -128,6 +128,35 @@ Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
   return aim;
 }
 
+/// For a user's program that leaves its tile to the scheduler.
+Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
+  int narrowest = 32;
+  for (const Parameter& view : find_program(spec.program)->views) {
+    if (has_vector_accesses(view.view) && view.view.per.rows == 1)
+      narrowest = std::min<int>(narrowest, info(view.format).bits);
+  }
+  const bool whole_rows = needs.reduced.columns == 0;
+  // Of 16 bytes.
+  const std::int64_t widest = std::clamp(128 / narrowest, 4, whole_rows ? 8 : 16);
+  const std::int64_t vector =
+      std::min(widest, std::max<std::int64_t>(spec.align, needs.pairs ? 2 : 1));
+  const Aim along_rows{vector, whole_rows ? 16 : std::max<std::int64_t>(vector, 8), 256};
+  const auto length = [&](int axis, std::int64_t least) {
+    return std::clamp<std::int64_t>(power_of_two_above(needs.longest_block(axis)), least, 128);
+  };
+  const Extents tile{length(tile::row_axis, needs.transposes ? 128 : 32),
+                     length(tile::column_axis, 64)};
+  const Aim over_rows{std::min<std::int64_t>(vector, 8),
+                      32,
+                      0,
+                      {tile.rows, std::max(tile.columns, 4096 / tile.rows)},
+                      16};
+  // A team that holds a whole row goes down the rows, and reads each once.
+  const bool goes_along = needs.stays_in_rows() || (whole_rows && !needs.transposes);
+  const Aim& first = goes_along ? along_rows : over_rows;
+  return !ranked_schedules(needs, first).empty() ? first : goes_along ? over_rows : along_rows;
+}
+
 }  // namespace
 
 bool is_scalar(const KernelSpec& spec) {
@@ -155,7 +184,9 @@ Needs needs_of(const KernelSpec& spec) {
 }
 
 Aim aim_of(const KernelSpec& spec, const Needs& needs) {
-  if (spec.operation == Operation::program) return generic_aim(needs);
+  if (spec.operation == Operation::program) {
+    return needs.has_tile() ? generic_aim(needs) : aim_of_free_program(spec, needs);
+  }
   if (is_scalar(spec)) return {1, 1, tile::warp_size, needs.tile};
   Extents needed = needs.reduced;
   // Tiles of a norm are swept, in strips that hold whole blocks.

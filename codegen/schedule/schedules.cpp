@@ -60,7 +60,8 @@ double cost_of(const Needs& needs, const Aim& aim, const Schedule& schedule, con
   // Widths that are read on the device are taken to be typical.
   const std::int64_t width = needs.width != 0 ? needs.width : 2048;
   const std::int64_t tile = std::min(tiling.tile.columns, std::max(width, columns.extent()));
-  const std::int64_t step = tiling.strip != 0 ? tiling.strip : tile;
+  const bool rereads = tiling.strip != 0 && tiling.sweep == column_axis;
+  const std::int64_t step = rereads ? tiling.strip : tile;
   const std::int64_t covered =
       (width + tile - 1) / tile * ((tile + step - 1) / step) * columns.extent();
   // A run of lanes under 128 elements no longer fills a cache line of FP8.
@@ -72,7 +73,7 @@ double cost_of(const Needs& needs, const Aim& aim, const Schedule& schedule, con
   const double waste = needs.reduced.columns == 0 ? 0.7 : 2;
   return cost + waste * octaves(covered, width) + 0.2 * octaves(schedule.threads, aim.threads) +
          0.5 * octaves(std::min(run, line), line) + 0.3 * octaves(columns.vector, aim.vector) +
-         (tiling.strip != 0 ? 3 : 0) + (columns.warps > 1 ? 0.1 : 0) +
+         (rereads ? 3 : 0) + (columns.warps > 1 ? 0.1 : 0) +
          (schedule.rows.repeats > 1 ? 0.05 : 0) + crowding;
 }
 

@@ -118,6 +118,12 @@ std::optional<Tiling> tiling_of(const Needs& needs, const Schedule& schedule) {
   Extents held = tiling.tile;
   if (tiling.strip != 0) held[tiling.sweep] = tiling.strip;
   if (!tiling.walk.coarsened(held, blocks)) return std::nullopt;
+  // Columns are swapped by flipping a bit of a register's, a lane's or a warp's number.
+  const AxisSchedule& columns = schedule.columns;
+  if (held.columns % needs.swapped != 0 ||
+      (columns.vector * columns.lanes < needs.swapped && !std::has_single_bit(columns.warps))) {
+    return std::nullopt;
+  }
   for (const int axis : {row_axis, column_axis}) {
     tiling.align[axis] = lowest_bit(needs.align[axis] | tiling.tile[axis] | held[axis]);
   }

@@ -30,6 +30,11 @@ struct Parameter {
   int count = -1;
   /// Along each axis, the longest domain over which what is written to the view is right; 0 is any.
   tile::Extents reach;
+  /// Where the view starts in a tensor that may be wider than it; otherwise -1.
+  std::int64_t first_column = -1;
+  /// The view holds partial sums, and the caller's tensor gets their total, in this format.
+  bool partial = false;
+  Format total = Format::fp32;
 };
 
 struct Signature {

@@ -44,6 +44,31 @@ void align_views(FuncOp kernel, const KernelSpec& spec) {
       mlir::FunctionType::get(kernel.getContext(), kernel.front().getArgumentTypes(), {}));
 }
 
+/// Gives the values of a free program their shapes in the tile that the scheduler chose.
+void retile(FuncOp kernel, tile::Extents chosen) {
+  const tile::Extents nominal = tile::domain_of(kernel).getTile();
+  for (mlir::Operation& op : kernel.front()) {
+    if (op.getNumResults() == 0) continue;
+    Value result = op.getResult(0);
+    auto type = llvm::dyn_cast<mlir::RankedTensorType>(result.getType());
+    if (!type) continue;
+    tile::Extents shape = tile::shape_of(result);
+    for (const int axis : {tile::row_axis, tile::column_axis}) {
+      if (shape[axis] == 1) continue;
+      shape[axis] = std::max<std::int64_t>(chosen[axis] / (nominal[axis] / shape[axis]), 1);
+    }
+    type = type.clone({shape.rows, shape.columns});
+    result.setType(type);
+    if (auto constant = llvm::dyn_cast<arith::ConstantOp>(op)) {
+      constant.setValueAttr(
+          llvm::cast<mlir::SplatElementsAttr>(constant.getValue()).resizeSplat(type));
+    } else if (auto reduce = llvm::dyn_cast<tile::ReduceOp>(op)) {
+      const tile::Extents input = tile::shape_of(reduce.getInput());
+      reduce.setBlock({input.rows / shape.rows, input.columns / shape.columns});
+    }
+  }
+}
+
 void mark_members(FuncOp kernel, const UserProgram& program, const KernelSpec& spec) {
   mlir::Builder b(kernel);
   for (unsigned i = 0; i < kernel.getNumArguments(); ++i) {
@@ -151,6 +176,7 @@ void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir
   kernel.setName(entry_name(kernel.getName()));
   align_views(kernel, spec);
   const auto [domain, schedule] = attributes_of(spec, kernel.getContext());
+  if (kernel->removeAttr(tile::free_name)) retile(kernel, domain.getTile());
   kernel->setAttr(tile::domain_name, domain);
   kernel->setAttr(tile::schedule_name, schedule);
   if (spec.members == Members::grouped) mark_members(kernel, program, spec);

@@ -10,13 +10,16 @@ namespace {
 /// Null if there is none.
 const char* obstacle(const Parameter& view, bool shared) {
   if (view.slice) return "is a slice, so no tensor of the launch can be grouped";
+  if (view.partial) return "is a total, so no tensor of the launch can be grouped";
   if (shared) {
     return view.written && !view.raised ? "is stored to by each member, so it must be grouped too"
                                         : nullptr;
   }
   if (view.count >= 0) return "is gathered, so it cannot be grouped";
+  if (view.first_column >= 0 || view.view.wrap != 0)
+    return "has columns of its own, so it cannot be grouped";
   if (view.flag) return "ends the whole kernel, so it cannot be grouped";
-  if (view.format == Format::int64) return "is a random state, so it cannot be grouped";
+  if (view.format == Format::int64) return "is of i64, so it cannot be grouped";
   const std::int64_t pad = view.view.transposed ? view.view.pad.rows : view.view.pad.columns;
   const bool splits_words = view.view.packing == Packing::words && pad % 4 != 0;
   return splits_words ? "is packed in words, so to be grouped it needs a `pad` of 4" : nullptr;

@@ -57,15 +57,28 @@ void check_view(tile::ViewType type, mlir::Location at) {
 bool is_plain_view(Value value) {
   auto type = llvm::dyn_cast<tile::ViewType>(value.getType());
   return type && has_each_element(view_shape_of(type)) && !type.getTransposed() &&
-         type.getWrap() == 0 &&
-         tile::stored_bits(type.getElement()) >= 8;
+         type.getWrap() == 0 && tile::stored_bits(type.getElement()) >= 8;
 }
 
 void check_marks(FuncOp kernel, mlir::BlockArgument argument) {
   const mlir::DictionaryAttr marks = kernel.getArgAttrDict(argument.getArgNumber());
   if (!marks || marks.empty()) return;
-  require(marks.size() == 1 && marks.getAs<mlir::UnitAttr>(tile::slice_name), kernel.getLoc(),
-          "arguments cannot have attributes other than tile.slice");
+  auto first = marks.getAs<mlir::IntegerAttr>(tile::first_column_name);
+  require(marks.size() == 1 && (first || marks.getAs<mlir::UnitAttr>(tile::slice_name)),
+          kernel.getLoc(), "an argument's one attribute can be tile.slice or tile.first_column");
+  if (first) {
+    auto view = llvm::dyn_cast<tile::ViewType>(argument.getType());
+    require(view && !view.getTransposed() && view.getPacking() == tile::Packing::none &&
+                view.getPer() != Extents{0, 0},
+            argument.getLoc(),
+            "tile.first_column needs a view that is not transposed or packed, nor one entry");
+    require(first.getType().isSignlessInteger(64) && first.getInt() >= 0 &&
+                first.getInt() < max_elements &&
+                first.getInt() * tile::stored_bits(view.getElement()) % 8 == 0,
+            argument.getLoc(),
+            "tile.first_column must be a column, from 0, at which a byte starts");
+    return;
+  }
   require(is_plain_view(argument), argument.getLoc(),
           "a slice must be a view with no fields, and of at least 8 bits");
   require(kernel.getNumArguments() < max_operands, kernel.getLoc(),
@@ -79,22 +92,31 @@ void check_signature(FuncOp kernel) {
   require(kernel.getNumArguments() <= max_operands, at, "the function has ",
           kernel.getNumArguments(), " arguments, over the limit of ", max_operands);
   for (const mlir::NamedAttribute attribute : kernel->getDiscardableAttrs()) {
-    require(attribute.getName() == tile::domain_name, at, "the function cannot have the attribute ",
-            attribute.getName().strref());
+    require(attribute.getName() == tile::domain_name || attribute.getName() == tile::free_name, at,
+            "the function cannot have the attribute ", attribute.getName().strref());
   }
   const tile::DomainAttr domain = tile::domain_of(kernel);
   require(domain != nullptr, at,
           "the function needs `attributes {tile.domain = #tile.domain<tile = [ROWS, COLUMNS]>}`");
   const Extents tile = domain.getTile();
-  require(domain == tile::DomainAttr::get(kernel.getContext(), tile, 0, {1, 1}, tile::Members::one,
-                                          false, false),
-          at, "the domain can only set `tile`; the rest comes from the launch");
+  require(domain == tile::DomainAttr::get(kernel.getContext(), tile, domain.getWidth(), {1, 1},
+                                          tile::Members::one, false, false),
+          at, "the domain can only set `tile` and `width`; the rest comes from the launch");
   require(tile.rows <= max_tile_elements / tile.columns, at, "the tile is over the limit of ",
           max_tile_elements, " elements");
+  require(domain.getWidth() >= 0 && domain.getWidth() <= max_elements, at,
+          "the width must be from 1 to ", max_elements);
+  const bool is_free = kernel->hasAttr(tile::free_name);
+  const auto is_nominal = [&](Extents block) {
+    return !is_free || (block.rows < tile.rows && block.columns < tile.columns);
+  };
+  require(is_nominal({1, 1}), at, "a free tile needs at least 2 rows and 2 columns");
   for (const mlir::BlockArgument argument : kernel.getArguments()) {
     check_marks(kernel, argument);
     if (auto view = llvm::dyn_cast<tile::ViewType>(argument.getType())) {
       check_view(view, argument.getLoc());
+      require(is_nominal(view.getPer()), argument.getLoc(),
+              "a free tile must be longer than `per`");
     } else {
       require(is_word(argument.getType()), argument.getLoc(),
               "an argument must be a view, f32 or i32, not ", argument.getType());
@@ -272,6 +294,12 @@ void check_uses(FuncOp kernel) {
     if (auto it = llvm::dyn_cast<tile::ScatterOp>(op)) check_indexed(kernel, it);
     if (auto it = llvm::dyn_cast<tile::PickOp>(op)) check_pick(kernel, it);
     if (llvm::isa<tile::ExitUnlessOp>(op)) check_may_exit(kernel, op.getLoc());
+    const bool has_fixed_block = llvm::isa<tile::HadamardOp, tile::SwapOp>(op);
+    const Extents tile = tile::domain_of(kernel).getTile();
+    require(!has_fixed_block || !kernel->hasAttr(tile::free_name) ||
+                (tile::block_of(op).rows < tile.rows && tile::block_of(op).columns < tile.columns),
+            op.getLoc(), "a free tile must be longer than the blocks of ",
+            op.getName().getStringRef());
     int depth = 1;
     for (const Value operand : op.getOperands()) {
       depth = std::max(depth, depths.lookup(operand.getDefiningOp()) + 1);

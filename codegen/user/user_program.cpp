@@ -18,17 +18,19 @@ void read_signature(UserProgram& program) {
   program.start = place_of(kernel.getLoc());
   const std::vector<tile::Extents> reaches = reaches_of(kernel);
   static_cast<Signature&>(program) = tile::read_signature(kernel);
+  program.needs.width = tile::domain_of(kernel).getWidth();
   for (std::vector<Parameter>* parameters : {&program.views, &program.scalars}) {
     for (Parameter& parameter : *parameters) {
       const mlir::Location location = kernel.getArgument(parameter.operand).getLoc();
       parameter.name = name_at(program.text, place_of(location));
-      parameter.reach = reaches[parameter.operand];
+      if (program.needs.has_tile()) parameter.reach = reaches[parameter.operand];
     }
   }
 }
 
 KernelSpec trial_spec(const UserProgram& program) try {
-  return parse_program_spec(program, "width=4096");
+  const std::int64_t width = program.needs.width;
+  return parse_program_spec(program, "width=" + std::to_string(width != 0 ? width : 4096));
 } catch (const SpecError& error) {
   reject_at(program.start, error.what());
 }

@@ -10,8 +10,7 @@ namespace codegen = tilecast::codegen;
 
 namespace {
 
-constinit HandleTable<HandleKind::program, tilecast_program,
-                      std::shared_ptr<const codegen::UserProgram>>
+constinit HandleTable<HandleKind::program, tilecast_program, std::shared_ptr<const Program>>
     programs;
 
 }  // namespace
@@ -19,7 +18,8 @@ constinit HandleTable<HandleKind::program, tilecast_program,
 tilecast_status tilecast_program_create(const char* text, size_t size, tilecast_program* program) {
   return guard(__func__, [&] {
     tilecast_program& handle = required(program, "program");
-    auto loaded = obtain_program({array_of(text, size, "text").data(), size});
+    auto loaded = std::make_shared<const Program>(
+        read_sections({array_of(text, size, "text").data(), size}, obtain_program));
     programs.create({&handle, 1});
     programs.find(handle, "program") = std::move(loaded);
   });
@@ -34,7 +34,7 @@ tilecast_status tilecast_program_written_views(tilecast_program program, uint8_t
   return guard(__func__, [&] {
     size_t& found = required(count, "count");
     if (capacity != 0) required(written, "written");
-    const auto& views = programs.find(program, "program")->views;
+    const auto& views = programs.find(program, "program")->tensors;
     found = views.size();
     for (size_t i = 0; i < capacity && i < views.size(); ++i) written[i] = views[i].written ? 1 : 0;
   });
@@ -54,7 +54,7 @@ tilecast_status tilecast_program_launch(tilecast_program program, int64_t rows, 
 tilecast_status tilecast_program_emit(tilecast_program program, const char* fields,
                                       tilecast_stage stage, char** bytes, size_t* size) {
   return guard(__func__, [&] {
-    emit_kernel(codegen::parse_program_spec(*programs.find(program, "program"),
+    emit_kernel(codegen::parse_program_spec(*programs.find(program, "program")->only("emitting"),
                                             &required(fields, "fields")),
                 stage, bytes, size);
   });

@@ -7,6 +7,7 @@
 #include "runtime/ops/checks.h"
 #include "runtime/ops/job.h"
 #include "runtime/ops/row_steps.h"
+#include "runtime/ops/row_sum.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -15,7 +16,7 @@ namespace {
 using codegen::Parameter;
 
 void check_dtype(NamedSlot slot, const Parameter& view) {
-  const tilecast_dtype dtype = dtype_of(view.format);
+  const tilecast_dtype dtype = dtype_of(view.partial ? view.total : view.format);
   check_present(slot);
   if (slot->dtype != dtype) {
     refuse("{} is {}, but its view needs {}", slot.name(), dtype_name(slot->dtype),
@@ -37,6 +38,18 @@ Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
            slot->row_stride());
   }
   const auto [rows, width] = codegen::stored_shape(view.view, domain);
+  if (view.first_column >= 0) {
+    if (slot->rows != rows || slot->width - view.first_column < width) {
+      refuse(
+          "{} has shape {}, but over a domain of [{}, {}] its view needs {} rows, and {} columns "
+          "from column {}",
+          slot.name(), slot.shape_text(), domain.rows, domain.columns, rows, width,
+          view.first_column);
+    }
+    Matrix columns(slot, rows, width, slot->row_stride());
+    columns.offset = bytes_of(slot->dtype, view.first_column);
+    return columns;
+  }
   if (slot->rows == rows && slot->width == width) return Matrix(slot);
   // Vectors may lie either way, [a, b] has an entry for each row of [a, b, width], and
   // [width, a, b] is the transpose of that.
@@ -205,43 +218,65 @@ void bind_scalar(Job& job, const Parameter& scalar, double value) {
   job.call.bind(operand, static_cast<std::uint32_t>(static_cast<std::int64_t>(value)));
 }
 
-}  // namespace
+/// A total's partial sums, and the caller's vector for their sum.
+struct Total {
+  Place partials;
+  tile::Extents shape;
+  Matrix sums;
+};
 
-void launch_program(const std::shared_ptr<const codegen::UserProgram>& shared, tile::Extents domain,
-                    std::span<const tilecast_tensor> tensors, std::span<const double> scalars,
-                    tilecast_stream stream) {
-  const codegen::UserProgram& program = *shared;
+Total bind_total(Job& job, const Parameter& view, NamedSlot slot, Plan& plan) {
+  Parameter result = view;
+  result.view.per.rows = 0;
+  const Matrix sums = matrix_of(slot, result, job.domain.whole);
+  job.call.include(sums, Access::write, bytes_of(slot->dtype, 1));
+  const tile::Extents shape = codegen::stored_shape(view.view, job.domain.whole);
+  const Place partials =
+      dense_place(workspace_start + plan.workspace_size, view.format, shape.columns);
+  job.call.bind(operand_at(view.operand, job.spec), partials);
+  if (shape.columns > 1) lower_alignment(job, tile::column_axis, shape.columns);
+  plan.workspace_size += padded_part(shape.rows * partials.pitch);
+  return {partials, shape, sums};
+}
+
+void add_section(Plan& plan, Job& job, const Program::Section& section, tile::Extents domain,
+                 std::span<const tilecast_tensor> given, std::span<const double> scalars) {
+  const codegen::UserProgram& kernel = *section.kernel;
+  if (kernel.needs.width != 0) domain.columns = kernel.needs.width;
   const auto [rows, width] = domain;
   if (rows < 0 || width < 0 || width > codegen::max_elements ||
       rows > codegen::max_elements / std::max<std::int64_t>(width, 1)) {
     refuse("the domain is [{}, {}], but must have from 0 to {} elements", rows, width,
            codegen::max_elements);
   }
-  const bool sliced = std::ranges::any_of(program.views, &Parameter::slice);
-  const std::size_t scalar_count = program.scalars.size() + (sliced ? 1 : 0);
-  if (tensors.size() != program.views.size() || scalars.size() != scalar_count) {
-    refuse("the call has {} tensor(s) and {} scalar(s), but the program takes {} and {}",
-           tensors.size(), scalars.size(), program.views.size(), scalar_count);
+  if (width % kernel.needs.swapped != 0) {
+    refuse("the width is {}, but the program swaps columns within each {}", width,
+           kernel.needs.swapped);
   }
-  Job job;
+  boost::container::static_vector<tilecast_tensor, codegen::max_operands> tensors;
+  for (const std::size_t position : section.tensors) tensors.push_back(given[position]);
   job.domain.whole = domain;
   job.spec.operation = codegen::Operation::program;
-  job.spec.program = program.hash;
+  job.spec.program = kernel.hash;
   job.spec.wide = codegen::needs_wide_indices(rows + max_view_padding, width + max_view_padding);
-  bind_members(job, program, tensors);
+  bind_members(job, kernel, {tensors.data(), tensors.size()});
   job.describe_domain();
-  for (std::size_t i = 0; i < program.scalars.size(); ++i) {
-    bind_scalar(job, program.scalars[i], scalars[i]);
+  for (std::size_t i = 0; i < kernel.scalars.size(); ++i) {
+    bind_scalar(job, kernel.scalars[i], scalars[section.scalars[i]]);
   }
+  const bool sliced = std::ranges::any_of(kernel.views, &Parameter::slice);
   Run run{.start = sliced ? start_of(scalars.back(), rows * width) : 0};
+  boost::container::static_vector<Total, max_steps> totals;
   bool writes = false;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const Parameter& view = program.views[i];
+    const Parameter& view = kernel.views[i];
     const NamedTensor tensor(tensors[i], view.name.c_str());
     const NamedSlot slot = tensor[TILECAST_SLOT_DATA];
     if (!job.empty()) check_reach(view, job.domain.member());
     if (view.slice) {
       bind_slice(job, view, slot, run);
+    } else if (view.partial) {
+      totals.push_back(bind_total(job, view, slot, plan));
     } else if (tensor->members != 0) {
       bind_grouped(job, view, slot);
     } else {
@@ -250,14 +285,53 @@ void launch_program(const std::shared_ptr<const codegen::UserProgram>& shared, t
     writes = writes || (view.written && slot->elements() != 0);
   }
   if (sliced) {
-    job.call.arguments.set_run(operand_at(program.views.size() + program.scalars.size(), job.spec),
+    job.call.arguments.set_run(operand_at(kernel.views.size() + kernel.scalars.size(), job.spec),
                                run.start, run.length);
   }
-  if (!writes || job.empty()) return;
+  if (writes && !job.empty()) add_step(plan, job);
+  for (const auto& [partials, shape, sums] : totals) {
+    if (!job.empty()) {
+      add_row_sum(plan, job, partials, shape, sums);
+    } else if (sums.width != 0) {
+      const Place whole = dense_place(sums.address(), format_of(sums.slot->dtype), sums.width);
+      plan.add_fill(whole, 1, static_cast<std::int64_t>(whole.pitch), job.call);
+    }
+  }
+}
+
+}  // namespace
+
+void launch_program(const std::shared_ptr<const Program>& program, tile::Extents domain,
+                    std::span<const tilecast_tensor> tensors, std::span<const double> scalars,
+                    tilecast_stream stream) {
+  const bool sliced =
+      std::ranges::any_of(program->sections.front().kernel->views, &Parameter::slice);
+  const std::size_t scalar_count = program->scalars.size() + (sliced ? 1 : 0);
+  if (tensors.size() != program->tensors.size() || scalars.size() != scalar_count) {
+    refuse("the call has {} tensor(s) and {} scalar(s), but the program takes {} and {}",
+           tensors.size(), scalars.size(), program->tensors.size(), scalar_count);
+  }
   Plan plan;
-  plan.program = shared;
-  add_step(plan, job);
-  runtime::run(plan, job.call.device(stream), stream);
+  plan.program = program;
+  boost::container::static_vector<Job, max_sections> jobs;
+  for (const Program::Section& section : program->sections) {
+    add_section(plan, jobs.emplace_back(), section, domain, tensors, scalars);
+  }
+  if (plan.steps.empty() && plan.fills.empty()) return;
+  if (jobs.size() == 1) return run(plan, jobs.front().call.device(stream), stream);
+  // What one section writes may not be what another reads under another name.
+  Call whole;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const NamedTensor tensor(tensors[i], program->tensors[i].name.c_str());
+    if (tensor->members != 0)
+      refuse("{} is grouped, but the program has several sections", tensor.name);
+    whole.include(Matrix(tensor[TILECAST_SLOT_DATA]),
+                  program->tensors[i].written ? Access::write : Access::read, 1);
+  }
+  for (const Job& job : jobs) job.call.check_addresses();
+  for (Step& step : plan.steps) step.buffers = whole.buffers();
+  for (Step& fill : plan.fills) fill.buffers = whole.buffers();
+  run(plan, whole.device(stream), stream);
 }
 
 }  // namespace tilecast::runtime

@@ -3,12 +3,12 @@
 
 #include <span>
 
-#include "codegen/user/user_program.h"
+#include "runtime/ops/program_sections.h"
 #include "tilecast/tensor.h"
 
 namespace tilecast::runtime {
 
-void launch_program(const std::shared_ptr<const codegen::UserProgram>& shared, tile::Extents domain,
+void launch_program(const std::shared_ptr<const Program>& program, tile::Extents domain,
                     std::span<const tilecast_tensor> tensors, std::span<const double> scalars,
                     tilecast_stream stream);
 

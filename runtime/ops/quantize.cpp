@@ -4,20 +4,12 @@
 #include "runtime/ops/checks.h"
 #include "runtime/ops/jobs.h"
 #include "runtime/ops/operations.h"
+#include "runtime/ops/row_sum.h"
 
 namespace tilecast::runtime {
 namespace {
 
 using codegen::KernelSpec;
-
-Place dense_place(std::uint64_t address, codegen::Format format, std::int64_t width) {
-  return {address, static_cast<std::uint64_t>(bytes_of(dtype_of(format), width))};
-}
-
-/// The rows of partial sums that a bias gradient over `rows` rows has; for no rows, one of zeros.
-std::int64_t partial_rows(std::int64_t rows) {
-  return rows == 0 ? 1 : (rows - 1) / codegen::bias_partial_rows + 1;
-}
 
 /// Whether a gated backward activation is in place. Each half of its result needs both halves of
 /// the input, so it goes to the workspace first.
@@ -66,22 +58,6 @@ void add_directions(Plan& plan, const Job& job, const KernelSpec& spec) {
   add_step(plan, job, columnwise);
 }
 
-void add_bias_sum(Plan& plan, const Job& job, NamedSlot sums) {
-  const std::int64_t width = job.spec.width;
-  const Domain partials{.whole = {partial_rows(job.domain.whole.rows), width}};
-  KernelSpec spec;
-  spec.operation = codegen::Operation::sum_rows;
-  spec.width = width;
-  spec.input = codegen::Format::fp32;
-  spec.output = format_of(sums->dtype);
-  spec.align = alignment_of(Matrix(sums, 1, width, width));
-  spec.noop = job.spec.noop;
-  spec.wide = codegen::needs_wide_indices(partials.whole.rows, width);
-  plan.add(spec, partials, job.call)
-      .arguments.set(operands::output,
-                     dense_place(std::bit_cast<std::uintptr_t>(sums->data), spec.output, width));
-}
-
 }  // namespace
 
 std::size_t workspace_size(const Job& job) {
@@ -124,7 +100,9 @@ void quantize(NamedTensor input, NamedTensor output, const Config& config, tilec
     // Summing a row of zeros, unlike filling the result, obeys the no-op flag.
     if (job.empty())
       plan.add_fill(partials, 1, static_cast<std::int64_t>(partials.pitch), job.call);
-    add_bias_sum(plan, job, data_of(config.bias_gradient, "config.bias_gradient"));
+    add_row_sum(
+        plan, job, partials, {partial_rows(job.domain.whole.rows), spec.width},
+        Matrix(data_of(config.bias_gradient, "config.bias_gradient"), 1, spec.width, spec.width));
   }
   if (!plan.steps.empty()) run(plan, job.call.device(stream), stream);
 }

@@ -17,18 +17,20 @@ constexpr std::size_t max_signature_bytes = 2 * codegen::max_program_bytes;
 
 /// Stops compiling when a parameter gains a field, which must be stored too.
 auto fields(auto& parameter) {
-  auto& [name, operand, format, view, written, raised, flag, slice, count, reach] = parameter;
+  auto& [name, operand, format, view, written, raised, flag, slice, count, reach, first_column,
+         partial, total] = parameter;
   auto& [per, transposed, packing, pad, align, wrap, shift] = view;
   return std::tie(name, operand, format, written, raised, flag, per.rows, per.columns, transposed,
                   packing, pad.rows, pad.columns, align, wrap, shift, slice, count, reach.rows,
-                  reach.columns);
+                  reach.columns, first_column, partial, total);
 }
 
-/// Likewise. Each call has its own width, alignments and indices.
+/// Likewise. Each call has its own alignments and indices.
 auto need_fields(auto& needs) {
-  auto& [tile, blocks, reduced, warp_rows, hadamard, pairs, transposes, width, align, wide] = needs;
+  auto& [tile, blocks, reduced, warp_rows, swapped, hadamard, pairs, transposes, width, align,
+         wide] = needs;
   return std::tie(tile.rows, tile.columns, blocks, reduced.rows, reduced.columns, warp_rows,
-                  hadamard, pairs, transposes);
+                  swapped, hadamard, pairs, transposes, width);
 }
 
 void read_fields(const json& facts, auto tied) {

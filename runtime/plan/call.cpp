@@ -65,15 +65,15 @@ std::string NamedSlot::shape_text() const {
 std::uint8_t alignment_of(const Matrix& matrix) {
   const NamedSlot slot = matrix.slot;
   constexpr std::uint64_t widest_access = 16;
-  const std::uint64_t starts = std::bit_cast<std::uintptr_t>(slot->data) |
-                               bytes_of(slot->dtype, matrix.stride) | widest_access;
+  const std::uint64_t starts =
+      matrix.address() | bytes_of(slot->dtype, matrix.stride) | widest_access;
   const std::uint64_t bytes = std::uint64_t{1} << std::countr_zero(starts);
   if (bytes == widest_access) return 16;
   return std::clamp<std::uint64_t>(bytes * 8 / dtype_bits(slot->dtype), 1, 16);
 }
 
 Place Call::add(std::uint8_t operand, const Matrix& matrix, Access access, std::int64_t alignment) {
-  const auto address = std::bit_cast<std::uintptr_t>(matrix.slot->data);
+  const std::uintptr_t address = matrix.address();
   const std::uint64_t row_bytes = bytes_of(matrix.slot->dtype, matrix.width);
   const std::uint64_t pitch = bytes_of(matrix.slot->dtype, matrix.stride);
   if (matrix.rows != 0 && matrix.width != 0) {
@@ -126,7 +126,7 @@ bool Call::may_coincide(const Buffer& first, const Buffer& second) const {
 void Call::check_addresses() const {
   for (auto one = bound_.begin(); one != bound_.end(); ++one) {
     const NamedSlot slot = slots_[one - bound_.begin()];
-    if (one->address == 0) {
+    if (slot->data == nullptr) {
       refuse("{} has shape {}, but its address is null", slot.name(), slot.shape_text());
     }
     if ((one->address & (one->alignment - 1U)) != 0) {

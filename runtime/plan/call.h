@@ -61,6 +61,11 @@ struct Matrix {
   std::int64_t rows;
   std::int64_t width;
   std::int64_t stride;
+  std::int64_t offset = 0;  ///< In bytes, from the slot's address.
+
+  [[nodiscard]] std::uintptr_t address() const {
+    return std::bit_cast<std::uintptr_t>(slot->data) + offset;
+  }
 };
 
 /// Where a view is, as kernels are told.

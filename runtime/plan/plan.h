@@ -32,7 +32,7 @@ struct Plan {
   void need_workspace(std::size_t bytes, const Config& config, Call& call);
 
   boost::container::static_vector<Step, max_steps> steps;
-  boost::container::static_vector<Step, 2> fills;
+  boost::container::static_vector<Step, max_steps> fills;
   std::size_t workspace_size = 0;
   /// The caller's. Without one, memory is borrowed from the device for each run.
   std::optional<Buffer> workspace;
