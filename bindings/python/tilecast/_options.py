@@ -113,8 +113,8 @@ _SCALINGS_THAT_TAKE = {"scale": ("tensor",), "amax": _AMAX_SCALINGS, "columnwise
 
 
 def check_scaling(call: str, format: Format, options: Options, in_gemm: bool = False) -> None:
-    for name, scalings in _SCALINGS_THAT_TAKE.items():
-        if name in options and format._scaling not in scalings:
+    for name in _SCALINGS_THAT_TAKE if options else ():
+        if name in options and format._scaling not in (scalings := _SCALINGS_THAT_TAKE[name]):
             takers = " and ".join(key for key, row in _RECIPES.items() if row.scaling in scalings)
             raise InvalidArgumentError(
                 f"{call}: {name} is given, but is for {takers}, not {format.name}"
@@ -130,10 +130,10 @@ def check_scaling(call: str, format: Format, options: Options, in_gemm: bool = F
 
 def check_calibrations(call: str, options: Options, x_is_quantized: bool) -> None:
     format = options.get("moe_format")
-    if format in ("fp8-tensor", "nvfp4"):
-        needed = ("fc1_calibration", "fc2_calibration")[x_is_quantized:]
-        if missing := [name for name in needed if name not in options]:
-            raise InvalidArgumentError(
-                f"{call}: moe_format {format} needs {' and '.join(missing)}: the "
-                f"{'amax' if format == 'nvfp4' else 'scale'} of a GEMM's activations"
-            )
+    needed = ("fc1_calibration", "fc2_calibration")[x_is_quantized:]
+    missing = [name for name in needed if name not in options]
+    if missing and format in ("fp8-tensor", "nvfp4"):
+        raise InvalidArgumentError(
+            f"{call}: moe_format {format} needs {' and '.join(missing)}: the "
+            f"{'amax' if format == 'nvfp4' else 'scale'} of a GEMM's activations"
+        )

@@ -70,7 +70,8 @@ def moe(
     dtype = result_dtype("moe", x, dtype, out)
     plain_format("moe", dtype)
     given = MOE_OPTIONS.given("tilecast.torch.moe", options)
-    check_calibrations("tilecast.torch.moe", given, operands[0].itemsize == 1)
+    if "moe_format" in given:
+        check_calibrations("tilecast.torch.moe", given, operands[0].itemsize == 1)
     if out is None:
         return _moe_op(*operands, expert_ids, routing_weights, dtype, given)
     _moe_into_op(out, *operands, expert_ids, routing_weights, dtype, given)

@@ -160,7 +160,8 @@ def _multiply(
     whole_name = f"tilecast.torch.{call}"
     result = _as_format(whole_name, plain_format(call, dtype) if format is None else format)
     options = EPILOGUE.given(whole_name, epilogue)
-    check_scaling(whole_name, result, options, True)
+    if format is not None or "scale" in options or "amax" in options:
+        check_scaling(whole_name, result, options, in_gemm=True)
 
     arguments: tuple[Any, ...] = (*operands, result._text)
     if routing is not None:
