@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/user/plain_text.h"
 #include "runtime/plan/plan.h"
 #include "runtime/support/error.h"
 

@@ -74,6 +74,12 @@ Registers reduce_into(ThreadBuilder& b, const Position& position, Combiner combi
 
 /// `lanes` has a bit for each lane digit to reduce over.
 Value reduce_lanes(ThreadBuilder& b, Combiner combiner, Value part, unsigned lanes) {
+  if (combiner == Combiner::logsumexp && lanes != 0) {
+    const mlir::Type f32 = b.getF32Type();
+    const Value largest = reduce_lanes(b, Combiner::max, part, lanes);
+    const Value share = b.call("exp_of_difference", f32, {part, largest});
+    return b.call("log_of_scaled", f32, {reduce_lanes(b, Combiner::add, share, lanes), largest});
+  }
   if (lanes == warp_size - 1) {
     if (takes_magnitudes(combiner)) return b.run("warp_max", b.getF32Type(), part);
     if (combiner == Combiner::max) return b.run("warp_signed_max", b.getF32Type(), part);
@@ -106,6 +112,14 @@ struct Exchange {
     MaskedRuns runs;
     runs[b.truth()] = own;
     return reduce_runs(b, combiner, runs);
+  }
+
+  /// The same with one part in each lane, where all of a warp want the one result.
+  [[nodiscard]] Value collect_by_lanes(Combiner combiner, Value result, Value lane) const {
+    const Value slot = b.add(b.mul(result, slots), b.min(lane, b.word(warps - 1)));
+    const Value part = b.read(buffer, b.mul(slot, 4), b.truth(), b.getF32Type(), 1).front();
+    const Value own = b.select(b.less(lane, b.word(warps)), part, b.real(identity_of(combiner)));
+    return reduce_lanes(b, combiner, own, warp_size - 1);
   }
 
   ThreadBuilder& b;
@@ -200,7 +214,12 @@ Registers reduce_threads(ThreadBuilder& b, const Position& position, Combiner co
   for (const auto [number, part] : llvm::zip(numbers, parts)) {
     exchange.leave(number, warp, b.equal(copy, 0), part);
   }
-  return llvm::map_to_vector(numbers, [&](Value n) { return exchange.collect(combiner, n); });
+  // Sums and magnitudes take one instruction a part, which is less than their shuffles would.
+  const bool by_lanes = lanes == warp_size - 1 && warps > 8 && identity_of(combiner) != 0;
+  return llvm::map_to_vector(numbers, [&](Value n) {
+    return by_lanes ? exchange.collect_by_lanes(combiner, n, b.rem(position.thread, warp_size))
+                    : exchange.collect(combiner, n);
+  });
 }
 
 Value block_absmax(ThreadBuilder& b, const Position& position, Value input,
