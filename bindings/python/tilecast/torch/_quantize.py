@@ -1,18 +1,20 @@
 """Quantization, and its ops."""
 
+from collections.abc import Callable, Iterable
 from typing import Unpack
 
 import torch
 from torch import Tensor
 
 from .._layout import layout_of
+from .._options import Options, computes_amax
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
-from ._buffers import check_tensor
+from ._buffers import check_out, check_tensor
 from ._ops import Op, copy_e8m0_back, is_e8m0, is_eager, no_result, without_e8m0
-from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, Options, QuantizeOptions
-from ._parts import Allocation, allocate, logical_shape, new_result, part_names, plan
-from ._quantize_call import call_quantize, check_arguments, computes_amax, result_shape, split_amax
+from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, QuantizeOptions
+from ._parts import Allocation, allocate, logical_shape, named_parts, new_result, part_names, plan
+from ._quantize_call import call_quantize, check_arguments, result_shape, split_amax
 from ._quantized import QuantizedTensor, assemble
 from ._stacks import matrices_restart
 from ._work import Work
@@ -35,7 +37,12 @@ def quantize(
         check_tensor("quantize", "x", x)
         options["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)
     if out is not None:
-        return _quantize_to(out, x, format, check_arguments(x, format, options))
+        given = check_arguments(x, format, options)
+
+        def write(parts: list[Tensor]) -> None:
+            _quantize_into_op(x, parts, format._text, given)
+
+        return write_to("quantize", out, format, x.dtype, given, write)
     if options and options.get("noop") is not None:
         raise InvalidArgumentError(
             "tilecast.torch.quantize: noop needs out, since a new result would hold nothing"
@@ -45,7 +52,7 @@ def quantize(
     if parts is None:
         parts = _trace(x, format, check_arguments(x, format, options))
     result = assemble(format, x.dtype, parts)
-    if format.name == "nvfp4" and (amax := options.get("amax")) is not None:
+    if format._scaling == "nvfp4" and (amax := options.get("amax")) is not None:
         for name, cell in split_amax(format, amax).items():
             setattr(result, name, cell.clone())
     return result
@@ -58,42 +65,48 @@ def _trace(x: Tensor, format: Format, options: Options) -> list[Tensor]:
     # An op that writes to its arguments cannot also return a list.
     parts = _empty_op(x, format._text, inputs)
     _quantize_into_op(x, parts, format._text, options)
-    return _bytes_as_e8m0(parts)
+    return [*named_parts(format, parts).values()]
 
 
-def _quantize_to(
-    out: QuantizedTensor, x: Tensor, format: Format, options: Options
+def write_to(
+    call: str,
+    out: object,
+    format: Format,
+    dtype: torch.dtype,
+    options: Options,
+    op: Callable[[list[Tensor]], None],
 ) -> QuantizedTensor:
+    """Has `op` write the parts of `out`, which then holds values of `dtype`."""
     if not isinstance(out, QuantizedTensor) or out.format._text != format._text:
         raise InvalidArgumentError(
-            f"tilecast.torch.quantize: out is {getattr(out, 'format', type(out))}, but must be a "
+            f"tilecast.torch.{call}: out is {getattr(out, 'format', type(out))}, but must be a "
             f"QuantizedTensor in {format}"
         )
     names = part_names(format, computes_amax(format, options))
-    keeps_amax = format.name == "nvfp4" and "amax" in options
+    keeps_amax = format._scaling == "nvfp4" and "amax" in options
     amaxes = split_amax(format, options["amax"]) if keeps_amax else {}
     for name in (*names, *amaxes):
-        check_tensor("quantize", f"out.{name}", getattr(out, name))
+        check_tensor(call, f"out.{name}", getattr(out, name))
     for name in amaxes:
         if getattr(out, name).numel() != 1:
             raise InvalidArgumentError(
-                f"tilecast.torch.quantize: out.{name} has shape {list(getattr(out, name).shape)}, "
-                "but x gets one amax; stack the results of its matrices instead"
+                f"tilecast.torch.{call}: out.{name} has shape {list(getattr(out, name).shape)}, "
+                "but the result gets one amax; stack the results of its matrices instead"
             )
 
     parts = [getattr(out, name) for name in names]
-    written = without_e8m0("quantize", parts)
-    _quantize_into_op(x, written, format._text, options)
-    copy_e8m0_back("quantize", parts, written)
+    written = without_e8m0(call, parts)
+    op(written)
+    copy_e8m0_back(call, parts, written)
     for name, amax in amaxes.items():
         kept = getattr(out, name)
         if not (is_eager(kept) and is_eager(amax) and kept.data_ptr() == amax.data_ptr()):
             noop = options.get("noop")
             amax = amax if amax.shape == kept.shape else amax.view_as(kept)
             kept.copy_(amax if noop is None else torch.where(noop.view(()) == 1, kept, amax))
-    if out.dtype != x.dtype:
+    if out.dtype != dtype:
         # After a no-op it still holds the old values.
-        out.dtype = torch.promote_types(out.dtype, x.dtype) if "noop" in options else x.dtype
+        out.dtype = torch.promote_types(out.dtype, dtype) if "noop" in options else dtype
     return out
 
 
@@ -105,27 +118,14 @@ def _empty(x: Tensor, text: str, options: Options) -> list[Tensor]:
     return allocate(x, _plan(x, text, options))
 
 
-def _empty_with_bytes(x: Tensor, text: str, options: Options) -> list[Tensor]:
+def _as_bytes(parts: Iterable[Tensor]) -> list[Tensor]:
     """Has uint8 in place of E8M0; without_e8m0() says why."""
-    allocations = [
-        each._replace(dtype=torch.uint8) if each.dtype == torch.float8_e8m0fnu else each
-        for each in _plan(x, text, options)
-    ]
-    return allocate(x, allocations)
-
-
-def _empty_quantized(work: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
-    parts = _new_result(work, x, text, options).values()
     return [part.view(torch.uint8) if is_e8m0(part) else part for part in parts]
 
 
 def _new_result(work: Work, x: Tensor, text: str, options: Options) -> dict[str, Tensor]:
     with_amax = computes_amax(layout_of(text).format, options)
     return new_result(work, x, text, result_shape(x, options), with_amax)
-
-
-def _bytes_as_e8m0(parts: list[Tensor]) -> list[Tensor]:
-    return [p.view(torch.float8_e8m0fnu) if p.dtype == torch.uint8 else p for p in parts]
 
 
 def _quantize(work: Work, x: Tensor, text: str, options: Options) -> list[Tensor]:
@@ -144,18 +144,14 @@ def _check_out(x: Tensor, text: str, parts: dict[str, Tensor], options: Options)
     ):
         return
     for (name, part), needed in zip(parts.items(), _plan(x, text, options), strict=True):
-        if name in ("data", "scale_inv") and part.shape != needed.shape:
-            raise InvalidArgumentError(
-                f"tilecast.torch.quantize: out.{name} has shape {list(part.shape)}, but x of "
-                f"{list(x.shape)} needs {list(needed.shape)}"
-            )
+        if name in ("data", "scale_inv"):
+            check_out("quantize", f"out.{name}", part, needed.shape)
 
 
 def _quantize_into(work: Work, x: Tensor, parts: list[Tensor], text: str, options: Options) -> None:
     layout = layout_of(text)
     options = check_arguments(x, layout.format, options)
-    names = part_names(layout.format, computes_amax(layout.format, options))
-    named = dict(zip(names, _bytes_as_e8m0(parts), strict=True))
+    named = named_parts(layout.format, parts)
     _check_out(x, text, named, options)
     call_quantize(work, x, layout, named, options)
     work.wrote(*parts)
@@ -167,8 +163,8 @@ _empty_op = Op(
     "empty_quantized",
     _ARGUMENTS,
     "Tensor[]",
-    _empty_quantized,
-    _empty_with_bytes,
+    lambda *arguments: _as_bytes(_new_result(*arguments).values()),
+    lambda *arguments: _as_bytes(_empty(*arguments)),
     QUANTIZE_INPUTS,
     call="quantize",
 )
