@@ -13,14 +13,15 @@ namespace tilecast::python {
 
 /// The types of PyTorch that arguments have, and how to read a tensor. They outlive all calls.
 struct Framework {
-  nanobind::handle tensor;
-  nanobind::handle dtype;
-  const DlExchange* exchange;
-  /// Whether a tensor's values are the negatives of its memory, which DLPack does not tell.
-  nanobind::handle is_negated;
+  nanobind::handle torch;
   /// Whether a subclass's values are in its own memory, and not in tensors that it wraps.
   nanobind::callable has_own_memory;
-  nanobind::handle parameter;
+  nanobind::handle tensor = torch.attr("Tensor");
+  nanobind::handle parameter = torch.attr("nn").attr("Parameter");
+  nanobind::handle dtype = torch.attr("dtype");
+  const DlExchange* exchange = DlExchange::of(tensor);
+  /// Whether a tensor's values are the negatives of its memory, which DLPack does not tell.
+  nanobind::handle is_negated = tensor.attr("is_neg");
   nanobind::object requires_grad = nanobind::steal(PyUnicode_InternFromString("requires_grad"));
 };
 
@@ -28,9 +29,8 @@ class Signature {
  public:
   struct Tensor {
     nanobind::handle object;
-    std::uintptr_t address;
-    /// Of a dense vector, whose later elements may be slots too. Otherwise 1.
-    std::uintptr_t bytes;
+    /// From its first element to the end of its last.
+    std::size_t bytes;
   };
 
   explicit Signature(const Framework& framework);
@@ -47,6 +47,7 @@ class Signature {
   /// address.
   std::string key;
   std::vector<Tensor> tensors;
+  std::vector<const void*> addresses;
 
  private:
   bool add_tensor(nanobind::handle tensor);
