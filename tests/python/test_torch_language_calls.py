@@ -95,6 +95,12 @@ def test_a_compiled_graph_gives_the_eager_results(format, device):
         assert_close(residual, expected)
 
 
+def test_a_mistake_shows_its_line_when_compiled(device):
+    wrong = tilecast.kernel(lambda x: x if x > 0 else -x)
+    with pytest.raises(Exception, match=r"calls.py:\d+: Python cannot branch"):
+        torch.compile(lambda x: wrong(x), fullgraph=True)(torch.ones(2, 8, device=device))
+
+
 def test_meta_tensors_give_shapes():
     x = torch.empty(2, 3, 64, device="meta")
     q, sums = add_and_quantize(x, x.clone(), "nvfp4")

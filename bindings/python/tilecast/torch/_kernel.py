@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _abi
 from ..errors import InvalidArgumentError
-from ..formats import Format
+from ..formats import Format, _parse
 from ..language._arguments import Array
 from ..language._dtypes import INT, argument_dtype, bits_of
 from ..language._graph import Memory
@@ -35,7 +35,7 @@ _PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype)
 #: By a digest of all that they do, which is what compiled graphs hold.
 _TRACES: dict[str, Traced] = {}
 #: The layout of each result: its format and dtype if it is quantized, and its number of parts.
-_Form = tuple[tuple[Format | None, torch.dtype | None, int], ...]
+_Form = tuple[tuple[str, str, int], ...]
 
 
 def describe(name: str, value: object) -> Array | None:
@@ -52,7 +52,7 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return call_in_graph(kernel, args, kwargs)
     first = args[0] if args and isinstance(args[0], Tensor) else _tensors(args, kwargs)[0]
     if not is_eager(first) or in_forward_mode():
-        return dispatch(kernel, args, kwargs)
+        return _call_through_ops(kernel, args, kwargs)
     arguments = (*args, kwargs) if kwargs else args
     for attempt in (0, 1):
         for name, assemble in kernel.forms:
@@ -86,13 +86,13 @@ def _first_call(
     """Goes round the dispatcher where an Op would, and leaves a plan for `arguments`."""
     tensors = _tensors(args, kwargs)
     if may_be_differentiated(tensors) or not all(map(has_own_memory, tensors)):
-        return dispatch(kernel, args, kwargs)
+        return _call_through_ops(kernel, args, kwargs)
     for problem in filter(None, map(_memory_problem, tensors)):
         refuse(f"a tensor {problem}, but must have its values in strided memory on cuda or cpu")
     traced, given = kernel.specialize(args, kwargs, describe)
-    form = _form_of(traced)
+    form = form_of(traced)
     name = _digest(f"{kernel.key} {traced.returns_tuple} {form}")
-    assemble = _assembler(form, traced.returns_tuple)
+    assemble = assembler(form, traced.returns_tuple)
     if name not in dict(kernel.forms):
         kernel.forms = (*kernel.forms, (name, assemble))
     work = Work(tensors[0])
@@ -103,29 +103,28 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def _form_of(traced: Traced) -> _Form:
-    return tuple((r.format, DTYPES.get(r.dtype), len(r.memories)) for r in traced.results)
+def form_of(traced: Traced) -> _Form:
+    return tuple((r.format._text if r.format else "", r.dtype, len(r.memories)) for r in traced.results)
 
 
-def _assembler(form: _Form, returns_tuple: bool) -> Callable[[list[Tensor]], Any]:
+def assembler(form: _Form, returns_tuple: bool) -> Callable[[list[Tensor]], Any]:
     """Gives what makes the caller's results of a flat list of tensors."""
     if not form:
         return lambda parts: None
-    if not any(format for format, _, _ in form):
+    if not any(text for text, _, _ in form):
         return tuple if returns_tuple else lambda parts: parts[0]
-    if not returns_tuple:
-        format, dtype, _ = form[0]
-        return lambda parts: QuantizedTensor(format, dtype, *parts)  # type: ignore[arg-type]
+    kinds = [(_parse(text), DTYPES[dtype]) if text else None for text, dtype, _ in form]
 
-    def assemble(parts: list[Tensor]) -> tuple[Any, ...]:
+    def assemble(parts: list[Tensor]) -> Any:
         results: list[Any] = []
         at = 0
-        for format, dtype, count in form:
-            own, at = parts[at : at + count], at + count
-            results.append(QuantizedTensor(format, dtype, *own) if format and dtype else own[0])
-        return tuple(results)
+        for kind, (_, _, count) in zip(kinds, form, strict=True):
+            results.append(QuantizedTensor(*kind, *parts[at : at + count]) if kind else parts[at])
+            at += count
+        return tuple(results) if returns_tuple else results[0]
 
-    return assemble
+    only = kinds[0]
+    return assemble if returns_tuple or not only else lambda parts: QuantizedTensor(*only, *parts)
 
 
 def _allocations(traced: Traced, leading: Sequence[int]) -> list[Allocation]:
@@ -190,7 +189,12 @@ def _locate(memory: Memory, tensor: Tensor, written: bool) -> tuple[int, int, An
     return address, stride, owner
 
 
-def dispatch(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_through_ops(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    traced, parts = dispatch(kernel, args, kwargs)
+    return assembler(form_of(traced), traced.returns_tuple)(parts)
+
+
+def dispatch(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Traced, list[Tensor]]:
     """Calls through ops, which autograd and the compilers see."""
     traced, given = kernel.specialize(args, kwargs, describe)
     digest = _register(traced)
@@ -210,7 +214,7 @@ def dispatch(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             x.view(dtype) if dtype == torch.float8_e8m0fnu and x.dtype == torch.uint8 else x
             for x, dtype in zip(results, dtypes, strict=True)
         ]
-    return _assembler(_form_of(traced), traced.returns_tuple)(results)
+    return traced, results
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,16 +2,21 @@
 
 from typing import Any
 
+from torch import Tensor
 from torch._dynamo import nonstrict_trace
 
+from ..errors import Error, InvalidArgumentError
 from ..formats import Format, _parse
 from ..language._kernel import KERNELS, Kernel
-from ._kernel import STAND_IN, dispatch
+from ._kernel import STAND_IN, assembler, dispatch, form_of
 
 
 def call_in_graph(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     named = {name: _encoded(each) for name, each in kwargs.items()}
-    return _call(kernel.key, [_encoded(each) for each in args], named)
+    ((form, parts),) = _call(kernel.key, [_encoded(each) for each in args], named).items()
+    if isinstance(form, str):
+        raise InvalidArgumentError(form)
+    return assembler(*form)(parts)
 
 
 def _encoded(value: object) -> object:
@@ -22,9 +27,14 @@ def _decoded(value: object) -> object:
     return _parse(value[1:]) if isinstance(value, str) and value[:1] == STAND_IN else value
 
 
-def _dispatch(key: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _dispatch(key: int, args: list[Any], kwargs: dict[str, Any]) -> dict[Any, list[Tensor]]:
+    """Only tensors can leave it as values, so the form of the results, or an error, is a key."""
     named = {name: _decoded(each) for name, each in kwargs.items()}
-    return dispatch(KERNELS[key], tuple(map(_decoded, args)), named)
+    try:
+        traced, parts = dispatch(KERNELS[key], tuple(map(_decoded, args)), named)
+    except (Error, TypeError) as error:
+        return {str(error): []}
+    return {(form_of(traced), traced.returns_tuple): parts}
 
 
 _call = nonstrict_trace(_dispatch)
