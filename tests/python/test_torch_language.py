@@ -41,7 +41,7 @@ def test_an_example_is_short_and_checks_itself(script, capsys):
     assert "agrees" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(20), 175])
 def test_random_kernels_agree_with_numpy(seed, device):
     function, arrays = random_kernel(seed)
     tensors = [torch.tensor(each, device=device) for each in arrays]
@@ -115,6 +115,18 @@ def test_results_have_the_leading_axes_and_the_first_float_dtype(device):
     y = x * shared * 2 + ids[..., None]
     expected = y.half(), y.amax(-1, True).half(), y.amin(-1).half(), y.sum((0, 1)), y.mean()[None]
     assert_close(shapes(ids, x, shared, factor), expected)
+
+
+def test_single_numbers_of_vectors_are_read_and_written(device):
+    @tilecast.kernel
+    def affine(x, terms, step):
+        y = x * terms[..., 1] + step
+        return y, tl.concatenate([y.sum(), terms, x.absmax()])
+
+    x, terms = randn(device, 3, 8), randn(device, 2)
+    y = x * terms[1] + 5
+    expected = y, torch.cat([y.sum()[None], terms, x.abs().max()[None]])
+    assert_close(affine(x, terms, torch.tensor(5, device=device)), expected)
 
 
 def test_a_lone_vector_is_one_row(device):

@@ -69,7 +69,9 @@ def test_an_error_of_the_library_shows_the_line_in_a_helper(device):
     def kernel(x):
         return x[:, :2] + 1, helper(x)
 
-    with pytest.raises(InvalidArgumentError, match=r"test_torch_language_errors.py:\d+: ") as caught:
+    with pytest.raises(
+        InvalidArgumentError, match=r"test_torch_language_errors.py:\d+: "
+    ) as caught:
         kernel(torch.ones(2, 96, device=device))
     assert "block=3" in str(caught.value) and "column " not in str(caught.value)
 

@@ -85,13 +85,12 @@ def _result(result: Result, made: dict[Memory, Any], leading: Shape) -> Any:
     if result.format is None:
         shape = stored_shape(first, leading, result.flat, array.shape[-1])
         return array.reshape(shape).astype(jnp.bool if first.dtype == "bool" else array.dtype)
-    storage, parts = Storage(result.format), {}
-    wanted = {**storage.parts((*leading, first.columns)), "amax": CELL}
+    data, parts = array.reshape(*leading, first.columns), {}
+    storage = Storage.choose("tilecast.kernel", result.format, data, 1)
+    wanted = {**storage.parts(data.shape), "amax": CELL}
     for (key, (dtype, shape)), memory in zip(wanted.items(), result.memories, strict=False):
         array = made[memory]
         if dtype == "int32":
             array = jax.lax.bitcast_convert_type(array.reshape(*shape, 4), jnp.int32)
         parts[key] = array.reshape(shape)
-    if storage.reads_two_ways(shape := (*leading, first.columns)):
-        storage = Storage(result.format, math.prod(shape[:-1]))
     return assemble(storage, _ffi.DTYPES[result.dtype], parts)

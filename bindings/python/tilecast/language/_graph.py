@@ -37,6 +37,12 @@ class Memory:
     format: Format | None = None
 
     @property
+    def has_cells(self) -> bool:
+        """Whether a view can give one number of it to a whole domain: the dialect has those only
+        of whole tensors, and not of i64. Other numbers are moved over a domain of width 1."""
+        return self.by_row or self.indexed or (self.columns == 1 and self.dtype != "int64")
+
+    @property
     def rows(self) -> "Number":
         return Number(f"{self.name}_rows", INT, self.argument, self.axes)
 
@@ -86,7 +92,13 @@ class Store:
 
     @property
     def cover(self) -> int:
-        return self.value.cover or (self.index.cover if self.index else 0)
+        return int(self.is_lone) or self.value.cover or (self.index.cover if self.index else 0)
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether it moves one number that only a domain of width 1 has a view of."""
+        source = self.value.detail[0] if self.value.op == "load" else self.memory
+        return self.value.columns == 1 and not (self.memory.has_cells and source.has_cells)
 
     @property
     def is_total(self) -> bool:
@@ -94,7 +106,7 @@ class Store:
         summed = self.value.inputs[0] if self.value.op == "round" else self.value
         rounds_once = summed is self.value or self.value.detail == self.memory.dtype
         to_vector = self.memory.dtype in PLAIN and not (self.memory.by_row or self.index)
-        return summed.op == "total" and rounds_once and to_vector
+        return summed.op == "total" and rounds_once and to_vector and not self.is_lone
 
 
 def constant(number: float, kind: str) -> Node:

@@ -86,12 +86,16 @@ class Scratch:
     """The values that earlier sections must compute."""
 
     stores: list[Store] = field(default_factory=list)
+    #: Copies of single numbers, which come after those, since they may read them.
+    numbers: list[Store] = field(default_factory=list)
     _loads: dict[Node, Node] = field(default_factory=dict)
 
     def load(self, node: Node) -> Node:
         if node not in self._loads:
             memory = Memory("scratch", EXACT[node.kind], node.columns, node.by_row, scratch=True)
-            self.stores += graph.stores_of(memory, 0, node, node.place)
+            is_copy = node.op == "load" and any(s.memory is node.detail[0] for s in self.stores)
+            stores = self.numbers if is_copy else self.stores
+            stores += graph.stores_of(memory, 0, node, node.place)
             self._loads[node] = graph.load(memory)
         return self._loads[node]
 
@@ -227,8 +231,12 @@ class Section:
         rows = 1 if node.by_row else self._vector_rows
         return View(memory, rows, columns._replace(start=start + columns.start), index)
 
-    def _lower_load(self, node: Node, columns: Columns) -> Operation:
+    def _lower_load(self, node: Node, columns: Columns) -> Operation | None:
         view = self._view(node, columns)
+        if (view.rows, columns.per) == (0, 0) and not view.memory.has_cells:
+            if node.columns == 1:
+                return None
+            return self._lower(graph.cut(node, columns.start, columns.start + 1))
         result = _loaded_element(view.memory.dtype), view.rows, columns.per
         if view.by:
             text = "tile.gather {0}[{1} below {2}] : {t0}, {t1} -> {t}"
@@ -345,7 +353,7 @@ class Section:
 
     def _store(self, store: Store) -> Operation:
         memory, node, self._place = store.memory, store.value, store.place
-        columns = Columns(0, node.per if node.columns > 1 else 0)
+        columns = Columns(0, node.per if node.columns > 1 else int(store.is_lone))
         rows = 1 if memory.by_row or store.index else self._vector_rows
         operands: list[Operation | View | Number]
         if store.is_total:
@@ -359,7 +367,8 @@ class Section:
             value = self._lower(node.inputs[0], Columns(0, node.inputs[0].per))
             text, index, rows = "tile.raise {0}, {1} : {t0} -> {t1}", None, 0
         else:
-            value = self._lower(node, columns)
+            lone = store.is_lone and node.op == "load" and self._lower_load(node, columns)
+            value = lone or self._lower(node, columns)
             rows = Layout(memory.format).block[0] if memory.format else rows
             value = self._narrowed(self._fit(value, rows, columns.per), memory.dtype)
             # One scale for a row that is no longer than its block.

@@ -70,6 +70,7 @@ def sections_of(stores: Sequence[Store], has_rows: bool, room: int = MAX_SECTION
         if each.memory.argument in waiting
     ]
     sections += [Section(group, scratch, has_rows) for group in _grouped(copies)]
+    sections[:0] = [Section(group, scratch, has_rows) for group in _grouped(scratch.numbers)]
     if len(sections) + bool(scratch.stores) > room:
         refuse(
             f"this would need more than {MAX_SECTIONS} launches, one for each width of output and "

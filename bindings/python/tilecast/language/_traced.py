@@ -118,7 +118,9 @@ class Traced:
             reason, place = str(error), self.places[0]
             if found := re.search(r"line (\d+), column \d+: (.*)", reason, re.DOTALL):
                 place = self._place_of(found[1])
-                reason = re.sub(r"line (\d+)", lambda n: f"line {self._place_of(n[1]).line}", found[2])
+                reason = re.sub(
+                    r"line (\d+)", lambda n: f"line {self._place_of(n[1]).line}", found[2]
+                )
             raise type(error)(place.explain(reason)) from None
 
     def _place_of(self, line: str) -> Place:

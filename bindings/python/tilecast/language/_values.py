@@ -152,9 +152,12 @@ def _floor_divide(a: Operand, b: Operand) -> Value:
 
 
 def _modulo(a: Operand, b: Operand) -> Value:
-    if common_kind(a, b) != FLOAT and _exponent_of(b) is not None:
+    if common_kind(a, b) == FLOAT:
+        return a - _floor_divide(a, b) * b
+    if _exponent_of(b) is not None:
         return as_value(a) & (b - 1)
-    return a - _floor_divide(a, b) * b
+    remainder = arithmetic("", "remsi")(a, b)
+    return where((remainder != 0) & ((remainder ^ b) < 0), remainder + b, remainder)
 
 
 def _power(a: Operand, b: Operand) -> Value:

@@ -104,7 +104,9 @@ def _digest(text: str) -> str:
 
 
 def form_of(traced: Traced) -> _Form:
-    return tuple((r.format._text if r.format else "", r.dtype, len(r.memories)) for r in traced.results)
+    return tuple(
+        (r.format._text if r.format else "", r.dtype, len(r.memories)) for r in traced.results
+    )
 
 
 def assembler(form: _Form, returns_tuple: bool) -> Callable[[list[Tensor]], Any]:
@@ -194,7 +196,9 @@ def _call_through_ops(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, A
     return assembler(form_of(traced), traced.returns_tuple)(parts)
 
 
-def dispatch(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Traced, list[Tensor]]:
+def dispatch(
+    kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Traced, list[Tensor]]:
     """Calls through ops, which autograd and the compilers see."""
     traced, given = kernel.specialize(args, kwargs, describe)
     digest = _register(traced)
