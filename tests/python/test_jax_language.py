@@ -24,6 +24,17 @@ def test_a_kernel_runs_under_transformations(transform):
     np.testing.assert_allclose(found, jax.nn.softmax(X / 2), rtol=1e-5)
 
 
+def test_each_shard_updates_its_own_rows():
+    @tilecast.kernel
+    def centre(x):
+        x[...] -= x.max(-1)
+
+    mesh = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Auto,))
+    sharded = jax.shard_map(centre, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
+    for function in (sharded, jax.vmap(centre)):
+        np.testing.assert_array_equal(function(jnp.asarray(X)), X - X.max(-1, keepdims=True))
+
+
 def test_results_of_every_kind_have_their_dtypes():
     @tilecast.kernel
     def convert(x):

@@ -1,5 +1,9 @@
 """Kernels among PyTorch's machinery: plans, autograd, torch.compile and CUDA graphs."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -105,6 +109,36 @@ def test_meta_tensors_give_shapes():
     x = torch.empty(2, 3, 64, device="meta")
     q, sums = add_and_quantize(x, x.clone(), "nvfp4")
     assert isinstance(q, tc.QuantizedTensor) and (q.shape, sums.shape) == (x.shape, (2, 3, 1))
+
+
+def test_tuning_writes_in_place_only_once(device, tmp_path):
+    @tilecast.kernel
+    def count(x):
+        x[...] += 1
+
+    x = torch.zeros(4, 1152, device=device)
+    with tilecast.tuning(tmp_path / "tuning.txt", schedules=3) as results:
+        count(x)
+    assert [(each.schedules, each.wrong) for each in results] == [(3, 0)]
+    assert (x == 1).all()
+
+
+def test_a_recorded_kernel_is_packed_with_all_its_sections(device, tmp_path):
+    script = f"""import torch, tilecast
+x = torch.ones(3, 1408, device="{device}")
+doubled, cut = tilecast.kernel(lambda x: (2 * x, x[:, :8] + x.sum(0)[:, 8:16]))(x)
+assert (doubled == 2).all() and (cut == 4).all()"""
+    manifest, pack = tmp_path / "job.txt", tmp_path / "job.pack"
+    arch = "emulator" if device == "cpu" else "{}.{}".format(*torch.cuda.get_device_capability())
+    environment = {**os.environ, "TILECAST_RECORD": str(manifest)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=300)
+    build = ["pack", "build", manifest, "-o", pack, "--arch", arch]
+    subprocess.run([sys.executable, "-m", "tilecast", *build], check=True, timeout=300)
+    tilecast.load_pack(pack)
+    before = tilecast.counters()
+    exec(script, {})
+    after = tilecast.counters()
+    assert after.pack_hits >= before.pack_hits + 3 and after.misses == before.misses
 
 
 @pytest.mark.gpu
