@@ -8,7 +8,6 @@
 
 namespace tilecast::test {
 
-inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 inline constexpr float infinite = std::numeric_limits<float>::infinity();
 
 /// Its nominal tile holds two blocks each way. The aliases name values with an entry for each
