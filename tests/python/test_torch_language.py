@@ -90,7 +90,7 @@ def test_integers_and_conditions_follow_python(device):
 def test_conversions_round_to_nearest_and_saturate(device):
     @tilecast.kernel
     def convert(x):
-        integers = x.to("int8"), x.to(torch.uint8), x.to("int64"), x.to("int4")
+        integers = x.to("int8"), x.to(torch.uint8), x.to("int64"), x.repeat(2)[:, ::2].to("int4")
         return *integers, x.to("float8_e4m3fn"), x.to("bf16") - x, tl.bitcast(x, "int32")
 
     x = torch.tensor([[-1000, -2.5, 1.5, 0.4, 200.7, 1001]], device=device)

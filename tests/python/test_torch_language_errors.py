@@ -138,7 +138,10 @@ def test_the_exported_text_is_launched_as_its_comment_says():
 
 
 def test_a_slot_is_one_section_with_marked_views():
-    given = {"acc": Array("fp32", (2, 64), mark="tile.accumulator"), "factor": Scalar("f32")}
+    given = {
+        "acc": Array("fp32", (2, 64), supplied=True, mark="tile.accumulator"),
+        "factor": Scalar("f32"),
+    }
     traced = trace_slot(lambda acc, factor: tl.swap_pairs(acc) * factor, given)
     assert "%acc: !tile.view<f32> {tile.accumulator}" in traced.text
     assert "%result: !tile.view<f32> {tile.result}" in traced.text

@@ -19,7 +19,9 @@ class Array:
     shape: tuple[int, ...]
     #: Whether its leading axes are all 1, and broadcast over the other tensors' rows.
     shared: bool = False
-    #: An attribute for its view, which is then declared even if it is not used.
+    #: Whether a GEMM supplies it. Its one view is then declared even if it is not used.
+    supplied: bool = False
+    #: An attribute for its view.
     mark: str = ""
     #: If set, the function gets it with each column repeated so often, to this many columns.
     repeated: tuple[int, int] | None = None
@@ -67,8 +69,10 @@ class Argument:
 
     def write(self, memory: Memory, found: range, value: Value, index: Node | None = None) -> None:
         self._check_access(memory, scatters=index is not None)
-        if memory.mark or (value.node.by_row and not (memory.by_row or index)):
-            refuse(f"{self.name} cannot be written with a value for each row")
+        if self.array.supplied:
+            refuse(f"{self.name} is not in memory, so it cannot be written; return the new value")
+        if value.node.by_row and not (memory.by_row or index):
+            refuse(f"{self.name} has one row, so it cannot be written with a value for each row")
         old = self._contents or graph.load(memory, index)
         if value.block > 1 and value.node.columns < len(found):
             value = Value(stretched(value, Value(graph.cut(old, 0, len(found)))))

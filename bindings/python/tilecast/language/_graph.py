@@ -8,7 +8,7 @@ from typing import Any
 from .._abi import PLAIN
 from .._layout import ceil_div
 from ..formats import Format
-from ._dtypes import BOOL, EXACT, FLOAT, INT, kind_of
+from ._dtypes import BOOL, EXACT, FLOAT, INT, bits_of, kind_of
 from ._places import Place, here, refuse
 
 MAX_DEPTH = 200
@@ -92,7 +92,16 @@ class Store:
 
     @property
     def cover(self) -> int:
+        if self.per != self.value.per and self.value.columns > 1:
+            return self.value.columns
         return int(self.is_lone) or self.value.cover or (self.index.cover if self.index else 0)
+
+    @property
+    def per(self) -> int:
+        """The columns of the domain for each that it writes. Pairs in a byte need one thread."""
+        if self.value.columns == 1:
+            return int(self.is_lone)
+        return 1 if bits_of(self.memory.dtype) == 4 else self.value.per
 
     @property
     def is_lone(self) -> bool:

@@ -353,7 +353,7 @@ class Section:
 
     def _store(self, store: Store) -> Operation:
         memory, node, self._place = store.memory, store.value, store.place
-        columns = Columns(0, node.per if node.columns > 1 else int(store.is_lone))
+        columns = Columns(0, store.per)
         rows = 1 if memory.by_row or store.index else self._vector_rows
         operands: list[Operation | View | Number]
         if store.is_total:

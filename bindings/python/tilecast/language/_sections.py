@@ -73,8 +73,8 @@ def sections_of(stores: Sequence[Store], has_rows: bool, room: int = MAX_SECTION
     sections[:0] = [Section(group, scratch, has_rows) for group in _grouped(scratch.numbers)]
     if len(sections) + bool(scratch.stores) > room:
         refuse(
-            f"this would need more than {MAX_SECTIONS} launches, one for each width of output and "
-            "for each value that another width needs; split the kernel in two",
+            f"this would need more than {MAX_SECTIONS} launches, one for each width of output, "
+            "each value that another width needs, and each scatter to one tensor; split the kernel in two",
             (scratch.stores[0] if scratch.stores else sections[-1]).place,
         )
     if not scratch.stores:

@@ -147,7 +147,7 @@ class _Trace:
 
     def _parameters(self, section: Section) -> list[View | Number]:
         views = list(dict.fromkeys([*section.read, *section.written]))
-        for each in (each for each in self.arguments if each.array.mark):
+        for each in (each for each in self.arguments if each.array.supplied):
             memory, per = each.memory(1), each.array.repeated[0] if each.array.repeated else 1
             whole = View(memory, 1, Columns(0, per))
             if any(view.memory is memory and view != whole for view in views):
@@ -182,7 +182,7 @@ def trace(function: Callable[..., object], given: Mapping[str, object]) -> Trace
 
 
 def trace_slot(function: Callable[..., object], given: Mapping[str, object]) -> Traced:
-    """Traces the one section that fills a slot of a GEMM, whose Arrays with a `mark` it supplies.
+    """Traces the one section that fills a slot of a GEMM, which supplies the first Arrays.
 
     The first value returned goes to the FP32 view marked tile.result, and any others to outputs.
     """
