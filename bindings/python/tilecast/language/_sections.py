@@ -74,7 +74,7 @@ def sections_of(stores: Sequence[Store], has_rows: bool, room: int = MAX_SECTION
     if len(sections) + bool(scratch.stores) > room:
         refuse(
             f"this would need more than {MAX_SECTIONS} launches, one for each width of output, "
-            "each value that another width needs, and each scatter to one tensor; split the kernel in two",
+            "each value that another width needs, and each scatter to one tensor; split the kernel",
             (scratch.stores[0] if scratch.stores else sections[-1]).place,
         )
     if not scratch.stores:
