@@ -8,6 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_support import assert_same_bytes, bytes_of, draw_routing, randn
 
+import tilecast
+import tilecast.language as tl
 import tilecast.torch as tc
 from tilecast import Format
 
@@ -95,7 +97,25 @@ def product_arguments(rows, device):
     return randn(rows, 256, device=device), operands
 
 
+@tilecast.kernel
+def add_and_quantize(x, residual):
+    residual[...] += x
+    return tl.quantize(residual, "mxfp4")
+
+
+SCALE = tilecast.kernel(lambda x, factor, shift: x * factor + shift)
+
+
+def kernels(x, residual):
+    return (add_and_quantize(SCALE(x, 0.5, 3), residual),)
+
+
+def kernel_arguments(rows, device):
+    return randn(rows, 256, device=device), randn(rows, 256, device=device, seed=1)
+
+
 CASES = [
+    (kernels, kernel_arguments),
     (quantizers, quantizer_arguments),
     (in_place, in_place_arguments),
     (products, product_arguments),

@@ -90,7 +90,9 @@ def test_a_compiled_graph_gives_the_eager_results(format, device):
         return q.dequantize() + sums + residual
 
     torch.compiler.reset()
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    # Inductor would take half a minute on the CPU.
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
     for rows in (3, 5):
         x, residual = (torch.randn(rows, 64, device=device) for _ in range(2))
         expected = residual.clone()
