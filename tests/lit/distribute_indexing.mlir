@@ -44,7 +44,7 @@ func.func @swap_across_warps_meets_in_shared_memory(%in: !data)
 // CHECK-NOT:     tile.shared
 func.func @lookup_is_a_shuffle()
     attributes {tile.domain = #domain, tile.schedule = #schedule} {
-  %i = tile.index columns -> tensor<1x128xi32>
+  %i = tile.index columns : tensor<1x128xi32>
   %y = tile.lookup %i in [0.5, 1.5, 4.0, 8.0, 9.0] : tensor<1x128xi32> -> !x
   return
 }
@@ -78,7 +78,7 @@ func.func @pick_reads_one_element(%in: !data, %ids: !ids)
 func.func @a_whole_block_exits(%ids: !ids)
     attributes {tile.domain = #domain, tile.schedule = #schedule} {
   %id = tile.load %ids : !ids -> !id
-  %row = tile.index rows -> !id
+  %row = tile.index rows : !id
   %live = arith.cmpi slt, %row, %id : !id
   tile.exit_unless %live : tensor<1x1xi1>
   return

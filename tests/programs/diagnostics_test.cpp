@@ -56,7 +56,7 @@ TEST(WrongPrograms, Syntax) {
   EXPECT_TRUE(blames(with_line("%y = arith.addf %x, `%nothing : !wide"), "undeclared"));
   EXPECT_TRUE(blames(with_line("%y = arith.addf `%x, %x : !each"), "different type"));
   EXPECT_TRUE(
-      blames(with_line("%y = tile.reduce `max %x over [1, 32] : !wide -> !each"), "absmax"));
+      blames(with_line("%y = tile.reduce `mean %x over [1, 32] : !wide -> !each"), "absmax"));
   EXPECT_TRUE(blames(with_line("%y = `\"arith.negf\"(%x) : (!wide) -> !wide"), "generic form"));
   EXPECT_TRUE(blames(with_line("%y = arith.negf %x : !wide `loc(unknown)"), "'loc'"));
   EXPECT_TRUE(blames(with_line("%y = arith.negf %x`#4000000000 : !wide"), "'#'"));
@@ -95,17 +95,20 @@ TEST(WrongPrograms, SignaturesAndViews) {
   EXPECT_TRUE(blames("`" + program_text("", 1, 1, ""), "no tile.store"));
   EXPECT_TRUE(blames(function_with("[1, 128]>", "[1, 128], members = list>"), "only set `tile`"));
   EXPECT_TRUE(blames(function_with("{tile.domain", "{note = 1, tile.domain"), "attribute note"));
-  EXPECT_TRUE(blames(function_with("%input: !input", "%input: !input {settled}"), "attributes"));
+  EXPECT_TRUE(blames(function_with("%input: !input", "%input: !input {settled}"), "one attribute"));
   EXPECT_TRUE(blames(with_argument("`%n: i64"), "view, f32 or i32"));
   for (const auto& [view, reason] : {std::pair{"f32, align = 4", "align"},
-                                     {"f32, wrap = 4", "wrap"},
+                                     {"f32, transposed = true, wrap = 4", "wraps"},
                                      {"f32, per = [4294967296, 1]", "limit"},
                                      {"f4E2M1FN, pad = [2, 2]", "4-bit"},
-                                     {"i64", "tile.random"},
+                                     {"i64, transposed = true", "of i64"},
                                      {"i8, packing = swizzled_8x4", "[8, 4]"}}) {
     EXPECT_TRUE(blames(with_argument(fmt::format("`%v: !tile.view<{}>", view)), reason));
   }
-  EXPECT_TRUE(blames(with_line("`tile.store %raw, %input : tensor<1x128xbf16> -> !input"), "once"));
+  const std::string in_place = "tile.store %raw, %input : tensor<1x128xbf16> -> !input\n";
+  EXPECT_TRUE(refused(try_create(with_line(in_place + in_place)), {"line ", "only once"}));
+  EXPECT_TRUE(blames(function_with("[1, 128]>", "[1, 128]>, tile.free"), "at least 2 rows"));
+  EXPECT_TRUE(blames(with_argument("`%v: !tile.view<i4> {tile.first_column = 3}"), "a byte starts"));
   EXPECT_TRUE(blames(with_line("%u = `tile.random rows from %input : !input -> !wide"), "i64"));
   EXPECT_TRUE(blames(edited(with_argument("%flag: !tile.view<f32, per = [0, 0]>"), "  return",
                             "`tile.exit_if %flag : !tile.view<f32, per = [0, 0]>\nreturn"),
@@ -165,15 +168,13 @@ TEST(WrongPrograms, Limits) {
                      "limit of 32"));
   EXPECT_TRUE(refused(try_create(with_line(repeated(1000, "%c{0} = arith.constant 1 : i32\n"))),
                       {"line 1010, ", "1000 operations"}));
-  const auto chain = [](int length) {
-    return edited(with_line("%n0 = arith.negf %x : !wide\n" +
-                            repeated(length, "%n{1} = arith.addf %n{0}, %x : !wide\n")),
+  const auto chain = [](int length, const char* link = "%n{1} = arith.addf %n{0}, %x : !wide\n") {
+    return edited(with_line("%n0 = arith.negf %x : !wide\n" + repeated(length, link)),
                   "arith.mulf %x", fmt::format("arith.mulf %n{}", length));
   };
   EXPECT_THAT(Program(chain(190)).emit("width=128", TILECAST_STAGE_CUDA), testing::HasSubstr("+"));
   EXPECT_TRUE(refused(try_create(chain(300)), {"line 210, ", "limit of 200"}));
-  EXPECT_TRUE(refused(try_create(with_line(repeated(
-                          900, "%r{0} = tile.reduce add %x over [1, 32] : !wide -> !each\n"))),
+  EXPECT_TRUE(refused(try_create(chain(190, "%n{1} = math.exp %n{0} : !wide\n")),
                       {"line ", "16384 steps"}));
 }
 

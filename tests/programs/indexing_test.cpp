@@ -42,7 +42,7 @@ TEST(ProgramIndexing, RowsPastACountOnTheDeviceAreLeftAlone) {
       free_text("%in: !data, %live: !tile.view<i32, per = [0, 0]>, %all: i32, %out: !data",
                 R"(%one = tile.load %live : !tile.view<i32, per = [0, 0]> -> tensor<1x1xi32>
 %count = tile.broadcast %one : tensor<1x1xi32> -> !ri32
-%row = tile.index rows -> !ri32
+%row = tile.index rows : !ri32
 %is_live = arith.cmpi slt, %row, %count : !ri32
 tile.exit_unless %is_live : !ri1
 %none = arith.constant dense<-1> : !ri32

@@ -154,7 +154,7 @@ TEST(Programs, SlicesAndGathersStayInsideTheirTensors) {
     return tilecast_program_create(text.data(), text.size(), &program);
   };
   EXPECT_TRUE(refused(create(edited(gather, "below %n", "below %m")), {"must be an argument"}));
-  EXPECT_TRUE(refused(create(edited(gather, "<i8>,", "<i8> {tile.slice},")), {"no slice"}));
+  EXPECT_TRUE(refused(create(edited(gather, "<i8>,", "<i8> {tile.slice},")), {"or a slice"}));
   EXPECT_TRUE(
       refused(create(edited(gather, "%n: i32", "%n: i32 {tile.slice}")), {"must be a view"}));
   EXPECT_TRUE(
