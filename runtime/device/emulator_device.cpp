@@ -1,24 +1,24 @@
 #include "runtime/device/emulator_device.h"
 
-#include <sched.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <future>
+#include <list>
 #include <mutex>
 #include <unordered_set>
 #include <utility>
-#include <vector>
 
-#include "runtime/device/emulator_block.h"
 #include "runtime/device/emulator_prelude.h"
+#include "runtime/device/emulator_runner.h"
 #include "runtime/device/host_compiler.h"
 #include "runtime/support/error.h"
 #include "runtime/support/files.h"
+#include "runtime/support/finally.h"
+#include "runtime/support/parallel.h"
 #include "runtime/support/shared_library.h"
 
 namespace tilecast::runtime {
@@ -28,11 +28,9 @@ namespace {
 /// each path spells the file's inode, which no other copy of this library in the process can get,
 /// in steps that lead nowhere: "/" for 0 and "/." for 1.
 std::string unique_path(const File& file) {
-  struct stat status{};
-  fstat(file.descriptor(), &status);
   // By process ID, because a debugger would take "self" to mean itself.
   std::string path = std::filesystem::canonical("/proc/self/fd");
-  for (std::uint64_t serial = status.st_ino; serial != 0; serial /= 2) {
+  for (std::uint64_t serial = file.status().st_ino; serial != 0; serial /= 2) {
     path += serial % 2 == 0 ? "/" : "/.";
   }
   return fmt::format("{}/{}", path, file.descriptor());
@@ -44,15 +42,32 @@ SharedLibrary load_from_memory(std::string_view binary) {
   return {unique_path(file), "an emulator kernel"};
 }
 
+/// Lends an idle runner, since mapping its stacks costs more than a small launch.
+void run_blocks(const EmulatedGrid& grid, std::uint32_t first, std::uint32_t last) {
+  static std::mutex mutex;
+  static auto& idle = *new std::list<ClusterRunner>;
+  std::list<ClusterRunner> own;
+  if (const std::scoped_lock lock(mutex); !idle.empty()) own.splice(own.end(), idle, idle.begin());
+  if (own.empty()) own.emplace_back();
+  // A GPU knows nothing of the caller's rounding mode, flush-to-zero flag or enabled traps.
+  std::fenv_t callers{};
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
+  const Finally give_back([&] {
+    std::fesetenv(&callers);
+    const std::scoped_lock lock(mutex);
+    idle.splice(idle.begin(), own);
+  });
+  own.front().run(grid, first, last);
+}
+
 std::uint32_t host_threads_for(const EmulatedGrid& grid) {
   // About a millisecond of work, against the tens of microseconds that starting a thread takes.
   constexpr std::uint64_t least_fibers = 8192;
   constexpr std::uint64_t most_threads = 16;
   const std::uint64_t worthwhile =
       std::uint64_t{grid.blocks} * grid.description.threads / least_fibers;
-  cpu_set_t cores;
-  if (worthwhile < 2 || sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
-  return std::min({worthwhile, most_threads, static_cast<std::uint64_t>(CPU_COUNT(&cores))});
+  return worthwhile < 2 ? 1 : std::min({worthwhile, most_threads, usable_cores()});
 }
 
 class EmulatorKernel final : public LoadedKernel {
@@ -60,7 +75,7 @@ class EmulatorKernel final : public LoadedKernel {
   EmulatorKernel(const SharedLibrary& library, codegen::LaunchDescription description)
       : thread_body_(library.get<void(void**)>("tilecast_emulator_thread")),
         description_(std::move(description)) {
-    *library.get<EmulatorCalls>("tilecast_emulator_calls") = emulator_calls();
+    *library.get<EmulatorCalls>("tilecast_emulator_calls") = ClusterRunner::calls();
   }
 
   void launch(std::uint32_t blocks, void** parameters, tilecast_stream /*stream*/) const override {
@@ -74,15 +89,8 @@ class EmulatorKernel final : public LoadedKernel {
     const auto start = [&](std::uint64_t share) {
       return blocks / cluster * share / shares * cluster;
     };
-    const auto run_share = [&](std::uint64_t share) {
-      run_blocks(grid, start(share), start(share + 1));
-    };
-    std::vector<std::future<void>> helpers;
-    for (std::uint32_t share = 1; share < shares; ++share) {
-      helpers.push_back(std::async(std::launch::async | std::launch::deferred, run_share, share));
-    }
-    run_share(0);
-    for (std::future<void>& helper : helpers) helper.get();
+    if (shares == 1) return run_blocks(grid, 0, blocks);
+    parallel_for(shares, shares, [&](std::size_t i) { run_blocks(grid, start(i), start(i + 1)); });
   }
 
  private:
@@ -113,6 +121,11 @@ void require_encodable(const codegen::TensorMapShape& shape) {
   }
 }
 
+std::string whole_source(std::string_view kernel, std::string_view entry) {
+  return fmt::format("{}{}{}{}", emulator_calls_text, emulator_prelude, kernel,
+                     fmt::format(emulator_thunk, entry));
+}
+
 class EmulatorDevice final : public Device {
  public:
   EmulatorDevice() { info_.name = "emulator"; }
@@ -120,13 +133,11 @@ class EmulatorDevice final : public Device {
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
 
   std::string compiler_identity() override {
-    return fmt::format("{} prelude={}", host_compiler_identity(),
-                       hash_text(fmt::format("{}{}", emulator_prelude, emulator_thunk)));
+    return fmt::format("{} prelude={}", host_compiler_identity(), hash_text(whole_source("", "")));
   }
 
   std::string compile(const codegen::GeneratedKernel& kernel) override {
-    return compile_host_library(std::string(emulator_prelude) + kernel.source +
-                                    fmt::format(emulator_thunk, kernel.launch.entry),
+    return compile_host_library(whole_source(kernel.source, kernel.launch.entry),
                                 kernel.has_main_loop);
   }
 

@@ -6,22 +6,18 @@
 
 namespace tilecast::runtime {
 
-inline constexpr std::string_view emulator_prelude = R"(#define __global__
-#define __device__
-#define __forceinline__ inline
-#define __noinline__
-#define __grid_constant__
-#define __launch_bounds__(...)
-#define __cluster_dims__(...)
-
-struct EmulatorCalls {
+/// What the prelude's `emulator::` functions call. The host and the kernels compile the same text.
+#define TILECAST_ALSO_AS_TEXT(...) \
+  __VA_ARGS__;                     \
+  inline constexpr std::string_view emulator_calls_text = #__VA_ARGS__ ";\n"
+TILECAST_ALSO_AS_TEXT(struct EmulatorCalls {
   unsigned (*thread_index)();
   unsigned (*block_index)();
   unsigned (*block_count)();
   char* (*shared_memory)();
   char* (*shared_memory_of)(unsigned rank);
   void (*barrier)();
-  void (*named_barrier)(unsigned id, unsigned threads, bool waits);
+  void (*named_barrier)(unsigned id, unsigned threads);
   void (*cluster_barrier)();
   void (*pause)();
   void (*progress)();
@@ -32,8 +28,17 @@ struct EmulatorCalls {
   void (*wait)(unsigned queue, unsigned pending);
   void (*hand_over)(unsigned queue, const void* mbarrier);
   void (*complete)(const void* mbarrier);
-  void (*trap)(const char*);
-};
+  void (*trap)(const char* reason);
+});
+
+inline constexpr std::string_view emulator_prelude = R"(#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __noinline__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __cluster_dims__(...)
+
 __attribute__((visibility("default"))) EmulatorCalls tilecast_emulator_calls;
 
 namespace emulator {
@@ -46,12 +51,9 @@ inline char* shared_memory_of(unsigned rank) {
   return tilecast_emulator_calls.shared_memory_of(rank);
 }
 inline void barrier() { tilecast_emulator_calls.barrier(); }
-// bar.sync and bar.arrive, with an id from 1 to 15. All lanes of a warp must make the call.
+// bar.sync, with an id from 1 to 15. All lanes of a warp must make the call.
 inline void named_barrier(unsigned id, unsigned threads) {
-  tilecast_emulator_calls.named_barrier(id, threads, true);
-}
-inline void named_barrier_arrive(unsigned id, unsigned threads) {
-  tilecast_emulator_calls.named_barrier(id, threads, false);
+  tilecast_emulator_calls.named_barrier(id, threads);
 }
 inline void cluster_barrier() { tilecast_emulator_calls.cluster_barrier(); }
 // A thread that polls calls pause() between tries, and one that changes what others may poll calls

@@ -93,10 +93,7 @@ EmulatorCalls ClusterRunner::calls() {
       .shared_memory = [] { return running->block_->shared.get(); },
       .shared_memory_of = [](unsigned rank) { return running->shared_memory_of(rank); },
       .barrier = [] { running->stop({Kind::barrier}); },
-      .named_barrier =
-          [](unsigned id, unsigned threads, bool waits) {
-            running->stop_at_named(waits ? Kind::named_barrier : Kind::named_arrival, id, threads);
-          },
+      .named_barrier = [](unsigned id, unsigned threads) { running->stop_at_named(id, threads); },
       .cluster_barrier = [] { running->stop({Kind::cluster_barrier}); },
       .pause = [] { running->pause(); },
       .progress = [] { running->progressed_ = true; },
@@ -172,13 +169,10 @@ void ClusterRunner::run_warp() {
         warp_->filling ^= 1U;
         progressed_ = true;
         break;
-      case Kind::named_arrival:
-        arrive(common.id, common.count, false);
-        break;
       case Kind::named_barrier:
-        return arrive(common.id, common.count, true);
+        return arrive(common.id, common.count);
       case Kind::barrier:
-        return arrive(0, grid_->description.threads, true);
+        return arrive(0, grid_->description.threads);
       case Kind::cluster_barrier:
         return arrive_in_cluster();
       default:
@@ -203,24 +197,17 @@ void ClusterRunner::run_lanes() {
   warp_->ready = paused_lanes_;
 }
 
-void ClusterRunner::arrive(unsigned id, unsigned threads, bool waits) {
+void ClusterRunner::arrive(unsigned id, unsigned threads) {
   Barrier& barrier = block_->barriers[id];
   const unsigned warp = thread_ / warp_size;
-  const std::uint32_t bit = 1U << warp;
-  if ((barrier.arrived & bit) != 0) {
-    fail(TILECAST_ERROR_DEVICE,
-         "in kernel {}, warp {} of block {} came to barrier {} again before it completed",
-         grid_->description.entry, warp, block_index_, id);
-  }
-  if (barrier.arrived != 0 && barrier.threads != threads) {
+  if (barrier.waiting != 0 && barrier.threads != threads) {
     fail(TILECAST_ERROR_DEVICE,
          "in kernel {}, warp {} of block {} expects {} threads at barrier {}, but others expect {}",
          grid_->description.entry, warp, block_index_, threads, id, barrier.threads);
   }
   barrier.threads = threads;
-  barrier.arrived |= bit;
-  if (waits) barrier.waiting |= bit;
-  if (std::popcount(barrier.arrived) * warp_size < threads) return;
+  barrier.waiting |= 1U << warp;
+  if (std::popcount(barrier.waiting) * warp_size < threads) return;
   for (std::uint32_t rest = barrier.waiting; rest != 0; rest &= rest - 1) {
     block_->warps[std::countr_zero(rest)].ready = all_lanes;
   }
@@ -286,12 +273,12 @@ inline const unsigned* ClusterRunner::gather(const unsigned* words, unsigned cou
   return values;
 }
 
-void ClusterRunner::stop_at_named(Kind kind, unsigned id, unsigned threads) {
+void ClusterRunner::stop_at_named(unsigned id, unsigned threads) {
   if (id == 0 || id >= block_->barriers.size()) trap("named barriers are numbered 1 to 15");
   if (threads == 0 || threads % warp_size != 0 || threads > grid_->description.threads) {
     trap("a named barrier's threads must be whole warps of the block");
   }
-  stop({kind, static_cast<std::uint8_t>(id), static_cast<std::uint16_t>(threads)});
+  stop({Kind::named_barrier, static_cast<std::uint8_t>(id), static_cast<std::uint16_t>(threads)});
 }
 
 char* ClusterRunner::shared_memory_of(unsigned rank) {

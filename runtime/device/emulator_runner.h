@@ -1,4 +1,4 @@
-// Schedules the threads of one cluster of blocks on one host thread.
+// Runs a kernel's blocks on one host thread, a cluster at a time and each GPU thread as a fiber.
 #pragma once
 
 #include <array>
@@ -7,16 +7,25 @@
 #include <span>
 #include <vector>
 
-#include "runtime/device/emulator_block.h"
+#include "codegen/codegen.h"
 #include "runtime/device/emulator_deferred.h"
+#include "runtime/device/emulator_prelude.h"
 #include "runtime/device/emulator_warp.h"
 
 namespace tilecast::runtime {
+
+struct EmulatedGrid {
+  void (*thread_body)(void** parameters);
+  void** parameters;
+  const codegen::LaunchDescription& description;
+  std::uint32_t blocks;
+};
 
 /// In each round every warp of the cluster runs in turn, until it waits for another warp or ends.
 /// So a missing barrier gives wrong results every time, not once in a while.
 class ClusterRunner {
  public:
+  /// Runs blocks `first` to `last - 1`, which are whole clusters. Throws on a trap or a deadlock.
   void run(const EmulatedGrid& grid, std::uint32_t first, std::uint32_t last);
   static EmulatorCalls calls();
 
@@ -25,10 +34,8 @@ class ClusterRunner {
     void operator()(char* memory) const;
   };
 
-  /// The masks have a bit for each warp of the block.
   struct Barrier {
-    std::uint32_t arrived = 0;
-    std::uint32_t waiting = 0;
+    std::uint32_t waiting = 0;  ///< A bit for each warp of the block.
     unsigned threads = 0;
   };
 
@@ -43,7 +50,7 @@ class ClusterRunner {
   void run_cluster();
   void run_warp();
   void run_lanes();
-  void arrive(unsigned id, unsigned threads, bool waits);
+  void arrive(unsigned id, unsigned threads);
   void arrive_in_cluster();
   [[noreturn]] void report_deadlock() const;
 
@@ -52,7 +59,7 @@ class ClusterRunner {
   void stop(Stop where);
   void pause();
   const unsigned* gather(const unsigned* words, unsigned count);
-  void stop_at_named(Stop::Kind kind, unsigned id, unsigned threads);
+  void stop_at_named(unsigned id, unsigned threads);
   char* shared_memory_of(unsigned rank);
   [[nodiscard]] DeferredWork::List own_list(unsigned queue) const;
   template <class Change>

@@ -23,7 +23,6 @@ struct alignas(4) Stop {
     gather,
     barrier,
     named_barrier,
-    named_arrival,
     cluster_barrier,
     end,
   };
@@ -47,8 +46,6 @@ struct alignas(4) Stop {
         return "waits at a barrier";
       case Kind::named_barrier:
         return fmt::format("waits at barrier {} for {} threads", id, count);
-      case Kind::named_arrival:
-        return fmt::format("arrives at barrier {} for {} threads", id, count);
       case Kind::cluster_barrier:
         return "waits for its cluster";
       case Kind::end:

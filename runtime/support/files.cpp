@@ -26,10 +26,10 @@ File::File(int descriptor, std::string name) : descriptor_(descriptor), name_(st
 
 File::~File() { close(descriptor_); }
 
-std::size_t File::size() const {
+struct stat File::status() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) throw_errno(name_);
-  return static_cast<std::size_t>(status.st_size);
+  return status;
 }
 
 std::string File::read(std::size_t limit) const { return read_at(0, std::min(size(), limit)); }

@@ -1,6 +1,8 @@
 // The little file handling that the JIT needs. Failures throw std::system_error.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstddef>
 #include <filesystem>
 #include <string>
@@ -22,7 +24,8 @@ class File {
   ~File();
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
-  [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] struct stat status() const;
+  [[nodiscard]] std::size_t size() const { return status().st_size; }
   /// Reads the first `limit` bytes, or all of a shorter file.
   [[nodiscard]] std::string read(std::size_t limit = std::string::npos) const;
   /// Gives fewer than `count` bytes only at the end of the file.

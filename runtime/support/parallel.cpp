@@ -10,15 +10,12 @@
 #include <vector>
 
 namespace tilecast::runtime {
-namespace {
 
 std::size_t usable_cores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
   return std::thread::hardware_concurrency();
 }
-
-}  // namespace
 
 void parallel_for(std::size_t count, int threads, const std::function<void(std::size_t)>& work) {
   std::atomic<std::size_t> next = 0;
