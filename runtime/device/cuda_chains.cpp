@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <boost/container_hash/hash.hpp>
-#include <memory>
 
 #include "runtime/device/cuda_context.h"
+#include "runtime/support/finally.h"
 #include "runtime/support/trace.h"
 
 namespace tilecast::runtime {
@@ -42,8 +42,7 @@ bool CudaChains::launch(std::span<CUDA_KERNEL_NODE_PARAMS> kernels, CUstream str
 
   Bucket& bucket = buckets_[hash % buckets_.size()];
   if (bucket.taken.test_and_set(std::memory_order_acquire)) return false;
-  const auto release = [](Bucket* held) { held->taken.clear(std::memory_order_release); };
-  const std::unique_ptr<Bucket, decltype(release)> held(&bucket);
+  const Finally release([&] { bucket.taken.clear(std::memory_order_release); });
 
   Chain* const chain = bucket.find_or_add(key);
   if (chain == nullptr) return false;

@@ -96,8 +96,6 @@ class CudaDevice final : public Device {
     dependent_launch_ = uses_dependent_launch(sm, api_.version);
   }
 
-  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
-
   std::string compiler_identity() override { return nvrtc_identity(); }
 
   std::string compile(const codegen::GeneratedKernel& kernel) override {
@@ -274,7 +272,6 @@ class CudaDevice final : public Device {
   const Driver& api_;
   GpuContext gpu_;
   CudaChains chains_;
-  DeviceInfo info_;
   bool dependent_launch_ = false;
   std::mutex pool_mutex_;
   std::atomic<CUmemoryPool> pool_{nullptr};

@@ -50,20 +50,18 @@ Driver open_driver() {
 }
 
 struct DriverOrProblem {
-  DriverOrProblem() {
-    try {
-      api.emplace(open_driver());
-    } catch (const Error& error) {
-      problem = error.what();
-    }
-  }
-
   std::optional<Driver> api;
   std::string problem;
 };
 
 const DriverOrProblem& opened() {
-  static const auto* const outcome = new DriverOrProblem;
+  static const auto* const outcome = [] {
+    try {
+      return new DriverOrProblem{open_driver(), ""};
+    } catch (const Error& error) {
+      return new DriverOrProblem{std::nullopt, error.what()};
+    }
+  }();
   return *outcome;
 }
 

@@ -51,7 +51,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  [[nodiscard]] const DeviceInfo& info() const { return info_; }
 
   /// Names the compiler and its options, for cache keys.
   virtual std::string compiler_identity() = 0;
@@ -80,6 +80,9 @@ class Device {
   virtual void fill(void* memory, std::uint8_t value, std::size_t bytes, std::size_t rows,
                     std::size_t pitch, tilecast_stream stream) = 0;
   virtual void synchronize(tilecast_stream stream) = 0;
+
+ protected:
+  DeviceInfo info_;
 };
 
 /// Takes no lock once the device is open. Throws if there is no such device.

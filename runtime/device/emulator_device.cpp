@@ -130,8 +130,6 @@ class EmulatorDevice final : public Device {
  public:
   EmulatorDevice() { info_.name = "emulator"; }
 
-  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
-
   std::string compiler_identity() override {
     return fmt::format("{} prelude={}", host_compiler_identity(), hash_text(whole_source("", "")));
   }
@@ -202,7 +200,6 @@ class EmulatorDevice final : public Device {
   void synchronize(tilecast_stream /*stream*/) override {}
 
  private:
-  DeviceInfo info_;
   std::mutex mutex_;
   std::unordered_set<void*> allocations_;
 };

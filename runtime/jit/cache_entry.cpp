@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
+#include "codegen/spec/scanning.h"
 #include "runtime/support/files.h"
 
 namespace tilecast::runtime {
@@ -22,12 +23,6 @@ auto launch_fields(Description& description) {
          parameters] = description;
   return std::tie(entry, threads, shared_bytes, cluster, tile_rows, tile_columns, tiles_per_block,
                   parameters);
-}
-
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
 }
 
 /// Converting a large fraction to an integer would be undefined, so these become null.
@@ -51,9 +46,9 @@ std::string encode_entry(const std::string& key, const CompiledKernel& kernel) {
 }
 
 std::optional<CompiledKernel> decode_entry(const std::string& key, std::string_view bytes) try {
-  const std::string_view header = take_line(bytes);
+  const std::string_view header = codegen::take_until(bytes, '\n');
   if (header != header_for(bytes)) return std::nullopt;
-  const std::string_view line = take_line(bytes);
+  const std::string_view line = codegen::take_until(bytes, '\n');
   if (line.size() > max_facts_bytes) return std::nullopt;
   const nlohmann::json facts = nlohmann::json::parse(line, drop_fractions);
   if (facts.at(0).get<std::string>() != key) return std::nullopt;

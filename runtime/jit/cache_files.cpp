@@ -63,8 +63,7 @@ class Tally {
 
   explicit Tally(const fs::path& directory)
       : file_(path_in(directory), O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK) {
-    struct stat status{};
-    if (fstat(file_.descriptor(), &status) != 0 || !is_own_file(status)) {
+    if (!is_own_file(file_.status())) {
       throw std::system_error(EPERM, std::generic_category(), path_in(directory));
     }
   }

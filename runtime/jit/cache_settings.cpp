@@ -15,15 +15,6 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t default_limit = 1'000'000'000;
 
-std::optional<fs::path> choose_directory() {
-  if (const auto chosen = environment_path("TILECAST_CACHE_DIR")) return fs::absolute(*chosen);
-  // The XDG specification says to ignore a relative path.
-  const auto xdg = environment_path("XDG_CACHE_HOME");
-  if (xdg && xdg->is_absolute()) return *xdg / "tilecast";
-  if (const auto home = environment_path("HOME")) return fs::absolute(*home / ".cache/tilecast");
-  return std::nullopt;
-}
-
 std::optional<double> bytes_in(std::string_view unit) {
   unit.remove_prefix(std::min(unit.find_first_not_of(' '), unit.size()));
   if (unit.ends_with('b')) unit.remove_suffix(1);
@@ -52,7 +43,8 @@ std::int64_t read_limit() {
 }  // namespace
 
 const std::optional<fs::path>& cache_directory() {
-  static const auto* const path = new std::optional(choose_directory());
+  static const auto* const path =
+      new std::optional(user_path("TILECAST_CACHE_DIR", "XDG_CACHE_HOME", ".cache", "tilecast"));
   return *path;
 }
 

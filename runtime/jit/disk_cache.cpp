@@ -108,8 +108,7 @@ std::optional<CompiledKernel> read_cached_kernel(const std::string& key) try {
   const fs::path path = *root / entry_name(key);
   // Without O_NONBLOCK a named pipe in the entry's place would hang us.
   const File file(path, O_RDONLY | O_NONBLOCK);
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) return std::nullopt;
+  const struct stat status = file.status();
   const char* problem = reason_to_distrust(status);
   if (problem == nullptr) {
     if (auto kernel = decode_entry(key, file.read())) {

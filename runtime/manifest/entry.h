@@ -75,6 +75,8 @@ void blame_line(std::string_view name, std::size_t line, const auto& body) {
   }
 }
 
+/// Plans no kernel. Errors start with "`name`:LINE: ". Needs only the sources that tests/fuzz
+/// links.
 std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_view name);
 
 /// Gives the entries the hashes of their programs, which can be generated while the result lives.

@@ -20,10 +20,6 @@ inline constexpr std::size_t max_manifest_bytes = std::size_t{16} << 20;
 /// Reads a file or a pipe. Refuses one that is over the limit.
 std::string read_manifest(const std::filesystem::path& path);
 
-/// Reads every line but plans no kernel, and returns how many combinations there are. Errors start
-/// with "`name`:LINE: ". Needs only the sources that tests/fuzz links.
-std::size_t check_manifest(std::string_view text, std::string_view name);
-
 struct ManifestKernels {
   /// Resolved and unique, in the order of their canonical lines.
   std::vector<codegen::KernelSpec> specs;

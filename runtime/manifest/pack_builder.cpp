@@ -19,7 +19,6 @@
 #include "runtime/support/log.h"
 #include "runtime/support/parallel.h"
 #include "runtime/tuning/candidates.h"
-#include "runtime/tuning/choices.h"
 #include "runtime/tuning/store.h"
 
 namespace tilecast::runtime {
@@ -93,9 +92,9 @@ Inputs read_inputs(const PackRequest& request) {
   for (const std::optional<fs::path>& path : request.tuning) {
     // Refuses a file that is missing, and warns of the lines that will be left out.
     if (path) read_choices(*path, Missing::is_error);
+    const std::optional<fs::path>& file = path ? path : default_tuning_file();
     for (const std::string& name : all) {
-      const codegen::Target target = parse_card_target(name);
-      inputs.tune(path ? read_tuning_for_target(*path, target) : stored_tuning(target));
+      inputs.tune(file ? read_tuning_for_target(*file, parse_card_target(name)) : "");
     }
   }
   return inputs;

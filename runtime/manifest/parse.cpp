@@ -270,8 +270,4 @@ std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_vie
   return entries;
 }
 
-std::size_t check_manifest(std::string_view text, std::string_view name) {
-  return parse_manifest(text, name).size();
-}
-
 }  // namespace tilecast::runtime

@@ -32,7 +32,7 @@ void append_new_lines(const std::filesystem::path& path, std::span<const std::st
                       waited_in_vain ? std::chrono::milliseconds(100) : FileLock::usual_patience);
   waited_in_vain = !lock.held();
   std::string text = file.read(max_manifest_bytes + 1);
-  if (check) check_manifest(text, path.string());
+  if (check) parse_manifest(text, path.string());
   const std::size_t old_size = text.size();
   if (text.empty()) text = fmt::format("{} {}", manifest_heading, manifest_version);
   if (!text.ends_with('\n')) text += '\n';

@@ -10,11 +10,7 @@ namespace tilecast::runtime {
 using codegen::Operand;
 
 void check_top_k(NamedSlot slots) {
-  check_present(slots);
-  if (slots->shape.size() < 2 || slots->width == 0) {
-    refuse("{} has shape {}, but must be [tokens, top_k] with a top_k of at least 1", slots.name(),
-           slots.shape_text());
-  }
+  check_slots(slots);
   if (slots->width > codegen::max_top_k) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has shape {}, so top_k is over the limit of {}",
          slots.name(), slots.shape_text(), codegen::max_top_k);

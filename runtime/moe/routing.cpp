@@ -46,6 +46,14 @@ Tables tables_to_write(const Config& config) { return tables_of(config, "to be w
 
 }  // namespace
 
+void check_slots(NamedSlot ids) {
+  check_present(ids);
+  if (ids->shape.size() < 2 || ids->width == 0) {
+    refuse("{} has shape {}, but must be [tokens, top_k] with a top_k of at least 1", ids.name(),
+           ids.shape_text());
+  }
+}
+
 void check_like_slots(NamedSlot slot, NamedSlot model) {
   check_present(slot);
   if (slot->rows != model->rows || slot->width != model->width) {
@@ -56,11 +64,7 @@ void check_like_slots(NamedSlot slot, NamedSlot model) {
 }
 
 Routing::Routing(NamedSlot ids, std::int64_t experts, std::int64_t first_expert) : source_(ids) {
-  check_present(ids);
-  if (ids->shape.size() < 2 || ids->width == 0) {
-    refuse("{} has shape {}, but must be [tokens, top_k] with a top_k of at least 1", ids.name(),
-           ids.shape_text());
-  }
+  check_slots(ids);
   if (experts < 1) refuse("experts is {}, but must be at least 1", experts);
   const std::int64_t count = ids->elements();
   if (count > max_gemm_rows) {

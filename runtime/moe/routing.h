@@ -6,6 +6,8 @@
 
 namespace tilecast::runtime {
 
+/// Refuses a slot that is not [tokens, top_k].
+void check_slots(NamedSlot ids);
 /// Refuses a slot that has not an entry for each slot of each token in `model`.
 void check_like_slots(NamedSlot slot, NamedSlot model);
 

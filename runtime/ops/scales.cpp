@@ -103,8 +103,7 @@ void bind_scales(Job& job, NamedTensor tensor, Direction direction, Access acces
     if (!job.domain.grouped()) check_scales_are_flat(scales, tensor, job.spec);
     bind_block_scales(job, operand, scales, job.spec, access);
     if (codegen::scale_view(job.spec, direction).align > 1) {
-      const Matrix stored(scales, scales->rows, scales->width, scales->row_stride());
-      job.spec.align = std::min(job.spec.align, alignment_of(stored));
+      job.spec.align = std::min(job.spec.align, alignment_of(Matrix(scales)));
     }
   }
 }

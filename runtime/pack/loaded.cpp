@@ -52,11 +52,6 @@ void add(Pack pack) {
   fail(error.status, "TILECAST_PACK, whose paths are separated by ':': {}", error.what());
 }
 
-const Node* newest_node() {
-  load_environment_packs();
-  return newest;
-}
-
 }  // namespace
 
 void load_environment_packs() {
@@ -70,8 +65,9 @@ void load_pack(Pack pack) {
 }
 
 std::vector<const Pack*> loaded_packs() {
+  load_environment_packs();
   std::vector<const Pack*> packs;
-  for (const Node* node = newest_node(); node != nullptr; node = node->earlier) {
+  for (const Node* node = newest; node != nullptr; node = node->earlier) {
     packs.push_back(&node->pack);
   }
   std::ranges::reverse(packs);

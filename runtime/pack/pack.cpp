@@ -79,6 +79,4 @@ Block kernel_block(const std::string& spec, const CompiledKernel& kernel) {
   return compress_block(block_kind::kernel, spec, encode_entry(entry_key(spec), kernel));
 }
 
-void verify_pack(std::string_view bytes) { Pack(Archive::from_memory(bytes)).verify(); }
-
 }  // namespace tilecast::runtime

@@ -61,7 +61,4 @@ class Pack : public KernelSource {
 
 Block kernel_block(const std::string& spec, const CompiledKernel& kernel);
 
-/// Opens and verifies the pack that `bytes` hold.
-void verify_pack(std::string_view bytes);
-
 }  // namespace tilecast::runtime

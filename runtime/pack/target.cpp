@@ -1,18 +1,18 @@
 #include "runtime/pack/target.h"
 
+#include <fmt/ranges.h>
+
 #include <charconv>
 #include <string>
 
+#include "codegen/spec/spec_text.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
 
 codegen::Target parse_card_target(std::string_view text) {
-  std::string word;
-  for (const char c : text) {
-    if (std::string_view(" \t\r\n_.").find(c) != text.npos) continue;
-    word += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  }
+  std::string word = fmt::to_string(fmt::join(codegen::words_of(text), ""));
+  std::erase_if(word, [](char c) { return c == '_' || c == '.'; });
   if (word == "emulator") return codegen::Target::emulator();
   std::uint8_t sm = 0;
   const char* digits = word.c_str() + (word.starts_with("sm") ? 2 : 0);

@@ -7,6 +7,7 @@
 #include "runtime/plan/kept_plan.h"
 #include "runtime/plan/launcher.h"
 #include "runtime/plan/thread_mode.h"
+#include "runtime/support/finally.h"
 #include "runtime/support/log.h"
 
 namespace tilecast::runtime {
@@ -14,27 +15,12 @@ namespace {
 
 constexpr std::size_t part_alignment = 128;
 
-/// Goes back once the work that is on the stream by then is done.
-class BorrowedMemory {
- public:
-  BorrowedMemory(Device& device, std::size_t bytes, tilecast_stream stream)
-      : device_(device), memory_(device.borrow(bytes, stream)), stream_(stream) {}
-  BorrowedMemory(const BorrowedMemory&) = delete;
-  BorrowedMemory& operator=(const BorrowedMemory&) = delete;
-  ~BorrowedMemory() {
-    try {
-      device_.give_back(memory_, stream_);
-    } catch (const Error& error) {
-      log(LogLevel::warn, "{}", error.what());
-    }
-  }
-  [[nodiscard]] std::uint64_t address() const { return std::bit_cast<std::uintptr_t>(memory_); }
-
- private:
-  Device& device_;
-  void* memory_;
-  tilecast_stream stream_;
-};
+/// The memory goes back once the work that is on the stream by now is done.
+void give_back(Device& device, void* memory, tilecast_stream stream) try {
+  if (memory != nullptr) device.give_back(memory, stream);
+} catch (const Error& error) {
+  log(LogLevel::warn, "{}", error.what());
+}
 
 /// A GEMM is timed alone, on the tables that the steps before it have written.
 void launch_and_tune(std::span<const Step> steps, const Kernels& kernels, Device& device,
@@ -102,11 +88,12 @@ void run(const Plan& plan, Device& device, tilecast_stream stream, std::span<con
   const std::span steps(plan.steps.data(), plan.steps.size());
   record(plan);
   Relocation relocation{moves};
-  std::optional<BorrowedMemory> borrowed;
+  void* borrowed = nullptr;
+  const Finally release([&] { give_back(device, borrowed, stream); });
   if (plan.workspace_size != 0) {
-    const std::uint64_t address =
-        plan.workspace ? relocation(plan.workspace->address)
-                       : borrowed.emplace(device, plan.workspace_size, stream).address();
+    if (!plan.workspace) borrowed = device.borrow(plan.workspace_size, stream);
+    const std::uint64_t address = plan.workspace ? relocation(plan.workspace->address)
+                                                 : std::bit_cast<std::uintptr_t>(borrowed);
     relocation.workspace = {workspace_start, plan.workspace_size,
                             padded_part(address) - workspace_start};
   }

@@ -48,4 +48,14 @@ std::vector<std::filesystem::path> environment_paths(const char* name) {
   return paths;
 }
 
+std::optional<std::filesystem::path> user_path(const char* variable, const char* xdg_variable,
+                                               const char* in_home, const char* name) {
+  if (const auto chosen = environment_path(variable)) return absolute(*chosen);
+  // The XDG specification says to ignore a relative path.
+  if (const auto xdg = environment_path(xdg_variable); xdg && xdg->is_absolute())
+    return *xdg / name;
+  if (const auto home = environment_path("HOME")) return absolute(*home / in_home / name);
+  return std::nullopt;
+}
+
 }  // namespace tilecast::runtime

@@ -19,4 +19,8 @@ std::optional<std::filesystem::path> environment_path(const char* name);
 /// The non-empty parts of a list separated by colons.
 std::vector<std::filesystem::path> environment_paths(const char* name);
 
+/// The absolute path in `variable`, or else `name` in an XDG folder, whose default is `in_home`.
+std::optional<std::filesystem::path> user_path(const char* variable, const char* xdg_variable,
+                                               const char* in_home, const char* name);
+
 }  // namespace tilecast::runtime

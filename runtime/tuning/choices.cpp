@@ -140,11 +140,6 @@ bool is_available(const Node& node, const DeviceInfo& device, const KernelSpec& 
 
 }  // namespace
 
-std::string stored_tuning(codegen::Target target) {
-  const auto& path = default_tuning_file();
-  return path ? read_tuning_for_target(*path, target) : "";
-}
-
 std::vector<KernelSpec> tuned_specs(std::span<const Choice> choices, const KernelSpec& request) {
   const KernelSpec wanted = tuned_kernel(request);
   std::vector<KernelSpec> specs;

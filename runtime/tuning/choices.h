@@ -11,10 +11,6 @@
 
 namespace tilecast::runtime {
 
-/// What a pack for `target` should carry of the user's tuning file; empty if nothing. Throws if
-/// there is a file, but it cannot be read.
-std::string stored_tuning(codegen::Target target);
-
 /// The resolved specs that calls of `request`, on its target, may ask for once `choices` apply: for
 /// any card and sizes, without repeats. Whatever schedule `request` has plays no part.
 std::vector<codegen::KernelSpec> tuned_specs(std::span<const Choice> choices,

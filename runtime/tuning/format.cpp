@@ -39,10 +39,6 @@ std::string lower(std::string_view text) {
   return boost::to_lower_copy(std::string(text), std::locale::classic());
 }
 
-std::string_view take_trimmed(std::string_view& text, char separator) {
-  return trimmed(codegen::take_until(text, separator));
-}
-
 std::int64_t read_number(std::string_view name, std::string_view digits) {
   std::int64_t value = 0;
   if (!codegen::read_whole_number(digits, value) || value < 0 || value > max_size) {
@@ -71,8 +67,8 @@ Choice read_choice(std::string_view line) {
     fail(TILECAST_ERROR_FILE, "it must be written CARD | SIZES | SPEC");
   }
   Choice choice;
-  choice.card = take_trimmed(line, '|');
-  std::string fields = lower(take_trimmed(line, '|'));
+  choice.card = trimmed(codegen::take_until(line, '|'));
+  std::string fields = lower(trimmed(codegen::take_until(line, '|')));
   std::ranges::replace(fields, '=', ' ');
   std::istringstream words(fields);
   for (std::string name; words >> name;) {
@@ -140,7 +136,7 @@ std::vector<Line> read_lines(std::string_view text, bool is_rewritten = false) {
     if (!has_heading) fail(TILECAST_ERROR_FILE, "it must start with '{} {}'", magic, version);
   };
   for (std::size_t number = 1; !text.empty(); ++number) {
-    std::string_view whole = take_trimmed(text, line_end);
+    std::string_view whole = trimmed(codegen::take_until(text, line_end));
     if (whole.starts_with(byte_order_mark)) whole.remove_prefix(byte_order_mark.size());
     whole = trimmed(whole.substr(0, whole.find_last_not_of('\r') + 1));
     if (whole.empty()) continue;

@@ -1,12 +1,12 @@
 #include "runtime/tuning/session.h"
 
-#include <memory>
 #include <utility>
 
 #include "codegen/spec/request.h"
 #include "runtime/plan/hooks.h"
 #include "runtime/plan/thread_mode.h"
 #include "runtime/support/error.h"
+#include "runtime/support/finally.h"
 #include "runtime/support/log.h"
 #include "runtime/tuning/choices.h"
 #include "runtime/tuning/store.h"
@@ -81,7 +81,7 @@ bool TuningSession::should_tune(const DeviceInfo& device, const codegen::KernelS
 void TuningSession::tune(Trial trial, Device& device, tilecast_stream stream) {
   const DeviceInfo& info = device.info();
   busy_ = true;
-  const std::unique_ptr<bool, void (*)(bool*)> release(&busy_, [](bool* busy) { *busy = false; });
+  const Finally release([this] { busy_ = false; });
 
   const std::size_t most = most_schedules_.value_or(info.target.is_emulator() ? 4 : 64);
   if (trial.candidates.size() > most) trial.candidates.resize(most);

@@ -21,16 +21,6 @@ namespace fs = std::filesystem;
 /// Stands for no file at all.
 constexpr std::string_view null_device = "/dev/null";
 
-std::optional<fs::path> choose_file() {
-  if (const auto chosen = environment_path("TILECAST_TUNING_FILE")) return fs::absolute(*chosen);
-  const auto xdg = environment_path("XDG_DATA_HOME");
-  if (xdg && xdg->is_absolute()) return *xdg / "tilecast/tuning.txt";
-  if (const auto home = environment_path("HOME")) {
-    return fs::absolute(*home / ".local/share/tilecast/tuning.txt");
-  }
-  return std::nullopt;
-}
-
 template <class Work>
 auto on_file(const char* action, const fs::path& path, Work work) {
   std::string reason;
@@ -45,8 +35,7 @@ auto on_file(const char* action, const fs::path& path, Work work) {
 }
 
 struct stat status_of(const File& file) {
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) throw_errno("fstat");
+  const struct stat status = file.status();
   if (!S_ISREG(status.st_mode)) fail(TILECAST_ERROR_FILE, "it is not a regular file");
   return status;
 }
@@ -99,7 +88,8 @@ bool try_merge(const fs::path& path, std::string_view text) {
 }  // namespace
 
 const std::optional<fs::path>& default_tuning_file() {
-  static const auto* const path = new std::optional(choose_file());
+  static const auto* const path = new std::optional(
+      user_path("TILECAST_TUNING_FILE", "XDG_DATA_HOME", ".local/share", "tilecast/tuning.txt"));
   return *path;
 }
 

@@ -19,13 +19,9 @@ struct TimingApi {
 
   TILECAST_IMPORT(cuStreamCreate);
   TILECAST_IMPORT(cuStreamDestroy);
-  TILECAST_IMPORT(cuStreamIsCapturing);
   TILECAST_IMPORT(cuStreamBeginCapture);
   TILECAST_IMPORT(cuStreamEndCapture);
-  TILECAST_IMPORT(cuGraphInstantiateWithFlags);
   TILECAST_IMPORT(cuGraphUpload);
-  TILECAST_IMPORT(cuGraphLaunch);
-  TILECAST_IMPORT(cuGraphDestroy);
   TILECAST_IMPORT(cuGraphExecDestroy);
   TILECAST_IMPORT(cuMemAllocHost);
   TILECAST_IMPORT(cuMemFreeHost);
@@ -96,7 +92,7 @@ class GpuTimer final : public Timer {
   Replay record(std::function<void()> enqueue) override {
     const Owned<CUgraph> graph = capture(enqueue);
     const std::shared_ptr<CUgraphExec_st> executable =
-        create(timing().cuGraphInstantiateWithFlags, timing().cuGraphExecDestroy, graph.get(), 0);
+        create(driver().cuGraphInstantiateWithFlags, timing().cuGraphExecDestroy, graph.get(), 0);
     check(timing().cuGraphUpload(executable.get(), stream_.get()));
     return [this, executable] { return replay(executable.get()); };
   }
@@ -108,7 +104,7 @@ class GpuTimer final : public Timer {
     const auto end = [this] {
       CUgraph graph = nullptr;
       const CUresult result = timing().cuStreamEndCapture(stream_.get(), &graph);
-      return std::pair(result, Owned<CUgraph>(graph, timing().cuGraphDestroy));
+      return std::pair(result, Owned<CUgraph>(graph, driver().cuGraphDestroy));
     };
     check(timing().cuStreamBeginCapture(stream_.get(), CU_STREAM_CAPTURE_MODE_RELAXED));
     try {
@@ -126,7 +122,7 @@ class GpuTimer final : public Timer {
     // Besides emptying L2, this keeps the GPU busy while the host launches the graph.
     device_.fill(flushed_.data(), 0, flushed_bytes(), 1, flushed_bytes(), stream());
     check(timing().cuEventRecord(start_.get(), stream_.get()));
-    check(timing().cuGraphLaunch(executable, stream_.get()));
+    check(driver().cuGraphLaunch(executable, stream_.get()));
     check(timing().cuEventRecord(stop_.get(), stream_.get()));
     device_.synchronize(stream());
     float milliseconds = 0;
@@ -176,7 +172,7 @@ bool is_capturing(const DeviceInfo& device, tilecast_stream stream) {
   const GpuContext gpu(driver(), gpu_of(device));
   const ContextScope scope = gpu.enter(queue);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUresult result = timing().cuStreamIsCapturing(queue, &status);
+  const CUresult result = driver().cuStreamIsCapturing(queue, &status);
   if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
   check(result);
   return status != CU_STREAM_CAPTURE_STATUS_NONE;

@@ -1,10 +1,9 @@
-#include "runtime/manifest/manifest.h"
-
+#include "runtime/manifest/entry.h"
 #include "runtime/support/error.h"
 #include "tests/fuzz/target.h"
 
 bool tilecast::fuzz::accepts(std::string_view input) try {
-  runtime::check_manifest(input, "input");
+  runtime::parse_manifest(input, "input");
   return true;
 } catch (const runtime::Error&) {
   return false;
