@@ -27,10 +27,6 @@ std::int64_t read_attribute(const DeviceInfo& info, tilecast_device_attribute at
   refuse("attribute is {}, which is not a tilecast_device_attribute", static_cast<int>(attribute));
 }
 
-void require_address(const void* pointer, const char* name) {
-  required(static_cast<const char*>(pointer), name);
-}
-
 }  // namespace
 
 tilecast_status tilecast_device_count(int* count) {
@@ -71,8 +67,8 @@ tilecast_status tilecast_memory_copy(tilecast_device device, void* destination, 
   return guard(__func__, [&] {
     Device& owner = get_device(device);
     if (bytes == 0) return owner.synchronize(stream);
-    require_address(destination, "destination");
-    require_address(source, "source");
+    required(static_cast<const char*>(destination), "destination");
+    required(static_cast<const char*>(source), "source");
     owner.copy(destination, source, bytes, stream);
   });
 }
@@ -82,7 +78,7 @@ tilecast_status tilecast_memory_fill(tilecast_device device, void* memory, uint8
   return guard(__func__, [&] {
     Device& owner = get_device(device);
     if (bytes == 0) return;
-    require_address(memory, "memory");
+    required(static_cast<const char*>(memory), "memory");
     if (!owner.info().target.is_emulator() && !gpu_holding(memory, stream)) {
       refuse("memory is {}, but the device is GPU {}",
              is_host_memory(memory) ? "on the host" : "not allocated", owner.info().id);

@@ -25,6 +25,14 @@ LayerRequest request_of(tilecast_tensor input, tilecast_tensor expert_ids,
           find_config(config)};
 }
 
+void write_tables(Routing& routing, const Config& config, tilecast_stream stream) {
+  routing.bind_tables(tables_of(config, "to be written"), config.tile_size);
+  Plan plan;
+  plan.need_workspace(workspace_bytes(routing.scratch_bytes()), config, routing.call);
+  routing.add_steps(plan);
+  run(plan, routing.call.device(stream), stream);
+}
+
 }  // namespace
 
 tilecast_status tilecast_moe(tilecast_tensor input, tilecast_tensor expert_ids,
@@ -67,29 +75,34 @@ tilecast_status tilecast_moe_route(tilecast_tensor expert_ids, int64_t experts,
                                    tilecast_tensor inverse_map, tilecast_config config,
                                    tilecast_stream stream) {
   return guard(__func__, [&] {
-    route(data_of(expert_ids, "expert_ids"), experts, data_of(inverse_map, "inverse_map"),
-          find_config(config), stream);
+    const Config& options = find_config(config);
+    Routing routing(data_of(expert_ids, "expert_ids"), experts, options.first_expert);
+    routing.bind_inverse_map(data_of(inverse_map, "inverse_map"));
+    write_tables(routing, options, stream);
   });
 }
 
 tilecast_status tilecast_moe_route_workspace_size(tilecast_tensor expert_ids, int64_t experts,
                                                   size_t* bytes) {
   return guard(__func__, [&] {
-    required(bytes, "bytes") = route_workspace_size(data_of(expert_ids, "expert_ids"), experts);
+    required(bytes, "bytes") =
+        workspace_bytes(Routing(data_of(expert_ids, "expert_ids"), experts, 0).scratch_bytes());
   });
 }
 
 tilecast_status tilecast_moe_tables_from_counts(tilecast_tensor counts, tilecast_config config,
                                                 tilecast_stream stream) {
   return guard(__func__, [&] {
-    make_tables(data_of(counts, "counts"), RouteSource::counts, find_config(config), stream);
+    Routing routing(data_of(counts, "counts"), RouteSource::counts);
+    write_tables(routing, find_config(config), stream);
   });
 }
 
 tilecast_status tilecast_moe_tables_from_offsets(tilecast_tensor offsets, tilecast_config config,
                                                  tilecast_stream stream) {
   return guard(__func__, [&] {
-    make_tables(data_of(offsets, "offsets"), RouteSource::offsets, find_config(config), stream);
+    Routing routing(data_of(offsets, "offsets"), RouteSource::offsets);
+    write_tables(routing, find_config(config), stream);
   });
 }
 

@@ -1,5 +1,6 @@
 #include "tilecast/quantize.h"
 
+#include "runtime/ops/jobs.h"
 #include "runtime/ops/operations.h"
 #include "runtime/support/error.h"
 
@@ -14,7 +15,11 @@ tilecast_status tilecast_quantize(tilecast_tensor input, tilecast_tensor output,
 
 tilecast_status tilecast_dequantize(tilecast_tensor input, tilecast_tensor output,
                                     tilecast_stream stream) {
-  return guard(__func__, [&] { dequantize({input, "input"}, {output, "output"}, stream); });
+  return guard(__func__, [&] {
+    Job job;
+    prepare_dequantize(job, {input, "input"}, {output, "output"});
+    if (!job.empty()) launch(job, stream);
+  });
 }
 
 tilecast_status tilecast_compute_amax(tilecast_tensor input, tilecast_tensor output,

@@ -10,7 +10,7 @@ tilecast_status tilecast_update_scales(tilecast_tensor history, tilecast_tensor 
                                        tilecast_tensor new_scales, tilecast_dtype dtype,
                                        tilecast_config config, tilecast_stream stream) {
   return guard(__func__, [&] {
-    update_scales({history, scales, reduced_amax, new_history, new_scales}, dtype,
+    update_scales(history, scales, reduced_amax, new_history, new_scales, dtype,
                   find_config(config), stream);
   });
 }

@@ -25,13 +25,6 @@ std::int64_t most_blocks_in_two_steps(std::int64_t room) {
   return std::clamp(most_block_counts / room, most_blocks_in_one_step, most_counted_blocks);
 }
 
-void launch_alone(Routing& routing, const Config& config, tilecast_stream stream) {
-  Plan plan;
-  plan.need_workspace(workspace_bytes(routing.scratch_bytes()), config, routing.call);
-  routing.add_steps(plan);
-  run(plan, routing.call.device(stream), stream);
-}
-
 /// Refuses tables that would drop rows of some routing.
 void check_room(NamedSlot table, NamedSlot ids, std::int64_t experts, std::int64_t tile_size) {
   const std::int64_t needed = most_tiles({ids->rows, ids->width, experts}, tile_size);
@@ -41,8 +34,6 @@ void check_room(NamedSlot table, NamedSlot ids, std::int64_t experts, std::int64
       "experts; tilecast_moe_most_tiles gives a length",
       table.name(), table.shape_text(), ids.name(), ids.shape_text(), needed, tile_size, experts);
 }
-
-Tables tables_to_write(const Config& config) { return tables_of(config, "to be written"); }
 
 }  // namespace
 
@@ -181,25 +172,6 @@ void add_routing(Plan& plan, codegen::KernelSpec spec, std::int64_t items, const
     plan.add(spec, {{blocks, 1}}, call)
         .arguments.set(operands::run, static_cast<std::uint32_t>(rounds * tile::warp_size));
   }
-}
-
-void route(NamedSlot ids, std::int64_t experts, NamedSlot inverse_map, const Config& config,
-           tilecast_stream stream) {
-  Routing routing(ids, experts, config.first_expert);
-  routing.bind_inverse_map(inverse_map);
-  routing.bind_tables(tables_to_write(config), config.tile_size);
-  launch_alone(routing, config, stream);
-}
-
-std::size_t route_workspace_size(NamedSlot ids, std::int64_t experts) {
-  return workspace_bytes(Routing(ids, experts, 0).scratch_bytes());
-}
-
-void make_tables(NamedSlot sizes, RouteSource source, const Config& config,
-                 tilecast_stream stream) {
-  Routing routing(sizes, source);
-  routing.bind_tables(tables_to_write(config), config.tile_size);
-  launch_alone(routing, config, stream);
 }
 
 }  // namespace tilecast::runtime

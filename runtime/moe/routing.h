@@ -44,11 +44,4 @@ codegen::KernelSpec route_spec(codegen::RouteSource source, std::int64_t experts
 /// Adds the one or two steps that route so many ids, or write so many entries.
 void add_routing(Plan& plan, codegen::KernelSpec spec, std::int64_t items, const Call& call);
 
-// tilecast/moe.h documents these.
-void route(NamedSlot ids, std::int64_t experts, NamedSlot inverse_map, const Config& config,
-           tilecast_stream stream);
-std::size_t route_workspace_size(NamedSlot ids, std::int64_t experts);
-void make_tables(NamedSlot sizes, codegen::RouteSource source, const Config& config,
-                 tilecast_stream stream);
-
 }  // namespace tilecast::runtime

@@ -1,6 +1,5 @@
 #include "runtime/ops/checks.h"
 #include "runtime/ops/jobs.h"
-#include "runtime/ops/operations.h"
 #include "runtime/ops/scales.h"
 
 namespace tilecast::runtime {
@@ -35,12 +34,6 @@ void prepare_dequantize(Job& job, NamedTensor input, NamedTensor output) {
     spec.amax = amax->present();
     if (spec.amax) job.bind_cells(operands::amax, amax, Access::read);
   }
-}
-
-void dequantize(NamedTensor input, NamedTensor output, tilecast_stream stream) {
-  Job job;
-  prepare_dequantize(job, input, output);
-  if (!job.empty()) launch(job, stream);
 }
 
 }  // namespace tilecast::runtime

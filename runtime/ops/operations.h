@@ -7,7 +7,6 @@
 namespace tilecast::runtime {
 
 void quantize(NamedTensor input, NamedTensor output, const Config& config, tilecast_stream stream);
-void dequantize(NamedTensor input, NamedTensor output, tilecast_stream stream);
 void compute_amax(NamedTensor input, NamedTensor output, const Config& config,
                   tilecast_stream stream);
 void compute_scale(NamedTensor tensor, const Config& config, tilecast_stream stream);
@@ -26,15 +25,10 @@ void compute_amax_list(const TensorLists& lists, const Config& config, tilecast_
 void transpose(NamedTensor input, NamedTensor output, const Config& config, tilecast_stream stream);
 void convert_scales(NamedTensor input, NamedTensor output, tilecast_stream stream);
 
-/// The last three may be null.
-struct ScalingState {
-  tilecast_tensor history;
-  tilecast_tensor scales;
-  tilecast_tensor reduced_amax;
-  tilecast_tensor new_history;
-  tilecast_tensor new_scales;
-};
-void update_scales(const ScalingState& state, tilecast_dtype dtype, const Config& config,
+/// `reduced_amax` and the new tensors may be null.
+void update_scales(tilecast_tensor history_tensor, tilecast_tensor scales_tensor,
+                   tilecast_tensor reduced_amax, tilecast_tensor new_history,
+                   tilecast_tensor new_scales, tilecast_dtype dtype, const Config& config,
                    tilecast_stream stream);
 void reserve_random(NamedTensor generator, std::int64_t count, NamedTensor state,
                     tilecast_stream stream);

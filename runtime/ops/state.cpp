@@ -25,13 +25,15 @@ void bind_history(Call& call, Operand operand, NamedSlot slot, Access access, Na
 
 }  // namespace
 
-void update_scales(const ScalingState& state, tilecast_dtype dtype, const Config& config,
+void update_scales(tilecast_tensor history_tensor, tilecast_tensor scales_tensor,
+                   tilecast_tensor reduced_amax, tilecast_tensor new_history,
+                   tilecast_tensor new_scales, tilecast_dtype dtype, const Config& config,
                    tilecast_stream stream) {
   if (dtype_bits(dtype) == 0 || !is_fp8(format_of(dtype))) {
     refuse("dtype is {}, but must be E4M3 or E5M2", dtype_name(dtype));
   }
-  const NamedSlot history = data_of(state.history, "history");
-  const NamedSlot scales = data_of(state.scales, "scales");
+  const NamedSlot history = data_of(history_tensor, "history");
+  const NamedSlot scales = data_of(scales_tensor, "scales");
   check_size(history);
   Job job;
   job.domain.whole = {history->width, history->rows};
@@ -40,7 +42,7 @@ void update_scales(const ScalingState& state, tilecast_dtype dtype, const Config
   job.spec.input = codegen::Format::fp32;
   job.spec.output = format_of(dtype);
   job.spec.align = job.spec.row_align = 1;
-  job.spec.amax = state.reduced_amax != nullptr;
+  job.spec.amax = reduced_amax != nullptr;
   job.spec.most_recent = config.most_recent_amax;
 
   const auto bind_vector = [&](Operand operand, NamedSlot slot, Access access) {
@@ -49,14 +51,13 @@ void update_scales(const ScalingState& state, tilecast_dtype dtype, const Config
   };
   bind_history(job.call, operands::input, history, Access::read, history);
   bind_history(job.call, operands::output,
-               state.new_history == nullptr ? history : data_of(state.new_history, "new_history"),
+               new_history == nullptr ? history : data_of(new_history, "new_history"),
                Access::write, history);
   bind_vector(operands::scale, scales, Access::read);
   bind_vector(operands::new_scale,
-              state.new_scales == nullptr ? scales : data_of(state.new_scales, "new_scales"),
-              Access::write);
+              new_scales == nullptr ? scales : data_of(new_scales, "new_scales"), Access::write);
   if (job.spec.amax) {
-    const NamedSlot reduced = data_of(state.reduced_amax, "reduced_amax");
+    const NamedSlot reduced = data_of(reduced_amax, "reduced_amax");
     if (reduced->data != history->data) {
       bind_vector(operands::amax, reduced, Access::read);
     } else {

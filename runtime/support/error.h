@@ -55,8 +55,8 @@ T& required(T* pointer, const char* name) {
 
 /// The caller's array, which may be null if it is empty.
 template <class T>
-std::span<const T> array_of(const T* first, std::size_t count, const char* name) {
-  return count == 0 ? std::span<const T>() : std::span(&required(first, name), count);
+std::span<T> array_of(T* first, std::size_t count, const char* name) {
+  return count == 0 ? std::span<T>() : std::span(&required(first, name), count);
 }
 
 }  // namespace tilecast::runtime

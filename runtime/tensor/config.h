@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "runtime/tensor/handle_table.h"
 #include "tilecast/config.h"
 
 namespace tilecast::runtime {
@@ -91,16 +92,9 @@ struct Config {
   }
 };
 
+extern constinit HandleTable<HandleKind::config, tilecast_config, Config> configs;
+
 /// Gives the defaults for null. Takes no lock and allocates nothing. Throws if `handle` is stale.
 const Config& find_config(tilecast_config handle);
-
-tilecast_config create_config();
-void destroy_config(tilecast_config handle);
-
-/// `Value` is std::int64_t, float or tilecast_tensor, and must be the option's type.
-template <class Value>
-void set_option(tilecast_config handle, tilecast_config_option option, Value value);
-template <class Value>
-Value get_option(tilecast_config handle, tilecast_config_option option);
 
 }  // namespace tilecast::runtime

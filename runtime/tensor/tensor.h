@@ -6,10 +6,10 @@
 #include <boost/container/small_vector.hpp>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "codegen/formats/formats.h"
 #include "runtime/tensor/enum_table.h"
+#include "runtime/tensor/handle_table.h"
 #include "tilecast/tensor.h"
 
 namespace tilecast::runtime {
@@ -61,6 +61,8 @@ struct Tensor {
   const Slot& operator[](tilecast_slot slot) const { return slots[slot]; }
 };
 
+extern constinit HandleTable<HandleKind::tensor, tilecast_tensor, Tensor> tensor_handles;
+
 /// Looks up the argument called `name`, with no lock and no allocation. Throws if it is stale.
 Tensor& find_tensor(tilecast_tensor handle, const char* name);
 
@@ -70,16 +72,10 @@ const char* slot_name(tilecast_slot slot);
 
 // The rest checks what the caller gave, and changes nothing if it throws.
 
-void create_tensors(tilecast_recipe recipe, std::span<tilecast_tensor> handles);
-void destroy_tensors(std::span<const tilecast_tensor> handles);
-
 void set_slot(Tensor& tensor, tilecast_slot slot, const tilecast_buffer& buffer);
 tilecast_buffer get_slot(const Tensor& tensor, tilecast_slot slot);
 /// As tilecast_tensor_get_shape() describes it.
 tilecast_buffer logical_shape(const Tensor& tensor);
-
-void set_attribute(Tensor& tensor, tilecast_tensor_attribute attribute, std::int64_t value);
-std::int64_t get_attribute(const Tensor& tensor, tilecast_tensor_attribute attribute);
 
 /// 0 for an unknown dtype.
 inline int dtype_bits(tilecast_dtype dtype) {
