@@ -4,7 +4,7 @@
 #include <system_error>
 
 #include "runtime/jit/cache_files.h"
-#include "runtime/jit/cache_settings.h"
+#include "runtime/jit/disk_cache.h"
 #include "runtime/support/error.h"
 
 using namespace tilecast::runtime;

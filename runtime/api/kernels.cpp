@@ -8,7 +8,7 @@
 #include "codegen/codegen.h"
 #include "codegen/user/user_program.h"
 #include "runtime/device/nvrtc.h"
-#include "runtime/jit/counters.h"
+#include "runtime/jit/kernel_cache.h"
 #include "runtime/support/error.h"
 
 using namespace tilecast::runtime;

@@ -4,7 +4,7 @@
 #include "runtime/api/kernels.h"
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/manifest/manifest.h"
-#include "runtime/pack/target.h"
+#include "runtime/pack/pack.h"
 #include "runtime/plan/hooks.h"
 #include "runtime/support/error.h"
 #include "runtime/support/parallel.h"

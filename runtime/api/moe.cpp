@@ -1,8 +1,7 @@
 #include "tilecast/moe.h"
 
-#include "runtime/moe/combine.h"
 #include "runtime/moe/layer_memory.h"
-#include "runtime/moe/sizes.h"
+#include "runtime/moe/routing.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/job.h"
 #include "runtime/support/error.h"

@@ -4,8 +4,8 @@
 
 #include "runtime/api/kernels.h"
 #include "runtime/manifest/pack_builder.h"
-#include "runtime/pack/inspect.h"
 #include "runtime/pack/loaded.h"
+#include "runtime/pack/pack.h"
 #include "runtime/support/error.h"
 
 using namespace tilecast::runtime;

@@ -1,4 +1,4 @@
-#include "runtime/plan/thread_mode.h"
+#include "runtime/plan/plan.h"
 #include "runtime/support/error.h"
 
 using namespace tilecast::runtime;

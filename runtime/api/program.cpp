@@ -2,7 +2,7 @@
 
 #include "runtime/api/kernels.h"
 #include "runtime/ops/program.h"
-#include "runtime/pack/programs.h"
+#include "runtime/pack/loaded.h"
 #include "runtime/tensor/handle_table.h"
 
 using namespace tilecast::runtime;

@@ -1,5 +1,4 @@
-#include "runtime/device/cuda_device.h"
-
+// A GPU, through the driver API and NVRTC.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -11,6 +10,7 @@
 #include "runtime/device/cuda_chains.h"
 #include "runtime/device/cuda_context.h"
 #include "runtime/device/cuda_driver.h"
+#include "runtime/device/device.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"

@@ -9,9 +9,7 @@
 #include <system_error>
 
 #include "runtime/device/cuda_context.h"
-#include "runtime/device/cuda_device.h"
 #include "runtime/device/cuda_driver.h"
-#include "runtime/device/emulator_device.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
 

@@ -85,6 +85,9 @@ class Device {
   DeviceInfo info_;
 };
 
+/// Throws if there is no such GPU. Creates no context.
+Device& cuda_device(int ordinal);
+Device& emulator_device();
 /// Takes no lock once the device is open. Throws if there is no such device.
 Device& get_device(tilecast_device id);
 

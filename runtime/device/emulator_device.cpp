@@ -1,5 +1,4 @@
-#include "runtime/device/emulator_device.h"
-
+// The device that runs generated kernels on the CPU.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "runtime/device/device.h"
 #include "runtime/device/emulator_prelude.h"
 #include "runtime/device/emulator_runner.h"
 #include "runtime/device/host_compiler.h"

@@ -9,8 +9,6 @@
 #include <vector>
 
 #include "runtime/device/cuda_driver.h"
-#include "runtime/device/nvrtc_needs.h"
-#include "runtime/device/nvrtc_search.h"
 #include "runtime/support/error.h"
 #include "runtime/support/files.h"
 #include "runtime/support/log.h"

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "codegen/codegen.h"
+#include "codegen/spec/kernel_spec.h"
 
 namespace tilecast::runtime {
 
@@ -21,5 +25,17 @@ void require_loadable_cubins(codegen::Target target, int driver_version);
 
 std::string nvrtc_compile(const codegen::GeneratedKernel& kernel, codegen::Target target,
                           NvrtcOutput output);
+
+/// Prefers the newest whose cubins the installed driver can load. Throws if TILECAST_NVRTC names no
+/// file.
+std::optional<std::filesystem::path> find_nvrtc();
+
+struct NvrtcNeed {
+  int version = 0;  ///< 1000 * major + 10 * minor.
+  std::string_view cause;
+};
+
+/// The newest version that anything in `source`, or the target itself, needs.
+NvrtcNeed nvrtc_need(std::string_view source, codegen::Target target);
 
 }  // namespace tilecast::runtime

@@ -1,6 +1,7 @@
-#include "runtime/device/nvrtc_needs.h"
-
+// Which version of NVRTC a kernel needs.
 #include <array>
+
+#include "runtime/device/nvrtc.h"
 
 namespace tilecast::runtime {
 namespace {

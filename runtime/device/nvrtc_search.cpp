@@ -1,5 +1,4 @@
-#include "runtime/device/nvrtc_search.h"
-
+// Finds NVRTC's file without loading it, which alone would take longer than a disk cache hit.
 #include <cuda.h>
 #include <dlfcn.h>
 #include <link.h>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "runtime/device/cuda_driver.h"
+#include "runtime/device/nvrtc.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
 

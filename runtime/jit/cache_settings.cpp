@@ -1,10 +1,10 @@
-#include "runtime/jit/cache_settings.h"
-
+// What the environment says about the disk cache.
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <string_view>
 
+#include "runtime/jit/disk_cache.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
 

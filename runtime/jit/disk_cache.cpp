@@ -11,7 +11,6 @@
 #include <system_error>
 
 #include "runtime/jit/cache_files.h"
-#include "runtime/jit/cache_settings.h"
 #include "runtime/support/error.h"
 #include "runtime/support/files.h"
 #include "runtime/support/log.h"

@@ -5,8 +5,8 @@
 
 #include "codegen/mlir_version.h"
 #include "runtime/device/nvrtc.h"
-#include "runtime/jit/counters.h"
 #include "runtime/jit/disk_cache.h"
+#include "runtime/jit/kernel_cache.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/log.h"
 #include "runtime/support/trace.h"

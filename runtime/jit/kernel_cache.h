@@ -1,6 +1,8 @@
 // From a spec to a kernel that can be launched: memory, then packs, then disk, then the compiler.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -8,6 +10,7 @@
 
 #include "codegen/codegen.h"
 #include "runtime/device/device.h"
+#include "tilecast/kernels.h"
 
 namespace tilecast::runtime {
 
@@ -27,5 +30,14 @@ void find_kernels(Device& device, std::span<const codegen::KernelSpec> specs,
 
 /// Does all of that which touches no context, so that any thread can do it.
 void prepare_kernel(Device& device, const codegen::KernelSpec& spec);
+
+// What the JIT has done since the process started.
+
+inline constexpr int counter_count = TILECAST_COUNTER_COMPILE_MICROSECONDS + 1;
+
+inline std::atomic<std::int64_t>& counter(tilecast_counter which) {
+  static constinit std::array<std::atomic<std::int64_t>, counter_count> counters{};
+  return counters[which];
+}
 
 }  // namespace tilecast::runtime

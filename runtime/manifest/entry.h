@@ -83,4 +83,10 @@ std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_vie
 std::vector<std::shared_ptr<const codegen::UserProgram>> load_programs(
     std::span<ManifestEntry> entries, std::string_view name);
 
+/// Refuses numbers with thousands separators, in a line with no comment.
+void refuse_grouped_numbers(std::string_view line);
+
+/// Makes each of them plainly a list, as it was when a pack was built from `manifest`.
+std::string with_plain_lists(std::string_view manifest);
+
 }  // namespace tilecast::runtime

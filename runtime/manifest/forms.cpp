@@ -1,11 +1,11 @@
-#include "runtime/manifest/forms.h"
-
+// What an operation's kernels vary by as its rows do.
 #include <algorithm>
 #include <bit>
 #include <set>
 
 #include "codegen/schedule/presets.h"
 #include "codegen/user/user_program.h"
+#include "runtime/manifest/presets.h"
 #include "runtime/moe/routing.h"
 #include "runtime/ops/row_steps.h"
 

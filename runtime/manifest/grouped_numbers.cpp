@@ -1,10 +1,10 @@
-#include "runtime/manifest/grouped_numbers.h"
-
+// Finds the numbers in a manifest that were written with thousands separators.
 #include <algorithm>
 #include <array>
 #include <vector>
 
 #include "codegen/spec/spec_text.h"
+#include "runtime/manifest/entry.h"
 #include "runtime/support/error.h"
 #include "runtime/support/thousands.h"
 

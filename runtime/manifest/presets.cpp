@@ -3,7 +3,6 @@
 #include "runtime/gemm/gemm_call.h"
 #include "runtime/moe/formats.h"
 #include "runtime/moe/routing.h"
-#include "runtime/moe/sizes.h"
 #include "runtime/ops/jobs.h"
 #include "runtime/support/error.h"
 

@@ -1,18 +1,62 @@
 // TILECAST_RECORD: collects the lines of the calls that a process makes.
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <array>
 #include <atomic>
+#include <chrono>
+#include <system_error>
 
+#include "runtime/manifest/entry.h"
 #include "runtime/manifest/lines.h"
-#include "runtime/manifest/record_file.h"
+#include "runtime/manifest/manifest.h"
 #include "runtime/plan/gemm_choice.h"
 #include "runtime/plan/hooks.h"
 #include "runtime/support/environment.h"
+#include "runtime/support/files.h"
 #include "runtime/support/log.h"
 
 namespace tilecast::runtime {
 namespace {
+
+bool has_line(const std::string& text, const std::string& line) {
+  return text.starts_with(line + '\n') || text.find('\n' + line + '\n') != std::string::npos;
+}
+
+/// Appends those of `lines` that the file lacks, whole or not at all, and creates it if need be.
+/// With `check`, refuses a file that is no manifest of this release. Throws on any failure.
+void append_new_lines(const std::filesystem::path& path, std::span<const std::string> lines,
+                      bool check) {
+  const File file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, DEFFILEMODE),
+                  path.string());
+  // Without the lock one write still lands whole on a local disk, and a line that comes twice does
+  // no harm. So a holder that is stopped delays only the first of many calls.
+  static constinit std::atomic<bool> waited_in_vain = false;
+  const FileLock lock(file,
+                      waited_in_vain ? std::chrono::milliseconds(100) : FileLock::usual_patience);
+  waited_in_vain = !lock.held();
+  std::string text = file.read(max_manifest_bytes + 1);
+  if (check) parse_manifest(text, path.string());
+  const std::size_t old_size = text.size();
+  if (text.empty()) text = fmt::format("{} {}", manifest_heading, manifest_version);
+  if (!text.ends_with('\n')) text += '\n';
+  for (const std::string& line : lines) {
+    if (!has_line(text, line)) text += line + '\n';
+  }
+  if (text.size() > max_manifest_bytes) {
+    refuse("{} would be over the limit of {} bytes", path.string(), max_manifest_bytes);
+  }
+  try {
+    file.write(std::string_view(text).substr(old_size));
+  } catch (const std::system_error&) {
+    // Half a line could list another kernel.
+    std::error_code ignored;
+    if (lock.held()) std::filesystem::resize_file(path, old_size, ignored);
+    throw;
+  }
+}
 
 constinit std::atomic<bool> has_failed = false;
 constinit std::atomic<bool> has_written = false;

@@ -1,6 +1,6 @@
 // Where nothing can be compiled, a call takes a packed kernel that is valid for it.
 #include "runtime/jit/kernel_build.h"
-#include "runtime/manifest/forms.h"
+#include "runtime/manifest/presets.h"
 #include "runtime/pack/loaded.h"
 #include "runtime/support/log.h"
 

@@ -2,7 +2,6 @@
 #include "codegen/schedule/presets.h"
 #include "codegen/spec/rounding.h"
 #include "codegen/spec/rules.h"
-#include "runtime/manifest/forms.h"
 #include "runtime/manifest/manifest.h"
 #include "runtime/manifest/presets.h"
 #include "runtime/plan/hooks.h"

@@ -1,5 +1,4 @@
-#include "runtime/moe/combine.h"
-
+// The sum of each token's rows.
 #include "runtime/moe/routing.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"

@@ -1,6 +1,6 @@
 // A layer's steps: each is checked as the call of its own would be, and only then do any launch.
-#include "runtime/moe/combine.h"
 #include "runtime/moe/layer_memory.h"
+#include "runtime/moe/routing.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/jobs.h"
 

@@ -2,8 +2,7 @@
 
 #include <bit>
 
-#include "runtime/moe/combine.h"
-#include "runtime/moe/sizes.h"
+#include "runtime/moe/routing.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/operations.h"

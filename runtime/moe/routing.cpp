@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/moe/sizes.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"

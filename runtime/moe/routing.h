@@ -1,8 +1,12 @@
-// The kernels that write a grouped GEMM's tables.
+// The kernels that write a grouped GEMM's tables, their sizes, and the kernel that undoes them.
 #pragma once
+
+#include <algorithm>
+#include <cstdint>
 
 #include "codegen/skeletons/route.h"
 #include "runtime/gemm/gemm_call.h"
+#include "runtime/ops/job.h"
 
 namespace tilecast::runtime {
 
@@ -43,5 +47,28 @@ class Routing {
 codegen::KernelSpec route_spec(codegen::RouteSource source, std::int64_t experts, bool int64);
 /// Adds the one or two steps that route so many ids, or write so many entries.
 void add_routing(Plan& plan, codegen::KernelSpec spec, std::int64_t items, const Call& call);
+
+/// Refuses a slot that is not [tokens, top_k] with a top_k that combine can take.
+void check_top_k(NamedSlot slots);
+
+void prepare_combine(Job& job, NamedSlot rows, NamedSlot inverse_map, NamedSlot routing_weights,
+                     NamedSlot output);
+
+struct RoutingShape {
+  std::int64_t tokens;
+  std::int64_t top_k;
+  std::int64_t experts;
+};
+
+// tilecast/moe.h documents these two. They refuse sizes that no routing can have.
+std::int64_t default_tile_size(const RoutingShape& shape);
+std::int64_t most_tiles(const RoutingShape& shape, std::int64_t tile_size);
+
+/// `given` unless it is 0, or else the default for the experts of all ranks.
+inline std::int64_t layer_tile_size(RoutingShape shape, std::int64_t all_experts,
+                                    std::int64_t given) {
+  shape.experts = std::max(shape.experts, all_experts);
+  return given != 0 ? given : default_tile_size(shape);
+}
 
 }  // namespace tilecast::runtime

@@ -1,9 +1,9 @@
-#include "runtime/moe/sizes.h"
-
+// The sizes that a caller, or the layer, gives the tables.
 #include <algorithm>
 #include <cmath>
 
 #include "runtime/gemm/gemm_call.h"
+#include "runtime/moe/routing.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {

@@ -1,9 +1,10 @@
-#include "runtime/pack/inspect.h"
-
+// What can be read from a pack of any generator.
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 #include <sstream>
+
+#include "runtime/pack/pack.h"
 
 namespace tilecast::runtime {
 namespace {

@@ -3,8 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string_view>
 #include <vector>
 
+#include "codegen/user/user_program.h"
 #include "runtime/device/device.h"
 #include "runtime/pack/pack.h"
 
@@ -24,5 +27,10 @@ bool is_packed(const codegen::KernelSpec& resolved);
 /// Tuning defines this: it makes a pack's results apply from now on, except where the user has one
 /// of their own. Throws for text that it cannot read, and then changes nothing.
 void add_tuning(std::string_view text);
+
+Block signature_block(const codegen::UserProgram& program);
+
+/// As codegen::load_program(), but a program that a loaded pack has is not parsed again.
+std::shared_ptr<const codegen::UserProgram> obtain_program(std::string_view text);
 
 }  // namespace tilecast::runtime

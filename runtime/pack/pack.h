@@ -5,7 +5,9 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "codegen/spec/kernel_spec.h"
 #include "runtime/jit/hooks.h"
 #include "runtime/pack/archive.h"
 
@@ -60,5 +62,21 @@ class Pack : public KernelSource {
 };
 
 Block kernel_block(const std::string& spec, const CompiledKernel& kernel);
+
+/// A manifest as a pack holds it.
+struct PackedManifest {
+  std::string text;
+  std::vector<std::string> targets;
+};
+
+Block manifest_block(const PackedManifest& manifest);
+std::vector<PackedManifest> manifests_of(const Pack& pack);
+
+/// As JSON.
+std::string describe_pack(const Pack& pack);
+
+/// The target that a device asks for, from the ways in which people name it: "sm_90a", "SM90", "90"
+/// and "9.0" are all the same. Also takes "emulator".
+codegen::Target parse_card_target(std::string_view text);
 
 }  // namespace tilecast::runtime

@@ -1,5 +1,4 @@
-#include "runtime/pack/programs.h"
-
+// Users' programs in packs. A pack holds their signatures, so that calling one needs no MLIR.
 #include <nlohmann/json.hpp>
 
 #include "codegen/mlir_version.h"

@@ -1,11 +1,10 @@
-#include "runtime/pack/target.h"
-
 #include <fmt/ranges.h>
 
 #include <charconv>
 #include <string>
 
 #include "codegen/spec/spec_text.h"
+#include "runtime/pack/pack.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {

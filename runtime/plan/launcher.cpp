@@ -1,10 +1,9 @@
-#include "runtime/plan/launcher.h"
-
+// The one way from steps to a device.
 #include <bit>
 #include <cstring>
 
 #include "codegen/spec/rounding.h"
-#include "runtime/plan/thread_mode.h"
+#include "runtime/plan/plan.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
 #include "runtime/support/trace.h"

@@ -5,8 +5,6 @@
 #include "runtime/plan/gemm_choice.h"
 #include "runtime/plan/hooks.h"
 #include "runtime/plan/kept_plan.h"
-#include "runtime/plan/launcher.h"
-#include "runtime/plan/thread_mode.h"
 #include "runtime/support/finally.h"
 #include "runtime/support/log.h"
 

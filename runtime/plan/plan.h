@@ -8,6 +8,7 @@
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/plan/step.h"
 #include "runtime/tensor/config.h"
+#include "tilecast/prepare.h"
 
 namespace tilecast::runtime {
 
@@ -56,5 +57,15 @@ Kernels find_kernels(std::span<const Step> steps, Device& device, const Plan* pl
 /// leaves the output untouched.
 void run(const Plan& plan, Device& device, tilecast_stream stream, std::span<const Move> moves = {},
          const Kernels* known = nullptr);
+
+/// Launches the steps back to back, or none if a grid is too large. Allocates nothing.
+void launch(std::span<const Step> steps, const Kernels& kernels, Device& device,
+            const Relocation& relocation, tilecast_stream stream);
+
+// Whether this thread's operations stop once their kernels are loaded.
+
+inline constinit thread_local tilecast_thread_mode thread_mode = TILECAST_MODE_RUN;
+
+inline bool only_prepares() { return thread_mode == TILECAST_MODE_PREPARE; }
 
 }  // namespace tilecast::runtime

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 namespace tilecast::runtime {
@@ -67,5 +69,17 @@ std::string fingerprint_binary(const std::filesystem::path& path) {
   const File file(path, O_RDONLY);
   return fmt::format("{}-{}", hash_text(file.read(head_bytes)), file.size());
 }
+
+FileLock::FileLock(const File& file, std::chrono::milliseconds patience)
+    : descriptor_(file.descriptor()) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!(held_ = flock(descriptor_, LOCK_EX | LOCK_NB) == 0) && errno == EWOULDBLOCK &&
+         std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
+// Closing the file would not release it in a child that was forked meanwhile.
+FileLock::~FileLock() { flock(descriptor_, LOCK_UN); }
 
 }  // namespace tilecast::runtime

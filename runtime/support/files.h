@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <string>
@@ -42,5 +43,22 @@ std::string hash_text(std::string_view bytes);
 
 /// Tells builds of a program or library apart, whatever their paths and times, in microseconds.
 std::string fingerprint_binary(const std::filesystem::path& path);
+
+/// An exclusive lock that gives up on a holder that is stopped, and on a file system with no locks.
+class FileLock {
+ public:
+  static constexpr std::chrono::milliseconds usual_patience{5000};
+
+  explicit FileLock(const File& file, std::chrono::milliseconds patience = usual_patience);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+  [[nodiscard]] bool held() const { return held_; }
+
+ private:
+  int descriptor_;
+  bool held_ = false;
+};
 
 }  // namespace tilecast::runtime

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "runtime/tensor/enum_table.h"
+#include "runtime/support/error.h"
 
 namespace tilecast::runtime {
 namespace {

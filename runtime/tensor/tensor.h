@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "codegen/formats/formats.h"
-#include "runtime/tensor/enum_table.h"
+#include "runtime/support/error.h"
 #include "runtime/tensor/handle_table.h"
 #include "tilecast/tensor.h"
 

@@ -1,5 +1,4 @@
-#include "runtime/tuning/comparison.h"
-
+// Whether a schedule computes what the default does.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -7,6 +6,7 @@
 
 #include "runtime/support/parallel.h"
 #include "runtime/tuning/encoding.h"
+#include "runtime/tuning/scratch.h"
 
 namespace tilecast::runtime {
 namespace {

@@ -1,10 +1,10 @@
-#include "runtime/tuning/occupancy.h"
-
+// Which rows of a grouped GEMM are real.
 #include <algorithm>
 #include <bit>
 #include <set>
 
 #include "codegen/spec/rounding.h"
+#include "runtime/tuning/scratch.h"
 
 namespace tilecast::runtime {
 namespace {

@@ -85,4 +85,12 @@ class Scratch {
   bool overflows_cache_ = false;
 };
 
+/// The first of `outputs` in which `found` is not as `expected`, or null.
+const Output* first_difference(std::span<const Output> outputs, const HostOutputs& expected,
+                               const HostOutputs& found);
+
+/// Has trials ignore the GEMM's padding rows and idle experts. False if it has no real row.
+bool leave_out_padding(CallMemory& memory, const Step& gemm, Device& device,
+                       tilecast_stream stream);
+
 }  // namespace tilecast::runtime

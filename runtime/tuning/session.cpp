@@ -4,7 +4,7 @@
 
 #include "codegen/spec/request.h"
 #include "runtime/plan/hooks.h"
-#include "runtime/plan/thread_mode.h"
+#include "runtime/plan/plan.h"
 #include "runtime/support/error.h"
 #include "runtime/support/finally.h"
 #include "runtime/support/log.h"

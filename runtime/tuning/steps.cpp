@@ -1,10 +1,10 @@
 // Where a plan's steps meet tuning.
 #include "runtime/plan/gemm_choice.h"
 #include "runtime/plan/hooks.h"
-#include "runtime/plan/launcher.h"
+#include "runtime/plan/plan.h"
 #include "runtime/tuning/candidates.h"
 #include "runtime/tuning/choices.h"
-#include "runtime/tuning/occupancy.h"
+#include "runtime/tuning/scratch.h"
 #include "runtime/tuning/session.h"
 
 namespace tilecast::runtime {

@@ -9,7 +9,7 @@
 
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
-#include "runtime/support/file_lock.h"
+#include "runtime/support/files.h"
 #include "runtime/support/log.h"
 #include "runtime/support/work_folder.h"
 

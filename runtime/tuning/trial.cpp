@@ -8,7 +8,7 @@
 #include "codegen/spec/rounding.h"
 #include "runtime/support/log.h"
 #include "runtime/tuning/candidates.h"
-#include "runtime/tuning/comparison.h"
+#include "runtime/tuning/scratch.h"
 #include "runtime/tuning/timer.h"
 
 namespace tilecast::runtime {

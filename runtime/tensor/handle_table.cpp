@@ -1,4 +1,4 @@
-#include "runtime/tensor/handle.h"
+#include "runtime/tensor/handle_table.h"
 
 #include "runtime/support/error.h"
 
