@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "bindings/nvte/memory.h"
+#include "bindings/nvte/native.h"
 
 namespace tilecast::nvte {
 namespace {
@@ -20,11 +20,6 @@ Matrix written_inverse(Argument output, NVTETensorParam param) {
   if (number.data == nullptr)
     number.data = discarded_number_beside(output[output->leading()].pointer());
   return number;
-}
-
-Matrix written_amax(NamedSlot slot) {
-  if (slot.has_data()) (void)slot.vector(kNVTEFloat32, 1);
-  return slot.optional_number();
 }
 
 /// Sets the data slots. Columnwise data is often declared in the shape of the rowwise.
@@ -63,7 +58,8 @@ void describe_per_tensor(Description& described, Argument output, Extents size) 
     described[TILECAST_SLOT_AMAX] = output[kNVTEAmax].optional_number();
     return;
   }
-  described[TILECAST_SLOT_AMAX] = written_amax(output[kNVTEAmax]);
+  if (output[kNVTEAmax].has_data()) (void)output[kNVTEAmax].vector(kNVTEFloat32, 1);
+  described[TILECAST_SLOT_AMAX] = output[kNVTEAmax].optional_number();
   described[TILECAST_SLOT_SCALE] = output[kNVTEScale].optional_number();
   if (described[data].present())
     described[scale_inv] = written_inverse(output, kNVTERowwiseScaleInv);

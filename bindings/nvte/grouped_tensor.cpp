@@ -26,12 +26,6 @@ const GroupedTensor& group_of(const char* call, NVTEGroupedTensor handle) {
   return *guard(call, [&] { return &groups.get(handle, "tensor"); });
 }
 
-void check_param(NVTEGroupedTensorParam param) {
-  if (param < 0 || param >= kNVTENumGroupedTensorParams) {
-    refuse("param is {}, but must be 0 to {}", int{param}, kNVTENumGroupedTensorParams - 1);
-  }
-}
-
 }  // namespace
 
 NVTEGroupedTensor nvte_create_grouped_tensor(NVTEScalingMode scaling_mode, size_t num_tensors,
@@ -57,7 +51,7 @@ void nvte_set_grouped_tensor_param(NVTEGroupedTensor* tensor, NVTEGroupedTensorP
   guard(__func__, [&] {
     GroupedTensor& group = groups.get(required(tensor, "tensor"), "tensor");
     const NVTEBasicTensor& slot = required(value, "value");
-    check_param(param);
+    check_param(param, kNVTENumGroupedTensorParams);
     const bool counts = param == kNVTEGroupedFirstDims || param == kNVTEGroupedLastDims ||
                         param == kNVTEGroupedTensorOffsets;
     if (counts && slot.dtype != kNVTEInt64) {
@@ -70,7 +64,7 @@ void nvte_set_grouped_tensor_param(NVTEGroupedTensor* tensor, NVTEGroupedTensorP
 NVTEBasicTensor nvte_get_grouped_tensor_param(NVTEGroupedTensor tensor,
                                               NVTEGroupedTensorParam param) {
   if (tensor == nullptr) return empty_slot;
-  guard(__func__, [&] { check_param(param); });
+  guard(__func__, [&] { check_param(param, kNVTENumGroupedTensorParams); });
   return group_of(__func__, tensor).slots[param].given;
 }
 

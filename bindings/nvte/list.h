@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "bindings/nvte/argument.h"
-#include "bindings/nvte/rehearsal.h"
+#include "bindings/nvte/native.h"
 #include "tilecast/quantize.h"
 
 namespace tilecast::nvte {
@@ -57,8 +57,7 @@ void for_each_member(std::size_t count, const Visit& visit) {
 }
 
 /// For a `launch(i)` that makes a native call. Launches nothing if any member is refused.
-template <class Launch>
-void launch_each_member(std::size_t count, const Launch& launch) {
+void launch_each_member(std::size_t count, const auto& launch) {
   all_or_none(count, [&](std::size_t i) { visit_member(i, launch); });
 }
 

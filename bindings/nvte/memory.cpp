@@ -1,5 +1,4 @@
-#include "bindings/nvte/memory.h"
-
+// Device memory that the layer touches by itself. It goes by addresses, not by the current GPU.
 #include <map>
 #include <mutex>
 

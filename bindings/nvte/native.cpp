@@ -29,8 +29,7 @@ Matrix Matrix::at(std::int64_t offset, Extents part) const {
 }
 
 void Options::apply_to(tilecast_config config) const {
-  for (std::size_t i = 0; i < count_; ++i) {
-    const auto& [option, type, bits] = entries_[i];
+  for (const auto& [option, type, bits] : entries_) {
     switch (type) {
       case Type::integer:
         check(tilecast_config_set_int(config, option, static_cast<std::int64_t>(bits)));
@@ -44,11 +43,6 @@ void Options::apply_to(tilecast_config config) const {
         break;
     }
   }
-}
-
-bool Options::operator==(const Options& other) const {
-  return count_ == other.count_ &&
-         std::equal(entries_.begin(), entries_.begin() + count_, other.entries_.begin());
 }
 
 Native::Native() { check(tilecast_tensor_create(described_.recipe, &tensor_)); }

@@ -7,10 +7,13 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <boost/container/static_vector.hpp>
 #include <cstdint>
 #include <memory>
 
+#include "bindings/preparing.h"
 #include "tilecast/config.h"
+#include "tilecast/device.h"
 
 namespace tilecast::nvte {
 
@@ -54,13 +57,14 @@ struct Description {
 class Options {
  public:
   void set_int(tilecast_config_option option, std::int64_t value) {
-    if (value != 0) add({option, Type::integer, static_cast<std::uint64_t>(value)});
+    if (value != 0) entries_.push_back({option, Type::integer, static_cast<std::uint64_t>(value)});
   }
   void set_float(tilecast_config_option option, float value) {
-    add({option, Type::real, std::bit_cast<std::uint32_t>(value)});
+    entries_.push_back({option, Type::real, std::bit_cast<std::uint32_t>(value)});
   }
   void set_tensor(tilecast_config_option option, tilecast_tensor value) {
-    if (value != nullptr) add({option, Type::tensor, std::bit_cast<std::uint64_t>(value)});
+    if (value != nullptr)
+      entries_.push_back({option, Type::tensor, std::bit_cast<std::uint64_t>(value)});
   }
   /// Turns the Hadamard transform on, with the signs of `matrix`.
   void set_transform(tilecast_tensor matrix) {
@@ -68,9 +72,9 @@ class Options {
     set_tensor(TILECAST_CONFIG_HADAMARD_MATRIX, matrix);
   }
 
-  [[nodiscard]] bool empty() const { return count_ == 0; }
+  [[nodiscard]] bool empty() const { return entries_.empty(); }
   void apply_to(tilecast_config config) const;
-  bool operator==(const Options& other) const;
+  bool operator==(const Options&) const = default;
 
  private:
   enum class Type : std::int32_t { integer, real, tensor };
@@ -82,10 +86,7 @@ class Options {
     bool operator==(const Entry&) const = default;
   };
 
-  void add(const Entry& entry) { entries_.at(count_++) = entry; }
-
-  std::array<Entry, 12> entries_;
-  std::size_t count_ = 0;
+  boost::container::static_vector<Entry, 12> entries_;
 };
 
 /// What a tensor is to a call. Each role has its own handles, so that calls which take turns do not
@@ -195,5 +196,22 @@ class Staged {
   std::unique_ptr<Native, PutBack> native_{nullptr, PutBack{nullptr}};
   tilecast_tensor handle_ = nullptr;
 };
+
+/// The device that holds `memory`. If none does it is the current one, which will refuse it.
+tilecast_device device_holding(void* memory);
+
+/// An FP32 number that nobody reads, on the device that holds `neighbour`.
+void* discarded_number_beside(void* neighbour);
+
+/// Calls `step(i)` for each i below `count`, unless any would be refused. A step must itself refuse
+/// before it launches, so the first needs no rehearsal.
+template <class Step>
+void all_or_none(std::size_t count, Step step) {
+  if (count > 1) {
+    const Preparing preparing;
+    for (std::size_t i = 1; i < count; ++i) step(i);
+  }
+  for (std::size_t i = 0; i < count; ++i) step(i);
+}
 
 }  // namespace tilecast::nvte

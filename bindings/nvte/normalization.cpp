@@ -1,7 +1,7 @@
 // LayerNorm and RMSNorm, forward.
 #include "bindings/nvte/describe.h"
+#include "bindings/nvte/native.h"
 #include "bindings/nvte/program.h"
-#include "bindings/nvte/rehearsal.h"
 #include "tilecast/quantize.h"
 
 using namespace tilecast::nvte;
@@ -10,10 +10,6 @@ namespace {
 
 /// Room for one Float32 at any address.
 constexpr std::int64_t workspace_bytes = 2 * sizeof(float);
-
-// They choose cuDNN, and how that adds 1 to gamma. No kernel here has a second form.
-std::atomic<bool> prefers_cudnn = false;
-std::atomic<bool> prefers_gamma_in_weight_dtype = false;
 
 struct Norm {
   tilecast_norm kind;
@@ -104,8 +100,6 @@ void nvte_rmsnorm_fwd(NVTETensor x, NVTETensor gamma, float epsilon, NVTETensor 
   });
 }
 
-void nvte_enable_cudnn_norm_fwd(bool enable) { prefers_cudnn = enable; }
-
-void nvte_enable_zero_centered_gamma_in_weight_dtype(bool enable) {
-  prefers_gamma_in_weight_dtype = enable;
-}
+// They choose cuDNN, and how that adds 1 to gamma. No kernel here has a second form.
+void nvte_enable_cudnn_norm_fwd(bool /*enable*/) {}
+void nvte_enable_zero_centered_gamma_in_weight_dtype(bool /*enable*/) {}

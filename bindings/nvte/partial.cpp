@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "bindings/nvte/describe.h"
+#include "bindings/nvte/native.h"
 #include "bindings/nvte/program.h"
-#include "bindings/nvte/rehearsal.h"
 
 using namespace tilecast::nvte;
 

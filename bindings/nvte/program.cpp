@@ -1,6 +1,7 @@
 #include "bindings/nvte/program.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <map>
 #include <mutex>
 #include <string>
@@ -9,19 +10,6 @@
 #include "tilecast/tilecast.hpp"
 
 namespace tilecast::nvte {
-namespace {
-
-std::string filled_in(std::string text, std::initializer_list<Blank> blanks) {
-  for (const auto& [name, value] : blanks) {
-    const std::string blank = fmt::format("${{{}}}", name);
-    for (std::size_t at = 0; (at = text.find(blank, at)) != std::string::npos;) {
-      text.replace(at, blank.size(), value);
-    }
-  }
-  return text;
-}
-
-}  // namespace
 
 std::string_view element_type(tilecast_dtype dtype) { return dtype_info(dtype).ir_name; }
 
@@ -35,7 +23,9 @@ Program::Program(const char* text, std::initializer_list<Blank> blanks) {
   const std::scoped_lock lock(mutex);
   tilecast_program& handle = known[std::move(key)];
   if (handle == nullptr) {
-    const std::string source = filled_in(text, blanks);
+    std::string source = text;
+    for (const auto& [name, value] : blanks)
+      boost::replace_all(source, fmt::format("${{{}}}", name), value);
     check(tilecast_program_create(source.data(), source.size(), &handle));
   }
   handle_ = handle;

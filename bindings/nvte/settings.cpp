@@ -26,9 +26,7 @@ constexpr std::array attributes{
 static_assert(attributes.size() == kNVTEQuantizationConfigNumAttributes);
 
 const Attribute& find_attribute(int which) {
-  if (which < 0 || which >= std::ssize(attributes)) {
-    refuse("attribute is {}, but must be 0 to {}", which, attributes.size() - 1);
-  }
+  check_param(which, attributes.size(), "attribute");
   return attributes[which];
 }
 

@@ -1,13 +1,13 @@
 // The life of tensor handles, and what can be asked of them.
 #include "bindings/nvte/tensor.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <span>
 
+#include "bindings/nvte/native.h"
 #include "tilecast/device.h"
-
-#include "bindings/nvte/memory.h"
-#include "bindings/nvte/rehearsal.h"
 
 namespace tilecast::nvte {
 
@@ -19,12 +19,6 @@ constexpr std::size_t max_rank = std::extent_v<decltype(NVTEShape::data)>;
 
 void check_rank(std::size_t rank, const char* name) {
   if (rank > max_rank) refuse("{} has rank {}, over the limit of {}", name, rank, max_rank);
-}
-
-void check_param(NVTETensorParam param) {
-  if (param < 0 || param >= kNVTENumTensorParams) {
-    refuse("param is {}, but must be 0 to {}", int{param}, kNVTENumTensorParams - 1);
-  }
 }
 
 /// The slot of a tensor that may be missing.
@@ -69,11 +63,7 @@ Extents extents_of(const NVTEShape& shape, const char* name) {
 }
 
 std::string shape_text(const NVTEShape& shape) {
-  std::string text = "[";
-  for (std::size_t axis = 0; axis < shape.ndim; ++axis) {
-    text += fmt::format("{}{}", axis == 0 ? "" : ", ", shape.data[axis]);
-  }
-  return text + "]";
+  return fmt::format("{}", std::span(shape.data, shape.ndim));
 }
 
 std::string dtype_name(int dtype) {
@@ -99,7 +89,7 @@ void Tensor::reset() {
 }
 
 void Tensor::set(NVTETensorParam param, const NVTEBasicTensor& value) {
-  check_param(param);
+  check_param(param, kNVTENumTensorParams);
   const Extents size = extents_of(value.shape, "the slot");
   if (param == kNVTERowwiseData) shelf.declare({value.data_ptr, native(value.dtype), size});
   ++version;
@@ -171,7 +161,7 @@ void nvte_set_tensor_param(NVTETensor* tensor, NVTETensorParam param,
 NVTEBasicTensor nvte_get_tensor_param(NVTETensor tensor, NVTETensorParam param) {
   if (tensor == nullptr) return empty_slot;
   return guard(__func__, [&] {
-    check_param(param);
+    check_param(param, kNVTENumTensorParams);
     return tensors.get(tensor, "tensor").slots[param].given;
   });
 }

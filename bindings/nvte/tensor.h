@@ -41,6 +41,10 @@ inline bool has_data(const NVTEBasicTensor& slot) {
   return slot.data_ptr != nullptr || slot.shape.ndim != 1 || slot.shape.data[0] != 0;
 }
 
+inline void check_param(int param, int count, const char* name = "param") {
+  if (param < 0 || param >= count) refuse("{} is {}, but must be 0 to {}", name, param, count - 1);
+}
+
 /// Refuses a rank or a size that no shape can have.
 Extents extents_of(const NVTEShape& shape, const char* name);
 

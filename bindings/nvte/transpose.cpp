@@ -3,8 +3,8 @@
 #include <boost/container/small_vector.hpp>
 
 #include "bindings/nvte/argument.h"
+#include "bindings/nvte/native.h"
 #include "bindings/nvte/program.h"
-#include "bindings/nvte/rehearsal.h"
 #include "bindings/nvte/settings.h"
 #include "tilecast/layouts.h"
 
