@@ -6,7 +6,7 @@ set(parser_sources
     runtime/jit/cache_entry runtime/manifest/parse
     runtime/manifest/grouped_numbers
     runtime/pack/archive runtime/pack/pack runtime/support/files runtime/tuning/format
-    tools/cli/checkpoint/header_json tools/cli/checkpoint/input_file
+    tools/cli/checkpoint/input_file
     tools/cli/checkpoint/json_limits tools/cli/checkpoint/safetensors)
 list(TRANSFORM parser_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 

@@ -30,7 +30,9 @@ constexpr auto bf16 = TILECAST_DTYPE_BF16;
 /// One thread's stream, memory and handles. The jobs are tiny, so that the host sets the pace.
 class Worker {
  public:
-  Worker() : stream_(open_stream()) { codes_.set_planned_slot(TILECAST_SLOT_SCALE_INV, zeros()); }
+  Worker() : stream_(driver::open_stream(0)) {
+    codes_.set_planned_slot(TILECAST_SLOT_SCALE_INV, zeros());
+  }
 
   void quantize() const { tilecast::quantize(input_, codes_, stream_.get()); }
 
@@ -54,15 +56,6 @@ class Worker {
   void wait() const { check(tilecast_stream_synchronize(0, stream_.get())); }
 
  private:
-  static driver::Owned<CUstream> open_stream() {
-    CUcontext context = nullptr;
-    driver::retain_context(&context, 0);
-    driver::set_context(context);
-    return driver::own(driver::destroy_stream, [](CUstream* stream) {
-      driver::create_stream(stream, CU_STREAM_NON_BLOCKING);
-    });
-  }
-
   void* zeros(size_t bytes = 4096) {
     memory_.emplace_back(bytes, 0).fill(0, stream_.get());
     return memory_.back().data();

@@ -2,8 +2,7 @@ find_package(CLI11 2.1 REQUIRED)
 include(GNUInstallDirs)
 
 # What the benchmarks use too.
-set(shared_sources device.cpp terminal.cpp measure/driver.cpp measure/gpu_timer.cpp
-    measure/timer.cpp)
+set(shared_sources device.cpp terminal.cpp measure/driver.cpp measure/timer.cpp)
 add_library(tilecast_cli_support STATIC ${shared_sources})
 target_include_directories(tilecast_cli_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(

@@ -146,7 +146,7 @@ void run_bench(BenchOptions options) {
 
   print_line(fmt::format("Quantizing {} on {}.", options.type.name, device.name()));
   if (emulated) print_line("These are wall-clock times on the CPU, and say nothing about a GPU.");
-  const auto timer = emulated ? make_emulator_timer() : make_gpu_timer(device);
+  const auto timer = make_timer(device);
   print_throughput(device, *timer, options);
   print_call_costs(device, *timer, options);
 }

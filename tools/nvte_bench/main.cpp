@@ -40,7 +40,7 @@ class Bench {
  public:
   explicit Bench(cli::Device device)
       : device_(device),
-        timer_(device.is_emulator() ? cli::make_emulator_timer() : cli::make_gpu_timer(device)),
+        timer_(cli::make_timer(device)),
         stream_(static_cast<cudaStream_t>(timer_->stream())) {}
 
   void time_jobs(int64_t rows) const {

@@ -29,4 +29,10 @@ void InputFile::read(uint64_t offset, std::span<std::byte> bytes) const {
   }
 }
 
+std::string InputFile::read_text(uint64_t offset, uint64_t bytes) const {
+  std::string text(bytes, '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
 }  // namespace tilecast::cli

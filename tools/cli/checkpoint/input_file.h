@@ -18,6 +18,7 @@ class InputFile {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] uint64_t size() const { return size_; }
   void read(uint64_t offset, std::span<std::byte> bytes) const;
+  [[nodiscard]] std::string read_text(uint64_t offset, uint64_t bytes) const;
 
  private:
   std::string name_;

@@ -29,8 +29,7 @@ std::string read_json_text(const fs::path& path) {
   if (file.size() > max_json_bytes) {
     fail("{} has {} bytes, over the limit of {}", file.name(), file.size(), max_json_bytes);
   }
-  std::string text(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(text)));
+  std::string text = file.read_text(0, file.size());
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return text;
 }

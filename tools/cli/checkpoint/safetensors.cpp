@@ -4,10 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <limits>
+#include <nlohmann/json.hpp>
 #include <tuple>
 
-#include "tools/cli/checkpoint/header_json.h"
+#include "tools/cli/checkpoint/json_limits.h"
 #include "tools/cli/terminal.h"
 
 namespace tilecast::cli {
@@ -16,6 +19,62 @@ namespace {
 using nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
+
+using namespace std::string_view_literals;
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr uint64_t header_length_bytes = 8;
+constexpr uint64_t max_header_bytes = 100'000'000;
+constexpr JsonLimits header_limits{.depth = 16, .refuses_repeated_keys = true};
+
+struct Signature {
+  std::string_view start;
+  std::string_view kind;
+};
+
+// What people are given, or download, in place of a safetensors file.
+constexpr std::array other_files{
+    Signature{"version https://git-lfs", "a Git LFS pointer; fetch the file with 'git lfs pull'"},
+    Signature{"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; convert it first"},
+    Signature{"\x80\x02", "a pickle, such as an old PyTorch checkpoint; convert it first"},
+    Signature{"\x80\x03", "a pickle; convert it first"},
+    Signature{"\x80\x04", "a pickle; convert it first"},
+    Signature{"\x80\x05", "a pickle; convert it first"},
+    Signature{"GGUF", "a GGUF model"},
+    Signature{"\x1F\x8B", "compressed with gzip; unpack it first"},
+    Signature{"<!", "a web page, perhaps from a download that failed"},
+    Signature{"<html", "a web page, perhaps from a download that failed"},
+    Signature{"{", "JSON; if it is an index of shards, give the model's folder"},
+    Signature{"\0\0\0\0\0\0\0\0\0"sv, "zeros at its start, perhaps from an unfinished download"},
+};
+
+/// Throws, saying what the file is instead where that can be told.
+uint64_t read_header_length(const InputFile& file) {
+  if (file.size() == 0) fail("the file is empty");
+  const std::string start = file.read_text(0, std::min<uint64_t>(file.size(), 32));
+  uint64_t length = 0;
+  start.copy(reinterpret_cast<char*>(&length), header_length_bytes);
+  const bool has_brace = start.size() > header_length_bytes && start[header_length_bytes] == '{';
+  // A real length can begin with the same bytes as a signature.
+  if (!has_brace || length > max_header_bytes) {
+    for (const Signature& other : other_files) {
+      if (start.starts_with(other.start)) fail("not a safetensors file: it is {}", other.kind);
+    }
+  }
+  if (start.size() <= header_length_bytes) {
+    fail("the file is truncated: {} bytes are too few for a header", start.size());
+  }
+  if (!has_brace) fail("not a safetensors file: no JSON object follows its first 8 bytes");
+  if (length > max_header_bytes) {
+    fail("the header claims {} bytes, over the format's limit of {}", length, max_header_bytes);
+  }
+  if (length > file.size() - header_length_bytes) {
+    fail("the file is truncated: it has {} bytes, but its header alone needs {}", file.size(),
+         header_length_bytes + length);
+  }
+  return length;
+}
 
 int element_bits(const StoredTensor& tensor) {
   static const std::map<std::string_view, int> bits{
@@ -114,19 +173,21 @@ void check_coverage(const std::vector<StoredTensor>& tensors, uint64_t start, ui
 }
 
 Header parse_header(const InputFile& file) {
-  const HeaderJson found = read_header_json(file);
+  const std::string text = file.read_text(header_length_bytes, read_header_length(file));
+  const json object = parse_object_within(header_limits, text, "the header");
+  const uint64_t data_offset = header_length_bytes + text.size();
   Header header;
-  for (const auto& item : found.object.items()) {
+  for (const auto& item : object.items()) {
     if (item.key() == metadata_key) {
       header.metadata = parse_metadata(item.value());
     } else {
-      header.tensors.push_back(parse_tensor(item.key(), item.value(), found.data_offset));
+      header.tensors.push_back(parse_tensor(item.key(), item.value(), data_offset));
     }
   }
   std::ranges::stable_sort(header.tensors, {}, [](const StoredTensor& tensor) {
     return std::tuple(tensor.offset, tensor.bytes);
   });
-  check_coverage(header.tensors, found.data_offset, file.size());
+  check_coverage(header.tensors, data_offset, file.size());
   return header;
 }
 

@@ -20,4 +20,14 @@ void fail_call(const char* name, CUresult result) {
   fail("{} failed: {} ({})", name, text != nullptr ? text : "unknown", static_cast<int>(result));
 }
 
+Owned<CUstream> open_stream(int gpu) {
+  CUdevice device = 0;
+  CUcontext context = nullptr;
+  get_device(&device, gpu);
+  retain_context(&context, device);
+  set_context(context);
+  return own(destroy_stream,
+             [](CUstream* stream) { create_stream(stream, CU_STREAM_NON_BLOCKING); });
+}
+
 }  // namespace tilecast::cli::driver

@@ -69,4 +69,7 @@ Owned<Handle> own(Function<CUresult(Handle)>& destroy, Create create) {
   return {handle, destroy.address()};
 }
 
+/// Makes the GPU's primary context current, and a stream in it.
+Owned<CUstream> open_stream(int gpu);
+
 }  // namespace tilecast::cli::driver

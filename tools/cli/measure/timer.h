@@ -25,11 +25,8 @@ class Timer {
   [[nodiscard]] virtual double microseconds_per_launch(size_t sets, const Launch& launch) const = 0;
 };
 
-/// Takes the median of a few runs by the host's clock.
-std::unique_ptr<Timer> make_emulator_timer();
-
-/// Rotates buffers past L2, captures many launches in a CUDA graph, and takes the median replay.
-/// Makes the GPU's primary context current.
-std::unique_ptr<Timer> make_gpu_timer(Device gpu);
+/// On a GPU, rotates buffers past L2, captures many launches in a CUDA graph, and takes the median
+/// replay; the GPU's primary context becomes current. On the emulator, goes by the host's clock.
+std::unique_ptr<Timer> make_timer(Device device);
 
 }  // namespace tilecast::cli
