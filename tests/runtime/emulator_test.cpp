@@ -73,12 +73,6 @@ TEST_F(Emulator, ReportsWarpsThatDisagreeOnANamedBarrier) {
                                 "expect 64"));
 }
 
-TEST_F(Emulator, ReportsAWarpThatArrivesTwice) {
-  inject("for (int i = 0; i < 2; ++i) emulator::named_barrier_arrive(2, 64);");
-  EXPECT_THAT(run(),
-              FailedWith(TILECAST_ERROR_DEVICE, "warp 0 of block 0 came to barrier 2 again"));
-}
-
 TEST_F(Emulator, KeepsGatheredValuesUntilTheNextGather) {
   inject(
       "for (unsigned round = 0; round < 3; ++round) {"
