@@ -6,8 +6,8 @@ set(parser_sources
     runtime/jit/cache_entry runtime/manifest/parse
     runtime/manifest/grouped_numbers
     runtime/pack/archive runtime/pack/pack runtime/support/files runtime/tuning/format
-    tools/cli/checkpoint/input_file
-    tools/cli/checkpoint/json_limits tools/cli/checkpoint/safetensors)
+    tools/cli/checkpoint/input_file tools/cli/checkpoint/json_limits
+    tools/cli/checkpoint/safetensors)
 list(TRANSFORM parser_sources REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.cpp")
 
 # Compiles the target's sources as one unit for each folder, and one for the parsers. A source with

@@ -1,6 +1,5 @@
 #include "bindings/nvte/native.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "bindings/nvte/error.h"

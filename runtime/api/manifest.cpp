@@ -1,6 +1,5 @@
 #include "tilecast/manifest.h"
 
-#include "codegen/spec/spec_text.h"
 #include "runtime/api/kernels.h"
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/manifest/manifest.h"

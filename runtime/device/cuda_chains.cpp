@@ -5,7 +5,7 @@
 
 #include "runtime/device/cuda_context.h"
 #include "runtime/support/finally.h"
-#include "runtime/support/trace.h"
+#include "runtime/support/log.h"
 
 namespace tilecast::runtime {
 namespace {

@@ -9,7 +9,6 @@
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/log.h"
-#include "runtime/support/trace.h"
 
 namespace tilecast::runtime {
 namespace {

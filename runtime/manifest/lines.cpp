@@ -7,7 +7,6 @@
 #include "codegen/schedule/presets.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/spec_text.h"
-#include "runtime/manifest/manifest.h"
 #include "runtime/manifest/presets.h"
 #include "runtime/plan/gemm_choice.h"
 

@@ -6,8 +6,6 @@
 
 namespace tilecast::runtime {
 
-using codegen::Operand;
-
 void check_top_k(NamedSlot slots) {
   check_slots(slots);
   if (slots->width > codegen::max_top_k) {

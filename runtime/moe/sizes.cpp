@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/gemm/gemm_call.h"
 #include "runtime/moe/routing.h"
 #include "runtime/support/error.h"
 

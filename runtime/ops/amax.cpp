@@ -9,7 +9,6 @@
 namespace tilecast::runtime {
 
 using codegen::KernelSpec;
-using codegen::Operand;
 using codegen::Operation;
 
 void bind_amaxes(Job& job, NamedTensor output, Access access) {

@@ -6,7 +6,6 @@ namespace tilecast::runtime {
 
 void prepare_dequantize(Job& job, NamedTensor input, NamedTensor output) {
   using codegen::Direction;
-  using codegen::Operand;
   const NamedSlot source = leading_data(input);
   const NamedSlot target = output[TILECAST_SLOT_DATA];
   codegen::KernelSpec& spec = job.spec;

@@ -90,9 +90,9 @@ void require_large_parameters(const DeviceInfo& info) {
   }
 }
 
-/// `prepare` fills in the job of one member.
+/// `prepare` fills in the job of one member, with the config if the operation has one.
 void run_list(const TensorLists& lists, const auto& prepare, AddKernels add_kernels,
-              tilecast_stream stream) {
+              tilecast_stream stream, const auto&... config) {
   if (lists.count == 0) return;
   required(lists.inputs, "inputs");
   required(lists.outputs, "outputs");
@@ -107,7 +107,7 @@ void run_list(const TensorLists& lists, const auto& prepare, AddKernels add_kern
       check_not_grouped(input);
       check_not_grouped(output);
       Job job;
-      prepare(job, input, output);
+      prepare(job, input, output, config...);
       if (job.empty() && !clears_only(job)) continue;
       Device& own = job.call.device(stream);
       if (device != nullptr && device != &own) {
@@ -137,10 +137,7 @@ void run_list(const TensorLists& lists, const auto& prepare, AddKernels add_kern
 
 void quantize_list(const TensorLists& lists, const Config& config, tilecast_stream stream) {
   check_no_prologue(config, "lists");
-  const auto prepare = [&](Job& job, NamedTensor input, NamedTensor output) {
-    prepare_quantize(job, input, output, config);
-  };
-  run_list(lists, prepare, add_quantize_kernels, stream);
+  run_list(lists, prepare_quantize, add_quantize_kernels, stream, config);
 }
 
 void dequantize_list(const TensorLists& lists, tilecast_stream stream) {
@@ -150,10 +147,7 @@ void dequantize_list(const TensorLists& lists, tilecast_stream stream) {
 
 void compute_amax_list(const TensorLists& lists, const Config& config, tilecast_stream stream) {
   check_no_prologue(config, "lists");
-  const auto prepare = [&](Job& job, NamedTensor input, NamedTensor output) {
-    prepare_amax(job, input, output, config);
-  };
-  run_list(lists, prepare, add_amax_kernels, stream);
+  run_list(lists, prepare_amax, add_amax_kernels, stream, config);
 }
 
 }  // namespace tilecast::runtime

@@ -13,7 +13,6 @@ namespace {
 
 using codegen::Columnwise;
 using codegen::KernelSpec;
-using codegen::Operand;
 using codegen::Recipe;
 using codegen::ScaleSource;
 

@@ -1,7 +1,6 @@
 #include "runtime/ops/scales.h"
 
 #include "runtime/ops/axes.h"
-#include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {

@@ -8,7 +8,6 @@
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
-#include "runtime/support/trace.h"
 
 namespace tilecast::runtime {
 namespace {

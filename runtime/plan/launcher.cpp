@@ -6,7 +6,6 @@
 #include "runtime/plan/plan.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
-#include "runtime/support/trace.h"
 
 namespace tilecast::runtime {
 namespace {

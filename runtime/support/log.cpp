@@ -1,6 +1,7 @@
 #include "runtime/support/log.h"
 
 #include <fmt/ranges.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +14,11 @@ namespace tilecast::runtime {
 namespace {
 
 constexpr std::array<std::string_view, 4> level_names{"off", "warn", "info", "debug"};
+
+nvtxDomainHandle_t domain() {
+  static auto* const handle = nvtxDomainCreateA("tilecast");
+  return handle;
+}
 
 }  // namespace
 
@@ -32,5 +38,16 @@ void write_log_line(LogLevel level, std::string_view message) {
       fmt::format("tilecast [{}] {}\n", level_names.at(static_cast<std::size_t>(level)), message);
   std::fputs(line.c_str(), stderr);
 }
+
+TraceRange::TraceRange(const char* name) {
+  nvtxEventAttributes_t event{};
+  event.version = NVTX_VERSION;
+  event.size = NVTX_EVENT_ATTRIB_STRUCT_SIZE;
+  event.messageType = NVTX_MESSAGE_TYPE_ASCII;
+  event.message.ascii = name;
+  nvtxDomainRangePushEx(domain(), &event);
+}
+
+TraceRange::~TraceRange() { nvtxDomainRangePop(domain()); }
 
 }  // namespace tilecast::runtime

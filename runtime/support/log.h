@@ -1,4 +1,4 @@
-// Lines on stderr, filtered by TILECAST_LOG.
+// What the library tells of its work: lines on stderr, filtered by TILECAST_LOG, and NVTX ranges.
 #pragma once
 
 #include <fmt/format.h>
@@ -34,6 +34,15 @@ class Stopwatch {
  private:
   using Clock = std::chrono::steady_clock;
   Clock::time_point start_ = Clock::now();
+};
+
+/// An NVTX range in the domain "tilecast". With no profiler attached it costs a few nanoseconds.
+class TraceRange {
+ public:
+  explicit TraceRange(const char* name);
+  TraceRange(const TraceRange&) = delete;
+  TraceRange& operator=(const TraceRange&) = delete;
+  ~TraceRange();
 };
 
 }  // namespace tilecast::runtime

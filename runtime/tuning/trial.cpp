@@ -1,7 +1,6 @@
 #include "runtime/tuning/trial.h"
 
 #include <algorithm>
-#include <cmath>
 #include <mutex>
 #include <span>
 

@@ -8,7 +8,6 @@
 #include <cstring>
 #include <span>
 #include <stdexcept>
-#include <utility>
 
 namespace tilecast::bench {
 namespace {

@@ -1,7 +1,6 @@
 // tilecast-nvte-bench [ROWS ...]: times jobs natively and through the ABI, in turns.
 #include <transformer_engine/cast.h>
 
-#include <cstdio>
 #include <string>
 
 #include "tools/cli/measure/clock.h"
