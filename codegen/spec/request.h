@@ -14,4 +14,7 @@ KernelSpec used_part_of_gemm(const KernelSpec& from);
 /// unscheduled(), for Operation::gemm.
 KernelSpec unscheduled_gemm(const KernelSpec& spec);
 
+/// resolve(), for Operation::gemm.
+KernelSpec resolve_gemm(const KernelSpec& spec);
+
 }  // namespace tilecast::codegen

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "codegen/schedule/presets.h"
-#include "codegen/skeletons/gemm/resolve.h"
 #include "codegen/skeletons/route.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"

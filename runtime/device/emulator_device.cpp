@@ -122,7 +122,7 @@ void require_encodable(const codegen::TensorMapShape& shape) {
 }
 
 std::string whole_source(std::string_view kernel, std::string_view entry) {
-  return fmt::format("{}{}{}{}", emulator_calls_text, emulator_prelude, kernel,
+  return fmt::format("{}\n{}{}{}", emulator_calls_text, emulator_prelude, kernel,
                      fmt::format(emulator_thunk, entry));
 }
 

@@ -1,16 +1,16 @@
-// The text round a generated kernel that makes it a host library. It includes no header, so that it
-// compiles quickly.
+// The text round a generated kernel that makes it a host library. That text includes no header, so
+// that it compiles quickly.
 #pragma once
 
 #include <string_view>
 
+#include "codegen/skeletons/gemm/arguments.h"
+
 namespace tilecast::runtime {
 
+// clang-format off
 /// What the prelude's `emulator::` functions call. The host and the kernels compile the same text.
-#define TILECAST_ALSO_AS_TEXT(...) \
-  __VA_ARGS__;                     \
-  inline constexpr std::string_view emulator_calls_text = #__VA_ARGS__ ";\n"
-TILECAST_ALSO_AS_TEXT(struct EmulatorCalls {
+TILECAST_SHARED_WITH_KERNELS(emulator_calls_text, struct EmulatorCalls {
   unsigned (*thread_index)();
   unsigned (*block_index)();
   unsigned (*block_count)();
@@ -29,7 +29,8 @@ TILECAST_ALSO_AS_TEXT(struct EmulatorCalls {
   void (*hand_over)(unsigned queue, const void* mbarrier);
   void (*complete)(const void* mbarrier);
   void (*trap)(const char* reason);
-});
+};);
+// clang-format on
 
 inline constexpr std::string_view emulator_prelude = R"(#define __global__
 #define __device__

@@ -3,7 +3,6 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/measure/first_call.h"
 #include "tools/cli/measure/timer.h"
-#include "tools/cli/measure/warm_call.h"
 #include "tools/cli/operands.h"
 #include "tools/cli/terminal.h"
 

@@ -77,8 +77,6 @@ TILECAST_SHARED_WITH_KERNELS(gemm_types_source,
 // clang-format on
 // NOLINTEND(modernize-avoid-c-arrays)
 
-#undef TILECAST_SHARED_WITH_KERNELS
-
 struct GemmArguments : GemmSizes {
   std::array<Strided, max_operands> operands;
   std::array<TensorMap, 3> maps;  ///< Of the activations, the weights and the output.

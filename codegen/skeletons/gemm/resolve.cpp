@@ -1,5 +1,4 @@
-#include "codegen/skeletons/gemm/resolve.h"
-
+// Gives a GEMM's spec its one canonical form.
 #include <algorithm>
 #include <bit>
 

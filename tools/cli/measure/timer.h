@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "tools/cli/device.h"
+#include "tools/cli/operands.h"
 
 namespace tilecast::cli {
 
@@ -28,5 +29,15 @@ class Timer {
 /// On a GPU, rotates buffers past L2, captures many launches in a CUDA graph, and takes the median
 /// replay; the GPU's primary context becomes current. On the emulator, goes by the host's clock.
 std::unique_ptr<Timer> make_timer(Device device);
+
+struct WarmCall {
+  double microseconds;
+  /// As many bare launches as the call makes.
+  double bare_microseconds;
+};
+
+/// The GPU's context must be current. `kernels` is how many the call launches.
+WarmCall time_warm_call(Device gpu, const Operands& operands, int64_t kernels,
+                        tilecast_stream stream);
 
 }  // namespace tilecast::cli

@@ -1,9 +1,9 @@
-#include "tools/cli/measure/warm_call.h"
-
+// What a warm call costs the host, beside the least that the driver allows.
 #include <array>
 
 #include "tools/cli/measure/clock.h"
 #include "tools/cli/measure/driver.h"
+#include "tools/cli/measure/timer.h"
 
 namespace tilecast::cli {
 namespace {
