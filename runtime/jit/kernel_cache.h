@@ -31,10 +31,9 @@ void find_kernels(Device& device, std::span<const codegen::KernelSpec> specs,
 /// Does all of that which touches no context, so that any thread can do it.
 void prepare_kernel(Device& device, const codegen::KernelSpec& spec);
 
-// What the JIT has done since the process started.
-
 inline constexpr int counter_count = TILECAST_COUNTER_COMPILE_MICROSECONDS + 1;
 
+/// What the JIT has done since the process started.
 inline std::atomic<std::int64_t>& counter(tilecast_counter which) {
   static constinit std::array<std::atomic<std::int64_t>, counter_count> counters{};
   return counters[which];

@@ -75,8 +75,7 @@ void blame_line(std::string_view name, std::size_t line, const auto& body) {
   }
 }
 
-/// Plans no kernel. Errors start with "`name`:LINE: ". Needs only the sources that tests/fuzz
-/// links.
+/// Plans no kernel, so tests/fuzz can link it. Errors start with "`name`:LINE: ".
 std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_view name);
 
 /// Gives the entries the hashes of their programs, which can be generated while the result lives.
@@ -86,7 +85,7 @@ std::vector<std::shared_ptr<const codegen::UserProgram>> load_programs(
 /// Refuses numbers with thousands separators, in a line with no comment.
 void refuse_grouped_numbers(std::string_view line);
 
-/// Makes each of them plainly a list, as it was when a pack was built from `manifest`.
+/// Makes each such number plainly a list, as it was when a pack was built from `manifest`.
 std::string with_plain_lists(std::string_view manifest);
 
 }  // namespace tilecast::runtime

@@ -62,10 +62,9 @@ void run(const Plan& plan, Device& device, tilecast_stream stream, std::span<con
 void launch(std::span<const Step> steps, const Kernels& kernels, Device& device,
             const Relocation& relocation, tilecast_stream stream);
 
-// Whether this thread's operations stop once their kernels are loaded.
-
 inline constinit thread_local tilecast_thread_mode thread_mode = TILECAST_MODE_RUN;
 
+/// Whether this thread's operations stop once their kernels are loaded.
 inline bool only_prepares() { return thread_mode == TILECAST_MODE_PREPARE; }
 
 }  // namespace tilecast::runtime
