@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <future>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -13,7 +14,6 @@
 #include "runtime/jit/hooks.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/support/error.h"
-#include "runtime/support/parallel.h"
 
 namespace tilecast::runtime {
 namespace {
@@ -85,8 +85,14 @@ void require_supported(const DeviceInfo& info) {
   for (std::size_t i = 0; i < specs.size(); ++i) {
     if (kernels[i] == nullptr) missing.emplace_back(i, &build_for(device, specs[i]));
   }
-  parallel_for(missing.size(), missing.size(),
-               [&](std::size_t i) { missing[i].second->prepare(); });
+  // If no thread can be started, the work is deferred to get().
+  std::vector<std::future<void>> helpers;
+  for (const auto& [index, build] : std::span(missing).subspan(1)) {
+    helpers.push_back(
+        std::async(std::launch::async | std::launch::deferred, &KernelBuild::prepare, build));
+  }
+  missing.front().second->prepare();
+  for (std::future<void>& helper : helpers) helper.get();
   for (const auto& [index, build] : missing) {
     kernels[index] = &build->finish();
     warm_kernels.add(device, specs[index], *kernels[index]);
