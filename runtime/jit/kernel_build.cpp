@@ -5,11 +5,10 @@
 
 #include "codegen/mlir_version.h"
 #include "runtime/device/nvrtc.h"
-#include "runtime/jit/counters.h"
 #include "runtime/jit/disk_cache.h"
+#include "runtime/jit/kernel_cache.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/log.h"
-#include "runtime/support/trace.h"
 
 namespace tilecast::runtime {
 namespace {

@@ -40,7 +40,7 @@ func.func @swap_across_warps_meets_in_shared_memory(%in: !data)
 
 // Each lane holds one entry of the table.
 // CHECK-LABEL: func @lookup_is_a_shuffle
-// CHECK-COUNT-2: tile.run "shuffle
+// CHECK-COUNT-2: tile.run "from_lane"
 // CHECK-NOT:     tile.shared
 func.func @lookup_is_a_shuffle()
     attributes {tile.domain = #domain, tile.schedule = #schedule} {
