@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/moe/sizes.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
@@ -25,13 +24,6 @@ std::int64_t most_blocks_in_two_steps(std::int64_t room) {
   return std::clamp(most_block_counts / room, most_blocks_in_one_step, most_counted_blocks);
 }
 
-void launch_alone(Routing& routing, const Config& config, tilecast_stream stream) {
-  Plan plan;
-  plan.need_workspace(workspace_bytes(routing.scratch_bytes()), config, routing.call);
-  routing.add_steps(plan);
-  run(plan, routing.call.device(stream), stream);
-}
-
 /// Refuses tables that would drop rows of some routing.
 void check_room(NamedSlot table, NamedSlot ids, std::int64_t experts, std::int64_t tile_size) {
   const std::int64_t needed = most_tiles({ids->rows, ids->width, experts}, tile_size);
@@ -42,9 +34,15 @@ void check_room(NamedSlot table, NamedSlot ids, std::int64_t experts, std::int64
       table.name(), table.shape_text(), ids.name(), ids.shape_text(), needed, tile_size, experts);
 }
 
-Tables tables_to_write(const Config& config) { return tables_of(config, "to be written"); }
-
 }  // namespace
+
+void check_slots(NamedSlot ids) {
+  check_present(ids);
+  if (ids->shape.size() < 2 || ids->width == 0) {
+    refuse("{} has shape {}, but must be [tokens, top_k] with a top_k of at least 1", ids.name(),
+           ids.shape_text());
+  }
+}
 
 void check_like_slots(NamedSlot slot, NamedSlot model) {
   check_present(slot);
@@ -56,11 +54,7 @@ void check_like_slots(NamedSlot slot, NamedSlot model) {
 }
 
 Routing::Routing(NamedSlot ids, std::int64_t experts, std::int64_t first_expert) : source_(ids) {
-  check_present(ids);
-  if (ids->shape.size() < 2 || ids->width == 0) {
-    refuse("{} has shape {}, but must be [tokens, top_k] with a top_k of at least 1", ids.name(),
-           ids.shape_text());
-  }
+  check_slots(ids);
   if (experts < 1) refuse("experts is {}, but must be at least 1", experts);
   const std::int64_t count = ids->elements();
   if (count > max_gemm_rows) {
@@ -177,25 +171,6 @@ void add_routing(Plan& plan, codegen::KernelSpec spec, std::int64_t items, const
     plan.add(spec, {{blocks, 1}}, call)
         .arguments.set(operands::run, static_cast<std::uint32_t>(rounds * tile::warp_size));
   }
-}
-
-void route(NamedSlot ids, std::int64_t experts, NamedSlot inverse_map, const Config& config,
-           tilecast_stream stream) {
-  Routing routing(ids, experts, config.first_expert);
-  routing.bind_inverse_map(inverse_map);
-  routing.bind_tables(tables_to_write(config), config.tile_size);
-  launch_alone(routing, config, stream);
-}
-
-std::size_t route_workspace_size(NamedSlot ids, std::int64_t experts) {
-  return workspace_bytes(Routing(ids, experts, 0).scratch_bytes());
-}
-
-void make_tables(NamedSlot sizes, RouteSource source, const Config& config,
-                 tilecast_stream stream) {
-  Routing routing(sizes, source);
-  routing.bind_tables(tables_to_write(config), config.tile_size);
-  launch_alone(routing, config, stream);
 }
 
 }  // namespace tilecast::runtime

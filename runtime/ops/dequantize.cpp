@@ -1,13 +1,11 @@
 #include "runtime/ops/checks.h"
 #include "runtime/ops/jobs.h"
-#include "runtime/ops/operations.h"
 #include "runtime/ops/scales.h"
 
 namespace tilecast::runtime {
 
 void prepare_dequantize(Job& job, NamedTensor input, NamedTensor output) {
   using codegen::Direction;
-  using codegen::Operand;
   const NamedSlot source = leading_data(input);
   const NamedSlot target = output[TILECAST_SLOT_DATA];
   codegen::KernelSpec& spec = job.spec;
@@ -35,12 +33,6 @@ void prepare_dequantize(Job& job, NamedTensor input, NamedTensor output) {
     spec.amax = amax->present();
     if (spec.amax) job.bind_cells(operands::amax, amax, Access::read);
   }
-}
-
-void dequantize(NamedTensor input, NamedTensor output, tilecast_stream stream) {
-  Job job;
-  prepare_dequantize(job, input, output);
-  if (!job.empty()) launch(job, stream);
 }
 
 }  // namespace tilecast::runtime

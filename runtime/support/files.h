@@ -1,6 +1,9 @@
 // The little file handling that the JIT needs. Failures throw std::system_error.
 #pragma once
 
+#include <sys/stat.h>
+
+#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <string>
@@ -22,7 +25,8 @@ class File {
   ~File();
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
-  [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] struct stat status() const;
+  [[nodiscard]] std::size_t size() const { return status().st_size; }
   /// Reads the first `limit` bytes, or all of a shorter file.
   [[nodiscard]] std::string read(std::size_t limit = std::string::npos) const;
   /// Gives fewer than `count` bytes only at the end of the file.
@@ -39,5 +43,22 @@ std::string hash_text(std::string_view bytes);
 
 /// Tells builds of a program or library apart, whatever their paths and times, in microseconds.
 std::string fingerprint_binary(const std::filesystem::path& path);
+
+/// An exclusive lock that gives up on a holder that is stopped, and on a file system with no locks.
+class FileLock {
+ public:
+  static constexpr std::chrono::milliseconds usual_patience{5000};
+
+  explicit FileLock(const File& file, std::chrono::milliseconds patience = usual_patience);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+  [[nodiscard]] bool held() const { return held_; }
+
+ private:
+  int descriptor_;
+  bool held_ = false;
+};
 
 }  // namespace tilecast::runtime

@@ -199,7 +199,7 @@ func.func @random_blocks() attributes {
 
 func.func @load_of_a_random_state(%v: !tile.view<i64>) attributes {
     tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
-  // expected-error @+1 {{cannot access i64}}
+  // expected-error @+1 {{accesses i64 as i32}}
   %x = tile.load %v : !tile.view<i64> -> tensor<2x64xi64>
   return
 }
