@@ -13,6 +13,10 @@ inline constexpr const char* first_column_name = "tile.first_column";
 /// Of a function: its tile is only nominal, and an extent of 1 stands for a whole axis.
 inline constexpr const char* free_name = "tile.free";
 
+/// Of a function: the order of its strips is open. So each sweep starts where the one before ended,
+/// on what the caches still hold, and one down the rows fetches ahead.
+inline constexpr const char* any_order_name = "tile.any_order";
+
 /// The view holds the partial sums of a tile.total, whose result has this attribute's element type.
 inline constexpr const char* total_name = "tile.total";
 

@@ -131,13 +131,15 @@ Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
 /// For a user's program that leaves its tile to the scheduler.
 Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
   int narrowest = 32;
+  bool wraps = false;
   for (const Parameter& view : find_program(spec.program)->views) {
+    wraps = wraps || view.view.wrap != 0;
     if (has_vector_accesses(view.view) && view.view.per.rows == 1)
       narrowest = std::min<int>(narrowest, info(view.format).bits);
   }
   const bool whole_rows = needs.reduced.columns == 0;
   // Of 16 bytes.
-  const std::int64_t widest = std::clamp(128 / narrowest, 4, whole_rows ? 8 : 16);
+  const std::int64_t widest = std::clamp(128 / narrowest, 4, whole_rows || wraps ? 8 : 16);
   const std::int64_t vector =
       std::min(widest, std::max<std::int64_t>(spec.align, needs.pairs ? 2 : 1));
   const Aim along_rows{vector, whole_rows ? 16 : std::max<std::int64_t>(vector, 8), 256};

@@ -67,6 +67,10 @@ double cost_of(const Needs& needs, const Aim& aim, const Schedule& schedule, con
   // A run of lanes under 128 elements no longer fills a cache line of FP8.
   const std::int64_t line = std::min<std::int64_t>({128, width, tile});
   const std::int64_t run = std::int64_t{columns.vector} * columns.lanes;
+  if (rereads && aim.sweeping_team != 0) {
+    return 4 + octaves(schedule.team(), aim.sweeping_team) + octaves(count(tiling.walk.reg), 32) +
+           0.3 * octaves(columns.vector, aim.vector);
+  }
   // More threads than this leave too few blocks on an SM to hide a barrier.
   const double crowding = schedule.threads > 512 ? 1.5 : 0;
   // Idle threads cost little beside the barrier that a whole row needs anyway.
@@ -100,7 +104,11 @@ std::vector<Schedule> candidates_along_rows(const Needs& needs, const Aim& aim) 
         add(axis_schedule(vector, lanes, 1, repeats));
       const std::int64_t per_warp = vector * warp_size * repeats;
       const std::int64_t warps = (longest + per_warp - 1) / per_warp;
-      if (warps > 1) add(axis_schedule(vector, warp_size, warps <= 32 ? warps : 16, repeats));
+      if (warps > 1)
+        add(axis_schedule(
+            vector, warp_size,
+            warps <= 32 ? warps : std::max<std::int64_t>(aim.sweeping_team / warp_size, 16),
+            repeats));
     }
   }
   return schedules;

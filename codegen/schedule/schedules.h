@@ -40,6 +40,8 @@ struct Aim {
   std::int64_t threads = 256;
   tile::Extents tile{1, 0};  ///< Columns count only where it has several rows, or is given.
   std::int64_t lanes = 32;   ///< The most along a row, where a tile has several.
+  /// If not 0, the threads that should share a row which is too long to hold.
+  std::int64_t sweeping_team = 0;
 };
 
 /// For a given tile that nobody has measured. Throws SpecError if no team can hold its blocks.

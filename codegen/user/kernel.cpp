@@ -176,7 +176,10 @@ void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir
   kernel.setName(entry_name(kernel.getName()));
   align_views(kernel, spec);
   const auto [domain, schedule] = attributes_of(spec, kernel.getContext());
-  if (kernel->removeAttr(tile::free_name)) retile(kernel, domain.getTile());
+  if (kernel->removeAttr(tile::free_name)) {
+    retile(kernel, domain.getTile());
+    kernel->setAttr(tile::any_order_name, mlir::UnitAttr::get(kernel.getContext()));
+  }
   kernel->setAttr(tile::domain_name, domain);
   kernel->setAttr(tile::schedule_name, schedule);
   if (spec.members == Members::grouped) mark_members(kernel, program, spec);

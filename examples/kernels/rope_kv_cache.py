@@ -30,8 +30,8 @@ def rope_kv_cache(
         heads = x.shape[-1] // HEAD
         factor = tl.rsqrt((x * x).mean(-1, block=HEAD) + EPSILON) / scale
         x = x * weight.tile(heads)
-        other = tl.swap_halves(x, HEAD) * tl.where(tl.column_index(x) % HEAD < HEAD // 2, -1.0, 1)
-        return tl.fma(x, cos.tile(2 * heads), other * sin.tile(2 * heads)) * factor
+        sines = sin.tile(2 * heads) * tl.where(tl.column_index(x) % HEAD < HEAD // 2, -1.0, 1)
+        return tl.fma(x, cos.tile(2 * heads), tl.swap_halves(x, HEAD) * sines) * factor
 
     q, k, v = qkv.split(WIDTHS)
     k_cache[slots] = norm_and_rotate(k, k_weight)

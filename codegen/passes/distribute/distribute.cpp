@@ -271,10 +271,15 @@ class Distributor {
     const Combiner combiner = op.getCombiner().value_or(Combiner::add);
     const Registers zeros(result ? count(layout_of(result).reg) : 0,
                           b_.real(identity_of(combiner)));
+    const bool any_order = program_->hasAttr(any_order_name);
+    const bool goes_back = any_order && sweeps_++ % 2 == 1;
+    const Value length = b_.min(position.matrix.shape[axis], position.tile[axis]);
     Registers parts =
-        b_.loop(b_.integer(0, index), b_.min(position.matrix.shape[axis], position.tile[axis]),
-                b_.integer(strip, index), zeros, [&](Value offset, mlir::ValueRange totals) {
-                  const Position inner = locate_strip(b_, position, axis, offset, strip);
+        b_.loop(b_.integer(0, index), length, b_.integer(strip, index), zeros,
+                [&](Value offset, mlir::ValueRange totals) {
+                  if (goes_back) offset = b_.sub(b_.sub(b_.round_up(length, strip), strip), offset);
+                  Position inner = locate_strip(b_, position, axis, offset, strip);
+                  if (any_order && axis == row_axis && sweeps_ == 1) inner.rows_ahead = strip;
                   lower_block(*op.getBody(), inner);
                   if (!result) return Registers();
                   b_.setLoc(location);
@@ -316,6 +321,7 @@ class Distributor {
   ThreadBuilder b_;
   llvm::DenseMap<Value, Registers> values_;
   llvm::DenseMap<Value, const BoundView*> views_;
+  int sweeps_ = 0;
   Value sign_matrix_;
   Value sign_byte_;
 };
