@@ -5,20 +5,17 @@ Every output is checked against FP64 first. The exit status is 1 if anything fai
 """
 
 import argparse
-import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import torch
-from gemm_cases import CASES, COPY_RATE, CUBLASLT, OWN_FP8, PLAIN, Case
+from gemm_cases import CASES, COPY_RATE, CUBLASLT, OWN_FP8, Case
 from gemm_peers import Peer, own_peer_of, peers_of
 from gemm_problem import Contender, Problem
 from gemm_product import Product
-from options import Joined, add_names, numbers
-from report import Benchmark, add_options, run_cases
-from supervisor import LONG_PATIENCE, Record, StepError
+from options import add_names
+from report import Benchmark, Record, add_options, attempt
 from timing import Graph, interleaved_microseconds
 
 OURS = "tilecast"
@@ -50,11 +47,9 @@ class Gemms(Benchmark):
 
     def measure(self, case: Case, record: Record) -> None:
         ours, device = self._our_problems(case), self.bench.device
-        makers: dict[str, Callable[[], Contender]] = {}
-        for name, problem in ours.items():
-            # Loads cuBLAS, which must not count as a kernel that hangs.
-            _ = problem.expected
-            makers[name] = partial(Product, problem)
+        makers: dict[str, Callable[[], Contender]] = {
+            name: partial(Product, problem) for name, problem in ours.items()
+        }
         for name, scaling in peers_of(case).items() if self.arguments.peers else ():
             makers[name] = partial(lambda scaling: Peer(Problem(case, scaling, device)), scaling)
 
@@ -69,8 +64,6 @@ class Gemms(Benchmark):
     def _our_problems(self, case: Case) -> dict[str, Problem]:
         device = self.bench.device
         problems = {OURS: Problem(case, case.scaling, device)}
-        if case.fused:
-            problems[PLAIN] = Problem(replace(case, fused=False), case.scaling, device)
         if self.arguments.peers and (own := own_peer_of(case)):
             problems[OWN_FP8] = Problem(case, own, device)
         return problems
@@ -79,20 +72,17 @@ class Gemms(Benchmark):
         """Records the microseconds of those that are right before and after timing."""
         contenders, graphs = {}, {}
         for name, make in makers.items():
-            patience = self.patience if name in (OURS, PLAIN, OWN_FP8) else LONG_PATIENCE
-            with self.attempt(record, f"{case.label}, {name}'s operands"):
+            with attempt(f"{case.label}, {name}", record):
                 contender = contenders[name] = make()
-                with self.worker.step(f"{case.label}, {name}", patience):
-                    contender.launch(0)
-                    record["error"][name] = contender.check(0)
-                    graphs[name] = Graph(contender.launch, contender.sets, self.bench.device)
+                contender.launch(0)
+                record["error"][name] = contender.check(0)
+                graphs[name] = Graph(contender.launch, contender.sets, self.bench.device)
         if not graphs:
             return
-        with self.worker.step(f"{case.label}, timing", 2 * self.patience):
-            rested = not self.arguments.sustained
-            times = interleaved_microseconds([*graphs.values()], SECONDS_A_CASE, rested=rested)
+        rested = not self.arguments.sustained
+        times = interleaved_microseconds([*graphs.values()], SECONDS_A_CASE, rested=rested)
         for name, time in zip(graphs, times, strict=True):
-            with self.attempt(record, f"{case.label}, {name} after timing"):
+            with attempt(f"{case.label}, {name} after timing", record):
                 contenders[name].check(contenders[name].sets - 1)
                 record["us"][name] = time
 
@@ -118,10 +108,10 @@ class Gemms(Benchmark):
             contender.launch(0)
             errors[name] = contender.check(0)
 
-        with self.attempt(record, f"{label}, {OURS}", self.patience):
+        with attempt(f"{label}, {OURS}", record):
             run(OURS, Product(problem, sets=1, dtype=torch.float32))
         # Not every version of cuBLASLt offers it with every scaling.
-        with contextlib.suppress(StepError), self.worker.step(f"{label}, {CUBLASLT}"):
+        with attempt(f"{label}, {CUBLASLT}"):
             run(CUBLASLT, Peer(problem, sets=1, dtype=torch.float32))
         record["fp32_error"] = errors
         record["fp32_error_ratio"] = ratio(errors.get(OURS), errors.get(CUBLASLT))
@@ -148,19 +138,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_names(parser, "--cases", CASES)
     add = parser.add_argument
-    add("--tile-sizes", type=numbers, nargs="+", action=Joined, default=[], help="of experts' rows")
     add("--no-peers", dest="peers", action="store_false", help="skip cuBLASLt and PyTorch")
     add("--sustained", action="store_true", help="give the card no rest, so that it throttles")
     add_options(parser)
     arguments = parser.parse_args()
-    if any(size % 8 or size > 256 for size in arguments.tile_sizes):
-        parser.error("tile sizes are multiples of 8 from 8 to 256")
-    cases = []
-    for name in arguments.cases:
-        case = CASES[name].tiny() if arguments.tiny else CASES[name]
-        sizes = arguments.tile_sizes if case.experts else []
-        cases += [replace(case, tile_size=size) for size in sizes] or [case]
-    return run_cases(Gemms, arguments, cases)
+    cases = [CASES[name].tiny() if arguments.tiny else CASES[name] for name in arguments.cases]
+    return Gemms(arguments).run(cases)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ CUBLASLT = "cuBLASLt"
 TORCH_FP8 = "PyTorch FP8"
 TORCH_BF16 = "PyTorch BF16"
 OWN_FP8 = "tilecast FP8"
-PLAIN = "plain FC1"
 COPY_RATE = "copy rate"
 
 

@@ -1,9 +1,11 @@
 """The device, its stream and its copy rate."""
 
 import functools
+import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import torch
 from checks import require_same_bytes
@@ -56,3 +58,13 @@ class Bench:
 
     def share(self, moved_bytes: int, microseconds: float) -> float:
         return moved_bytes / microseconds / self.copy_rate
+
+    def write_report(self, path: Path, results: Sequence[object]) -> None:
+        report = {
+            "version": 1,
+            "device": self.name,
+            "torch": torch.__version__,
+            "copy_rate_gb_per_s": self.copy_rate / 1e3,
+            "results": results,
+        }
+        path.write_text(json.dumps(report, indent=1) + "\n")

@@ -15,9 +15,8 @@ from gemm_problem import Contender, Problem
 from moe_layer import Layer, Parts
 from moe_peers import CompiledLayer
 from moe_problem import CASES, LayerCase, LayerProblem
-from options import add_names, positive
-from report import Benchmark, add_options, run_cases
-from supervisor import LONG_PATIENCE, Record
+from options import add_names
+from report import Benchmark, Record, add_options, attempt
 from timing import Graph, interleaved_microseconds
 
 SECONDS_A_RACE = 0.6
@@ -31,19 +30,18 @@ class Layers(Benchmark):
     )
 
     def contenders(self, case: LayerCase) -> Iterator[Layer]:
-        yield Layer(LayerProblem(case, self.bench.device), self.arguments.tile_size, sets=1)
+        yield Layer(LayerProblem(case, self.bench.device), sets=1)
 
     def measure(self, case: LayerCase, record: Record) -> None:
-        layer = Layer(LayerProblem(case, self.bench.device), self.arguments.tile_size)
+        layer = Layer(LayerProblem(case, self.bench.device))
         parts = Parts(layer)
         parts.check()
         error = layer.check(0)
-        with self.worker.step(f"{case.name}, timing", 2 * self.patience):
-            calls = {"layer": (layer.launch, layer.sets)} | parts.calls
-            graphs = [Graph(launch, sets, self.bench.device) for launch, sets in calls.values()]
-            times = dict(zip(calls, interleaved_microseconds(graphs, SECONDS_A_RACE), strict=True))
-            layer.check(layer.sets - 1)
-            parts.check()
+        calls = {"layer": (layer.launch, layer.sets)} | parts.calls
+        graphs = [Graph(launch, sets, self.bench.device) for launch, sets in calls.values()]
+        times = dict(zip(calls, interleaved_microseconds(graphs, SECONDS_A_RACE), strict=True))
+        layer.check(layer.sets - 1)
+        parts.check()
         del parts, calls, graphs  # The peers need the memory.
         record |= {"tile_size": layer.tile_size, "us": times, "error": error}
         cells = "".join(f"{times[name]:9.1f}" for name in COLUMNS)
@@ -55,7 +53,7 @@ class Layers(Benchmark):
         case, device = layer.problem.case, self.bench.device
         floors = record["peer_products_us"] = {}
         for name, scaling in PEERS.items():
-            with self.attempt(record, f"{case.name}, {name} products", 2 * LONG_PATIENCE):
+            with attempt(f"{case.name}, {name} products", record):
                 peers = [Peer(Problem(each, scaling, device)) for each in case.products(scaling)]
                 floors[name] = self._race(f"{name}, only its products", layer, peers)[0]
         if self.arguments.peers != "compiled":
@@ -66,7 +64,7 @@ class Layers(Benchmark):
             # Compiling is slow, so a layer whose products alone lose to another layer is left out.
             if floors.get(name, 0) >= min(layers.values(), default=math.inf):
                 continue
-            with self.attempt(record, f"{case.name}, {name} layer", 2 * LONG_PATIENCE):
+            with attempt(f"{case.name}, {name} layer", record):
                 peer = CompiledLayer(layer.problem, PEERS[name])
                 layers[name], speed = self._race(f"{name}, compiled layer", layer, [peer])
                 speeds.append(speed)
@@ -91,7 +89,6 @@ class Layers(Benchmark):
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_names(parser, "--cases", CASES)
-    parser.add_argument("--tile-size", type=positive, default=0, help="default: the layer's choice")
     parser.add_argument(
         "--peers",
         choices=("none", "products", "compiled"),
@@ -102,7 +99,7 @@ def main() -> int:
     add_options(parser)
     arguments = parser.parse_args()
     cases = [CASES[name].tiny() if arguments.tiny else CASES[name] for name in arguments.cases]
-    return run_cases(Layers, arguments, cases)
+    return Layers(arguments).run(cases)
 
 
 if __name__ == "__main__":

@@ -17,11 +17,11 @@ from tilecast import _native
 class Layer:
     """Each set has its own input, weights and output."""
 
-    def __init__(self, problem: LayerProblem, tile_size: int, sets: int = 0) -> None:
+    def __init__(self, problem: LayerProblem, sets: int = 0) -> None:
         self.problem = problem
         self.sets = sets or problem.count_sets(Scaling.DEEPSEEK)
         case, weights = problem.case, problem.weights(Scaling.DEEPSEEK)
-        self.tile_size = tile_size or _native.moe_tile_size(case.tokens, TOP_K, case.experts)
+        self.tile_size = _native.moe_tile_size(case.tokens, TOP_K, case.experts)
         self._inputs = [problem.input.clone() for _ in range(self.sets)]
         self.weights = [
             [as_weights(each.clone(), Scaling.DEEPSEEK, case.experts) for each in weights]

@@ -6,7 +6,6 @@ job failed.
 """
 
 import argparse
-import json
 import sys
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
@@ -149,9 +148,8 @@ def run(arguments: argparse.Namespace, inductor_cache: Path) -> int:
         bench = Bench()
         bench.precompile(partial(launch_once, bench, *each) for each in problems)
         manual_seed(0)
-    gigabytes_per_second = bench.copy_rate / 1e3
     print(f"On {bench.name}, with PyTorch {torch_version}.")
-    print("Copy rate ({} x {}): {:.0f} GB/s.".format(*COPY_RATE_SHAPE, gigabytes_per_second))
+    print("Copy rate ({} x {}): {:.0f} GB/s.".format(*COPY_RATE_SHAPE, bench.copy_rate / 1e3))
 
     results: list[Result] = []
     for rows in row_counts:
@@ -162,14 +160,7 @@ def run(arguments: argparse.Namespace, inductor_cache: Path) -> int:
                 results += compare(bench, jobs, rows, width, compiled)
 
     if arguments.json:
-        report = {
-            "version": 1,
-            "device": bench.name,
-            "torch": torch_version,
-            "copy_rate_gb_per_s": gigabytes_per_second,
-            "results": [asdict(result) for result in results],
-        }
-        arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+        bench.write_report(arguments.json, [asdict(result) for result in results])
     return 1 if any(result.error for result in results) else 0
 
 
