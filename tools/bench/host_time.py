@@ -5,7 +5,6 @@ import argparse
 from collections.abc import Callable
 
 import torch
-from options import positive
 from timing import host_microseconds
 
 import tilecast.torch as tc
@@ -57,14 +56,13 @@ def make_calls() -> dict[str, Callable[[], object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bursts", type=positive, default=101, help="default: %(default)s")
-    bursts = parser.parse_args().bursts
+    parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs a GPU")
     print(f"On {torch.cuda.get_device_name()}, with PyTorch {torch.__version__}.\n")
     print(f"| Call, at {ROWS} x {WIDTH} | Host time, µs |\n|---|---|")
     for name, call in make_calls().items():
-        print(f"| {name} | {host_microseconds([call], bursts)[0]:.1f} |")
+        print(f"| {name} | {host_microseconds([call])[0]:.1f} |")
 
 
 if __name__ == "__main__":

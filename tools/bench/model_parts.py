@@ -20,6 +20,7 @@ import tilecast.torch as tc
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 VOCABULARY = 1024
 PROMPT = 16
+NEW_TOKENS = 32
 #: The layers of Qwen3-30B-A3B, of gpt-oss-20b, and of 30 MB.
 MODELS: dict[str, dict[str, Any]] = {
     "qwen3": {
@@ -132,7 +133,7 @@ def measure_loading(options: argparse.Namespace) -> None:
         f"{megabytes(model.get_memory_footprint())}; peak RSS grew by {megabytes(growth)}"
     )
     print_peak("while loading", peak, options)
-    model.generate(prompt(), max_new_tokens=options.tokens, do_sample=False)
+    model.generate(prompt(), max_new_tokens=NEW_TOKENS, do_sample=False)
     print_peak("while generating", take_peak(), options)
     plain = transformers.AutoModelForCausalLM.from_pretrained(options.folder, device_map=DEVICE)
     for name, parameter in plain.named_parameters():
@@ -146,10 +147,10 @@ def measure_loading(options: argparse.Namespace) -> None:
 
 
 def measure_generate(options: argparse.Namespace) -> None:
-    model, tokens = load(options), options.tokens
+    model = load(options)
 
     def generate(**named: Any) -> Tensor:
-        output = model.generate(prompt(), max_new_tokens=tokens, do_sample=False, **named)
+        output = model.generate(prompt(), max_new_tokens=NEW_TOKENS, do_sample=False, **named)
         return output[0, PROMPT:]  # type: ignore[no-any-return]
 
     static = functools.partial(generate, cache_implementation="static")
@@ -163,11 +164,11 @@ def measure_generate(options: argparse.Namespace) -> None:
         same = int((static() == eager).cumprod(0).sum())
     skips, breaks = counters["inductor"]["cudagraph_skips"], sum(counters["graph_break"].values())
     print(
-        f"  {replay.call_count} replays of graphs in {tokens - 1} steps, {skips} graphs skipped, "
-        f"{breaks} graph breaks; the first {same} of {tokens} tokens are eager's"
+        f"  {replay.call_count} replays of graphs in {NEW_TOKENS - 1} steps, {skips} graphs "
+        f"skipped, {breaks} graph breaks; the first {same} of {NEW_TOKENS} tokens are eager's"
     )
     print_peak("while generating", take_peak(), options)
-    if DEVICE == "cuda" and (skips or replay.call_count < tokens - 1):
+    if DEVICE == "cuda" and (skips or replay.call_count < NEW_TOKENS - 1):
         raise SystemExit("it did not decode in CUDA graphs")
 
 
@@ -187,7 +188,6 @@ def main() -> None:
     parser.add_argument("--format")
     parser.add_argument("--model", choices=MODELS)
     parser.add_argument("--layers", type=int)
-    parser.add_argument("--tokens", type=int, required=True)
     parser.add_argument("--tiny", action="store_true")
     options = parser.parse_args()
     if DEVICE == "cpu" and not options.tiny:

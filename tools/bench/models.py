@@ -22,11 +22,9 @@ CASES = {
     "qwen3-nvfp4": ("qwen3", "nvfp4", "tilecast"),
     "gpt-oss-mxfp4": ("gpt-oss", "mxfp4", "transformers"),
 }
-PARTS = {
-    "load": "memory and error, from the quantized files",
-    "format": "the same, quantizing the BF16 files while loading",
-    "generate": "decode through generate() with a static cache, which compiles",
-}
+#: Memory and error from the quantized files; the same, quantizing the BF16 files while loading; and
+#: decoding through generate() with a static cache, which compiles.
+PARTS = ("load", "format", "generate")
 #: Python imports this into the converter, whose memory on the GPU only it can tell.
 SITE_CUSTOMIZE = """import atexit, sys
 
@@ -63,8 +61,8 @@ class Bench:
 
     def part(self, label: str, part: str, *words: object) -> bool:
         script = Path(__file__).with_name("model_parts.py")
-        shared = ["--tokens", self.options.tokens, *["--tiny"] * self.options.tiny]
-        result = self.run(label, [sys.executable, script, part, *words, *shared])
+        tiny = ["--tiny"] * self.options.tiny
+        result = self.run(label, [sys.executable, script, part, *words, *tiny])
         if result:
             say(label, result[0])
         return result is not None
@@ -112,7 +110,7 @@ class Bench:
         def measure(part: str) -> None:
             self.part(f"{case} {part}", part, source, "--quantized", output, "--format", format)
 
-        side_by_side(measure, self.options.parts)
+        side_by_side(measure, PARTS)
 
     def measure_converter(self, layers: int) -> None:
         if (source := self.make("dense", layers)) is not None:
@@ -132,15 +130,7 @@ def say(label: str, text: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument(
-        "--parts",
-        nargs="+",
-        choices=PARTS,
-        default=list(PARTS),
-        help="; ".join(f"{name}: {text}" for name, text in PARTS.items()),
-    )
     parser.add_argument("--layers", type=int, default=4)
-    parser.add_argument("--tokens", type=int, default=32, help="how many to decode")
     parser.add_argument(
         "--converter",
         action="store_true",
@@ -151,8 +141,8 @@ def main() -> int:
         "--command", default=os.environ.get("TILECAST_CLI"), help="the tilecast command"
     )
     options = parser.parse_args()
-    if options.layers < 1 or not 3 <= options.tokens <= 100:
-        parser.error("there must be a layer, and from 3 to 100 tokens")
+    if options.layers < 1:
+        parser.error("there must be a layer")
     options.cases = list(dict.fromkeys(options.cases))
     for name in ("OMP_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"):
         os.environ.setdefault(name, "1")

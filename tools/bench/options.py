@@ -15,14 +15,11 @@ class Joined(argparse.Action):
         setattr(namespace, self.dest, list(dict.fromkeys(x for each in lists for x in each)))
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
-    return int(text)
-
-
 def numbers(text: str) -> list[int]:
-    return [positive(word) for word in text.replace(",", " ").split() or [text]]
+    found = [int(word) for word in text.replace(",", " ").split() or [text]]
+    if min(found) < 1:
+        raise argparse.ArgumentTypeError(f"'{min(found)}' is not a positive number")
+    return found
 
 
 def _matching(names: Collection[str], text: str) -> list[str]:

@@ -95,7 +95,6 @@ def check_no_miss(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default="build", help="has bin/ and lib/")
-    parser.add_argument("--pack", type=Path, help="of the layer and the demo, from elsewhere")
     options = parser.parse_args()
     bench, case = Bench(), CASES["large-4096"]
     print(bench.name)
@@ -109,17 +108,8 @@ def main() -> None:
         folder = Path(name)
         tilecast = Command(options.build, folder, target)
         pack = tilecast.build("layer and demo", manifest, DEMO)
-        if options.pack:
-            same = options.pack.read_bytes() == pack.read_bytes()
-            print(f"{options.pack} has {'the same' if same else 'other'} bytes")
         try:
-            check_no_miss(
-                tilecast,
-                options.build,
-                options.pack or pack,
-                folder,
-                LayerProblem(case, bench.device),
-            )
+            check_no_miss(tilecast, options.build, pack, folder, LayerProblem(case, bench.device))
         finally:
             time_first_launch(tilecast, kernels)
 

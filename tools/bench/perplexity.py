@@ -19,6 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import tilecast.torch as tc
 
 FORMATS = ("fp8-block", "fp8-row", "nvfp4", "mxfp4")
+WINDOWS, WINDOW_TOKENS = 8, 512
 
 
 def find_model(name: str) -> Path:
@@ -75,16 +76,12 @@ def main() -> None:
     parser.add_argument(
         "--text", type=Path, default="/usr/share/common-licenses/GPL-3", help="a UTF-8 file"
     )
-    parser.add_argument("--windows", type=int, default=8, help="how many, from the text's start")
-    parser.add_argument("--window", type=int, default=512, help="tokens in each")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument(
         "--command", default=os.environ.get("TILECAST_CLI"), help="the tilecast command"
     )
     options = parser.parse_args()
-    if options.windows < 1 or options.window < 2:
-        parser.error("there must be a window, of at least 2 tokens")
     if options.device == "cpu":
         # transformers chooses its FP8 path by whether it sees a GPU, wherever the model is.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -92,10 +89,10 @@ def main() -> None:
     model = find_model(options.model)
     text = " ".join(options.text.read_text(encoding="utf-8-sig").split())
     tokens = torch.tensor(AutoTokenizer.from_pretrained(model)(text)["input_ids"])
-    wanted = options.windows * options.window
+    wanted = WINDOWS * WINDOW_TOKENS
     if len(tokens) < wanted:
         parser.error(f"{options.text} has {len(tokens)} tokens, but the windows take {wanted}")
-    windows = tokens[:wanted].view(options.windows, options.window)
+    windows = tokens[:wanted].view(WINDOWS, WINDOW_TOKENS)
     targets = windows[:, 1:].flatten()
 
     original = predict(model, windows, options.device)

@@ -46,7 +46,8 @@ class Graph:
         self._launch = launch
         self._graph = None
         self.launches = sets
-        if device.type != "cuda":
+        self.on_gpu = device.type == "cuda"
+        if not self.on_gpu:
             return
         self.launches = math.ceil(MIN_LAUNCHES / sets) * sets
         torch.cuda.synchronize()
@@ -59,10 +60,6 @@ class Graph:
                 launch(index % sets)
         finally:
             self._graph.capture_end()
-
-    @property
-    def on_gpu(self) -> bool:
-        return self._graph is not None
 
     def replay(self) -> None:
         if self._graph is not None:
