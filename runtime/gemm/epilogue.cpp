@@ -51,8 +51,8 @@ void bind_swiglu_numbers(GemmCall& gemm) {
         {operands::swiglu_beta, config.swiglu_beta, "config.swiglu_beta"}}) {
     if (tensor == nullptr) continue;
     if (!kernel.is_swiglu()) {
-      refuse("{} is set, but is for SwiGLU; {} takes only config.alpha and config.limit", name,
-             info(kernel.activation).name);
+      refuse("{} is set, but is for SwiGLU, which is gated silu, not {}{}", name,
+             kernel.gated ? "gated " : "", info(kernel.activation).name);
     }
     gemm.bind_per_batch(operand, data_of(tensor, name));
   }

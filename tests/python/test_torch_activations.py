@@ -117,6 +117,34 @@ def test_an_unknown_activation_is_refused(device):
         tc.Experts.from_module(PlainExperts(F.mish, device), "bf16")
 
 
+@pytest.mark.parametrize(
+    ("options", "takers"),
+    [
+        ({"limit": 2.0}, "clamped-swiglu, swiglu-step, situ"),
+        ({"activation": "silu", "gated": True, "limit": 2.0}, "clamped-swiglu, swiglu-step, situ"),
+        ({"activation": "swiglu-step", "alpha": 2.0}, "qgelu, clamped-swiglu, situ"),
+    ],
+)
+def test_a_number_that_the_activation_lacks_is_refused(device, options, takers):
+    x, fc1, fc2 = (randn(*s, device=device) for s in ((6, 64), (4, 128, 64), (4, 64, 64)))
+    for call in (
+        lambda: tc.quantize(x, "mxfp8", **options),
+        lambda: tc.gemm(x, fc1[0], **options),
+        lambda: tc.moe(x, *draw_routing(6, 4, device), fc1, fc2, **options),
+        lambda: tc.Experts(tc.quantize(fc1, "bf16"), tc.quantize(fc2, "bf16"), **options),
+    ):
+        with pytest.raises(tilecast.InvalidArgumentError, match=f"is only for {takers}"):
+            call()
+
+
+@pytest.mark.parametrize("options", [{}, {"swiglu": False}, {"activation": "silu"}])
+@pytest.mark.parametrize("name", ["swiglu_limit", "gate_scale"])
+def test_swiglus_numbers_need_it(device, options, name):
+    x = randn(16, 128, device=device)
+    with pytest.raises(tilecast.InvalidArgumentError, match=f"{name} is .* only for SwiGLU"):
+        tc.gemm(x, x, **options, **{name: torch.ones(1, device=device)})
+
+
 def test_a_state_dict_of_another_activation_is_refused(device):
     names = "gated silu", "gated gelu", "situ", "situ with caps"
     modules = [tc.Experts.from_module(PlainExperts(CASES[n][1], device), "mxfp4") for n in names]

@@ -42,10 +42,38 @@ def test_gemms_and_the_layer_take_it(device):
     assert relative_error(tc.moe(x, *routing, fc1, fc2), wanted) < 0.01
 
 
+def blank(x, format):
+    return tc.quantize(x.detach(), format)
+
+
+MAKERS = {
+    "quantize": tc.quantize,
+    "with a written option": lambda x, format: tc.quantize(
+        x, format, residual=x.detach(), residual_output=torch.empty_like(x)
+    ),
+    "with out": lambda x, format: tc.quantize(x, format, out=blank(x, format)),
+    "gemm": lambda x, format: tc.gemm(x, x.new_ones(256, 256), format=format),
+    "gemm with out": lambda x, format: tc.gemm(
+        x, x.new_ones(256, 256), format=format, out=blank(x, format)
+    ),
+    "converted": lambda x, format: tc.quantize(x, "mxfp6").with_scale_layout(format.scale_layout),
+}
+
+
+@pytest.mark.parametrize("name", [name for name in MAKERS if "gemm" not in name])
+def test_packed_scales_are_refused_where_autograd_would_lose_them(device, name):
+    x = randn(6, 256, device=device).requires_grad_()
+    with pytest.raises(tilecast.InvalidArgumentError, match=r"all integers.*no_grad"):
+        MAKERS[name](x, tilecast.Format("mxfp6", scale_layout="packed-ue8m0"))
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 @pytest.mark.parametrize("compiled", [False, True])
-def test_a_backward_pass_through_it_raises(device, compiled):
+def test_a_backward_pass_through_it_raises(device, compiled, make):
+    format = tilecast.Format("mxfp6")
+
     def restore(x):
-        return x + tc.quantize(x, "mxfp6").dequantize()
+        return x + make(x, format).dequantize()
 
     backend = "inductor" if device == "cuda" else "aot_eager"
     function = torch.compile(restore, backend=backend, fullgraph=True) if compiled else restore

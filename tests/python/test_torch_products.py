@@ -71,6 +71,10 @@ def test_grouped_gemm_adds_to_out(device):
     assert torch.equal(tc.grouped_gemm(x, weights, counts, out=before.clone()), wanted)
     added = tc.grouped_gemm(x, weights, counts, out=before.clone(), accumulate=True)
     assert torch.equal(added, before + wanted)
+    with pytest.raises(ValueError, match="out is on meta, but x is on"):
+        tc.grouped_gemm(x, weights, counts, out=before.to("meta"))
+    with pytest.raises(TypeError, match=r"accumulate is .*str.*, but must be of type bool"):
+        tc.grouped_gemm(x, weights, counts, out=before, accumulate="no")
 
     routing = tc.route(torch.tensor([[0], [0], [1], [1], [1], [-1]], device=device), 2)
     padded = torch.ones(len(routing.route_map), 128, device=device)
@@ -140,7 +144,7 @@ def test_the_layers_quantizers_take_a_formats_options(device):
     assert not tc.moe(*layer, moe_tile_size=8, amax_floor=1e9).any()
     # No option may be dropped on its way to the library.
     options = {"floor_scales": True, "reciprocal_order": True}
-    assert tc._options.MOE_OPTIONS.config(options) == [(7, True), (9, True)]
+    assert tc._options.MOE_OPTIONS.config("moe", options) == [(7, True), (9, True)]
     with pytest.raises(TypeError, match=re.escape("though Format(name, group_size=...) has one")):
         tc.moe(*layer, group_size=64)
 

@@ -17,6 +17,7 @@ GateLayout = Literal[
 ]
 #: As PyTorch's models keep their weights. The C API's default is TensorRT-LLM's.
 DEFAULT_GATE_LAYOUT: GateLayout = "halves-gate-first"
+_NUMBERS = {"alpha", "limit", "gate_scale", "swiglu_alpha", "swiglu_beta", "swiglu_limit"}
 
 
 class Activation(TypedDict, total=False):
@@ -93,6 +94,21 @@ class Table:
                     _abi.check_choice(call, name, value, self._choices[name])
                 checked[name] = self._checked(call, name, value, self.kinds[name])
         return checked
+
+    def check_numbers(self, call: str, options: Options) -> None:
+        """Refuses those that the activation lacks, which C would ignore."""
+        # Where SwiGLU is no option, it is the default, or its numbers are no options either.
+        activation = options.get("activation", "none")
+        by_default = activation == "none" and options.get("swiglu", "swiglu" not in self.kinds)
+        is_swiglu = by_default or (activation == "silu" and is_gated(options))
+        _, alpha, limit = _abi.ACTIVATIONS[activation]
+        for name in sorted(_NUMBERS.intersection(options)):
+            if not {"alpha": alpha, "limit": limit}.get(name, is_swiglu):
+                takers = (key for key, row in _abi.ACTIVATIONS.items() if getattr(row, name, 0))
+                raise InvalidArgumentError(
+                    f"{call}: {name} is given, but is only for {', '.join(takers) or 'SwiGLU'}"
+                    + f"; SwiGLU takes swiglu_{name}" * (f"swiglu_{name}" in self.kinds)
+                )
 
     def _checked(self, call: str, name: str, value: Any, kind: Any) -> Any:
         raise NotImplementedError

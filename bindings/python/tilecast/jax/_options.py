@@ -33,6 +33,7 @@ class MoeOptions(_options.Moe[ArrayLike, Factor], total=False):
 class _Table(_options.Table):
     def split(self, call: str, options: _options.Options) -> tuple[Arrays, Settings]:
         given = self.given(call, options)
+        self.check_numbers(call, given)
         if "gate_layout" in self.kinds:
             given.setdefault("gate_layout", _options.DEFAULT_GATE_LAYOUT)
         arrays = {name: each for name, each in given.items() if isinstance(each, jax.Array)}

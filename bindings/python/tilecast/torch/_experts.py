@@ -144,7 +144,7 @@ def _call_moe(work: Work, out: Tensor, arguments: tuple[Any, ...]) -> Tensor:
     expert_ids, routing_weights, _, options = arguments[12:]
     ids = plain("expert_ids", expert_ids.contiguous())
     tensors = x, ids, plain("routing_weights", routing_weights), fc1, fc2, plain("out", out, True)
-    config = [GATE_LAYOUT, *MOE_OPTIONS.config(options)]
+    config = [GATE_LAYOUT, *MOE_OPTIONS.config("moe", options)]
     work.add_workspace(config, _native.moe_workspace_size(work.device, *tensors, config))
     work.call(_native.moe, *tensors, config)
     return out

@@ -40,16 +40,17 @@ def differentiated(call: str, tensors: Sequence[Tensor], written: Sequence[Tenso
     return [tensor for tensor in tensors if tensor.requires_grad]
 
 
-def forbid_backward(call: str, results: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+def forbid_backward(
+    call: str, results: Sequence[Tensor], sources: Sequence[Tensor], by_scales: bool = False
+) -> None:
     """Records in place that `results` depend on `sources`. Only for an op's Autograd kernel."""
     if not sources:
         return
     # E8M0 holds exponents, which like integers are constant between their steps. But where the
     # codes are bytes, nothing else can lead a backward pass here.
     e8m0 = torch.float8_e8m0fnu
-    by_scales = any(r.dtype == torch.uint8 for r in results) or any(
-        s.dtype == e8m0 for s in sources
-    )
+    by_scales |= any(r.dtype == torch.uint8 for r in results)
+    by_scales |= any(s.dtype == e8m0 for s in sources)
     # The dispatcher runs that kernel once for each level of torch.func.
     with enable_single_level_autograd_function():
         for result in results:

@@ -9,8 +9,9 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch.compiler import is_dynamo_compiling
 
 from ..errors import InvalidArgumentError
+from ..formats import _RECIPES, Format
 from . import _work
-from ._buffers import dense_copy, has_own_memory
+from ._buffers import DTYPES, dense_copy, has_own_memory
 from ._gradients import differentiated, forbid_backward, in_forward_mode, may_be_differentiated
 from ._options import OptionTable
 from ._work import Work
@@ -146,7 +147,7 @@ class Op(Generic[Result]):
         forbid_backward(call, written, sources)
         with torch._C._AutoDispatchBelowAutograd():
             result: Result = self._overload.redispatch(keys & _BELOW_AUTOGRAD, *values)
-        forbid_backward(call, self._pack(result), sources)
+        forbid_backward(call, self._pack(result), sources, by_scales=self is copy_op)
         return result
 
     def _fake_kernel(self, *values: Any) -> Result:
@@ -217,6 +218,19 @@ def derived(call: str, result: Tensor, sources: list[Tensor]) -> Tensor:
     return copy_op(result, sources, result.dtype, call)
 
 
+def sources_of_scales(call: str, format: Format, inputs: Iterable[Any]) -> list[Tensor]:
+    """Autograd cannot follow codes that are bytes, so their scales must depend on the inputs."""
+    in_bytes = DTYPES[_RECIPES[format.name].dtypes[0]] == torch.uint8
+    if not (in_bytes and may_be_differentiated(sources := _tensors_in(inputs))):
+        return []
+    if format.scale_layout == "packed-ue8m0":
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: an input requires a gradient, but {format} is all integers, "
+            "so a backward pass would take it for a constant; call it under torch.no_grad()"
+        )
+    return sources
+
+
 def without_e8m0(call: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Inductor fails on an op that writes to an argument and has one of E8M0. It gets bytes."""
     return [
@@ -225,8 +239,10 @@ def without_e8m0(call: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
-def copy_e8m0_back(call: str, tensors: Sequence[Tensor], written: Sequence[Tensor]) -> None:
-    """Takes the argument and the result of without_e8m0()."""
+def copy_e8m0_back(
+    call: str, tensors: Sequence[Tensor], written: Sequence[Tensor], sources: Sequence[Tensor] = ()
+) -> None:
+    """Takes the argument and the result of without_e8m0(), and that of sources_of_scales()."""
     for tensor, staged in zip(tensors, written, strict=True):
         if staged.dtype != tensor.dtype:
-            tensor.copy_(copy_op(staged, [], tensor.dtype, call))
+            tensor.copy_(copy_op(staged, [*sources], tensor.dtype, call))

@@ -98,8 +98,9 @@ class OptionTable(_options.Table):
             raise TypeError(f"{call}: {name} is {type(value)}, but must be of type {kind.__name__}")
         return value
 
-    def config(self, options: Options) -> _abi.Config:
+    def config(self, call: str, options: Options) -> _abi.Config:
         """Those that are options in C too. The rest, such as `amax`, are slots there."""
+        self.check_numbers(f"tilecast.torch.{call}", options)
         config: _abi.Config = []
         for name, value in options.items():
             option = _abi.OPTIONS.get(_C_NAMES.get(name, name))

@@ -117,8 +117,9 @@ def grouped_gemm(
             f"groups is {groups.dtype} {list(groups.shape)}, but must be INT32 or INT64 "
             f"[{matrices}]: a count for each matrix of the weights"
         )
-    elif groups.device != data.device:
-        problem = f"groups is on {groups.device}, but x is on {data.device}"
+    for name, tensor in (("groups", groups), ("out", out)):
+        if isinstance(tensor, Tensor) and tensor.device != data.device:
+            problem = f"{name} is on {tensor.device}, but x is on {data.device}"
     if problem:
         raise InvalidArgumentError(f"tilecast.torch.grouped_gemm: {problem}")
 
@@ -129,9 +130,10 @@ def grouped_gemm(
     dtype = result_dtype("grouped_gemm", x, dtype, out)
     plain_format("grouped_gemm", dtype)
     # With no `out`, the option stays, and is refused.
-    accumulate = out is not None and epilogue.pop("accumulate", None)
+    options = EPILOGUE.given("tilecast.torch.grouped_gemm", epilogue)
+    accumulate = out is not None and options.pop("accumulate", None)
     dtype = torch.float32 if accumulate else dtype
-    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, None, epilogue)
+    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, None, options)
     assert isinstance(padded, Tensor)
     ones = padded.new_ones((rows, 1))
     result = combine_op(padded, routing.inverse_map, routing.route_map, ones, dtype, "grouped_gemm")
@@ -169,7 +171,9 @@ def _multiply(
         arguments += (tables, routing.tile_size, routing.experts, gather)
     op, into = (_gemm_op, _gemm_into_op) if routing is None else (_grouped_op, _grouped_into_op)
     if out is not None and format is not None:
-        return write_to(call, out, result, dtype, options, lambda to: into(to, *arguments, options))
+        return write_to(
+            call, out, result, dtype, operands, options, lambda to: into(to, *arguments, options)
+        )
     if out is not None:
         into([out], *arguments, options)
         return out  # type: ignore[no-any-return]
@@ -238,7 +242,7 @@ def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> 
     add_scaling_slots(work, output, layout, options)
     weights = describe_weights(call, *arguments[4:8])
     tensors = describe_activations(work, *arguments[:4]), weights, output
-    config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
+    config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(call, options)]
     if routing:
         (route_map, inverse_map, *tables), tile_size, experts, gather = routing
         _check_routing(data, arguments[4], route_map, inverse_map, experts, gather)

@@ -11,7 +11,16 @@ from .._options import Options, computes_amax
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from ._buffers import check_out, check_tensor
-from ._ops import Op, copy_e8m0_back, is_e8m0, is_eager, no_result, without_e8m0
+from ._ops import (
+    Op,
+    copy_e8m0_back,
+    derived,
+    is_e8m0,
+    is_eager,
+    no_result,
+    sources_of_scales,
+    without_e8m0,
+)
 from ._options import QUANTIZE_INPUTS, QUANTIZE_OPTIONS, WRITTEN, QuantizeOptions
 from ._parts import Allocation, allocate, logical_shape, named_parts, new_result, part_names, plan
 from ._quantize_call import call_quantize, check_arguments, result_shape, split_amax
@@ -42,7 +51,7 @@ def quantize(
         def write(parts: list[Tensor]) -> None:
             _quantize_into_op(x, parts, format._text, given)
 
-        return write_to("quantize", out, format, x.dtype, given, write)
+        return write_to("quantize", out, format, x.dtype, [x], given, write)
     if options and options.get("noop") is not None:
         raise InvalidArgumentError(
             "tilecast.torch.quantize: noop needs out, since a new result would hold nothing"
@@ -60,12 +69,14 @@ def quantize(
 
 def _trace(x: Tensor, format: Format, options: Options) -> list[Tensor]:
     inputs = {name: value for name, value in options.items() if name not in WRITTEN}
+    sources = sources_of_scales("quantize", format, (x, inputs))
     if len(inputs) == len(options):
         return _quantize_op(x, format._text, options)
     # An op that writes to its arguments cannot also return a list.
     parts = _empty_op(x, format._text, inputs)
     _quantize_into_op(x, parts, format._text, options)
-    return [*named_parts(format, parts).values()]
+    named = named_parts(format, parts).values()
+    return [derived("quantize", part, sources) if is_e8m0(part) else part for part in named]
 
 
 def write_to(
@@ -73,6 +84,7 @@ def write_to(
     out: object,
     format: Format,
     dtype: torch.dtype,
+    inputs: Iterable[object],
     options: Options,
     op: Callable[[list[Tensor]], None],
 ) -> QuantizedTensor:
@@ -95,9 +107,10 @@ def write_to(
             )
 
     parts = [getattr(out, name) for name in names]
+    sources = sources_of_scales(call, format, (*inputs, options))
     written = without_e8m0(call, parts)
     op(written)
-    copy_e8m0_back(call, parts, written)
+    copy_e8m0_back(call, parts, written, sources)
     for name, amax in amaxes.items():
         kept = getattr(out, name)
         if not (is_eager(kept) and is_eager(amax) and kept.data_ptr() == amax.data_ptr()):

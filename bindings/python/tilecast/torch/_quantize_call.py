@@ -77,7 +77,7 @@ def call_quantize(
 ) -> None:
     """Takes the options that check_arguments() gives."""
     format = layout.format
-    config = [*layout.options, *QUANTIZE_OPTIONS.config(options)]
+    config = [*layout.options, *QUANTIZE_OPTIONS.config("quantize", options)]
     if blocks_would_span_matrices(layout, x):
         if options or format.columnwise or format.scale_layout != "row-major":
             raise UnsupportedError(

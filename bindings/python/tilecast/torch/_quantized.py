@@ -15,7 +15,7 @@ from ..errors import InvalidArgumentError
 from ..formats import _AMAX_SCALINGS, _RECIPES, Format, _as_format, _parse, _stored_format
 from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
-from ._ops import copy_op, derived
+from ._ops import copy_op, derived, sources_of_scales
 from ._parts import COLUMN_MAJOR, named_parts
 from ._stacks import check_cells, checked_scales, with_own_dimensions
 
@@ -169,6 +169,7 @@ class QuantizedTensor:
                     f"of {self.format} may be any numbers; quantize with that scale_layout, or "
                     "with power_of_two_scales=True"
                 )
+        sources_of_scales(call, format, (self.scale_inv, self.columnwise_scale_inv))
         texts = self.format._text, format._text
         parts = {}
         for name in PARTS:

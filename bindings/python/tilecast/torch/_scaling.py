@@ -55,7 +55,7 @@ def _compute_amax(work: Work, x: Tensor, text: str, fusions: Options) -> Tensor:
     amax = _allocate_amax(x, text, fusions)
     cells = zip(("amax", "columnwise_amax"), amax.split(1), strict=False)
     output = layout.attributes, [buffer(name, _abi.SLOTS[name], cell) for name, cell in cells]
-    config = [*layout.options, *FUSIONS.config(fusions)]
+    config = [*layout.options, *FUSIONS.config("compute_amax", fusions)]
     work.call(_native.compute_amax, plain("x", x), output, config)
     return amax
 

@@ -22,7 +22,7 @@ def _soft_cap(x: Tensor, cap: float) -> Tensor:
 
 
 #: Of gate, up, alpha and limit. The library's own would need a GPU or a C++ compiler.
-_FORMULAS: dict[str, Callable[[Tensor, Tensor, float, float], Tensor]] = {
+_FORMULAS: dict[str, Callable[[Tensor, Tensor, Any, Any], Tensor]] = {
     "silu": lambda g, u, a, c: silu(g) * u,
     "gelu": lambda g, u, a, c: gelu(g, approximate="tanh") * u,
     "gelu-exact": lambda g, u, a, c: gelu(g) * u,
@@ -73,7 +73,7 @@ def _likely(x: Tensor, gated: bool, numbers: list[float]) -> Iterator[tuple[Acti
             yield own, (up + beta) * gate * torch.sigmoid(alpha * gate)
     for name, formula in _FORMULAS.items():
         always_gated, *defaults = ACTIVATIONS[name]
-        alphas, limits = ([each, *numbers] if each else [0.0] for each in defaults)
+        alphas, limits = ([each, *numbers] if each else [None] for each in defaults)
         for layout, alpha, limit in itertools.product(sides, alphas, limits):
             if gated or not always_gated:
                 found = {"activation": name, "gated": gated, "alpha": alpha, "limit": limit}

@@ -60,6 +60,7 @@ class Experts(QuantizedModule):
     ) -> None:
         super().__init__()
         self.activation_options = ACTIVATION.given("tilecast.torch.Experts", activation)
+        ACTIVATION.check_numbers("tilecast.torch.Experts", self.activation_options)
         halves = 2 if is_gated(activation, in_moe=True) else 1
         first = "gate_up_proj" if halves == 2 else "up_proj"
         self.WEIGHTS = first, "down_proj"
