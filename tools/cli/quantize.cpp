@@ -25,7 +25,7 @@ void carry_out(const FilePlan& plan, const Converter& converter, OutputFile& out
     log.add(step.source, true, describe(error));
     if (error.non_finite() != 0) {
       report("warning", fmt::format("tensor '{}' has NaN or Inf in {} of its values; those, and "
-                                    "the values that share a scale with an Inf, may be lost",
+                                    "the values that share a scale with them, may be lost",
                                     printable(step.source.name), error.non_finite()));
     }
   }

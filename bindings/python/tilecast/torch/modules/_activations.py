@@ -74,8 +74,8 @@ def _likely(x: Tensor, gated: bool, numbers: list[float]) -> Iterator[tuple[Acti
     for name, formula in _FORMULAS.items():
         always_gated, *defaults = ACTIVATIONS[name]
         alphas, limits = ([each, *numbers] if each else [None] for each in defaults)
-        for layout, alpha, limit in itertools.product(sides, alphas, limits):
+        for layout, a, c in itertools.product(sides, alphas, limits):
             if gated or not always_gated:
-                found = {"activation": name, "gated": gated, "alpha": alpha, "limit": limit}
+                found = {"activation": name, "gated": gated, "alpha": a, "limit": c}
                 gate, up = sides[layout]
-                yield found | {"gate_layout": layout}, formula(gate, up, alpha, limit)
+                yield found | {"gate_layout": layout}, formula(gate, up, a, c)
