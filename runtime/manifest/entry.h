@@ -75,10 +75,17 @@ void blame_line(std::string_view name, std::size_t line, const auto& body) {
   }
 }
 
+/// Plans no kernel, so tests/fuzz can link it. Errors start with "`name`:LINE: ".
 std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_view name);
 
 /// Gives the entries the hashes of their programs, which can be generated while the result lives.
 std::vector<std::shared_ptr<const codegen::UserProgram>> load_programs(
     std::span<ManifestEntry> entries, std::string_view name);
+
+/// Refuses numbers with thousands separators, in a line with no comment.
+void refuse_grouped_numbers(std::string_view line);
+
+/// Makes each such number plainly a list, as it was when a pack was built from `manifest`.
+std::string with_plain_lists(std::string_view manifest);
 
 }  // namespace tilecast::runtime
