@@ -94,7 +94,7 @@ class Gemms(Benchmark):
         if case.requantizes:
             nearest = problem.requantization_error()
         record |= {
-            "tflops": case.teraflops(times[OURS]),
+            "tflops": 2 * case.rows * case.n * case.k / times[OURS] / 1e6,
             "weight_bytes": problem.weight_bytes,
             "speed": speeds,
             "error_ratio": ratio(errors[OURS], nearest),

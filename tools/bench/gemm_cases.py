@@ -65,9 +65,6 @@ class Case:
         """Of the output."""
         return self.n // 2 if self.fused else self.n
 
-    def teraflops(self, microseconds: float) -> float:
-        return 2 * self.rows * self.n * self.k / microseconds / 1e6
-
     def tiny(self) -> "Case":
         """A product of the same kind that the emulator runs in a moment."""
         most_grouped = DECODING_TOKENS + 1 if self.scaling.is_micro else 24

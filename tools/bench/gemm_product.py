@@ -99,13 +99,10 @@ class Product:
                 output.scales.fill_(torch.nan)
 
     def _epilogue(self) -> tc.Epilogue:
-        bias = self.problem.bias
-        if bias is None:
-            return (
-                {"swiglu": True, "gate_layout": "halves-up-first"}
-                if self.problem.case.fused
-                else {}
-            )
+        if not self.problem.case.fused:
+            return {}
+        if (bias := self.problem.bias) is None:
+            return {"swiglu": True, "gate_layout": "halves-up-first"}
         alpha, beta, limit = (
             torch.full((1,), number, device=bias.device)
             for number in (GPT_OSS_ALPHA, GPT_OSS_BETA, GPT_OSS_LIMIT)

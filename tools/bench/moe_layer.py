@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from checks import require_same_bytes
 from gemm_cases import TOP_K, Scaling
+from gemm_operands import BLOCK
 from gemm_product import GROUPS, as_weights
 from moe_problem import LayerProblem
 from timing import MIN_LAUNCHES, ROTATION_BYTES, Launch, count_sets
@@ -64,7 +65,8 @@ class Parts:
             # A few tokens stay in L2 in a layer too.
             return count_sets(max(moved_bytes, ROTATION_BYTES // MIN_LAUNCHES), problem.ids.device)
 
-        first, last = sets_for(case.quantize_bytes), sets_for(case.combine_bytes)
+        first = sets_for(case.tokens * (3 * case.hidden + 4 * case.hidden // BLOCK))
+        last = sets_for(case.tokens * (2 * case.hidden * (TOP_K + 1) + 8 * TOP_K))
         inputs = [problem.input.clone() for _ in range(first)]
         [routing] = self._add(
             "route", 1, lambda _: tc.route(problem.ids, case.experts, tile_size=layer.tile_size)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from gemm_cases import MODELS, TOP_K, Case, Scaling
-from gemm_operands import BLOCK, Operand, random_weights
+from gemm_operands import Operand, random_weights
 from gemm_routing import random_experts, spread_over
 from inputs import random_values
 from timing import count_sets
@@ -33,14 +33,6 @@ class LayerCase:
     def shapes(self) -> list[tuple[int, int]]:
         """The n and k of each product."""
         return [(2 * self.intermediate, self.hidden), (self.hidden, self.intermediate)]
-
-    @property
-    def quantize_bytes(self) -> int:
-        return self.tokens * (3 * self.hidden + 4 * self.hidden // BLOCK)
-
-    @property
-    def combine_bytes(self) -> int:
-        return self.tokens * (2 * self.hidden * (TOP_K + 1) + 8 * TOP_K)
 
     def products(self, scaling: Scaling) -> list[Case]:
         return [

@@ -1,6 +1,4 @@
 // tilecast-nvte-bench [ROWS ...]: times jobs natively and through the ABI, in turns.
-#include <transformer_engine/cast.h>
-
 #include <string>
 
 #include "tools/cli/measure/clock.h"
@@ -73,45 +71,6 @@ class Bench {
     }
   }
 
-  /// As frameworks call: the handles are made, filled and destroyed each time.
-  void time_new_handles() const {
-    const Set set = all_jobs().front().make(128, width);
-    const auto copy = [](const Twin& twin, std::initializer_list<tilecast_slot> slots) {
-      std::vector<std::tuple<tilecast_slot, Buffer, NVTEBasicTensor>> all;
-      for (const tilecast_slot slot : slots) {
-        all.emplace_back(slot, twin.native.slot(slot),
-                         twin.abi.get_parameter(static_cast<NVTETensorParam>(slot)));
-      }
-      return all;
-    };
-    const std::array slots{copy(set.inputs[0], {TILECAST_SLOT_DATA}),
-                           copy(set.outputs[0], {TILECAST_SLOT_DATA, TILECAST_SLOT_SCALE_INV})};
-    const Call native = [&](size_t) {
-      std::array tensors{Tensor(), Tensor(TILECAST_RECIPE_BLOCK_1X128)};
-      tensors[1].set_attribute(TILECAST_TENSOR_SCALE_LAYOUT, TILECAST_SCALES_COLUMN_MAJOR);
-      for (size_t i = 0; i < 2; ++i) {
-        for (const auto& [slot, buffer, basic] : slots[i]) tensors[i].set_slot(slot, buffer);
-      }
-      check(tilecast_quantize(tensors[0].handle(), tensors[1].handle(), nullptr, stream_));
-    };
-    const Call abi = [&](size_t) {
-      std::array tensors{nvte_create_tensor(NVTE_DELAYED_TENSOR_SCALING),
-                         nvte_create_tensor(NVTE_BLOCK_SCALING_1D)};
-      for (size_t i = 0; i < 2; ++i) {
-        for (const auto& [slot, buffer, basic] : slots[i]) {
-          nvte_set_tensor_param(&tensors[i], static_cast<NVTETensorParam>(slot), &basic);
-        }
-      }
-      nvte_quantize(tensors[0], tensors[1], stream_);
-      for (NVTETensor tensor : tensors) nvte_destroy_tensor(tensor);
-    };
-    const auto host = host_times(1, native, abi);
-    cli::print_line(
-        fmt::format("\nThe first job with new handles in each call: {} µs of host time natively, "
-                    "{} through the ABI",
-                    text(host[0]), text(host[1])));
-  }
-
  private:
   static std::string text(double microseconds) { return fmt::format("{:.2f}", microseconds); }
   static std::string rate(size_t bytes, double microseconds) {
@@ -170,7 +129,6 @@ int main(int argc, char** argv) try {
   if (all_rows.empty()) all_rows = {16384, 2048, 128};
   const bench::Bench bench(cli::default_device());
   for (const int64_t rows : all_rows) bench.time_jobs(rows);
-  bench.time_new_handles();
 } catch (const std::exception& error) {
   tilecast::cli::report("error", error.what());
   return 1;
