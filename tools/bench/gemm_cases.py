@@ -11,7 +11,6 @@ CUBLASLT = "cuBLASLt"
 TORCH_FP8 = "PyTorch FP8"
 TORCH_BF16 = "PyTorch BF16"
 OWN_FP8 = "tilecast FP8"
-PLAIN = "plain FC1"
 COPY_RATE = "copy rate"
 
 
@@ -65,9 +64,6 @@ class Case:
     def width(self) -> int:
         """Of the output."""
         return self.n // 2 if self.fused else self.n
-
-    def teraflops(self, microseconds: float) -> float:
-        return 2 * self.rows * self.n * self.k / microseconds / 1e6
 
     def tiny(self) -> "Case":
         """A product of the same kind that the emulator runs in a moment."""

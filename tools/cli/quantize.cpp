@@ -98,7 +98,7 @@ void run_quantize_file(const QuantizeOptions& options) {
     log.add(step.source, true, describe(error));
     if (error.non_finite() != 0) {
       report("warning", fmt::format("tensor '{}' has NaN or Inf in {} of its values; those, and "
-                                    "the values that share a scale with an Inf, may be lost",
+                                    "the values that share a scale with them, may be lost",
                                     printable(step.source.name), error.non_finite()));
     }
   }
