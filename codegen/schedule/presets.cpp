@@ -142,7 +142,13 @@ Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
   const std::int64_t widest = std::clamp(128 / narrowest, 4, whole_rows || wraps ? 8 : 16);
   const std::int64_t vector =
       std::min(widest, std::max<std::int64_t>(spec.align, needs.pairs ? 2 : 1));
-  const Aim along_rows{vector, whole_rows ? 16 : std::max<std::int64_t>(vector, 8), 256};
+  // A short row goes to one warp. A thread's elements share what they read of a table that wraps.
+  const std::int64_t of_a_warp = std::clamp<std::int64_t>(spec.width / tile::warp_size, 8, 16);
+  const std::int64_t elements = wraps        ? 32
+                                : whole_rows ? of_a_warp
+                                             : std::max<std::int64_t>(vector, 8);
+  // So few long rows are then in flight that L2 still has each when it is read again.
+  const Aim along_rows{.vector = vector, .elements = elements, .sweeping_team = 1024};
   const auto length = [&](int axis, std::int64_t least) {
     return std::clamp<std::int64_t>(power_of_two_above(needs.longest_block(axis)), least, 128);
   };

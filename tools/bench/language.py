@@ -17,8 +17,7 @@ from typing import Any
 import torch
 from inductor import private_cache
 from options import add_names
-from report import Benchmark, add_options, run_cases
-from supervisor import Record
+from report import Benchmark, Record, add_options, attempt
 from timing import Graph, count_sets, host_microseconds, interleaved_microseconds
 from torch import Tensor
 
@@ -150,10 +149,10 @@ class Language(Benchmark):
         }
         for peer in self.arguments.peers if self.on_gpu else ():
             variants: dict[str, Callable[..., Any]] = {}
-            with self.attempt(record, f"{case.name} {peer}"):
+            with attempt(f"{case.name} {peer}", record):
                 variants = self.variants(peer, case, example)
             for name, function in variants.items():
-                with self.attempt(record, f"{case.name} {peer} {name}"):
+                with attempt(f"{case.name} {peer} {name}", record):
                     _require_close(_outputs(case, function, inputs), expected)
                     graphs[peer, name] = self.graph(function, sets)
         times = dict(zip(graphs, interleaved_microseconds([*graphs.values()], 0.3), strict=True))
@@ -183,7 +182,7 @@ def main() -> int:
     sys.path.append(str(EXAMPLES))
     with tempfile.TemporaryDirectory() as empty, private_cache():
         os.environ["TILECAST_CACHE_DIR"] = empty
-        return run_cases(Language, arguments, [c for c in CASES if c.name in arguments.cases])
+        return Language(arguments).run([c for c in CASES if c.name in arguments.cases])
 
 
 if __name__ == "__main__":

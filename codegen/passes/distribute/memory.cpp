@@ -1,6 +1,8 @@
 #include "codegen/passes/distribute/memory.h"
 
 #include <mlir/IR/Matchers.h>
+#include <algorithm>
+#include <map>
 
 namespace tilecast::tile {
 namespace {
@@ -130,13 +132,20 @@ Registers load_share(ThreadBuilder& b, const Position& position, const BoundView
                      const GatheredRows* gathered) {
   Share share(b, position, tile);
   Registers elements(share.registers.size());
-  const llvm::SmallVector<Access> accesses = plan_accesses(b, position, view, share, gathered);
+  llvm::SmallVector<Access> accesses = plan_accesses(b, position, view, share, gathered);
   const std::int64_t wrap = view.type.getWrap();
+  const auto step_of = [&](const Access& access) {
+    return share.registers[access.registers.front()];
+  };
+  if (wrap != 0)
+    std::ranges::stable_sort(accesses, {},
+                             [&](const Access& access) { return step_of(access).columns / wrap; });
   std::map<Extents, Registers> runs;
   for (const Access& access : accesses) {
-    // Runs that wrap round to the same entries are read once, by the first.
-    Extents step = share.registers[access.registers.front()];
-    if (wrap != 0 && position.whole_columns) step.columns %= wrap;
+    // Runs that wrap round to the same entries are read once, by the leftmost, which is inside if
+    // any is.
+    Extents step = step_of(access);
+    if (wrap != 0) step.columns %= wrap;
     Registers& run = runs[step];
     if (run.empty()) run = read_entries(b, view, access);
     for (const auto [number, element] : llvm::zip(access.registers, run))

@@ -18,7 +18,7 @@ bool is_zero_outside(Value tile) {
   if (auto load = tile.getDefiningOp<LoadOp>()) {
     const Extents per = load.getView().getType().getPer();
     const unsigned number = llvm::cast<mlir::BlockArgument>(load.getView()).getArgNumber();
-    return per.rows != 0 && per.columns != 0 &&
+    return per.rows != 0 && per.columns != 0 && load.getView().getType().getWrap() == 0 &&
            !load->getParentOfType<mlir::func::FuncOp>().getArgAttr(number, sums_name);
   }
   auto reduce = tile.getDefiningOp<ReduceOp>();
