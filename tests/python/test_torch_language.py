@@ -264,3 +264,35 @@ def test_no_rows_give_empty_results_and_a_total_of_zero(device):
     doubled, total = tilecast.kernel(lambda x: (2 * x, x.sum(0)))(x)
     assert doubled.shape == (0, 32) and total.tolist() == [0] * 32
     assert quantize_double(x, "nvfp4").dequantize().shape == (0, 32)
+
+
+def test_remainders_and_powers_of_floats_follow_pytorch(device):
+    a = torch.tensor([[-7.5, 7.5, 1, 1e10, 0, 5, -5, 6, -1, -2]], device=device)
+    b = torch.tensor([[2, -2, 0.1, 3, 1, math.inf, math.inf, -0.1, 3, 0]], device=device)
+    remainders, quotients = tilecast.kernel(lambda a, b: (a % b, a // b))(a, b)
+    assert_equal(remainders, a % b)
+    assert_close(quotients, a // b, rtol=2e-7, atol=0, equal_nan=True)
+    power = tilecast.kernel(lambda a, exponent: a**exponent)
+    for exponent in (2, 3, 0, -1, 0.0, 1.5):
+        assert_close(power(a, exponent), a**exponent, rtol=1e-5, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int8], ids=str)
+def test_reductions_of_integers_are_exact(dtype, device):
+    @tilecast.kernel
+    def reduce(n, x):
+        along = n.sum(-1), n.max(-1), n.min(-1, block=8), n.argmax(-1), (x > 0).sum(-1)
+        return *along, *tl.top_k(n, 3), (x > 0).sum()
+
+    x = randn(device, 2, 1000, dtype=torch.bfloat16)
+    n = (randn(device, 2, 1000) * 20).int() + torch.tensor([[2**30], [-(2**30)]], device=device)
+    n = n.to(dtype)
+    values, columns = (each[:, :3] for each in n.sort(descending=True, stable=True))
+    along = n.sum(-1, True), n.amax(-1, True), n.view(2, -1, 8).amin(-1), n.argmax(-1, True)
+    along = [each.int() for each in (*along, (x > 0).sum(-1, True))]
+    assert_equal(reduce(n, x), (*along, values, columns.int(), (x > 0).sum().float()[None]))
+
+
+def test_top_k_tells_the_lowest_number_from_minus_infinity(device):
+    x = torch.tensor([[-math.inf, torch.finfo().min, math.nan, -1, -0.0, 0]], device=device)
+    assert tilecast.kernel(lambda x: tl.top_k(x, 6))(x)[1].tolist() == [[2, 4, 5, 3, 1, 0]]

@@ -28,7 +28,6 @@ from ._values import (
 )
 
 _APPROXIMATE = " fastmath<afn>"
-_LARGEST_FLOAT = float.fromhex("0x1.fffffep127")
 MAX_LOOKUP = 32
 MAX_SWAP = 256
 
@@ -167,11 +166,18 @@ def top_k(x: Value, k: int) -> tuple[Value, Value]:
     """The `k` largest of each row in falling order, and their columns. The first wins a tie."""
     if whole_number("k", k) > x.node.columns:
         refuse(f"k is {k}, but there are only {x.node.columns} columns")
-    # Minus infinity marks what is taken.
-    rest, found = maximum(x, -_LARGEST_FLOAT), []
-    for _ in range(k):
-        found.append(rest.argmax(-1))
-        rest = where(column_index(x) == found[-1], -math.inf, rest)
+    found: list[Value] = []
+    if x.node.kind == FLOAT:
+        # Minus infinity marks what is taken, so each negative number moves up by one step.
+        rest = where(x < 0, bitcast(bitcast(x, "int32") - 1, "fp32"), x)
+        for _ in range(k):
+            found.append(rest.argmax(-1))
+            rest = where(column_index(x) == found[-1], -math.inf, rest)
+    else:
+        high, low = (x >> 16).to("fp32"), (x & 0xFFFF).to("fp32")
+        for _ in range(k):
+            found.append(where(high == high.max(-1), low, -1).argmax(-1))
+            high = where(column_index(x) == found[-1], -math.inf, high)
     columns = concatenate(found)
     return take_along_axis(x, columns), columns
 

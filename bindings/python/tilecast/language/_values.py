@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 from . import _graph as graph
-from ._dtypes import BOOL, EXACT, FLOAT, INT, dtype_name
+from ._dtypes import BOOL, EXACT, FLOAT, INT, bits_of, dtype_name
 from ._graph import Node, Number
 from ._places import refuse
 
@@ -84,11 +84,20 @@ def on_floats(name: str, *operands: Operand, flags: str = "") -> Value:
     return apply(f"{name} {slots}{flags} : {{t}}", FLOAT, operands, [FLOAT] * len(operands))
 
 
+def _check_signed(kind: str, *operands: Operand) -> None:
+    """A constant from 2**31 on serves as a pattern of bits, but its value would be negative."""
+    for each in operands:
+        if kind == INT and isinstance(each, numbers.Integral) and int(each) >= 2**31:
+            refuse(f"{each} does not fit the 32 bits that integers have, with their sign")
+
+
 def arithmetic(floats: str, ints: str, least: str = INT) -> Callable[[Operand, Operand], Value]:
     def function(a: Operand, b: Operand) -> Value:
         kind = common_kind(a, b, least=least)
         if not (name := floats if kind == FLOAT else ints):
             refuse("an operand is a float, but bitwise operators take integers and conditions")
+        if name.endswith("si"):
+            _check_signed(kind, a, b)
         return apply(f"arith.{name} {{0}}, {{1}} : {{t}}", kind, (a, b), (kind, kind))
 
     return function
@@ -98,6 +107,8 @@ def _comparison(floats: str, ints: str) -> Any:
     def method(a: Operand, b: Operand) -> Value:
         kind = common_kind(a, b, least=INT)
         name = f"cmpf {floats}" if kind == FLOAT else f"cmpi {ints}"
+        if ints not in ("eq", "ne"):
+            _check_signed(kind, a, b)
         return apply(f"arith.{name}, {{0}}, {{1}} : {{t0}}", BOOL, (a, b), (kind, kind))
 
     return method
@@ -141,9 +152,22 @@ def _true_divide(a: Operand, b: Operand) -> Value:
     return a * divide(1, divisor) if coarser and a.block == 1 else divide(a, divisor)
 
 
+def _float_modulo(a: Operand, b: Operand) -> Value:
+    """Each step is exact and takes 23 bits off the quotient, which may so have 46."""
+    rest, divisor = as_value(a), as_value(b).to("fp32")
+    for _ in range(2):
+        times = on_floats("math.trunc", divide(rest, divisor))
+        rest = where(times == 0, rest, on_floats("math.fma", -times, divisor, rest))
+    return where((rest != 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest)
+
+
 def _floor_divide(a: Operand, b: Operand) -> Value:
     if common_kind(a, b) == FLOAT:
-        return on_floats("math.floor", divide(a, b))
+        quotient = divide(a, b)
+        whole = on_floats("math.floor", quotient)
+        # The quotient may have been rounded up to a whole number, as that of 1 and 0.1 is.
+        rest = where(whole == 0, a, on_floats("math.fma", -whole, b, a))
+        return whole - where(as_value(b) < 0, rest > 0, rest < 0)
     if (shift := _exponent_of(b)) is not None:
         return as_value(a) >> shift
     remainder = arithmetic("", "remsi")(a, b)
@@ -153,17 +177,28 @@ def _floor_divide(a: Operand, b: Operand) -> Value:
 
 def _modulo(a: Operand, b: Operand) -> Value:
     if common_kind(a, b) == FLOAT:
-        return a - _floor_divide(a, b) * b
+        return _float_modulo(a, b)
     if _exponent_of(b) is not None:
         return as_value(a) & (b - 1)
     remainder = arithmetic("", "remsi")(a, b)
     return where((remainder != 0) & ((remainder ^ b) < 0), remainder + b, remainder)
 
 
+def _real_power(a: Operand, b: Operand) -> Value:
+    base, exponent = as_value(a).to("fp32"), as_value(b).to("fp32")
+    size = on_floats("math.exp2", on_floats("math.log2", abs(base)) * exponent)
+    size = where((exponent == 0) | (abs(base) == 1), 1, size)
+    if not isinstance(a, Value) and a > 0:
+        return size
+    whole, even = (on_floats("math.floor", each) == each for each in (exponent, exponent / 2))
+    return where(base < 0, where(even, size, where(whole, -size, math.nan)), size)
+
+
 def _power(a: Operand, b: Operand) -> Value:
-    a = as_value(a)
-    if isinstance(b, Value) or b % 1 != 0:
-        if not isinstance(b, Value) and b == 0.5:
+    if isinstance(b, Value) or not isinstance(a, Value):
+        return _real_power(a, b)
+    if b % 1 != 0:
+        if b == 0.5:
             return on_floats("math.sqrt", a)
         return on_floats("math.exp2", on_floats("math.log2", a) * b)
     a = a.to("fp32") if isinstance(b, float) else a
@@ -392,9 +427,9 @@ class Value:
         return self._reduce("add", axis, block)
 
     def mean(self, axis: int | None = None, *, block: int | None = None) -> Value:
-        total, columns = self.sum(axis, block=block), self.node.columns
+        total, columns = self.to("fp32").sum(axis, block=block), self.node.columns
         if block and columns % block:
-            return total / where(self, 1, 1).sum(-1, block=block)
+            return total / where(self, 1.0, 1.0).sum(-1, block=block)
         if axis in (-1, 1) or not self.node.by_row:
             return total / (block or columns)
         total = total / self._rows()
@@ -425,19 +460,45 @@ class Value:
         if axis in (-1, 1) or (axis is None and not node.by_row):
             columns = self.with_columns().columns
             block = columns if block is None else min(whole_number("block", block), columns)
+            if self.node.kind != FLOAT and combiner != "logsumexp":
+                return self._reduce_integers(combiner, block)
             return self.per_block(_reduce_blocks(combiner, node, block), block)
+        # A count would not survive the rounding to a 16-bit result.
+        dtype = None if self.node.kind == FLOAT else "fp32"
         if block is None and node.by_row:
             if combiner == "add" and axis in (0, None):
                 node = node if axis == 0 else _reduce_blocks(combiner, node, node.columns)
                 cover = node.columns if node.columns > 1 else node.cover
                 total = Node("total", FLOAT, node.columns, False, (node,), cover=cover)
-                return self.holding(total, flat=False) if axis == 0 else Value(total)
+                return self.holding(total, dtype, flat=False) if axis == 0 else Value(total, dtype)
             if combiner == "absmax" and axis is None:
-                return Value(Node("raise", FLOAT, 1, False, (node,), cover=node.cover))
+                return Value(Node("raise", FLOAT, 1, False, (node,), cover=node.cover), dtype)
+        if not node.by_row:
+            refuse(f"axis is {axis}, but {self} is a single row, so it must be -1")
         refuse(
             f"axis is {axis}, but must be -1. Across the rows of a value that has them there are "
             "only sum and mean (axis 0 or None) and absmax (None), with no block"
         )
+
+    def _reduce_integers(self, combiner: str, block: int) -> Value:
+        """The dialect reduces only FP32, so this works on pieces which that holds exactly."""
+
+        def reduced(part: Value, how: str = combiner) -> Value:
+            return part.to("fp32")._reduce(how, -1, block).to("int32")
+
+        bits = 1 if self.node.kind == BOOL else min(bits_of(self.dtype), 32)
+        room = max(24 - (block - 1).bit_length(), 1) if combiner == "add" else 16
+        if bits <= room:
+            return reduced(self)
+        if combiner == "add":
+            *lower, top = range(0, bits, room)
+            pieces = (reduced(self >> at & (1 << room) - 1) << at for at in lower)
+            return sum(pieces, reduced(self >> top) << top)
+        if combiner == "absmax":
+            return abs(self)._reduce_integers("max", block)
+        high = reduced(self >> 16, "min" if combiner == "min" else "max")
+        low = reduced(where(self >> 16 == high, self & 0xFFFF, 2**16 if combiner == "min" else -1))
+        return low if combiner == "argmax" else high << 16 | low
 
 
 def _reduce_blocks(combiner: str, node: Node, block: int) -> Node:
