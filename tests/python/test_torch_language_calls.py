@@ -1,9 +1,11 @@
 """Kernels among PyTorch's machinery: plans, autograd, torch.compile and CUDA graphs."""
 
+import functools
 import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -35,6 +37,87 @@ def test_rows_and_numbers_are_open_but_widths_and_constants_are_not(device):
         x = torch.randn(rows, width, device=device)
         assert_close(scale(x, factor, negate=negate), x * (-factor if negate else factor))
     assert TRACED == [24, 40, 24]
+
+
+FACTOR = 1.0
+
+
+class Settings:
+    factor = 1.0
+
+    def times(self, x):
+        return x * self.factor
+
+    @property
+    def doubled(self):
+        return 2 * self.factor
+
+
+def times_global(x):
+    return x * FACTOR
+
+
+def outside_values():
+    """Functions of x and a constant, each with what makes it multiply by another number."""
+    cell, items, options, settings = 1.0, [[1.0]], {"factor": 1.0}, Settings()
+    tensor, array, this = torch.ones(()), np.ones(1), sys.modules[__name__]
+    helper, partial = tilecast.kernel(times_global), functools.partial(Settings.times, settings)
+
+    def set_all(factor):
+        nonlocal cell
+        cell = this.FACTOR = items[0][0] = options["factor"] = settings.factor = factor
+        array[0] = tensor.fill_(factor).item()
+
+    functions = {
+        "global": lambda x, given: x * FACTOR,
+        "module": lambda x, given: x * this.FACTOR,
+        "helper": lambda x, given: times_global(x),
+        "kernel": lambda x, given: helper(x),
+        "closure": lambda x, given: sum(x * cell for _ in range(1)),
+        "list": lambda x, given: x * max(max(items)),
+        "subscript": lambda x, given: x * options["factor"],
+        "get": lambda x, given: x * options.get("factor"),
+        "default": lambda x, given, default=settings: x * default.factor,
+        "argument": lambda x, given: x * given.factor,
+        "passed on": lambda x, given: Settings.times(given, x),
+        "method": lambda x, given: settings.times(x),
+        "property": lambda x, given: x * given.doubled / 2,
+        "partial": lambda x, given: partial(x),
+        "tensor": lambda x, given: x * tensor.item(),
+        "array": lambda x, given: x * array[0],
+    }
+    return functions, settings, set_all
+
+
+@pytest.mark.parametrize("name", outside_values()[0])
+def test_a_kernel_follows_what_it_reads_from_outside(name, device, monkeypatch):
+    functions, settings, set_all = outside_values()
+    kernel, x = tilecast.kernel(functions[name]), torch.ones(2, 8, device=device)
+    for factor in (1.0, 3.0):
+        set_all(factor)
+        assert_close(kernel(x, settings), factor * x)
+    settings.unrelated = 1
+    monkeypatch.setattr(_kernel, "_first_call", None)
+    assert_close(kernel(x, settings), 3 * x)
+
+
+def test_a_compiled_graph_follows_a_kernels_globals(device, monkeypatch):
+    kernel, x = tilecast.kernel(times_global), torch.ones(2, 8, device=device)
+    compiled = torch.compile(lambda x: kernel(x), backend="aot_eager", fullgraph=True)
+    for factor in (1.0, 3.0):
+        monkeypatch.setattr(sys.modules[__name__], "FACTOR", factor)
+        assert_close(compiled(x), factor * x)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert_close(compiled(x), factor * x)
+
+
+def test_a_number_that_keeps_changing_leaves_few_plans_and_evicts_none(device, monkeypatch):
+    kernel, x = tilecast.kernel(lambda x, factor: x * factor), torch.ones(1, 8, device=device)
+    monkeypatch.setattr(tc._work, "plans", None)
+    for factor in range(600):
+        assert kernel(x, factor)[0, 0] == factor
+    monkeypatch.setattr(_kernel, "_first_call", lambda *arguments: None)
+    assert kernel(x, 0) is None and kernel(x, 599) is not None
 
 
 def test_a_warm_call_runs_its_plan_and_counts_its_writes(device, monkeypatch):

@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Annotated, Any, TypeAlias, TypeVar
 
+from .._native import Plans
 from ._arguments import Array
 from ._dtypes import FLOAT, INT
+from ._outside import Read, have_changed, reads_of
 from ._places import refuse
 from ._traced import Given, Traced, leading_of
 from ._tracing import Scalar, place_of, trace
@@ -49,16 +51,31 @@ class Kernel:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 refuse(f"{parameter} must be a plain, named parameter", place_of(function))
             self._annotations[parameter.name] = str(parameter.annotation)
-        self._traces: dict[tuple[object, ...], list[Traced]] = {}
-        #: For PyTorch: the name of each form of result's plans, and what assembles that form.
-        self.forms: tuple[tuple[str, Callable[[list[Any]], Any]], ...] = ()
-        #: Likewise, a number for each constant that a plan cannot hold.
+        #: A number for each constant that a plan of PyTorch's cannot hold.
         self.constants: dict[object, int] = {}
+        #: The sets of run-time numbers that those plans have.
+        self.planned_numbers: set[tuple[float, ...]] = set()
+        self._forget()
         self.key = next(_keys)
         KERNELS[self.key] = self
         if "torch" in sys.modules:
             # With the program's other imports, and not in its first call.
             importlib.import_module("tilecast.torch._kernel")
+
+    def _forget(self) -> None:
+        self._generation = next(_keys)
+        self._traces: dict[tuple[object, ...], list[Traced]] = {}
+        #: What the traces took from outside the function.
+        self.reads: tuple[Read, ...] = ()
+        #: For PyTorch, by the form of the results: their plans, and what assembles them.
+        self.forms: dict[object, tuple[Plans, Callable[[list[Any]], Any]]] = {}
+
+    @property
+    def generation(self) -> int:
+        """Changes, and all traces are dropped, if a value that they read from outside has."""
+        if have_changed(self.reads):
+            self._forget()
+        return self._generation
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs on PyTorch's tensors or JAX's arrays; or, inside another kernel, as a helper."""
@@ -102,12 +119,16 @@ class Kernel:
         return traced, given
 
     def _trace(self, abstract: dict[str, Any]) -> Traced:
+        if have_changed(self.reads):
+            self._forget()
         key = tuple(_key_of(name, each) for name, each in abstract.items())
         known = self._traces.setdefault(key, [])
         shapes = {at: x.shape for at, x in enumerate(abstract.values()) if isinstance(x, Array)}
         traced = next((each for each in known if each.suits(shapes)), None)
         if traced is None:
             traced = trace(self.function, abstract)
+            constants = {n: x for n, x in abstract.items() if not isinstance(x, Array | Scalar)}
+            self.reads = reads_of(self.function, constants, self.reads)
             known.append(traced)
         return traced
 

@@ -32,6 +32,8 @@ _DTYPES = DTYPES | {"int8": torch.int8, "bool": torch.bool}
 #: Starts the text that stands for a constant which neither a plan nor a graph can hold.
 STAND_IN = "\0"
 _PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype)
+#: A plan holds its numbers, so one that keeps changing, like a learning rate, leaves many behind.
+_MAX_PLANNED_NUMBERS = 256
 #: By a digest of all that they do, which is what compiled graphs hold.
 _TRACES: dict[str, Traced] = {}
 #: The layout of each result: its format and dtype if it is quantized, and its number of parts.
@@ -54,9 +56,11 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not is_eager(first) or in_forward_mode():
         return _call_through_ops(kernel, args, kwargs)
     arguments = (*args, kwargs) if kwargs else args
+    if kernel.reads:
+        kernel.generation  # noqa: B018 - Drops plans that are out of date.
     for attempt in (0, 1):
-        for name, assemble in kernel.forms:
-            if (made := _work.plans.run(name, arguments, is_grad_enabled())) is not None:
+        for plans, assemble in kernel.forms.values():
+            if (made := plans.run("", arguments, is_grad_enabled())) is not None:
                 return assemble(made)
         if attempt == 0:
             named = {name: _stand_in(kernel, each) for name, each in kwargs.items()}
@@ -90,17 +94,17 @@ def _first_call(
     for problem in filter(None, map(_memory_problem, tensors)):
         refuse(f"a tensor {problem}, but must have its values in strided memory on cuda or cpu")
     traced, given = kernel.specialize(args, kwargs, describe)
-    form = form_of(traced)
-    name = _digest(f"{kernel.key} {traced.returns_tuple} {form}")
-    assemble = assembler(form, traced.returns_tuple)
-    if name not in dict(kernel.forms):
-        kernel.forms = (*kernel.forms, (name, assemble))
-    work = Work(tensors[0])
-    return assemble(_work.plans.make(name, arguments, work, lambda: _run(work, traced, given)))
-
-
-def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+    own_numbers = _positions(traced, whole=False) + _positions(traced, whole=True)
+    kernel.planned_numbers.add(tuple(given[at] for at in own_numbers))
+    if len(kernel.planned_numbers) > _MAX_PLANNED_NUMBERS:
+        kernel.planned_numbers, kernel.forms = set(), {}
+    form = form_of(traced), traced.returns_tuple
+    if (found := kernel.forms.get(form)) is None:
+        # Other threads may be going through the old dict.
+        found = _work.new_plans(), assembler(*form)
+        kernel.forms = {**kernel.forms, form: found}
+    (plans, assemble), work = found, Work(tensors[0])
+    return assemble(plans.make("", arguments, work, lambda: _run(work, traced, given)))
 
 
 def form_of(traced: Traced) -> _Form:
@@ -224,7 +228,7 @@ def dispatch(
 @functools.lru_cache(maxsize=1024)
 def _register(traced: Traced) -> str:
     traced.program  # noqa: B018 - A wrong kernel should fail while it is compiled.
-    digest = _digest(repr(traced))
+    digest = hashlib.blake2b(repr(traced).encode(), digest_size=16).hexdigest()
     _TRACES[digest] = traced
     return digest
 

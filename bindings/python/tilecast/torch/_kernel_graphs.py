@@ -4,6 +4,9 @@ from typing import Any
 
 from torch import Tensor
 from torch._dynamo import nonstrict_trace
+from torch._dynamo.comptime import comptime
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource
 
 from ..errors import Error, InvalidArgumentError
 from ..formats import Format, _parse
@@ -16,7 +19,14 @@ def call_in_graph(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any])
     ((form, parts),) = _call(kernel.key, [_encoded(each) for each in args], named).items()
     if isinstance(form, str):
         raise InvalidArgumentError(form)
+    comptime(_guard_generation)
     return assembler(*form)(parts)
+
+
+def _guard_generation(context: Any) -> None:
+    """Dynamo does not see what the kernel reads from outside, but must compile again with it."""
+    kernel = context.get_local("kernel")._i_will_not_complain_if_bc_breaks_VariableTracker()
+    install_guard(AttrSource(kernel.source, "generation").make_guard(GuardBuilder.EQUALS_MATCH))
 
 
 def _encoded(value: object) -> object:
