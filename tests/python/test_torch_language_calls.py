@@ -144,6 +144,33 @@ def test_strided_arguments_are_read_and_written_where_they_lie(device):
         assert_close(wide, torch.nn.functional.pad(source, (3, 21)))
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_one_tensor_may_be_both_read_and_written(compiled, device):
+    def centre(x, out):
+        out[...] = x - x.sum(0)
+        return x + 1
+
+    kernel = tilecast.kernel(centre)
+    run = lambda x, out: kernel(x, out)  # noqa: E731
+    run = torch.compile(run, backend="aot_eager", fullgraph=True) if compiled else run
+    for out in (0, 1, 0, 1):
+        found = [torch.randn(3, 8, device=device) for _ in range(2)]
+        expected = [each.clone() for each in found]
+        assert_close(
+            (run(found[0], found[out]), found), (centre(expected[0], expected[out]), expected)
+        )
+
+
+def test_one_head_and_one_row_are_like_many(device):
+    @tilecast.kernel
+    def mix(q, k, bias):
+        return q.reshape(-1, 16) + k.reshape(-1, 8).tile(2) + bias / bias.shape[0]
+
+    q, k = torch.randn(3, 2, 8, device=device), torch.randn(3, 1, 8, device=device)
+    for bias in (torch.randn(rows, 16, device=device) for rows in (3, 1)):
+        assert_close(mix(q, k, bias), (q + k).flatten(1) + bias / len(bias))
+
+
 def test_a_kernel_is_a_helper_inside_another(device):
     x = torch.randn(2, 8, device=device)
     assert_close(tilecast.kernel(lambda x: scale(x, 3) + 1)(x), 3 * x + 1)

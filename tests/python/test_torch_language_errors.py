@@ -1,6 +1,7 @@
 """A kernel's errors show the author's line, and its text can be read and exported."""
 
 import inspect
+import operator
 
 import pytest
 import torch
@@ -33,6 +34,10 @@ MISTAKES = [
     ("with their sign", lambda x, ids: ids[:, None] % 3_000_000_000),
     ("with their sign", lambda x, ids: tl.minimum(ids[:, None], 2**31)),
     ("is a single row", lambda x, ids: ids.sum(0)),
+    (r"Say `x\[...\] \+= y` to write it", lambda x, ids: operator.isub(x, 1)),
+    ("no attribute 'float'. docs/kernels.md", lambda x, ids: x.float()),
+    ("keyword argument 'keepdim'", lambda x, ids: x.sum(-1, keepdim=True)),
+    ("must be Tensor", lambda x, ids: torch.exp(x)),
     ("float64, but must be one of", lambda x, ids: x.to(torch.float64)),
     ("widths add up to 60", lambda x, ids: x.split([30, 30])),
     ("even and divide", lambda x, ids: tl.swap_halves(x, 48)),
@@ -93,7 +98,7 @@ def add(x, y, count: int = 1):
         ("y is float64", lambda x: (x, x.double())),
         ("needs at least one column", lambda x: (x[:, :0], x[:, :0])),
         ("rows must be dense", lambda x: (x[:, ::2], x[:, :32].clone())),
-        ("overlap", lambda x: (x[1:], x[:-1])),
+        (r"\d: [xy] overlaps [xy]\n    def add", lambda x: (x[1:], x[:-1])),
         ("integers have 32 bits", lambda x: (x, x.clone(), 2**31)),
         ("must be a tensor or be hashable", lambda x: (x, [1])),
         ("needs a tensor of PyTorch", lambda x: (1, 2)),

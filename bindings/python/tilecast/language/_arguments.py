@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _graph as graph
 from ._dtypes import INT
@@ -119,6 +119,10 @@ class Reference(Value):
         node = self._argument.read(self._argument.memory(self._axes))
         return graph.cut(node, self._run.start, self._run.stop) if self._run else node
 
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (1,) * self._argument.array.shared + super().shape
+
     def _rows(self) -> Value:
         # It may be a table, whose rows are not the kernel's.
         return Value(Node("number", INT, 1, False, (), self._argument.memory(self._axes).rows))
@@ -183,3 +187,17 @@ class Reference(Value):
             return self.as_column().__setitem__(..., value)
         memory = self._argument.memory(self._axes)
         self._argument.write(memory, self._columns(memory, columns), value)
+
+
+class Parameter(Reference):
+    """A whole argument, by its own name."""
+
+    def _update(self, other: Operand) -> NoReturn:
+        name = self._argument.name
+        refuse(
+            f"this would write {name} in PyTorch, but not in Triton. Say `{name}[...] += y` to "
+            f"write it, or `{name} = {name} + y` for a new value"
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _update
+    __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = _update

@@ -18,7 +18,7 @@ from ._dtypes import FLOAT, INT
 from ._outside import Read, have_changed, reads_of
 from ._places import refuse
 from ._traced import Given, Traced, leading_of
-from ._tracing import Scalar, place_of, trace
+from ._tracing import Alias, Scalar, place_of, trace
 from ._values import Value
 
 _T = TypeVar("_T")
@@ -111,6 +111,10 @@ class Kernel:
                 given[at] = as_tensor(value, abstract[name].kind)
                 abstract[name] = describe(name, given[at])
         traced = self._trace(abstract)
+        # JAX's arrays never change, so there it does not matter which are the same.
+        if not as_tensor and (aliases := _aliases(traced, list(abstract), given)):
+            abstract |= aliases
+            traced = self._trace(abstract)
         single = [m for m in traced.row_sources if all(n == 1 for n in leading_of(m, given))]
         if 0 < len(single) < len(traced.row_sources):
             for memory in single:
@@ -179,6 +183,15 @@ def _framework_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ModuleType |
 
             return for_jax
     return None
+
+
+def _aliases(traced: Traced, names: list[str], given: Given) -> dict[str, Alias]:
+    """The parameters that repeat a tensor which is written, as in add(x, y, out=x)."""
+    aliases: dict[str, Alias] = {}
+    for written in traced.written:
+        first, *others = (name for at, name in enumerate(names) if given[at] is given[written])
+        aliases |= dict.fromkeys(others, Alias(first))
+    return aliases
 
 
 def _number(value: Any, annotation: str) -> object:

@@ -69,7 +69,7 @@ class Traced:
         shapes = [(each.name, leading_of(each, given)) for each in self.row_sources]
         first, leading = shapes[0] if shapes else ("", ())
         for name, shape in shapes:
-            if shape != leading:
+            if shape != leading and _squeezed(shape) != _squeezed(leading):
                 self.refuse(
                     f"{name} has {list(shape)} rows, but {first} has {list(leading)}. Only a "
                     "single row broadcasts, and one number for each row needs [..., None]"
@@ -121,6 +121,7 @@ class Traced:
                 reason = re.sub(
                     r"line (\d+)", lambda n: f"line {self._place_of(n[1]).line}", found[2]
                 )
+            reason = re.sub(r"^tilecast_program_\w+: |%(\w+)\.data", r"\1", reason)
             raise type(error)(place.explain(reason)) from None
 
     def _place_of(self, line: str) -> Place:
@@ -156,6 +157,11 @@ class Traced:
 
 def leading_of(memory: Memory, given: Given) -> Shape:
     return tuple(given[memory.argument or 0].shape[: -memory.axes or None])
+
+
+def _squeezed(leading: Shape) -> Shape:
+    """[tokens, 1, dim] has one head, and so as many rows as [tokens, heads * dim]."""
+    return _squeezed(leading[:-1]) if leading[-1:] == (1,) else leading
 
 
 def stored_shape(memory: Memory, leading: Sequence[int], flat: bool, columns: int) -> Shape:

@@ -6,12 +6,12 @@ from typing import Any
 
 from .. import _abi
 from . import _graph as graph
-from ._arguments import Argument, Array, Reference
+from ._arguments import Argument, Array, Parameter, Reference
 from ._dtypes import FLOAT, bits_of
 from ._functions import Quantized
 from ._graph import Memory, Node, Number, Store
 from ._lowering import Columns, Section, View, identifier
-from ._places import Place, refuse
+from ._places import Place, definition_of, refuse, showing_mistakes
 from ._sections import sections_of
 from ._traced import SEPARATOR, Result, Traced
 from ._values import Value
@@ -24,9 +24,16 @@ class Scalar:
     kind: str
 
 
+@dataclass(frozen=True)
+class Alias:
+    """The same tensor as an earlier parameter."""
+
+    name: str
+
+
 def place_of(function: Callable[..., object]) -> Place:
     code = getattr(function, "__code__", None)
-    return Place(code.co_filename, code.co_firstlineno) if code else Place(repr(function), 0)
+    return definition_of(code) if code else Place(repr(function), 0)
 
 
 def _row_sources(stores: Iterable[Store]) -> list[Memory]:
@@ -51,8 +58,11 @@ class _Trace:
         """Calls `function` with keywords: each Array and Scalar traced, and the rest as it is."""
         self.name, self.place = getattr(function, "__name__", "kernel"), place_of(function)
         self.arguments: list[Argument] = []
-        values = {name: self._enter(name, at, x) for at, (name, x) in enumerate(given.items())}
-        returned = function(**values)
+        values: dict[str, object] = {}
+        for at, (name, x) in enumerate(given.items()):
+            values[name] = values[x.name] if isinstance(x, Alias) else self._enter(name, at, x)
+        with showing_mistakes():
+            returned = function(**values)
         self.returns_tuple = isinstance(returned, tuple | list)
         self.returned = list(returned) if isinstance(returned, tuple | list) else [returned]
         self.returned = [] if returned is None else self.returned
@@ -68,7 +78,8 @@ class _Trace:
         if not isinstance(given, Array):
             return given
         self.arguments.append(Argument(name, position, given))
-        value = Reference(self.arguments[-1])
+        # Neither a number nor what a GEMM supplies can be taken for memory to write.
+        value = (Parameter if given.shape and not given.supplied else Reference)(self.arguments[-1])
         return Value(graph.repeat(value.node, *given.repeated)) if given.repeated else value
 
     def output(self, name: str, value: Value, **facts: Any) -> Memory:
