@@ -245,6 +245,13 @@ def test_quantize_gives_the_bytes_of_the_call(format, device):
             assert_same_bytes(getattr(found, name), getattr(expected, name))
 
 
+@pytest.mark.parametrize("format", ["fp8-tensor", "nvfp4"])
+def test_a_lone_vector_is_quantized_by_its_amax(format, device):
+    x = randn(device, 64)
+    expected = tc.quantize(2 * x[None], format).dequantize()[0]
+    assert_equal(quantize_double(x, format).dequantize(), expected)
+
+
 def test_a_quantized_result_feeds_gemm(device):
     x, weights = randn(device, 4, 128), tc.quantize(randn(device, 16, 128), "fp8-block")
     expected = tc.gemm(tc.quantize(2 * x, "fp8-group"), weights)
@@ -296,3 +303,15 @@ def test_reductions_of_integers_are_exact(dtype, device):
 def test_top_k_tells_the_lowest_number_from_minus_infinity(device):
     x = torch.tensor([[-math.inf, torch.finfo().min, math.nan, -1, -0.0, 0]], device=device)
     assert tilecast.kernel(lambda x: tl.top_k(x, 6))(x)[1].tolist() == [[2, 4, 5, 3, 1, 0]]
+
+
+def test_what_is_computed_from_one_row_is_summed_once(device):
+    @tilecast.kernel
+    def mix(x, w, row):
+        sums = (tl.column_index(w) * w).sum() + w[..., ::2].sum() + x[row].sum()
+        return x * w[..., 1::2].tile(2) + sums + w.argmax(-1) + tl.quantize(w, "mxfp8").data.sum()
+
+    x, w = randn(device, 4, 32), randn(device, 32)
+    sums = (torch.arange(32, device=device) * w).sum() + w[::2].sum() + x[1].sum()
+    codes = tc.quantize(w[None], "mxfp8").data.float().sum()
+    assert_close(mix(x, w, 1), x * w[1::2].repeat(2) + sums + w.argmax() + codes)

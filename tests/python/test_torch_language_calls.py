@@ -1,7 +1,9 @@
 """Kernels among PyTorch's machinery: plans, autograd, torch.compile and CUDA graphs."""
 
+import copy
 import functools
 import os
+import pickle
 import subprocess
 import sys
 
@@ -211,10 +213,25 @@ def test_a_compiled_graph_gives_the_eager_results(format, device):
         assert_close(residual, expected)
 
 
+def test_a_float_that_changes_is_not_compiled_for_each_value(device):
+    torch.compiler.reset()
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(lambda x, rate: scale(x, rate), backend=backend, fullgraph=True)
+    x = torch.randn(2, 24, device=device)
+    for step in range(1, 5):
+        with torch.compiler.set_stance("fail_on_recompile" if step > 2 else "default"):
+            assert_close(compiled(x, 0.1 * step), 0.1 * step * x)
+
+
 def test_a_mistake_shows_its_line_when_compiled(device):
     wrong = tilecast.kernel(lambda x: x if x > 0 else -x)
     with pytest.raises(Exception, match=r"calls.py:\d+: Python cannot branch"):
         torch.compile(lambda x: wrong(x), fullgraph=True)(torch.ones(2, 8, device=device))
+
+
+def test_a_kernel_is_copied_and_pickled_like_a_function(device):
+    scale(torch.ones(2, 24, device=device), 2.0)
+    assert copy.deepcopy(scale) is pickle.loads(pickle.dumps(scale)) is scale
 
 
 def test_meta_tensors_give_shapes():

@@ -38,6 +38,8 @@ MISTAKES = [
     ("no attribute 'float'. docs/kernels.md", lambda x, ids: x.float()),
     ("keyword argument 'keepdim'", lambda x, ids: x.sum(-1, keepdim=True)),
     ("must be Tensor", lambda x, ids: torch.exp(x)),
+    ("beside many rows", lambda x, ids: (x, tl.quantize(x.sum(0), "mxfp8"))),
+    ("an output of one row", lambda x, ids: (x, x.sum(0)[..., ::2])),
     ("float64, but must be one of", lambda x, ids: x.to(torch.float64)),
     ("widths add up to 60", lambda x, ids: x.split([30, 30])),
     ("even and divide", lambda x, ids: tl.swap_halves(x, 48)),

@@ -27,7 +27,7 @@ def describe(name: str, value: Any) -> Array | None:
 
 def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Arrays never change, so the arguments that the kernel writes follow its results."""
-    traced, given = kernel.specialize(args, kwargs, describe, _as_array)
+    traced, given = kernel.specialize(args, kwargs, describe, _as_array, in_place=False)
     outputs = _run(traced, {at: given[at] for at in traced.read + traced.written})
     return tuple(outputs) if traced.returns_tuple or len(outputs) > 1 else outputs[0]
 

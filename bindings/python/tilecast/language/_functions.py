@@ -214,8 +214,8 @@ def quantize(x: Value, format: Format | str, *, amax: Value | float | None = Non
     columns, inputs, cell = node.columns, [node], None
     if format._scaling in _AMAX_SCALINGS:
         cell = (x.absmax() if amax is None else as_value(amax)).to("fp32")
-        if cell.node.by_row or cell.node.columns > 1:
-            refuse(f"amax is {cell}, but must be one number")
+        if cell.node.in_each_row or cell.node.columns > 1:
+            refuse(f"amax is {cell}, but must be one number, and not a gathered one")
         inputs.append(cell.node)
     elif amax is not None:
         refuse(f"amax is given, but is for fp8-tensor and nvfp4, not {name}")
@@ -223,9 +223,9 @@ def quantize(x: Value, format: Format | str, *, amax: Value | float | None = Non
     symbol = _native.RECIPE_SPEC_NAMES[name]
     symbol = "block_" + symbol if symbol[0].isdigit() else symbol
     recipe = Recipe(symbol, layout.dtype, layout.scale_dtype, *layout.block)
-    codes = Node("codes", FLOAT, columns, True, tuple(inputs), recipe, columns)
+    codes = Node("codes", FLOAT, columns, node.by_row, tuple(inputs), recipe, columns)
     block = recipe.columns or columns
-    by_row = recipe.rows != 0
+    by_row = node.by_row and recipe.rows != 0
     scales = Node("scales", FLOAT, ceil_div(columns, block), by_row, (codes,), None, columns, block)
     scale_inv = x.per_block(scales, block, recipe.scales)
     dtype = x.stored if x.stored in _abi.PLAIN else None

@@ -73,12 +73,19 @@ class Node:
     per: int = 1
     place: Place = field(default_factory=here)
     depth: int = field(init=False)
+    #: Whether each row computes it, as the dialect does with some values that are the same in all.
+    in_each_row: bool = field(init=False)
 
     def __post_init__(self) -> None:
         depth = 1 + max((each.depth for each in self.inputs), default=0)
         if depth > MAX_DEPTH:
             refuse(f"this chain of dependent operations is over the limit of {MAX_DEPTH}")
         object.__setattr__(self, "depth", depth)
+        own = self.op in ("column_index", "codes") or (self.op == "load" and bool(self.inputs))
+        own = own or (self.op == "reduce" and self.kind == INT)
+        passes_on = self.op not in ("total", "raise", "number")
+        inherited = passes_on and any(each.in_each_row for each in self.inputs)
+        object.__setattr__(self, "in_each_row", self.by_row or own or inherited)
 
 
 @dataclass(frozen=True)
@@ -125,7 +132,7 @@ def constant(number: float, kind: str) -> Node:
 def load(memory: Memory, index: Node | None = None) -> Node:
     """All of its columns, and with an `index` the rows that this names."""
     kind, columns = kind_of(memory.dtype), memory.columns
-    by_row, inputs = (True, (index,)) if index else (memory.by_row, ())
+    by_row, inputs = (index.by_row, (index,)) if index else (memory.by_row, ())
     return Node("load", kind, columns, by_row, inputs, (memory, 0), columns if columns > 1 else 0)
 
 

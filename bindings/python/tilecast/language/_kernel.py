@@ -82,6 +82,10 @@ class Kernel:
         framework = _framework_of(args, kwargs)
         return framework.call(self, args, kwargs) if framework else self._inline(args, kwargs)
 
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by name and never copied."""
+        return getattr(self.function, "__qualname__", self.name)
+
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not any(isinstance(each, Value) for each in (*args, *kwargs.values())):
             refuse(f"{self.name} needs a tensor of PyTorch or an array of JAX among its arguments")
@@ -93,10 +97,12 @@ class Kernel:
         kwargs: dict[str, Any],
         describe: Callable[[str, Any], Array | None],
         as_tensor: Callable[[Any, str], object] | None = None,
+        in_place: bool = True,
     ) -> tuple[Traced, Given]:
         """`describe` gives an Array for a tensor, and None for anything else.
 
-        With `as_tensor`, run-time numbers become tensors with no axes.
+        `as_tensor` may turn run-time numbers into tensors with no axes. Unless writes are
+        `in_place`, it does not matter which tensors are the same.
         """
         try:
             bound = self._signature.bind(*args, **kwargs)
@@ -109,10 +115,9 @@ class Kernel:
             abstract[name] = describe(name, value) or _number(value, self._annotations[name])
             if as_tensor and isinstance(abstract[name], Scalar):
                 given[at] = as_tensor(value, abstract[name].kind)
-                abstract[name] = describe(name, given[at])
+                abstract[name] = describe(name, given[at]) or abstract[name]
         traced = self._trace(abstract)
-        # JAX's arrays never change, so there it does not matter which are the same.
-        if not as_tensor and (aliases := _aliases(traced, list(abstract), given)):
+        if in_place and (aliases := _aliases(traced, list(abstract), given)):
             abstract |= aliases
             traced = self._trace(abstract)
         single = [m for m in traced.row_sources if all(n == 1 for n in leading_of(m, given))]

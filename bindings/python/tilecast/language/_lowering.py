@@ -92,7 +92,8 @@ class Scratch:
 
     def load(self, node: Node) -> Node:
         if node not in self._loads:
-            memory = Memory("scratch", EXACT[node.kind], node.columns, node.by_row, scratch=True)
+            dtype = EXACT[node.kind]
+            memory = Memory("scratch", dtype, node.columns, node.in_each_row, scratch=True)
             is_copy = node.op == "load" and any(s.memory is node.detail[0] for s in self.stores)
             stores = self.numbers if is_copy else self.stores
             stores += graph.stores_of(memory, 0, node, node.place)
@@ -228,7 +229,7 @@ class Section:
     def _view(self, node: Node, columns: Columns) -> View:
         memory, start = node.detail
         index = self._fit(self._lower(node.inputs[0]), 1, 0) if node.inputs else None
-        rows = 1 if node.by_row else self._vector_rows
+        rows = 1 if node.in_each_row else self._vector_rows
         return View(memory, rows, columns._replace(start=start + columns.start), index)
 
     def _lower_load(self, node: Node, columns: Columns) -> Operation | None:
@@ -313,7 +314,9 @@ class Section:
         inner = Columns(start, per, columns.wrap)
         if uneven or not self._has_whole_blocks(source, inner, block):
             return None
-        value = self._fit(self._lower(source, inner), 0, 1 if combiner == "argmax" else per)
+        value = self._fit(
+            self._lower(source, inner), *((1, 1) if combiner == "argmax" else (0, per))
+        )
         text = f"tile.reduce {combiner} {{0}} over [1, {{over}}] : {{t0}} -> {{t}}"
         value = self._add(text, [value], node.kind, value.rows, columns.per)
         if combiner != "argmax":
@@ -327,7 +330,7 @@ class Section:
         if columns.per != 1 or not self._has_whole_blocks(node, columns, block):
             return None
         operands = [self._fit(self._lower(node.inputs[0], columns), 1, 1)]
-        operands += map(self._lower, node.inputs[1:])
+        operands += map(self._amax, node.inputs[1:])
         amax = " amax {1}" if len(operands) > 1 else ""
         text = f"tile.quantize @{recipe.symbol} {{0}}{amax} : {{t0}} -> {{t}}, {{second}}"
         scales = Operation("", (), self._place, ELEMENTS[recipe.scales], *recipe[3:])
@@ -338,6 +341,13 @@ class Section:
         self._operations.setdefault(key, made)
         self._operations.setdefault((key, "scales"), scales)
         return self._operations[key]
+
+    def _amax(self, node: Node) -> Operation:
+        """A recipe takes one for the whole domain, even if that has only one row."""
+        if not (value := self._lower(node)).rows:
+            return value
+        view = View(self._scratch.load(node).detail[0], 0, Columns())
+        return self._add("tile.load {0} : {t0} -> {t}", [view], FLOAT)
 
     def _lower_codes(self, node: Node, columns: Columns) -> Operation | None:
         whole = Columns(0, 1) if node.columns == self.width == 1 else columns
@@ -369,6 +379,12 @@ class Section:
         else:
             lone = store.is_lone and node.op == "load" and self._lower_load(node, columns)
             value = lone or self._lower(node, columns)
+            if value.rows and not (rows or memory.format):
+                refuse(
+                    "beside many rows, an output of one row cannot come from a gather, a strided "
+                    "slice, column_index, argmax or quantize; compute it in a kernel of its own",
+                    store.place,
+                )
             rows = Layout(memory.format).block[0] if memory.format else rows
             value = self._narrowed(self._fit(value, rows, columns.per), memory.dtype)
             # One scale for a row that is no longer than its block.

@@ -212,7 +212,7 @@ def column_index(x: Value) -> Value:
     """The column of each element of `x`."""
     columns = x.with_columns().columns
     cover = columns if columns > 1 else 0
-    return x.holding(Node("column_index", INT, columns, True, (x.node,), cover=cover))
+    return x.holding(Node("column_index", INT, columns, x.node.by_row, (x.node,), cover=cover))
 
 
 def columns_of(key: Any) -> Any:

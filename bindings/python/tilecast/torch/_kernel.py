@@ -204,7 +204,14 @@ def dispatch(
     kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Traced, list[Tensor]]:
     """Calls through ops, which autograd and the compilers see."""
-    traced, given = kernel.specialize(args, kwargs, describe)
+
+    def as_tensor(number: Any, kind: str) -> object:
+        """As an op's argument, a float that changes would be compiled for each value."""
+        is_symbolic = isinstance(number, torch.SymFloat)
+        beside = _tensors(args, kwargs)[0]
+        return beside.new_ones((), dtype=torch.float32) * number if is_symbolic else number
+
+    traced, given = kernel.specialize(args, kwargs, describe, as_tensor)
     digest = _register(traced)
     read, written = ([given[at] for at in each] for each in (traced.read, traced.written))
     floats = [given[at] * 1.0 for at in _positions(traced, whole=False)]
