@@ -9,6 +9,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/dialect/signature.h"
+#include "codegen/passes/lower_decoder.h"
 #include "codegen/passes/lower_loop_programs.h"
 #include "codegen/passes/passes.h"
 #include "codegen/primitives.h"
@@ -17,6 +18,7 @@
 #include "codegen/skeletons/gemm/source.h"
 #include "codegen/skeletons/route.h"
 #include "codegen/user/kernel.h"
+#include "codegen/user/slots.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -40,9 +42,16 @@ class Compilation {
       program_diagnostics_.emplace(context_, program->start);
     } else if (spec.operation == Operation::gemm) {
       loop_module_ = mlir::ModuleOp::create(module_->getLoc());
-      (spec.gemm.expands() ? build_decode : build_promote)(spec.gemm, *loop_module_);
+      if (spec.gemm.has_decoder()) {
+        build_user_decoder(spec, *loop_module_);
+      } else {
+        (spec.gemm.expands() ? build_decode : build_promote)(spec.gemm, *loop_module_);
+      }
       check(mlir::verify(*loop_module_));
       build_epilogue(spec, *module_);
+      if (has_epilogue(spec)) {
+        program_diagnostics_.emplace(context_, find_program(spec.program)->start);
+      }
     } else {
       build_program(spec, *module_);
     }
@@ -189,7 +198,9 @@ GeneratedKernel lower_program(const KernelSpec& spec) {
                          ? "float"
                          : fmt::format("uint{}_t", tile::stored_bits(argument.getType()));
   }
-  const auto lower = spec.gemm.expands() ? tile::lower_decode : tile::lower_promote;
+  const auto lower = spec.gemm.has_decoder() ? tile::lower_user_decoder
+                     : spec.gemm.expands()   ? tile::lower_decode
+                                             : tile::lower_promote;
   return gemm_kernel(spec, lower(compilation.loop_program()), epilogue);
 }
 

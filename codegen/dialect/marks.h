@@ -13,6 +13,10 @@ inline constexpr const char* first_column_name = "tile.first_column";
 /// Of a function: its tile is only nominal, and an extent of 1 stands for a whole axis.
 inline constexpr const char* free_name = "tile.free";
 
+/// In a user's epilogue or decoder: the GEMM supplies the view's values, or takes them.
+inline constexpr const char* accumulator_name = "tile.accumulator";
+inline constexpr const char* result_name = "tile.result";
+
 /// The view holds the partial sums of a tile.total, whose result has this attribute's element type.
 inline constexpr const char* total_name = "tile.total";
 

@@ -94,6 +94,14 @@ std::size_t operand_of(mlir::BlockArgument argument) {
   return given ? given.getInt() : argument.getArgNumber();
 }
 
+codegen::Supplied supplied_for(mlir::BlockArgument argument) {
+  auto kernel = llvm::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
+  const unsigned number = argument.getArgNumber();
+  if (kernel.getArgAttr(number, accumulator_name)) return codegen::Supplied::accumulator;
+  return kernel.getArgAttr(number, result_name) ? codegen::Supplied::result
+                                                : codegen::Supplied::nothing;
+}
+
 Extents block_of(mlir::Operation& op) {
   if (llvm::isa<HadamardOp>(op)) return {hadamard_size, 1};
   if (auto swap = llvm::dyn_cast<SwapOp>(op)) {
@@ -168,7 +176,8 @@ codegen::Signature read_signature(mlir::func::FuncOp kernel) {
                     {},
                     first_column ? first_column.getInt() : -1,
                     total != nullptr,
-                    total ? format_of(total.getValue()).value() : codegen::Format::fp32});
+                    total ? format_of(total.getValue()).value() : codegen::Format::fp32,
+                    supplied_for(argument)});
   }
   signature.needs = read_needs(kernel);
   return signature;

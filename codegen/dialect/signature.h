@@ -22,6 +22,7 @@ inline bool writes_view(mlir::Operation* op) {
 
 /// Which of the call's operands an argument of a kernel is.
 std::size_t operand_of(mlir::BlockArgument argument);
+codegen::Supplied supplied_for(mlir::BlockArgument argument);
 /// The elements of the tile that each of an operation's results stands for, or that it mixes.
 Extents block_of(mlir::Operation& op);
 /// Leaves the matrix open.

@@ -90,20 +90,23 @@ class Lowering {
     llvm::SmallVector<mlir::BlockArgument> used;
     llvm::SmallVector<Type> types;
     llvm::SmallVector<mlir::DictionaryAttr> attributes;
+    // A function with a result is called by position.
+    const bool returns = kernel_.getNumResults() != 0;
     for (const mlir::BlockArgument argument : kernel_.getArguments()) {
-      if (argument.use_empty()) continue;
+      if (argument.use_empty() && !returns) continue;
       used.push_back(argument);
       types.push_back(c_type(argument.getType()));
       attributes.push_back(kernel_.getArgAttrDict(argument.getArgNumber()));
     }
-    auto function = emitc::FuncOp::create(b_, kernel_.getName(), b_.getFunctionType(types, {}));
-    function.setAllArgAttrs(attributes);
+    auto function = emitc::FuncOp::create(b_, kernel_.getName(),
+                                          b_.getFunctionType(types, kernel_.getResultTypes()));
+    if (!returns) function.setAllArgAttrs(attributes);
     function->setDiscardableAttrs(kernel_->getDiscardableAttrDictionary());
     // Unless told that one resident block will do, ptxas saves registers by issuing gathered loads
     // one after another.
     const char* resident = kernel_->hasAttr(gathers_name) ? ", 1" : "";
     function.setSpecifiersAttr(
-        b_.getStrArrayAttr({kernel_->hasAttr(epilogue_name)
+        b_.getStrArrayAttr({returns || kernel_->hasAttr(epilogue_name)
                                 ? "static __device__ __forceinline__"
                                 : fmt::format("extern \"C\" __global__ __launch_bounds__({}{})",
                                               schedule_of(kernel_).getThreads(), resident)}));
@@ -113,7 +116,8 @@ class Lowering {
       lowered_.map(from, to);
     }
     const bool done = lower_block(kernel_.front());
-    emitc::ReturnOp::create(b_, Value());
+    emitc::ReturnOp::create(
+        b_, returns && done ? lowered_.lookup(kernel_.front().back().getOperand(0)) : Value());
     return mlir::success(done);
   }
 

@@ -45,6 +45,7 @@ class Program {
 
   /// The first use of an operand adds it to the kernel's arguments.
   mlir::Value view(Operand operand, Format format, const ViewShape& shape);
+  mlir::Value argument(Operand operand, mlir::Type type);
   /// A main loop passes its own values to an epilogue by name, so they have no operand.
   mlir::Value view(const std::string& name, Format format, const ViewShape& shape);
   mlir::Value integer(const std::string& name) { return argument(name, b.getI32Type()); }
@@ -80,6 +81,7 @@ class Program {
 
   /// Drops what was computed and not used.
   void finish();
+  [[nodiscard]] mlir::func::FuncOp kernel() const { return kernel_; }
 
   [[nodiscard]] mlir::Type type_of(Format format);
   mlir::Type view_type(Format format, const ViewShape& shape);
@@ -93,7 +95,6 @@ class Program {
   mlir::ImplicitLocOpBuilder b;
 
  private:
-  mlir::Value argument(Operand operand, mlir::Type type);
   mlir::Value argument(const std::string& name, mlir::Type type);
 
   mlir::func::FuncOp kernel_;

@@ -7,6 +7,7 @@
 #include "codegen/skeletons/gemm/architecture.h"
 #include "codegen/skeletons/gemm/arguments.h"
 #include "codegen/skeletons/gemm/epilogue_call.h"
+#include "codegen/user/slots.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -72,6 +73,15 @@ Tile activated(Program& p, const Gemm& gemm) {
   return site.h(activation, up).value * gated;
 }
 
+Tile users_result(Program& p, const KernelSpec& spec) {
+  llvm::SmallVector<Tile, 2> accumulators;
+  if (spec.gemm.gated) {
+    accumulators.push_back(biased_accumulator(p, spec.gemm, EpilogueRole::gate_channels));
+  }
+  accumulators.push_back(biased_accumulator(p, spec.gemm, EpilogueRole::up_channels));
+  return inline_epilogue(p, spec, accumulators);
+}
+
 /// It has no schedule, as the main loop decides which thread has which element.
 Program loop_program(mlir::ModuleOp module, llvm::StringRef name, std::int64_t columns) {
   const Extents whole{part_rows, columns};
@@ -122,7 +132,7 @@ void build_epilogue(const KernelSpec& spec, mlir::ModuleOp module) {
   p.mark_kernel(tile::epilogue_name);
 
   const auto output = [&] { return p.view(operands::output, spec.output, {.align = spec.align}); };
-  Tile y = activated(p, gemm);
+  Tile y = has_epilogue(spec) ? users_result(p, spec) : activated(p, gemm);
   if (gemm.scalars) y = y * expert_number(p, operands::result_scale, 1);
   if (gemm.accumulate) y = p.load_f32(output()) + y;
   const Scaled result = quantize_tile(y, spec, Direction::rowwise);

@@ -152,6 +152,9 @@ enum class Vector : std::uint8_t {
 };
 constexpr Format format_of(Vector vector) { return static_cast<Format>(vector); }
 
+/// A Format that may also be an integer.
+enum class Element : std::uint8_t {};
+
 /// How a GEMM is divided among blocks, and fed to them.
 struct GemmSchedule {
   std::uint16_t tokens = 0;    ///< Rows of activations in a tile; 0 leaves all to the cost model.
@@ -187,11 +190,31 @@ struct Gemm {
   bool scalars = false;    ///< Reads any number that a batch may have, such as a scale or alpha.
   /// MX or NVFP4: the weights' recipe. They are expanded to BF16, which the activations must be.
   Recipe expanded = Recipe::tensor;
-  bool odd_scales = false;  ///< Rows of their scales may start or end inside a word.
+  /// Rows of their scales may start or end inside a word; or with a decoder, k inside a stage.
+  bool odd_scales = false;
   bool accumulate = false;  ///< Adds to the output.
-  std::array<std::uint8_t, 5> unused{};
+  /// An operand of a user's epilogue has rows that do not start at an even element.
+  bool odd_operands = false;
+  // These follow from users' programs, and spare schedules a look at those.
+  std::uint8_t epilogue_block = 0;      ///< The most columns that the epilogue combines.
+  std::uint8_t epilogue_exchanges = 0;  ///< How often it combines more than `warp_columns`.
+  std::uint8_t decoder_block = 0;       ///< The k that share a scale; 0 without a decoder.
+  Element decoder_scales{};
+  bool decoder_table = false;  ///< It multiplies a function of a 4-bit code by one of the scale.
+  std::array<std::uint8_t, 7> unused{};
 
-  [[nodiscard]] constexpr bool expands() const { return expanded != Recipe::tensor; }
+  [[nodiscard]] constexpr bool has_decoder() const { return decoder_block != 0; }
+  [[nodiscard]] constexpr bool expands() const {
+    return expanded != Recipe::tensor || has_decoder();
+  }
+  /// These two are of weights that are expanded.
+  [[nodiscard]] constexpr int weight_block() const {
+    return has_decoder() ? decoder_block : info(expanded).block_columns;
+  }
+  [[nodiscard]] constexpr Format weight_scales() const {
+    return has_decoder() ? static_cast<Format>(decoder_scales)
+                         : format_of(info(expanded).scale_dtype);
+  }
   /// Only this activation has numbers for each expert.
   [[nodiscard]] constexpr bool is_swiglu() const { return gated && activation == Activation::silu; }
   bool operator==(const Gemm&) const = default;
@@ -272,6 +295,9 @@ struct KernelSpec {
 };
 static_assert(std::has_unique_object_representations_v<KernelSpec>);
 
+constexpr bool has_epilogue(const KernelSpec& spec) {
+  return spec.operation == Operation::gemm && spec.program != decltype(spec.program){};
+}
 constexpr bool has_schedule(const KernelSpec& spec) {
   return spec.schedule != Schedule() || spec.gemm.schedule.tokens != 0;
 }

@@ -17,6 +17,9 @@ constexpr bool has_vector_accesses(const ViewShape& view) {
          (!view.transposed || view.per.rows == 1);
 }
 
+/// What a GEMM supplies for a view of a user's epilogue or decoder.
+enum class Supplied : std::uint8_t { nothing, accumulator, result };
+
 struct Parameter {
   std::string name;  ///< For messages. Of a user's program, as in its text: "%x".
   std::size_t operand = 0;
@@ -35,6 +38,7 @@ struct Parameter {
   /// The view holds partial sums, and the caller's tensor gets their total, in this format.
   bool partial = false;
   Format total = Format::fp32;
+  Supplied supplied = Supplied::nothing;
 };
 
 struct Signature {

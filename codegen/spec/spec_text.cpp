@@ -57,9 +57,16 @@ void for_each_gemm_field(auto& spec, auto visit) {
   };
   auto& gemm = spec.gemm;
   visit("in", spec.input, true);
-  visit("by", gemm.weights, true);
+  constexpr bool reads = !std::is_const_v<std::remove_reference_t<decltype(spec)>>;
+  auto weights = static_cast<Element>(gemm.weights);
+  visit("by", weights, true);
+  if constexpr (reads) gemm.weights = static_cast<Format>(weights);
   option("block-scaled", gemm.block_scaled);
   option("expanded", gemm.expanded);
+  visit("decoder", spec.decoder, gemm.has_decoder());
+  option("decoder-block", gemm.decoder_block);
+  visit("decoder-scales", gemm.decoder_scales, gemm.has_decoder());
+  option("decoder-table", gemm.decoder_table);
   option("odd-scales", gemm.odd_scales);
   option("batches", gemm.batches);
   option("routed", gemm.routed);
@@ -70,12 +77,16 @@ void for_each_gemm_field(auto& spec, auto visit) {
   // Short for the two fields after it.
   bool swiglu = gemm.is_swiglu();
   option("swiglu", swiglu);
-  if constexpr (!std::is_const_v<std::remove_reference_t<decltype(spec)>>) {
+  if constexpr (reads) {
     if (swiglu) std::tie(gemm.activation, gemm.gated) = std::pair(Activation::silu, true);
   }
   visit("activation", gemm.activation, !swiglu && gemm.activation != Activation::none);
   visit("gated", gemm.gated, !swiglu && gemm.gated);
   option("interleaved", gemm.interleaved);
+  visit("epilogue", spec.program, has_epilogue(spec));
+  option("epilogue-block", gemm.epilogue_block);
+  option("epilogue-exchanges", gemm.epilogue_exchanges);
+  option("odd-operands", gemm.odd_operands);
   option("accumulate", gemm.accumulate);
   visit("out", spec.output, true);
   option("recipe", spec.recipe);

@@ -30,6 +30,9 @@ inline Words<Format> words(Format /*tag*/) {
   return words_in<Format>(dtype_table | std::views::filter(is_float), &tilecast_dtype_info::dtype,
                           &tilecast_dtype_info::name);
 }
+inline Words<Element> words(Element /*tag*/) {
+  return words_in<Element>(dtype_table, &tilecast_dtype_info::dtype, &tilecast_dtype_info::name);
+}
 inline Words<Recipe> words(Recipe /*tag*/) {
   return words_in<Recipe>(recipe_table, &tilecast_recipe_info::recipe,
                           &tilecast_recipe_info::spec_name);

@@ -44,31 +44,6 @@ void align_views(FuncOp kernel, const KernelSpec& spec) {
       mlir::FunctionType::get(kernel.getContext(), kernel.front().getArgumentTypes(), {}));
 }
 
-/// Gives the values of a free program their shapes in the tile that the scheduler chose.
-void retile(FuncOp kernel, tile::Extents chosen) {
-  const tile::Extents nominal = tile::domain_of(kernel).getTile();
-  for (mlir::Operation& op : kernel.front()) {
-    if (op.getNumResults() == 0) continue;
-    Value result = op.getResult(0);
-    auto type = llvm::dyn_cast<mlir::RankedTensorType>(result.getType());
-    if (!type) continue;
-    tile::Extents shape = tile::shape_of(result);
-    for (const int axis : {tile::row_axis, tile::column_axis}) {
-      if (shape[axis] == 1) continue;
-      shape[axis] = std::max<std::int64_t>(chosen[axis] / (nominal[axis] / shape[axis]), 1);
-    }
-    type = type.clone({shape.rows, shape.columns});
-    result.setType(type);
-    if (auto constant = llvm::dyn_cast<arith::ConstantOp>(op)) {
-      constant.setValueAttr(
-          llvm::cast<mlir::SplatElementsAttr>(constant.getValue()).resizeSplat(type));
-    } else if (auto reduce = llvm::dyn_cast<tile::ReduceOp>(op)) {
-      const tile::Extents input = tile::shape_of(reduce.getInput());
-      reduce.setBlock({input.rows / shape.rows, input.columns / shape.columns});
-    }
-  }
-}
-
 void mark_members(FuncOp kernel, const UserProgram& program, const KernelSpec& spec) {
   mlir::Builder b(kernel);
   for (unsigned i = 0; i < kernel.getNumArguments(); ++i) {
@@ -122,23 +97,6 @@ std::int64_t steps_of(mlir::Operation* op, const tile::Layout& walk) {
   return accesses ? 4 * registers : registers;
 }
 
-/// Measures the program with its sweeps, each of which repeats what it depends on.
-void check_code_size(FuncOp kernel) {
-  const ProgramDiagnostics diagnostics(*kernel.getContext(), place_of(kernel.getLoc()));
-  mlir::OwningOpRef<FuncOp> copy(kernel.clone());
-  diagnostics.check(tile::strip_mine(*copy));
-  const tile::Layout walk = tile::schedule_of(kernel).getWalk().getValue();
-  std::int64_t steps = 0;
-  diagnostics.check(mlir::failure(
-      copy->walk([&](mlir::Operation* op) -> mlir::WalkResult {
-            steps += steps_of(op, walk);
-            if (steps <= max_thread_steps) return mlir::WalkResult::advance();
-            return op->emitError(fmt::format(
-                "the generated code is over the limit of {} steps for a thread", max_thread_steps));
-          })
-          .wasInterrupted()));
-}
-
 }  // namespace
 
 ProgramDiagnostics::ProgramDiagnostics(mlir::MLIRContext& context, TextPlace fallback)
@@ -171,7 +129,59 @@ FuncOp parse_program(const std::string& text, mlir::ModuleOp module) {
   return kernel;
 }
 
+void retile(FuncOp kernel, tile::Extents chosen) {
+  const tile::Extents nominal = tile::domain_of(kernel).getTile();
+  for (mlir::Operation& op : kernel.front()) {
+    if (op.getNumResults() == 0) continue;
+    Value result = op.getResult(0);
+    auto type = llvm::dyn_cast<mlir::RankedTensorType>(result.getType());
+    if (!type) continue;
+    tile::Extents shape = tile::shape_of(result);
+    for (const int axis : {tile::row_axis, tile::column_axis}) {
+      if (shape[axis] == 1) continue;
+      shape[axis] = std::max<std::int64_t>(chosen[axis] / (nominal[axis] / shape[axis]), 1);
+    }
+    type = type.clone({shape.rows, shape.columns});
+    result.setType(type);
+    if (auto constant = llvm::dyn_cast<arith::ConstantOp>(op)) {
+      constant.setValueAttr(
+          llvm::cast<mlir::SplatElementsAttr>(constant.getValue()).resizeSplat(type));
+    } else if (auto reduce = llvm::dyn_cast<tile::ReduceOp>(op)) {
+      const tile::Extents input = tile::shape_of(reduce.getInput());
+      reduce.setBlock({input.rows / shape.rows, input.columns / shape.columns});
+    }
+  }
+}
+
+void check_code_size(FuncOp kernel) {
+  const ProgramDiagnostics diagnostics(*kernel.getContext(), place_of(kernel.getLoc()));
+  mlir::OwningOpRef<FuncOp> copy(kernel.clone());
+  diagnostics.check(tile::strip_mine(*copy));
+  const tile::Layout walk = tile::schedule_of(kernel).getWalk().getValue();
+  std::int64_t steps = 0;
+  diagnostics.check(mlir::failure(
+      copy->walk([&](mlir::Operation* op) -> mlir::WalkResult {
+            steps += steps_of(op, walk);
+            if (steps <= max_thread_steps) return mlir::WalkResult::advance();
+            return op->emitError(fmt::format(
+                "the generated code is over the limit of {} steps for a thread", max_thread_steps));
+          })
+          .wasInterrupted()));
+}
+
+void call_primitives(FuncOp kernel) {
+  for (mlir::Operation& op : llvm::make_early_inc_range(kernel.front())) {
+    if (const Value replacement = replacement_for(op)) {
+      op.getResult(0).replaceAllUsesWith(replacement);
+      op.erase();
+    }
+  }
+}
+
 void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir::ModuleOp module) {
+  if (program.slot.kind != ProgramKind::kernel) {
+    reject_at(program.start, "a program with a tile.result runs only inside a GEMM");
+  }
   FuncOp kernel = parse_program(program.text, module);
   kernel.setName(entry_name(kernel.getName()));
   align_views(kernel, spec);
@@ -181,12 +191,7 @@ void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir
   kernel->setAttr(tile::schedule_name, schedule);
   if (spec.members == Members::grouped) mark_members(kernel, program, spec);
   check_code_size(kernel);
-  for (mlir::Operation& op : llvm::make_early_inc_range(kernel.front())) {
-    if (const Value replacement = replacement_for(op)) {
-      op.getResult(0).replaceAllUsesWith(replacement);
-      op.erase();
-    }
-  }
+  call_primitives(kernel);
 }
 
 }  // namespace tilecast::codegen

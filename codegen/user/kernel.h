@@ -42,6 +42,15 @@ void check_uses(mlir::func::FuncOp kernel);
 /// Replaces the operations that stand for others.
 void inline_calls(mlir::func::FuncOp kernel);
 
+/// Gives the values of a free program their shapes in the tile that the scheduler chose.
+void retile(mlir::func::FuncOp kernel, tile::Extents chosen);
+
+/// Measures the program with its sweeps, each of which repeats what it depends on.
+void check_code_size(mlir::func::FuncOp kernel);
+
+/// Replaces the operations that the passes do not take as they are.
+void call_primitives(mlir::func::FuncOp kernel);
+
 /// Fills the empty `module` with the kernel of `program` for `spec`.
 void build_user_program(const UserProgram& program, const KernelSpec& spec, mlir::ModuleOp module);
 

@@ -53,9 +53,34 @@ std::shared_ptr<const UserProgram> find_program(const ProgramHash& hash) {
   throw SpecError("no program has this hash; use tilecast_program_emit(), or emit --program FILE");
 }
 
+void fill_slot(KernelSpec& gemm, const UserProgram& program) {
+  Gemm& fields = gemm.gemm;
+  if (program.slot.kind == ProgramKind::decoder) {
+    gemm.decoder = program.hash;
+    fields.weights = program.views[0].format;
+    fields.decoder_scales = static_cast<Element>(program.views[1].format);
+    fields.decoder_block = static_cast<std::uint8_t>(program.views[1].view.per.columns);
+    fields.decoder_table = program.slot.table;
+    return;
+  }
+  gemm.program = program.hash;
+  fields.gated = program.views[1].supplied == Supplied::accumulator;
+  fields.epilogue_block = static_cast<std::uint8_t>(program.needs.reduced.columns);
+  fields.epilogue_exchanges = program.slot.exchanges;
+}
+
+std::vector<ProgramHash> programs_of(const KernelSpec& spec) {
+  std::vector<ProgramHash> hashes;
+  if (spec.operation == Operation::program || has_epilogue(spec)) hashes.push_back(spec.program);
+  if (spec.decoder != ProgramHash()) hashes.push_back(spec.decoder);
+  return hashes;
+}
+
 KernelSpec parse_program_spec(const UserProgram& program, std::string_view fields) {
-  return parse_spec(
-      fmt::format("program hash={:016x}{:016x} {}", program.hash[0], program.hash[1], fields));
+  constexpr std::array starts{"program hash", "gemm epilogue", "gemm decoder"};
+  return parse_spec(fmt::format("{}={:016x}{:016x} {}",
+                                starts.at(static_cast<std::size_t>(program.slot.kind)),
+                                program.hash[0], program.hash[1], fields));
 }
 
 }  // namespace tilecast::codegen

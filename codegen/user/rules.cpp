@@ -64,8 +64,16 @@ void check_marks(FuncOp kernel, mlir::BlockArgument argument) {
   const mlir::DictionaryAttr marks = kernel.getArgAttrDict(argument.getArgNumber());
   if (!marks || marks.empty()) return;
   auto first = marks.getAs<mlir::IntegerAttr>(tile::first_column_name);
-  require(marks.size() == 1 && (first || marks.getAs<mlir::UnitAttr>(tile::slice_name)),
-          kernel.getLoc(), "an argument's one attribute can be tile.slice or tile.first_column");
+  const bool supplied = tile::supplied_for(argument) != Supplied::nothing;
+  require(marks.size() == 1 && (first || supplied || marks.getAs<mlir::UnitAttr>(tile::slice_name)),
+          kernel.getLoc(),
+          "an argument's one attribute can be tile.slice or tile.first_column, or in a GEMM "
+          "tile.accumulator or tile.result");
+  if (supplied) {
+    return require(is_plain_view(argument) &&
+                       llvm::cast<tile::ViewType>(argument.getType()).getElement().isF32(),
+                   argument.getLoc(), "an accumulator or a result must be a !tile.view<f32>");
+  }
   if (first) {
     auto view = llvm::dyn_cast<tile::ViewType>(argument.getType());
     require(view && !view.getTransposed() && view.getPacking() == tile::Packing::none &&

@@ -5,6 +5,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/user/kernel.h"
+#include "codegen/user/slots.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -18,6 +19,7 @@ void read_signature(UserProgram& program) {
   program.start = place_of(kernel.getLoc());
   const std::vector<tile::Extents> reaches = reaches_of(kernel);
   static_cast<Signature&>(program) = tile::read_signature(kernel);
+  program.slot = check_slot(kernel);
   program.needs.width = tile::domain_of(kernel).getWidth();
   for (std::vector<Parameter>* parameters : {&program.views, &program.scalars}) {
     for (Parameter& parameter : *parameters) {
@@ -29,6 +31,7 @@ void read_signature(UserProgram& program) {
 }
 
 KernelSpec trial_spec(const UserProgram& program) try {
+  if (program.slot.kind != ProgramKind::kernel) return parse_program_spec(program, "");
   const std::int64_t width = program.needs.width;
   return parse_program_spec(program, "width=" + std::to_string(width != 0 ? width : 4096));
 } catch (const SpecError& error) {

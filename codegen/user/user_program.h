@@ -34,7 +34,18 @@ constexpr Operand operand_at(std::size_t position, const KernelSpec& spec) {
   return {static_cast<std::uint8_t>(position + (after ? member_tables : 0))};
 }
 
+/// A kernel, or what it is in a GEMM.
+enum class ProgramKind : std::uint8_t { kernel, epilogue, decoder };
+
+/// What a GEMM's schedule needs to know of a program, beside its signature.
+struct SlotFacts {
+  ProgramKind kind = ProgramKind::kernel;
+  std::uint8_t exchanges = 0;  ///< Gemm::epilogue_exchanges.
+  bool table = false;          ///< Gemm::decoder_table.
+};
+
 struct UserProgram : Signature {
+  SlotFacts slot;
   ProgramHash hash{};
   std::string text;
   TextPlace start;  ///< Of the function.
@@ -54,6 +65,12 @@ std::shared_ptr<const UserProgram> find_program(const ProgramHash& hash);
 /// Throws SpecError unless the program can run over members that share the views which `spec` says.
 /// Gives the number of the first view that has their capacity.
 std::size_t check_members(const UserProgram& program, const KernelSpec& spec);
+
+/// Makes an epilogue or a decoder that of a GEMM, and sets the fields that follow from it.
+void fill_slot(KernelSpec& gemm, const UserProgram& program);
+
+/// The hashes of the users' programs that `spec` runs.
+std::vector<ProgramHash> programs_of(const KernelSpec& spec);
 
 /// The resolved spec of `program` with `fields`, such as "width=7168 target=sm_90a".
 KernelSpec parse_program_spec(const UserProgram& program, std::string_view fields);

@@ -67,7 +67,7 @@ tilecast_status tilecast_emit(const char* spec, tilecast_stage stage, char** byt
   return guard(__func__, [&] {
     const codegen::KernelSpec parsed = codegen::parse_spec(&required(spec, "spec"));
     // The first stage would not look the program up by itself.
-    if (parsed.operation == codegen::Operation::program) codegen::find_program(parsed.program);
+    for (const codegen::ProgramHash& hash : programs_of(parsed)) codegen::find_program(hash);
     emit_kernel(parsed, stage, bytes, size);
   });
 }

@@ -1,6 +1,7 @@
 #include "tilecast/program.h"
 
 #include "runtime/api/kernels.h"
+#include "runtime/gemm/programs.h"
 #include "runtime/ops/program.h"
 #include "runtime/pack/programs.h"
 #include "runtime/tensor/handle_table.h"
@@ -12,6 +13,10 @@ namespace {
 
 constinit HandleTable<HandleKind::program, tilecast_program, std::shared_ptr<const Program>>
     programs;
+
+const Program* program_or_null(tilecast_program handle) {
+  return handle == nullptr ? nullptr : programs.find(handle, "program").get();
+}
 
 }  // namespace
 
@@ -49,6 +54,20 @@ tilecast_status tilecast_program_launch(tilecast_program program, int64_t rows, 
                    array_of(tensors, tensor_count, "tensors"),
                    array_of(scalars, scalar_count, "scalars"), stream);
   });
+}
+
+tilecast_status tilecast_config_set_epilogue(tilecast_config config, tilecast_program program,
+                                             const tilecast_tensor* tensors, size_t tensor_count,
+                                             const double* scalars, size_t scalar_count) {
+  return guard(__func__, [&] {
+    set_epilogue(config_to_change(config), program_or_null(program),
+                 array_of(tensors, tensor_count, "tensors"),
+                 array_of(scalars, scalar_count, "scalars"));
+  });
+}
+
+tilecast_status tilecast_config_set_decoder(tilecast_config config, tilecast_program program) {
+  return guard(__func__, [&] { set_decoder(config_to_change(config), program_or_null(program)); });
 }
 
 tilecast_status tilecast_program_emit(tilecast_program program, const char* fields,

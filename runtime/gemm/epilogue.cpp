@@ -1,5 +1,6 @@
 // What a config does to a GEMM's accumulator.
 #include "runtime/gemm/gemm_call.h"
+#include "runtime/gemm/programs.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
@@ -43,13 +44,15 @@ void bind_gate(GemmCall& gemm) {
 void bind_swiglu_numbers(GemmCall& gemm) {
   const Config& config = gemm.config;
   const codegen::Gemm& kernel = gemm.spec.gemm;
-  if (kernel.activation == codegen::Activation::none) return;
+  const bool has_epilogue = epilogue_of(config) != nullptr;
+  if (kernel.activation == codegen::Activation::none && !has_epilogue) return;
   for (const auto& [operand, tensor, name] :
        {std::tuple{operands::swiglu_limit, config.swiglu_limit, "config.swiglu_limit"},
         {operands::gate_scale, config.gate_scale, "config.gate_scale"},
         {operands::swiglu_alpha, config.swiglu_alpha, "config.swiglu_alpha"},
         {operands::swiglu_beta, config.swiglu_beta, "config.swiglu_beta"}}) {
     if (tensor == nullptr) continue;
+    if (has_epilogue) refuse("{} is set, but is for SwiGLU; pass it to the epilogue", name);
     if (!kernel.is_swiglu()) {
       refuse("{} is set, but is for SwiGLU; {} takes only config.alpha and config.limit", name,
              info(kernel.activation).name);
@@ -67,6 +70,17 @@ codegen::Vector vector_format(NamedSlot slot) {
 void describe_activation(codegen::Gemm& kernel, const Config& config) {
   using codegen::Activation;
   kernel.activation = static_cast<Activation>(config.activation);
+  if (const codegen::UserProgram* epilogue = epilogue_of(config)) {
+    if (config.swiglu || kernel.activation != Activation::none) {
+      refuse("config.{} is set, but the config has an epilogue, which takes its place",
+             config.swiglu ? "swiglu" : "activation");
+    }
+    kernel.gated = epilogue->views[1].supplied == codegen::Supplied::accumulator;
+    if (config.gated && !kernel.gated) {
+      refuse("config.gated is set, but the epilogue has only one accumulator");
+    }
+    return;
+  }
   if (config.swiglu) {
     if (kernel.activation != Activation::none && kernel.activation != Activation::silu) {
       refuse("config.swiglu is set, but config.activation is {}; set config.gated in its place",
@@ -85,8 +99,12 @@ void bind_epilogue(GemmCall& gemm) {
   bind_vectors(gemm);
   if (gemm.spec.gemm.gated) bind_gate(gemm);
   bind_swiglu_numbers(gemm);
-  gemm.call.bind(operands::alpha, config.activation_alpha());
-  gemm.call.bind(operands::limit, config.activation_limit());
+  if (epilogue_of(config) != nullptr) {
+    bind_epilogue_arguments(gemm);
+  } else {
+    gemm.call.bind(operands::alpha, config.activation_alpha());
+    gemm.call.bind(operands::limit, config.activation_limit());
+  }
   if (config.result_scale != nullptr) {
     gemm.bind_per_batch(operands::result_scale,
                         data_of(config.result_scale, "config.result_scale"));

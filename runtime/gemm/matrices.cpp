@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "runtime/gemm/gemm_call.h"
+#include "runtime/gemm/programs.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/job.h"
 #include "runtime/support/error.h"
@@ -140,7 +141,9 @@ void bind_operand(Call& call, codegen::Operand operand, NamedSlot data) {
 void bind_operands(GemmCall& gemm, bool batched) {
   const NamedSlot activations = rowwise_data(gemm.activations);
   const NamedSlot weights = rowwise_data(gemm.weights);
-  if (info(recipe_of(gemm.weights->recipe)).decoded != 0) {
+  if (decoder_of(gemm.config) != nullptr) {
+    describe_decoded_formats(gemm);
+  } else if (info(recipe_of(gemm.weights->recipe)).decoded != 0) {
     describe_expanded_formats(gemm, activations, weights);
   } else {
     describe_native_formats(gemm, activations, weights);

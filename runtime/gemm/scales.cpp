@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "runtime/gemm/gemm_call.h"
+#include "runtime/gemm/programs.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/scales.h"
@@ -238,6 +239,7 @@ void check_no_current_scaling(const Config& config, NamedSlot instead) {
 }
 
 void bind_operand_scales(GemmCall& gemm) {
+  if (gemm.spec.gemm.has_decoder()) return bind_decoded_scales(gemm);
   if (gemm.spec.gemm.expands()) return bind_expanded_scales(gemm);
   if (!is_quantized(gemm.spec.input)) return;
   const auto scales_whole_rows = [](NamedTensor tensor) {

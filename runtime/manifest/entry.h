@@ -19,6 +19,8 @@ namespace tilecast::runtime {
 
 inline constexpr std::string_view manifest_heading = "tilecast-manifest";
 inline constexpr std::int64_t manifest_version = 1;
+/// The line of text between a GEMM's two programs.
+inline constexpr std::string_view program_ruler = "// -----";
 
 /// Rows or tokens. By default, all that a call can have.
 struct CountRange {
@@ -47,7 +49,8 @@ struct ManifestEntry {
   /// Of a GEMM with `counts`. An `sm_count` of 0 leaves it to the target, for a layer too.
   codegen::GemmProblem problem{.tile_size = 0, .n = 0, .k = 0, .sm_count = 0};
   std::optional<codegen::LayerSpec> layer;  ///< Takes the place of `spec`.
-  std::shared_ptr<const std::string> program_text;
+  /// Those that follow the line: a program, or a GEMM's epilogue and decoder.
+  std::shared_ptr<const std::vector<std::string>> program_texts;
 
   /// A card has one target, so sm_90 and sm_90a name the same.
   [[nodiscard]] bool serves(codegen::Target target) const {

@@ -179,6 +179,18 @@ auto program_of(std::string_view text) try {
   refuse("in the program's text, {}", error.what());
 }
 
+void give_program(KernelSpec& spec, const codegen::UserProgram& program) {
+  const bool is_kernel = program.slot.kind == codegen::ProgramKind::kernel;
+  if (is_kernel != (spec.operation == Operation::program)) {
+    refuse("a program with a tile.result goes with a 'gemm' line, and any other with 'program'");
+  }
+  if (is_kernel) {
+    spec.program = program.hash;
+  } else {
+    fill_slot(spec, program);
+  }
+}
+
 ManifestKernels expand(std::string_view text, std::string_view name, const Destination& destination,
                        int threads) {
   std::vector<ManifestEntry> entries = parse_manifest(text, name);
@@ -209,16 +221,20 @@ ManifestKernels expand(std::string_view text, std::string_view name, const Desti
 std::vector<std::shared_ptr<const codegen::UserProgram>> load_programs(
     std::span<ManifestEntry> entries, std::string_view name) {
   std::vector<std::shared_ptr<const codegen::UserProgram>> programs;
-  std::size_t loaded_line = 0;
+  std::map<const std::string*, std::shared_ptr<const codegen::UserProgram>> by_text;
   for (ManifestEntry& entry : entries) {
-    if (entry.spec.operation != Operation::program) continue;
-    if (!entry.program_text || std::exchange(loaded_line, entry.line) != entry.line) {
-      blame_line(name, entry.line, [&] {
-        programs.push_back(entry.program_text ? program_of(*entry.program_text)
-                                              : codegen::find_program(entry.spec.program));
-      });
-    }
-    entry.spec.program = programs.back()->hash;
+    blame_line(name, entry.line, [&] {
+      if (entry.program_texts) {
+        for (const std::string& text : *entry.program_texts) {
+          auto& program = by_text[&text];
+          if (!program) program = program_of(text);
+          give_program(entry.spec, *program);
+        }
+      }
+      for (const codegen::ProgramHash& hash : programs_of(entry.spec)) {
+        give_program(entry.spec, *programs.emplace_back(codegen::find_program(hash)));
+      }
+    });
   }
   const auto hash_of = [](const auto& program) { return program->hash; };
   std::ranges::sort(programs, {}, hash_of);

@@ -7,6 +7,7 @@
 #include "codegen/schedule/presets.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/spec_text.h"
+#include "runtime/manifest/entry.h"
 #include "runtime/manifest/manifest.h"
 #include "runtime/manifest/presets.h"
 #include "runtime/plan/gemm_choice.h"
@@ -22,18 +23,22 @@ std::string text_without(const KernelSpec& spec, const std::vector<std::string_v
   std::vector<std::string> words = codegen::words_of(codegen::to_text(spec));
   std::erase_if(words, [&](std::string_view word) {
     const std::string_view name = word.substr(0, word.find('='));
-    return std::ranges::count(unwanted, word) + std::ranges::count(unwanted, name) != 0;
+    // The programs' texts follow the line, and say all of that.
+    return name.starts_with("epilogue") || name.starts_with("decoder") ||
+           std::ranges::count(unwanted, word) + std::ranges::count(unwanted, name) != 0;
   });
   return fmt::format("{}", fmt::join(words, " "));
 }
 
 std::string program_text(const KernelSpec& spec) {
   std::string text;
-  if (spec.operation != Operation::program) return text;
-  const auto program = codegen::find_program(spec.program);
-  const std::vector<std::string_view> lines = codegen::split(program->text, "\n");
-  for (const std::string_view line : std::span(lines).first(lines.size() - 1)) {
-    text += fmt::format("\n|{}{}", line.empty() ? "" : " ", line);
+  for (const codegen::ProgramHash& hash : programs_of(spec)) {
+    if (!text.empty()) text += fmt::format("\n| {}", program_ruler);
+    const auto program = codegen::find_program(hash);
+    const std::vector<std::string_view> lines = codegen::split(program->text, "\n");
+    for (const std::string_view line : std::span(lines).first(lines.size() - 1)) {
+      text += fmt::format("\n|{}{}", line.empty() ? "" : " ", line);
+    }
   }
   return text;
 }
@@ -53,7 +58,7 @@ std::string gemm_line(const Step& step, std::string_view tile_sizes) {
     line += fmt::format(" batch-count={} tile-size={}", problem.batches,
                         tile_sizes.empty() ? std::to_string(problem.tile_size) : tile_sizes);
   }
-  return line + " rows=all";
+  return line + " rows=all" + program_text(spec);
 }
 
 std::string line_of(const KernelSpec& spec) {

@@ -104,7 +104,8 @@ Inputs read_inputs(const PackRequest& request) {
 /// A hash would do in this process, but not when the pack is rebuilt.
 void require_program_texts(const std::string& text, const std::string& name) {
   for (const ManifestEntry& entry : parse_manifest(text, name)) {
-    if (entry.spec.operation != codegen::Operation::program || entry.program_text) continue;
+    const bool is_program = entry.spec.operation == codegen::Operation::program;
+    if (is_program ? entry.program_texts != nullptr : programs_of(entry.spec).empty()) continue;
     refuse("{}:{}: a pack needs the program's text, on lines that start with '| ', not its hash",
            name, entry.line);
   }

@@ -28,7 +28,8 @@ constexpr std::int64_t max_line_full_ranges = 256;
 struct WrittenLine {
   std::size_t number;
   std::string_view text;
-  std::shared_ptr<std::string> program_text;
+  std::string operation;
+  std::vector<std::string> program_texts;
 };
 
 struct Field {
@@ -186,8 +187,7 @@ class LineReader {
     if (combinations > max_combinations) {
       refuse("this brings the manifest over the limit of {} combinations", max_combinations);
     }
-    lines.push_back(
-        {number, text, words.front() == "program" ? std::make_shared<std::string>() : nullptr});
+    lines.push_back({number, text, words.front(), {}});
   }
 
   std::vector<WrittenLine> lines;
@@ -195,24 +195,34 @@ class LineReader {
 
  private:
   void add_program_line(std::string_view text) {
-    if (lines.empty() || !lines.back().program_text) {
-      refuse("a line that starts with '|' is a program's text, and must follow a 'program' line");
+    const bool after_gemm = !lines.empty() && lines.back().operation == "gemm";
+    if (!after_gemm && (lines.empty() || lines.back().operation != "program")) {
+      refuse(
+          "a line that starts with '|' is a program's text, and must follow a 'program' line or a "
+          "'gemm' line");
     }
-    lines.back().program_text->append(text).push_back('\n');
+    std::vector<std::string>& texts = lines.back().program_texts;
+    const bool is_ruler = after_gemm && text.starts_with(program_ruler);
+    if (texts.empty() || is_ruler) texts.emplace_back();
+    if (texts.size() > 2) refuse("a GEMM has at most two programs, an epilogue and a decoder");
+    if (!is_ruler) texts.back().append(text).push_back('\n');
   }
 };
 
 void add_entries(const WrittenLine& line, std::vector<ManifestEntry>& entries) {
   const std::vector<std::string> words = codegen::words_of(line.text);
   const std::vector<Field> fields = fields_of(std::span(words).subspan(1));
-  const bool has_text = line.program_text && !line.program_text->empty();
-  if (line.program_text && has_text == (std::ranges::count(fields, "hash", &Field::name) != 0)) {
+  const bool has_text = !line.program_texts.empty();
+  if (line.operation == "program" &&
+      has_text == (std::ranges::count(fields, "hash", &Field::name) != 0)) {
     refuse("a program needs either its hash, or its text on the next lines, each after '| '");
   }
+  const auto texts =
+      has_text ? std::make_shared<const std::vector<std::string>>(line.program_texts) : nullptr;
   for (std::size_t i = 0, count = combinations_of(fields); i < count; ++i) {
     ManifestEntry& entry = entries.emplace_back(read_entry(words.front(), fields, i));
     entry.line = line.number;
-    if (has_text) entry.program_text = line.program_text;
+    entry.program_texts = texts;
   }
 }
 
@@ -260,7 +270,7 @@ std::vector<ManifestEntry> parse_manifest(std::string_view text, std::string_vie
   std::int64_t planned_counts = 0;
   for (const WrittenLine& line : reader.lines) {
     // The joined manifests of many ranks repeat their lines.
-    if (!line.program_text && !seen.insert(line.text).second) continue;
+    if (line.program_texts.empty() && !seen.insert(line.text).second) continue;
     blame_line(name, line.number, [&] {
       const std::size_t first = entries.size();
       add_entries(line, entries);

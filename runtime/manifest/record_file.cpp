@@ -16,7 +16,11 @@ namespace tilecast::runtime {
 namespace {
 
 bool has_line(const std::string& text, const std::string& line) {
-  return text.starts_with(line + '\n') || text.find('\n' + line + '\n') != std::string::npos;
+  for (std::size_t at = 0; (at = text.find(line + '\n', at)) != std::string::npos; ++at) {
+    // With a program's text after it, it is another line.
+    if ((at == 0 || text[at - 1] == '\n') && text[at + line.size() + 1] != '|') return true;
+  }
+  return false;
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // A layer's steps: each is checked as the call of its own would be, and only then do any launch.
+#include "runtime/gemm/programs.h"
 #include "runtime/moe/combine.h"
 #include "runtime/moe/layer_memory.h"
 #include "runtime/ops/checks.h"
@@ -39,6 +40,8 @@ void include_tensors(Call& call, const LayerRequest& request) {
                                      {config.fc2_calibration, "config.fc2_calibration"}}) {
     if (tensor != nullptr) read(data_of(tensor, name));
   }
+  if (!config.programs) return;
+  for (const GemmPrograms::Tensor& tensor : config.programs->tensors) read(tensor.data());
 }
 
 /// The options that all steps share.
@@ -60,6 +63,7 @@ Config fc1_config(const Config& layer, const codegen::Gemm& activation, Config c
   config.bias = layer.bias;
   config.activation = info(activation.activation).activation;
   config.gated = activation.gated;
+  config.programs = layer.programs;
   config.alpha = layer.alpha;
   config.limit = layer.limit;
   config.gate_layout = layer.gate_layout;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "runtime/gemm/programs.h"
 #include "runtime/moe/combine.h"
 #include "runtime/moe/sizes.h"
 #include "runtime/ops/axes.h"
@@ -63,8 +64,28 @@ void check_input_dtype(const LayerRequest& request, const ActivationFormat& form
          request.fc1_weights.name);
 }
 
+void check_programs(const GemmPrograms& programs) {
+  if (programs.decoder) {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "the config has a decoder, which is for tilecast_gemm and tilecast_batched_gemm; a layer "
+         "takes weights in the built-in recipes");
+  }
+  for (const GemmPrograms::Tensor& tensor : programs.tensors) {
+    const codegen::Parameter& view = *tensor.view;
+    if (!view.written && (view.view.per.rows == 0 || view.count >= 0)) continue;
+    refuse(
+        "{} is written or has an entry for each row, but a layer orders its rows by itself, so "
+        "its activation can only read what all rows of an expert share",
+        view.name);
+  }
+}
+
 codegen::Gemm activation_of(Config config) {
-  if (config.activation == TILECAST_ACTIVATION_NONE) config.swiglu = true;
+  if (config.programs) {
+    check_programs(*config.programs);
+  } else if (config.activation == TILECAST_ACTIVATION_NONE) {
+    config.swiglu = true;
+  }
   codegen::Gemm gemm;
   describe_activation(gemm, config);
   return gemm;

@@ -6,6 +6,7 @@
 
 #include "runtime/ops/checks.h"
 #include "runtime/ops/job.h"
+#include "runtime/ops/program_arguments.h"
 #include "runtime/ops/row_steps.h"
 #include "runtime/ops/row_sum.h"
 #include "runtime/support/error.h"
@@ -15,53 +16,10 @@ namespace {
 
 using codegen::Parameter;
 
-void check_dtype(NamedSlot slot, const Parameter& view) {
-  const tilecast_dtype dtype = dtype_of(view.partial ? view.total : view.format);
-  check_present(slot);
-  if (slot->dtype != dtype) {
-    refuse("{} is {}, but its view needs {}", slot.name(), dtype_name(slot->dtype),
-           dtype_name(dtype));
-  }
-}
-
 void check_capacity(NamedSlot slot, tile::Extents domain) {
   if (slot->rows == domain.rows && slot->width == domain.columns) return;
   refuse("{} has shape {}, but is grouped, so its capacity must be the domain, [{}, {}]",
          slot.name(), slot.shape_text(), domain.rows, domain.columns);
-}
-
-/// The matrix of a slot that has the shape which `view` needs over `domain`.
-Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
-  check_dtype(slot, view);
-  if (is_swizzled(view.view.packing) && !slot->dense()) {
-    refuse("{} has row_stride {}, but a swizzled view must be dense", slot.name(),
-           slot->row_stride());
-  }
-  const auto [rows, width] = codegen::stored_shape(view.view, domain);
-  if (view.first_column >= 0) {
-    if (slot->rows != rows || slot->width - view.first_column < width) {
-      refuse(
-          "{} has shape {}, but over a domain of [{}, {}] its view needs {} rows, and {} columns "
-          "from column {}",
-          slot.name(), slot.shape_text(), domain.rows, domain.columns, rows, width,
-          view.first_column);
-    }
-    Matrix columns(slot, rows, width, slot->row_stride());
-    columns.offset = bytes_of(slot->dtype, view.first_column);
-    return columns;
-  }
-  if (slot->rows == rows && slot->width == width) return Matrix(slot);
-  // Vectors may lie either way, [a, b] has an entry for each row of [a, b, width], and
-  // [width, a, b] is the transpose of that.
-  const bool is_vector = slot->rows == 1 || slot->width == 1;
-  const bool for_each_row = (view.view.transposed ? rows : width) == 1;
-  const bool regroups = (is_vector && (rows == 1 || width == 1)) || for_each_row ||
-                        (view.view.transposed && !slot->shape.empty() && slot->shape[0] == rows);
-  if (!regroups || !slot->dense() || slot->elements() != rows * width) {
-    refuse("{} has shape {}, but over a domain of [{}, {}] its view needs [{}, {}]", slot.name(),
-           slot.shape_text(), domain.rows, domain.columns, rows, width);
-  }
-  return {slot, rows, width, width};
 }
 
 /// Refuses a domain of which a tile sees too little for what the program writes to `view`.
@@ -207,17 +165,6 @@ void bind_view(Job& job, const Parameter& view, NamedSlot slot) {
                   alignment_of(matrix) | (job.domain.grouped() ? 0 : job.domain.whole[axis]));
 }
 
-void bind_scalar(Job& job, const Parameter& scalar, double value) {
-  const auto operand = operand_at(scalar.operand, job.spec);
-  if (scalar.format == codegen::Format::fp32)
-    return job.call.bind(operand, static_cast<float>(value));
-  if (value != std::trunc(value) || value < INT32_MIN || value > UINT32_MAX) {
-    refuse("{} is {}, but an i32 must be a whole number from -2^31 to 2^32 - 1", scalar.name,
-           value);
-  }
-  job.call.bind(operand, static_cast<std::uint32_t>(static_cast<std::int64_t>(value)));
-}
-
 /// A total's partial sums, and the caller's vector for their sum.
 struct Total {
   Place partials;
@@ -242,6 +189,9 @@ Total bind_total(Job& job, const Parameter& view, NamedSlot slot, Plan& plan) {
 void add_section(Plan& plan, Job& job, const Program::Section& section, tile::Extents domain,
                  std::span<const tilecast_tensor> given, std::span<const double> scalars) {
   const codegen::UserProgram& kernel = *section.kernel;
+  if (kernel.slot.kind != codegen::ProgramKind::kernel) {
+    refuse("the program has a tile.result, so it runs only inside a GEMM; set it in a config");
+  }
   if (kernel.needs.width != 0) domain.columns = kernel.needs.width;
   const auto [rows, width] = domain;
   if (rows < 0 || width < 0 || width > codegen::max_elements ||
@@ -249,10 +199,7 @@ void add_section(Plan& plan, Job& job, const Program::Section& section, tile::Ex
     refuse("the domain is [{}, {}], but must have from 0 to {} elements", rows, width,
            codegen::max_elements);
   }
-  if (width % kernel.needs.swapped != 0) {
-    refuse("the width is {}, but the program swaps columns within each {}", width,
-           kernel.needs.swapped);
-  }
+  check_swaps(kernel, width);
   boost::container::static_vector<tilecast_tensor, codegen::max_operands> tensors;
   for (const std::size_t position : section.tensors) tensors.push_back(given[position]);
   job.domain.whole = domain;
@@ -262,7 +209,9 @@ void add_section(Plan& plan, Job& job, const Program::Section& section, tile::Ex
   bind_members(job, kernel, {tensors.data(), tensors.size()});
   job.describe_domain();
   for (std::size_t i = 0; i < kernel.scalars.size(); ++i) {
-    bind_scalar(job, kernel.scalars[i], scalars[section.scalars[i]]);
+    const Parameter& scalar = kernel.scalars[i];
+    bind_scalar(job.call, operand_at(scalar.operand, job.spec), scalar,
+                scalars[section.scalars[i]]);
   }
   const bool sliced = std::ranges::any_of(kernel.views, &Parameter::slice);
   Run run{.start = sliced ? start_of(scalars.back(), rows * width) : 0};

@@ -18,11 +18,11 @@ constexpr std::size_t max_signature_bytes = 2 * codegen::max_program_bytes;
 /// Stops compiling when a parameter gains a field, which must be stored too.
 auto fields(auto& parameter) {
   auto& [name, operand, format, view, written, raised, flag, slice, count, reach, first_column,
-         partial, total] = parameter;
+         partial, total, supplied] = parameter;
   auto& [per, transposed, packing, pad, align, wrap, shift] = view;
   return std::tie(name, operand, format, written, raised, flag, per.rows, per.columns, transposed,
                   packing, pad.rows, pad.columns, align, wrap, shift, slice, count, reach.rows,
-                  reach.columns, first_column, partial, total);
+                  reach.columns, first_column, partial, total, supplied);
 }
 
 /// Likewise. Each call has its own alignments and indices.
@@ -31,6 +31,11 @@ auto need_fields(auto& needs) {
          wide] = needs;
   return std::tie(tile.rows, tile.columns, blocks, reduced.rows, reduced.columns, warp_rows,
                   swapped, hadamard, pairs, transposes, width);
+}
+
+auto slot_fields(auto& slot) {
+  auto& [kind, exchanges, table] = slot;
+  return std::tie(kind, exchanges, table);
 }
 
 void read_fields(const json& facts, auto tied) {
@@ -60,7 +65,10 @@ std::optional<codegen::UserProgram> read_program(const Pack& pack, const std::st
   const json facts = json::parse(pack.archive().content(*entry));
   codegen::Needs needs;
   read_fields(facts.at(5), need_fields(needs));
+  codegen::SlotFacts slot;
+  read_fields(facts.at(6), slot_fields(slot));
   return codegen::UserProgram{{decode(facts.at(3)), decode(facts.at(4)), needs},
+                              slot,
                               facts.at(0).get<codegen::ProgramHash>(),
                               text,
                               {facts.at(1).get<unsigned>(), facts.at(2).get<unsigned>()}};
@@ -73,7 +81,7 @@ std::optional<codegen::UserProgram> read_program(const Pack& pack, const std::st
 Block signature_block(const codegen::UserProgram& program) {
   const json facts =
       json::array({program.hash, program.start.line, program.start.column, encode(program.views),
-                   encode(program.scalars), need_fields(program.needs)});
+                   encode(program.scalars), need_fields(program.needs), slot_fields(program.slot)});
   return compress_block(block_kind::signature, hash_text(program.text), facts.dump());
 }
 

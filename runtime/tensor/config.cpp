@@ -197,9 +197,11 @@ float Config::activation_limit() const {
 }
 
 const Config& find_config(tilecast_config handle) {
-  static constexpr Config defaults;
+  static constinit const Config defaults;
   return handle == nullptr ? defaults : configs.find(handle, "config");
 }
+
+Config& config_to_change(tilecast_config handle) { return configs.find(handle, "config"); }
 
 tilecast_config create_config() {
   tilecast_config handle = nullptr;
@@ -211,7 +213,7 @@ void destroy_config(tilecast_config handle) { configs.destroy({&handle, 1}, "con
 
 template <class Value>
 void set_option(tilecast_config handle, tilecast_config_option option, Value value) {
-  Config& config = configs.find(handle, "config");
+  Config& config = config_to_change(handle);
   use_option<Value>(
       option, [&](const auto& storage, const char* name) { storage.set(config, name, value); });
 }

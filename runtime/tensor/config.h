@@ -3,11 +3,14 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 
 #include "codegen/formats/formats.h"
 #include "tilecast/config.h"
 
 namespace tilecast::runtime {
+
+struct GemmPrograms;
 
 struct Config {
   bool power_of_two_scales = false;
@@ -61,6 +64,8 @@ struct Config {
   tilecast_tensor swiglu_beta = nullptr;
   tilecast_tensor result_scale = nullptr;
   bool accumulate = false;
+  /// Null if there is neither an epilogue nor a decoder.
+  std::shared_ptr<const GemmPrograms> programs;
 
   std::int64_t tile_size = 8;
   tilecast_tensor route_map = nullptr;
@@ -94,6 +99,9 @@ struct Config {
 
 /// Gives the defaults for null. Takes no lock and allocates nothing. Throws if `handle` is stale.
 const Config& find_config(tilecast_config handle);
+
+/// Refuses null too.
+Config& config_to_change(tilecast_config handle);
 
 tilecast_config create_config();
 void destroy_config(tilecast_config handle);

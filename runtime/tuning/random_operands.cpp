@@ -5,6 +5,7 @@
 
 #include "codegen/spec/rounding.h"
 #include "codegen/spec/signature.h"
+#include "codegen/user/user_program.h"
 #include "runtime/tuning/encoding.h"
 
 namespace tilecast::runtime {
@@ -84,13 +85,16 @@ void RandomOperands::bind_gemm(Step& step) {
          {sizes.batches * ceil_div(sizes.n, 128), ceil_div(k, 128)});
     sizes.weight_block_pitch = sizeof(float);
   } else if (gemm.expands()) {
-    const tilecast_recipe_info& recipe = info(gemm.expanded);
-    const std::int64_t blocks = ceil_div(k, recipe.block_columns);
-    bind(step, operands::weight_scales, format_of(recipe.scale_dtype),
+    const std::int64_t blocks = ceil_div(k, gemm.weight_block());
+    bind(step, operands::weight_scales, gemm.weight_scales(),
          {channels, gemm.odd_scales ? blocks : ceil_div(blocks, 4) * 4});
     sizes.scale_batch_rows = sizes.n;
     sizes.scale_tile_rows = 1;
   }
+  for (const Operand scalar : {operands::input_factor, operands::alpha, operands::limit}) {
+    step.arguments.set(scalar, 1.0F);
+  }
+  if (has_epilogue(spec)) bind_epilogue(step);
   for (const codegen::Parameter& view : signature_of(codegen::resolve(spec)).views) {
     // The accumulator is no operand.
     if (view.operand >= codegen::max_operands) continue;
@@ -100,8 +104,23 @@ void RandomOperands::bind_gemm(Step& step) {
          per_channel ? tile::Extents{channels, 1} : stored_shape(view.view, {rows, sizes.width}),
          view.written ? Access::write : Access::read);
   }
-  for (const Operand scalar : {operands::input_factor, operands::alpha, operands::limit}) {
-    step.arguments.set(scalar, 1.0F);
+}
+
+void RandomOperands::bind_epilogue(Step& step) {
+  const auto program = codegen::find_program(step.spec.program);
+  const codegen::GemmSizes& sizes = step.sizes;
+  const auto* operand = codegen::epilogue_operands.begin();
+  for (const codegen::Parameter& view : program->views) {
+    if (view.supplied != codegen::Supplied::nothing) continue;
+    const std::int64_t columns = stored_shape(view.view, {1, sizes.width}).columns;
+    bind(step, *operand++, view.format,
+         {view.view.per.rows == 0 ? sizes.batches : sizes.rows, std::max(columns, view.view.wrap)},
+         view.written ? Access::write : Access::read);
+  }
+  for (const codegen::Parameter& scalar : program->scalars) {
+    step.arguments.set(*operand++, scalar.format == Format::fp32
+                                       ? std::bit_cast<std::uint32_t>(1.0F)
+                                       : sizes.rows);
   }
 }
 

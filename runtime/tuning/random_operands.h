@@ -20,6 +20,7 @@ class RandomOperands {
  private:
   void bind_program(Step& step);
   void bind_gemm(Step& step);
+  void bind_epilogue(Step& step);
   void bind_tables(Step& step);
   /// Returns the pitch. An operand that is in the workspace stays there.
   std::uint64_t bind(Step& step, codegen::Operand operand, codegen::Format format,

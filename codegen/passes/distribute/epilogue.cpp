@@ -66,7 +66,9 @@ void store_staged(ThreadBuilder& b, const Position& position, const BoundView& v
   // The swizzle is linear, and a register's offset shares only the chunk's bits with the thread's.
   const auto offset_of = [&](std::size_t number) {
     const Extents step = share.registers[number];
-    const std::int64_t offset = (step.rows * row_bytes + step.columns * bytes) ^ step.rows % 8 * 16;
+    const std::int64_t box = step.columns * bytes / row_bytes;
+    const std::int64_t row = box * position.tile.rows + step.rows;
+    const std::int64_t offset = (row * row_bytes + step.columns * bytes % row_bytes) ^ row % 8 * 16;
     return b.add(b.createOrFold<mlir::arith::XOrIOp>(start, b.word(offset & chunk_bits)),
                  offset & ~chunk_bits);
   };

@@ -115,8 +115,14 @@ Registers load_share(ThreadBuilder& b, const Position& position, const BoundView
                      const GatheredRows* gathered) {
   Share share(b, position, tile);
   Registers elements(share.registers.size());
+  // Where a view wraps, several of a thread's runs may be the same entries.
+  std::map<std::pair<Extents, const void*>, Registers> runs;
   for (const Access& access : plan_accesses(b, position, view, share, gathered)) {
-    const Registers run = read_entries(b, view, access);
+    Extents step = share.registers[access.registers.front()];
+    const Value inside = view.type.getWrap() == 0 ? Value() : share.inside(step);
+    if (inside) step.columns %= view.type.getWrap();
+    Registers& run = runs[{step, inside.getAsOpaquePointer()}];
+    if (run.empty()) run = read_entries(b, view, access);
     for (const auto [number, element] : llvm::zip(access.registers, run))
       elements[number] = element;
   }

@@ -40,6 +40,11 @@ inline constexpr Operand activation_scale{16, "activation_scale"}, weight_scale{
 inline constexpr Operand input_factor{24, "input_factor"};
 }  // namespace operands
 
+/// A user's epilogue has its views, and then its scalars, where an activation's numbers would be,
+/// and in the operands that are left.
+inline constexpr std::array<Operand, 11> epilogue_operands{
+    {{18}, {19}, {20}, {21}, {25}, {26}, {27}, {28}, {29}, {30}, {31}}};
+
 // Declares types, and keeps their text for the kernels, so that the two cannot disagree.
 #define TILECAST_SHARED_WITH_KERNELS(name, ...) \
   __VA_ARGS__ inline constexpr std::string_view name = #__VA_ARGS__

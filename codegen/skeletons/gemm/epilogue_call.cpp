@@ -26,6 +26,9 @@ std::string value_of(const EpilogueParameter& parameter, std::size_t argument) {
     case EpilogueRole::expert_number:
       return fmt::format("number_of(work, {}, from_bits({:#x}))", place,
                          std::bit_cast<std::uint32_t>(parameter.absent));
+    case EpilogueRole::expert_row:
+      if (is_pitch) break;
+      return fmt::format("{0}.address + work.expert * {0}.pitch", place);
     case EpilogueRole::output_scales:
       if (is_pitch) return "output_scales_pitch(p)";
   }

@@ -14,6 +14,7 @@ enum class EpilogueRole : std::uint8_t {
   up_channels,    ///< A vector with an entry for each row of the weights: the expert's up rows.
   gate_channels,  ///< Likewise its gate rows.
   expert_number,  ///< An f32 for each expert, which the program gets as a scalar.
+  expert_row,     ///< A matrix with a row for each expert; a pitch of 0 gives all the same.
   output_scales,  ///< Their pitch may follow the rows in use.
 };
 

@@ -16,7 +16,7 @@ void divide_tile(Geometry& g, const Gemm& gemm) {
   // A thread must hold a column's up and gate accumulators both.
   g.warpgroups = parts >= (g.swapped && gemm.gated ? 4 : 2) ? 2 : 1;
   // Lookups are bound by their latency, which four warps on each scheduler hide.
-  if (g.has_table && !gemm.gated && g.output_block <= 16) g.warpgroups = parts;
+  if (g.has_table && !gemm.gated && g.mixed_columns <= warp_columns) g.warpgroups = parts;
   g.m_parts = parts / g.warpgroups;
   g.accumulators = g.m_parts * n / 2;
   g.copiers = g.threads = g.warpgroups * warpgroup_threads;
@@ -28,13 +28,18 @@ int scale_span_of(const Geometry& g, const Gemm& gemm) {
 }
 
 void divide_epilogue(Geometry& g, const KernelSpec& spec) {
-  g.exchanges = g.swapped && g.output_block > 16;
+  g.exchanges = g.swapped && g.mixed_columns > warp_columns;
   if (g.swapped) {
     g.team_threads = g.exchanges ? g.warpgroups * warpgroup_threads : warpgroup_threads;
-    g.step = {std::min<int>(spec.gemm.schedule.tokens, 64), g.team_threads / 2};
+    // What a user's epilogue exchanges may be as large as the step.
+    const int rows = spec.gemm.epilogue_exchanges == 0 ? 64 : 16;
+    g.step = {std::min<int>(spec.gemm.schedule.tokens, rows), g.team_threads / 2};
+    g.step_boxes = 1;
   } else {
     g.team_threads = tile::warp_size;
-    g.step = {16, std::min(g.columns, swizzle_bytes / bytes_of(spec.output))};
+    const int box_columns = swizzle_bytes / bytes_of(spec.output);
+    g.step_boxes = std::max(spec.gemm.epilogue_block / box_columns, 1);
+    g.step = {16, std::min(g.columns, g.step_boxes * box_columns)};
   }
 }
 
@@ -45,11 +50,12 @@ Geometry::Geometry(const KernelSpec& spec, bool with_table)
     : swapped(spec.gemm.schedule.orientation == Orientation::channels),
       promotes(is_quantized(spec.input)),
       output_block(static_cast<int>(scale_block(spec, Direction::rowwise).columns)),
+      mixed_columns(std::max<int>(output_block, spec.gemm.epilogue_block)),
       paired_rows(swapped && is_paired(spec.output)),
       columns(spec.gemm.schedule.channels / (spec.gemm.gated ? 2 : 1)),
       panels(spec.gemm.expands() ? 2 : 1),
       weight_bytes(is_paired(spec.gemm.weights) ? swizzle_bytes / 2 : swizzle_bytes),
-      weight_block(spec.gemm.expands() ? info(spec.gemm.expanded).block_columns : 32),
+      weight_block(spec.gemm.expands() ? spec.gemm.weight_block() : 32),
       slice_size(spec.gemm.schedule.tokens * panels * swizzle_bytes +
                  spec.gemm.schedule.channels * weight_bytes),
       has_table(with_table) {
@@ -67,7 +73,8 @@ void Geometry::map_shared_memory(const Gemm& gemm) {
   // A wgmma reads 64 rows of tokens, even where the tile has fewer.
   const int token_rows = swapped ? schedule.tokens : std::max<int>(schedule.tokens, part_rows);
   const int warps = team_threads / tile::warp_size;
-  ring_offset = exchanges ? round_up(static_cast<int>(step.rows) * warps * 4, 1024) : 0;
+  const auto exchanged = step.rows * (warps + gemm.epilogue_exchanges * step.columns);
+  ring_offset = exchanges ? round_up(static_cast<int>(exchanged) * 4, 1024) : 0;
   staging_offset =
       ring_offset + (slices - 1) * slice_size + std::max(slice_size, token_rows * swizzle_bytes);
   weight_scales_offset = token_rows * 4;
@@ -76,7 +83,9 @@ void Geometry::map_shared_memory(const Gemm& gemm) {
                           : 0;
   if (gemm.expands()) {
     const int slice_k = panels * swizzle_bytes / bytes_of(Format::bf16);
-    slice_scale_bytes = schedule.channels * (slice_k / weight_block + (gemm.odd_scales ? 4 : 0));
+    const int row_bytes = slice_k / weight_block * bytes_of(gemm.weight_scales());
+    slice_scale_bytes =
+        schedule.channels * (std::max(row_bytes, 4) + (gemm.odd_scales || row_bytes < 4 ? 4 : 0));
   }
   const int threads_each = warpgroups * warpgroup_threads;
   scales_offset = staging_offset + threads_each / team_threads * staging_buffers *

@@ -14,10 +14,16 @@ inline constexpr int part_rows = 64;
 /// The side of a block of FP8 that shares an FP32 scale.
 inline constexpr int fp8_block = 128;
 inline constexpr int max_accumulators = 128;
+/// The columns of the output that one warp holds when channels are on the M side.
+inline constexpr int warp_columns = 16;
+inline constexpr int max_epilogue_block = 128;
 /// Of an SM's 228 KB, each block also takes one for the driver.
 inline constexpr int half_sm_bytes = 113 * 1024;
 
 constexpr int bytes_of(Format format) { return (info(format).bits + 7) / 8; }
+
+/// An MMA has one scale for each row, and a slice whole blocks.
+constexpr bool is_decoder_block(std::int64_t k) { return k >= 16 && 128 % k == 0; }
 
 /// NVFP4 weights reach 2688 before the global scale, which the epilogue applies. Decoded over 2 to
 /// this power, they keep the accumulator from overflowing where the result does not.
@@ -39,9 +45,10 @@ struct Geometry {
 
   bool swapped;  ///< Channels are on the M side.
   bool promotes;
-  int output_block;  ///< Columns that share a scale, or 0.
-  bool paired_rows;  ///< A swapped thread has neighbouring channels, as two FP4 share a byte.
-  int columns;       ///< Of the output, in a tile.
+  int output_block;   ///< Columns that share a scale, or 0.
+  int mixed_columns;  ///< The most that the epilogue combines, for those scales or for its user.
+  bool paired_rows;   ///< A swapped thread has neighbouring channels, as two FP4 share a byte.
+  int columns;        ///< Of the output, in a tile.
 
   int panels;        ///< Rows of `swizzle_bytes` that a slice has for each token.
   int weight_bytes;  ///< For each row of weights.
@@ -65,6 +72,7 @@ struct Geometry {
   bool exchanges;  ///< A block of the output spans warps.
   int team_threads;
   tile::Extents step;
+  int step_boxes;           ///< The buffers that a step fills, each `swizzle_bytes` wide.
   int staging_buffers = 0;  ///< For each team; with none, threads store to the output themselves.
 
   /// Shared memory starts with what the epilogue's warps exchange.

@@ -42,15 +42,15 @@ void add_loaders(Geometry& g, const Gemm& gemm) {
 int staging_buffers_of(const Geometry& g, const KernelSpec& spec, int room) {
   const GemmSchedule& schedule = spec.gemm.schedule;
   const int bytes = bytes_of(spec.output);
-  if (schedule.tokens < 64 || spec.align * bytes < 16 || g.step.columns * bytes != swizzle_bytes ||
-      is_paired(spec.output)) {
+  if (schedule.tokens < 64 || spec.align * bytes < 16 ||
+      g.step.columns * bytes != g.step_boxes * swizzle_bytes || is_paired(spec.output)) {
     return 0;
   }
   const int teams = g.warpgroups * warpgroup_threads / g.team_threads;
   const int bytes_each = teams * static_cast<int>(g.step.rows) * swizzle_bytes;
   int buffers = schedule.tokens * g.columns * bytes / bytes_each;
   while (buffers != 0 && buffers * bytes_each > room) buffers /= 2;
-  return buffers;
+  return buffers < g.step_boxes ? 0 : buffers;
 }
 
 /// A fifth loading warp would cost every warp registers, so the relay comes with two of copiers.
@@ -68,7 +68,8 @@ void add_relay(Geometry& g, const Gemm& gemm) {
 
 Geometry hopper_geometry(const KernelSpec& spec) {
   const Gemm& gemm = spec.gemm;
-  Geometry g(spec, is_paired(gemm.weights) && gemm.schedule.tokens <= 32);
+  const bool may_look_up = gemm.has_decoder() ? gemm.decoder_table : is_paired(gemm.weights);
+  Geometry g(spec, may_look_up && gemm.schedule.tokens <= 32);
   choose_wgmma(g, gemm);
   add_loaders(g, gemm);
   // Two barriers, and a tile's Work.

@@ -8,6 +8,7 @@
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/views.h"
+#include "codegen/user/user_program.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -15,7 +16,13 @@ namespace {
 void check_operands(const KernelSpec& spec) {
   const Gemm& gemm = spec.gemm;
   const bool halves = spec.input == Format::bf16 || spec.input == Format::fp16;
-  if (gemm.expands()) {
+  if (spec.decoder != ProgramHash() || gemm.has_decoder()) {
+    require(spec.decoder != ProgramHash() && is_decoder_block(gemm.decoder_block) &&
+                info(gemm.weights).bits <= 8,
+            "decoder must be the hash of a decoder that the process has created");
+    require(spec.input == Format::bf16 && gemm.expanded == Recipe::tensor,
+            "a decoder needs in=bf16, and takes the place of expanded");
+  } else if (gemm.expands()) {
     require(info(gemm.expanded).decoded != 0, "expanded must be an MX recipe or nvfp4");
     require(spec.input == Format::bf16 && has_codes(gemm.expanded, gemm.weights),
             "expanded weights need in=bf16, and by must be the codes of their recipe");
@@ -34,7 +41,15 @@ void check_output(const KernelSpec& spec) {
               (spec.recipe == Recipe::tensor && is_plain(spec.output)),
           "out must be the codes of its recipe, or with recipe=tensor also fp32, fp16 or bf16");
   require(!gemm.accumulate || is_plain(spec.output), "accumulate needs out=fp32, fp16 or bf16");
-  require(!gemm.gated || gemm.activation != Activation::none, "gated needs an activation");
+  if (has_epilogue(spec)) {
+    require(gemm.activation == Activation::none, "an epilogue takes the place of the activation");
+  } else {
+    require(!gemm.gated || gemm.activation != Activation::none, "gated needs an activation");
+    require(gemm.epilogue_block == 0 && gemm.epilogue_exchanges == 0 && !gemm.odd_operands,
+            "epilogue-block, epilogue-exchanges and odd-operands need an epilogue");
+  }
+  require(gemm.epilogue_block == 0 || std::has_single_bit(gemm.epilogue_block),
+          "epilogue-block must be a power of two");
   require(bytes || spec.recipe == Recipe::tensor || spec.recipe == Recipe::block_1x128 ||
               (spec.recipe == Recipe::group && spec.group == 128),
           "a GEMM's recipe must be tensor, 1x128, group with group=128, MX or nvfp4");
@@ -45,6 +60,18 @@ void check_output(const KernelSpec& spec) {
   require(!is_current(spec.scale), "a GEMM cannot have current scaling");
   require(std::has_single_bit(gemm.width_unit) && gemm.width_unit >= 8 && gemm.width_unit <= 256,
           "width-unit must be 8, 16, ... or 256");
+}
+
+/// Tuning files are read before their programs are created, so their lines say all this.
+KernelSpec with_live_programs(KernelSpec spec) {
+  for (const auto& [hash, kind] :
+       {std::pair{spec.program, ProgramKind::epilogue}, {spec.decoder, ProgramKind::decoder}}) {
+    if (hash == ProgramHash() || !is_alive(hash)) continue;
+    const std::shared_ptr<const UserProgram> program = find_program(hash);
+    require(program->slot.kind == kind, "epilogue and decoder need programs of those kinds");
+    fill_slot(spec, *program);
+  }
+  return spec;
 }
 
 /// Forgets alignment that this schedule makes no use of, so that more shapes share a kernel.
@@ -67,12 +94,18 @@ KernelSpec used_part_of_gemm(const KernelSpec& from) {
   to.operation = Operation::gemm;
   to.target = from.target;
   to.gemm = from.gemm;
+  to.program = from.program;
+  to.decoder = from.decoder;
   to.input = from.input;
   to.output = from.output;
   to.recipe = from.recipe;
   to.align = from.align;
   to.gemm.gated = from.gemm.gated || info(from.gemm.activation).always_gated != 0;
   to.gemm.interleaved = to.gemm.gated && from.gemm.interleaved;
+  if (!from.gemm.has_decoder()) {
+    to.gemm.decoder_scales = {};
+    to.gemm.decoder_table = false;
+  }
   to.gemm.odd_scales = from.gemm.expands() && from.gemm.odd_scales;
   const bool per_tensor = is_quantized(to.output) && to.recipe == Recipe::tensor;
   to.gemm.scale_inv = per_tensor && from.gemm.scale_inv;
@@ -95,11 +128,12 @@ KernelSpec unscheduled_gemm(const KernelSpec& spec) {
   // A resolved spec has what its schedule left of these.
   request.gemm.width_unit = Gemm().width_unit;
   request.align = KernelSpec().align;
+  request.gemm.odd_operands = false;
   return request;
 }
 
 KernelSpec resolve_gemm(const KernelSpec& spec) {
-  KernelSpec resolved = used_part_of_gemm(spec);
+  KernelSpec resolved = used_part_of_gemm(with_live_programs(spec));
   check_operands(resolved);
   check_output(resolved);
   GemmSchedule& schedule = resolved.gemm.schedule;

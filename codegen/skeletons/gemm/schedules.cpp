@@ -84,6 +84,9 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
   if (geometry.columns < geometry.output_block) {
     return "a tile must hold whole blocks of the output's scales";
   }
+  if (geometry.step.columns < spec.gemm.epilogue_block) {
+    return "a tile must hold whole blocks of the columns that the epilogue combines";
+  }
   if (geometry.accumulators > max_accumulators) return "its accumulator does not fit in registers";
   if (spec.gemm.routed && schedule.tokens > 128) return "a tile gathers at most 128 tokens";
   if (geometry.shared_bytes > architecture.shared_limit) {

@@ -19,6 +19,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"block_scaled", gemm.block_scaled},
       {"gated", gemm.gated},
       {"decodes", gemm.expands()},
+      {"has_decoder", gemm.has_decoder()},
       {"odd_scales", gemm.odd_scales},
       {"paired_rows", g.paired_rows},
       {"has_table", g.has_table},
@@ -42,6 +43,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"panels", g.panels},
       {"weight_bytes", g.weight_bytes},
       {"weight_block", g.weight_block},
+      {"scale_bytes", bytes_of(gemm.weight_scales())},
       {"k_shares", g.k_shares},
       {"shares_offset", g.shares_offset},
       {"slices", schedule.slices},
@@ -56,6 +58,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"team_threads", g.team_threads},
       {"step_rows", g.step.rows},
       {"step_columns", g.step.columns},
+      {"step_boxes", g.step_boxes},
       {"staging_buffers", g.staging_buffers},
       {"ring_offset", g.ring_offset},
       {"staging_offset", g.staging_offset},
@@ -96,7 +99,7 @@ GeneratedKernel gemm_kernel(const KernelSpec& spec, std::string_view loop_progra
   }
   LaunchDescription launch;
   launch.entry =
-      fmt::format("tilecast_gemm_{}_{}_{}_{}x{}", show(spec.input), show(spec.gemm.weights),
+      fmt::format("tilecast_gemm_{}_{}_{}_{}x{}", show(spec.input), info(spec.gemm.weights).name,
                   show(spec.output), schedule.tokens, schedule.channels);
   launch.threads = geometry.threads;
   launch.shared_bytes = geometry.shared_bytes;

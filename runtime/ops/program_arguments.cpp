@@ -1,0 +1,69 @@
+#include "runtime/ops/program_arguments.h"
+
+#include <cmath>
+
+#include "runtime/ops/checks.h"
+#include "runtime/support/error.h"
+
+namespace tilecast::runtime {
+
+using codegen::Parameter;
+
+void check_dtype(NamedSlot slot, const Parameter& view) {
+  const tilecast_dtype dtype = dtype_of(view.partial ? view.total : view.format);
+  check_present(slot);
+  if (slot->dtype != dtype) {
+    refuse("{} is {}, but its view needs {}", slot.name(), dtype_name(slot->dtype),
+           dtype_name(dtype));
+  }
+}
+
+Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
+  check_dtype(slot, view);
+  if (is_swizzled(view.view.packing) && !slot->dense()) {
+    refuse("{} has row_stride {}, but a swizzled view must be dense", slot.name(),
+           slot->row_stride());
+  }
+  const auto [rows, width] = codegen::stored_shape(view.view, domain);
+  if (view.first_column >= 0) {
+    if (slot->rows != rows || slot->width - view.first_column < width) {
+      refuse(
+          "{} has shape {}, but over a domain of [{}, {}] its view needs {} rows, and {} columns "
+          "from column {}",
+          slot.name(), slot.shape_text(), domain.rows, domain.columns, rows, width,
+          view.first_column);
+    }
+    Matrix columns(slot, rows, width, slot->row_stride());
+    columns.offset = bytes_of(slot->dtype, view.first_column);
+    return columns;
+  }
+  if (slot->rows == rows && slot->width == width) return Matrix(slot);
+  // Vectors may lie either way, [a, b] has an entry for each row of [a, b, width], and
+  // [width, a, b] is the transpose of that.
+  const bool is_vector = slot->rows == 1 || slot->width == 1;
+  const bool for_each_row = (view.view.transposed ? rows : width) == 1;
+  const bool regroups = (is_vector && (rows == 1 || width == 1)) || for_each_row ||
+                        (view.view.transposed && !slot->shape.empty() && slot->shape[0] == rows);
+  if (!regroups || !slot->dense() || slot->elements() != rows * width) {
+    refuse("{} has shape {}, but over a domain of [{}, {}] its view needs [{}, {}]", slot.name(),
+           slot.shape_text(), domain.rows, domain.columns, rows, width);
+  }
+  return {slot, rows, width, width};
+}
+
+void bind_scalar(Call& call, codegen::Operand operand, const Parameter& scalar, double value) {
+  if (scalar.format == codegen::Format::fp32) return call.bind(operand, static_cast<float>(value));
+  if (value != std::trunc(value) || value < INT32_MIN || value > UINT32_MAX) {
+    refuse("{} is {}, but an i32 must be a whole number from -2^31 to 2^32 - 1", scalar.name,
+           value);
+  }
+  call.bind(operand, static_cast<std::uint32_t>(static_cast<std::int64_t>(value)));
+}
+
+void check_swaps(const codegen::UserProgram& program, std::int64_t width) {
+  if (width % program.needs.swapped == 0) return;
+  refuse("the width is {}, but the program swaps columns within each {}", width,
+         program.needs.swapped);
+}
+
+}  // namespace tilecast::runtime
