@@ -53,7 +53,9 @@ TILECAST_API tilecast_status tilecast_program_launch(tilecast_program program, i
 /**
  * Makes a program the epilogue of the config's GEMMs, or of its MoE layers' first GEMM, in place of
  * an activation; a null `program` removes it. `tensors` and `scalars` are its arguments but for the
- * accumulator and the result. The config keeps the program, and the tensors' handles.
+ * accumulator and the result. The config keeps the program; the tensors must be alive whenever the
+ * config is used. The domain is the output, and a view that all rows share may have a row for each
+ * expert.
  */
 TILECAST_API tilecast_status tilecast_config_set_epilogue(
     tilecast_config config, tilecast_program program, const tilecast_tensor* tensors,

@@ -1,10 +1,9 @@
 #include "tilecast/manifest.h"
 
-#include "codegen/spec/spec_text.h"
 #include "runtime/api/kernels.h"
 #include "runtime/jit/kernel_cache.h"
 #include "runtime/manifest/manifest.h"
-#include "runtime/pack/target.h"
+#include "runtime/pack/pack.h"
 #include "runtime/plan/hooks.h"
 #include "runtime/support/error.h"
 #include "runtime/support/parallel.h"

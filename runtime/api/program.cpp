@@ -3,7 +3,7 @@
 #include "runtime/api/kernels.h"
 #include "runtime/gemm/programs.h"
 #include "runtime/ops/program.h"
-#include "runtime/pack/programs.h"
+#include "runtime/pack/loaded.h"
 #include "runtime/tensor/handle_table.h"
 
 using namespace tilecast::runtime;
@@ -60,14 +60,14 @@ tilecast_status tilecast_config_set_epilogue(tilecast_config config, tilecast_pr
                                              const tilecast_tensor* tensors, size_t tensor_count,
                                              const double* scalars, size_t scalar_count) {
   return guard(__func__, [&] {
-    set_epilogue(config_to_change(config), program_or_null(program),
+    set_epilogue(configs.find(config, "config"), program_or_null(program),
                  array_of(tensors, tensor_count, "tensors"),
                  array_of(scalars, scalar_count, "scalars"));
   });
 }
 
 tilecast_status tilecast_config_set_decoder(tilecast_config config, tilecast_program program) {
-  return guard(__func__, [&] { set_decoder(config_to_change(config), program_or_null(program)); });
+  return guard(__func__, [&] { set_decoder(configs.find(config, "config"), program_or_null(program)); });
 }
 
 tilecast_status tilecast_program_emit(tilecast_program program, const char* fields,

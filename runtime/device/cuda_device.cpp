@@ -1,5 +1,4 @@
-#include "runtime/device/cuda_device.h"
-
+// A GPU, through the driver API and NVRTC.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -11,6 +10,7 @@
 #include "runtime/device/cuda_chains.h"
 #include "runtime/device/cuda_context.h"
 #include "runtime/device/cuda_driver.h"
+#include "runtime/device/device.h"
 #include "runtime/device/nvrtc.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/error.h"
@@ -95,8 +95,6 @@ class CudaDevice final : public Device {
              .driver_version = api_.version};
     dependent_launch_ = uses_dependent_launch(sm, api_.version);
   }
-
-  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
 
   std::string compiler_identity() override { return nvrtc_identity(); }
 
@@ -274,7 +272,6 @@ class CudaDevice final : public Device {
   const Driver& api_;
   GpuContext gpu_;
   CudaChains chains_;
-  DeviceInfo info_;
   bool dependent_launch_ = false;
   std::mutex pool_mutex_;
   std::atomic<CUmemoryPool> pool_{nullptr};

@@ -11,15 +11,12 @@
 #include "runtime/device/nvrtc.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/manifest/entry.h"
-#include "runtime/manifest/grouped_numbers.h"
 #include "runtime/manifest/manifest.h"
-#include "runtime/pack/inspect.h"
-#include "runtime/pack/programs.h"
-#include "runtime/pack/target.h"
+#include "runtime/pack/loaded.h"
+#include "runtime/pack/pack.h"
 #include "runtime/support/log.h"
 #include "runtime/support/parallel.h"
 #include "runtime/tuning/candidates.h"
-#include "runtime/tuning/choices.h"
 #include "runtime/tuning/store.h"
 
 namespace tilecast::runtime {
@@ -93,9 +90,9 @@ Inputs read_inputs(const PackRequest& request) {
   for (const std::optional<fs::path>& path : request.tuning) {
     // Refuses a file that is missing, and warns of the lines that will be left out.
     if (path) read_choices(*path, Missing::is_error);
+    const std::optional<fs::path>& file = path ? path : default_tuning_file();
     for (const std::string& name : all) {
-      const codegen::Target target = parse_card_target(name);
-      inputs.tune(path ? read_tuning_for_target(*path, target) : stored_tuning(target));
+      inputs.tune(file ? read_tuning_for_target(*file, parse_card_target(name)) : "");
     }
   }
   return inputs;

@@ -3,8 +3,7 @@
 #include <bit>
 
 #include "runtime/gemm/programs.h"
-#include "runtime/moe/combine.h"
-#include "runtime/moe/sizes.h"
+#include "runtime/moe/routing.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/operations.h"

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 namespace tilecast::runtime {
@@ -26,10 +28,10 @@ File::File(int descriptor, std::string name) : descriptor_(descriptor), name_(st
 
 File::~File() { close(descriptor_); }
 
-std::size_t File::size() const {
+struct stat File::status() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) throw_errno(name_);
-  return static_cast<std::size_t>(status.st_size);
+  return status;
 }
 
 std::string File::read(std::size_t limit) const { return read_at(0, std::min(size(), limit)); }
@@ -67,5 +69,17 @@ std::string fingerprint_binary(const std::filesystem::path& path) {
   const File file(path, O_RDONLY);
   return fmt::format("{}-{}", hash_text(file.read(head_bytes)), file.size());
 }
+
+FileLock::FileLock(const File& file, std::chrono::milliseconds patience)
+    : descriptor_(file.descriptor()) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!(held_ = flock(descriptor_, LOCK_EX | LOCK_NB) == 0) && errno == EWOULDBLOCK &&
+         std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
+// Closing the file would not release it in a child that was forked meanwhile.
+FileLock::~FileLock() { flock(descriptor_, LOCK_UN); }
 
 }  // namespace tilecast::runtime

@@ -1,14 +1,13 @@
 #include "runtime/tuning/trial.h"
 
 #include <algorithm>
-#include <cmath>
 #include <mutex>
 #include <span>
 
 #include "codegen/spec/rounding.h"
 #include "runtime/support/log.h"
 #include "runtime/tuning/candidates.h"
-#include "runtime/tuning/comparison.h"
+#include "runtime/tuning/scratch.h"
 #include "runtime/tuning/timer.h"
 
 namespace tilecast::runtime {
