@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "tests/packs/pack_files.h"
-#include "tests/programs/helpers.h"
+#include "tests/programs/gemm_programs.h"
 #include "tilecast/manifest.h"
 
 namespace tilecast::test {
@@ -213,6 +213,25 @@ TEST_F(Packs, AUsersProgramRunsFromAPackWithNoMlir) {
   EXPECT_THAT(run(own_program), Missed("no loaded pack of its generator has this program"));
   follow_advice(miss);
   EXPECT_THAT(run(own_program), RanFromAPack());
+}
+
+const Scenario gemm_programs("gemm_programs", [] {
+  slots::Gemm gemm(3, 64, 256);
+  gemm.encode_like_nf4();
+  require(gemm.set_epilogue(slots::epilogue_text("%f: f32", "%y = arith.negf %x : !x"), {}, {1}));
+  require(gemm.run());
+  gemm.expect([&](int64_t i, int64_t j) { return -gemm.sum(i, j); });
+});
+
+TEST_F(Packs, AGemmsEpilogueAndDecoderRunFromAPackWithNoMlir) {
+  use_test_device();
+  environment_["TILECAST_PACK"] = std::nullopt;
+  Outcome miss = run(gemm_programs);
+  ASSERT_THAT(miss, Missed("TILECAST_JIT is 0"));
+  miss.output.replace(miss.output.find("rows=all"), 8, "rows=3");
+  use_pack_only_library();
+  follow_advice(miss);
+  EXPECT_THAT(run(gemm_programs), RanFromAPack());
 }
 
 }  // namespace

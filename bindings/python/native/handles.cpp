@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include <cstdint>
 #include <string>
@@ -11,6 +12,10 @@ namespace tilecast::python {
 namespace {
 
 namespace nb = nanobind;
+
+// As in _abi.py. In C these have calls of their own.
+constexpr int epilogue_option = -1;
+constexpr int decoder_option = -2;
 
 std::pair<tilecast_slot, tilecast_buffer> read_slot(nb::handle description) {
   const auto [slot, address, dtype, shape, row_stride, owner] =
@@ -58,13 +63,20 @@ tilecast_config Handles::config(nb::handle options) {
   Config& made = config_.emplace();
   for (const nb::handle option : list) {
     const auto [code, value] = nb::cast<std::pair<int, nb::handle>>(option);
-    const auto which = tilecast_config_option(code);
-    if (nb::isinstance<nb::tuple>(value)) {
-      check(tilecast_config_set_tensor(made.handle(), which, tensor(value)));
+    if (code == epilogue_option) {
+      const auto [program, descriptions, scalars] =
+          nb::cast<std::tuple<const Program*, nb::list, std::vector<double>>>(value);
+      const TensorList list = tensors(descriptions);
+      check(tilecast_config_set_epilogue(made.handle(), program->handle(), list.data(), list.size(),
+                                         scalars.data(), scalars.size()));
+    } else if (code == decoder_option) {
+      check(tilecast_config_set_decoder(made.handle(), nb::cast<const Program&>(value).handle()));
+    } else if (nb::isinstance<nb::tuple>(value)) {
+      check(tilecast_config_set_tensor(made.handle(), tilecast_config_option(code), tensor(value)));
     } else if (nb::isinstance<nb::float_>(value)) {
-      made.set_float(which, static_cast<float>(nb::cast<double>(value)));
+      made.set_float(tilecast_config_option(code), static_cast<float>(nb::cast<double>(value)));
     } else {
-      made.set_int(which, nb::cast<std::int64_t>(value));
+      made.set_int(tilecast_config_option(code), nb::cast<std::int64_t>(value));
     }
   }
   return made.handle();

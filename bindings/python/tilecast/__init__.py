@@ -17,6 +17,7 @@ from .errors import (
 )
 from .formats import Format
 from .kernels import Counters, TuningResult, counters, load_pack, load_tuning, precompile, tuning
+from .language._gemm import custom_format, epilogue
 from .language._kernel import kernel
 
 __version__: str = _native.version()
@@ -34,6 +35,8 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "counters",
+    "custom_format",
+    "epilogue",
     "kernel",
     "load_pack",
     "load_tuning",

@@ -15,7 +15,10 @@ Buffer: TypeAlias = tuple[int, int, int, tuple[int, ...], int, object]
 Attributes: TypeAlias = tuple[tuple[int, int], ...]
 Tensor: TypeAlias = tuple[Attributes, list[Buffer]]
 #: Options and their values, whose type chooses the setter.
-Config: TypeAlias = list[tuple[int, int | float | Tensor]]
+Config: TypeAlias = list[tuple[int, "int | float | Tensor | Epilogue | _native.Program"]]
+Epilogue: TypeAlias = tuple["_native.Program", list[Tensor], list[float]]
+#: These two options have calls of their own in C.
+EPILOGUE, DECODER = -1, -2
 
 AUTO = -1
 EMULATOR = -2

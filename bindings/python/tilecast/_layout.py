@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import _abi
-from .formats import _RECIPES, Format, _parse
+from .formats import Format, _parse, _recipe_of
 
 Shape = tuple[int, ...]
 
@@ -32,7 +32,7 @@ def _round_up(count: int, unit: int) -> int:
 
 class Layout:
     def __init__(self, format: Format) -> None:
-        recipe = _RECIPES[format.name]
+        recipe = _recipe_of(format)
         self.format = format
         self.dtype: str = format.dtype or recipe.dtypes[0]
         #: None if the format is not quantized.

@@ -1,15 +1,17 @@
 """Quantized formats: a recipe, its options and its layout. docs/formats.md has the arithmetic."""
 
+import re
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, NamedTuple, get_args
 
 from . import _native
 from ._abi import PAIRED, PLAIN, SCALE_LAYOUTS, SCALINGS, check_choice
-from .errors import FileError, InvalidArgumentError
+from ._definitions import CONTAINERS, DEFINITIONS, read_definition
+from .errors import FileError, InvalidArgumentError, UnsupportedError
 
 
 class _Recipe(NamedTuple):
-    #: One of SCALINGS, or "" if the format is not quantized.
+    #: One of SCALINGS, "custom" for a user's format, or "" if the format is not quantized.
     scaling: str
     #: Of the codes, the default first.
     dtypes: tuple[str, ...]
@@ -20,6 +22,8 @@ class _Recipe(NamedTuple):
     decoded: bool = False
 
     def takes(self, option: str) -> bool:
+        if self.scaling == "custom":
+            return option == "definition"
         if option == "stochastic":
             return self.dtypes[0] in PAIRED
         if option == "group_size":
@@ -29,6 +33,8 @@ class _Recipe(NamedTuple):
 
 #: Of pickled formats, and of the quantized tensors and arrays that hold one.
 _STORED_VERSION = 1
+#: The same with a user's format, which also has its definition.
+_CUSTOM_VERSION = 2
 
 _RECIPES = {
     name: _Recipe(SCALINGS[scaling], tuple(dict.fromkeys(dtypes)), scales, block, decoded)
@@ -81,13 +87,23 @@ class Format:
     #: The columnwise data is that of the Hadamard transform, with bit k negating its input k.
     hadamard: bool = False
     hadamard_signs: int = 0
+    #: Set by custom_format(): the digest of the format's programs.
+    definition: str | None = None
     #: The name and the options that are not defaults. Compiled graphs hold this.
     _text: str = field(init=False, compare=False)
     _scaling: str = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        check_choice("tilecast.Format", "name", self.name, tuple(_RECIPES))
-        recipe = _RECIPES[self.name]
+        if self.definition is None:
+            check_choice("tilecast.Format", "name", self.name, tuple(_RECIPES))
+        elif self.definition not in DEFINITIONS:
+            _refuse(f"this process has not defined or loaded this {self.name}; see custom_format()")
+        elif self.name in _RECIPES or not re.fullmatch(r"[\w.-]{1,64}", self.name):
+            _refuse(
+                f"name is {self.name!r}, but must be up to 64 letters, digits and - _ . and not "
+                "that of a built-in format"
+            )
+        recipe = _recipe_of(self)
         if self.dtype == recipe.dtypes[0]:
             # Spelling out the default must not make another format.
             object.__setattr__(self, "dtype", None)
@@ -123,7 +139,10 @@ class Format:
         return f"Format({self.name!r}{options})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": _STORED_VERSION, "format": self._text}
+        if self.definition is None:
+            return {"version": _STORED_VERSION, "format": self._text}
+        stored = DEFINITIONS[self.definition].stored()
+        return {"version": _CUSTOM_VERSION, "format": self.name, "definition": stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(_stored_format("tilecast.Format", state)))
@@ -137,6 +156,13 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+def _recipe_of(format: Format) -> _Recipe:
+    if format.definition is None:
+        return _RECIPES[format.name]
+    codes, scales, block, *_ = DEFINITIONS[format.definition]
+    return _Recipe("custom", (CONTAINERS[codes],), scales, (1, block), True)
+
+
 def _refuse(message: str) -> None:
     raise InvalidArgumentError(f"tilecast.Format: {message}")
 
@@ -144,8 +170,13 @@ def _refuse(message: str) -> None:
 _NAMED = {name: Format(name) for name in _RECIPES}
 
 
-def _as_format(call: str, format: Format | str) -> Format:
+def _as_format(call: str, format: Format | str, takes_custom: bool = False) -> Format:
     if isinstance(format, Format):
+        if format.definition is not None and not takes_custom:
+            raise UnsupportedError(
+                f"{call}: {format.name} is a custom format, which is for PyTorch's quantize, "
+                "Linear and GroupedLinear, and the weights of its GEMMs"
+            )
         return format
     if not isinstance(format, str) or format not in _NAMED:
         check_choice(call, "format", format, tuple(_NAMED))
@@ -154,6 +185,9 @@ def _as_format(call: str, format: Format | str) -> Format:
 
 def _stored_format(owner: str, state: dict[str, Any]) -> Format:
     """Checks and reads what Format.__getstate__ gave, to which `owner` may have added."""
+    if state["version"] == _CUSTOM_VERSION and "definition" in state:
+        digest = read_definition(owner, state["definition"]).register()
+        return Format(state["format"], definition=digest)
     if state["version"] != _STORED_VERSION:
         raise FileError(
             f"{owner}: it was saved in version {state['version']}, but this release reads "

@@ -32,11 +32,14 @@ from ._functions import (
     top_k,
     trunc,
 )
+from ._gemm import BoundEpilogue, Epilogue
 from ._kernel import Constant, Kernel, Timing
 from ._values import Value, column_index, divide, maximum, minimum, where
 
 __all__ = [
+    "BoundEpilogue",
     "Constant",
+    "Epilogue",
     "Kernel",
     "Quantized",
     "Timing",

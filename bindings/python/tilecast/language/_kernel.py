@@ -40,6 +40,8 @@ class Timing:
 class Kernel:
     """A Python function on tiles that runs as a GPU kernel. docs/kernels.md is the manual."""
 
+    _tracer = staticmethod(trace)
+
     def __init__(self, function: Callable[..., object]) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name = function, getattr(function, "__name__", "kernel")
@@ -107,7 +109,7 @@ class Kernel:
         shapes = {at: x.shape for at, x in enumerate(abstract.values()) if isinstance(x, Array)}
         traced = next((each for each in known if each.suits(shapes)), None)
         if traced is None:
-            traced = trace(self.function, abstract)
+            traced = self._tracer(self.function, abstract)
             known.append(traced)
         return traced
 

@@ -110,12 +110,14 @@ class Traced:
         refuse(reason, self.places[0])
 
     @contextlib.contextmanager
-    def explained(self) -> Iterator[None]:
-        """Makes the library's errors show the author's line."""
+    def explained(self, only_its_own: bool = False) -> Iterator[None]:
+        """Makes the library's errors show the author's line: all, or those that name the text."""
         try:
             yield
         except Error as error:
             reason, place = str(error), self.places[0]
+            if only_its_own and not re.search(r"line \d+, column|%\w", reason):
+                raise
             if found := re.search(r"line (\d+), column \d+: (.*)", reason, re.DOTALL):
                 place = self._place_of(found[1])
                 reason = re.sub(

@@ -1,5 +1,6 @@
 """Runs a function on traced values, and writes the text of what it did."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,7 @@ class Scalar:
 
 
 def place_of(function: Callable[..., object]) -> Place:
-    code = getattr(function, "__code__", None)
+    code = getattr(inspect.unwrap(function), "__code__", None)
     return Place(code.co_filename, code.co_firstlineno) if code else Place(repr(function), 0)
 
 
@@ -179,6 +180,12 @@ def trace(function: Callable[..., object], given: Mapping[str, object]) -> Trace
     run = _Trace(function, given)
     names = [f"result{at}" if run.returns_tuple else "result" for at in range(len(run.returned))]
     return run.finish([*map(run.result, names, run.returned)])
+
+
+def trace_alone(function: Callable[..., object], given: Mapping[str, object]) -> Traced:
+    """Traces a kernel of one section, whose text leaves the width to the launch."""
+    run = _Trace(function, given)
+    return run.finish([run.result(f"result{at}", x) for at, x in enumerate(run.returned)], True)
 
 
 def trace_slot(function: Callable[..., object], given: Mapping[str, object]) -> Traced:

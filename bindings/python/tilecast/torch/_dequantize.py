@@ -10,6 +10,7 @@ from .. import _native
 from .._layout import Layout, Shape, layout_of
 from ..errors import UnsupportedError
 from ._buffers import plain
+from ._custom_formats import decode
 from ._ops import Op
 from ._parts import (
     COLUMN_MAJOR,
@@ -53,7 +54,9 @@ def _dequantize(work: Work, *arguments: Any) -> Tensor:
     parts = _parts(layout, data, scale_inv, amax, columnwise)
     cells = amax if layout.block[0] else scale_inv
     has_own_cells = data.ndim > 2 and cells is not None and cells.numel() > 1
-    if not columnwise and (has_own_cells or scaled_apart(layout, data, scale_inv)):
+    if layout.format.definition:
+        decode(work, layout, parts, values)
+    elif not columnwise and (has_own_cells or scaled_apart(layout, data, scale_inv)):
         if layout.block[0] and scale_inv is not None and scale_inv.ndim < 3:
             parts["scale_inv"], text = row_major_scales(work, data, scale_inv, text)
             layout = layout_of(text)

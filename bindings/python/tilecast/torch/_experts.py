@@ -9,7 +9,9 @@ from torch import Tensor
 from .. import _abi, _native
 from .._options import DEFAULT_GATE_LAYOUT, check_calibrations
 from ..errors import InvalidArgumentError
+from ..language import BoundEpilogue, Epilogue
 from ._buffers import check_out, check_tensor, check_type, plain, plain_format
+from ._epilogues import Site, WithEpilogue, bound_epilogue
 from ._operands import describe_activations, describe_weights
 from ._ops import Op, no_result
 from ._options import MOE_OPTIONS, MoeOptions
@@ -57,7 +59,8 @@ def moe(
     `x` and the result are [tokens, hidden], `expert_ids` and `routing_weights` [tokens, top_k],
     `fc1_weights` [experts, 2 * intermediate, hidden], and `fc2_weights` [experts, hidden,
     intermediate]. An id outside this rank's experts, such as -1, adds nothing. The activation is
-    SwiGLU unless one is given; if that is not gated, `fc1_weights` has half the rows. The result is
+    SwiGLU unless one is given; if that is not gated, `fc1_weights` has half the rows. It may be an
+    epilogue, to which an operand of [experts, 1, width] has a row for each expert. The result is
     new, or is written to `out`, which may be `x`.
     """
     operands = (
@@ -69,9 +72,18 @@ def moe(
     check_tensor("moe", "routing_weights", routing_weights)
     dtype = result_dtype("moe", x, dtype, out)
     plain_format("moe", dtype)
-    given = MOE_OPTIONS.given("tilecast.torch.moe", options)
+    own: Any = options.get("activation")
+    is_own = isinstance(own, Epilogue | BoundEpilogue)
+    given = MOE_OPTIONS.given(
+        "tilecast.torch.moe", {**options, "activation": None} if is_own else options
+    )
     if "moe_format" in given:
         check_calibrations("tilecast.torch.moe", given, operands[0].itemsize == 1)
+    if is_own:
+        arguments = *operands, expert_ids, routing_weights, dtype, given
+        bound = bound_epilogue("moe", "activation", own)
+        made = _moe_with_epilogue(bound, [] if out is None else [out], arguments, has_rows=False)
+        return made[0] if out is None else out
     if out is None:
         return _moe_op(*operands, expert_ids, routing_weights, dtype, given)
     _moe_into_op(out, *operands, expert_ids, routing_weights, dtype, given)
@@ -150,6 +162,12 @@ def _call_moe(work: Work, out: Tensor, arguments: tuple[Any, ...]) -> Tensor:
     return out
 
 
+def _site_in_layer(arguments: tuple[Any, ...]) -> Site:
+    fc1, gated = arguments[4], bool(arguments[-1].get("gated"))
+    check_tensor("moe", "fc1_weights", fc1, rank=3)
+    return Site((2, fc1.shape[-2] // (1 + gated)), gated, fc1.shape[0])
+
+
 def _allocate_routing(ids: Tensor, experts: int, tile_size: int, first_expert: int) -> list[Tensor]:
     # Room for any routing, even where a token names an expert twice.
     slots = ids.numel()
@@ -193,6 +211,15 @@ _moe_op = Op(
 )
 _moe_into_op = Op(
     "moe_into", f"Tensor(a!) out, {_LAYER}", "()", _moe_into, no_result, MOE_OPTIONS, call="moe"
+)
+_moe_with_epilogue = WithEpilogue(
+    "moe",
+    _LAYER,
+    MOE_OPTIONS,
+    _site_in_layer,
+    lambda *arguments: [_allocate_layer(*arguments)],
+    lambda *arguments: [_moe(*arguments)],
+    lambda work, out, *arguments: _moe_into(work, out[0], *arguments),
 )
 _route_op = Op(
     "route",

@@ -8,6 +8,7 @@ from torch._dynamo import nonstrict_trace
 from ..errors import Error, InvalidArgumentError
 from ..formats import Format, _parse
 from ..language._kernel import KERNELS, Kernel
+from ._epilogues import OPS
 from ._kernel import STAND_IN, assembler, dispatch, form_of
 
 
@@ -17,6 +18,17 @@ def call_in_graph(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any])
     if isinstance(form, str):
         raise InvalidArgumentError(form)
     return assembler(*form)(parts)
+
+
+def call_with_epilogue_in_graph(
+    name: str, key: int, args: tuple[Any, ...], kwargs: dict[str, Any], *rest: Any
+) -> list[Tensor]:
+    named = {name: _encoded(each) for name, each in kwargs.items()}
+    encoded = [_encoded(each) for each in args]
+    ((error, parts),) = _call_with_epilogue(name, key, encoded, named, *rest).items()
+    if error:
+        raise InvalidArgumentError(error)
+    return parts
 
 
 def _encoded(value: object) -> object:
@@ -37,4 +49,15 @@ def _dispatch(key: int, args: list[Any], kwargs: dict[str, Any]) -> dict[Any, li
     return {(form_of(traced), traced.returns_tuple): parts}
 
 
+def _dispatch_with_epilogue(
+    name: str, key: int, args: list[Any], kwargs: dict[str, Any], *rest: Any
+) -> dict[str, list[Tensor]]:
+    named = {name: _decoded(each) for name, each in kwargs.items()}
+    try:
+        return {"": OPS[name].dispatch(key, [*map(_decoded, args)], named, *rest)}
+    except (Error, TypeError) as error:
+        return {str(error): []}
+
+
 _call = nonstrict_trace(_dispatch)
+_call_with_epilogue = nonstrict_trace(_dispatch_with_epilogue)

@@ -4,7 +4,8 @@ from torch import Tensor
 
 from .. import _abi
 from .._layout import Layout, layout_of
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, UnsupportedError
+from ._custom_formats import describe_decoded
 from ._dequantize import row_major_scales
 from ._parts import COLUMN_MAJOR, describe_operand, logical_shape
 from ._stacks import blocks_span_matrices, check_form, matrices_restart, scaled_apart
@@ -15,6 +16,11 @@ def describe_activations(
     work: Work, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
 ) -> _abi.Tensor:
     """A GEMM reads them as one matrix, so a stack's scales first lose the padding between."""
+    if (format := layout_of(text).format).definition:
+        raise UnsupportedError(
+            f"tilecast.torch: x is in the custom format {format.name}, which is for weights; "
+            "dequantize it"
+        )
     check_form(layout_of(text), data, scale_inv)
     if scale_inv is not None and scaled_apart(layout_of(text), data, scale_inv):
         scale_inv, text = row_major_scales(work, data, scale_inv, text)
@@ -30,6 +36,13 @@ def describe_weights(
     call: str, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
 ) -> _abi.Tensor:
     layout = layout_of(text)
+    if layout.format.definition:
+        if call == "moe":
+            raise UnsupportedError(
+                f"tilecast.torch.moe: the weights are in the custom format {layout.format.name}, "
+                "which only gemm and grouped_gemm decode"
+            )
+        return describe_decoded(layout, data, scale_inv)
     check_form(layout, data, scale_inv)
     if blocks_span_matrices(layout, data, scale_inv):
         raise InvalidArgumentError(

@@ -102,6 +102,8 @@ class OptionTable(_options.Table):
         """Those that are options in C too. The rest, such as `amax`, are slots there."""
         config: _abi.Config = []
         for name, value in options.items():
+            if name == "epilogue":
+                config.append((_abi.EPILOGUE, value))
             option = _abi.OPTIONS.get(_C_NAMES.get(name, name))
             if option is None:
                 continue

@@ -10,7 +10,11 @@ from .._layout import Shape, layout_of
 from .._options import Options, check_scaling, is_gated
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
+from ..language import BoundEpilogue
+from ..language import Epilogue as OwnEpilogue
 from ._buffers import check_out, check_rows, check_tensor, plain_format
+from ._custom_formats import decoder_option
+from ._epilogues import Site, WithEpilogue, bound_epilogue
 from ._experts import (
     GATE_LAYOUT,
     TABLES,
@@ -43,10 +47,19 @@ class _Quantized(Epilogue, total=False):
     out: QuantizedTensor | None
 
 
+class _Fused(Epilogue, total=False):
+    epilogue: Required[OwnEpilogue | BoundEpilogue]
+    dtype: torch.dtype | None
+    format: Format | str | None
+    out: Matrix | None
+
+
 @overload
 def gemm(x: Matrix, weights: Matrix, **options: Unpack[_Plain]) -> Tensor: ...
 @overload
 def gemm(x: Matrix, weights: Matrix, **options: Unpack[_Quantized]) -> QuantizedTensor: ...
+@overload
+def gemm(x: Matrix, weights: Matrix, **options: Unpack[_Fused]) -> Any: ...
 def gemm(
     x: Matrix,
     weights: Matrix,
@@ -54,15 +67,18 @@ def gemm(
     dtype: torch.dtype | None = None,
     format: Format | str | None = None,
     out: Matrix | None = None,
-    **epilogue: Unpack[Epilogue],
-) -> Matrix:
+    epilogue: OwnEpilogue | BoundEpilogue | None = None,
+    **options: Unpack[Epilogue],
+) -> Any:
     """Multiplies `x` [..., k] by the transpose of `weights` [n, k], as `F.linear` does.
 
     The result has `dtype`, by default that of x's values, or is quantized to `format`. It is
     new, or is written to `out`, or with `accumulate=True` added to that. Operands are not
     converted; docs/formats.md lists the pairs that go together.
+
+    An `epilogue` takes the place of the activation. Its extra outputs follow the result in a tuple.
     """
-    return _multiply("gemm", x, weights, None, False, dtype, format, out, epilogue)
+    return _multiply("gemm", x, weights, None, False, dtype, format, out, options, epilogue)
 
 
 @overload
@@ -83,6 +99,15 @@ def grouped_gemm(
     gather: bool = False,
     **options: Unpack[_Quantized],
 ) -> QuantizedTensor: ...
+@overload
+def grouped_gemm(
+    x: Matrix,
+    weights: Matrix,
+    groups: Tensor | Routing,
+    *,
+    gather: bool = False,
+    **options: Unpack[_Fused],
+) -> Any: ...
 def grouped_gemm(
     x: Matrix,
     weights: Matrix,
@@ -92,8 +117,9 @@ def grouped_gemm(
     dtype: torch.dtype | None = None,
     format: Format | str | None = None,
     out: Matrix | None = None,
-    **epilogue: Unpack[Epilogue],
-) -> Matrix:
+    epilogue: OwnEpilogue | BoundEpilogue | None = None,
+    **options: Unpack[Epilogue],
+) -> Any:
     """Multiplies each group of rows by the transpose of its matrix in `weights` [groups, n, k].
 
     With a Routing as `groups` this is one kernel, and the result has the routing's padded rows, of
@@ -101,9 +127,12 @@ def grouped_gemm(
 
     With a tensor of each group's row count, the groups lie back to back in `x` [rows, k] and in
     the result, whose rows past the last group are zero. That takes a pass more over the result.
+
+    To an `epilogue`, an operand of [groups, 1, width] has a row for each group. Operands with the
+    result's rows, and extra outputs, need a Routing.
     """
     if isinstance(groups, Routing):
-        return _multiply("grouped_gemm", x, weights, groups, gather, dtype, format, out, epilogue)
+        return _multiply("grouped_gemm", x, weights, groups, gather, dtype, format, out, options, epilogue)
     check_tensor("grouped_gemm", "groups", groups)
     data = as_operand("grouped_gemm", "x", x)[0]
     matrices = as_operand("grouped_gemm", "weights", weights)[0].shape[0]
@@ -129,9 +158,9 @@ def grouped_gemm(
     dtype = result_dtype("grouped_gemm", x, dtype, out)
     plain_format("grouped_gemm", dtype)
     # With no `out`, the option stays, and is refused.
-    accumulate = out is not None and epilogue.pop("accumulate", None)
+    accumulate = out is not None and options.pop("accumulate", None)
     dtype = torch.float32 if accumulate else dtype
-    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, None, epilogue)
+    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, None, options, epilogue, False)
     assert isinstance(padded, Tensor)
     ones = padded.new_ones((rows, 1))
     result = combine_op(padded, routing.inverse_map, routing.route_map, ones, dtype, "grouped_gemm")
@@ -150,8 +179,10 @@ def _multiply(
     dtype: torch.dtype | None,
     format: Format | str | None,
     out: Any,
-    epilogue: Options,
-) -> Matrix:
+    given: Options,
+    epilogue: OwnEpilogue | BoundEpilogue | None,
+    has_rows: bool = True,
+) -> Any:
     operands = *as_operand(call, "x", x), *as_operand(call, "weights", weights)
     check_tensor(call, "weights", operands[4], rank=2)
     if format is not None and dtype is not None:
@@ -159,7 +190,7 @@ def _multiply(
     dtype = result_dtype(call, x, dtype, out if format is None else None)
     whole_name = f"tilecast.torch.{call}"
     result = _as_format(whole_name, plain_format(call, dtype) if format is None else format)
-    options = EPILOGUE.given(whole_name, epilogue)
+    options = EPILOGUE.given(whole_name, given)
     if format is not None or "scale" in options or "amax" in options:
         check_scaling(whole_name, result, options, in_gemm=True)
 
@@ -167,21 +198,32 @@ def _multiply(
     if routing is not None:
         tables = [routing.route_map, routing.inverse_map, *(getattr(routing, t) for t in TABLES)]
         arguments += (tables, routing.tile_size, routing.experts, gather)
-    op, into = (_gemm_op, _gemm_into_op) if routing is None else (_grouped_op, _grouped_into_op)
-    if out is not None and format is not None:
-        return write_to(call, out, result, dtype, options, lambda to: into(to, *arguments, options))
-    if out is not None:
-        into([out], *arguments, options)
-        return out  # type: ignore[no-any-return]
-    if options.get("accumulate"):
+    if out is None and options.get("accumulate"):
         raise InvalidArgumentError(f"{whole_name}: accumulate needs out, to which it adds")
-    parts = op(*arguments, options)
-    if format is None:
-        return parts[0]
-    quantized = assemble(result, dtype, parts)
-    if result._scaling == "nvfp4":
-        quantized.amax = options["amax"].clone()
-    return quantized
+    op, into, fused = _DENSE_OPS if routing is None else _GROUPED_OPS
+    extras: list[Tensor] = []
+
+    def write(parts: list[Tensor]) -> None:
+        if epilogue is None:
+            return into(parts, *arguments, options)
+        bound = bound_epilogue(call, "epilogue", epilogue)
+        extras.extend(fused(bound, parts, (*arguments, options), has_rows))
+
+    if out is not None and format is not None:
+        write_to(call, out, result, dtype, options, write)
+    elif out is not None:
+        write([out])
+    else:
+        if epilogue is None:
+            parts = op(*arguments, options)
+        else:
+            write([])
+            count = 2 if result._scaling else 1
+            parts, extras = extras[:count], extras[count:]
+        out = parts[0] if format is None else assemble(result, dtype, parts)
+        if result._scaling == "nvfp4":
+            out.amax = options["amax"].clone()
+    return (out, *extras) if extras else out
 
 
 def _result_shape(arguments: tuple[Any, ...]) -> Shape:
@@ -239,6 +281,7 @@ def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> 
     weights = describe_weights(call, *arguments[4:8])
     tensors = describe_activations(work, *arguments[:4]), weights, output
     config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
+    config += decoder_option(layout_of(arguments[7]))
     if routing:
         (route_map, inverse_map, *tables), tile_size, experts, gather = routing
         _check_routing(data, arguments[4], route_map, inverse_map, experts, gather)
@@ -249,16 +292,22 @@ def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> 
     work.call(_native.batched_gemm if routing else _native.gemm, *tensors, config)
 
 
-def _ops(name: str, arguments: str, call: str) -> tuple[Op[list[Tensor]], Op[None]]:
-    """The op that gives a new result, and the one that writes to its first argument."""
+def _site(arguments: tuple[Any, ...]) -> Site:
+    experts = arguments[4].shape[0] if arguments[4].ndim > 2 else 0
+    return Site(_result_shape(arguments), is_gated(arguments[-1]), experts)
+
+
+def _ops(name: str, arguments: str, call: str) -> tuple[Op[list[Tensor]], Op[None], WithEpilogue]:
+    """The op that gives a new result, the one that writes to its first argument, and the rest."""
     with_out = f"Tensor(out!)[] out, {arguments}"
     return (
         Op(name, arguments, "Tensor[]", _run, _allocate, EPILOGUE, call=call),
         Op(f"{name}_into", with_out, "()", _run_into, no_result, EPILOGUE, call=name),
+        WithEpilogue(name, arguments, EPILOGUE, _site, _allocate, _run, _run_into),
     )
 
 
 _DENSE = f"{operand_schema('x')}, {operand_schema('weights')}, str format"
 _GROUPED = f"{_DENSE}, Tensor[] tables, int tile_size, int experts, bool gather"
-_gemm_op, _gemm_into_op = _ops("gemm", _DENSE, "gemm (which Linear calls)")
-_grouped_op, _grouped_into_op = _ops("grouped_gemm", _GROUPED, "grouped_gemm")
+_DENSE_OPS = _ops("gemm", _DENSE, "gemm (which Linear calls)")
+_GROUPED_OPS = _ops("grouped_gemm", _GROUPED, "grouped_gemm")

@@ -32,7 +32,7 @@ def quantize(
     The last dimension is the width, and the others are rows. fp8-tensor and nvfp4 first find the
     tensor's amax, unless `scale` or `amax` is given. The result is new, or is written to `out`.
     """
-    format = _as_format("tilecast.torch.quantize", format)
+    format = _as_format("tilecast.torch.quantize", format, takes_custom=True)
     if format.stochastic and options.get("random_state") is None:
         check_tensor("quantize", "x", x)
         options["random_state"] = torch.randint(2**47, (2,), dtype=torch.int64, device=x.device)

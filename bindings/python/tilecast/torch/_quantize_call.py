@@ -9,6 +9,7 @@ from .._options import Options, check_scaling, computes_amax, is_gated
 from ..errors import InvalidArgumentError, UnsupportedError
 from ..formats import Format
 from ._buffers import DATA, buffer, check_tensor, plain
+from ._custom_formats import encode
 from ._options import QUANTIZE_OPTIONS, WRITTEN
 from ._parts import blocks_would_span_matrices, describe, describe_matrices
 from ._work import Work
@@ -32,7 +33,9 @@ def check_arguments(x: Tensor, format: Format, options: Options) -> Options:
     options = QUANTIZE_OPTIONS.given("tilecast.torch.quantize", options)
     check_scaling("tilecast.torch.quantize", format, options)
     problem = None
-    if "amax_output" in options and (format._scaling == "nvfp4" or computes_amax(format, options)):
+    if options and format.definition:
+        problem = f"{next(iter(options))} is given, but the custom {format.name} takes no options"
+    elif "amax_output" in options and (format._scaling == "nvfp4" or computes_amax(format, options)):
         problem = "amax_output is not for nvfp4, nor for fp8-tensor with no scale; see result.amax"
     elif "random_state" in options and not format.stochastic:
         problem = "random_state is given, but needs Format(..., stochastic=True)"
@@ -77,6 +80,8 @@ def call_quantize(
 ) -> None:
     """Takes the options that check_arguments() gives."""
     format = layout.format
+    if format.definition:
+        return encode(work, layout, x, parts)
     config = [*layout.options, *QUANTIZE_OPTIONS.config(options)]
     if blocks_would_span_matrices(layout, x):
         if options or format.columnwise or format.scale_layout != "row-major":

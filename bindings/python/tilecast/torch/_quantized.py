@@ -61,7 +61,7 @@ class QuantizedTensor:
         forms have that shape but lie differently; then the calls that read the scales refuse them.
         """
         call = "QuantizedTensor.from_parts"
-        format = _as_format(f"tilecast.torch.{call}", format)
+        format = _as_format(f"tilecast.torch.{call}", format, takes_custom=True)
         check_tensor(call, "data", data, rank=1)
         check_tensor(call, "scale_inv", scale_inv)
         if amax is not None:
@@ -158,7 +158,8 @@ class QuantizedTensor:
     def with_scale_layout(self, scale_layout: str) -> "QuantizedTensor":
         """A copy whose scales are in another layout."""
         call = "QuantizedTensor.with_scale_layout"
-        format = dataclasses.replace(self.format, scale_layout=scale_layout)
+        format = _as_format(f"tilecast.torch.{call}", self.format)
+        format = dataclasses.replace(format, scale_layout=scale_layout)
         if _RECIPES[format.name].scale_dtype == "fp32":
             if self.format.scale_layout == "packed-ue8m0":
                 if scale_layout != "packed-ue8m0":

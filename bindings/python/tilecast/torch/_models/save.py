@@ -147,6 +147,11 @@ def _check_place(name: str, module: QuantizedModule, site: Site | None) -> None:
             f"{_CALL}: the model that its config describes has no such layer as {name}; merge or "
             "remove adapters and wrappers first, or save its state_dict()"
         )
+    if module.format.definition:
+        raise UnsupportedError(
+            f"{_CALL}: {name} is in the custom format {module.format.name}, which no config can "
+            "describe; save the model's state_dict()"
+        )
     for weight in module.WEIGHTS:
         shape = getattr(module, weight).shape
         found = tuple(shape[:-2] + shape[:-3:-1] if module.transposed else shape)

@@ -1,5 +1,6 @@
 """What the modules share: quantized weights in buffers, and the activations that go with them."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
@@ -9,8 +10,8 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ..._abi import check_choice
-from ...errors import InvalidArgumentError
-from ...formats import _RECIPES, Format, _as_format
+from ...errors import Error, InvalidArgumentError
+from ...formats import _RECIPES, Format, _as_format, _recipe_of, _stored_format
 from .._buffers import (
     DTYPES,
     PAIRED,
@@ -39,7 +40,9 @@ _ACTIVATIONS = {
 
 
 def weight_format(call: str, format: Format | str) -> Format:
-    format = _as_format(f"tilecast.torch.{call}", format)
+    format = _as_format(f"tilecast.torch.{call}", format, takes_custom="Linear" in call)
+    if format.definition:
+        return format
     check_choice(f"tilecast.torch.{call}", "format", format.name, tuple(_ACTIVATIONS))
     if format.columnwise or format.scale_layout != "row-major":
         raise InvalidArgumentError(
@@ -52,7 +55,9 @@ def weight_format(call: str, format: Format | str) -> Format:
 def shape_problem(shape: Sequence[int], format: Format) -> str | None:
     """Why a product cannot take weights [..., n, k], if so."""
     *_, n, k = shape
-    unit = 32 if DTYPES[_RECIPES[format.name].dtypes[0]] in PAIRED else 16
+    recipe = _recipe_of(format)
+    unit = 32 if DTYPES[recipe.dtypes[0]] in PAIRED else 16
+    unit = max(unit, recipe.block[1]) if format.definition else unit
     if n > 0 and k > 0 and n % 16 == 0 and k % unit == 0:
         return None
     return f"a matrix is [{n}, {k}], but {format.name} needs multiples of [16, {unit}]"
@@ -235,7 +240,7 @@ class QuantizedModule(nn.Module):
         return QuantizedTensor(self.format, self.weight_dtype, data, scale_inv, amax)
 
     def _activations(self, x: Tensor) -> Tensor | QuantizedTensor:
-        name = _ACTIVATIONS[self.format.name]
+        name = "bf16" if self.format.definition else _ACTIVATIONS[self.format.name]
         return x.to(DTYPES[name]) if name in DTYPES else quantize(x, name)
 
     def real_part(self, name: str) -> tuple[slice | Tensor, slice]:
@@ -388,6 +393,9 @@ class QuantizedModule(nn.Module):
                 part = part.mT.contiguous() if self._stores_transposed else part
                 destination[prefix + key] = part.view(dtype)
         destination.update({} if self._loading else self.activation_entry(prefix))
+        if self.format.definition:
+            text = list(json.dumps(self.format.__getstate__()).encode())
+            destination[f"{prefix}format"] = torch.tensor(text, dtype=torch.uint8, device="cpu")
         super()._save_to_state_dict(destination, prefix, keep_vars)
         destination.pop(f"{prefix}placeholder", None)
 
@@ -402,6 +410,21 @@ class QuantizedModule(nn.Module):
         finally:
             self._load_state_dict_pre_hooks = hooks
 
+    def _format_in(self, entry: Tensor | None, key: str) -> Format:
+        """A custom format's codes mean what the stored programs say, so those come with them."""
+        if entry is None and not self.format.definition:
+            return self.format
+        try:
+            stored = entry is not None and _stored_format(key, json.loads(bytes(entry.tolist())))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"{key} is not a stored format: {error}") from None
+        if not stored or _recipe_of(stored) != _recipe_of(self.format):
+            raise InvalidArgumentError(
+                f"{key} is {stored.name if stored else 'missing'}, but the module has "
+                f"{self.format.name}, and takes only a format with the same dtypes and blocks"
+            )
+        return stored
+
     def _load(self, state_dict: dict[str, Any], prefix: str, *report: Any) -> None:
         local_metadata, _, missing_keys, unexpected_keys, error_msgs = report
         parts = list(self._stored_parts())
@@ -413,6 +436,12 @@ class QuantizedModule(nn.Module):
                 f"{prefix}activation is {stored or 'SwiGLU'}, but the module has "
                 f"{self.stored_activation() or 'SwiGLU'}"
             )
+            return
+        try:
+            entry = state_dict.get(f"{prefix}format")
+            format = self._format_in(entry, f"{prefix}format") if found else self.format
+        except Error as error:
+            error_msgs.append(str(error))
             return
         for key, buffer, _ in parts:
             if key in found and (own := getattr(self, buffer)) is not None:
@@ -439,6 +468,7 @@ class QuantizedModule(nn.Module):
                     f"{prefix}{key} has shape {list(found[key].shape)}, but needs {list(own.shape)}"
                 )
                 return
+        self.format = format
         assigns = local_metadata.get("assign_to_params_buffers", False)
         device = getattr(self, parts[0][1]).device
         for key, buffer, _ in parts:
@@ -451,7 +481,7 @@ class QuantizedModule(nn.Module):
                 setattr(self, buffer, part if assigns else part.to(device, copy=True))
             else:
                 own.copy_(_as_buffer(found[key].detach()))
-        keys = {prefix + key for key, _, _ in parts} | {f"{prefix}activation"}
+        keys = {prefix + key for key, _, _ in parts} | {f"{prefix}activation", f"{prefix}format"}
         rest = {key: value for key, value in state_dict.items() if key not in keys}
         if "placeholder" in self._parameters:
             rest[f"{prefix}placeholder"] = self._empty()
