@@ -76,7 +76,8 @@ void check_operation_name(const Token& token) {
   const StringRef word = token.text;
   if (!llvm::isAlpha(word.front()) || !word.contains('.') || word == "func.func") return;
   if (find_operation(word) != nullptr ||
-      llvm::is_contained<StringRef>({tile::slice_name, tile::free_name}, word))
+      llvm::is_contained<StringRef>(
+          {tile::slice_name, tile::free_name, tile::accumulator_name, tile::result_name}, word))
     return;
   reject_at(token.place, fmt::format("'{}' is not an operation that programs can use", word.str()));
 }

@@ -168,8 +168,9 @@ tile.store %s, %sums : !r -> !rows)" + same)),
               HasSubstr("line 17, column 6: an epilogue sees one tile of the output"));
   EXPECT_THAT(refusal_of(epilogue_text("%f: f32", "%y = tile.swap %x by 128 : !x", 256)),
               HasSubstr("blocks of up to 128 columns"));
-  EXPECT_THAT(refusal_of(epilogue_text("%t: !columns", "tile.total %x, %t : !x -> !columns" + same)),
-              HasSubstr("cannot reduce across rows"));
+  EXPECT_THAT(
+      refusal_of(epilogue_text("%t: !columns", "tile.total %x, %t : !x -> !columns" + same)),
+      HasSubstr("cannot reduce across rows"));
   EXPECT_THAT(refusal_of(epilogue_text("%t: !tile.view<f32, transposed = true>", same)),
               HasSubstr("cannot be transposed"));
   std::string many = "%a: f32";
@@ -183,7 +184,8 @@ TEST(GemmEpilogue, WrongCallsAreRefusedAndWriteNothing) {
   const std::string text = epilogue_text("%each: !data", R"(
 %e = tile.load %each : !data -> !x
 %s = tile.swap %e by 16 : !x
-%y = arith.addf %x, %s : !x)", 32);
+%y = arith.addf %x, %s : !x)",
+                                         32);
   const auto refused = [](tilecast_status status) {
     return status == TILECAST_OK ? "" : std::string(tilecast_last_error());
   };
@@ -196,7 +198,8 @@ TEST(GemmEpilogue, WrongCallsAreRefusedAndWriteNothing) {
   check(gemm.set_epilogue(text, {gemm.result().buffer()}));
   EXPECT_THAT(refused(gemm.run()), HasSubstr("overlaps"));
   gemm.config.set_int(TILECAST_CONFIG_SWIGLU, 1);
-  EXPECT_THAT(refused(gemm.run()), HasSubstr("config.swiglu is set, but the config has an epilogue"));
+  EXPECT_THAT(refused(gemm.run()),
+              HasSubstr("config.swiglu is set, but the config has an epilogue"));
   EXPECT_TRUE(gemm.result().untouched());
 
   Gemm ragged(4, 48, 32);

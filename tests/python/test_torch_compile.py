@@ -114,7 +114,22 @@ def kernel_arguments(rows, device):
     return randn(rows, 256, device=device), randn(rows, 256, device=device, seed=1)
 
 
+WITH_PEAKS = tilecast.epilogue(lambda x, shift, factor: (x * factor + shift, x.max(-1, block=16)))
+SHIFTED = tilecast.epilogue(lambda x, shift: x + shift)
+
+
+def epilogues(x, operands):
+    ids, shares, counts, weights, bias, _, fc2, *_ = operands
+    fc1 = tc.quantize(weights, "fp8-block")
+    return (
+        *tc.gemm(x, weights[0], epilogue=WITH_PEAKS(bias, 0.5), format="mxfp8"),
+        tc.grouped_gemm(x, weights, counts, epilogue=SHIFTED(bias)),
+        tc.moe(x, ids, shares, fc1, fc2, moe_tile_size=8, activation=SHIFTED(shift=bias)),
+    )
+
+
 CASES = [
+    (epilogues, product_arguments),
     (kernels, kernel_arguments),
     (quantizers, quantizer_arguments),
     (in_place, in_place_arguments),

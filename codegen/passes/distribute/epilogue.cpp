@@ -17,7 +17,8 @@ bool holds_fragments(const Layout& layout) {
 
 }  // namespace
 
-Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel) {
+Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel,
+                         bool counts_columns) {
   const auto parameter = [&](const char* name) {
     return launch.add_parameter(name, b.getI32Type(), 0);
   };
@@ -27,6 +28,11 @@ Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp ke
   position.threads = schedule_of(kernel).getThreads();
   position.thread = parameter("thread");
   position.origin = {parameter("first_row"), parameter("first_column")};
+  // Told that a step starts at a multiple of its width, the compiler folds tests of a column.
+  if (counts_columns) {
+    const std::int64_t width = position.tile.columns;
+    position.origin[column_axis] = b.mul(b.div(position.origin[column_axis], width), width);
+  }
   position.end = launch.shape();
   position.matrix = {position.end, b.word(0), b.word(1), b.word(0)};
   position.whole_columns = position.align.columns == position.tile.columns;

@@ -6,7 +6,8 @@
 namespace tilecast::tile {
 
 /// The caller says where the tile lies.
-Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel);
+Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel,
+                         bool counts_columns);
 
 /// Gives a view that is marked tile.sums or tile.staged its parameters.
 void bind_marked_view(ThreadBuilder& b, Launch& launch, const std::string& name,
