@@ -21,22 +21,33 @@ def call_in_graph(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 
 def call_with_epilogue_in_graph(
-    name: str, key: int, args: tuple[Any, ...], kwargs: dict[str, Any], *rest: Any
+    name: str,
+    key: int,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    out: list[Tensor],
+    arguments: tuple[Any, ...],
+    has_rows: bool,
 ) -> list[Tensor]:
     named = {name: _encoded(each) for name, each in kwargs.items()}
-    encoded = [_encoded(each) for each in args]
-    ((error, parts),) = _call_with_epilogue(name, key, encoded, named, *rest).items()
+    own, others = ([_encoded(each) for each in values] for values in (args, arguments))
+    ((error, parts),) = _call_with_epilogue(name, key, own, named, out, others, has_rows).items()
     if error:
         raise InvalidArgumentError(error)
     return parts
 
 
 def _encoded(value: object) -> object:
+    """Dynamo lets neither a Format nor None through."""
+    if value is None:
+        return STAND_IN
     return STAND_IN + value._text if isinstance(value, Format) else value
 
 
 def _decoded(value: object) -> object:
-    return _parse(value[1:]) if isinstance(value, str) and value[:1] == STAND_IN else value
+    if not (isinstance(value, str) and value[:1] == STAND_IN):
+        return value
+    return _parse(value[1:]) if value[1:] else None
 
 
 def _dispatch(key: int, args: list[Any], kwargs: dict[str, Any]) -> dict[Any, list[Tensor]]:
@@ -50,11 +61,18 @@ def _dispatch(key: int, args: list[Any], kwargs: dict[str, Any]) -> dict[Any, li
 
 
 def _dispatch_with_epilogue(
-    name: str, key: int, args: list[Any], kwargs: dict[str, Any], *rest: Any
+    name: str,
+    key: int,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    out: list[Tensor],
+    arguments: list[Any],
+    has_rows: bool,
 ) -> dict[str, list[Tensor]]:
     named = {name: _decoded(each) for name, each in kwargs.items()}
+    own, others = (tuple(map(_decoded, values)) for values in (args, arguments))
     try:
-        return {"": OPS[name].dispatch(key, [*map(_decoded, args)], named, *rest)}
+        return {"": OPS[name].dispatch(key, own, named, out, others, has_rows)}
     except (Error, TypeError) as error:
         return {str(error): []}
 
