@@ -169,7 +169,9 @@ tile.store %s, %sums : !r -> !rows)" + same)),
   EXPECT_THAT(refusal_of(epilogue_text("%f: f32", "%y = tile.swap %x by 128 : !x", 256)),
               HasSubstr("blocks of up to 128 columns"));
   EXPECT_THAT(
-      refusal_of(epilogue_text("%t: !columns", "tile.total %x, %t : !x -> !columns" + same)),
+      refusal_of(epilogue_text("%f: f32", R"(
+%s = tile.reduce add %x over [2, 1] : !x -> tensor<1x2xf32>
+%y = tile.broadcast %s : tensor<1x2xf32> -> !x)")),
       HasSubstr("cannot reduce across rows"));
   EXPECT_THAT(refusal_of(epilogue_text("%t: !tile.view<f32, transposed = true>", same)),
               HasSubstr("cannot be transposed"));

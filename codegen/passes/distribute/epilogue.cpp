@@ -33,6 +33,7 @@ Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp ke
     const std::int64_t width = position.tile.columns;
     position.origin[column_axis] = b.mul(b.div(position.origin[column_axis], width), width);
   }
+  position.binary_columns = true;
   position.end = launch.shape();
   position.matrix = {position.end, b.word(0), b.word(1), b.word(0)};
   position.whole_columns = position.align.columns == position.tile.columns;

@@ -29,6 +29,8 @@ struct Position {
   Point origin;
   Point end;                   ///< Elements from here on are outside.
   bool whole_columns = false;  ///< No tile crosses `end` in columns.
+  /// A column's bits each come from the origin, the thread or the register, and so never carry.
+  bool binary_columns = false;
 
   [[nodiscard]] mlir::Type index_type() const { return matrix.block.getType(); }
 };
