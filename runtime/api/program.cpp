@@ -67,7 +67,8 @@ tilecast_status tilecast_config_set_epilogue(tilecast_config config, tilecast_pr
 }
 
 tilecast_status tilecast_config_set_decoder(tilecast_config config, tilecast_program program) {
-  return guard(__func__, [&] { set_decoder(configs.find(config, "config"), program_or_null(program)); });
+  return guard(__func__,
+               [&] { set_decoder(configs.find(config, "config"), program_or_null(program)); });
 }
 
 tilecast_status tilecast_program_emit(tilecast_program program, const char* fields,

@@ -168,11 +168,10 @@ tile.store %s, %sums : !r -> !rows)" + same)),
               HasSubstr("line 17, column 6: an epilogue sees one tile of the output"));
   EXPECT_THAT(refusal_of(epilogue_text("%f: f32", "%y = tile.swap %x by 128 : !x", 256)),
               HasSubstr("blocks of up to 128 columns"));
-  EXPECT_THAT(
-      refusal_of(epilogue_text("%f: f32", R"(
+  EXPECT_THAT(refusal_of(epilogue_text("%f: f32", R"(
 %s = tile.reduce add %x over [2, 1] : !x -> tensor<1x2xf32>
 %y = tile.broadcast %s : tensor<1x2xf32> -> !x)")),
-      HasSubstr("cannot reduce across rows"));
+              HasSubstr("cannot reduce across rows"));
   EXPECT_THAT(refusal_of(epilogue_text("%t: !tile.view<f32, transposed = true>", same)),
               HasSubstr("cannot be transposed"));
   std::string many = "%a: f32";

@@ -17,8 +17,7 @@ from typing import Any
 import torch
 from inductor import private_cache
 from options import add_names
-from report import Benchmark, add_options, run_cases
-from supervisor import Record
+from report import Benchmark, Record, add_options, attempt
 from timing import Graph, count_sets, host_microseconds, interleaved_microseconds
 from torch import Tensor
 
@@ -43,6 +42,8 @@ class Case:
     #: The least that it must read and write, for each element.
     bytes_each: float
     scoring: str = ""
+    #: If set, it is a GEMM of `rows` x `width` x k, which is timed beside a built-in one.
+    k: int = 0
 
     @property
     def label(self) -> str:
@@ -75,6 +76,8 @@ CASES = [
         for scoring in ("softmax", "sigmoid")
         for tokens in (16, 16384)
     ),
+    Case("nf4", "nf4", 16, 28672, 0, k=4096),
+    Case("rope-epilogue", "rope_epilogue", 4096, 4096, 0, k=7168),
 ]
 
 
@@ -127,8 +130,47 @@ class Language(Benchmark):
 
         return Graph(launch, len(sets), self.bench.device)
 
+    def gemms(self, case: Case, example: Any) -> tuple[list[Callable[..., Any]], Callable[[], Inputs]]:
+        """The example's GEMM, its reference and the built-in one; and what draws their inputs."""
+        device = self.bench.device
+        m, n, k = (3, 128, 64) if self.arguments.tiny else (case.rows, case.width, case.k)
+        if case.example == "rope_epilogue":
+            functions = [example.rope_epilogue, example.reference, lambda x, w, *_: tc.gemm(x, w)]
+            return functions, lambda: tuple(example.make_inputs(m, n, k, device))
+        weight = torch.randn(n, k, dtype=torch.bfloat16, device=device)
+        functions = [
+            lambda x, own, _: own(x),
+            lambda x, *_: x.float() @ example.reference(weight).T,
+            lambda x, _, built_in: built_in(x),
+        ]
+        return functions, lambda: (
+            weight.new_empty(m, k).normal_(),
+            *(tc.Linear(tc.quantize(weight, each)) for each in (example.nf4, "nvfp4")),
+        )
+
+    def measure_gemm(self, case: Case, example: Any, record: Record) -> None:
+        (own, reference, built_in), draw = self.gemms(case, example)
+        sets = [draw() for _ in range(count_sets(case.width * case.k // 2, self.bench.device))]
+        if self.on_gpu:
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        found = own(*sets[0])
+        record.update(rows=len(found), first_call_s=time.perf_counter() - start)
+        _require_close([found], [reference(*sets[0])])
+        built_in(*sets[0])
+        times = interleaved_microseconds([self.graph(f, sets) for f in (own, built_in)], 0.3)
+        host = host_microseconds([partial(f, *sets[0]) for f in (own, built_in)], 31)
+        record.update(microseconds={"tilecast": times[0], "built-in": times[1]}, host_us=host[0])
+        print(
+            f"| {case.name} | {len(found)} | {times[0]:.1f} | built-in GEMM: {times[1]:.1f} µs | | |"
+            f" | {record['first_call_s']:.2f} | {host[0]:.1f} | built-in GEMM: {host[1]:.1f} |",
+            flush=True,
+        )
+
     def measure(self, case: Case, record: Record) -> None:
         device, example = self.bench.device, importlib.import_module(case.example)
+        if case.k:
+            return self.measure_gemm(case, example, record)
         kernel, rows = getattr(example, case.example), 3 if self.arguments.tiny else case.rows
         inputs, moved = case.inputs(example, rows, device), int(rows * case.width * case.bytes_each)
         sets = [_copied(inputs) for _ in range(min(count_sets(moved, device), MAX_SETS))]
@@ -150,10 +192,10 @@ class Language(Benchmark):
         }
         for peer in self.arguments.peers if self.on_gpu else ():
             variants: dict[str, Callable[..., Any]] = {}
-            with self.attempt(record, f"{case.name} {peer}"):
+            with attempt(f"{case.name} {peer}", record):
                 variants = self.variants(peer, case, example)
             for name, function in variants.items():
-                with self.attempt(record, f"{case.name} {peer} {name}"):
+                with attempt(f"{case.name} {peer} {name}", record):
                     _require_close(_outputs(case, function, inputs), expected)
                     graphs[peer, name] = self.graph(function, sets)
         times = dict(zip(graphs, interleaved_microseconds([*graphs.values()], 0.3), strict=True))
@@ -183,7 +225,7 @@ def main() -> int:
     sys.path.append(str(EXAMPLES))
     with tempfile.TemporaryDirectory() as empty, private_cache():
         os.environ["TILECAST_CACHE_DIR"] = empty
-        return run_cases(Language, arguments, [c for c in CASES if c.name in arguments.cases])
+        return Language(arguments).run([c for c in CASES if c.name in arguments.cases])
 
 
 if __name__ == "__main__":

@@ -146,8 +146,9 @@ def grouped_gemm(
             f"groups is {groups.dtype} {list(groups.shape)}, but must be INT32 or INT64 "
             f"[{matrices}]: a count for each matrix of the weights"
         )
-    elif groups.device != data.device:
-        problem = f"groups is on {groups.device}, but x is on {data.device}"
+    for name, tensor in (("groups", groups), ("out", out)):
+        if isinstance(tensor, Tensor) and tensor.device != data.device:
+            problem = f"{name} is on {tensor.device}, but x is on {data.device}"
     if problem:
         raise InvalidArgumentError(f"tilecast.torch.grouped_gemm: {problem}")
 
@@ -158,9 +159,10 @@ def grouped_gemm(
     dtype = result_dtype("grouped_gemm", x, dtype, out)
     plain_format("grouped_gemm", dtype)
     # With no `out`, the option stays, and is refused.
-    accumulate = out is not None and options.pop("accumulate", None)
+    given = EPILOGUE.given("tilecast.torch.grouped_gemm", options)
+    accumulate = out is not None and given.pop("accumulate", None)
     dtype = torch.float32 if accumulate else dtype
-    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, None, options, epilogue, False)
+    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, None, given, epilogue, False)
     assert isinstance(padded, Tensor)
     ones = padded.new_ones((rows, 1))
     result = combine_op(padded, routing.inverse_map, routing.route_map, ones, dtype, "grouped_gemm")
@@ -210,7 +212,7 @@ def _multiply(
         extras.extend(fused(bound, parts, (*arguments, options), has_rows))
 
     if out is not None and format is not None:
-        write_to(call, out, result, dtype, options, write)
+        write_to(call, out, result, dtype, operands, options, write)
     elif out is not None:
         write([out])
     else:
@@ -280,7 +282,7 @@ def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> 
     add_scaling_slots(work, output, layout, options)
     weights = describe_weights(call, *arguments[4:8])
     tensors = describe_activations(work, *arguments[:4]), weights, output
-    config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(options)]
+    config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(call, options)]
     config += decoder_option(layout_of(arguments[7]))
     if routing:
         (route_map, inverse_map, *tables), tile_size, experts, gather = routing

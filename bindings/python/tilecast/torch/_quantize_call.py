@@ -82,7 +82,7 @@ def call_quantize(
     format = layout.format
     if format.definition:
         return encode(work, layout, x, parts)
-    config = [*layout.options, *QUANTIZE_OPTIONS.config(options)]
+    config = [*layout.options, *QUANTIZE_OPTIONS.config("quantize", options)]
     if blocks_would_span_matrices(layout, x):
         if options or format.columnwise or format.scale_layout != "row-major":
             raise UnsupportedError(
