@@ -36,7 +36,9 @@ def reference(weight: torch.Tensor) -> torch.Tensor:
     """What is left of the weight, in FP32."""
     blocks = weight.float().unflatten(-1, (-1, BLOCK))
     scales = blocks.abs().amax(-1, keepdim=True).bfloat16().float()
-    codes = sum((blocks > scales * midpoint).long() for midpoint in MIDPOINTS)
+    codes = torch.zeros_like(blocks, dtype=torch.int32)
+    for midpoint in MIDPOINTS:
+        codes += blocks > scales * midpoint
     return (blocks.new_tensor(LEVELS)[codes] * scales).flatten(-2)
 
 

@@ -39,7 +39,9 @@ def make_inputs(tokens: int, n: int, k: int, device: torch.device | str) -> list
 
 
 def main() -> None:
-    device, sizes = ("cuda", (1000, 4096, 1024)) if torch.cuda.is_available() else ("cpu", (70, 256, 64))
+    device, sizes = (
+        ("cuda", (1000, 4096, 1024)) if torch.cuda.is_available() else ("cpu", (70, 256, 64))
+    )
     inputs = make_inputs(*sizes, device)
     torch.testing.assert_close(rope_epilogue(*inputs), reference(*inputs), rtol=2**-7, atol=2**-12)
     print("rope_epilogue agrees with PyTorch")

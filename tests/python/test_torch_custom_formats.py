@@ -143,6 +143,7 @@ def test_calls_that_cannot_take_it_say_so(device):
         (lambda: tilecast.custom_format("nvfp4", encode_ranges, decode_ranges), "built-in"),
         (lambda: tc.quantize(x[:, :48], CUBES), "whole blocks of 32"),
         (lambda: tc.quantize(x, CUBES, activation="silu"), "takes no options"),
+        (lambda: tc.quantize(x.clone().requires_grad_(), RANGES), "is all integers"),
         (lambda: tc.gemm(q, q), "for weights"),
         (lambda: tc.gemm(x.half(), q), "must be BF16"),
         (lambda: tc.gemm(x, x, format=CUBES), "is a custom format"),

@@ -1,5 +1,10 @@
 """Users' epilogues in GEMMs and layers, against plain PyTorch."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -177,3 +182,21 @@ def test_it_is_tuned(device, tmp_path):
         assert_same_bytes(tc.gemm(x, weights, epilogue=bound, gated=True), expected)
     assert [("epilogue=" in each.spec, each.wrong) for each in results] == [(True, 0)]
     tilecast.load_tuning(tmp_path / "tuning")
+
+
+def test_a_layer_is_recorded_with_its_text_and_tuned_from_that(device, tmp_path):
+    manifest, tuning = tmp_path / "manifest", tmp_path / "tuning"
+    script = f"import {__name__} as tests; tests.test_it_is_a_layers_activation({device!r})"
+    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    environment = os.environ | {"TILECAST_RECORD": str(manifest), "PYTHONPATH": path}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    lines = manifest.read_text().splitlines()
+    at = lines.index("| func.func @shifted_product(")
+    assert lines[at - 1].startswith("gemm ") and "epilogue" not in lines[at - 1]
+
+    line = lines[at - 1].replace("rows=all", "rows=8").replace("8,16,32,64,128", "8")
+    manifest.write_text("\n".join([line, *(each for each in lines if each[0] == "|")]))
+    command = [sys.executable, "-m", "tilecast", "tune", manifest, "-o", tuning, "--schedules", "2"]
+    emulated = {"TILECAST_DEVICE": "emulator"} if device == "cpu" else {}
+    subprocess.run(command, env=os.environ | emulated, check=True)
+    assert " epilogue=" in tuning.read_text()

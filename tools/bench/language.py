@@ -130,10 +130,13 @@ class Language(Benchmark):
 
         return Graph(launch, len(sets), self.bench.device)
 
-    def gemms(self, case: Case, example: Any) -> tuple[list[Callable[..., Any]], Callable[[], Inputs]]:
+    def gemms(
+        self, case: Case, example: Any
+    ) -> tuple[list[Callable[..., Any]], Callable[[], Inputs]]:
         """The example's GEMM, its reference and the built-in one; and what draws their inputs."""
         device = self.bench.device
         m, n, k = (3, 128, 64) if self.arguments.tiny else (case.rows, case.width, case.k)
+        functions: list[Callable[..., Any]]
         if case.example == "rope_epilogue":
             functions = [example.rope_epilogue, example.reference, lambda x, w, *_: tc.gemm(x, w)]
             return functions, lambda: tuple(example.make_inputs(m, n, k, device))
@@ -162,8 +165,8 @@ class Language(Benchmark):
         host = host_microseconds([partial(f, *sets[0]) for f in (own, built_in)], 31)
         record.update(microseconds={"tilecast": times[0], "built-in": times[1]}, host_us=host[0])
         print(
-            f"| {case.name} | {len(found)} | {times[0]:.1f} | built-in GEMM: {times[1]:.1f} µs | | |"
-            f" | {record['first_call_s']:.2f} | {host[0]:.1f} | built-in GEMM: {host[1]:.1f} |",
+            f"| {case.name} | {len(found)} | {times[0]:.1f} | built-in: {times[1]:.1f} µs | | |"
+            f" | {record['first_call_s']:.2f} | {host[0]:.1f} | GEMM: {host[1]:.1f} |",
             flush=True,
         )
 

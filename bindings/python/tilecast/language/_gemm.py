@@ -80,11 +80,13 @@ def custom_format(
 
 
 def _by_position(function: Callable[..., object], count: int) -> Callable[..., object]:
-    """Lets the text name the arguments as a Definition expects, whatever their author calls them."""
+    """Lets the text name the arguments as a Definition expects, not as their author does."""
     try:
         inspect.signature(function).bind(*range(count))
     except TypeError:
-        refuse(f"the function must take {'codes and scales' * (count - 1) or 'x'}", place_of(function))
+        refuse(
+            f"the function must take {'codes and scales' * (count - 1) or 'x'}", place_of(function)
+        )
     return functools.wraps(function)(lambda **given: function(*given.values()))
 
 

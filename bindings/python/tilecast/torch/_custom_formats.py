@@ -21,7 +21,7 @@ def _codes(layout: Layout, data: Tensor, written: bool, alignment: int = 1) -> _
     slot, address, dtype, *rest = buffer("data", DATA, data, written, alignment, layout.dtype)
     if dtype == _abi.DTYPES[layout.dtype]:
         dtype = _abi.DTYPES[library_dtype(DEFINITIONS[layout.format.definition or ""].codes)]
-    return slot, address, dtype, *rest  # type: ignore[return-value]
+    return slot, address, dtype, *rest
 
 
 def _launch(work: Work, text: str, values: Tensor, views: list[_abi.Tensor]) -> None:
@@ -38,7 +38,10 @@ def encode(work: Work, layout: Layout, x: Tensor, parts: dict[str, Tensor]) -> N
     needed = plan(layout.format._text, x.shape, False)
     for (name, part), (shape, _, _) in zip(parts.items(), needed, strict=True):
         check_out("quantize", f"out.{name}", part, shape)
-    codes, scales = _codes(layout, parts["data"], True), plain("scale_inv", parts["scale_inv"], True)
+    codes, scales = (
+        _codes(layout, parts["data"], True),
+        plain("scale_inv", parts["scale_inv"], True),
+    )
     text = definition.encoder_from(ELEMENTS[plain_format("quantize", x.dtype)])
     _launch(work, text, x, [plain("x", x), ((), [codes]), scales])
 

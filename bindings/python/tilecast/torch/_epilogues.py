@@ -99,7 +99,9 @@ class WithEpilogue:
         if is_dynamo_compiling():
             from ._kernel_graphs import call_with_epilogue_in_graph
 
-            return call_with_epilogue_in_graph(self.name, key, args, kwargs, out, arguments, has_rows)
+            return call_with_epilogue_in_graph(
+                self.name, key, args, kwargs, out, arguments, has_rows
+            )
         if not is_eager(arguments[0]) or in_forward_mode():
             return self.dispatch(key, args, kwargs, out, arguments, has_rows)
         kernel = KERNELS[key]
@@ -181,7 +183,8 @@ class WithEpilogue:
                 traced.refuse(
                     f"{memory.name} has {list(leading_of(memory, given))} rows, but the result has "
                     f"{list(shape[:-1])}"
-                    + "; a row for each expert needs [experts, 1, width]" * bool(experts)
+                    + "; a row for each expert needs [experts, 1, width]"
+                    * bool(experts)
                 )
         return traced, given
 
@@ -195,11 +198,15 @@ class WithEpilogue:
     def _allocate(self, _: list[Tensor], digest: str, all: bool, *arguments: Any) -> list[Tensor]:
         """Has uint8 in place of E8M0; without_e8m0() says why."""
         return [
-            torch.empty_like(each, dtype=torch.uint8) if each.dtype == torch.float8_e8m0fnu else each
+            torch.empty_like(each, dtype=torch.uint8)
+            if each.dtype == torch.float8_e8m0fnu
+            else each
             for each in self._results(_traced(digest), all, arguments)
         ]
 
-    def _zeroed(self, _: Work, beside: list[Tensor], digest: str, all: bool, *arguments: Any) -> Any:
+    def _zeroed(
+        self, _: Work, beside: list[Tensor], digest: str, all: bool, *arguments: Any
+    ) -> Any:
         made = self._allocate(beside, digest, all, *arguments)
         # A GEMM leaves the padding of scales alone.
         for scales in made[1 : len(made) - len(_traced(digest).results) + 1]:
@@ -243,8 +250,13 @@ class WithEpilogue:
                     )
                 address, stride, owner = _kernel._locate(memory, tensor, written)
                 height = math.prod(leading_of(memory, given))
-            views.append(((), [(DATA, address, _abi.DTYPES[dtype], (height, width), stride, owner)]))
-        options = {**arguments[-1], "epilogue": (traced.program, views, traced.numbers(given, rows))}
+            views.append(
+                ((), [(DATA, address, _abi.DTYPES[dtype], (height, width), stride, owner)])
+            )
+        options = {
+            **arguments[-1],
+            "epilogue": (traced.program, views, traced.numbers(given, rows)),
+        }
         with traced.explained(only_its_own=True):
             if out:
                 self._into(work, out, *arguments[:-1], options)

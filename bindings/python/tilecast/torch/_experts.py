@@ -1,7 +1,7 @@
 """A mixture-of-experts layer, and its routing and combine by themselves."""
 
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 import torch
 from torch import Tensor
@@ -43,6 +43,7 @@ class Routing:
     padded_rows: Tensor
 
 
+@overload
 def moe(
     x: Tensor | QuantizedTensor,
     expert_ids: Tensor,
@@ -53,6 +54,28 @@ def moe(
     dtype: torch.dtype | None = None,
     out: Tensor | None = None,
     **options: Unpack[MoeOptions],
+) -> Tensor: ...
+@overload
+def moe(
+    x: Tensor | QuantizedTensor,
+    expert_ids: Tensor,
+    routing_weights: Tensor,
+    fc1_weights: Tensor | QuantizedTensor,
+    fc2_weights: Tensor | QuantizedTensor,
+    *,
+    activation: Epilogue | BoundEpilogue,
+    **options: Any,
+) -> Tensor: ...
+def moe(
+    x: Tensor | QuantizedTensor,
+    expert_ids: Tensor,
+    routing_weights: Tensor,
+    fc1_weights: Tensor | QuantizedTensor,
+    fc2_weights: Tensor | QuantizedTensor,
+    *,
+    dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
+    **options: Any,
 ) -> Tensor:
     """Runs a whole layer, with no wait for the device.
 
@@ -72,7 +95,7 @@ def moe(
     check_tensor("moe", "routing_weights", routing_weights)
     dtype = result_dtype("moe", x, dtype, out)
     plain_format("moe", dtype)
-    own: Any = options.get("activation")
+    own = options.get("activation")
     is_own = isinstance(own, Epilogue | BoundEpilogue)
     given = MOE_OPTIONS.given(
         "tilecast.torch.moe", {**options, "activation": None} if is_own else options

@@ -34,7 +34,7 @@ def call_with_epilogue_in_graph(
     ((error, parts),) = _call_with_epilogue(name, key, own, named, out, others, has_rows).items()
     if error:
         raise InvalidArgumentError(error)
-    return parts
+    return [*parts]
 
 
 def _encoded(value: object) -> object:

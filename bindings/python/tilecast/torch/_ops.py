@@ -9,7 +9,7 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch.compiler import is_dynamo_compiling
 
 from ..errors import InvalidArgumentError
-from ..formats import _RECIPES, Format
+from ..formats import Format, _recipe_of
 from . import _work
 from ._buffers import DTYPES, dense_copy, has_own_memory
 from ._gradients import differentiated, forbid_backward, in_forward_mode, may_be_differentiated
@@ -220,10 +220,11 @@ def derived(call: str, result: Tensor, sources: list[Tensor]) -> Tensor:
 
 def sources_of_scales(call: str, format: Format, inputs: Iterable[Any]) -> list[Tensor]:
     """Autograd cannot follow codes that are bytes, so their scales must depend on the inputs."""
-    in_bytes = DTYPES[_RECIPES[format.name].dtypes[0]] == torch.uint8
+    recipe = _recipe_of(format)
+    in_bytes = DTYPES[recipe.dtypes[0]] == torch.uint8
     if not (in_bytes and may_be_differentiated(sources := _tensors_in(inputs))):
         return []
-    if format.scale_layout == "packed-ue8m0":
+    if format.scale_layout == "packed-ue8m0" or "int" in (recipe.scale_dtype or ""):
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: an input requires a gradient, but {format} is all integers, "
             "so a backward pass would take it for a constant; call it under torch.no_grad()"

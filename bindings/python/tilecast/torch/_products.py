@@ -132,7 +132,9 @@ def grouped_gemm(
     result's rows, and extra outputs, need a Routing.
     """
     if isinstance(groups, Routing):
-        return _multiply("grouped_gemm", x, weights, groups, gather, dtype, format, out, options, epilogue)
+        return _multiply(
+            "grouped_gemm", x, weights, groups, gather, dtype, format, out, options, epilogue
+        )
     check_tensor("grouped_gemm", "groups", groups)
     data = as_operand("grouped_gemm", "x", x)[0]
     matrices = as_operand("grouped_gemm", "weights", weights)[0].shape[0]
@@ -162,7 +164,9 @@ def grouped_gemm(
     given = EPILOGUE.given("tilecast.torch.grouped_gemm", options)
     accumulate = out is not None and given.pop("accumulate", None)
     dtype = torch.float32 if accumulate else dtype
-    padded = _multiply("grouped_gemm", x, weights, routing, True, dtype, None, None, given, epilogue, False)
+    padded = _multiply(
+        "grouped_gemm", x, weights, routing, True, dtype, None, None, given, epilogue, False
+    )
     assert isinstance(padded, Tensor)
     ones = padded.new_ones((rows, 1))
     result = combine_op(padded, routing.inverse_map, routing.route_map, ones, dtype, "grouped_gemm")

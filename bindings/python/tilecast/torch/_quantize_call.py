@@ -35,7 +35,9 @@ def check_arguments(x: Tensor, format: Format, options: Options) -> Options:
     problem = None
     if options and format.definition:
         problem = f"{next(iter(options))} is given, but the custom {format.name} takes no options"
-    elif "amax_output" in options and (format._scaling == "nvfp4" or computes_amax(format, options)):
+    elif "amax_output" in options and (
+        format._scaling == "nvfp4" or computes_amax(format, options)
+    ):
         problem = "amax_output is not for nvfp4, nor for fp8-tensor with no scale; see result.amax"
     elif "random_state" in options and not format.stochastic:
         problem = "random_state is given, but needs Format(..., stochastic=True)"
