@@ -5,13 +5,14 @@ import json
 import re
 from typing import NamedTuple
 
+from . import _native
 from .errors import FileError
 
 #: For each dtype of codes, the one that holds them in a tensor. Only E2M1 is counted in pairs.
 CONTAINERS = {
-    **dict.fromkeys(("uint4", "int4", "e2m1"), "e2m1"),
+    **dict.fromkeys(("uint4", "int4"), "e2m1"),
     **dict.fromkeys(("uint8", "int8"), "uint8"),
-    **{name: name for name in ("e4m3", "e5m2", "e2m3")},
+    **{name: name for _, codes, *_ in _native.RECIPES.values() for name in codes},
 }
 SCALE_DTYPES = ("fp32", "fp16", "bf16", "e4m3", "e5m2", "e8m0", "int32", "uint8")
 BLOCKS = (16, 32, 64, 128)
