@@ -54,7 +54,9 @@ class Distributor {
     for (const mlir::BlockArgument argument : program_.getArguments()) bind(launch, argument);
 
     if (program_->hasAttr(epilogue_name)) {
-      const bool counts_columns = !program_.getOps<IndexOp>().empty();
+      const bool counts_columns =
+          !program_.getOps<IndexOp>().empty() ||
+          llvm::any_of(views_, [](const auto& view) { return view.second->type.getWrap() != 0; });
       lower_block(program_.front(), locate_epilogue(b_, launch, kernel, counts_columns));
     } else {
       launch.for_each_matrix([&](const Matrix& matrix) { lower_for(matrix); });

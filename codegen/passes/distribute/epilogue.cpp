@@ -28,12 +28,12 @@ Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp ke
   position.threads = schedule_of(kernel).getThreads();
   position.thread = parameter("thread");
   position.origin = {parameter("first_row"), parameter("first_column")};
-  // Told that a step starts at a multiple of its width, the compiler folds tests of a column.
+  // Told that a step starts at a multiple of its width, the compiler folds tests and wraps of a
+  // column.
   if (counts_columns) {
     const std::int64_t width = position.tile.columns;
     position.origin[column_axis] = b.mul(b.div(position.origin[column_axis], width), width);
   }
-  position.binary_columns = true;
   position.end = launch.shape();
   position.matrix = {position.end, b.word(0), b.word(1), b.word(0)};
   position.whole_columns = position.align.columns == position.tile.columns;

@@ -50,8 +50,7 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
   const Extents per = view.type.getPer();
   const mlir::Type index = position.index_type();
   const bool unpacked = view.type.getPacking() == Packing::none;
-  const std::int64_t wrap = view.type.getWrap();
-  const bool linear = unpacked && wrap == 0;
+  const bool linear = unpacked && view.type.getWrap() == 0;
   const int along = contiguous_axis(view.type);
   const std::int64_t length =
       unpacked && per[along] == 1
@@ -73,15 +72,9 @@ llvm::SmallVector<Access> plan_accesses(ThreadBuilder& b, const Position& positi
     Access& access = accesses.emplace_back();
     access.registers = run;
     access.inside = share.inside(step, {per.rows != 0, per.columns != 0});
-    const Value row = gathered != nullptr ? gathered->rows[run.front()] : Value();
-    if (row) access.inside = b.both(access.inside, b.less(row, gathered->count));
-    if (position.binary_columns && llvm::isPowerOf2_64(wrap)) {
-      const Value line = row ? b.resize(row, index) : b.add(first[0], step.rows);
-      access.offset = b.add(offset_of(b, view, {line, first[1]}),
-                            b.bytes(b.integer(step.columns % wrap, index), view.type.getElement()));
-      continue;
-    }
-    if (row) {
+    if (gathered != nullptr) {
+      const Value row = gathered->rows[run.front()];
+      access.inside = b.both(access.inside, b.less(row, gathered->count));
       access.offset = offset_of(b, view, {b.resize(row, index), b.add(first[1], step.columns)});
       continue;
     }

@@ -30,8 +30,6 @@ struct Position {
   Point end;                    ///< Elements from here on are outside.
   bool whole_columns = false;   ///< No tile crosses `end` in columns.
   std::int64_t rows_ahead = 0;  ///< If not 0, loads also ask L2 for the row this far down.
-  /// A column's bits each come from the origin, the thread or the register, and so never carry.
-  bool binary_columns = false;
 
   [[nodiscard]] mlir::Type index_type() const { return matrix.block.getType(); }
 };
