@@ -39,7 +39,7 @@ def reference(weight: torch.Tensor) -> torch.Tensor:
     codes = torch.zeros_like(blocks, dtype=torch.int32)
     for midpoint in MIDPOINTS:
         codes += blocks > scales * midpoint
-    return (blocks.new_tensor(LEVELS)[codes] * scales).flatten(-2)
+    return torch.mul(blocks.new_tensor(LEVELS)[codes], scales).flatten(-2)
 
 
 def main() -> None:

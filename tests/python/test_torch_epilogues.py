@@ -82,6 +82,17 @@ def test_it_may_write_to_an_argument_and_add_to_out(device):
     assert torch.equal(cache, expected) and torch.equal(out, 1 - product)
 
 
+def test_its_writes_survive_compiling(device):
+    def run(x, weights, cache, slots):
+        return tc.gemm(x, weights, epilogue=to_cache(cache, slots)), cache + 1
+
+    x, weights = whole(3, 64, device=device), whole(48, 64, device=device)
+    caches, slots = x.new_zeros(2, 6, 48).unbind(), torch.tensor([4, -1, 0], device=device)
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    found = torch.compile(run, backend=backend, fullgraph=True)(x, weights, caches[0], slots)
+    assert_same_bytes((*found, caches[0]), (*run(x, weights, caches[1], slots), caches[1]))
+
+
 def test_fp8_operands_are_scaled_first(device):
     x = tc.quantize(randn(5, 128, device=device), "fp8-row")
     weights = tc.quantize(randn(32, 128, device=device), "fp8-row")

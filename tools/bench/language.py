@@ -142,9 +142,9 @@ class Language(Benchmark):
             return functions, lambda: tuple(example.make_inputs(m, n, k, device))
         weight = torch.randn(n, k, dtype=torch.bfloat16, device=device)
         functions = [
-            lambda x, own, _: own(x),
+            lambda x, *layers: layers[0](x),
             lambda x, *_: x.float() @ example.reference(weight).T,
-            lambda x, _, built_in: built_in(x),
+            lambda x, *layers: layers[1](x),
         ]
         return functions, lambda: (
             weight.new_empty(m, k).normal_(),

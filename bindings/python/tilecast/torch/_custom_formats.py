@@ -18,14 +18,16 @@ _program = functools.lru_cache(maxsize=256)(_native.Program)
 
 def _codes(layout: Layout, data: Tensor, written: bool, alignment: int = 1) -> _abi.Buffer:
     """With their own dtype, and not that of their container."""
-    slot, address, dtype, *rest = buffer("data", DATA, data, written, alignment, layout.dtype)
+    slot, address, dtype, shape, stride, owner = buffer(
+        "data", DATA, data, written, alignment, layout.dtype
+    )
     if dtype == _abi.DTYPES[layout.dtype]:
         dtype = _abi.DTYPES[library_dtype(DEFINITIONS[layout.format.definition or ""].codes)]
-    return slot, address, dtype, *rest
+    return slot, address, dtype, shape, stride, owner
 
 
 def _launch(work: Work, text: str, values: Tensor, views: list[_abi.Tensor]) -> None:
-    work.call(_program(text).launch, values.shape[:-1].numel(), values.shape[-1], views, [])  # type: ignore[arg-type]
+    work.call(_program(text).launch, values.shape[:-1].numel(), values.shape[-1], views, [])
 
 
 def encode(work: Work, layout: Layout, x: Tensor, parts: dict[str, Tensor]) -> None:

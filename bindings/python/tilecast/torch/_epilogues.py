@@ -17,9 +17,17 @@ from ..language._kernel import KERNELS
 from ..language._places import refuse
 from ..language._traced import Given, Traced, leading_of
 from . import _kernel, _work
-from ._buffers import DATA, has_own_memory
+from ._buffers import DATA
 from ._gradients import in_forward_mode, may_be_differentiated
-from ._ops import Op, _tensors_in, copy_e8m0_back, is_eager, no_result, without_e8m0
+from ._ops import (
+    Op,
+    _memory_problem,
+    _tensors_in,
+    copy_e8m0_back,
+    is_eager,
+    no_result,
+    without_e8m0,
+)
 from ._options import OptionTable
 from ._parts import allocate
 from ._work import Work
@@ -111,7 +119,7 @@ class WithEpilogue:
         if (made := _work.plans.run(name, call, is_grad_enabled())) is not None:
             return made
         tensors = _tensors_in(call)
-        if may_be_differentiated(tensors) or not all(map(has_own_memory, tensors)):
+        if may_be_differentiated(tensors) or any(map(_memory_problem, tensors)):
             return self.dispatch(key, args, kwargs, out, arguments, has_rows)
         traced, given = self._specialize(key, args, kwargs, arguments, has_rows)
         work = Work(arguments[0])
