@@ -17,6 +17,10 @@ inline constexpr const char* free_name = "tile.free";
 /// on what the caches still hold, and one down the rows fetches ahead.
 inline constexpr const char* any_order_name = "tile.any_order";
 
+/// In a user's epilogue or decoder: the GEMM supplies the view's values, or takes them.
+inline constexpr const char* accumulator_name = "tile.accumulator";
+inline constexpr const char* result_name = "tile.result";
+
 /// The view holds the partial sums of a tile.total, whose result has this attribute's element type.
 inline constexpr const char* total_name = "tile.total";
 

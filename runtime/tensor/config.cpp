@@ -28,7 +28,7 @@ float Config::activation_limit() const {
 }
 
 const Config& find_config(tilecast_config handle) {
-  static constexpr Config defaults;
+  static constinit const Config defaults;
   return handle == nullptr ? defaults : configs.find(handle, "config");
 }
 

@@ -3,12 +3,15 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 
 #include "codegen/formats/formats.h"
 #include "runtime/tensor/handle_table.h"
 #include "tilecast/config.h"
 
 namespace tilecast::runtime {
+
+struct GemmPrograms;
 
 struct Config {
   bool power_of_two_scales = false;
@@ -62,6 +65,8 @@ struct Config {
   tilecast_tensor swiglu_beta = nullptr;
   tilecast_tensor result_scale = nullptr;
   bool accumulate = false;
+  /// Null if there is neither an epilogue nor a decoder.
+  std::shared_ptr<const GemmPrograms> programs;
 
   std::int64_t tile_size = 8;
   tilecast_tensor route_map = nullptr;

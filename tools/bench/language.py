@@ -42,6 +42,8 @@ class Case:
     #: The least that it must read and write, for each element.
     bytes_each: float
     scoring: str = ""
+    #: If set, it is a GEMM of `rows` x `width` x k, which is timed beside a built-in one.
+    k: int = 0
 
     @property
     def label(self) -> str:
@@ -74,6 +76,8 @@ CASES = [
         for scoring in ("softmax", "sigmoid")
         for tokens in (16, 16384)
     ),
+    Case("nf4", "nf4", 16, 28672, 0, k=4096),
+    Case("rope-epilogue", "rope_epilogue", 4096, 4096, 0, k=7168),
 ]
 
 
@@ -126,8 +130,50 @@ class Language(Benchmark):
 
         return Graph(launch, len(sets), self.bench.device)
 
+    def gemms(
+        self, case: Case, example: Any
+    ) -> tuple[list[Callable[..., Any]], Callable[[], Inputs]]:
+        """The example's GEMM, its reference and the built-in one; and what draws their inputs."""
+        device = self.bench.device
+        m, n, k = (3, 128, 64) if self.arguments.tiny else (case.rows, case.width, case.k)
+        functions: list[Callable[..., Any]]
+        if case.example == "rope_epilogue":
+            functions = [example.rope_epilogue, example.reference, lambda x, w, *_: tc.gemm(x, w)]
+            return functions, lambda: tuple(example.make_inputs(m, n, k, device))
+        weight = torch.randn(n, k, dtype=torch.bfloat16, device=device)
+        functions = [
+            lambda x, *layers: layers[0](x),
+            lambda x, *_: x.float() @ example.reference(weight).T,
+            lambda x, *layers: layers[1](x),
+        ]
+        return functions, lambda: (
+            weight.new_empty(m, k).normal_(),
+            *(tc.Linear(tc.quantize(weight, each)) for each in (example.nf4, "nvfp4")),
+        )
+
+    def measure_gemm(self, case: Case, example: Any, record: Record) -> None:
+        (own, reference, built_in), draw = self.gemms(case, example)
+        sets = [draw() for _ in range(count_sets(case.width * case.k // 2, self.bench.device))]
+        if self.on_gpu:
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        found = own(*sets[0])
+        record.update(rows=len(found), first_call_s=time.perf_counter() - start)
+        _require_close([found], [reference(*sets[0])])
+        built_in(*sets[0])
+        times = interleaved_microseconds([self.graph(f, sets) for f in (own, built_in)], 0.3)
+        host = host_microseconds([partial(f, *sets[0]) for f in (own, built_in)], 31)
+        record.update(microseconds={"tilecast": times[0], "built-in": times[1]}, host_us=host[0])
+        print(
+            f"| {case.name} | {len(found)} | {times[0]:.1f} | built-in: {times[1]:.1f} µs | | |"
+            f" | {record['first_call_s']:.2f} | {host[0]:.1f} | GEMM: {host[1]:.1f} |",
+            flush=True,
+        )
+
     def measure(self, case: Case, record: Record) -> None:
         device, example = self.bench.device, importlib.import_module(case.example)
+        if case.k:
+            return self.measure_gemm(case, example, record)
         kernel, rows = getattr(example, case.example), 3 if self.arguments.tiny else case.rows
         inputs, moved = case.inputs(example, rows, device), int(rows * case.width * case.bytes_each)
         sets = [_copied(inputs) for _ in range(min(count_sets(moved, device), MAX_SETS))]

@@ -17,7 +17,8 @@ bool holds_fragments(const Layout& layout) {
 
 }  // namespace
 
-Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel) {
+Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel,
+                         bool counts_columns) {
   const auto parameter = [&](const char* name) {
     return launch.add_parameter(name, b.getI32Type(), 0);
   };
@@ -27,6 +28,12 @@ Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp ke
   position.threads = schedule_of(kernel).getThreads();
   position.thread = parameter("thread");
   position.origin = {parameter("first_row"), parameter("first_column")};
+  // Told that a step starts at a multiple of its width, the compiler folds tests and wraps of a
+  // column.
+  if (counts_columns) {
+    const std::int64_t width = position.tile.columns;
+    position.origin[column_axis] = b.mul(b.div(position.origin[column_axis], width), width);
+  }
   position.end = launch.shape();
   position.matrix = {position.end, b.word(0), b.word(1), b.word(0)};
   position.whole_columns = position.align.columns == position.tile.columns;
@@ -66,7 +73,9 @@ void store_staged(ThreadBuilder& b, const Position& position, const BoundView& v
   // The swizzle is linear, and a register's offset shares only the chunk's bits with the thread's.
   const auto offset_of = [&](std::size_t number) {
     const Extents step = share.registers[number];
-    const std::int64_t offset = (step.rows * row_bytes + step.columns * bytes) ^ step.rows % 8 * 16;
+    const std::int64_t box = step.columns * bytes / row_bytes;
+    const std::int64_t row = box * position.tile.rows + step.rows;
+    const std::int64_t offset = (row * row_bytes + step.columns * bytes % row_bytes) ^ row % 8 * 16;
     return b.add(b.createOrFold<mlir::arith::XOrIOp>(start, b.word(offset & chunk_bits)),
                  offset & ~chunk_bits);
   };

@@ -103,6 +103,8 @@ class OptionTable(_options.Table):
         self.check_numbers(f"tilecast.torch.{call}", options)
         config: _abi.Config = []
         for name, value in options.items():
+            if name == "epilogue":
+                config.append((_abi.EPILOGUE, value))
             option = _abi.OPTIONS.get(_C_NAMES.get(name, name))
             if option is None:
                 continue
