@@ -21,6 +21,10 @@ inline constexpr const char* any_order_name = "tile.any_order";
 inline constexpr const char* accumulator_name = "tile.accumulator";
 inline constexpr const char* result_name = "tile.result";
 
+/// The rows of the domain in each partial sum of a tile.total. With fewer, the partial sums' bytes
+/// count; with more, a few thousand rows leave SMs idle.
+inline constexpr int total_rows = 64;
+
 /// The view holds the partial sums of a tile.total, whose result has this attribute's element type.
 inline constexpr const char* total_name = "tile.total";
 

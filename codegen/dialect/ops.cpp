@@ -19,6 +19,7 @@ void printOneNumber(auto&&... /*all*/) {}  // NOLINT(readability-identifier-nami
 }  // namespace tilecast::tile
 
 #define GET_OP_CLASSES
+#include "codegen/dialect/marks.h"
 #include "codegen/dialect/ops.cpp.inc"
 
 namespace tilecast::tile {
@@ -152,8 +153,8 @@ LogicalResult TotalOp::verify() {
   if (shape_of(getValue()) != Extents{tile.rows, wide ? tile.columns : 1}) {
     return emitOpError("needs a value with each row, and with the view's columns");
   }
-  if (wide && tile.rows % codegen::bias_partial_rows != 0) {
-    return emitOpError("needs a tile whose rows are a multiple of ") << codegen::bias_partial_rows;
+  if (wide && tile.rows % total_rows != 0) {
+    return emitOpError("needs a tile whose rows are a multiple of ") << total_rows;
   }
   return success();
 }

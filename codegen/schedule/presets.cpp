@@ -139,7 +139,7 @@ Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
   }
   const bool whole_rows = needs.reduced.columns == 0;
   // Of 16 bytes.
-  const std::int64_t widest = std::clamp(128 / narrowest, 4, whole_rows || wraps ? 8 : 16);
+  const std::int64_t widest = std::clamp(128 / narrowest, 4, whole_rows ? 8 : 16);
   const std::int64_t vector =
       std::min(widest, std::max<std::int64_t>(spec.align, needs.pairs ? 2 : 1));
   // A short row goes to one warp. A thread's elements share what they read of a table that wraps.
@@ -148,7 +148,9 @@ Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
                                 : whole_rows ? of_a_warp
                                              : std::max<std::int64_t>(vector, 8);
   // So few long rows are then in flight that L2 still has each when it is read again.
-  const Aim along_rows{.vector = vector, .elements = elements, .sweeping_team = 1024};
+  Aim along_rows{.vector = vector, .elements = elements, .sweeping_team = 1024};
+  if (wraps && !whole_rows) along_rows.tile.columns = std::min<std::int64_t>(spec.width, 4096);
+  if (wraps || (whole_rows && spec.width <= 512)) along_rows.threads = 128;
   const auto length = [&](int axis, std::int64_t least) {
     return std::clamp<std::int64_t>(power_of_two_above(needs.longest_block(axis)), least, 128);
   };

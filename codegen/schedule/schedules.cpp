@@ -75,17 +75,20 @@ double cost_of(const Needs& needs, const Aim& aim, const Schedule& schedule, con
   const double crowding = schedule.threads > 512 ? 1.5 : 0;
   // Idle threads cost little beside the barrier that a whole row needs anyway.
   const double waste = needs.reduced.columns == 0 ? 0.7 : 2;
-  return cost + waste * octaves(covered, width) + 0.2 * octaves(schedule.threads, aim.threads) +
-         0.5 * octaves(std::min(run, line), line) + 0.3 * octaves(columns.vector, aim.vector) +
-         (rereads ? 3 : 0) + (columns.warps > 1 ? 0.1 : 0) +
-         (schedule.rows.repeats > 1 ? 0.05 : 0) + crowding;
+  const double length =
+      aim.tile.columns != 0 ? 0.2 * octaves(columns.extent(), aim.tile.columns) : 0;
+  return cost + length + waste * octaves(covered, width) +
+         0.2 * octaves(schedule.threads, aim.threads) + 0.5 * octaves(std::min(run, line), line) +
+         0.3 * octaves(columns.vector, aim.vector) + (rereads ? 3 : 0) +
+         (columns.warps > 1 ? 0.1 : 0) + (schedule.rows.repeats > 1 ? 0.05 : 0) + crowding;
 }
 
 /// Tiles of one row, or of a few that only add work to each thread.
 std::vector<Schedule> candidates_along_rows(const Needs& needs, const Aim& aim) {
   std::vector<Schedule> schedules;
   const std::int64_t needed = needs.reduced.columns;
-  const std::int64_t longest = needed != 0 ? needed : (needs.width != 0 ? needs.width : 2048);
+  const std::int64_t longest =
+      needed != 0 ? std::max(needed, aim.tile.columns) : (needs.width != 0 ? needs.width : 2048);
   const auto add = [&](const AxisSchedule& columns) {
     const std::int64_t team = std::int64_t{columns.lanes} * columns.warps;
     const auto threads =

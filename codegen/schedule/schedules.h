@@ -38,7 +38,7 @@ struct Aim {
   std::int64_t vector = 16;
   std::int64_t elements = 16;  ///< In one thread.
   std::int64_t threads = 256;
-  tile::Extents tile{1, 0};  ///< Columns count only where it has several rows, or is given.
+  tile::Extents tile{1, 0};  ///< With one row, 0 columns leave the length open.
   std::int64_t lanes = 32;   ///< The most along a row, where a tile has several.
   /// If not 0, the threads that should share a row which is too long to hold.
   std::int64_t sweeping_team = 0;

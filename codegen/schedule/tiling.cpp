@@ -121,7 +121,8 @@ std::optional<Tiling> tiling_of(const Needs& needs, const Schedule& schedule) {
   // Columns are swapped by flipping a bit of a register's, a lane's or a warp's number.
   const AxisSchedule& columns = schedule.columns;
   if (held.columns % needs.swapped != 0 ||
-      (columns.vector * columns.lanes < needs.swapped && !std::has_single_bit(columns.warps))) {
+      (std::int64_t{columns.vector} * columns.lanes < needs.swapped &&
+       !std::has_single_bit(columns.warps))) {
     return std::nullopt;
   }
   for (const int axis : {row_axis, column_axis}) {

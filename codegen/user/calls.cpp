@@ -52,7 +52,7 @@ Values inline_call(Program& p, tile::TotalOp op) {
   const mlir::Type result = op.getView().getType().getElement();
   const bool wide = op.getView().getType().getPer().columns == 1;
   const Tile x{&p, op.getValue()};
-  const Extents per = wide ? Extents{bias_partial_rows, 1} : Extents{1, 0};
+  const Extents per = wide ? Extents{tile::total_rows, 1} : Extents{1, 0};
   view.setType(p.view_type(Format::fp32, {.per = per}));
   p.mark(view, tile::total_name, mlir::TypeAttr::get(result));
   p.store(wide ? sum(x, per) : x, view);

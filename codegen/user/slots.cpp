@@ -148,8 +148,9 @@ SlotFacts check_slot(FuncOp kernel) {
     if (supplied == Supplied::result) {
       ++results;
     } else {
-      demand(argument.getArgNumber() == accumulators && ++accumulators <= 2, argument.getLoc(),
+      demand(argument.getArgNumber() == accumulators && accumulators < 2, argument.getLoc(),
              "an epilogue starts with its accumulator, or with two: the gate and then up");
+      ++accumulators;
     }
   }
   if (accumulators + results == 0) return {};

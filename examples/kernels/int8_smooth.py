@@ -37,7 +37,9 @@ def main() -> None:
     codes, scale, zero_point = int8_smooth(x, smoothing)
     expected = reference(x, smoothing)
     torch.testing.assert_close(scale, expected[1])
-    torch.testing.assert_close(codes, expected[0], rtol=0, atol=1)
+    # Either can round a tie the other way.
+    torch.testing.assert_close(zero_point, expected[2], rtol=0, atol=1)
+    torch.testing.assert_close(codes - zero_point, expected[0] - expected[2], rtol=0, atol=1)
     error = (codes.int() - zero_point) * scale - x.float() * smoothing
     assert (error.abs() <= 0.501 * scale).all()
     print("int8_smooth agrees with PyTorch")

@@ -28,7 +28,7 @@ def rope_kv_cache(
 
     def norm_and_rotate(x: tl.Value, weight: tl.Value) -> tl.Value:
         heads = x.shape[-1] // HEAD
-        factor = tl.rsqrt((x * x).mean(-1, block=HEAD) + EPSILON) / scale
+        factor = tl.rsqrt((x * x).mean(-1, block=HEAD) + EPSILON) * (1 / scale)
         x = x * weight.tile(heads)
         sines = sin.tile(2 * heads) * tl.where(tl.column_index(x) % HEAD < HEAD // 2, -1.0, 1)
         return tl.fma(x, cos.tile(2 * heads), tl.swap_halves(x, HEAD) * sines) * factor

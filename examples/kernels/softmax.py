@@ -8,6 +8,9 @@ import tilecast.language as tl
 
 @tilecast.kernel
 def softmax(x: tl.Value) -> tl.Value:
+    if x.shape[-1] > 32768:
+        # Registers cannot hold such a row, so each reduction reads it again.
+        return tl.exp(x - x.logsumexp(-1))
     e = tl.exp(x - x.max(-1))
     return e / e.sum(-1)
 

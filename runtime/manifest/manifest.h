@@ -40,6 +40,6 @@ ManifestKernels expand_manifest(std::string_view text, std::string_view name, De
 
 /// For a thread that is tuning: runs each line's plan on random operands, once for each bucket of
 /// its rows.
-void tune_manifest(std::string_view text, std::string_view name, Device& device);
+void tune_manifest(std::string_view manifest, std::string_view name, Device& device);
 
 }  // namespace tilecast::runtime

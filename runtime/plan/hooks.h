@@ -20,9 +20,9 @@ inline bool any_tuning() { return tuning_threads.load(std::memory_order_relaxed)
 /// Gives `spec`, which is the step's, the schedule that was tuned for it, and says whether it did.
 bool take_tuned_schedule(const Step& step, const DeviceInfo& device, codegen::KernelSpec& spec);
 
-/// If this thread is tuning, times the schedules of `steps`, which are launched together. All that
-/// they read is on `stream`, and none of the call's memory is written.
-void tune(std::span<const Step> steps, Device& device, const Relocation& relocation,
+/// If this thread is tuning, times the schedules of the `bound` steps, which are launched together.
+/// All that they read is on `stream`, and none of the call's memory is written.
+void tune(std::span<const Step> bound, Device& device, const Relocation& relocation,
           tilecast_stream stream);
 
 /// For TILECAST_RECORD. A known call takes no lock and allocates nothing, and none ever fails.

@@ -49,7 +49,7 @@ func.func @total_for_each_row(%x: tensor<2x64xf32>, %v: !tile.view<f32>) attribu
 
 func.func @total_in_a_short_tile(%x: tensor<2x64xf32>, %v: !tile.view<f32, per = [0, 1]>) attributes {
     tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
-  // expected-error @+1 {{rows are a multiple of 32}}
+  // expected-error @+1 {{rows are a multiple of 64}}
   tile.total %x, %v : tensor<2x64xf32> -> !tile.view<f32, per = [0, 1]>
   return
 }

@@ -108,7 +108,8 @@ TEST(WrongPrograms, SignaturesAndViews) {
   const std::string in_place = "tile.store %raw, %input : tensor<1x128xbf16> -> !input\n";
   EXPECT_TRUE(refused(try_create(with_line(in_place + in_place)), {"line ", "only once"}));
   EXPECT_TRUE(blames(function_with("[1, 128]>", "[1, 128]>, tile.free"), "at least 2 rows"));
-  EXPECT_TRUE(blames(with_argument("`%v: !tile.view<i4> {tile.first_column = 3}"), "a byte starts"));
+  EXPECT_TRUE(
+      blames(with_argument("`%v: !tile.view<i4> {tile.first_column = 3}"), "a byte starts"));
   EXPECT_TRUE(blames(with_line("%u = `tile.random rows from %input : !input -> !wide"), "i64"));
   EXPECT_TRUE(blames(edited(with_argument("%flag: !tile.view<f32, per = [0, 0]>"), "  return",
                             "`tile.exit_if %flag : !tile.view<f32, per = [0, 0]>\nreturn"),

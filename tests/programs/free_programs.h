@@ -51,6 +51,7 @@ inline void expect_results(const std::string& text, const std::vector<Matrix>& i
   SCOPED_TRACE(fmt::format("{} x {}", inputs[0].rows, inputs[0].width));
   std::vector<DeviceMatrix> matrices;
   std::vector<Buffer> buffers;
+  buffers.reserve(inputs.size() + expected.size());
   for (const Matrix& input : inputs) {
     buffers.push_back(matrices.emplace_back(DeviceMatrix::input(input)).buffer());
   }

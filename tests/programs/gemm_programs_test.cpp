@@ -139,7 +139,7 @@ TEST(GemmEpilogue, IsGatedWithTwoAccumulatorsAndHasARowForEachExpert) {
 %y = arith.mulf %g, %u : !x)");
   const std::vector<int32_t> batch_rows{8, 0, 11};
   for (const int64_t shifts : {3, 1}) {
-    Gemm gemm(19, 3 * 96, 32, fp32, 48);
+    Gemm gemm(19, 288, 32, fp32, 48);
     gemm.weights.set_slot(TILECAST_SLOT_DATA, gemm.memory[1].buffer({3, 96, 32}));
     gemm.config.set_int(TILECAST_CONFIG_GATE_LAYOUT, TILECAST_GATE_HALVES_GATE_FIRST);
     const Matrix shift = drawn(fp32, shifts, 48, 9);

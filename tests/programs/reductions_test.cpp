@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tests/programs/free_programs.h"
+#include "tests/support/refusal.h"
 
 namespace tilecast::test {
 namespace {
@@ -126,13 +127,13 @@ tile.total %top, %sum : !r -> !tile.view<f32, per = [0, 0]>)";
 
 std::string totals_text() {
   return free_text("%in: !data, %out: !data, %sums: !columns, %sum: !tile.view<f32, per = [0, 0]>",
-                   totals_body, 32);
+                   totals_body, 64);
 }
 
 TEST(ProgramReductions, TotalsSumAllTheRows) {
   Random random(3);
   for (const int64_t width : drawn_widths(3)) {
-    const Matrix x = whole_numbers(TILECAST_DTYPE_FP32, random.between(33, 70), width);
+    const Matrix x = whole_numbers(TILECAST_DTYPE_FP32, random.between(65, 100), width);
     Matrix y = x;
     Matrix sums = Matrix::zeros(TILECAST_DTYPE_FP32, 1, width);
     float sum = 0;
@@ -147,6 +148,15 @@ TEST(ProgramReductions, TotalsSumAllTheRows) {
     }
     expect_results(totals_text(), {x}, {y, sums, Matrix::scalar(sum)});
   }
+}
+
+TEST(ProgramReductions, AFreeTileOfOnePartialSumIsRefused) {
+  const std::string text =
+      free_text("%in: !data, %sums: !columns",
+                "%x = tile.load %in : !data -> !x\ntile.total %x, %sums : !x -> !columns", 32);
+  tilecast_program program = nullptr;
+  EXPECT_TRUE(refused(tilecast_program_create(text.data(), text.size(), &program),
+                      {"longer than the 64 rows"}));
 }
 
 TEST(ProgramReductions, TotalsOfNoRowsAreZero) {

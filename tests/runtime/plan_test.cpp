@@ -136,6 +136,7 @@ TEST(Plans, HoldListsFillsAndOtherPlans) {
   };
   const auto handles = [](const auto& all, experts::Held Quantization::* which) {
     std::vector<tilecast_tensor> tensors;
+    tensors.reserve(all.size());
     for (const Quantization& member : all) tensors.push_back((member.*which).tensor.handle());
     return tensors;
   };

@@ -186,7 +186,7 @@ class Language(Benchmark):
         _require_close(_outputs(case, kernel, inputs), expected)
 
         halves = [
-            tuple(torch.zeros(2, moved // 256 * 128, dtype=torch.uint8, device=device))
+            tuple(torch.zeros(2, max(moved // 8192, 1) * 4096, dtype=torch.uint8, device=device))
             for _ in sets
         ]
         graphs = {

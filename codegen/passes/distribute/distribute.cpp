@@ -48,7 +48,10 @@ class Distributor {
     b_.begin_step("find the tile");
     auto kernel = FuncOp::create(b_, program_.getName(), b_.getFunctionType({}, {}));
     kernel->setDiscardableAttrs(program_->getDiscardableAttrDictionary());
-    program_.walk([&](GatherOp) { kernel->setAttr(gathers_name, b_.getUnitAttr()); });
+    // A free program has too much else to do with its registers.
+    if (!program_->hasAttr(any_order_name)) {
+      program_.walk([&](GatherOp) { kernel->setAttr(gathers_name, b_.getUnitAttr()); });
+    }
     b_.setInsertionPointToStart(kernel.addEntryBlock());
     Launch launch(b_, kernel);
     for (const mlir::BlockArgument argument : program_.getArguments()) bind(launch, argument);

@@ -43,7 +43,8 @@ int staging_buffers_of(const Geometry& g, const KernelSpec& spec, int room) {
   const GemmSchedule& schedule = spec.gemm.schedule;
   const int bytes = bytes_of(spec.output);
   if (schedule.tokens < 64 || spec.align * bytes < 16 ||
-      g.step.columns * bytes != g.step_boxes * swizzle_bytes || is_paired(spec.output)) {
+      g.step.columns * bytes != std::int64_t{g.step_boxes} * swizzle_bytes ||
+      is_paired(spec.output)) {
     return 0;
   }
   const int teams = g.warpgroups * warpgroup_threads / g.team_threads;

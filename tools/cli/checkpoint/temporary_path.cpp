@@ -37,7 +37,10 @@ void TemporaryPath::remove() const {
 }
 
 void TemporaryPath::remove_all_and_die(int signal) {
-  for (const TemporaryPath* each = newest; each != nullptr; each = each->older_) each->remove();
+  // A child process may make a file anew before its folder is gone.
+  for (int pass = 0; pass < 3; ++pass) {
+    for (const TemporaryPath* each = newest; each != nullptr; each = each->older_) each->remove();
+  }
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }

@@ -19,7 +19,7 @@ from ._graph import FLOAT_TO_INT, INT_TO_FLOAT, Memory, Node, Number, Store
 from ._places import Place, refuse
 
 _CONVERT = "tile.convert {0} : {t0} -> {t}"
-_TOTAL_ROWS = 32
+_TOTAL_ROWS = 64
 _SCALE_FIELDS = {
     "column-major": ", pad = [4, 1], transposed = true",
     "packed-ue8m0": ", pad = [4, 4], packing = words",
