@@ -151,6 +151,7 @@ Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
   Aim along_rows{.vector = vector, .elements = elements, .sweeping_team = 1024};
   if (wraps && !whole_rows) along_rows.tile.columns = std::min<std::int64_t>(spec.width, 4096);
   if (wraps || (whole_rows && spec.width <= 512)) along_rows.threads = 128;
+  if (needs.reduced.rows != 1 && spec.width > 2048) along_rows.threads = 512;
   const auto length = [&](int axis, std::int64_t least) {
     return std::clamp<std::int64_t>(power_of_two_above(needs.longest_block(axis)), least, 128);
   };

@@ -75,12 +75,14 @@ double cost_of(const Needs& needs, const Aim& aim, const Schedule& schedule, con
   const double crowding = schedule.threads > 512 ? 1.5 : 0;
   // Idle threads cost little beside the barrier that a whole row needs anyway.
   const double waste = needs.reduced.columns == 0 ? 0.7 : 2;
+  // Going down the rows, several at a time share their barriers.
+  const double more_rows = tiling.strip != 0 && !rereads ? -0.05 : 0.05;
   const double length =
       aim.tile.columns != 0 ? 0.2 * octaves(columns.extent(), aim.tile.columns) : 0;
   return cost + length + waste * octaves(covered, width) +
          0.2 * octaves(schedule.threads, aim.threads) + 0.5 * octaves(std::min(run, line), line) +
          0.3 * octaves(columns.vector, aim.vector) + (rereads ? 3 : 0) +
-         (columns.warps > 1 ? 0.1 : 0) + (schedule.rows.repeats > 1 ? 0.05 : 0) + crowding;
+         (columns.warps > 1 ? 0.1 : 0) + (schedule.rows.repeats > 1 ? more_rows : 0) + crowding;
 }
 
 /// Tiles of one row, or of a few that only add work to each thread.
