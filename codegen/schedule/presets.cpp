@@ -95,7 +95,7 @@ Aim aim_for_transposed_codes(const KernelSpec& spec, Extents needed) {
 Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
   const bool small = spec.size == JobSize::small;
   Aim aim{8, 32, 0, {32, 128}, 8};
-  if (spec.operation == Operation::sum_rows) return {4, 16, 0, {128, 32}, 8};
+  if (spec.operation == Operation::sum_rows) return {4, 32, 0, {128, 32}, 8};
   if (transposes(spec)) {
     aim = {8, 32, 0, {128, 64}, 16};
     if (is_quantized(spec.output) && !spec.prologue.any())
