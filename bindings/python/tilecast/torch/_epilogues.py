@@ -14,7 +14,6 @@ from .._layout import Shape
 from ..language._arguments import Array
 from ..language._gemm import BoundEpilogue, Epilogue
 from ..language._kernel import KERNELS
-from ..language._places import refuse
 from ..language._traced import Given, Traced, leading_of
 from . import _kernel, _work
 from ._buffers import DATA
@@ -146,8 +145,7 @@ class WithEpilogue:
         made = self._empty_op([arguments[0]], digest, not out, *arguments)
         count = len(made) - len(traced.results) + 1
         read, written = ([given[at] for at in each] for each in _positions(traced))
-        floats = [given[at] * 1.0 for at in _kernel._positions(traced, whole=False)]
-        ints = [given[at] for at in _kernel._positions(traced, whole=True)]
+        floats, ints = _kernel.floats_and_ints(traced, given)
         staged, read = without_e8m0(self.name, written), without_e8m0(self.name, read)
         targets = out or made[:count], [*staged, *made[count:]]
         self._into_op(*targets, read, digest, floats, ints, *arguments)
@@ -278,9 +276,7 @@ OPS: dict[str, WithEpilogue] = {}
 
 
 def _traced(digest: str) -> Traced:
-    if digest not in _kernel._TRACES:
-        refuse("this graph has an epilogue that another process traced; trace it again in this one")
-    return _kernel._TRACES[digest]
+    return _kernel.registered(digest, "an epilogue")
 
 
 def _positions(traced: Traced) -> tuple[list[int], list[int]]:

@@ -214,8 +214,7 @@ def dispatch(
     traced, given = kernel.specialize(args, kwargs, describe, as_tensor)
     digest = _register(traced)
     read, written = ([given[at] for at in each] for each in (traced.read, traced.written))
-    floats = [given[at] * 1.0 for at in _positions(traced, whole=False)]
-    common = digest, floats, [given[at] for at in _positions(traced, whole=True)], kernel.name
+    common = digest, *floats_and_ints(traced, given), kernel.name
     if not written:
         results = _run_op(read, *common)
     else:
@@ -240,6 +239,18 @@ def _register(traced: Traced) -> str:
     return digest
 
 
+def registered(digest: str, what: str = "a kernel") -> Traced:
+    if digest not in _TRACES:
+        refuse(f"this graph has {what} that another process traced; trace it again in this one")
+    return _TRACES[digest]
+
+
+def floats_and_ints(traced: Traced, given: Given) -> tuple[list[float], list[int]]:
+    """The run-time numbers, as an op takes them."""
+    floats, ints = ([given[at] for at in _positions(traced, whole)] for whole in (False, True))
+    return [each * 1.0 for each in floats], ints
+
+
 def _positions(traced: Traced, whole: bool) -> list[int]:
     """Of the parameters that are run-time floats, or ints."""
     own = (each for each in traced.scalars if each.axes is None and (each.kind == INT) == whole)
@@ -250,9 +261,7 @@ def _restore(
     digest: str, tensors: Iterable[Tensor], floats: Sequence[float] = (), ints: Sequence[int] = ()
 ) -> tuple[Traced, Given]:
     """Takes the written tensors, and then those that are read."""
-    if digest not in _TRACES:
-        refuse("this graph has a kernel that another process traced; trace it again in this one")
-    traced = _TRACES[digest]
+    traced = registered(digest)
     given: dict[int, Any] = dict(zip(traced.written + traced.read, tensors, strict=True))
     given.update(zip(_positions(traced, whole=False), floats, strict=False))
     given.update(zip(_positions(traced, whole=True), ints, strict=False))
@@ -284,7 +293,7 @@ def _run_into(
     ints: list[int],
     call: str,
 ) -> None:
-    count = len(_TRACES[digest].written) if digest in _TRACES else 0
+    count = len(registered(digest).written)
     _run(work, *_restore(digest, [*targets[:count], *read], floats, ints), targets[count:])
     work.wrote(*targets[count:])
 
