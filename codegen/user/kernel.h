@@ -30,6 +30,16 @@ std::vector<tile::Extents> reaches_of(mlir::func::FuncOp kernel);
 
 // The rest throws SpecError.
 
+/// Blames `location`, for the reason that `parts` make up.
+template <class... Parts>
+void require(bool condition, mlir::Location location, const Parts&... parts) {
+  if (condition) return;
+  std::string reason;
+  llvm::raw_string_ostream stream(reason);
+  (stream << ... << parts);
+  reject_at(place_of(location), reason);
+}
+
 /// Parses a screened text into the empty `module`, and checks it.
 mlir::func::FuncOp parse_program(const std::string& text, mlir::ModuleOp module);
 

@@ -21,15 +21,6 @@ constexpr std::size_t max_operations = 1000;
 constexpr int max_depth = 200;
 constexpr std::int64_t max_tile_elements = max_narrow_extent;
 
-template <class... Parts>
-void require(bool condition, mlir::Location location, const Parts&... parts) {
-  if (condition) return;
-  std::string reason;
-  llvm::raw_string_ostream stream(reason);
-  (stream << ... << parts);
-  reject_at(place_of(location), reason);
-}
-
 bool is_word(Type type) { return type.isF32() || type.isSignlessInteger(32); }
 
 void check_view(tile::ViewType type, mlir::Location at) {

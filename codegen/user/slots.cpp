@@ -18,19 +18,15 @@ namespace {
 using mlir::BlockArgument;
 using mlir::func::FuncOp;
 
-void demand(bool condition, mlir::Location at, std::string_view reason) {
-  if (!condition) reject_at(place_of(at), reason);
-}
-
 /// The accumulator is only loaded, and the result only stored.
 void check_supplied(BlockArgument view, Supplied supplied) {
   const bool is_result = supplied == Supplied::result;
-  demand(!is_result || !view.use_empty(), view.getLoc(), "nothing is stored to the result");
+  require(!is_result || !view.use_empty(), view.getLoc(), "nothing is stored to the result");
   for (mlir::Operation* user : view.getUsers()) {
-    demand(is_result ? llvm::isa<tile::StoreOp>(user) : llvm::isa<tile::LoadOp>(user),
-           user->getLoc(),
-           is_result ? "the result can only be stored to, whole"
-                     : "the accumulator can only be loaded, whole");
+    require(is_result ? llvm::isa<tile::StoreOp>(user) : llvm::isa<tile::LoadOp>(user),
+            user->getLoc(),
+            is_result ? "the result can only be stored to, whole"
+                      : "the accumulator can only be loaded, whole");
   }
 }
 
@@ -39,15 +35,15 @@ void check_epilogue_view(FuncOp kernel, BlockArgument argument) {
   const auto type = llvm::cast<tile::ViewType>(argument.getType());
   const ViewShape view = tile::view_shape_of(type);
   const bool written = llvm::any_of(argument.getUsers(), tile::writes_view);
-  demand(view.per.rows <= 1 && !(written && view.per.rows == 0), at,
-         "an epilogue works on each row by itself, so it cannot write what rows share");
-  demand(view.per.columns == 0 || std::has_single_bit<std::uint64_t>(view.per.columns), at,
-         "in an epilogue, a block of columns must be a power of two");
-  demand(!view.transposed && view.packing == Packing::none && view.pad == Extents{1, 1} &&
-             !kernel.getArgAttr(argument.getArgNumber(), tile::slice_name),
-         at, "in an epilogue, a view cannot be transposed, packed, padded or a slice");
-  demand(tile::stored_bits(type.getElement()) >= 8, at,
-         "in an epilogue, only the GEMM's own output can have 4-bit elements");
+  require(view.per.rows <= 1 && !(written && view.per.rows == 0), at,
+          "an epilogue works on each row by itself, so it cannot write what rows share");
+  require(view.per.columns == 0 || std::has_single_bit<std::uint64_t>(view.per.columns), at,
+          "in an epilogue, a block of columns must be a power of two");
+  require(!view.transposed && view.packing == Packing::none && view.pad == Extents{1, 1} &&
+              !kernel.getArgAttr(argument.getArgNumber(), tile::slice_name),
+          at, "in an epilogue, a view cannot be transposed, packed, padded or a slice");
+  require(tile::stored_bits(type.getElement()) >= 8, at,
+          "in an epilogue, only the GEMM's own output can have 4-bit elements");
 }
 
 /// Gives SlotFacts::exchanges.
@@ -56,29 +52,29 @@ std::uint8_t check_epilogue(FuncOp kernel, std::size_t accumulators) {
   int exchanges = 0;
   for (mlir::Operation& op : kernel.front()) {
     const mlir::Location at = op.getLoc();
-    demand(!llvm::isa<tile::RaiseOp, tile::ExitIfOp, tile::ExitUnlessOp, tile::HadamardOp,
-                      tile::RandomOp>(op),
-           at, "an epilogue cannot use " + op.getName().getStringRef().str());
+    require(!llvm::isa<tile::RaiseOp, tile::ExitIfOp, tile::ExitUnlessOp, tile::HadamardOp,
+                       tile::RandomOp>(op),
+            at, "an epilogue cannot use " + op.getName().getStringRef().str());
     const Extents block = tile::block_of(op);
-    demand(block.columns == nominal.columns || std::has_single_bit<std::uint64_t>(block.columns),
-           at, "in an epilogue, a block of columns must be a power of two");
+    require(block.columns == nominal.columns || std::has_single_bit<std::uint64_t>(block.columns),
+            at, "in an epilogue, a block of columns must be a power of two");
     auto reduce = llvm::dyn_cast<tile::ReduceOp>(op);
-    demand(!reduce || reduce.getBlock()[0] == 1, at,
-           "an epilogue works on each row by itself, so it cannot reduce across rows");
+    require(!reduce || reduce.getBlock()[0] == 1, at,
+            "an epilogue works on each row by itself, so it cannot reduce across rows");
     if (reduce ? reduce.getBlock()[1] == 1 : !llvm::isa<tile::SwapOp>(op)) continue;
-    demand(block.columns < nominal.columns && block.columns <= max_epilogue_block, at,
-           fmt::format("an epilogue sees one tile of the output, so it can reduce or swap within "
-                       "blocks of up to {} columns, but not within longer ones or whole rows",
-                       max_epilogue_block));
+    require(block.columns < nominal.columns && block.columns <= max_epilogue_block, at,
+            fmt::format("an epilogue sees one tile of the output, so it can reduce or swap within "
+                        "blocks of up to {} columns, but not within longer ones or whole rows",
+                        max_epilogue_block));
     exchanges += block.columns > warp_columns ? 1 : 0;
   }
   for (const BlockArgument argument : kernel.getArguments()) {
     if (llvm::isa<tile::ViewType>(argument.getType())) check_epilogue_view(kernel, argument);
   }
   const std::size_t extra = kernel.getNumArguments() - accumulators - 1;
-  demand(extra <= epilogue_operands.size(), kernel.getLoc(),
-         fmt::format("the epilogue has {} operands and extra outputs, over the limit of {}", extra,
-                     epilogue_operands.size()));
+  require(extra <= epilogue_operands.size(), kernel.getLoc(),
+          fmt::format("the epilogue has {} operands and extra outputs, over the limit of {}", extra,
+                      epilogue_operands.size()));
   return static_cast<std::uint8_t>(std::min(exchanges, UINT8_MAX));
 }
 
@@ -86,11 +82,11 @@ void check_decoder(FuncOp kernel) {
   const auto view_at = [&](unsigned number) {
     return llvm::dyn_cast<tile::ViewType>(kernel.getArgument(number).getType());
   };
-  demand(kernel.getNumArguments() == 3 && view_at(0) && view_at(1) &&
-             kernel.getArgAttr(2, tile::result_name),
-         kernel.getLoc(),
-         "a decoder takes codes, scales and the result; an epilogue starts with a "
-         "tile.accumulator");
+  require(kernel.getNumArguments() == 3 && view_at(0) && view_at(1) &&
+              kernel.getArgAttr(2, tile::result_name),
+          kernel.getLoc(),
+          "a decoder takes codes, scales and the result; an epilogue starts with a "
+          "tile.accumulator");
   const auto is_bare = [&](unsigned number, std::int64_t block) {
     const ViewShape view = tile::view_shape_of(view_at(number));
     return view.per == Extents{1, block} && view.pad == Extents{1, 1} && !view.transposed &&
@@ -98,23 +94,24 @@ void check_decoder(FuncOp kernel) {
            !kernel.getArgAttr(number, tile::first_column_name) &&
            !kernel.getArgAttr(number, tile::slice_name);
   };
-  demand(is_bare(0, 1) && tile::stored_bits(view_at(0).getElement()) <= 8,
-         kernel.getArgument(0).getLoc(), "a decoder's codes must be a plain view of 4 or 8 bits");
+  require(is_bare(0, 1) && tile::stored_bits(view_at(0).getElement()) <= 8,
+          kernel.getArgument(0).getLoc(), "a decoder's codes must be a plain view of 4 or 8 bits");
   const std::int64_t block = view_at(1).getPer().columns;
   const std::int64_t bits = tile::stored_bits(view_at(1).getElement());
-  demand(is_bare(1, block) && is_decoder_block(block) && bits >= 8 && bits <= 32,
-         kernel.getArgument(1).getLoc(),
-         "a decoder's scales must be row-major, have 8 to 32 bits, and stand for blocks of 16, 32, "
-         "64 or 128 columns");
+  require(
+      is_bare(1, block) && is_decoder_block(block) && bits >= 8 && bits <= 32,
+      kernel.getArgument(1).getLoc(),
+      "a decoder's scales must be row-major, have 8 to 32 bits, and stand for blocks of 16, 32, "
+      "64 or 128 columns");
   for (mlir::Operation& op : kernel.front().without_terminator()) {
     const bool is_elementwise =
         !llvm::isa<tile::TileDialect>(op.getDialect()) ||
         llvm::isa<tile::LoadOp, tile::BroadcastOp, tile::ConvertOp, tile::LookupOp, tile::CallOp>(
             op) ||
         (llvm::isa<tile::StoreOp>(op) && op.getOperand(1) == kernel.getArgument(2));
-    demand(is_elementwise, op.getLoc(),
-           "a decoder computes each weight from its code and its scale alone, so it cannot use " +
-               op.getName().getStringRef().str());
+    require(is_elementwise, op.getLoc(),
+            "a decoder computes each weight from its code and its scale alone, so it cannot use " +
+                op.getName().getStringRef().str());
   }
 }
 
@@ -148,15 +145,15 @@ SlotFacts check_slot(FuncOp kernel) {
     if (supplied == Supplied::result) {
       ++results;
     } else {
-      demand(argument.getArgNumber() == accumulators && accumulators < 2, argument.getLoc(),
-             "an epilogue starts with its accumulator, or with two: the gate and then up");
+      require(argument.getArgNumber() == accumulators && accumulators < 2, argument.getLoc(),
+              "an epilogue starts with its accumulator, or with two: the gate and then up");
       ++accumulators;
     }
   }
   if (accumulators + results == 0) return {};
-  demand(results == 1, kernel.getLoc(), "an epilogue or a decoder needs one tile.result");
-  demand(kernel->hasAttr(tile::free_name) && tile::domain_of(kernel).getWidth() == 0,
-         kernel.getLoc(), "an epilogue or a decoder needs tile.free, and no width of its own");
+  require(results == 1, kernel.getLoc(), "an epilogue or a decoder needs one tile.result");
+  require(kernel->hasAttr(tile::free_name) && tile::domain_of(kernel).getWidth() == 0,
+          kernel.getLoc(), "an epilogue or a decoder needs tile.free, and no width of its own");
   if (accumulators != 0) return {ProgramKind::epilogue, check_epilogue(kernel, accumulators)};
   check_decoder(kernel);
   return {.kind = ProgramKind::decoder, .table = tile::is_table_times_scale(kernel)};
