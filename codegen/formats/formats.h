@@ -23,6 +23,8 @@ enum class Format : std::uint8_t {
   e5m2 = TILECAST_DTYPE_E5M2,
   e8m0 = TILECAST_DTYPE_E8M0,
   e2m1 = TILECAST_DTYPE_E2M1,
+  int4 = TILECAST_DTYPE_INT4,
+  uint4 = TILECAST_DTYPE_UINT4,
 };
 
 enum class Recipe : std::uint8_t {
@@ -33,6 +35,13 @@ enum class Recipe : std::uint8_t {
   block_128x128 = TILECAST_RECIPE_BLOCK_128X128,
   mxfp8 = TILECAST_RECIPE_MXFP8,
   nvfp4 = TILECAST_RECIPE_NVFP4,
+  int4 = TILECAST_RECIPE_INT4,
+};
+
+enum class WeightOrder : std::uint8_t {
+  standard = TILECAST_ORDER_STANDARD,
+  for_16_bits = TILECAST_ORDER_FOR_16_BITS,
+  for_fp8 = TILECAST_ORDER_FOR_FP8,
 };
 
 enum class ScaleLayout : std::uint8_t {
@@ -80,6 +89,7 @@ inline constexpr auto recipe_table = std::to_array<tilecast_recipe_info>({
   {TILECAST_RECIPE_MXFP4,         TILECAST_SCALING_MX,     "mxfp4",      "mxfp4",   "MXFP4",         {TILECAST_DTYPE_E2M1, TILECAST_DTYPE_E2M1}, TILECAST_DTYPE_E8M0,   1,  32, all_layouts,  1},
   {TILECAST_RECIPE_NVFP4,         TILECAST_SCALING_NVFP4,  "nvfp4",      "nvfp4",   "NVFP4",         {TILECAST_DTYPE_E2M1, TILECAST_DTYPE_E2M1}, TILECAST_DTYPE_E4M3,   1,  16, all_layouts & ~packed_layout, 1},
   {TILECAST_RECIPE_MXFP6,         TILECAST_SCALING_MX,     "mxfp6",      "mxfp6",   "MXFP6",         {TILECAST_DTYPE_E2M3, TILECAST_DTYPE_E2M3}, TILECAST_DTYPE_E8M0,   1,  32, all_layouts,  1},
+  {TILECAST_RECIPE_INT4,          TILECAST_SCALING_INTEGER, "int4",      "int4",    "INT4",          {TILECAST_DTYPE_INT4, TILECAST_DTYPE_UINT4}, TILECAST_DTYPE_BF16,  1, 128, 1U << TILECAST_SCALES_ROW_MAJOR, 1},
 });
 
 inline constexpr auto scale_layout_table = std::to_array<tilecast_scale_layout_info>({

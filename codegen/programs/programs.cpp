@@ -186,7 +186,7 @@ Builder program_for(Operation operation) {
     case Operation::update_scales: return update_scales;
     case Operation::reserve_random: return reserve_random;
     case Operation::combine: return combine;
-    case Operation::program: case Operation::gemm: case Operation::route: break;
+    case Operation::program: case Operation::gemm: case Operation::route: case Operation::repack: break;
   }
   throw SpecError("the operation has no built-in program");
 }

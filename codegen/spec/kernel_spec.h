@@ -34,6 +34,7 @@ enum class Operation : std::uint8_t {
   program,
   gemm,
   route,
+  repack,
 };
 
 enum class Norm : std::uint8_t {
@@ -164,7 +165,7 @@ struct GemmSchedule {
   std::uint8_t slices = 1;   ///< Of 128 bytes of k, in a stage.
   std::uint8_t stages = 0;   ///< In the ring of shared memory.
   std::uint8_t cluster = 1;  ///< Blocks that share their loads.
-  std::uint8_t unused = 0;
+  std::uint8_t splits = 1;   ///< Blocks that divide a tile's k among them.
 
   bool operator==(const GemmSchedule&) const = default;
 };
@@ -201,7 +202,12 @@ struct Gemm {
   std::uint8_t decoder_block = 0;       ///< The k that share a scale; 0 without a decoder.
   Element decoder_scales{};
   bool decoder_table = false;  ///< It multiplies a function of a 4-bit code by one of the scale.
-  std::array<std::uint8_t, 7> unused{};
+  /// The expanded weights are in the order that tilecast_repack() gives for these activations.
+  bool repacked = false;
+  std::uint8_t integer_group = 0;  ///< INT4: the k that share a scale, at most 128.
+  bool fast_accumulation = false;
+  bool restores = false;  ///< Operation::repack: back to the standard order.
+  std::array<std::uint8_t, 3> unused{};
 
   [[nodiscard]] constexpr bool has_decoder() const { return decoder_block != 0; }
   [[nodiscard]] constexpr bool expands() const {
@@ -289,7 +295,7 @@ struct KernelSpec {
   bool most_recent = false;  ///< Operation::update_scales.
   bool clamp = false;      ///< Groups and rows take their limits as arguments, not from the format.
   bool hides_nan = false;  ///< TILECAST_CONFIG_HIDE_NAN.
-  std::uint8_t unused = 0;
+  Format integer_scales = Format::bf16;  ///< Of Recipe::int4.
 
   bool operator==(const KernelSpec&) const = default;
 };

@@ -150,6 +150,7 @@ KernelSpec used_part(const KernelSpec& from) {
     case Operation::reserve_random:
     case Operation::gemm:
     case Operation::route:
+    case Operation::repack:
       break;
     case Operation::program:
       to.program = from.program;

@@ -53,7 +53,8 @@ inline Words<Operation> words(Operation /*tag*/) {
           {clear_amax, "clear-amax"}, {scale_from_amax, "scale-from-amax"},
           {transpose, "transpose"}, {convert_scales, "convert-scales"}, {sum_rows, "sum-rows"},
           {update_scales, "update-scales"}, {reserve_random, "reserve-random"},
-          {combine, "combine"}, {program, "program"}, {gemm, "gemm"}, {route, "route"}};
+          {combine, "combine"}, {program, "program"}, {gemm, "gemm"}, {route, "route"},
+          {repack, "repack"}};
 }
 inline Words<LayerFormat> words(LayerFormat /*tag*/) {
   using enum LayerFormat;

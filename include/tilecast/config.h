@@ -224,6 +224,11 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_RESULT_SCALE = 41,
     /** int, 0 (default) or 1: the result is added to an FP32, FP16 or BF16 output, in FP32. */
     TILECAST_CONFIG_ACCUMULATE = 55,
+    /**
+     * int, 0 (default) or 1: FP8 tensor cores sum all of k where no scale changes along it, as with
+     * cuBLASLt's fast accumulation. They keep about 14 bits, so long sums are less exact.
+     */
+    TILECAST_CONFIG_FAST_ACCUMULATION = 56,
 
     /* The batches of tilecast_batched_gemm(). */
 

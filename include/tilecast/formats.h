@@ -51,6 +51,8 @@ TILECAST_ENUM(tilecast_scaling){
     TILECAST_SCALING_MX = 3,
     /** Narrow block scales, under a global one that follows from the amax slot. */
     TILECAST_SCALING_NVFP4 = 4,
+    /** Values are divided by the step between two integer codes. */
+    TILECAST_SCALING_INTEGER = 5,
 };
 
 typedef struct tilecast_recipe_info {

@@ -25,4 +25,23 @@ TILECAST_API tilecast_status tilecast_transpose(tilecast_tensor input, tilecast_
 TILECAST_API tilecast_status tilecast_convert_scales(tilecast_tensor input, tilecast_tensor output,
                                                      tilecast_stream stream);
 
+/**
+ * Copies quantized weights [n, k] or [experts, n, k] from the standard order into the one that
+ * `output` has as its TILECAST_TENSOR_WEIGHT_ORDER, or from such an order back. Nothing is lost.
+ *
+ * Both have the same recipe and group size, and data of the same dtype and shape, which may be the
+ * same memory. The repacked tensor's scale_inv slot is as tilecast_repacked_scales() gives it, and
+ * holds the zero points too. Amaxes are not touched. A repacked order may differ in the next
+ * release, so files take the standard one.
+ */
+TILECAST_API tilecast_status tilecast_repack(tilecast_tensor input, tilecast_tensor output,
+                                             tilecast_stream stream);
+
+/**
+ * Gives the dtype and shape, with null `data`, of the scale_inv slot that `weights` need once they
+ * are repacked, in either order. They are in the standard order, and their addresses may be null.
+ */
+TILECAST_API tilecast_status tilecast_repacked_scales(tilecast_tensor weights,
+                                                      tilecast_buffer* needed);
+
 #endif

@@ -63,6 +63,21 @@ TILECAST_ENUM(tilecast_recipe){
     TILECAST_RECIPE_NVFP4 = 7,
     /** E2M3, with an E8M0 scale for each 1x32. */
     TILECAST_RECIPE_MXFP6 = 8,
+    /**
+     * Groups of TILECAST_TENSOR_GROUP_SIZE: 32, 64, 128, or at least the width for whole rows. Each
+     * has a BF16, FP16 or FP32 scale. INT4 codes are symmetric, and UINT4 ones have zero points.
+     */
+    TILECAST_RECIPE_INT4 = 9,
+};
+
+/** How the bits of weights lie. tilecast_repack() converts between these. */
+TILECAST_ENUM(tilecast_weight_order){
+    /** As checkpoints hold them. */
+    TILECAST_ORDER_STANDARD = 0,
+    /** For GEMMs with BF16 or FP16 activations. */
+    TILECAST_ORDER_FOR_16_BITS = 1,
+    /** For GEMMs with FP8 activations, on the FP8 tensor cores. */
+    TILECAST_ORDER_FOR_FP8 = 2,
 };
 
 /**
@@ -110,6 +125,8 @@ TILECAST_ENUM(tilecast_slot){
     TILECAST_SLOT_LAST_DIMS = 8,
     /** Grouped: likewise the element where each member starts. Empty if they lie back to back. */
     TILECAST_SLOT_OFFSETS = 9,
+    /** UINT8, 0 to 15, shaped like the scales: what UINT4 codes are counted from. */
+    TILECAST_SLOT_ZERO_POINT = 10,
 };
 
 TILECAST_ENUM(tilecast_tensor_attribute){
@@ -117,7 +134,7 @@ TILECAST_ENUM(tilecast_tensor_attribute){
     TILECAST_TENSOR_RECIPE = 0,
     /** A tilecast_device; TILECAST_DEVICE_AUTO by default. */
     TILECAST_TENSOR_DEVICE = 1,
-    /** For TILECAST_RECIPE_PER_GROUP: 1 or more, 128 by default. A row's last may be short. */
+    /** For TILECAST_RECIPE_PER_GROUP and INT4: 128 by default. A row's last may be short. */
     TILECAST_TENSOR_GROUP_SIZE = 2,
     /** A tilecast_scale_layout; row-major by default. Per-tensor scaling ignores it. */
     TILECAST_TENSOR_SCALE_LAYOUT = 3,
@@ -149,6 +166,8 @@ TILECAST_ENUM(tilecast_tensor_attribute){
      * the promise may be skipped.
      */
     TILECAST_TENSOR_MEMBER_ALIGNMENT = 6,
+    /** A tilecast_weight_order; standard by default. Only the weights of a GEMM take another. */
+    TILECAST_TENSOR_WEIGHT_ORDER = 7,
 };
 
 /**

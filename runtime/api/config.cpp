@@ -133,8 +133,9 @@ constexpr auto options = std::to_array<Option>({
     {"hide_nan", FlagOption{&Config::hide_nan}},
     {"nvfp4_prescaled", FlagOption{&Config::nvfp4_prescaled}},
     {"accumulate", FlagOption{&Config::accumulate}},
+    {"fast_accumulation", FlagOption{&Config::fast_accumulation}},
 });
-static_assert(options.size() == TILECAST_CONFIG_ACCUMULATE + 1);
+static_assert(options.size() == TILECAST_CONFIG_FAST_ACCUMULATION + 1);
 
 /// Likewise, from TILECAST_CONFIG_FIRST_EXPERT on.
 constexpr auto moe_options = std::to_array<Option>({

@@ -29,10 +29,12 @@ struct Attribute {
 
 template <auto Field>
 constexpr Attribute describe(const char* name, std::int64_t min, std::int64_t max) {
-  return {name, min, max, [](const Tensor& tensor) -> std::int64_t { return tensor.*Field; },
-          [](Tensor& tensor, std::int64_t value) {
-            tensor.*Field = static_cast<std::remove_cvref_t<decltype(tensor.*Field)>>(value);
-          }};
+  return {
+      name, min, max,
+      [](const Tensor& tensor) -> std::int64_t { return static_cast<std::int64_t>(tensor.*Field); },
+      [](Tensor& tensor, std::int64_t value) {
+        tensor.*Field = static_cast<std::remove_cvref_t<decltype(tensor.*Field)>>(value);
+      }};
 }
 
 /// In the order of tilecast_tensor_attribute.
@@ -46,6 +48,7 @@ constexpr std::array attributes{
     describe<&Tensor::members>("members", 0, 4096),
     describe<&Tensor::member_alignment>("member_alignment", 1,
                                         std::numeric_limits<std::int64_t>::max()),
+    describe<&Tensor::weight_order>("weight_order", 0, TILECAST_ORDER_FOR_FP8),
 };
 
 void create_tensors(tilecast_recipe recipe, std::span<tilecast_tensor> handles) {

@@ -65,6 +65,7 @@ struct Config {
   tilecast_tensor swiglu_beta = nullptr;
   tilecast_tensor result_scale = nullptr;
   bool accumulate = false;
+  bool fast_accumulation = false;
   /// Null if there is neither an epilogue nor a decoder.
   std::shared_ptr<const GemmPrograms> programs;
 

@@ -24,6 +24,7 @@ constexpr std::array slot_names{
     "first_dims",
     "last_dims",
     "offsets",
+    "zero_point",
 };
 static_assert(slot_names.size() == slot_count);
 

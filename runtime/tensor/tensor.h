@@ -19,7 +19,7 @@ using codegen::recipe_of;
 
 using Shape = boost::container::small_vector<std::int64_t, 3>;
 
-inline constexpr std::size_t slot_count = 10;
+inline constexpr std::size_t slot_count = 11;
 
 struct Tensor;
 
@@ -53,6 +53,7 @@ struct Tensor {
   tilecast_device device = TILECAST_DEVICE_AUTO;
   tilecast_scale_layout scale_layout = TILECAST_SCALES_ROW_MAJOR;
   bool columnwise_transposed = true;
+  codegen::WeightOrder weight_order = codegen::WeightOrder::standard;
   std::int64_t group_size = 128;
   std::int64_t members = 0;
   std::int64_t member_alignment = 1;

@@ -43,7 +43,7 @@ ARRAY_NAMES = {name: array_name for name, (_, array_name, *_) in _native.DTYPES.
 PLAIN = tuple(name for name, (plain, *_) in _native.DTYPES.items() if plain)
 PAIRED = tuple(name for name, array_name in ARRAY_NAMES.items() if "float4" in array_name)
 RECIPES = _numbered(_native.RECIPES)
-SCALINGS = ("tensor", "group", "block", "mx", "nvfp4")
+SCALINGS = ("tensor", "group", "block", "mx", "nvfp4", "integer")
 SCALE_LAYOUTS = _native.SCALE_LAYOUTS
 ACTIVATIONS = {name: Activation(*row) for name, row in _native.ACTIVATIONS.items()}
 SLOTS = _numbered("data columnwise_data scale amax scale_inv columnwise_scale_inv columnwise_amax")
@@ -71,7 +71,7 @@ OPTIONS = _numbered("""
     swiglu_limit gate_scale swiglu_alpha swiglu_beta result_scale
     tile_size route_map tile_batches tile_limits live_tiles padded_rows scales_follow_padded_rows
     main_loop orientation gemm_schedule
-    hadamard_matrix hide_nan nvfp4_prescaled accumulate
+    hadamard_matrix hide_nan nvfp4_prescaled accumulate fast_accumulation
 """) | _numbered(
     "first_expert all_experts moe_tile_size moe_format fc1_calibration fc2_calibration fc2_bias "
     "fc2_schedule",
