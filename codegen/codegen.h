@@ -24,7 +24,7 @@ struct LaunchDescription {
   std::string entry;  ///< The `extern "C"` kernel's name.
   std::uint32_t threads = 0;
   std::uint32_t shared_bytes = 0;  ///< Dynamic shared memory.
-  std::uint32_t cluster = 1;       ///< Blocks in a cluster: 1 or 2. The source declares it too.
+  std::uint32_t cluster = 1;       ///< Blocks in a cluster: up to 8. The source declares it too.
   std::int64_t tile_rows = 1;
   std::int64_t tile_columns = 1;
   std::uint32_t tiles_per_block = 1;

@@ -16,7 +16,9 @@
 #include "codegen/programs/gemm_slots.h"
 #include "codegen/programs/programs.h"
 #include "codegen/skeletons/gemm/source.h"
+#include "codegen/skeletons/repack.h"
 #include "codegen/skeletons/route.h"
+#include "codegen/spec/words.h"
 #include "codegen/user/kernel.h"
 #include "codegen/user/slots.h"
 
@@ -44,9 +46,10 @@ class Compilation {
       loop_module_ = mlir::ModuleOp::create(module_->getLoc());
       if (spec.gemm.has_decoder()) {
         build_user_decoder(spec, *loop_module_);
-      } else {
-        (spec.gemm.expands() ? build_decode : build_promote)(spec.gemm, *loop_module_);
+      } else if (spec.gemm.expands()) {
+        build_decode(spec, *loop_module_);
       }
+      if (!spec.gemm.expands() || spec.gemm.repacked) build_promote(spec, *loop_module_);
       check(mlir::verify(*loop_module_));
       build_epilogue(spec, *module_);
       if (has_epilogue(spec)) {
@@ -72,8 +75,8 @@ class Compilation {
   }
 
   mlir::func::FuncOp program() { return *module_->getOps<mlir::func::FuncOp>().begin(); }
-  /// A GEMM's decode or promote; its program() is the epilogue.
-  mlir::func::FuncOp loop_program() { return *loop_module_->getOps<mlir::func::FuncOp>().begin(); }
+  /// A GEMM's decode, promote or both; its program() is the epilogue.
+  auto loop_programs() { return loop_module_->getOps<mlir::func::FuncOp>(); }
   mlir::emitc::FuncOp function() { return *module_->getOps<mlir::emitc::FuncOp>().begin(); }
 
  private:
@@ -198,17 +201,23 @@ GeneratedKernel lower_program(const KernelSpec& spec) {
                          ? "float"
                          : fmt::format("uint{}_t", tile::stored_bits(argument.getType()));
   }
-  const auto lower = spec.gemm.has_decoder() ? tile::lower_user_decoder
-                     : spec.gemm.expands()   ? tile::lower_decode
-                                             : tile::lower_promote;
-  return gemm_kernel(spec, lower(compilation.loop_program()), epilogue);
+  const auto lower_decode = spec.gemm.has_decoder() ? tile::lower_user_decoder
+                            : spec.gemm.repacked    ? tile::lower_repacked_decode
+                                                    : tile::lower_decode;
+  std::string loop_programs;
+  for (mlir::func::FuncOp program : compilation.loop_programs()) {
+    const bool decodes = spec.gemm.has_decoder() || program.getName() == "decode";
+    loop_programs += (decodes ? lower_decode : tile::lower_promote)(program);
+  }
+  return gemm_kernel(spec, loop_programs, epilogue);
 }
 
 }  // namespace
 
 GeneratedKernel generate(const KernelSpec& spec) {
-  GeneratedKernel generated =
-      spec.operation == Operation::route ? route_kernel(spec) : lower_program(spec);
+  GeneratedKernel generated = spec.operation == Operation::route    ? route_kernel(spec)
+                              : spec.operation == Operation::repack ? repack_kernel(spec)
+                                                                    : lower_program(spec);
   const LaunchDescription& launch = generated.launch;
   generated.source = fmt::format(
       "// {}\n// A block has {} threads, {} bytes of shared memory and {} tile(s) of {} x "
@@ -223,13 +232,17 @@ Signature signature_of(const KernelSpec& spec) {
 }
 
 std::string print_ir(const KernelSpec& spec, IrLevel level) {
-  if (spec.operation == Operation::route) {
-    throw SpecError("route is no tile program, so it has no IR; its first stage is the source");
+  if (spec.operation == Operation::route || spec.operation == Operation::repack) {
+    throw SpecError(show(spec.operation) +
+                    " is no tile program, so it has no IR; its first stage is the source");
   }
   Compilation compilation(spec);
   if (level == IrLevel::thread) compilation.run(tile::add_thread_lowering);
-  const bool has_loop_program = spec.operation == Operation::gemm && level == IrLevel::tile;
-  return (has_loop_program ? ir_of(compilation.loop_program()) : "") + ir_of(compilation.program());
+  std::string text;
+  if (spec.operation == Operation::gemm && level == IrLevel::tile) {
+    for (const mlir::func::FuncOp program : compilation.loop_programs()) text += ir_of(program);
+  }
+  return text + ir_of(compilation.program());
 }
 
 }  // namespace tilecast::codegen

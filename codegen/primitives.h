@@ -15,11 +15,13 @@ struct Primitive {
 /// Each comes after those that it uses.
 std::span<const Primitive> primitives();
 
-/// A main loop, such as "loops/hopper", or a work template, such as "work/dense". `decodes` is for
-/// weights that a decode program reads.
-std::string_view gemm_template(std::string_view name, bool decodes);
+/// A main loop, such as "loops/hopper", or a work template, such as "work/dense". `weights` is
+/// "native" if MMAs take them as they are, or else their order: "standard" or "repacked".
+std::string_view gemm_template(std::string_view name, std::string_view weights);
 
 /// Defines `run_block` for the kernel that writes a grouped GEMM's tables.
 std::string_view route_body();
+/// Likewise for the one that repacks weights.
+std::string_view repack_body();
 
 }  // namespace tilecast::codegen

@@ -1,4 +1,4 @@
-"""Renders the device primitives, the GEMM main loops and routing into a C++ source file."""
+"""Renders the device primitives, the GEMM main loops, routing and repacking into a C++ source file."""
 
 import argparse
 import hashlib
@@ -11,7 +11,7 @@ import jinja2
 MARKER = re.compile(r"^@@ (\w+)$", re.MULTILINE)
 
 
-def render(template: str, **flags: bool) -> str:
+def render(template: str, **flags: bool | str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -35,10 +35,9 @@ def gemm_templates() -> str:
     statements = ""
     for path in sorted(folder.glob("*/*.j2")):
         name = f"{path.parent.name}/{path.stem}"
-        decoding, plain = (render(f"gemm/{name}.j2", decodes=on) for on in (True, False))
-        statements += (
-            f'if (name == "{name}") return decodes ? R"j2({decoding})j2" : R"j2({plain})j2";\n'
-        )
+        for weights in ("native", "standard", "repacked"):
+            text = render(f"gemm/{name}.j2", weights=weights)
+            statements += f'if (name == "{name}" && weights == "{weights}") return R"j2({text})j2";\n'
     return statements
 
 
@@ -62,9 +61,10 @@ def main() -> None:
         "namespace tilecast::codegen {\n\n"
         f"static constexpr Primitive table[] = {{\n{entries}}};\n\n"
         "std::span<const Primitive> primitives() { return table; }\n"
-        "std::string_view gemm_template(std::string_view name, bool decodes) {\n"
+        "std::string_view gemm_template(std::string_view name, std::string_view weights) {\n"
         f'{gemm_templates()}throw GenerationError("no template " + std::string(name));\n}}\n'
         f'std::string_view route_body() {{ return R"body({render("moe/route.j2")})body"; }}\n'
+        f'std::string_view repack_body() {{ return R"body({render("repack.j2")})body"; }}\n'
         f'std::string_view generator_identity() {{ return "{identity.hexdigest()[:32]}"; }}\n\n'
         "}\n",
         encoding="utf-8",

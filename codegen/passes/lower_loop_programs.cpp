@@ -49,6 +49,10 @@ std::string scalar_expression(mlir::Operation* op) {
   return fmt::format("multiply_add({}, {}, {})", in(0), in(1), in(2));
 }
 
+bool has_primitive(const std::string& name) {
+  return std::ranges::count(codegen::primitives(), name, &codegen::Primitive::name) != 0;
+}
+
 /// The two pairs of the four lowest elements of a `word`, by the fastest primitive that there is.
 /// `op` is a load, or its product with a power of two.
 std::string input_pairs(mlir::Operation* op, std::string& members) {
@@ -61,18 +65,16 @@ std::string input_pairs(mlir::Operation* op, std::string& members) {
   const int shift = -factor.getExactLog2();
   const std::string format =
       narrow_format_name(mlir::getElementTypeOrSelf(load->getResult(0))).str();
-  const auto has = [&](const char* suffix) {
-    return std::ranges::count(codegen::primitives(), format + suffix, &codegen::Primitive::name);
-  };
-  if (has("_pairs") != 0) {
+  if (has_primitive(format + "_pairs")) {
     members += fmt::format("  {}_tables tables;\n", format);
     return fmt::format("{}_pairs<{}>(word, tables)", format, shift);
   }
   const auto pair = [&](int i) {
     const std::string whole =
-        has("_pair") != 0 ? fmt::format("{}_pair(word, {})", format, i)
-                          : fmt::format("bf16_narrow({0}_widen(word, {1}), {0}_widen(word, {2}))",
-                                        format, 2 * i, 2 * i + 1);
+        has_primitive(format + "_pair")
+            ? fmt::format("{}_pair(word, {})", format, i)
+            : fmt::format("bf16_narrow({0}_widen(word, {1}), {0}_widen(word, {2}))", format, 2 * i,
+                          2 * i + 1);
     return scaled ? fmt::format("bf16_products({}, {:#x})", whole, (127 - shift) * 0x800080)
                   : whole;
   };
@@ -92,7 +94,108 @@ std::string pair_expression(mlir::Operation* op, std::string& members) {
                      pair_expression(producer_of(op->getOperand(1)), members));
 }
 
+std::string element_name(mlir::Type element) {
+  return element.isF32() ? "fp32" : narrow_format_name(element).str();
+}
+
+/// The formats of a program that multiplies codes, less their zero points, by scales.
+struct DecodedFormats {
+  explicit DecodedFormats(mlir::func::FuncOp program) {
+    mlir::Operation* product = stored_by(program);
+    if (!llvm::isa<mlir::arith::MulFOp>(product)) refuse_in_loop(product);
+    mlir::Operation* first = producer_of(product->getOperand(0));
+    if (llvm::isa<mlir::arith::SubFOp>(first)) first = producer_of(first->getOperand(0));
+    const auto loaded = [](mlir::Operation* op) {
+      if (!llvm::isa<LoadOp>(op)) refuse_in_loop(op);
+      return element_name(mlir::getElementTypeOrSelf(op->getResult(0)));
+    };
+    codes = loaded(first);
+    scales = loaded(producer_of(product->getOperand(1)));
+    weights =
+        element_name(mlir::getElementTypeOrSelf((*program.getOps<StoreOp>().begin()).getValue()));
+  }
+
+  std::string codes;
+  std::string scales;
+  std::string weights;
+};
+
+/// The bodies of a DecodeProgram's functions. These defaults multiply in FP32, and suit any codes
+/// of a byte.
+struct DecodeBodies {
+  std::string shift = "0";
+  std::string factor = "to_bits(scale)";
+  std::string folding = "to_bits(multiplier)";
+  std::string folded = "factor(scale(scales, i) * from_bits(folding))";
+  std::string codes = "{}";
+  std::string weights;
+};
+
+DecodeBodies decode_bodies(const DecodedFormats& of) {
+  DecodeBodies body;
+  const bool to_bytes = of.weights == "e4m3";
+  const std::string exact = of.codes + "_as_" + of.weights;
+  if (!has_primitive(exact)) {
+    const auto two = [&](int i) {
+      return fmt::format(
+          "{0}_widen(word, {1}) * from_bits(first), {0}_widen(word, {2}) * from_bits(first)",
+          of.codes, i, i + 1);
+    };
+    body.weights = to_bytes ? fmt::format("{{{{e4m3_narrow({}, {})}}}}", two(0), two(2))
+                            : fmt::format("{{{{{0}_narrow({1}), {0}_narrow({2})}}}}", of.weights,
+                                          two(0), two(2));
+    return body;
+  }
+  if (to_bytes && of.scales == "e8m0" && has_primitive(of.codes + "_raised")) {
+    // The factor is an exponent, which goes into a table of the codes' values.
+    body.factor = "(to_bits(scale) >> 23) - 122";
+    body.folding = "(to_bits(multiplier) >> 23) - 249";
+    body.folded = "dot_bytes(scales, 1 << 8 * i, folding)";
+    body.weights = of.codes + "_raised(word, first)";
+    return body;
+  }
+  const std::string pairs = to_bytes ? "fp16" : of.weights;
+  body.shift = exact + "_shift";
+  body.factor = pairs + "_narrow(scale, scale)";
+  if (pairs == "bf16" && has_primitive(of.scales + "_pair")) {
+    body.folding = "factor(multiplier)";
+    body.folded = fmt::format("both_halves(bf16_products({}_pair(scales, i / 2), folding), i % 2)",
+                              of.scales);
+  }
+  body.codes = exact + "(word, zero)";
+  const auto product = [&](int i, const char* factor) {
+    return fmt::format("{}_products(codes(word, zero).at[{}], {})", of.weights, i, factor);
+  };
+  body.weights =
+      "{{" + product(0, "first") + ", " +
+      (to_bytes ? product(1, "last")
+                : product(1, "first") + ", " + product(2, "last") + ", " + product(3, "last")) +
+      "}}";
+  return body;
+}
+
 }  // namespace
+
+std::string lower_repacked_decode(mlir::func::FuncOp program) {
+  const DecodedFormats formats(program);
+  const DecodeBodies body = decode_bodies(formats);
+  return fmt::format(R"(struct DecodeProgram {{
+  /// `codes` are too small by this power of two, which a factor makes up for.
+  static constexpr int shift = {1};
+  {0} float scale(uint32_t scales, int i) {{ return {2}_widen(scales, i); }}
+  /// A scale, as `weights` takes it.
+  {0} uint32_t factor(float scale) {{ return {3}; }}
+  /// Together these give the factor of a stored scale times a power of two.
+  {0} uint32_t folding(float multiplier) {{ return {4}; }}
+  {0} uint32_t folded(uint32_t scales, int i, uint32_t folding) {{ return {5}; }}
+  {0} Words codes(uint32_t word, uint32_t zero) {{ return {6}; }}
+  /// The factors are of the word's first 16 of k, and of the rest.
+  {0} Words weights(uint32_t word, uint32_t zero, uint32_t first, uint32_t last) {{ return {7}; }}
+}};
+)",
+                     "static __device__ __forceinline__", body.shift, formats.scales, body.factor,
+                     body.folding, body.folded, body.codes, body.weights);
+}
 
 std::string lower_decode(mlir::func::FuncOp program) {
   std::string members;

@@ -12,6 +12,8 @@ namespace tilecast::tile {
 /// What depends on one input alone is a function of that input's name, from a word of it to two
 /// pairs, which the loop may call early or tabulate. `weights` joins their results.
 std::string lower_decode(mlir::func::FuncOp program);
+/// The same for templates/gemm/repacked.j2, in any format that an MMA takes.
+std::string lower_repacked_decode(mlir::func::FuncOp program);
 
 /// Defines `promoted`, for one element.
 std::string lower_promote(mlir::func::FuncOp program);

@@ -93,28 +93,37 @@ Program loop_program(mlir::ModuleOp module, llvm::StringRef name, std::int64_t c
 
 }  // namespace
 
-void build_decode(const Gemm& gemm, mlir::ModuleOp module) {
-  const tilecast_recipe_info& recipe = info(gemm.expanded);
-  Program p = loop_program(module, "decode", recipe.block_columns);
-  Tile codes = p.load_f32(p.view("codes", gemm.weights, {.align = 2}));
-  if (weight_shift(gemm) != 0) codes = codes * std::ldexp(1.0F, -weight_shift(gemm));
-  const Tile scales = p.load_f32(
-      p.view("scales", format_of(recipe.scale_dtype), {.per = {1, recipe.block_columns}}));
-  p.store(codes * scales, p.view("weights", Format::bf16, {}));
+void build_decode(const KernelSpec& spec, mlir::ModuleOp module) {
+  const Gemm& gemm = spec.gemm;
+  const ViewShape per_block{.per = {1, gemm.weight_block()}};
+  Program p = loop_program(module, "decode", gemm.weight_block());
+  // Repacking makes signed integers unsigned, with a zero point of 8.
+  const bool integers = gemm.expanded == Recipe::int4;
+  Tile codes = p.load_f32(p.view("codes", integers ? Format::uint4 : gemm.weights, {.align = 2}));
+  if (integers) codes = codes - p.load_f32(p.view("zero_points", Format::uint8, per_block));
+  // Repacked weights have a factor for each row, which takes that shift.
+  if (weight_shift(gemm) != 0 && !gemm.repacked)
+    codes = codes * std::ldexp(1.0F, -weight_shift(gemm));
+  const Tile scales = p.load_f32(p.view("scales", gemm.weight_scales(), per_block));
+  p.store(codes * scales, p.view("weights", spec.input, {}));
 }
 
-void build_promote(const Gemm& gemm, mlir::ModuleOp module) {
+void build_promote(const KernelSpec& spec, mlir::ModuleOp module) {
   Program p = loop_program(module, "promote", 8);
   const auto load = [&](const char* name, Extents per) {
     return p.load(p.view(name, Format::fp32, {.per = per}));
   };
   const Tile accumulator = load("accumulator", {1, 1});
   const Tile partial = load("partial", {1, 1});
-  const auto scaled = [&] {
-    const Tile row_scale = load("row_scale", {1, 0});
-    return fma(partial, row_scale * load("column_scale", {0, 1}), accumulator);
-  };
-  p.store(gemm.block_scaled ? scaled() : accumulator + partial,
+  std::optional<Tile> scale;
+  if (spec.gemm.repacked ? promotes_weight_scales(spec) : spec.gemm.block_scaled) {
+    scale = load("row_scale", {1, 0});
+  }
+  if (spec.gemm.block_scaled) {
+    const Tile column_scale = load("column_scale", {0, 1});
+    scale = scale ? *scale * column_scale : column_scale;
+  }
+  p.store(scale ? fma(partial, *scale, accumulator) : accumulator + partial,
           p.view("accumulator", Format::fp32, {}));
 }
 

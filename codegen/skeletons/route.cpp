@@ -52,7 +52,7 @@ GeneratedKernel route_kernel(const KernelSpec& spec) {
   using namespace operands;
   add("uint64_t", {source, block_counts, inverse_map, route_map, tile_batches, tile_limits,
                    live_tiles, padded_rows});
-  add("uint32_t", {ids, top_k, run, first_expert, experts, tile_size, tiles});
+  add("uint32_t", {ids, top_k, run, first_expert, experts, tile_size, tiles, has_claims});
   constexpr std::string_view layout = R"(constexpr uint32_t threads = {0};
 constexpr uint32_t room = {1};
 constexpr uint32_t pitch = {10};

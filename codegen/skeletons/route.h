@@ -24,7 +24,7 @@ inline constexpr Operand source{0, "source"}, block_counts{1, "block_counts"},
 // Of i32. A warp places a `run` of adjacent ids, a multiple of 32. The tables have room for `tiles`.
 inline constexpr Operand ids{16, "ids"}, top_k{17, "top_k"}, run{18, "run"},
     first_expert{19, "first_expert"}, experts{20, "experts"}, tile_size{21, "tile_size"},
-    tiles{22, "tiles"};
+    tiles{22, "tiles"}, has_claims{23, "has_claims"};
 }  // namespace operands
 // clang-format on
 

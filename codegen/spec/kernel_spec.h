@@ -180,7 +180,8 @@ struct Gemm {
   Format weights = Format::bf16;
   Batches batches = Batches::one;
   bool routed = false;
-  bool block_scaled = false;  ///< FP32 scales for 1x128 activations and 128x128 weights.
+  bool block_scaled =
+      false;  ///< FP32 scales for 1x128 activations, and 128x128 weights that are not decoded.
   Activation activation = Activation::none;
   bool gated = false;
   bool interleaved = false;  ///< Up and gate rows alternate.
@@ -189,7 +190,8 @@ struct Gemm {
   Vector bias = Vector::none;
   bool scale_inv = false;  ///< Stores the inverse scale of a per-tensor output.
   bool scalars = false;    ///< Reads any number that a batch may have, such as a scale or alpha.
-  /// MX or NVFP4: the weights' recipe. They are expanded to BF16, which the activations must be.
+  /// The recipe of weights that are decoded to the activations' format; `row` is per-tensor too.
+  /// Unless they are repacked, they are MX or NVFP4, and that format is BF16.
   Recipe expanded = Recipe::tensor;
   /// Rows of their scales may start or end inside a word; or with a decoder, k inside a stage.
   bool odd_scales = false;
@@ -200,7 +202,7 @@ struct Gemm {
   std::uint8_t epilogue_block = 0;      ///< The most columns that the epilogue combines.
   std::uint8_t epilogue_exchanges = 0;  ///< How often it combines more than `warp_columns`.
   std::uint8_t decoder_block = 0;       ///< The k that share a scale; 0 without a decoder.
-  Element decoder_scales{};
+  Element decoder_scales{};             ///< Also those of INT4.
   bool decoder_table = false;  ///< It multiplies a function of a 4-bit code by one of the scale.
   /// The expanded weights are in the order that tilecast_repack() gives for these activations.
   bool repacked = false;
@@ -215,11 +217,17 @@ struct Gemm {
   }
   /// These two are of weights that are expanded.
   [[nodiscard]] constexpr int weight_block() const {
-    return has_decoder() ? decoder_block : info(expanded).block_columns;
+    if (expanded == Recipe::int4) return integer_group;
+    return has_decoder()             ? decoder_block
+           : expanded == Recipe::row ? 128
+                                     : info(expanded).block_columns;
   }
   [[nodiscard]] constexpr Format weight_scales() const {
-    return has_decoder() ? static_cast<Format>(decoder_scales)
-                         : format_of(info(expanded).scale_dtype);
+    return has_decoder() || expanded == Recipe::int4 ? static_cast<Format>(decoder_scales)
+                                                     : format_of(info(expanded).scale_dtype);
+  }
+  [[nodiscard]] constexpr bool has_zero_points() const {
+    return expanded == Recipe::int4 && weights == Format::uint4;
   }
   /// Only this activation has numbers for each expert.
   [[nodiscard]] constexpr bool is_swiglu() const { return gated && activation == Activation::silu; }

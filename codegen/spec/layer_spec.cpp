@@ -66,13 +66,16 @@ void read_layer_field(LayerSpec& layer, std::string_view name, std::string_view 
 std::span<const LayerFormat> layer_formats(Recipe weights) {
   using enum LayerFormat;
   // One scale for all tokens needs calibrating, or else makes each depend on the others.
-  static constexpr std::array whole_rows{fp8_row, fp8_tensor};
-  static constexpr std::array blocks{fp8_group};
-  static constexpr std::array mx{unquantized, mxfp8};
-  static constexpr std::array global{unquantized, nvfp4};
+  static constexpr std::array whole_rows{fp8_row, fp8_tensor, unquantized};
+  static constexpr std::array blocks{fp8_group, unquantized};
+  static constexpr std::array integers{unquantized, fp8_row, fp8_group, fp8_tensor};
+  static constexpr std::array mx{unquantized, fp8_row, fp8_group, fp8_tensor, mxfp8};
+  static constexpr std::array mx_bytes{mxfp8, unquantized, fp8_row, fp8_group, fp8_tensor};
+  static constexpr std::array global{unquantized, fp8_row, fp8_group, fp8_tensor, nvfp4};
   if (weights == Recipe::tensor || weights == Recipe::row) return whole_rows;
   if (weights == Recipe::block_128x128) return blocks;
-  if (weights == Recipe::mxfp8) return std::span(mx).last(1);
+  if (weights == Recipe::mxfp8) return mx_bytes;
+  if (weights == Recipe::int4) return integers;
   if (info(weights).decoded == 0) return {};
   return is_mx(weights) ? mx : global;
 }

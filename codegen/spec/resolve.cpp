@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "codegen/schedule/presets.h"
+#include "codegen/skeletons/repack.h"
 #include "codegen/skeletons/route.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
@@ -191,6 +192,7 @@ KernelSpec resolve(KernelSpec spec) {
   check_ranges(spec);
   if (spec.operation == Operation::gemm) return resolve_gemm(spec);
   if (spec.operation == Operation::route) return resolve_route(spec);
+  if (spec.operation == Operation::repack) return resolve_repack(spec);
   spec = canonical(spec);
   check_combination(spec);
   if (spec.operation == Operation::program) {

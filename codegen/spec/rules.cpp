@@ -77,7 +77,7 @@ void check_combine(const KernelSpec& spec) {
 
 void check_ranges(const KernelSpec& spec) {
   const bool any_width = spec.members != Members::one || spec.operation == Operation::gemm ||
-                         spec.operation == Operation::route;
+                         spec.operation == Operation::route || spec.operation == Operation::repack;
   const std::int64_t least_width = is_scalar(spec) || any_width ? 0 : 1;
   if (spec.width < least_width || spec.width > max_elements) {
     throw SpecError("width must be from 1 to " + std::to_string(max_elements));

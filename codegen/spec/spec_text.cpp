@@ -51,18 +51,36 @@ void read(std::string_view field, std::string_view text, AxisSchedule& axis) {
   read(field, parts[3], axis.repeats);
 }
 
+void for_each_weights_field(auto& spec, auto visit) {
+  auto& gemm = spec.gemm;
+  visit("in", spec.input, true);
+  auto weights = static_cast<Element>(gemm.weights);
+  visit("by", weights, true);
+  if constexpr (!std::is_const_v<std::remove_reference_t<decltype(spec)>>) {
+    gemm.weights = static_cast<Format>(weights);
+  }
+  if (spec.operation == Operation::gemm)
+    visit("block-scaled", gemm.block_scaled, gemm.block_scaled);
+  visit("expanded", gemm.expanded, gemm.expanded != Recipe::tensor);
+  visit("weight-group", gemm.integer_group, gemm.expanded == Recipe::int4);
+  visit("weight-scales", gemm.decoder_scales, gemm.expanded == Recipe::int4);
+}
+
+void for_each_repack_field(auto& spec, auto visit) {
+  for_each_weights_field(spec, visit);
+  visit("restores", spec.gemm.restores, spec.gemm.restores);
+  visit("target", spec.target, true);
+}
+
 void for_each_gemm_field(auto& spec, auto visit) {
   const auto option = [&](const char* name, auto& field) {
     visit(name, field, static_cast<bool>(field));
   };
   auto& gemm = spec.gemm;
-  visit("in", spec.input, true);
   constexpr bool reads = !std::is_const_v<std::remove_reference_t<decltype(spec)>>;
-  auto weights = static_cast<Element>(gemm.weights);
-  visit("by", weights, true);
-  if constexpr (reads) gemm.weights = static_cast<Format>(weights);
-  option("block-scaled", gemm.block_scaled);
-  option("expanded", gemm.expanded);
+  for_each_weights_field(spec, visit);
+  option("repacked", gemm.repacked);
+  option("fast-accumulation", gemm.fast_accumulation);
   visit("decoder", spec.decoder, gemm.has_decoder());
   option("decoder-block", gemm.decoder_block);
   visit("decoder-scales", gemm.decoder_scales, gemm.has_decoder());
@@ -108,6 +126,7 @@ void for_each_gemm_field(auto& spec, auto visit) {
   visit("slices", schedule.slices, true);
   visit("stages", schedule.stages, true);
   visit("cluster", schedule.cluster, true);
+  visit("splits", schedule.splits, schedule.splits != 1);
   visit("target", spec.target, true);
 }
 
@@ -126,6 +145,7 @@ void for_each_field(Spec& spec, auto visit) {
   const Operation operation = spec.operation;
   if (operation == Operation::gemm) return for_each_gemm_field(spec, visit);
   if (operation == Operation::route) return for_each_route_field(spec, visit);
+  if (operation == Operation::repack) return for_each_repack_field(spec, visit);
   const bool combines = operation == Operation::combine;
   const bool converts = operation == Operation::quantize || operation == Operation::dequantize;
   // Most fields are shown only if they are not the first of their choices.
@@ -289,7 +309,11 @@ KernelSpec read_spec(std::span<const std::string> words) {
     read_field(spec, name, word.substr(equals + 1));
     if (!seen.insert(name).second) throw SpecError(fmt::format("{} is given twice", name));
   }
-  if (spec.operation == Operation::gemm) {
+  if (spec.operation == Operation::gemm || spec.operation == Operation::repack) {
+    if (spec.gemm.expanded == Recipe::int4) {
+      if (!seen.contains("weight-group")) spec.gemm.integer_group = 128;
+      if (!seen.contains("weight-scales")) spec.gemm.decoder_scales = Element{TILECAST_DTYPE_BF16};
+    }
     const Format codes = default_codes(spec.gemm.expanded);
     if (!seen.contains("by")) spec.gemm.weights = spec.gemm.expands() ? codes : spec.input;
     if (!seen.contains("out") && spec.recipe == Recipe::tensor) spec.output = Format::bf16;

@@ -145,8 +145,8 @@ class EmulatorDevice final : public Device {
       fail(TILECAST_ERROR_INTERNAL, "kernel {} has {} threads, not 1 to 32 whole warps",
            launch.entry, launch.threads);
     }
-    if (launch.cluster != 1 && launch.cluster != 2) {
-      fail(TILECAST_ERROR_INTERNAL, "kernel {} has clusters of {} blocks, not 1 or 2", launch.entry,
+    if (launch.cluster > 8) {
+      fail(TILECAST_ERROR_INTERNAL, "kernel {} has clusters of {} blocks, over 8", launch.entry,
            launch.cluster);
     }
     return std::make_unique<EmulatorKernel>(load_from_memory(binary), launch);

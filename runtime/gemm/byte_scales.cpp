@@ -1,6 +1,7 @@
 // The scales of MX and NVFP4 weights and outputs, which a GEMM's kernel reads or writes itself.
 #include "codegen/formats/formats.h"
 #include "runtime/gemm/gemm_call.h"
+#include "runtime/gemm/repack.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/scales.h"
@@ -96,28 +97,41 @@ void bind_nvfp4_output(GemmCall& gemm) {
 
 }  // namespace
 
-void bind_expanded_scales(GemmCall& gemm) {
-  const NamedTensor weights = gemm.weights;
+WeightScales bind_byte_weight_scales(Call& call, NamedTensor weights, std::int64_t n,
+                                     Access access) {
   const NamedSlot scales = weights[TILECAST_SLOT_SCALE_INV];
-  codegen::GemmSizes& sizes = gemm.sizes;
+  const std::int64_t batches = weights[TILECAST_SLOT_DATA]->rows / n;
   check_layout(weights);
   codegen::KernelSpec scaling;
   describe_scaling(weights, scaling);
   const codegen::ViewShape view = scale_view(scaling, codegen::Direction::rowwise);
-  const std::int64_t batch_rows = batch_rows_of(scales, sizes.batches, sizes.n, view.pad.rows);
-  const std::int64_t rows = sizes.batches * batch_rows;
+  const std::int64_t batch_rows = batch_rows_of(scales, batches, n, view.pad.rows);
+  const std::int64_t rows = batches * batch_rows;
   if (rows > max_weight_rows) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} rows, over the limit of {}", scales.name(), rows,
          max_weight_rows);
   }
-  // The kernel copies aligned words.
-  bind_as_quantized(gemm.call, operands::weight_scales, weights, rows, Access::read, 4);
-  const Place place = gemm.call.place(operands::weight_scales);
-  sizes.scale_batch_rows = static_cast<std::uint32_t>(batch_rows);
-  sizes.scale_tile_rows =
-      view.packing == codegen::Packing::none ? 1 : static_cast<std::uint32_t>(view.pad.rows);
-  gemm.spec.gemm.odd_scales =
-      place.pitch % 4 != 0 || (sizes.scale_tile_rows == 1 && scales->width % 4 != 0);
+  // A GEMM copies aligned words.
+  bind_as_quantized(call, operands::weight_scales, weights, rows, access, 4);
+  return {.batch_rows = batch_rows,
+          .tile_rows = view.packing == codegen::Packing::none ? 1 : view.pad.rows,
+          .block_pitch = 1};
+}
+
+void bind_expanded_scales(GemmCall& gemm) {
+  codegen::GemmSizes& sizes = gemm.sizes;
+  if (gemm.weights->weight_order != codegen::WeightOrder::standard) {
+    bind_repacked_scales(gemm.call, operands::weight_scales, gemm.weights, gemm.spec.gemm,
+                         Access::read);
+  } else if (!gemm.spec.gemm.repacked) {
+    const WeightScales scales =
+        bind_byte_weight_scales(gemm.call, gemm.weights, sizes.n, Access::read);
+    sizes.scale_batch_rows = static_cast<std::uint32_t>(scales.batch_rows);
+    sizes.scale_tile_rows = static_cast<std::uint32_t>(scales.tile_rows);
+    gemm.spec.gemm.odd_scales =
+        gemm.call.place(operands::weight_scales).pitch % 4 != 0 ||
+        (scales.tile_rows == 1 && gemm.weights[TILECAST_SLOT_SCALE_INV]->width % 4 != 0);
+  }
   bind_global_scales(gemm);
 }
 

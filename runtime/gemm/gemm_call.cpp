@@ -33,6 +33,8 @@ GemmCall::GemmCall(const GemmRequest& request, bool batched) : GemmRequest(reque
   bind_output_scales(*this);
   bind_epilogue(*this);
   plan_dequantization(*this);
+  plan_repacking(*this);
+  sizes.has_claims = tables != nullptr && tables->has_claims ? 1 : 0;
 }
 
 void GemmCall::bind_vector(codegen::Operand operand, NamedSlot slot, tilecast_dtype dtype,

@@ -18,6 +18,8 @@ struct Tables {
   NamedSlot tile_limits;
   NamedSlot live_tiles;
   NamedSlot padded_rows;
+  /// The word after `live_tiles` is the library's own too, and counts the tiles that blocks claim.
+  bool has_claims = false;
 };
 
 /// Refuses a config that lacks one of the four tables; `reason` says why they are needed.
@@ -57,6 +59,15 @@ inline bool has_byte_scales(NamedTensor tensor) {
 /// The part of a workspace that MX or NVFP4 activations take as BF16.
 std::size_t dequantized_bytes(std::int64_t rows, std::int64_t k);
 
+/// Whether a call repacks weights into its workspace, as no kernel reads their standard order
+/// with such activations.
+inline bool repacks_first(NamedTensor weights, codegen::Format activations) {
+  if (weights->weight_order != codegen::WeightOrder::standard) return false;
+  if (has_byte_scales(weights)) return activations != codegen::Format::bf16;
+  return weights->recipe == TILECAST_RECIPE_INT4 ||
+         (is_plain(activations) && is_fp8(format_of(weights[TILECAST_SLOT_DATA]->dtype)));
+}
+
 /// Allocates nothing, and looks at no address: `call.device()` checks them all.
 struct GemmCall : GemmRequest {
   /// Refuses a bad request. Leaves the target and the schedule open.
@@ -73,8 +84,8 @@ struct GemmCall : GemmRequest {
   /// What a caller must supply, at any address.
   [[nodiscard]] std::size_t workspace_size() const;
 
-  /// Gives the dequantization, if there is one, dequantized_bytes() to write its result to.
-  void place_dequantized(std::uint64_t address);
+  /// Gives the kernels that run before it their memory: dequantized_bytes(), then repacked_bytes().
+  void place_converted(std::uint64_t address);
 
   /// Counts all the batches and tiles, however many launches they take.
   codegen::GemmSizes sizes{};
@@ -82,6 +93,8 @@ struct GemmCall : GemmRequest {
   Call call;
   /// Of MX or NVFP4 activations, to run just before. `call` has its slots too.
   std::optional<Job> dequantization;
+  /// Likewise of weights for which repacks_first() holds.
+  std::optional<Job> repacking;
 };
 
 // The steps of the constructor, in order.
@@ -92,6 +105,7 @@ void bind_operand_scales(GemmCall& gemm);
 void bind_output_scales(GemmCall& gemm);
 void bind_epilogue(GemmCall& gemm);
 void plan_dequantization(GemmCall& gemm);
+void plan_repacking(GemmCall& gemm);
 
 // What the two steps for scales do for MX and NVFP4.
 void bind_expanded_scales(GemmCall& gemm);
@@ -107,7 +121,7 @@ void describe_output_width(codegen::KernelSpec& spec, std::int64_t width);
 
 /// The device of a query, whose addresses may be null.
 Device& queried_device(const GemmCall& gemm);
-/// Adds its dequantization, if it has one, and then its own step. A refusal calls the config's
+/// Adds the steps that convert its operands, and then its own step. A refusal calls the config's
 /// schedule `schedule_option`; if that is null, the schedule is ignored.
 Step& add_steps(Plan& plan, const GemmCall& gemm, const DeviceInfo& device,
                 const char* schedule_option);

@@ -58,6 +58,7 @@ Device& queried_device(const GemmCall& gemm) {
 Step& add_steps(Plan& plan, const GemmCall& gemm, const DeviceInfo& device,
                 const char* schedule_option) {
   if (gemm.dequantization) add_step(plan, *gemm.dequantization);
+  if (gemm.repacking) add_step(plan, *gemm.repacking);
   Step& step = plan.add(gemm.spec, {}, gemm.call);
   step.sizes = gemm.sizes;
   if (gemm.config.programs) plan.program = gemm.config.programs;
@@ -82,7 +83,7 @@ void launch(GemmCall& gemm, tilecast_stream stream) {
   Plan plan;
   plan.need_workspace(gemm.workspace_size(), gemm.config, gemm.call);
   Device& device = gemm.call.device(stream);
-  gemm.place_dequantized(workspace_start);
+  gemm.place_converted(workspace_start);
   add_steps(plan, gemm, device.info(), "gemm_schedule");
   run(plan, device, stream);
 }

@@ -4,6 +4,7 @@
 
 #include "runtime/gemm/gemm_call.h"
 #include "runtime/gemm/programs.h"
+#include "runtime/gemm/repack.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/job.h"
 #include "runtime/support/error.h"
@@ -23,6 +24,10 @@ NamedSlot rowwise_data(NamedTensor tensor) {
   }
   check_present(data);
   return data;
+}
+
+void check_standard_order(NamedTensor tensor) {
+  if (tensor->weight_order != codegen::WeightOrder::standard) refuse("{} is repacked", tensor.name);
 }
 
 void check_rows(NamedSlot data) {
@@ -61,21 +66,24 @@ void describe_native_formats(GemmCall& gemm, NamedSlot activations, NamedSlot we
   }
 }
 
-void describe_expanded_formats(GemmCall& gemm, NamedSlot activations, NamedSlot weights) {
-  gemm.spec.input = codegen::Format::bf16;
-  gemm.spec.gemm.weights = quantized_format(weights);
-  gemm.spec.gemm.expanded = recipe_of(gemm.weights->recipe);
+void describe_expanded_formats(GemmCall& gemm, NamedSlot activations) {
+  codegen::KernelSpec& spec = gemm.spec;
   if (has_byte_scales(gemm.activations)) {
     quantized_format(activations);
-  } else if (activations->dtype == TILECAST_DTYPE_BF16) {
-    plain_format(activations);
+    spec.input = codegen::Format::bf16;
   } else {
-    fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has the {} recipe, so {} must be BF16, MX or NVFP4, but is {} in the {} "
-         "recipe",
-         gemm.weights.name, recipe_name(gemm.weights->recipe), gemm.activations.name,
-         dtype_name(activations->dtype), recipe_name(gemm.activations->recipe));
+    spec.input = operand_format(activations);
   }
+  const codegen::WeightOrder order = gemm.weights->weight_order;
+  if (order != codegen::WeightOrder::standard &&
+      (order == codegen::WeightOrder::for_fp8) != is_fp8(spec.input)) {
+    refuse("{} is repacked for {} activations, but {} is {} in the {} recipe", gemm.weights.name,
+           order == codegen::WeightOrder::for_fp8 ? "FP8" : "BF16 or FP16", activations.name(),
+           dtype_name(activations->dtype), recipe_name(gemm.activations->recipe));
+  }
+  describe_repacked(gemm.weights, spec);
+  spec.gemm.repacked =
+      order != codegen::WeightOrder::standard || repacks_first(gemm.weights, spec.input);
 }
 
 codegen::Format output_format(NamedSlot data) {
@@ -101,7 +109,13 @@ void check_extent(NamedSlot weights, const char* name, std::int64_t extent, std:
   }
 }
 
-/// Returns n.
+/// The stride of a single row means nothing, and frameworks leave any value there.
+Matrix matrix_of(NamedSlot data) {
+  return {data, data->rows, data->width, data->dense() ? data->width : data->row_stride()};
+}
+
+}  // namespace
+
 std::int64_t check_weights_shape(NamedSlot weights, bool batched) {
   const std::size_t rank = batched ? 3 : 2;
   if (weights->shape.size() != rank) {
@@ -122,29 +136,27 @@ std::int64_t check_weights_shape(NamedSlot weights, bool batched) {
   return n;
 }
 
-/// The stride of a single row means nothing, and frameworks leave any value there.
-Matrix matrix_of(NamedSlot data) {
-  return {data, data->rows, data->width, data->dense() ? data->width : data->row_stride()};
-}
-
-void bind_operand(Call& call, codegen::Operand operand, NamedSlot data) {
+void bind_operand(Call& call, codegen::Operand operand, NamedSlot data, Access access) {
   const Matrix matrix = matrix_of(data);
-  call.bind_aligned(operand, matrix, Access::read, row_alignment);
+  call.bind_aligned(operand, matrix, access, row_alignment);
   if (matrix.stride % row_unit(data) != 0) {
     refuse("{} has row_stride {}, but its rows must be a multiple of {} bytes apart", data.name(),
            data->row_stride(), row_alignment);
   }
 }
 
-}  // namespace
-
 void bind_operands(GemmCall& gemm, bool batched) {
   const NamedSlot activations = rowwise_data(gemm.activations);
   const NamedSlot weights = rowwise_data(gemm.weights);
+  check_standard_order(gemm.activations);
+  check_standard_order(gemm.output);
   if (decoder_of(gemm.config) != nullptr) {
+    check_standard_order(gemm.weights);
     describe_decoded_formats(gemm);
-  } else if (info(recipe_of(gemm.weights->recipe)).decoded != 0) {
-    describe_expanded_formats(gemm, activations, weights);
+  } else if (gemm.weights->weight_order != codegen::WeightOrder::standard ||
+             info(recipe_of(gemm.weights->recipe)).decoded != 0 ||
+             (is_fp8(weights) && is_plain(activations->dtype))) {
+    describe_expanded_formats(gemm, activations);
   } else {
     describe_native_formats(gemm, activations, weights);
   }
@@ -165,6 +177,7 @@ void bind_operands(GemmCall& gemm, bool batched) {
     bind_operand(gemm.call, operands::activations, activations);
   }
   bind_operand(gemm.call, operands::weights, weights);
+  gemm.spec.gemm.fast_accumulation = gemm.config.fast_accumulation;
 }
 
 void bind_output(GemmCall& gemm) {

@@ -3,6 +3,7 @@
 
 #include "runtime/gemm/gemm_call.h"
 #include "runtime/gemm/programs.h"
+#include "runtime/gemm/repack.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
 #include "runtime/ops/scales.h"
@@ -94,19 +95,19 @@ BlockScales bind_flat_grid(Call& call, Operand operand, NamedTensor tensor, Grid
 }
 
 /// The 128x128 scales of weights in which each batch ends in a short block.
-BlockScales bind_stacked_grid(GemmCall& gemm, Grid grid) {
-  const NamedSlot scales = gemm.weights[TILECAST_SLOT_SCALE_INV];
-  const std::int64_t batches = gemm.sizes.batches;
+BlockScales bind_stacked_grid(Call& call, NamedTensor weights, Grid grid, std::int64_t n,
+                              Access access) {
+  const NamedSlot scales = weights[TILECAST_SLOT_SCALE_INV];
+  const std::int64_t batches = weights[TILECAST_SLOT_DATA]->rows / n;
   const std::int64_t blocks = grid.rows / batches;
   grid.hint =
       ": each batch starts a new block, whereas tilecast_quantize sees all batches as one matrix; "
       "as 128 does not divide n, quantize each batch by itself";
-  const BlockScales bound =
-      bind_grid(gemm.call, operands::weight_scales, gemm.weights, grid, Access::read);
+  const BlockScales bound = bind_grid(call, operands::weight_scales, weights, grid, access);
 
-  const bool column_major = gemm.weights->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
+  const bool column_major = weights->scale_layout == TILECAST_SCALES_COLUMN_MAJOR;
   const std::int64_t matrices = matrix_count(scales);
-  const std::int64_t flat = ceil_div(batches * gemm.sizes.n, scale_block_size);
+  const std::int64_t flat = ceil_div(batches * n, scale_block_size);
   const bool may_be_flat = column_major
                                ? scales->width == flat || scales->width == ceil_div(flat, 4) * 4
                                : grid.rows == flat;
@@ -141,6 +142,18 @@ BlockScales bind_row_blocks(GemmCall& gemm, Operand operand, NamedTensor tensor,
   return {rows * sizeof(float), true};
 }
 
+void bind_activation_blocks(GemmCall& gemm) {
+  gemm.spec.gemm.block_scaled = true;
+  const auto [pitch, follows] = bind_row_blocks(gemm, operands::activation_scales, gemm.activations,
+                                                !gemm.spec.gemm.routed, Access::read);
+  gemm.sizes.activation_block_pitch = pitch;
+  gemm.sizes.activation_scales_follow = follows ? 1 : 0;
+}
+
+bool scales_whole_rows(NamedTensor tensor) {
+  return tensor->recipe == TILECAST_RECIPE_PER_TENSOR || tensor->recipe == TILECAST_RECIPE_PER_ROW;
+}
+
 void bind_block_scaled_operands(GemmCall& gemm) {
   const NamedTensor activations = gemm.activations;
   const NamedTensor weights = gemm.weights;
@@ -151,21 +164,9 @@ void bind_block_scaled_operands(GemmCall& gemm) {
          activations.name, recipe_name(activations->recipe), weights.name,
          recipe_name(weights->recipe));
   }
-  codegen::GemmSizes& sizes = gemm.sizes;
-  gemm.spec.gemm.block_scaled = true;
-  const auto [pitch, follows] = bind_row_blocks(gemm, operands::activation_scales, activations,
-                                                !gemm.spec.gemm.routed, Access::read);
-  sizes.activation_block_pitch = pitch;
-  sizes.activation_scales_follow = follows ? 1 : 0;
-  const Grid grid{sizes.batches * ceil_div(sizes.n, scale_block_size),
-                  ceil_div(sizes.k_bytes, scale_block_size)};
-  if (sizes.batches > 1 && sizes.n % scale_block_size != 0) {
-    sizes.weight_block_pitch = bind_stacked_grid(gemm, grid).block_pitch;
-  } else {
-    sizes.weight_block_pitch = bind_flat_grid(gemm.call, operands::weight_scales, weights, grid,
-                                              scale_block_size, Access::read)
-                                   .block_pitch;
-  }
+  bind_activation_blocks(gemm);
+  gemm.sizes.weight_block_pitch =
+      bind_fp8_weight_scales(gemm.call, weights, gemm.sizes.n, Access::read).block_pitch;
 }
 
 void bind_row_scales(Call& call, Operand operand, NamedTensor tensor, tilecast_tensor option) {
@@ -238,14 +239,45 @@ void check_no_current_scaling(const Config& config, NamedSlot instead) {
        instead.name());
 }
 
+WeightScales bind_fp8_weight_scales(Call& call, NamedTensor weights, std::int64_t n,
+                                    Access access) {
+  const NamedSlot data = weights[TILECAST_SLOT_DATA];
+  const NamedSlot scales = weights[TILECAST_SLOT_SCALE_INV];
+  const std::int64_t batches = data->rows / n;
+  if (weights->recipe == TILECAST_RECIPE_PER_ROW) {
+    bind_flat_grid(call, operands::weight_scales, weights, {data->rows, 1}, 1, access);
+    return {.batch_rows = n};
+  }
+  if (weights->recipe == TILECAST_RECIPE_PER_TENSOR) {
+    if (!scales->present()) return {.rows_each = n};
+    const bool shared = scales->elements() == 1;
+    check_vector(scales, TILECAST_DTYPE_FP32, shared ? 1 : batches);
+    call.bind_dense(operands::weight_scales, scales, access);
+    return {.batch_rows = shared ? 0 : 1, .rows_each = n};
+  }
+  const std::int64_t batch_rows = ceil_div(n, scale_block_size);
+  const Grid grid{batches * batch_rows, ceil_div(data->width, scale_block_size)};
+  const BlockScales bound =
+      batches > 1 && n % scale_block_size != 0
+          ? bind_stacked_grid(call, weights, grid, n, access)
+          : bind_flat_grid(call, operands::weight_scales, weights, grid, scale_block_size, access);
+  return {
+      .batch_rows = batch_rows, .rows_each = scale_block_size, .block_pitch = bound.block_pitch};
+}
+
 void bind_operand_scales(GemmCall& gemm) {
   if (gemm.spec.gemm.has_decoder()) return bind_decoded_scales(gemm);
-  if (gemm.spec.gemm.expands()) return bind_expanded_scales(gemm);
+  if (gemm.spec.gemm.expands()) bind_expanded_scales(gemm);
   if (!is_quantized(gemm.spec.input)) return;
-  const auto scales_whole_rows = [](NamedTensor tensor) {
-    return tensor->recipe == TILECAST_RECIPE_PER_TENSOR ||
-           tensor->recipe == TILECAST_RECIPE_PER_ROW;
-  };
+  if (gemm.spec.gemm.expands()) {
+    if (scales_whole_rows(gemm.activations)) return bind_activation_scale(gemm);
+    if (has_1x128_scales(gemm.activations)) return bind_activation_blocks(gemm);
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "{} has the {} recipe, but with {} weights FP8 activations must be per-tensor, per-row, "
+         "or in groups or blocks of 1x128",
+         gemm.activations.name, recipe_name(gemm.activations->recipe),
+         recipe_name(gemm.weights->recipe));
+  }
   if (scales_whole_rows(gemm.activations) && scales_whole_rows(gemm.weights)) {
     bind_activation_scale(gemm);
     bind_weight_scale(gemm);

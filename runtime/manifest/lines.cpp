@@ -61,7 +61,7 @@ std::string gemm_line(const Step& step, std::string_view tile_sizes) {
 }
 
 std::string line_of(const KernelSpec& spec) {
-  if (spec.operation == Operation::route) {
+  if (spec.operation == Operation::route || spec.operation == Operation::repack) {
     return text_without(codegen::resolve(spec), {"step", "target"}) + " rows=all";
   }
   const KernelSpec request = codegen::unscheduled(spec);

@@ -40,9 +40,10 @@ codegen::GemmSchedule first_usable_schedule(Device& device, const KernelSpec& ge
 
 KernelSpec resolve_or_substitute(Device& device, const KernelSpec& spec) {
   const KernelSpec resolved = codegen::resolve(spec);
-  // These two are launched as their specs say.
-  const bool fixed =
-      spec.operation == codegen::Operation::gemm || spec.operation == codegen::Operation::route;
+  // These are launched as their specs say.
+  const bool fixed = spec.operation == codegen::Operation::gemm ||
+                     spec.operation == codegen::Operation::route ||
+                     spec.operation == codegen::Operation::repack;
   if (fixed || spec.schedule != codegen::Schedule() || loaded_packs().empty()) return resolved;
   const auto substitute = packed_substitute(device, resolved, [&] {
     std::vector<KernelSpec> forms = row_forms(spec, {});

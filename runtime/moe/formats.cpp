@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string>
 
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
@@ -42,15 +43,17 @@ ActivationFormat activation_format(codegen::LayerWeights weights, LayerFormat as
   const std::span formats = plain ? as_they_are : layer_formats(weights.recipe);
   if (formats.empty()) {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has the {} recipe, but weights must be per-tensor, per-row, in blocks of 128x128, MX "
-         "or NVFP4",
+         "{} has the {} recipe, but weights must be per-tensor, per-row, in blocks of 128x128, MX, "
+         "NVFP4 or INT4",
          name, info(weights.recipe).label);
   }
   const LayerFormatRow& chosen = row_for(asked == LayerFormat::automatic ? formats.front() : asked);
   if (std::ranges::count(formats, chosen.format) == 0) {
-    refuse("config.moe_format is {}, but {}, which is {} in the {} recipe, takes {} or {}",
-           chosen.label, name, info(weights.codes).label, info(weights.recipe).label,
-           row_for(formats.front()).label, formats.size() > 1 ? row_for(formats[1]).label : "AUTO");
+    std::string labels;
+    for (const LayerFormat each : formats)
+      labels += std::string(labels.empty() ? "" : ", ") + row_for(each).label;
+    refuse("config.moe_format is {}, but {}, which is {} in the {} recipe, takes {} or AUTO",
+           chosen.label, name, info(weights.codes).label, info(weights.recipe).label, labels);
   }
   if (chosen.format == LayerFormat::unquantized) return {plain ? weights.codes : Format::bf16};
   return {default_codes(chosen.recipe), chosen.recipe, chosen.layout};
@@ -62,7 +65,11 @@ ActivationFormat activation_format(NamedTensor weights, const Config& config,
   if (data->dtype == TILECAST_DTYPE_FP32) {
     refuse("{} is FP32, but must be FP16, BF16 or quantized", data.name());
   }
-  const auto asked = static_cast<LayerFormat>(config.moe_format);
+  auto asked = static_cast<LayerFormat>(config.moe_format);
+  if (asked == LayerFormat::automatic && weights->weight_order != codegen::WeightOrder::standard) {
+    asked = weights->weight_order == codegen::WeightOrder::for_fp8 ? LayerFormat::fp8_row
+                                                                   : LayerFormat::unquantized;
+  }
   ActivationFormat format =
       activation_format({recipe_of(weights->recipe), format_of(data->dtype)}, asked, weights.name);
   const bool nvfp4 = format.recipe == Recipe::nvfp4;

@@ -28,6 +28,7 @@ void include_tensors(Call& call, const LayerRequest& request) {
   }
   for (const NamedTensor tensor : {request.input, request.fc1_weights, request.fc2_weights}) {
     read(tensor[TILECAST_SLOT_SCALE_INV]);
+    read(tensor[TILECAST_SLOT_ZERO_POINT]);
     if (tensor->recipe == TILECAST_RECIPE_NVFP4) read(tensor[TILECAST_SLOT_AMAX]);
   }
   for (const auto& [tensor, name] : {std::pair{config.bias, "config.bias"},
@@ -52,6 +53,7 @@ Config common_config(const Config& layer, std::int64_t tile_size) {
   config.mx_floor_scales = layer.mx_floor_scales;
   config.nvfp4_reciprocal_order = layer.nvfp4_reciprocal_order;
   config.nvfp4_prescaled = layer.nvfp4_prescaled;
+  config.fast_accumulation = layer.fast_accumulation;
   config.main_loop = layer.main_loop;
   config.orientation = layer.orientation;
   config.tile_size = tile_size;
@@ -137,14 +139,14 @@ void run_layer(const LayerRequest& request, tilecast_stream stream) {
   };
   const auto add_gemm = [&](GemmCall& gemm, const char* schedule_option) {
     gemm.call.check_addresses();
-    gemm.place_dequantized(memory.dequantized);
+    gemm.place_converted(memory.converted);
     add_steps(plan, gemm, device.info(), schedule_option);
   };
 
   const Tables routed{
-      own_data(memory.route_map, "route_map"), own_data(memory.tile_batches, "tile_batches"),
+      own_data(memory.route_map, "route_map"),     own_data(memory.tile_batches, "tile_batches"),
       own_data(memory.tile_limits, "tile_limits"), own_data(memory.live_tiles, "live_tiles"),
-      own_data(memory.padded_rows, "padded_rows")};
+      own_data(memory.padded_rows, "padded_rows"), true};
   Tables unrouted = routed;
   unrouted.route_map = {};
   const NamedSlot inverse_map = own_data(memory.inverse_map, "inverse_map");

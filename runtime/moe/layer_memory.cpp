@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "runtime/gemm/programs.h"
+#include "runtime/gemm/repack.h"
 #include "runtime/moe/routing.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
@@ -56,11 +57,14 @@ std::int64_t check_shapes(const LayerRequest& request, bool gated) {
 
 void check_input_dtype(const LayerRequest& request, const ActivationFormat& format) {
   const NamedSlot input = request.input[TILECAST_SLOT_DATA];
-  if (!is_plain(input->dtype) || format.quantized() || input->dtype == dtype_of(format.codes))
+  const bool decodes = !is_plain(request.fc1_weights[TILECAST_SLOT_DATA]->dtype);
+  if (!is_plain(input->dtype) || format.quantized() || input->dtype == dtype_of(format.codes) ||
+      (decodes && input->dtype == TILECAST_DTYPE_FP16)) {
     return;
+  }
   refuse("{} is {}, but must be {}, as {} takes it unquantized and the layer does not cast it",
-         input.name(), dtype_name(input->dtype), info(format.codes).label,
-         request.fc1_weights.name);
+         input.name(), dtype_name(input->dtype),
+         decodes ? "BF16 or FP16" : info(format.codes).label, request.fc1_weights.name);
 }
 
 void check_programs(const GemmPrograms& programs) {
@@ -119,10 +123,19 @@ LayerMemory::LayerMemory(const LayerRequest& request)
 
   const std::int64_t expanded_tokens =
       has_byte_scales(first.recipe) || has_byte_scales(request.input) ? tokens : 0;
-  dequantized = workspace_start + padded_part(routing.scratch_bytes());
+  const auto repacked = [](NamedTensor weights, bool dequantizes, codegen::Format codes) {
+    const codegen::Format operand = dequantizes ? codegen::Format::bf16 : codes;
+    return repacks_first(weights, operand) ? repacked_bytes(weights, operand) : 0;
+  };
+  const codegen::Format input = format_of(request.input[TILECAST_SLOT_DATA]->dtype);
+  const bool expands_intermediate = has_byte_scales(second.recipe);
+  converted = workspace_start + padded_part(routing.scratch_bytes());
   bytes_ = padded_part(routing.scratch_bytes()) +
-           std::max(dequantized_bytes(expanded_tokens, hidden),
-                    dequantized_bytes(has_byte_scales(second.recipe) ? rows : 0, fc2->width));
+           std::max(dequantized_bytes(expanded_tokens, hidden) +
+                        repacked(request.fc1_weights, expanded_tokens != 0,
+                                 first.quantized() ? first.codes : input),
+                    dequantized_bytes(expands_intermediate ? rows : 0, fc2->width) +
+                        repacked(request.fc2_weights, expands_intermediate, second.codes));
   const ActivationFormat indices{codegen::Format::int32};
   add(route_map, indices, 1, rows);
   for (Tensor* table : {&tile_batches, &tile_limits}) {

@@ -36,7 +36,7 @@ class LayerMemory {
   Tensor intermediate;
   Tensor expert_outputs;
   /// For MX or NVFP4 activations as BF16. The two GEMMs take turns.
-  std::uint64_t dequantized = 0;
+  std::uint64_t converted = 0;
 
  private:
   void add(Tensor& tensor, tilecast_slot slot, const tilecast_buffer& shape);

@@ -119,6 +119,7 @@ void Routing::bind_tables(const Tables& tables, std::int64_t tile_size) {
   }
   call.bind(operands::tile_size, static_cast<std::uint32_t>(tile_size));
   call.bind(operands::tiles, static_cast<std::uint32_t>(tiles));
+  call.bind(operands::has_claims, std::uint32_t{tables.has_claims ? 1U : 0U});
   write(operands::tile_batches, tables.tile_batches, tiles);
   write(operands::tile_limits, tables.tile_limits, tiles);
   write(operands::live_tiles, tables.live_tiles, 1);

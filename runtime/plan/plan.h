@@ -12,8 +12,8 @@
 
 namespace tilecast::runtime {
 
-/// Those of an MoE layer: two for routing, three for each GEMM, and combine.
-inline constexpr std::size_t max_steps = 9;
+/// Those of an MoE layer: two for routing, four for each GEMM, and combine.
+inline constexpr std::size_t max_steps = 11;
 
 /// Steps are bound to a workspace at this address, which no memory has, and are moved when they
 /// run.

@@ -15,6 +15,15 @@ bool holds_fragments(const Layout& layout) {
          std::ranges::mismatch(registers, layout.reg).in1 == registers.end();
 }
 
+/// The same, where they hold its transpose, and warps lie side by side.
+bool holds_transposed_fragments(const Layout& layout) {
+  const Digits registers{{row_axis, 1}, {column_axis, 8}, {row_axis, 8}};
+  const Digits lanes{
+      {row_axis, 2}, {row_axis, 4}, {column_axis, 1}, {column_axis, 2}, {column_axis, 4}};
+  return layout.warp == Digits{{column_axis, 16}, {column_axis, 32}} && layout.lane == lanes &&
+         std::ranges::mismatch(registers, layout.reg).in1 == registers.end();
+}
+
 }  // namespace
 
 Position locate_epilogue(ThreadBuilder& b, Launch& launch, mlir::func::FuncOp kernel,
@@ -61,10 +70,15 @@ void store_staged(ThreadBuilder& b, const Position& position, const BoundView& v
                   const Registers& elements) {
   const std::int64_t bytes = stored_bits(view.type.getElement()) / 8;
   const Share share(b, position, tile);
-  const bool fragments = bytes == 2 && holds_fragments(share.layout);
+  const bool transposed = bytes == 2 && holds_transposed_fragments(share.layout);
+  const bool fragments = transposed || (bytes == 2 && holds_fragments(share.layout));
   Point first = share.first;
-  if (fragments) {
-    // Each lane names one row of one of the four 8x8 parts of a 16x16.
+  // Each lane names one row of one of the four 8x8 parts of a 16x16.
+  if (transposed) {
+    const Value part = b.div(position.thread, 8);
+    first = {b.add(b.rem(position.thread, 8), b.mul(b.rem(b.div(part, 2), 2), 8)),
+             b.add(b.mul(b.rem(part, 2), 8), b.mul(b.div(part, 4), 16))};
+  } else if (fragments) {
     first = {b.rem(position.thread, 16), b.mul(b.div(position.thread, 16), 8)};
   }
   const Value start =
@@ -83,7 +97,7 @@ void store_staged(ThreadBuilder& b, const Position& position, const BoundView& v
     for (std::size_t number = 0; number < elements.size(); number += 8) {
       Registers inputs{b.add(view.address, offset_of(number))};
       inputs.append(b.pack(llvm::ArrayRef(elements).slice(number, 8)));
-      b.run("store_fragments", {}, inputs);
+      b.run(transposed ? "store_fragments_transposed" : "store_fragments", {}, inputs);
     }
     return;
   }

@@ -13,7 +13,7 @@ std::string gemm_operand_name(std::size_t operand) {
   using namespace operands;
   for (const Operand own :
        {activations, output, scale_inv, weights, activation_scales, weight_scales, route_map,
-        tile_batches, tile_limits, live_tiles, padded_rows}) {
+        tile_batches, tile_limits, live_tiles, padded_rows, token_scales}) {
     if (own == operand) return own.name;
   }
   return fmt::format("operand{}", operand);

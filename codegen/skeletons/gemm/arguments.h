@@ -23,7 +23,7 @@ inline constexpr uint32_t max_host_batches = 512;
 // clang-format off
 namespace operands {
 // The experts of `weights` are n rows apart. Their scales of 128x128 blocks are n / 128 rows apart,
-// rounded up, and those of MX and NVFP4 `scale_batch_rows`.
+// rounded up, those of MX and NVFP4 `scale_batch_rows`, and repacked ones a pitch.
 inline constexpr Operand activations{0, "activations"}, weights{5, "weights"},
     activation_scales{6, "activation_scales"}, weight_scales{7, "weight_scales"};
 // Routing writes these tables.
@@ -74,6 +74,9 @@ TILECAST_SHARED_WITH_KERNELS(gemm_types_source,
     // Whether the pitch of such column-major scales is that of the rows in use.
     uint32_t activation_scales_follow;
     uint32_t output_scales_follow;
+    // Whether the word after `live_tiles` is a counter at 0, from which blocks may claim their tiles.
+    uint32_t has_claims;
+    uint32_t unused;
     // From an FP32 scale to that of the next 128 of k.
     uint64_t activation_block_pitch;
     uint64_t weight_block_pitch;

@@ -88,9 +88,11 @@ double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& p
   const double rows = std::max(real(tiles * problem.tile_size), 1.0);
   const double k_bytes = real(problem.k * bytes_of(spec.input));
   const double token_tiles = ceil_ratio(rows, schedule.tokens);
-  const double items = token_tiles * ceil_ratio(real(problem.n), schedule.channels);
+  const double items =
+      token_tiles * ceil_ratio(real(problem.n), schedule.channels) * schedule.splits;
   const double slices =
-      ceil_ratio(k_bytes, schedule.slices * g.panels * swizzle_bytes) * schedule.slices;
+      ceil_ratio(k_bytes, schedule.splits * schedule.slices * g.panels * swizzle_bytes) *
+      schedule.slices;
   const bool paired = schedule.cluster == 2;
   const bool light = g.resident_blocks == 2;
 
@@ -116,7 +118,8 @@ double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& p
   const bool streams = problem.batches > 1 && schedule.tokens < 64;
   const double microseconds =
       soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
-      (light ? 0 : 0.19) + (paired ? 0.7 : 0);
+      (light ? 0 : 0.19) + (paired ? 0.7 : 0) +
+      (schedule.splits == 1 ? 0 : 1.5 + 0.02 * g.accumulators);
   return microseconds * (is_staple(spec, g) ? 1 : 1.3);
 }
 

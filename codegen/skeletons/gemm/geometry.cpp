@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/skeletons/repack.h"
 #include "codegen/spec/views.h"
 
 namespace tilecast::codegen {
@@ -48,12 +49,12 @@ void divide_epilogue(Geometry& g, const KernelSpec& spec) {
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the steps below set them.
 Geometry::Geometry(const KernelSpec& spec, bool with_table)
     : swapped(spec.gemm.schedule.orientation == Orientation::channels),
-      promotes(is_quantized(spec.input)),
+      promotes(is_quantized(spec.input) && !spec.gemm.fast_accumulation),
       output_block(static_cast<int>(scale_block(spec, Direction::rowwise).columns)),
       mixed_columns(std::max<int>(output_block, spec.gemm.epilogue_block)),
       paired_rows(swapped && is_paired(spec.output)),
       columns(spec.gemm.schedule.channels / (spec.gemm.gated ? 2 : 1)),
-      panels(spec.gemm.expands() ? 2 : 1),
+      panels(spec.gemm.expands() ? bytes_of(spec.input) : 1),
       weight_bytes(is_paired(spec.gemm.weights) ? swizzle_bytes / 2 : swizzle_bytes),
       weight_block(spec.gemm.expands() ? spec.gemm.weight_block() : 32),
       slice_size(spec.gemm.schedule.tokens * panels * swizzle_bytes +
@@ -81,7 +82,10 @@ void Geometry::map_shared_memory(const Gemm& gemm) {
   slice_scale_bytes = gemm.block_scaled
                           ? round_up(weight_scales_offset + schedule.channels / scale_span * 4, 16)
                           : 0;
-  if (gemm.expands()) {
+  if (gemm.repacked) {
+    if (!gemm.block_scaled) weight_scales_offset = 0;
+    slice_scale_bytes = weight_scales_offset + schedule.channels * record_bytes(gemm);
+  } else if (gemm.expands()) {
     const int slice_k = panels * swizzle_bytes / bytes_of(Format::bf16);
     const int row_bytes = slice_k / weight_block * bytes_of(gemm.weight_scales());
     slice_scale_bytes =
@@ -90,7 +94,10 @@ void Geometry::map_shared_memory(const Gemm& gemm) {
   const int threads_each = warpgroups * warpgroup_threads;
   scales_offset = staging_offset + threads_each / team_threads * staging_buffers *
                                        static_cast<int>(step.rows) * swizzle_bytes;
-  table_offset = scales_offset + slices * slice_scale_bytes;
+  headers_offset = scales_offset + slices * slice_scale_bytes;
+  claims_offset =
+      headers_offset + (gemm.repacked ? schedule.stages * schedule.channels * header_bytes : 0);
+  table_offset = claims_offset + (shrinks ? 16 : 0);
   shares_offset = table_offset + (has_table ? 256 * tile::warp_size * 4 : 0);
   control_offset = shares_offset + (k_shares - 1) * threads_each * accumulators * 4;
   shared_bytes = control_offset + schedule.stages * stage_control_bytes;

@@ -31,6 +31,12 @@ constexpr int weight_shift(const Gemm& gemm) {
   return gemm.expanded == Recipe::nvfp4 && gemm.scalars ? 11 : 0;
 }
 
+/// Integers are exact in E4M3, so a scale for a whole slice is better applied to its sums.
+constexpr bool promotes_weight_scales(const KernelSpec& spec) {
+  return is_fp8(spec.input) && spec.gemm.expanded == Recipe::int4 &&
+         spec.gemm.integer_group == fp8_block;
+}
+
 /// For a schedule whose tokens and channels are powers of two. Cheap enough for every call.
 struct Geometry {
   /// Divides the tile among the warpgroups. An Architecture then adds its own choices.
@@ -62,8 +68,10 @@ struct Geometry {
   int m_parts;       ///< Of 64 rows, in each warpgroup.
   int accumulators;  ///< In each thread.
   int mma_n = 8;
-  bool overlaps = false;     ///< A warpgroup promotes while its own next instructions run.
-  int copiers;               ///< Threads that copy what TMA cannot.
+  bool overlaps = false;  ///< A warpgroup promotes while its own next instructions run.
+  bool shrinks =
+      false;    ///< Tiles with few rows take narrower instructions, and blocks claim tiles.
+  int copiers;  ///< Threads that copy what TMA cannot.
   int loader_registers = 0;  ///< If not 0, the warpgroups get the rest.
   int threads;
   int box_tokens;  ///< Rows of activations that TMA takes at once.
@@ -81,6 +89,8 @@ struct Geometry {
   int scales_offset;
   int slice_scale_bytes;
   int weight_scales_offset;  ///< In a slice's scales.
+  int headers_offset;        ///< Those of repacked weights, for each stage.
+  int claims_offset;
   int control_offset;
   int stage_control_bytes = 0;
   /// 4-bit codes are decoded by a table, in half the instructions, where few tokens leave shared

@@ -22,17 +22,20 @@ void choose_wgmma(Geometry& g, const Gemm& gemm) {
   // scales.
   const bool crowded =
       g.overlaps || (g.swapped && gemm.block_scaled && g.accumulators == max_accumulators);
-  g.mma_n = g.promotes ? std::min(n, crowded ? 64 : 128) : n;
+  g.mma_n = g.promotes && !gemm.repacked ? std::min(n, crowded ? 64 : 128) : n;
+  g.shrinks = gemm.repacked && gemm.batches != Batches::one && n >= 128;
 }
 
 /// Many copies are spread over up to four warps, the first of which also loads the boxes.
 void add_loaders(Geometry& g, const Gemm& gemm) {
-  const int least = gemm.expands() ? 2 * tile::warp_size : tile::warp_size;
+  const bool copies_scales = gemm.expands() && !gemm.repacked;
+  const int least = copies_scales ? 2 * tile::warp_size : tile::warp_size;
   g.copiers = std::clamp(gemm.routed ? gemm.schedule.tokens * 4 : 0, least, warpgroup_threads);
   const int box_loaders = !gemm.routed && gemm.block_scaled ? tile::warp_size : 0;
   if (g.warpgroups == 2 &&
       g.accumulators >= (g.promotes || gemm.expands() ? 64 : max_accumulators)) {
-    g.loader_registers = g.overlaps ? 24 : gemm.routed || gemm.expands() ? 56 : 40;
+    const bool crowded = gemm.repacked && g.promotes;
+    g.loader_registers = g.overlaps ? 24 : (gemm.routed && !crowded) || copies_scales ? 56 : 40;
   }
   // Only a whole warpgroup can give up registers.
   g.threads += g.loader_registers != 0 ? warpgroup_threads : box_loaders + g.copiers;
@@ -70,7 +73,7 @@ void add_relay(Geometry& g, const Gemm& gemm) {
 Geometry hopper_geometry(const KernelSpec& spec) {
   const Gemm& gemm = spec.gemm;
   const bool may_look_up = gemm.has_decoder() ? gemm.decoder_table : is_paired(gemm.weights);
-  Geometry g(spec, may_look_up && gemm.schedule.tokens <= 32);
+  Geometry g(spec, may_look_up && !gemm.repacked && gemm.schedule.tokens <= 32);
   choose_wgmma(g, gemm);
   add_loaders(g, gemm);
   // Two barriers, and a tile's Work.
@@ -122,7 +125,9 @@ GemmLaunch hopper_launch(const KernelSpec& spec, const Geometry& geometry,
   if (spec.gemm.expands() || is_long) sm_count *= geometry.resident_blocks;
   const std::int64_t clusters = std::max(sm_count / schedule.cluster, 1);
   GemmLaunch launch;
-  launch.blocks = std::min(ceil_div(tiles, schedule.cluster), clusters) * schedule.cluster;
+  launch.blocks = schedule.splits != 1
+                      ? tiles * schedule.splits
+                      : std::min(ceil_div(tiles, schedule.cluster), clusters) * schedule.cluster;
   if (!spec.gemm.routed) {
     launch.maps[0] = matrix_map(arguments.operands[operands::activations], arguments.k_bytes,
                                 arguments.source_rows, geometry.box_tokens);
@@ -137,6 +142,13 @@ GemmLaunch hopper_launch(const KernelSpec& spec, const Geometry& geometry,
 }
 
 std::string hopper_instructions(const Gemm& gemm, const Geometry& g, const std::string& types) {
+  if (gemm.repacked) {
+    const auto narrower = [&](int divisor) { return g.shrinks ? g.mma_n / divisor : g.mma_n; };
+    return fmt::format(
+        "#define MULTIPLY wgmma_{1}_held_{0}\n#define MULTIPLY_HALF wgmma_{2}_held_{0}\n"
+        "#define MULTIPLY_QUARTER wgmma_{3}_held_{0}\n#define MULTIPLY_IN_WARP mma_{0}\n",
+        types, g.mma_n, narrower(2), narrower(4));
+  }
   return fmt::format("#define MULTIPLY wgmma_{0}_{2}{3}\n#define MULTIPLY_TWICE wgmma_{1}_{2}{3}\n",
                      g.mma_n, g.overlaps ? 2 * g.mma_n : g.mma_n, gemm.expands() ? "held_" : "",
                      types);
@@ -154,7 +166,11 @@ constinit const Architecture hopper_architecture{
       if (target.is_emulator() || target == Target{90, 'a'}) return nullptr;
       return "the Hopper loop needs compute capability 9.0 (sm_90a)";
     },
-    .schedule_defect = [](const GemmSchedule&) -> const char* { return nullptr; },
+    .schedule_defect = [](const GemmSchedule& schedule) -> const char* {
+      return schedule.cluster == 1 || schedule.splits == 1
+                 ? nullptr
+                 : "a cluster shares its loads or divides k, but not both";
+    },
     .geometry = hopper_geometry,
     .cost = [](const KernelSpec& spec, const Geometry& g,
                const GemmProblem& problem) { return ring_cost(spec, g, problem, 1); },

@@ -11,7 +11,7 @@ constinit const Architecture portable_architecture{
     .most_stages = 6,
     .target_defect = [](const Target&) -> const char* { return nullptr; },
     .schedule_defect = [](const GemmSchedule& schedule) -> const char* {
-      if (schedule.slices * schedule.cluster == 1) return nullptr;
+      if (schedule.slices * schedule.cluster * schedule.splits == 1) return nullptr;
       return "the portable loop has one slice in a stage, and no clusters";
     },
     .geometry =
@@ -30,7 +30,7 @@ constinit const Architecture portable_architecture{
                  int) { return GemmLaunch{tiles, {}}; },
     .instructions =
         [](const Gemm&, const Geometry&, const std::string& types) {
-          return "#define MULTIPLY mma_" + types + "\n";
+          return "#define MULTIPLY_IN_WARP mma_" + types + "\n";
         }};
 
 }  // namespace tilecast::codegen

@@ -4,6 +4,7 @@
 
 #include "codegen/skeletons/gemm/architecture.h"
 #include "codegen/skeletons/gemm/schedules.h"
+#include "codegen/skeletons/repack.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/views.h"
@@ -21,8 +22,12 @@ void check_operands(const KernelSpec& spec) {
             "decoder must be the hash of a decoder that the process has created");
     require(spec.input == Format::bf16 && gemm.expanded == Recipe::tensor,
             "a decoder needs in=bf16, and takes the place of expanded");
+    require(!gemm.repacked, "a decoder's weights cannot be repacked");
+  } else if (gemm.repacked) {
+    repacked_weights(spec);
   } else if (gemm.expands()) {
-    require(info(gemm.expanded).decoded != 0, "expanded must be an MX recipe or nvfp4");
+    require(has_byte_scales(gemm.expanded),
+            "expanded must be an MX recipe or nvfp4, or else repacked");
     require(spec.input == Format::bf16 && has_codes(gemm.expanded, gemm.weights),
             "expanded weights need in=bf16, and by must be the codes of their recipe");
   } else {
@@ -101,11 +106,13 @@ KernelSpec used_part_of_gemm(const KernelSpec& from) {
   to.align = from.align;
   to.gemm.gated = from.gemm.gated || info(from.gemm.activation).always_gated != 0;
   to.gemm.interleaved = to.gemm.gated && from.gemm.interleaved;
-  if (!from.gemm.has_decoder()) {
-    to.gemm.decoder_scales = {};
-    to.gemm.decoder_table = false;
-  }
-  to.gemm.odd_scales = from.gemm.expands() && from.gemm.odd_scales;
+  const bool integers = from.gemm.expanded == Recipe::int4;
+  if (!integers) to.gemm.integer_group = 0;
+  if (!integers && !from.gemm.has_decoder()) to.gemm.decoder_scales = {};
+  to.gemm.decoder_table = from.gemm.has_decoder() && from.gemm.decoder_table;
+  to.gemm.odd_scales = from.gemm.expands() && !from.gemm.repacked && from.gemm.odd_scales;
+  to.gemm.fast_accumulation = from.gemm.fast_accumulation && is_fp8(from.input) &&
+                              !from.gemm.block_scaled && !promotes_weight_scales(from);
   const bool per_tensor = is_quantized(to.output) && to.recipe == Recipe::tensor;
   to.gemm.scale_inv = per_tensor && from.gemm.scale_inv;
   if (per_tensor) to.scale = from.scale;

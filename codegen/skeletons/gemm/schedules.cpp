@@ -10,6 +10,8 @@ namespace tilecast::codegen {
 namespace {
 
 constexpr int max_stages = 31;
+/// The largest cluster that every card with clusters has.
+constexpr int max_splits = 8;
 
 bool is_power_of_two_within(unsigned value, unsigned least, unsigned most) {
   return std::has_single_bit(value) && value >= least && value <= most;
@@ -28,6 +30,7 @@ const char* range_defect(const GemmSchedule& schedule) {
   if (!is_power_of_two_within(schedule.slices, 1, 8)) return "slices must be 1, 2, 4 or 8";
   if (schedule.stages < 2 || schedule.stages > max_stages) return "stages must be 2 to 31";
   if (!is_power_of_two_within(schedule.cluster, 1, 2)) return "a cluster has 1 or 2 blocks";
+  if (!is_power_of_two_within(schedule.splits, 1, max_splits)) return "splits must be 1, 2, 4 or 8";
   return (*architecture)->schedule_defect(schedule);
 }
 
@@ -75,7 +78,7 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
   }
   if (const Orientation needed = needed_orientation(spec);
       needed != Orientation::any && needed != schedule.orientation) {
-    return "MX and NVFP4 weights take the M side, and with other weights an FP4 output's tokens do";
+    return "decoded weights take the M side, and with other weights an FP4 output's tokens do";
   }
   const Geometry geometry = architecture.geometry(spec);
   if (geometry.swapped && geometry.columns < part_rows) {
@@ -87,7 +90,15 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
   if (geometry.step.columns < spec.gemm.epilogue_block) {
     return "a tile must hold whole blocks of the columns that the epilogue combines";
   }
-  if (geometry.accumulators > max_accumulators) return "its accumulator does not fit in registers";
+  if (geometry.accumulators > max_accumulators || (geometry.promotes && geometry.mma_n > 128)) {
+    return "its accumulator does not fit in registers";
+  }
+  if (schedule.splits != 1) {
+    if (spec.gemm.batches != Batches::one) return "only a dense GEMM splits along k";
+    const int sums = geometry.warpgroups * warpgroup_threads * geometry.accumulators * 4;
+    if (sums > geometry.staging_offset - geometry.ring_offset)
+      return "its stages have no room for the sums that splits exchange";
+  }
   if (spec.gemm.routed && schedule.tokens > 128) return "a tile gathers at most 128 tokens";
   if (geometry.shared_bytes > architecture.shared_limit) {
     return "its stages do not fit in shared memory";
@@ -110,7 +121,11 @@ std::vector<GemmSchedule> candidate_gemm_schedules(const KernelSpec& spec, std::
         for (schedule.slices = 1; schedule.slices <= 4; schedule.slices *= 2) {
           const std::uint8_t largest_cluster = schedule.tokens < 64 ? 1 : 2;
           for (schedule.cluster = 1; schedule.cluster <= largest_cluster; ++schedule.cluster) {
-            add_rings(candidate, tile_size, schedules);
+            const int most =
+                schedule.cluster == 1 && spec.gemm.batches == Batches::one ? max_splits : 1;
+            for (schedule.splits = 1; schedule.splits <= most; schedule.splits *= 2) {
+              add_rings(candidate, tile_size, schedules);
+            }
           }
         }
       }
@@ -139,10 +154,10 @@ std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
   return rank_gemm_schedules(spec, problem, candidate_gemm_schedules(spec, problem.tile_size));
 }
 
-// In decimal, from the left: loop, orientation, the logarithms of tokens, channels and slices,
-// cluster, and two digits of stages.
+// In decimal, from the left: the logarithm of splits, loop, orientation, the logarithms of tokens,
+// channels and slices, cluster, and two digits of stages.
 std::int64_t number_of(const GemmSchedule& schedule) {
-  std::int64_t number = 0;
+  std::int64_t number = std::countr_zero(schedule.splits);
   for (const int digit : {static_cast<int>(schedule.loop), static_cast<int>(schedule.orientation),
                           std::countr_zero(schedule.tokens), std::countr_zero(schedule.channels),
                           std::countr_zero(schedule.slices), int{schedule.cluster}}) {
@@ -165,6 +180,7 @@ std::optional<GemmSchedule> gemm_schedule_numbered(std::int64_t number) {
   schedule.tokens = 1U << take(10);
   schedule.orientation = static_cast<Orientation>(take(10) % 3);
   schedule.loop = static_cast<MainLoop>(take(10));
+  schedule.splits = 1U << take(4);
   if (range_defect(schedule) != nullptr || number_of(schedule) != number) return std::nullopt;
   return schedule;
 }

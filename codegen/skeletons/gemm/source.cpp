@@ -2,12 +2,25 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "codegen/primitives.h"
 #include "codegen/skeletons/gemm/architecture.h"
+#include "codegen/skeletons/repack.h"
 #include "codegen/spec/words.h"
 
 namespace tilecast::codegen {
 namespace {
+
+/// The largest power of two that a row's largest scale can become, while its weights stay within
+/// the range of the activations' format.
+int headroom_of(const KernelSpec& spec) {
+  const Gemm& gemm = spec.gemm;
+  if (!gemm.repacked) return 0;
+  constexpr float integer_span = 15;
+  const float largest = gemm.expanded == Recipe::int4 ? integer_span : largest_value(gemm.weights);
+  return std::ilogb(largest_value(spec.input) / largest) - (is_mx(gemm.expanded) ? 0 : 1);
+}
 
 /// What the main loops are written in terms of.
 std::string constants(const KernelSpec& spec, const Geometry& g) {
@@ -19,6 +32,13 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"block_scaled", gemm.block_scaled},
       {"gated", gemm.gated},
       {"decodes", gemm.expands()},
+      {"repacked", gemm.repacked},
+      {"wide_operands", spec.input == Format::bf16},
+      {"zero_points", gemm.has_zero_points()},
+      {"promotes_scales", promotes_weight_scales(spec)},
+      {"token_scaled", gemm.token_scales != Vector::none},
+      {"shrinks", g.shrinks},
+      {"may_claim", g.shrinks && gemm.batches == Batches::device && schedule.cluster == 1},
       {"has_decoder", gemm.has_decoder()},
       {"odd_scales", gemm.odd_scales},
       {"paired_rows", g.paired_rows},
@@ -44,6 +64,10 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"weight_bytes", g.weight_bytes},
       {"weight_block", g.weight_block},
       {"scale_bytes", bytes_of(gemm.weight_scales())},
+      {"record_bytes", gemm.repacked ? record_bytes(gemm) : 0},
+      {"headers_offset", g.headers_offset},
+      {"claims_offset", g.claims_offset},
+      {"splits", schedule.splits},
       {"k_shares", g.k_shares},
       {"shares_offset", g.shares_offset},
       {"slices", schedule.slices},
@@ -73,7 +97,8 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
   for (const auto& [name, number] : numbers) {
     text += fmt::format("constexpr uint32_t {} = {};\n", name, number);
   }
-  return text;
+  return text + fmt::format("constexpr int headroom = {}, weight_shift = {};\n", headroom_of(spec),
+                            weight_shift(gemm));
 }
 
 /// Of the M side and the N side.
@@ -105,12 +130,15 @@ GeneratedKernel gemm_kernel(const KernelSpec& spec, std::string_view loop_progra
   launch.shared_bytes = geometry.shared_bytes;
   launch.tile_rows = schedule.tokens;
   launch.tile_columns = geometry.columns;
-  launch.cluster = schedule.cluster;
+  launch.cluster = schedule.cluster * schedule.splits;
   launch.parameters = {0};
   // The call needs the loop's helpers, and the loop needs the call.
   constexpr std::string_view slot = "EPILOGUE_CALL\n";
-  std::string loop(gemm_template(work_template(spec.gemm.batches), spec.gemm.expands()));
-  loop += gemm_template(architecture.loop_template, spec.gemm.expands());
+  const char* weights = spec.gemm.repacked    ? "repacked"
+                        : spec.gemm.expands() ? "standard"
+                                              : "native";
+  std::string loop(gemm_template(work_template(spec.gemm.batches), weights));
+  loop += gemm_template(architecture.loop_template, weights);
   loop.replace(loop.find(slot), slot.size(), epilogue_call(epilogue));
   constexpr std::string_view layout = R"({}{}
 {}
@@ -121,11 +149,13 @@ extern "C" __global__ __launch_bounds__({}, {}){} void {}(const __grid_constant_
   run_block(p);
 }}
 )";
-  return {fmt::format(layout, constants(spec, geometry),
-                      architecture.instructions(spec.gemm, geometry, mma_types(spec, geometry)),
-                      gemm_arguments_source(), loop_program, epilogue.source, loop, launch.threads,
-                      geometry.resident_blocks,
-                      launch.cluster == 1 ? "" : " __cluster_dims__(2, 1, 1)", launch.entry),
+  return {fmt::format(
+              layout, constants(spec, geometry),
+              architecture.instructions(spec.gemm, geometry, mma_types(spec, geometry)),
+              gemm_arguments_source(), loop_program, epilogue.source, loop, launch.threads,
+              geometry.resident_blocks,
+              launch.cluster == 1 ? "" : fmt::format(" __cluster_dims__({}, 1, 1)", launch.cluster),
+              launch.entry),
           launch, true};
 }
 
