@@ -2,7 +2,7 @@
 
 import torch
 
-PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
+from tilecast.torch._quantized import PARTS
 
 
 def randn(*shape, device, dtype=torch.bfloat16, seed=0):

@@ -42,12 +42,17 @@ ARRAY_NAMES = {name: array_name for name, (_, array_name, *_) in _native.DTYPES.
 #: The dtypes that hold values without scales, and the floats of which two share a byte.
 PLAIN = tuple(name for name, (plain, *_) in _native.DTYPES.items() if plain)
 PAIRED = tuple(name for name, array_name in ARRAY_NAMES.items() if "float4" in array_name)
+#: Those floats and the 4-bit integers, whose pairs PyTorch holds as plain bytes.
+FOUR_BITS = tuple(name for name, (_, _, bits, _) in _native.DTYPES.items() if bits == 4)
 RECIPES = _numbered(_native.RECIPES)
 SCALINGS = ("tensor", "group", "block", "mx", "nvfp4", "integer")
 SCALE_LAYOUTS = _native.SCALE_LAYOUTS
 ACTIVATIONS = {name: Activation(*row) for name, row in _native.ACTIVATIONS.items()}
 SLOTS = _numbered("data columnwise_data scale amax scale_inv columnwise_scale_inv columnwise_amax")
+SLOTS["zero_point"] = 10
 ATTRIBUTES = _numbered("recipe device group_size scale_layout columnwise_transposed")
+ATTRIBUTES["weight_order"] = 7
+ORDERS = _numbered("standard for-16-bits for-fp8")
 
 #: For each option that is an enumeration, its values.
 CHOICES = {

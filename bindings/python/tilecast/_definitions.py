@@ -10,9 +10,9 @@ from .errors import FileError
 
 #: For each dtype of codes, the one that holds them in a tensor. Only E2M1 is counted in pairs.
 CONTAINERS = {
+    **{name: name for _, codes, *_ in _native.RECIPES.values() for name in codes},
     **dict.fromkeys(("uint4", "int4"), "e2m1"),
     **dict.fromkeys(("uint8", "int8"), "uint8"),
-    **{name: name for _, codes, *_ in _native.RECIPES.values() for name in codes},
 }
 SCALE_DTYPES = ("fp32", "fp16", "bf16", "e4m3", "e5m2", "e8m0", "int32", "uint8")
 BLOCKS = (16, 32, 64, 128)

@@ -13,6 +13,8 @@ from . import _abi
 from .formats import Format, _parse, _recipe_of
 
 Shape = tuple[int, ...]
+#: To C, a group that is at least as wide as a row is the row.
+_WHOLE_ROW = 2**62
 
 
 class Part(NamedTuple):
@@ -31,19 +33,21 @@ def _round_up(count: int, unit: int) -> int:
 
 
 class Layout:
-    def __init__(self, format: Format) -> None:
+    def __init__(self, format: Format, order: str = "standard") -> None:
         recipe = _recipe_of(format)
         self.format = format
-        self.dtype: str = format.dtype or recipe.dtypes[0]
+        self.order = order
+        self.dtype: str = format.dtype or recipe.dtypes[-1 if format.zero_point else 0]
         #: None if the format is not quantized.
         self.scale_dtype = recipe.scale_dtype
-        self.decoded = recipe.decoded
+        #: Whether scales may have any plain dtype instead. A quantizer gives them its input's.
+        self.plain_scales = recipe.scaling == "integer"
         self.block = (1, format.group_size) if recipe.takes("group_size") else recipe.block
         self.attributes = self._attributes()
         self.options = self._options()
 
     def parts(self, shape: Sequence[int]) -> dict[str, Part]:
-        """The data and inverse scales of a tensor of `shape`, by the names of their slots."""
+        """The data, scales and zero points of a tensor of `shape`, by the names of their slots."""
         format = self.format
         rows, width = math.prod(shape[:-1]), shape[-1]
         parts = {}
@@ -51,6 +55,8 @@ class Layout:
             parts["data"] = Part(self.dtype, tuple(shape))
             if self.scale_dtype:
                 parts["scale_inv"] = self._scales(self.scale_dtype, rows, width)
+            if format.zero_point:
+                parts["zero_point"] = self._scales("uint8", rows, width)
         if format.columnwise:
             transposed = format.columnwise_transposed
             stored = (width, *(shape[:-1] or (1,))) if transposed else tuple(shape)
@@ -84,9 +90,10 @@ class Layout:
     def _attributes(self) -> _abi.Attributes:
         values = {
             "recipe": _abi.RECIPES.get(self.format.name, 0),
-            "group_size": self.format.group_size,
+            "group_size": self.format.group_size or _WHOLE_ROW,
             "scale_layout": _abi.SCALE_LAYOUTS[self.format.scale_layout],
             "columnwise_transposed": int(self.format.columnwise_transposed),
+            "weight_order": _abi.ORDERS[self.order],
         }
         return tuple((_abi.ATTRIBUTES[name], value) for name, value in values.items())
 
@@ -111,5 +118,6 @@ class Layout:
 
 @functools.lru_cache(maxsize=1024)
 def layout_of(text: str) -> Layout:
-    """Takes a Format's `_text`."""
-    return Layout(_parse(text))
+    """Takes a Format's `_text`, which for repacked weights goes on with @ and their order."""
+    text, _, order = text.partition("@")
+    return Layout(_parse(text), order or "standard")

@@ -48,6 +48,8 @@ class Gemm(Activation, Generic[Array, Factor], total=False):
     swiglu_limit: Factor | None
     swiglu_alpha: Factor | None
     swiglu_beta: Factor | None
+    #: FP8 tensor cores sum all of k where no scale changes along it. They keep about 14 bits.
+    fast_accumulation: bool | None
 
 
 class Epilogue(Gemm[Array, Factor], total=False):
@@ -137,6 +139,10 @@ def check_scaling(call: str, format: Format, options: Options, in_gemm: bool = F
             )
     if "scale" in options and "amax" in options:
         raise InvalidArgumentError(f"{call}: give scale or amax, but not both")
+    if in_gemm and format._scaling == "integer":
+        raise InvalidArgumentError(
+            f"{call}: format is {format.name}, which is for weights; quantize() the result instead"
+        )
     if in_gemm and computes_amax(format, options):
         raise InvalidArgumentError(
             f"{call}: a GEMM cannot know its result's amax in advance, so {format.name} needs "

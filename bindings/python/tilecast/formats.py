@@ -27,7 +27,9 @@ class _Recipe(NamedTuple):
         if option == "stochastic":
             return self.dtypes[0] in PAIRED
         if option == "group_size":
-            return self.scaling == "group" and self.block[1] != 0
+            return self.scaling in ("group", "integer") and self.block[1] != 0
+        if self.scaling == "integer":
+            return option == "zero_point"
         return self.scaling in _SCALINGS_THAT_USE.get(option, (self.scaling,))
 
 
@@ -42,12 +44,14 @@ _RECIPES = {
 } | {name: _Recipe("", (name,)) for name in PLAIN}
 #: Those whose scales follow the amax of a whole tensor.
 _AMAX_SCALINGS = ("tensor", "nvfp4")
+_INTEGER_GROUPS = (32, 64, 128, 0)
 #: Options that are not here are for all.
 _SCALINGS_THAT_USE = {
     "scale_layout": ("group", "block", "mx", "nvfp4"),
     **dict.fromkeys(("power_of_two_scales", "amax_floor"), ("tensor", "group", "block")),
     **dict.fromkeys(("fp8_min", "fp8_max"), ("group",)),
     "floor_scales": ("mx",),
+    "zero_point": ("integer",),
     **dict.fromkeys(("square_blocks", "reciprocal_order"), ("nvfp4",)),
 }
 
@@ -64,7 +68,10 @@ class Format:
     _: KW_ONLY
     #: Of FP8 codes: "e4m3", the default, or "e5m2".
     dtype: str | None = None
+    #: In int4 it is 32, 64 or 128, or 0 for one group in each row.
     group_size: int = 128
+    #: INT4 codes are 0 to 15, counted from each group's zero point, and not -8 to 7.
+    zero_point: bool = False
     scale_layout: str = "row-major"
     rowwise: bool = True
     columnwise: bool = False
@@ -122,7 +129,13 @@ class Format:
         if self.dtype is not None:
             check_choice("tilecast.Format", "dtype", self.dtype, recipe.dtypes)
         check_choice("tilecast.Format", "scale_layout", self.scale_layout, tuple(SCALE_LAYOUTS))
-        if not 1 <= self.group_size < 2**63:
+        if recipe.scaling == "integer":
+            if self.group_size not in _INTEGER_GROUPS:
+                _refuse(
+                    f"group_size is {self.group_size}, but in {self.name} must be 32, 64 or 128, "
+                    "or 0 for one group in each row"
+                )
+        elif not 1 <= self.group_size < 2**63:
             _refuse(f"group_size is {self.group_size}, but must be 1 to 2^63 - 1")
         if not 0 <= self.hadamard_signs < 2**16:
             _refuse(f"hadamard_signs is {self.hadamard_signs}, but must be 0 to 65535")

@@ -84,7 +84,7 @@ def buffer(
         )
     if stride is None or (not written and not _is_aligned(tensor, stride, alignment)):
         tensor, stride = dense_copy(tensor), 0
-    if tensor.dtype in PAIRED and shape:
+    if dtype in _abi.FOUR_BITS and shape:
         shape, stride = (*shape[:-1], 2 * shape[-1]), 2 * stride
     return slot, tensor.data_ptr(), _abi.DTYPES[dtype], shape, stride, tensor
 

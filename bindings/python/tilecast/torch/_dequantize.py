@@ -26,33 +26,32 @@ from ._stacks import blocks_span_matrices, check_form, scale_shape, scaled_apart
 from ._work import Work
 
 
-def shape_of(data: Tensor, transposed: bool) -> Shape:
-    shape = logical_shape(data)
-    return (*shape[1:], shape[0]) if transposed else shape
+def shape_of(data: Tensor, layout: Layout, columnwise: bool) -> Shape:
+    shape = logical_shape(data, layout)
+    return (*shape[1:], shape[0]) if columnwise and layout.format.columnwise_transposed else shape
 
 
 def _parts(
-    layout: Layout, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, columnwise: bool
+    layout: Layout, data: Tensor, scale_inv: Tensor | None, extra: Tensor | None, columnwise: bool
 ) -> dict[str, Tensor]:
     if not columnwise:
         check_form(layout, data, scale_inv)
-        return read_parts(layout, data, scale_inv, amax)
-    parts = {"data": data, "scale_inv": scale_inv, "amax": amax}
+        return read_parts(layout, data, scale_inv, extra)
+    parts = {"data": data, "scale_inv": scale_inv, "amax": extra}
     return {f"columnwise_{name}": part for name, part in parts.items() if part is not None}
 
 
 def _allocate_values(data: Tensor, *arguments: Any) -> Tensor:
     *_, text, columnwise, dtype = arguments
-    transposed = columnwise and layout_of(text).format.columnwise_transposed
-    return data.new_empty(shape_of(data, transposed), dtype=dtype)
+    return data.new_empty(shape_of(data, layout_of(text), columnwise), dtype=dtype)
 
 
 def _dequantize(work: Work, *arguments: Any) -> Tensor:
-    data, scale_inv, amax, text, columnwise, _ = arguments
+    data, scale_inv, extra, text, columnwise, _ = arguments
     layout = layout_of(text)
     values = _allocate_values(*arguments)
-    parts = _parts(layout, data, scale_inv, amax, columnwise)
-    cells = amax if layout.block[0] else scale_inv
+    parts = _parts(layout, data, scale_inv, extra, columnwise)
+    cells = parts.get("amax") if layout.block[0] else scale_inv
     has_own_cells = data.ndim > 2 and cells is not None and cells.numel() > 1
     if layout.format.definition:
         decode(work, layout, parts, values)
@@ -69,7 +68,7 @@ def _dequantize(work: Work, *arguments: Any) -> Tensor:
 
 dequantize_op = Op(
     "dequantize",
-    "Tensor data, Tensor? scale_inv, Tensor? amax, str format, bool columnwise, ScalarType dtype",
+    "Tensor data, Tensor? scale_inv, Tensor? extra, str format, bool columnwise, ScalarType dtype",
     "Tensor",
     _dequantize,
     _allocate_values,
@@ -81,7 +80,7 @@ def _allocate_scales(
     data: Tensor, scale_inv: Tensor, text: str, new_text: str, columnwise: bool
 ) -> Tensor:
     old, new = layout_of(text), layout_of(new_text)
-    shape = shape_of(data, columnwise and new.format.columnwise_transposed)
+    shape = shape_of(data, new, columnwise)
     allocation = plan(new_text, shape, False)[-1 if columnwise else 1]
     if not columnwise and scaled_apart(old, data, scale_inv):
         if new.format.scale_layout in COLUMN_MAJOR:

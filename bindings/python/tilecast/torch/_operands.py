@@ -13,7 +13,7 @@ from ._work import Work
 
 
 def describe_activations(
-    work: Work, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
+    work: Work, data: Tensor, scale_inv: Tensor | None, extra: Tensor | None, text: str
 ) -> _abi.Tensor:
     """A GEMM reads them as one matrix, so a stack's scales first lose the padding between."""
     if (format := layout_of(text).format).definition:
@@ -21,19 +21,23 @@ def describe_activations(
             f"tilecast.torch: x is in the custom format {format.name}, which is for weights; "
             "dequantize it"
         )
+    if format._scaling == "integer":
+        raise UnsupportedError(
+            f"tilecast.torch: x is in {format.name}, which is for weights; dequantize it"
+        )
     check_form(layout_of(text), data, scale_inv)
     if scale_inv is not None and scaled_apart(layout_of(text), data, scale_inv):
         scale_inv, text = row_major_scales(work, data, scale_inv, text)
-    return describe_operand(data, scale_inv, amax, text)
+    return describe_operand(data, scale_inv, extra, text)
 
 
 def _pads_rows(layout: Layout, data: Tensor) -> bool:
     by_rows = layout.format.scale_layout not in COLUMN_MAJOR
-    return by_rows and matrices_restart(layout, logical_shape(data))
+    return by_rows and matrices_restart(layout, logical_shape(data, layout))
 
 
 def describe_weights(
-    call: str, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
+    call: str, data: Tensor, scale_inv: Tensor | None, extra: Tensor | None, text: str
 ) -> _abi.Tensor:
     layout = layout_of(text)
     if layout.format.definition:
@@ -46,10 +50,10 @@ def describe_weights(
     check_form(layout, data, scale_inv)
     if blocks_span_matrices(layout, data, scale_inv):
         raise InvalidArgumentError(
-            f"tilecast.torch.{call}: the weights {list(logical_shape(data))} were quantized as one "
+            f"tilecast.torch.{call}: the weights {list(logical_shape(data, layout))} were quantized as one "
             "matrix, but each expert must start a new block; give quantize() all three dimensions"
         )
     if scale_inv is not None and scale_inv.ndim == 2 and _pads_rows(layout, data):
         # This tells the library that the padding follows the last matrix, and not each.
         scale_inv = scale_inv[None]
-    return describe_operand(data, scale_inv, amax, text)
+    return describe_operand(data, scale_inv, extra, text)

@@ -18,11 +18,14 @@ from ._work import Work
 #: Layouts whose scales PyTorch sees transposed, so that their first index is the block's row.
 COLUMN_MAJOR = ("column-major", "packed-ue8m0")
 _SCALES = ("scale_inv", "columnwise_scale_inv")
+#: These have an entry for each block of the rowwise data.
+_ROWWISE = ("scale_inv", "zero_point")
 
 
 class Allocation(NamedTuple):
     shape: Shape
-    dtype: torch.dtype
+    #: None for that of the values.
+    dtype: torch.dtype | None
     #: None for dense rows.
     strides: Shape | None = None
 
@@ -33,6 +36,8 @@ def part_names(format: Format, computes_amax: bool) -> list[str]:
     names = []
     if format.rowwise:
         names += ["data", "scale_inv"] if scaled else ["data"]
+    if format.zero_point:
+        names.append("zero_point")
     if format.columnwise:
         names += ["columnwise_data", "columnwise_scale_inv"] if scaled else ["columnwise_data"]
     if computes_amax:
@@ -51,7 +56,7 @@ def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]
     allocations = {name: Allocation((1,), torch.float32) for name in ("amax", "columnwise_amax")}
     for name, (dtype, stored) in layout.parts(shape).items():
         strides = None
-        if dtype in _abi.PAIRED:
+        if dtype in _abi.FOUR_BITS:
             if stored[-1] % 2 != 0:
                 raise InvalidArgumentError(
                     f"tilecast.torch: {name} would have shape {list(stored)}, but {format.name} "
@@ -60,10 +65,11 @@ def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]
             stored = (*stored[:-1], stored[-1] // 2)
         elif name in _SCALES and format.scale_layout in COLUMN_MAJOR:
             stored, strides = stored[::-1], (1, stored[1])
-        elif name == "scale_inv" and len(stored) == 2 and format.scale_layout == "row-major":
+        elif name in _ROWWISE and len(stored) == 2 and format.scale_layout == "row-major":
             rows = (ceil_div(extent, layout.block[0]) for extent in shape[-2:-1])
             stored = (*shape[:-2], *rows, stored[1])
-        allocations[name] = Allocation(stored, DTYPES[dtype], strides)
+        follows_values = name == "scale_inv" and layout.plain_scales
+        allocations[name] = Allocation(stored, None if follows_values else DTYPES[dtype], strides)
     return tuple(allocations[name] for name in part_names(format, computes_amax))
 
 
@@ -95,7 +101,8 @@ def describe(
     for name, part in parts.items():
         part = part.t() if name in _SCALES and layout.format.scale_layout in COLUMN_MAJOR else part
         alignment = 1 if not operand else ROW_ALIGNMENT if name == "data" else 4
-        buffers.append(buffer(name, _abi.SLOTS[name], part, written, alignment, layout.dtype))
+        codes = layout.dtype if name.endswith("data") else "uint8"
+        buffers.append(buffer(name, _abi.SLOTS[name], part, written, alignment, codes))
     return layout.attributes, buffers
 
 
@@ -114,33 +121,40 @@ def new_result(
 
 
 def read_parts(
-    layout: Layout, data: Tensor, scale_inv: Tensor | None, amax: Tensor | None
+    layout: Layout, data: Tensor, scale_inv: Tensor | None, extra: Tensor | None
 ) -> dict[str, Tensor]:
     """Rowwise parts, with the dimensions that from_parts() lets them have or lack set right."""
     parts = {"data": data}
     if scale_inv is not None:
-        if layout.block[0] == 0:
-            scale_inv = scale_inv.flatten().contiguous()
-        elif layout.block[0] == 1 and _has_one_for_each_row(layout, data, scale_inv):
-            scale_inv = scale_inv.unsqueeze(-1)
-        parts["scale_inv"] = scale_inv
-    if amax is not None:
-        parts["amax"] = amax.flatten().contiguous()
+        parts["scale_inv"] = _with_blocks(layout, data, scale_inv)
+    if extra is not None and layout.format.zero_point:
+        parts["zero_point"] = _with_blocks(layout, data, extra)
+    elif extra is not None:
+        parts["amax"] = extra.flatten().contiguous()
     return parts
 
 
+def _with_blocks(layout: Layout, data: Tensor, scales: Tensor) -> Tensor:
+    if layout.order != "standard":
+        return scales
+    if layout.block[0] == 0:
+        return scales.flatten().contiguous()
+    lacks_blocks = layout.block[0] == 1 and _has_one_for_each_row(layout, data, scales)
+    return scales.unsqueeze(-1) if lacks_blocks else scales
+
+
 def _has_one_for_each_row(layout: Layout, data: Tensor, scale_inv: Tensor) -> bool:
-    *rows, width = logical_shape(data)
+    *rows, width = logical_shape(data, layout)
     one_block = layout.format.scale_layout == "row-major" and not 0 < layout.block[1] < width
     return one_block and data.ndim > 2 and list(scale_inv.shape) == rows
 
 
 def describe_operand(
-    data: Tensor, scale_inv: Tensor | None, amax: Tensor | None, text: str
+    data: Tensor, scale_inv: Tensor | None, extra: Tensor | None, text: str
 ) -> _abi.Tensor:
     """Describes a GEMM's operand, from the four arguments that operand_schema() names."""
     layout = layout_of(text)
-    return describe(layout, read_parts(layout, data, scale_inv, amax), operand=True)
+    return describe(layout, read_parts(layout, data, scale_inv, extra), operand=True)
 
 
 def describe_matrices(
@@ -170,11 +184,12 @@ def describe_matrices(
 
 
 def operand_schema(name: str) -> str:
-    return f"Tensor {name}, Tensor? {name}_scale_inv, Tensor? {name}_amax, str {name}_format"
+    """The extra part is NVFP4's amax, or INT4's zero points."""
+    return f"Tensor {name}, Tensor? {name}_scale_inv, Tensor? {name}_extra, str {name}_format"
 
 
-def logical_shape(data: Tensor) -> Shape:
-    """Counts elements, where PyTorch counts pairs of FP4."""
-    if data.dtype in PAIRED:
+def logical_shape(data: Tensor, layout: Layout | None = None) -> Shape:
+    """Counts elements, where PyTorch counts pairs. Only the layout tells INT4 from bytes."""
+    if data.dtype in PAIRED or (layout is not None and layout.dtype in _abi.FOUR_BITS):
         return (*data.shape[:-1], 2 * data.shape[-1])
     return tuple(data.shape)

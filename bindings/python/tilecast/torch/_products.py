@@ -244,13 +244,13 @@ def _allocate(*arguments: Any) -> list[Tensor]:
 
 
 def _check_routing(
-    x: Tensor, weights: Tensor, route_map: Tensor, inverse_map: Tensor, experts: int, gather: bool
+    x: Tensor, weights: Shape, route_map: Tensor, inverse_map: Tensor, experts: int, gather: bool
 ) -> None:
     """The kernel skips the rows and experts that are missing, which would leave rows unwritten."""
     call = "grouped_gemm"
-    if weights.shape[:-2] != (experts,):
+    if weights[:-2] != (experts,):
         raise InvalidArgumentError(
-            f"tilecast.torch.{call}: weights has shape {list(logical_shape(weights))}, but the "
+            f"tilecast.torch.{call}: weights has shape {list(weights)}, but the "
             f"routing is for {experts} experts, and needs [{experts}, n, k]"
         )
     if gather:
@@ -290,11 +290,11 @@ def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> 
     config += decoder_option(layout_of(arguments[7]))
     if routing:
         (route_map, inverse_map, *tables), tile_size, experts, gather = routing
-        _check_routing(data, arguments[4], route_map, inverse_map, experts, gather)
+        shape = logical_shape(arguments[4], layout_of(arguments[7]))
+        _check_routing(data, shape, route_map, inverse_map, experts, gather)
         named = dict(zip(TABLES, tables, strict=True))
         config += table_options(tile_size, {"route_map": route_map, **named} if gather else named)
-    if layout_of(arguments[3]).decoded:
-        work.add_workspace(config, _native.gemm_workspace_size(work.device, *tensors, config))
+    work.add_workspace(config, _native.gemm_workspace_size(work.device, *tensors, config))
     work.call(_native.batched_gemm if routing else _native.gemm, *tensors, config)
 
 

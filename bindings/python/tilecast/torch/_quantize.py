@@ -153,7 +153,7 @@ def _check_out(x: Tensor, text: str, parts: dict[str, Tensor], options: Options)
     """The library sees only rows, so it would write one matrix's scales over a stack's."""
     layout, shape = layout_of(text), result_shape(x, options)
     if "data" not in parts or not any(
-        matrices_restart(layout, each) for each in (shape, logical_shape(parts["data"]))
+        matrices_restart(layout, each) for each in (shape, logical_shape(parts["data"], layout))
     ):
         return
     for (name, part), needed in zip(parts.items(), _plan(x, text, options), strict=True):

@@ -17,10 +17,14 @@ from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
 from ._ops import copy_op, derived, sources_of_scales
 from ._parts import COLUMN_MAJOR, named_parts
-from ._stacks import check_cells, checked_scales, with_own_dimensions
+from ._stacks import check_cells, check_zero_point, checked_scales, with_own_dimensions
 
-PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
-#: What the ops take for an operand: data, inverse scales, NVFP4's amax, and the format's text.
+PARTS = (
+    *("data", "scale_inv", "amax"),
+    *("columnwise_data", "columnwise_scale_inv", "columnwise_amax"),
+    "zero_point",
+)
+#: What the ops take: data, inverse scales, NVFP4's amax or INT4's zero points, and a layout's text.
 Operand = tuple[Tensor, Tensor | None, Tensor | None, str]
 _Context = tuple[Format, torch.dtype]
 
@@ -35,7 +39,7 @@ class QuantizedTensor:
     format: Format
     #: What `dequantize` gives by default: the dtype of the values that were quantized.
     dtype: torch.dtype
-    #: FP4 is torch.float4_e2m1fn_x2, and so half as wide as the values.
+    #: FP4 is torch.float4_e2m1fn_x2 and INT4 is torch.uint8, both half as wide as the values.
     data: Tensor | None = None
     scale_inv: Tensor | None = None
     #: The amax of the whole tensor, which NVFP4's scales are relative to.
@@ -44,6 +48,8 @@ class QuantizedTensor:
     columnwise_scale_inv: Tensor | None = None
     #: Of the Hadamard transform.
     columnwise_amax: Tensor | None = None
+    #: In INT4, one torch.uint8 for each scale: a value is (code - zero_point) * scale_inv.
+    zero_point: Tensor | None = None
 
     @staticmethod
     def from_parts(
@@ -52,6 +58,7 @@ class QuantizedTensor:
         format: Format | str,
         *,
         amax: Tensor | None = None,
+        zero_point: Tensor | None = None,
         dtype: torch.dtype = torch.bfloat16,
     ) -> "QuantizedTensor":
         """Wraps rowwise data without a copy. Codes and one-byte scales may be torch.uint8.
@@ -64,16 +71,18 @@ class QuantizedTensor:
         format = _as_format(f"tilecast.torch.{call}", format, takes_custom=True)
         check_tensor(call, "data", data, rank=1)
         check_tensor(call, "scale_inv", scale_inv)
-        if amax is not None:
-            check_tensor(call, "amax", amax)
+        for name, part in (("amax", amax), ("zero_point", zero_point)):
+            if part is not None:
+                check_tensor(call, name, part)
         plain_format(call, dtype)
-        layout = Layout(format) if is_dynamo_compiling() else layout_of(format._text)
+        layout = _layout(format)
         codes = DTYPES[layout.dtype]
         problem = None
         if layout.scale_dtype is None or not format.rowwise:
             problem = f"format is {format}, but must have scales and rowwise data"
         elif data.dtype not in (codes, torch.uint8):
-            problem = f"data is {data.dtype}, but in {format} must be {codes} or torch.uint8"
+            wanted = "torch.uint8" if codes == torch.uint8 else f"{codes} or torch.uint8"
+            problem = f"data is {data.dtype}, but in {format} must be {wanted}"
         elif amax is not None and format._scaling not in _AMAX_SCALINGS:
             problem = f"amax is given, but is for fp8-tensor and nvfp4, not {format.name}"
         if problem:
@@ -82,8 +91,11 @@ class QuantizedTensor:
             data = data.view(codes)
         if amax is not None:
             check_cells(call, "amax", amax, data)
-        scale_inv = checked_scales(call, layout, data, scale_inv)
-        return QuantizedTensor(format, dtype, data, scale_inv, amax)
+        scales = checked_scales(call, layout, data, scale_inv)
+        check_zero_point(call, format, zero_point, scale_inv)
+        if zero_point is not None and zero_point.ndim != scales.ndim:
+            zero_point = zero_point.reshape(scales.shape)
+        return QuantizedTensor(format, dtype, data, scales, amax, zero_point=zero_point)
 
     @staticmethod
     def stack(matrices: "Sequence[QuantizedTensor]") -> "QuantizedTensor":
@@ -116,8 +128,7 @@ class QuantizedTensor:
     @property
     def shape(self) -> torch.Size:
         """That of the values."""
-        transposed = self.data is None and self.format.columnwise_transposed
-        return torch.Size(shape_of(self._leading_data(), transposed))
+        return torch.Size(shape_of(self._leading_data(), _layout(self.format), self.data is None))
 
     @property
     def device(self) -> torch.device:
@@ -152,8 +163,8 @@ class QuantizedTensor:
         if not self.format._scaling:
             transposed = columnwise and self.format.columnwise_transposed
             return (data.movedim(0, -1) if transposed else data).to(dtype, copy=True)
-        amax = amax if self.format._scaling == "nvfp4" else None
-        return dequantize_op(data, scale_inv, amax, self.format._text, columnwise, dtype)
+        extra = amax if self.format._scaling == "nvfp4" else self.zero_point
+        return dequantize_op(data, scale_inv, extra, self.format._text, columnwise, dtype)
 
     def with_scale_layout(self, scale_layout: str) -> "QuantizedTensor":
         """A copy whose scales are in another layout."""
@@ -176,7 +187,7 @@ class QuantizedTensor:
         for name in PARTS:
             if (part := getattr(self, name)) is None:
                 continue
-            if name == "scale_inv":
+            if name == "scale_inv" and format._scaling != "integer":
                 parts[name] = convert_scales_op(self.data, part, *texts, False)
             elif name == "columnwise_scale_inv":
                 parts[name] = convert_scales_op(self.columnwise_data, part, *texts, True)
@@ -197,7 +208,7 @@ class QuantizedTensor:
         self.format = _stored_format("tilecast.torch.QuantizedTensor", state)
         self.dtype = state["dtype"]
         for name in PARTS:
-            setattr(self, name, state[name])
+            setattr(self, name, state.get(name))
         if self.data is not None and self.scale_inv is not None:
             # Files may hold a stack's scales with the rows of all its matrices in one dimension.
             layout = layout_of(self.format._text)
@@ -210,6 +221,10 @@ class QuantizedTensor:
         return data
 
 
+def _layout(format: Format) -> Layout:
+    return Layout(format) if is_dynamo_compiling() else layout_of(format._text)
+
+
 def _join(name: str, parts: list[Tensor], is_cell: bool) -> Tensor:
     call = "QuantizedTensor.stack"
     for part in parts:
@@ -219,15 +234,17 @@ def _join(name: str, parts: list[Tensor], is_cell: bool) -> Tensor:
     # A single column of scales may be a vector.
     columns = [part.detach() if part.ndim == 2 else part.detach()[:, None] for part in parts]
     dtype = parts[0].dtype
-    if dtype.itemsize == 1:
-        # PyTorch cannot concatenate all of its one-byte floats.
-        columns = [part.view(torch.uint8) for part in columns]
-    return derived(call, torch.stack(columns).view(dtype), parts)
+    if dtype.itemsize > 1:
+        # INT4 scales of several dtypes become FP32, which holds them all.
+        return derived(call, torch.stack(columns), parts)
+    # PyTorch cannot concatenate all of its one-byte floats.
+    stacked = torch.stack([part.view(torch.uint8) for part in columns])
+    return derived(call, stacked.view(dtype), parts)
 
 
 def assemble(format: Format, dtype: torch.dtype, parts: list[Tensor]) -> QuantizedTensor:
     """Takes the parts that an op returns."""
-    if not format.columnwise:
+    if not (format.columnwise or format.zero_point):
         return QuantizedTensor(format, dtype, *parts)
     return QuantizedTensor(format, dtype, **named_parts(format, parts))
 
@@ -241,8 +258,8 @@ def as_operand(call: str, name: str, value: Tensor | QuantizedTensor) -> Operand
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: {name} has only columnwise data, but needs rowwise data"
         )
-    amax = value.amax if value.format._scaling == "nvfp4" else None
-    return value.data, value.scale_inv, amax, value.format._text
+    extra = value.amax if value.format._scaling == "nvfp4" else value.zero_point
+    return value.data, value.scale_inv, extra, value.format._text
 
 
 def result_dtype(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._layout import Layout, Shape
 from ..errors import InvalidArgumentError
-from ._buffers import DTYPES
+from ._buffers import DTYPES, PLAIN_FORMATS
 from ._parts import COLUMN_MAJOR, logical_shape
 
 
@@ -35,7 +35,7 @@ def scaled_apart(layout: Layout, data: Tensor, scale_inv: Tensor | None) -> bool
     """Whether the scales can be read only matrix by matrix."""
     if scale_inv is None or scale_inv.ndim < 3:
         return False
-    return matrices_restart(layout, logical_shape(data))
+    return matrices_restart(layout, logical_shape(data, layout))
 
 
 def blocks_span_matrices(layout: Layout, data: Tensor, scale_inv: Tensor | None) -> bool:
@@ -49,7 +49,7 @@ def blocks_span_matrices(layout: Layout, data: Tensor, scale_inv: Tensor | None)
 
 def with_own_dimensions(layout: Layout, data: Tensor, scale_inv: Tensor) -> Tensor:
     """Views the matrices' own scales with their dimensions, if only that explains their shape."""
-    shape = logical_shape(data)
+    shape = logical_shape(data, layout)
     if scale_inv.ndim != 2 or not matrices_restart(layout, shape):
         return scale_inv
     own, whole = _both_shapes(layout, shape)
@@ -60,14 +60,15 @@ def with_own_dimensions(layout: Layout, data: Tensor, scale_inv: Tensor) -> Tens
 
 def checked_scales(call: str, layout: Layout, data: Tensor, scale_inv: Tensor) -> Tensor:
     """Refuses scales from outside that do not fit `data`, and gives the rest their dimensions."""
-    format, shape, found = layout.format, logical_shape(data), tuple(scale_inv.shape)
+    format, shape, found = layout.format, logical_shape(data, layout), tuple(scale_inv.shape)
     dtype = DTYPES[layout.parts(shape)["scale_inv"].dtype]
     if scale_inv.dtype == torch.uint8 and dtype.itemsize == 1:
         scale_inv = scale_inv.view(dtype)
-    if scale_inv.dtype != dtype:
+    dtypes = list(PLAIN_FORMATS) if layout.plain_scales else [dtype]
+    if scale_inv.dtype not in dtypes:
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: scale_inv is {scale_inv.dtype}, but in {format} must be "
-            f"{dtype}"
+            + " or ".join(map(str, dtypes))
         )
     if layout.block[0] == 0:
         check_cells(call, "scale_inv", scale_inv, data)
@@ -101,9 +102,28 @@ def checked_scales(call: str, layout: Layout, data: Tensor, scale_inv: Tensor) -
     )
 
 
+def check_zero_point(
+    call: str, format: Format, zero_point: Tensor | None, scale_inv: Tensor
+) -> None:
+    if zero_point is None and not format.zero_point:
+        return
+    if not format.zero_point:
+        problem = f"zero_point is given, but {format} has none; use int4 with zero_point=True"
+    elif zero_point is None:
+        problem = f"zero_point is None, but {format} needs it"
+    elif (zero_point.dtype, zero_point.shape) != (torch.uint8, scale_inv.shape):
+        problem = (
+            f"zero_point is {zero_point.dtype} {list(zero_point.shape)}, but must be torch.uint8 "
+            f"{list(scale_inv.shape)}, with one for each scale"
+        )
+    else:
+        return
+    raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
+
+
 def check_form(layout: Layout, data: Tensor, scale_inv: Tensor | None) -> None:
     """Refuses a stack's scales that do not say in which of the two ways they lie."""
-    shape = logical_shape(data)
+    shape = logical_shape(data, layout)
     if scale_inv is not None and scale_inv.ndim < 2 and matrices_restart(layout, shape):
         raise InvalidArgumentError(
             f"tilecast.torch: the scales of {list(shape)} in {layout.format} can be read in two "

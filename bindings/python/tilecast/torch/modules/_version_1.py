@@ -63,6 +63,8 @@ def _quantize(
         state[prefix + name] = weight.data.view(module.stored_codes_dtype)
         if weight.scale_inv is not None:
             state[f"{prefix}{name}_scale_inv"] = weight.scale_inv
+        if weight.zero_point is not None:
+            state[f"{prefix}{name}_zero_point"] = weight.zero_point
         if module.format._scaling == "nvfp4":
             state[f"{prefix}{name}_amax"] = weight.amax
     for name, value in module._constants.items():

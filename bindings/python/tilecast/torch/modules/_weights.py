@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from ..._abi import check_choice
+from ..._abi import FOUR_BITS, check_choice
 from ...errors import Error, InvalidArgumentError
 from ...formats import _RECIPES, Format, _as_format, _recipe_of, _stored_format
 from .._buffers import (
@@ -24,7 +24,7 @@ from .._buffers import (
 from .._checkpoints.encoded import storable_amax
 from .._ops import is_eager
 from .._quantize import quantize
-from .._quantized import QuantizedTensor
+from .._quantized import PARTS, QuantizedTensor
 from .._scaling import compute_amax
 from ._lazy import LazyWeight
 
@@ -56,7 +56,7 @@ def shape_problem(shape: Sequence[int], format: Format) -> str | None:
     """Why a product cannot take weights [..., n, k], if so."""
     *_, n, k = shape
     recipe = _recipe_of(format)
-    unit = 32 if DTYPES[recipe.dtypes[0]] in PAIRED else 16
+    unit = 32 if recipe.dtypes[0] in FOUR_BITS else 16
     unit = max(unit, recipe.block[1]) if format.definition else unit
     if n > 0 and k > 0 and n % 16 == 0 and k % unit == 0:
         return None
@@ -118,9 +118,9 @@ def _regrouped(scales: Tensor, shape: torch.Size) -> Tensor:
 
 
 class QuantizedModule(nn.Module):
-    """A weight NAME lies in the buffers NAME_codes, NAME_scale_inv and, in NVFP4, NAME_amax.
+    """A weight NAME lies in the buffers NAME_codes, NAME_scale_inv and NAME_amax or NAME_zero_point.
 
-    Where its rows have different global scales, NAME_row_amax has them, and NAME_amax is 1. Buffers
+    Where NVFP4's rows have different global scales, NAME_row_amax has them, and NAME_amax is 1. Buffers
     keep their dtypes, whatever the model is cast to. The attribute NAME gives the values.
     """
 
@@ -157,6 +157,8 @@ class QuantizedModule(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if "_constants" in state:
+            for name in self.WEIGHTS:
+                self._buffers.setdefault(f"{name}_zero_point", None)
             return
         # A pickle of version 1 has each weight's codes in a buffer of the weight's name.
         self._constants = {}
@@ -216,6 +218,7 @@ class QuantizedModule(nn.Module):
             f"{name}_scale_inv": weight.scale_inv,
             f"{name}_amax": weight.amax if self.format._scaling == "nvfp4" else None,
             f"{name}_row_amax": None,
+            f"{name}_zero_point": weight.zero_point,
         }
         # If it shared only some parts, `out=weight` would leave it with the wrong scales.
         copies = any(_needs_copy(part, _alignment(key)) for key, part in parts.items())
@@ -235,9 +238,12 @@ class QuantizedModule(nn.Module):
     def _weight(self, name: str) -> QuantizedTensor:
         data = getattr(self, f"{name}_codes").view(self._codes_dtype)
         scale_inv, amax = getattr(self, f"{name}_scale_inv"), getattr(self, f"{name}_amax")
-        if scale_inv is not None and scale_inv.dtype != self._scales_dtype:
+        if scale_inv is not None and scale_inv.dtype == torch.uint8:
             scale_inv = scale_inv.view(self._scales_dtype)
-        return QuantizedTensor(self.format, self.weight_dtype, data, scale_inv, amax)
+        zeros = getattr(self, f"{name}_zero_point")
+        return QuantizedTensor(
+            self.format, self.weight_dtype, data, scale_inv, amax, zero_point=zeros
+        )
 
     def _activations(self, x: Tensor) -> Tensor | QuantizedTensor:
         name = "bf16" if self.format.definition else _ACTIVATIONS[self.format.name]
@@ -252,12 +258,16 @@ class QuantizedModule(nn.Module):
         whole = self._weight(name)
         assert whole.data is not None
         row_amax = getattr(self, f"{name}_row_amax")
-        parts = [whole.data, whole.scale_inv, whole.amax if row_amax is None else row_amax]
-        if whole.data.ndim == 3:
-            parts = [
-                part if part is None else self._share_of(part, whole, expert) for part in parts
-            ]
-        return QuantizedTensor(self.format, self.weight_dtype, *parts)
+        if row_amax is not None:
+            whole.amax = row_amax
+        if whole.data.ndim == 2:
+            return whole
+        parts = {
+            key: self._share_of(part, whole, expert)
+            for key in PARTS
+            if (part := getattr(whole, key)) is not None
+        }
+        return QuantizedTensor(self.format, self.weight_dtype, **parts)
 
     @staticmethod
     def _share_of(part: Tensor, whole: QuantizedTensor, expert: int) -> Tensor:
@@ -272,7 +282,7 @@ class QuantizedModule(nn.Module):
         if matrix.amax is not None and matrix.amax.numel() > 1:
             self._separate_rows(name)
         own = self.matrix(name, expert)
-        for part in ("data", "scale_inv", "amax"):
+        for part in PARTS:
             if (target := getattr(own, part)) is not None:
                 source = _as_buffer(getattr(matrix, part))
                 _as_buffer(target).copy_(source if part == "amax" else source.view(target.shape))
@@ -310,6 +320,7 @@ class QuantizedModule(nn.Module):
             ("codes", fresh.data),
             ("scale_inv", fresh.scale_inv),
             ("row_amax", None),
+            ("zero_point", fresh.zero_point),
         ):
             setattr(self, f"{name}_{part}", None if tensor is None else _as_buffer(tensor))
         if self.format._scaling == "nvfp4":
@@ -384,6 +395,7 @@ class QuantizedModule(nn.Module):
             yield f"{name}_scale_inv", f"{name}_scale_inv", self._scales_dtype
             for part in (f"{name}_amax", f"{name}_row_amax"):
                 yield part, part, torch.float32
+            yield f"{name}_zero_point", f"{name}_zero_point", torch.uint8
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
