@@ -50,7 +50,7 @@ def describe_weights(
     check_form(layout, data, scale_inv)
     if blocks_span_matrices(layout, data, scale_inv):
         raise InvalidArgumentError(
-            f"tilecast.torch.{call}: the weights {list(logical_shape(data, layout))} were quantized as one "
+            f"tilecast.torch.{call}: the weights {list(data.shape)} were quantized as one "
             "matrix, but each expert must start a new block; give quantize() all three dimensions"
         )
     if scale_inv is not None and scale_inv.ndim == 2 and _pads_rows(layout, data):

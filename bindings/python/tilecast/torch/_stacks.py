@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._layout import Layout, Shape
 from ..errors import InvalidArgumentError
+from ..formats import Format
 from ._buffers import DTYPES, PLAIN_FORMATS
 from ._parts import COLUMN_MAJOR, logical_shape
 

@@ -118,9 +118,9 @@ def _regrouped(scales: Tensor, shape: torch.Size) -> Tensor:
 
 
 class QuantizedModule(nn.Module):
-    """A weight NAME lies in the buffers NAME_codes, NAME_scale_inv and NAME_amax or NAME_zero_point.
+    """A weight NAME lies in the buffers NAME_codes, NAME_scale_inv, NAME_amax and NAME_zero_point.
 
-    Where NVFP4's rows have different global scales, NAME_row_amax has them, and NAME_amax is 1. Buffers
+    Where its rows have different global scales, NAME_row_amax has them, and NAME_amax is 1. Buffers
     keep their dtypes, whatever the model is cast to. The attribute NAME gives the values.
     """
 
@@ -157,8 +157,6 @@ class QuantizedModule(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if "_constants" in state:
-            for name in self.WEIGHTS:
-                self._buffers.setdefault(f"{name}_zero_point", None)
             return
         # A pickle of version 1 has each weight's codes in a buffer of the weight's name.
         self._constants = {}
