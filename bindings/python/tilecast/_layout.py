@@ -4,17 +4,24 @@ The shapes are those of tilecast_tensor_plan_slot(), which a test confirms. They
 because the frameworks ask for them with symbolic extents.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import _abi
-from .formats import Format, _parse, _recipe_of
+from . import _abi, _native
+from .errors import InvalidArgumentError, UnsupportedError
+from .formats import _RECIPES, Format, _parse, _recipe_of
 
 Shape = tuple[int, ...]
 #: To C, a group that is at least as wide as a row is the row.
 _WHOLE_ROW = 2**62
+#: For each format of activations, the order of the weights that go with them.
+_ORDERS = {
+    **dict.fromkeys(("bf16", "fp16", "unquantized"), "for-16-bits"),
+    **dict.fromkeys(("fp8-tensor", "fp8-row", "fp8-group", "fp8-1x128"), "for-fp8"),
+}
 
 
 class Part(NamedTuple):
@@ -68,6 +75,16 @@ class Layout:
                 parts["columnwise_scale_inv"] = scales
         return parts
 
+    def repacked_scales(self, shape: Sequence[int], scale_dtype: str) -> Part:
+        """What holds the scales and zero points of weights of `shape`, once they are repacked."""
+        shape = tuple(map(int, shape))
+        parts = {"data": Part(self.dtype, shape), "scale_inv": Part(scale_dtype, (1,))}
+        slots: list[_abi.Buffer] = [
+            (_abi.SLOTS[name], 0, _abi.DTYPES[dtype], extents, 0, None)
+            for name, (dtype, extents) in parts.items()
+        ]
+        return Part(scale_dtype, tuple(_native.repacked_scales((self.attributes, slots))))
+
     def _scales(self, dtype: str, rows: int, width: int) -> Part:
         block_rows, block_width = self.block
         if block_rows == 0:
@@ -114,6 +131,40 @@ class Layout:
             *((_abi.OPTIONS[name], float(x)) for name, x in floats.items() if x is not None),
             *((_abi.OPTIONS[name], int(x)) for name, x in ints.items() if x),
         )
+
+
+def orders_of(format: Format) -> tuple[str, ...]:
+    """Those into which weights can be repacked."""
+    recipe = _recipe_of(format)
+    if format.definition or not recipe.is_for_weights:
+        return ()
+    return ("for-16-bits", "for-fp8") if recipe.decoded else ("for-16-bits",)
+
+
+def order_for(call: str, format: Format, activations: str) -> str:
+    """The order in which a GEMM with these activations reads weights fastest."""
+    _abi.check_choice(call, "activations", activations, tuple(_ORDERS))
+    orders = orders_of(format)
+    if not orders:
+        takers = (name for name, recipe in _RECIPES.items() if recipe.is_for_weights)
+        raise UnsupportedError(
+            f"{call}: weight is in {format.name}, but must be in one of: {', '.join(takers)}"
+        )
+    if _ORDERS[activations] not in orders:
+        raise InvalidArgumentError(
+            f"{call}: activations is {activations}, but then a GEMM reads {format.name} weights "
+            "as they are; they are repacked only for bf16 or fp16"
+        )
+    return _ORDERS[activations]
+
+
+def rowwise_part(format: Format) -> Format:
+    """What is left of a format once weights are repacked."""
+    if format.scale_layout == "row-major" and not format.columnwise:
+        return format
+    return dataclasses.replace(
+        format, scale_layout="row-major", columnwise=False, hadamard=False, hadamard_signs=0
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -21,6 +21,11 @@ class _Recipe(NamedTuple):
     #: Whether a GEMM decodes such weights to BF16, rather than multiply their codes.
     decoded: bool = False
 
+    @property
+    def is_for_weights(self) -> bool:
+        """Those that scale groups in a row are for activations, unless a GEMM decodes them."""
+        return bool(self.scaling) and (self.decoded or self.block[0] != 1 or self.block[1] == 0)
+
     def takes(self, option: str) -> bool:
         if self.scaling == "custom":
             return option == "definition"

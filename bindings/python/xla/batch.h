@@ -53,7 +53,9 @@ class Batch {
  private:
   static std::size_t bytes_of(const ::xla::ffi::AnyBuffer& buffer) {
     // XLA packs two to a byte, but size_bytes() counts a byte for each.
-    const bool packed = buffer.element_type() == ::xla::ffi::DataType::F4E2M1FN;
+    using enum ::xla::ffi::DataType;
+    const auto type = buffer.element_type();
+    const bool packed = type == F4E2M1FN || type == S4 || type == U4;
     return packed ? (buffer.element_count() + 1) / 2 : buffer.size_bytes();
   }
 

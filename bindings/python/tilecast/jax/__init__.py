@@ -8,6 +8,7 @@ from ._hadamard import rht_amax
 from ._options import Epilogue, Fusions, MoeOptions
 from ._products import gemm
 from ._quantize import quantize
+from ._repacking import repack
 
 __all__ = [
     "Epilogue",
@@ -20,5 +21,6 @@ __all__ = [
     "grouped_gemm",
     "moe",
     "quantize",
+    "repack",
     "rht_amax",
 ]

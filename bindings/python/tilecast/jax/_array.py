@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from .._abi import PLAIN
 from .._layout import Part, Shape
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format, _stored_format
 from . import _ffi
 from ._partition import Arrays, Names, Operation, Shard, apply
-from ._storage import AMAXES, CELL, SCALES, Storage
+from ._storage import AMAXES, CELL, ROWWISE, SCALES, Storage
 
 
 @jax.tree_util.register_dataclass
@@ -44,6 +45,10 @@ class QuantizedArray:
     shard_rows: int | None = dataclasses.field(default=None, metadata={"static": True})
     #: The width that was quantized, if scales would not stay in step with a cut or a join along it.
     fixed_width: int | None = dataclasses.field(default=None, metadata={"static": True})
+    #: In INT4, one uint8 for each scale: a value is (code - zero_point) * scale_inv.
+    zero_point: jax.Array | None = None
+    #: After `repack`, "for-16-bits" or "for-fp8". Only a GEMM can then read `data` and `scale_inv`.
+    order: str = dataclasses.field(default="standard", metadata={"static": True})
 
     @staticmethod
     def from_parts(
@@ -52,9 +57,10 @@ class QuantizedArray:
         format: Format | str,
         *,
         amax: ArrayLike | None = None,
+        zero_point: ArrayLike | None = None,
         dtype: DTypeLike = jnp.bfloat16,
     ) -> "QuantizedArray":
-        """Wraps rowwise data. Codes and one-byte scales may be uint8, with FP4 two to a byte.
+        """Wraps rowwise data. Codes and one-byte scales may be uint8, with 4 bits two to a byte.
 
         Scales [matrices, ., .] are those of each matrix, and [1, ., .] of all the rows. So are
         [., .], but calls refuse them where each matrix's, back to back, would have that shape too.
@@ -76,6 +82,13 @@ class QuantizedArray:
         parts = {"data": codes, "scale_inv": scales}
         if amax is not None:
             parts["amax"] = jnp.asarray(amax)
+        if (zero_point is not None) != storage.format.zero_point:
+            raise InvalidArgumentError(
+                f"{call}: zero_point and Format('int4', zero_point=True) need each other, but "
+                f"zero_point is {'None' if zero_point is None else 'given'} with {storage.format}"
+            )
+        if zero_point is not None:
+            parts["zero_point"] = jnp.asarray(zero_point)
         return assemble(storage, np.dtype(dtype), parts)
 
     @property
@@ -93,13 +106,24 @@ class QuantizedArray:
     def dequantize(self, dtype: DTypeLike | None = None, *, columnwise: bool = False) -> jax.Array:
         return dequantize(self, dtype, columnwise=columnwise)
 
+    def in_standard_order(self) -> "QuantizedArray":
+        """Undoes `repack`. Any other array is returned itself."""
+        if self.order == "standard":
+            return self
+        from ._repacking import restore
+
+        standard: QuantizedArray = restore(self)
+        return standard
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), **self.format.__getstate__(), "dtype": np.dtype(self.dtype).name}
+        # A repacked order may differ in the next release.
+        fields = vars(self.in_standard_order())
+        return {**fields, **self.format.__getstate__(), "dtype": np.dtype(self.dtype).name}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         format = _stored_format("tilecast.jax.QuantizedArray", state)
         fields = {field.name: state.get(field.name) for field in dataclasses.fields(self)}
-        vars(self).update(fields, format=format, dtype=jnp.dtype(state["dtype"]))
+        vars(self).update(fields, format=format, dtype=jnp.dtype(state["dtype"]), order="standard")
         if "fixed_width" not in state:
             vars(self).update(fixed_width=self._width_to_fix())
             # In such files, scales of two dimensions are always those of all the rows.
@@ -150,7 +174,7 @@ def dequantize(
     if not isinstance(x, QuantizedArray):
         raise TypeError(f"{call}: x is a {type(x).__name__}, not a QuantizedArray")
     name = _ffi.dtype_name(call, "dtype", x.dtype if dtype is None else dtype)
-    result: jax.Array = _dequantize(x, name, columnwise or not x.format.rowwise)
+    result: jax.Array = _dequantize(x.in_standard_order(), name, columnwise or not x.format.rowwise)
     return result
 
 
@@ -199,6 +223,8 @@ class Operand:
             plain = _as_format(call, _ffi.dtype_name(call, name, data.dtype))
             value = QuantizedArray(plain, data.dtype, data)
         format = value.format
+        if value.order != "standard":
+            raise InvalidArgumentError(f"{call}: {name} is repacked, which is for weights")
         if not (format.columnwise if columnwise else format.rowwise):
             direction = "columnwise" if columnwise else "rowwise"
             raise InvalidArgumentError(f"{call}: {name} is in {format}, with no {direction} data")
@@ -273,14 +299,15 @@ class Operand:
         if array is None:
             raise InvalidArgumentError(f"{self._call}: {argument} is None, but {needs}")
         array = jnp.asarray(array)
-        _ffi.dtype_name(self._call, argument, array.dtype, [part.dtype])
+        any_plain = key == "scale_inv" and self.storage.layout.plain_scales
+        _ffi.dtype_name(self._call, argument, array.dtype, PLAIN if any_plain else [part.dtype])
         is_cell = key == "amax" or (key in SCALES and self.storage.per_tensor)
         if array.shape == shape:
             return array
         if is_cell and array.size == 1:
             return jnp.broadcast_to(array.reshape(()), shape)
         # Checkpoints leave out an axis of 1, and other libraries merge the leading axes.
-        follows = key == "scale_inv" and self.storage.scales_follow_data
+        follows = key in ROWWISE and self.storage.scales_follow_data
         same_blocks = follows and array.shape[-1:] == shape[-1:]
         merged = (is_cell or (follows and shape[-1] == 1)) and _merges(array.shape, shape)
         if merged or (same_blocks and (_merges(array.shape, shape) or _merges(shape, array.shape))):

@@ -18,6 +18,7 @@ from .._layout import Part
 from ..errors import InvalidArgumentError
 
 DTYPES = {name: jnp.dtype(array_name) for name, array_name in _abi.ARRAY_NAMES.items()}
+DTYPES |= {"int4": jnp.dtype(jnp.int4), "uint4": jnp.dtype(jnp.uint4)}
 
 
 def dtype_name(call: str, argument: str, dtype: Any, choices: Sequence[str] = PLAIN) -> str:
@@ -239,7 +240,7 @@ def _register() -> None:
         "execute": jax.ffi.pycapsule(library.tilecast_xla_execute_on_gpu),
     }
     # The same handlers under each operation's name, which HLO and profiles then show.
-    others = ("dequantize", "compute_amax", "compute_scale", "convert_scales")
+    others = ("dequantize", "compute_amax", "compute_scale", "convert_scales", "repack")
     for operation in (*_QUERIES, *others, "moe_tables_from_offsets", "program"):
         jax.ffi.register_ffi_target(f"tilecast_{operation}", on_cpu, platform="cpu")
         jax.ffi.register_ffi_target(f"tilecast_{operation}", on_gpu, platform="CUDA")

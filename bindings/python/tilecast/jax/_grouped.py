@@ -17,6 +17,7 @@ from ._array import Operand, QuantizedArray
 from ._options import Epilogue, Settings
 from ._partition import Arrays, Shard
 from ._products import Matrix, Product, check_rank, result_dtype
+from ._repacking import weights_operand
 from ._storage import Storage
 
 _CALL = "tilecast.jax.grouped_gemm"
@@ -53,7 +54,7 @@ def as_indices(call: str, name: str, value: ArrayLike) -> jax.Array:
 
 
 def expert_weights(call: str, name: str, value: Matrix) -> Operand:
-    weights = Operand(call, name, value)
+    weights = weights_operand(call, name, value)
     check_rank(call, weights, "experts, n, k", stacked=True)
     experts, n, _ = weights.shape
     block = max(weights.storage.layout.block[0], 16 * weights.storage.format.square_blocks)

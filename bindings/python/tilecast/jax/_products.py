@@ -17,6 +17,7 @@ from . import _ffi, _options, _scaling
 from ._array import Operand, QuantizedArray, assemble
 from ._options import Epilogue, Factor, Settings
 from ._partition import Arrays, Names, Operation, Shard, apply
+from ._repacking import weights_operand
 from ._storage import Storage
 
 Matrix: TypeAlias = ArrayLike | QuantizedArray
@@ -172,7 +173,7 @@ class Product:
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _gemm(x: Matrix, weights: Matrix, options: Arrays, storage: Storage, settings: Settings) -> Any:
-    left, right = Operand(_CALL, "x", x), Operand(_CALL, "weights", weights)
+    left, right = Operand(_CALL, "x", x), weights_operand(_CALL, "weights", weights)
     check_rank(_CALL, right, "n, k")
     product = Product(_CALL, left, right, options, storage, settings)
 

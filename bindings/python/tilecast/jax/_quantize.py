@@ -208,7 +208,9 @@ class _Job:
         def call(output: _ffi.Tensor, options: _ffi.Options) -> Arrays:
             return _ffi.call("quantize", x, output, config={**options, **config})
 
-        results = self.storage.write(shape, call, cells)
+        results = self.storage.write(
+            shape, call, cells, values=_ffi.dtype_name(_CALL, "x", x.dtype)
+        )
         if "scale" in arrays:
             results["amax"] = shard.max(results["amax"], axes)
         if "bias_gradient" in results:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import jax
 from jax.sharding import NamedSharding
 
-from .._abi import PAIRED
+from .._abi import FOUR_BITS
 from .._layout import Layout, Part, Shape, layout_of
 from ..errors import InvalidArgumentError
 from ..formats import Format
@@ -16,6 +16,8 @@ from . import _ffi
 from ._partition import Arrays, Names, mesh_axes_of
 
 SCALES = ("scale_inv", "columnwise_scale_inv")
+#: These have an entry for each block of the rowwise data.
+ROWWISE = ("scale_inv", "zero_point")
 AMAXES = ("amax", "columnwise_amax")
 CELL = Part("fp32", (1,))
 _ROWS, _WIDTH = 0, 1
@@ -86,17 +88,20 @@ class Storage:
         unit = _column_unit(self.format)
         return width == 0 or (unit is not None and width % unit == 0)
 
-    def parts(self, shape: Shape) -> dict[str, Part]:
+    def parts(self, shape: Shape, values: str | None = None) -> dict[str, Part]:
+        """INT4's scales have the dtype of the `values`."""
         parts = self.layout.parts(shape)
+        if values and self.layout.plain_scales:
+            parts["scale_inv"] = parts["scale_inv"]._replace(dtype=values)
         if (count := self._shards(shape)) > 1:
             own = self.layout.parts((self.shard_rows or 0, shape[-1]))
             for key in parts.keys() & SCALES:
                 extents = list(own[key].shape)
                 extents[self._row_axis(key)] *= count
                 parts[key] = Part(own[key].dtype, tuple(extents))
-        if "scale_inv" in parts and self.scales_follow_data:
-            dtype, (_, blocks) = parts["scale_inv"]
-            parts["scale_inv"] = Part(dtype, (*shape[:-1], blocks))
+        for key in parts.keys() & ROWWISE if self.scales_follow_data else ():
+            dtype, (_, blocks) = parts[key]
+            parts[key] = Part(dtype, (*shape[:-1], blocks))
         return parts
 
     def names(self, names: Sequence[str]) -> dict[str, Names]:
@@ -106,6 +111,8 @@ class Storage:
         for key in self.layout.parts((1, 1)):
             if key == "columnwise_data" and self.format.columnwise_transposed:
                 result[key] = (width, *leading) if leading else (width, None)
+            elif key == "zero_point":
+                result[key] = result["scale_inv"]
             elif key not in SCALES:
                 result[key] = tuple(names)
             elif self.per_tensor:
@@ -161,13 +168,14 @@ class Storage:
         cells: Mapping[str, _ffi.Slot],
         *,
         leaves_padding: bool = False,
+        values: str | None = None,
     ) -> Arrays:
         """`call` gets the output tensor, and the options of its format."""
         direct = self if self._shards(shape) == 1 else self._row_major()
         gaps = 0 in shape or (leaves_padding and direct.format.scale_layout != "row-major")
         slots = {
-            key: _ffi.Result(key, part, zeroed=gaps and key in SCALES)
-            for key, part in direct.parts(shape).items()
+            key: _ffi.Result(key, part, zeroed=gaps and key in (*SCALES, *ROWWISE))
+            for key, part in direct.parts(shape, values).items()
         }
         config = dict(self.layout.options)
         if self.format.scale_layout == "packed-ue8m0":
@@ -239,7 +247,7 @@ class Storage:
         """The rows or columns that are quantized together, or None for all."""
         format, block = self.format, self.layout.block
         units = [16] if format.square_blocks or (format.hadamard and axis == _ROWS) else []
-        if self.layout.dtype in PAIRED and axis == _WIDTH:
+        if self.layout.dtype in FOUR_BITS and axis == _WIDTH:
             units.append(2)
         if not self.per_tensor:
             units += [block[axis]] * format.rowwise + [block[1 - axis]] * format.columnwise

@@ -12,7 +12,7 @@ from ._options import Epilogue, Fusions, MoeOptions, QuantizeOptions
 from ._products import gemm, grouped_gemm
 from ._program import Program
 from ._quantize import quantize
-from ._quantized import QuantizedTensor
+from ._quantized import QuantizedTensor, repack
 from ._scaling import compute_amax, update_scales
 from ._sglang import sgl_per_token_group_quant_fp8
 from .modules import Experts, Linear, replace_modules
@@ -35,6 +35,7 @@ __all__ = [
     "grouped_gemm",
     "moe",
     "quantize",
+    "repack",
     "replace_modules",
     "route",
     "sgl_per_token_group_quant_fp8",

@@ -51,6 +51,15 @@ def dense_copy(tensor: Tensor) -> Tensor:
     return source.clone(memory_format=torch.contiguous_format).view(tensor.dtype)
 
 
+def dtype_name(name: str, dtype: torch.dtype) -> str:
+    if dtype not in _NAMES:
+        raise InvalidArgumentError(
+            f"tilecast.torch: {name} is {dtype}, but tilecast knows only "
+            + ", ".join(map(str, _NAMES))
+        )
+    return _NAMES[dtype]
+
+
 def buffer(
     name: str,
     slot: int,
@@ -63,12 +72,7 @@ def buffer(
 
     What is read starts at a multiple of `alignment` bytes. The dtype is `codes` if it can be.
     """
-    dtype = codes if tensor.dtype == DTYPES[codes] else _NAMES.get(tensor.dtype)
-    if dtype is None:
-        raise InvalidArgumentError(
-            f"tilecast.torch: {name} is {tensor.dtype}, but tilecast knows only "
-            + ", ".join(map(str, _NAMES))
-        )
+    dtype = codes if tensor.dtype == DTYPES[codes] else dtype_name(name, tensor.dtype)
     if tensor.is_neg():
         if written:
             raise InvalidArgumentError(

@@ -21,10 +21,9 @@ def describe_activations(
             f"tilecast.torch: x is in the custom format {format.name}, which is for weights; "
             "dequantize it"
         )
-    if format._scaling == "integer":
-        raise UnsupportedError(
-            f"tilecast.torch: x is in {format.name}, which is for weights; dequantize it"
-        )
+    if format._scaling == "integer" or layout_of(text).order != "standard":
+        found = f"in {format.name}" if format._scaling == "integer" else "repacked"
+        raise UnsupportedError(f"tilecast.torch: x is {found}, which is for weights; dequantize it")
     check_form(layout_of(text), data, scale_inv)
     if scale_inv is not None and scaled_apart(layout_of(text), data, scale_inv):
         scale_inv, text = row_major_scales(work, data, scale_inv, text)
@@ -47,6 +46,8 @@ def describe_weights(
                 "which only gemm and grouped_gemm decode"
             )
         return describe_decoded(layout, data, scale_inv)
+    if layout.order != "standard":
+        return describe_operand(data, scale_inv, extra, text)
     check_form(layout, data, scale_inv)
     if blocks_span_matrices(layout, data, scale_inv):
         raise InvalidArgumentError(

@@ -97,10 +97,10 @@ def describe(
     layout: Layout, parts: Mapping[str, Tensor], written: bool = False, operand: bool = False
 ) -> _abi.Tensor:
     """A GEMM's `operand` is copied unless it is aligned."""
-    buffers = []
+    buffers, repacked = [], layout.order != "standard"
     for name, part in parts.items():
         part = part.t() if name in _SCALES and layout.format.scale_layout in COLUMN_MAJOR else part
-        alignment = 1 if not operand else ROW_ALIGNMENT if name == "data" else 4
+        alignment = 1 if not operand else ROW_ALIGNMENT if name == "data" or repacked else 4
         codes = layout.dtype if name.endswith("data") else "uint8"
         buffers.append(buffer(name, _abi.SLOTS[name], part, written, alignment, codes))
     return layout.attributes, buffers

@@ -94,6 +94,10 @@ def write_to(
             f"tilecast.torch.{call}: out is {getattr(out, 'format', type(out))}, but must be a "
             f"QuantizedTensor in {format}"
         )
+    if out.order != "standard":
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: out is repacked, but must be in the standard order"
+        )
     names = part_names(format, computes_amax(format, options))
     keeps_amax = format._scaling == "nvfp4" and "amax" in options
     amaxes = split_amax(format, options["amax"]) if keeps_amax else {}

@@ -1,7 +1,8 @@
 """The quantized tensor."""
 
+import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.utils import _pytree as pytree
 
-from .._layout import Layout, layout_of
+from .._layout import Layout, layout_of, order_for, rowwise_part
 from ..errors import InvalidArgumentError
 from ..formats import _AMAX_SCALINGS, _RECIPES, Format, _as_format, _parse, _stored_format
 from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
 from ._ops import copy_op, derived, sources_of_scales
 from ._parts import COLUMN_MAJOR, named_parts
+from ._repacking import repack_op, restore_op
 from ._stacks import check_cells, check_zero_point, checked_scales, with_own_dimensions
 
 PARTS = (
@@ -26,7 +28,7 @@ PARTS = (
 )
 #: What the ops take: data, inverse scales, NVFP4's amax or INT4's zero points, and a layout's text.
 Operand = tuple[Tensor, Tensor | None, Tensor | None, str]
-_Context = tuple[Format, torch.dtype]
+_Context = tuple[Format, torch.dtype, str]
 
 
 @dataclass(eq=False)
@@ -50,6 +52,8 @@ class QuantizedTensor:
     columnwise_amax: Tensor | None = None
     #: In INT4, one torch.uint8 for each scale: a value is (code - zero_point) * scale_inv.
     zero_point: Tensor | None = None
+    #: After `repack`, "for-16-bits" or "for-fp8". Only a GEMM can then read `data` and `scale_inv`.
+    order: str = "standard"
 
     @staticmethod
     def from_parts(
@@ -102,6 +106,10 @@ class QuantizedTensor:
         """Joins experts' weights [n, k] into [experts, n, k], each with its own scales and amax."""
         for matrix in matrices:
             check_type("QuantizedTensor.stack", "a matrix", matrix, QuantizedTensor)
+        orders = {matrix.order for matrix in matrices}
+        if orders - {"standard"}:
+            stack = QuantizedTensor.stack([matrix.in_standard_order() for matrix in matrices])
+            return repacked(stack, orders.pop()) if len(orders) == 1 else stack
         formats = {matrix.format for matrix in matrices}
         format = formats.pop() if len(formats) == 1 else None
         if format is None or format.columnwise or format.scale_layout in COLUMN_MAJOR:
@@ -141,13 +149,25 @@ class QuantizedTensor:
             for name in PARTS
             if getattr(self, name) is not None
         }
-        return QuantizedTensor(self.format, self.dtype, **moved)
+        return dataclasses.replace(self, **moved)
+
+    def in_standard_order(self) -> "QuantizedTensor":
+        """Undoes `repack`, in a copy. Any other tensor is returned itself."""
+        if self.order == "standard":
+            return self
+        text = f"{self.format._text}@{self.order}"
+        data, scale_inv, *zero_point = restore_op(self.data, self.scale_inv, text)
+        standard = QuantizedTensor(self.format, self.dtype, data, scale_inv, _copy(self.amax))
+        standard.zero_point = zero_point[0] if zero_point else None
+        return standard
 
     def dequantize(self, dtype: torch.dtype | None = None, *, columnwise: bool = False) -> Tensor:
         """Restores the values: from the rowwise data if there is any, unless `columnwise`.
 
         The Hadamard transform is not undone.
         """
+        if self.order != "standard":
+            return self.in_standard_order().dequantize(dtype, columnwise=columnwise)
         dtype = self.dtype if dtype is None else dtype
         plain_format("QuantizedTensor.dequantize", dtype)
         columnwise = columnwise or self.data is None
@@ -168,6 +188,8 @@ class QuantizedTensor:
 
     def with_scale_layout(self, scale_layout: str) -> "QuantizedTensor":
         """A copy whose scales are in another layout."""
+        if self.order != "standard":
+            return self.in_standard_order().with_scale_layout(scale_layout)
         call = "QuantizedTensor.with_scale_layout"
         format = _as_format(f"tilecast.torch.{call}", self.format)
         format = dataclasses.replace(format, scale_layout=scale_layout)
@@ -199,10 +221,13 @@ class QuantizedTensor:
     def __copy__(self) -> "QuantizedTensor":
         return dataclasses.replace(self)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "QuantizedTensor":
+        return dataclasses.replace(self, **copy.deepcopy(self._detached_parts(), memo))
+
     def __getstate__(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in PARTS}
-        detached = {name: None if part is None else part.detach() for name, part in parts.items()}
-        return {**self.format.__getstate__(), "dtype": self.dtype, **detached}
+        # A repacked order may differ in the next release.
+        parts = self.in_standard_order()._detached_parts()
+        return {**self.format.__getstate__(), "dtype": self.dtype, **parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.format = _stored_format("tilecast.torch.QuantizedTensor", state)
@@ -214,11 +239,40 @@ class QuantizedTensor:
             layout = layout_of(self.format._text)
             self.scale_inv = with_own_dimensions(layout, self.data, self.scale_inv)
 
+    def _detached_parts(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) for name in PARTS}
+        return {name: None if part is None else part.detach() for name, part in parts.items()}
+
     def _leading_data(self) -> Tensor:
         data = self.columnwise_data if self.data is None else self.data
         if data is None:
             raise InvalidArgumentError("tilecast.torch.QuantizedTensor: it has no data")
         return data
+
+
+def repack(weight: QuantizedTensor, activations: str = "bf16") -> QuantizedTensor:
+    """Copies weights [n, k] or [experts, n, k] into the order in which a GEMM reads them fastest.
+
+    `activations` names their format: bf16 and fp16 share one order, and the FP8 formats another.
+    Nothing is lost, and dequantizing or saving the result gives what `weight` would.
+    """
+    check_type("repack", "weight", weight, QuantizedTensor)
+    order = order_for("tilecast.torch.repack", weight.format, activations)
+    return repacked(weight.in_standard_order(), order)
+
+
+def repacked(weight: QuantizedTensor, order: str) -> QuantizedTensor:
+    """Takes weights in the standard order."""
+    data, scale_inv, _, text = as_operand("repack", "weight", weight)
+    check_type("repack", "weight.scale_inv", scale_inv, Tensor)
+    format = rowwise_part(weight.format)
+    codes, scales = repack_op(data, scale_inv, weight.zero_point, text, f"{format._text}@{order}")
+    return QuantizedTensor(format, weight.dtype, codes, scales, _copy(weight.amax), order=order)
+
+
+def _copy(amax: Tensor | None) -> Tensor | None:
+    """If two tensors shared it, `out=` on one would leave the other with the wrong scales."""
+    return None if amax is None else amax.clone()
 
 
 def _layout(format: Format) -> Layout:
@@ -259,7 +313,9 @@ def as_operand(call: str, name: str, value: Tensor | QuantizedTensor) -> Operand
             f"tilecast.torch.{call}: {name} has only columnwise data, but needs rowwise data"
         )
     extra = value.amax if value.format._scaling == "nvfp4" else value.zero_point
-    return value.data, value.scale_inv, extra, value.format._text
+    text = value.format._text
+    text = text if value.order == "standard" else f"{text}@{value.order}"
+    return value.data, value.scale_inv, extra, text
 
 
 def result_dtype(
@@ -277,7 +333,12 @@ def result_dtype(
 
 
 def _flatten(tensor: QuantizedTensor) -> tuple[list[Any], _Context]:
-    return [getattr(tensor, name) for name in PARTS], (tensor.format, tensor.dtype)
+    return [getattr(tensor, name) for name in PARTS], (tensor.format, tensor.dtype, tensor.order)
+
+
+def _unflatten(parts: Iterable[Any], context: _Context) -> QuantizedTensor:
+    format, dtype, order = context
+    return QuantizedTensor(format, dtype, **dict(zip(PARTS, parts, strict=True)), order=order)
 
 
 def _flatten_with_keys(tensor: QuantizedTensor) -> tuple[list[Any], _Context]:
@@ -291,9 +352,9 @@ torch.serialization.add_safe_globals([Format, QuantizedTensor])
 pytree.register_pytree_node(
     QuantizedTensor,
     _flatten,
-    lambda parts, context: QuantizedTensor(context[0], context[1], *parts),
+    _unflatten,
     flatten_with_keys_fn=_flatten_with_keys,
     serialized_type_name="tilecast.torch.QuantizedTensor",
-    to_dumpable_context=lambda context: [context[0]._text, plain_format("export", context[1])],
-    from_dumpable_context=lambda texts: (_parse(texts[0]), DTYPES[texts[1]]),
+    to_dumpable_context=lambda each: [each[0]._text, plain_format("export", each[1]), each[2]],
+    from_dumpable_context=lambda texts: (_parse(texts[0]), DTYPES[texts[1]], texts[2]),
 )
