@@ -42,14 +42,16 @@ class Graph:
     On a GPU the current stream must not be the default one.
     """
 
-    def __init__(self, launch: Launch, sets: int, device: torch.device) -> None:
+    def __init__(
+        self, launch: Launch, sets: int, device: torch.device, min_launches: int = MIN_LAUNCHES
+    ) -> None:
         self._launch = launch
         self._graph = None
         self.launches = sets
         self.on_gpu = device.type == "cuda"
         if not self.on_gpu:
             return
-        self.launches = math.ceil(MIN_LAUNCHES / sets) * sets
+        self.launches = math.ceil(min_launches / sets) * sets
         torch.cuda.synchronize()
         self._graph = torch.cuda.CUDAGraph()
         # Not torch.cuda.graph(), which hands the whole memory pool back to the driver each time.
