@@ -19,6 +19,7 @@ from ._quantize import quantize as quantize_locally
 from ._quantized import QuantizedTensor
 from ._scaling import compute_amax
 from .modules._experts import Experts, experts_layout
+from .modules._operands import Activations
 from .modules._weights import Device, weight_format
 
 __all__ = ["ExpertParallel", "quantize", "reduce_amax"]
@@ -79,6 +80,7 @@ class ExpertParallel(nn.Module):
         module: nn.Module,
         format: Format | str,
         *,
+        activations: Activations | None = None,
         group: dist.ProcessGroup | None = None,
         device: Device | None = None,
     ) -> "ExpertParallel":
@@ -86,9 +88,10 @@ class ExpertParallel(nn.Module):
         call = "distributed.ExpertParallel.from_module"
         layout = experts_layout(call, module, weight_format(call, format))
         share = _share_of(layout.experts or 0, group)
-        return ExpertParallel(
-            Experts.from_module(module, format, experts=share, device=device), group=group
+        experts = Experts.from_module(
+            module, format, experts=share, activations=activations, device=device
         )
+        return ExpertParallel(experts, group=group)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """Ranks may differ in their number of tokens, even 0, but not in top_k or dtypes."""

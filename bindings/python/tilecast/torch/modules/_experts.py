@@ -1,7 +1,7 @@
 """The experts of a mixture-of-experts layer, with quantized weights."""
 
 import math
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,7 @@ from .._options import ACTIVATION
 from .._quantized import QuantizedTensor
 from ._activations import SWIGLU_NUMBERS
 from ._layouts import Layout, checked_layout
+from ._operands import Activations, choose_activations
 from ._weights import Device, QuantizedModule, as_bias, weight_format
 
 
@@ -34,6 +35,7 @@ class Experts(QuantizedModule):
     `gate_up_proj` is [experts, 2 * intermediate, hidden] and `down_proj` [experts, hidden,
     intermediate]. They may be a share of `all_experts`, from `first_expert` on. The activation is
     as in `moe`. If it is not gated, the first weight has half the rows, and is called `up_proj`.
+    `activations` is the format of both GEMMs' inputs.
     """
 
     WEIGHTS = ("gate_up_proj", "down_proj")
@@ -56,9 +58,10 @@ class Experts(QuantizedModule):
         swiglu_limit: float = math.inf,
         first_expert: int = 0,
         all_experts: int | None = None,
+        activations: Activations | None = None,
         **activation: Unpack[Activation],
     ) -> None:
-        super().__init__()
+        super().__init__(activations)
         self.activation_options = ACTIVATION.given("tilecast.torch.Experts", activation)
         ACTIVATION.check_numbers("tilecast.torch.Experts", self.activation_options)
         halves = 2 if is_gated(activation, in_moe=True) else 1
@@ -84,6 +87,7 @@ class Experts(QuantizedModule):
             cell = torch.full((1,), value, dtype=torch.float32, device=down_proj.device)
             self.register_buffer(name, None if value == default else cell)
             self._constants[name] = value
+        self._repack()
 
     @staticmethod
     def from_module(
@@ -91,11 +95,13 @@ class Experts(QuantizedModule):
         format: Format | str,
         *,
         experts: range | None = None,
+        activations: Activations | None = None,
         device: Device | None = None,
     ) -> "Experts":
         """Quantizes a copy of `module`'s `experts`, by default all, on `device` if given."""
         call = "Experts.from_module"
         format = weight_format(call, format)
+        choose_activations(call, format, activations)
         layout = experts_layout(call, module, format)
         whole = range(layout.experts or 0)
         share = whole if experts is None else experts
@@ -105,11 +111,17 @@ class Experts(QuantizedModule):
                 f"tilecast.torch.{call}: experts is {share}, but must be a part of {whole}"
             )
         weights = layout.quantize(module.get_parameter, format, device, share)
-        return Experts.like(module, layout, weights, share.start)
+        return Experts.like(module, layout, weights, share.start, activations=activations)
 
     @classmethod
     def like(
-        cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor], first: int = 0
+        cls,
+        module: Any,
+        layout: Layout,
+        weights: dict[str, QuantizedTensor],
+        first: int = 0,
+        *,
+        activations: Activations | None = None,
     ) -> Self:
         """Takes the biases from `module`. The weights may be padded, as `real_part` says."""
         assert layout.activation is not None
@@ -123,6 +135,7 @@ class Experts(QuantizedModule):
             **layout.activation,
             first_expert=first,
             all_experts=layout.experts,
+            activations=activations,
         )
         experts.intermediate_size = layout.shape("down_proj")[1]
         experts.transposed = layout.stacks[0].transposed
@@ -153,10 +166,16 @@ class Experts(QuantizedModule):
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """Takes [tokens, hidden] and two of [tokens, top_k]. Others' ids, and -1, add nothing."""
         check_tensor("Experts", "hidden_states", hidden_states, rank=2)
-        # The layer quantizes for FP8 weights itself, while it routes.
-        in_fp8 = self.format.name.startswith("fp8")
+        # The layer quantizes them itself, while it routes.
+        in_fp8 = self._chosen != "unquantized"
         x = hidden_states if in_fp8 else self._activations(hidden_states)
         return self._run(x, top_k_index, top_k_weights, hidden_states.dtype)
+
+    @property
+    def _moe_format(self) -> Literal[Activations, "mxfp8"] | None:
+        if self._order == "standard":
+            return None
+        return "mxfp8" if self._asked is None and self.format.name == "mxfp8" else self._chosen
 
     def _run(
         self, x: Tensor | QuantizedTensor, ids: Tensor, weights: Tensor, dtype: torch.dtype
@@ -166,9 +185,10 @@ class Experts(QuantizedModule):
             x,
             ids,
             weights,
-            self._weight(first),
-            self._weight("down_proj"),
+            self._operand(first),
+            self._operand("down_proj"),
             dtype=dtype,
+            moe_format=self._moe_format,
             channel_scales=getattr(self, f"{first}_row_amax"),
             bias=getattr(self, f"{first}_bias"),
             fc2_bias=self.down_proj_bias,
@@ -197,5 +217,6 @@ class Experts(QuantizedModule):
         return (
             f"experts={share} of {self.all_experts}, hidden_size={self.hidden_size}, "
             f"intermediate_size={self.intermediate_size}, format={self.format}, "
+            f"activations={self._moe_format or self.activations}, "
             f"activation={self.stored_activation() or 'SwiGLU'}"
         )

@@ -12,6 +12,7 @@ from .._products import gemm, grouped_gemm
 from .._quantize import quantize
 from .._quantized import QuantizedTensor
 from ._layouts import Layout, checked_layout, is_linear
+from ._operands import Activations, choose_activations
 from ._weights import Device, QuantizedModule, as_bias, weight_format
 
 #: With the scales as the product reads them fastest.
@@ -36,43 +37,63 @@ class _OneWeight(QuantizedModule):
 class Linear(_OneWeight):
     """`nn.Linear` for inference, with a `weight` of [out_features, in_features]."""
 
-    def __init__(self, weight: QuantizedTensor, bias: Tensor | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        weight: QuantizedTensor,
+        bias: Tensor | None = None,
+        *,
+        activations: Activations | None = None,
+    ) -> None:
+        super().__init__(activations)
         self._set_weight("Linear", "weight", weight, rank=2)
         self.out_features, self.in_features = weight.shape
         self.bias = as_bias("Linear", "bias", bias, weight)
+        self._repack()
 
     @classmethod
-    def like(cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor]) -> Self:
+    def like(
+        cls,
+        module: Any,
+        layout: Layout,
+        weights: dict[str, QuantizedTensor],
+        *,
+        activations: Activations | None = None,
+    ) -> Self:
         """Takes the bias from `module`."""
-        linear = cls(weights["weight"], module.bias)
+        linear = cls(weights["weight"], module.bias, activations=activations)
         linear.transposed = layout.stacks[0].transposed
         return linear
 
     @staticmethod
     def from_module(
-        module: nn.Module, format: Format | str, *, device: Device | None = None
+        module: nn.Module,
+        format: Format | str,
+        *,
+        activations: Activations | None = None,
+        device: Device | None = None,
     ) -> "Linear":
         """Quantizes a copy of `module`'s weight, on `device` if that is given."""
         call = "Linear.from_module"
         format = weight_format(call, format)
+        choose_activations(call, format, activations)
         if not is_linear(module):
             raise TypeError(
                 f"tilecast.torch.{call}: module is {type(module)}, but must be an nn.Linear, or a "
                 "Conv1D of transformers"
             )
         layout = checked_layout(call, module, format)
-        return Linear.like(module, layout, layout.quantize(module.get_parameter, format, device))
+        weights = layout.quantize(module.get_parameter, format, device)
+        return Linear.like(module, layout, weights, activations=activations)
 
     def forward(self, input: Tensor) -> Tensor:
         check_tensor("Linear", "input", input, rank=1)
         if input.is_nested:
             return self._forward_nested(input)
-        in_blocks = self.format.name == "fp8-block"
-        x = quantize(input, _GROUPS) if in_blocks else self._activations(input)
+        in_groups = self._chosen == "fp8-group"
+        x = quantize(input, _GROUPS) if in_groups else self._activations(input)
         return gemm(
             x,
-            self._weight("weight"),
+            self._operand("weight"),
             dtype=_result_dtype(input),
             channel_scales=self.weight_row_amax,
             bias=self.bias,
@@ -88,27 +109,35 @@ class Linear(_OneWeight):
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, format={self.format}"
+            f"bias={self.bias is not None}, format={self.format}, activations={self.activations}"
         )
 
 
 class GroupedLinear(_OneWeight):
     """A linear layer for each expert, on rows sorted by expert, as JetMoE and Aria have."""
 
-    def __init__(self, weight: QuantizedTensor) -> None:
-        super().__init__()
+    def __init__(self, weight: QuantizedTensor, *, activations: Activations | None = None) -> None:
+        super().__init__(activations)
         self._set_weight("GroupedLinear", "weight", weight, rank=3)
+        self._repack()
 
     @classmethod
-    def like(cls, module: Any, layout: Layout, weights: dict[str, QuantizedTensor]) -> Self:
-        linear = cls(weights["weight"])
+    def like(
+        cls,
+        module: Any,
+        layout: Layout,
+        weights: dict[str, QuantizedTensor],
+        *,
+        activations: Activations | None = None,
+    ) -> Self:
+        linear = cls(weights["weight"], activations=activations)
         linear.transposed = layout.stacks[0].transposed
         return linear
 
     def forward(self, input: Tensor, counts: Tensor | Sequence[int]) -> Tensor:
         return grouped_gemm(
             self._activations(input),
-            self._weight("weight"),
+            self._operand("weight"),
             torch.as_tensor(counts, device=input.device).long(),
             dtype=_result_dtype(input),
             channel_scales=self.weight_row_amax,

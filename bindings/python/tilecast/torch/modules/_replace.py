@@ -10,6 +10,7 @@ from ._expert_calls import BatchedExperts, DenseExperts, IdentityExperts, Shared
 from ._experts import Experts
 from ._layouts import UNKNOWN_EXPERTS, Kind, layout_of
 from ._linear import GroupedLinear, Linear
+from ._operands import Activations, choose_activations
 from ._selection import SKIPPED, Site, select
 from ._version_1 import accept_quantized, accept_unquantized
 from ._weights import Device, QuantizedModule, weight_format
@@ -34,6 +35,7 @@ def replace_modules(
     model: nn.Module,
     format: Format | str,
     *,
+    activations: Activations | None = None,
     skip: Iterable[str] = (),
     device: Device | None = None,
 ) -> list[str]:
@@ -42,8 +44,11 @@ def replace_modules(
     Output heads, routers, adapters and tied weights stay, as does all that lies in a module whose
     name matches a glob of `skip`. So does what the kernels cannot take; then one warning names all
     that was left, and why. With `device`, each module moves there as it is quantized.
+
+    `activations` is what the modules' inputs become. By default they are FP8 with FP8 weights.
     """
     format = weight_format("replace_modules", format)
+    choose_activations("replace_modules", format, activations)
     if not isinstance(model, nn.Module) or layout_of(model) not in (None, UNKNOWN_EXPERTS):
         raise TypeError(
             f"tilecast.torch.replace_modules: model is {type(model)}, but must be a module that "
@@ -54,7 +59,9 @@ def replace_modules(
     # Only names are held, so that each original is freed before the next is quantized.
     for site in selection.sites:
         old = model.get_submodule(site.name)
-        new = swap(model, site, site.layout.quantize(old.get_parameter, format, device))
+        new = swap(
+            model, site, site.layout.quantize(old.get_parameter, format, device), activations
+        )
         new.add_placeholder()
         accept_unquantized(new, old, site.layout)
     for name, reason in selection.left.items():
@@ -63,10 +70,16 @@ def replace_modules(
     return [name for site in selection.sites for name in site.names]
 
 
-def swap(model: nn.Module, site: Site, weights: dict[str, QuantizedTensor]) -> QuantizedModule:
+def swap(
+    model: nn.Module,
+    site: Site,
+    weights: dict[str, QuantizedTensor],
+    activations: Activations | None = None,
+) -> QuantizedModule:
     """Puts a module with these weights in the site's place, with all that the old one was given."""
     old = model.get_submodule(site.name)
-    new = _CLASSES[site.layout.kind].like(old, site.layout, weights).train(old.training)
+    new = _CLASSES[site.layout.kind].like(old, site.layout, weights, activations=activations)
+    new.train(old.training)
     new.weight_count = sum(old.get_parameter(each.parameter).numel() for each in site.layout.stacks)
     for name, value in vars(old).items():
         # The same tables of hooks, so that their handles can still remove them.

@@ -53,7 +53,11 @@ def _quantize(
     ):
         state |= {key: state[key].to(module.stored_codes_dtype) for key in keys}
         return
-    originals = {key.removeprefix(prefix): state.pop(key) for key in keys}
+    originals = {
+        stack.parameter: module.with_dtype_of_scales(name, state.pop(prefix + stack.parameter))
+        for name, stacks in layout.weights.items()
+        for stack in stacks
+    }
     device = module.stored_codes(module.WEIGHTS[0]).device
     weights = layout.quantize(
         originals.__getitem__, module.format, None if device.type == "meta" else device

@@ -1,5 +1,7 @@
 """What the modules share: quantized weights in buffers, and the activations that go with them."""
 
+import contextlib
+import dataclasses
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -13,37 +15,32 @@ from ..._abi import FOUR_BITS, check_choice
 from ...errors import Error, InvalidArgumentError
 from ...formats import _RECIPES, Format, _as_format, _recipe_of, _stored_format
 from .._buffers import (
-    DTYPES,
     PAIRED,
     PLAIN_FORMATS,
-    ROW_ALIGNMENT,
     check_tensor,
     dense_copy,
-    row_stride,
 )
 from .._checkpoints.encoded import storable_amax
-from .._ops import is_eager
 from .._quantize import quantize
 from .._quantized import PARTS, QuantizedTensor
 from .._scaling import compute_amax
+from ._buffers import WeightBuffers, alignment_of, as_buffer, needs_copy, overwrite
 from ._lazy import LazyWeight
+from ._operands import Activations, best_order, choose_activations
 
 Device = torch.device | str | int
 
-#: For each format of weights, that of the activations which a GEMM takes with it. Those that scale
-#: groups in a row are for activations, unless a GEMM decodes them.
-_ACTIVATIONS = {
-    name: "bf16" if recipe.decoded else "fp8-group" if recipe.block[1] else "fp8-row"
-    for name, recipe in _RECIPES.items()
-    if recipe.scaling and (recipe.decoded or recipe.block[0] != 1 or recipe.block[1] == 0)
-} | {name: name for dtype, name in PLAIN_FORMATS.items() if dtype.itemsize == 2}
+_WEIGHT_FORMATS = (
+    *(name for name, recipe in _RECIPES.items() if recipe.is_for_weights),
+    *(name for dtype, name in PLAIN_FORMATS.items() if dtype.itemsize == 2),
+)
 
 
 def weight_format(call: str, format: Format | str) -> Format:
     format = _as_format(f"tilecast.torch.{call}", format, takes_custom="Linear" in call)
     if format.definition:
         return format
-    check_choice(f"tilecast.torch.{call}", "format", format.name, tuple(_ACTIVATIONS))
+    check_choice(f"tilecast.torch.{call}", "format", format.name, _WEIGHT_FORMATS)
     if format.columnwise or format.scale_layout != "row-major":
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: format is {format}, but must have only rowwise data and "
@@ -93,21 +90,10 @@ def as_bias(
     return nn.Parameter(copy, requires_grad=False)
 
 
-def _alignment(buffer: str) -> int:
-    return ROW_ALIGNMENT if buffer.endswith("_codes") else 4
-
-
-def _needs_copy(part: Tensor | None, alignment: int) -> bool:
-    """Whether each GEMM would have to copy it."""
-    if part is None or not is_eager(part):
-        return False
-    pitch = 0 if part.is_contiguous() else row_stride(part)
-    return pitch is None or (part.data_ptr() | pitch * part.itemsize) % alignment != 0
-
-
-def _as_buffer(part: Tensor) -> Tensor:
-    """PyTorch can do little with its one-byte floats: gloo, for one, cannot send them."""
-    return part.view(torch.uint8) if part.itemsize == 1 else part
+def _with_own_scales(weight: QuantizedTensor) -> QuantizedTensor:
+    scales = torch.ones(1, device=weight.device) if weight.scale_inv is None else weight.scale_inv
+    each = scales.flatten().expand(weight.shape[:-2].numel())
+    return dataclasses.replace(weight, scale_inv=each.contiguous())
 
 
 def _regrouped(scales: Tensor, shape: torch.Size) -> Tensor:
@@ -117,26 +103,22 @@ def _regrouped(scales: Tensor, shape: torch.Size) -> Tensor:
     return scales.reshape(shape) if same_rows and fewer.numel() == more.numel() else scales
 
 
-class QuantizedModule(nn.Module):
-    """A weight NAME lies in the buffers NAME_codes, NAME_scale_inv, NAME_amax and NAME_zero_point.
+class QuantizedModule(WeightBuffers):
+    """The attribute NAME gives the values of a weight NAME.
 
     Where its rows have different global scales, NAME_row_amax has them, and NAME_amax is 1. Buffers
-    keep their dtypes, whatever the model is cast to. The attribute NAME gives the values.
+    keep their dtypes, whatever the model is cast to.
     """
 
-    WEIGHTS: tuple[str, ...]
-    format: Format
-    #: What the weights' attributes have.
-    weight_dtype: torch.dtype
     #: Whether those are [k, n], as in the module that this one replaces.
     transposed = False
     #: The elements of the parameters that the weights replace.
     weight_count = 0
-    #: While a loader has yet to store the weights, they are in no state dict, and take no writes.
-    _loading = False
+    _asked: Activations | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, activations: Activations | None = None) -> None:
         super().__init__()
+        self._asked = activations
         #: The buffers that hold one number, which no checkpoint has.
         self._constants: dict[str, float] = {}
 
@@ -171,6 +153,16 @@ class QuantizedModule(nn.Module):
             weight = QuantizedTensor(self.format, torch.bfloat16, data, scale_inv, amax)
             self._set_weight(type(self).__name__, name, weight, data.ndim)
 
+    @property
+    def activations(self) -> Activations:
+        """What the input becomes for the GEMMs."""
+        return self._chosen
+
+    @property
+    def _has_own_scales(self) -> bool:
+        """Repacked experts cannot share a tensor-wide scale."""
+        return self.format._scaling == "tensor" and self._order != "standard"
+
     def add_placeholder(self) -> None:
         """An empty parameter, for a parent that asks `next(self.parameters())` for its dtype."""
         if not any(each is not None for each in self._parameters.values()):
@@ -182,6 +174,7 @@ class QuantizedModule(nn.Module):
 
     def begin_loading(self) -> None:
         """transformers then allocates all buffers on the module's device, and loads the biases."""
+        self._restore()
         self._loading = True
         self._non_persistent_buffers_set.update(self._constants)
 
@@ -193,6 +186,16 @@ class QuantizedModule(nn.Module):
                 cell.fill_(value)
         for bias in self.parameters():
             bias.requires_grad_(False)
+        self._repack()
+
+    @contextlib.contextmanager
+    def weights_hidden(self) -> Iterator[None]:
+        """A state dict then lacks them, and so makes no copies of repacked ones."""
+        before, self._loading = self._loading, True
+        try:
+            yield
+        finally:
+            self._loading = before
 
     def _set_weight(self, call: str, name: str, weight: QuantizedTensor, rank: int) -> None:
         if not isinstance(weight, QuantizedTensor):
@@ -207,6 +210,11 @@ class QuantizedModule(nn.Module):
             problem = shape_problem(weight.shape, self.format)
         if problem or weight.data is None:
             raise InvalidArgumentError(f"tilecast.torch.{call}: {name}: {problem}")
+        self._chosen = choose_activations(call, self.format, self._asked)
+        self._order = best_order(self.format, self._chosen)
+        weight = weight.in_standard_order()
+        weight = _with_own_scales(weight) if self._has_own_scales else weight
+        assert weight.data is not None
         self.weight_dtype = weight.dtype
         self.weight_count += weight.shape.numel()
         self._codes_dtype = weight.data.dtype
@@ -217,42 +225,37 @@ class QuantizedModule(nn.Module):
             f"{name}_amax": weight.amax if self.format._scaling == "nvfp4" else None,
             f"{name}_row_amax": None,
             f"{name}_zero_point": weight.zero_point,
+            f"{name}_repacked_scales": None,
         }
         # If it shared only some parts, `out=weight` would leave it with the wrong scales.
-        copies = any(_needs_copy(part, _alignment(key)) for key, part in parts.items())
+        copies = any(needs_copy(part, alignment_of(key)) for key, part in parts.items())
         for key, part in parts.items():
             if part is not None:
                 # Some checkpoints hold a scale with no dimensions, which has no view as bytes.
-                part = _as_buffer(torch.atleast_1d(part.detach()))
+                part = as_buffer(torch.atleast_1d(part.detach()))
                 part = dense_copy(part) if copies else part
             self.register_buffer(key, part, persistent=False)
 
-    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        # Assigning and loading come here too. safetensors maps tensors at multiples of 8 bytes.
-        if isinstance(tensor, Tensor) and _needs_copy(tensor, _alignment(name)):
-            tensor = dense_copy(tensor)
-        super().register_buffer(name, tensor, persistent)
-
-    def _weight(self, name: str) -> QuantizedTensor:
-        data = getattr(self, f"{name}_codes").view(self._codes_dtype)
-        scale_inv, amax = getattr(self, f"{name}_scale_inv"), getattr(self, f"{name}_amax")
-        if scale_inv is not None and scale_inv.dtype == torch.uint8:
-            scale_inv = scale_inv.view(self._scales_dtype)
-        zeros = getattr(self, f"{name}_zero_point")
-        return QuantizedTensor(
-            self.format, self.weight_dtype, data, scale_inv, amax, zero_point=zeros
-        )
-
     def _activations(self, x: Tensor) -> Tensor | QuantizedTensor:
-        name = "bf16" if self.format.definition else _ACTIVATIONS[self.format.name]
-        return x.to(DTYPES[name]) if name in DTYPES else quantize(x, name)
+        if self._chosen != "unquantized":
+            return quantize(x, self._chosen)
+        if not self.format._scaling:
+            return x.to(self._codes_dtype)
+        stays = x.dtype == torch.float16 and not self.format.definition
+        return x if stays else x.to(torch.bfloat16)
 
     def real_part(self, name: str) -> tuple[slice | Tensor, slice]:
         """The rows and columns of a weight's matrices that are not padding."""
         return slice(None), slice(None)
 
     def matrix(self, name: str, expert: int = 0) -> QuantizedTensor:
-        """One matrix of a weight, with its padding. Its amax may be one for each row."""
+        """One matrix of a weight, with its padding. Its amax may be one for each row.
+
+        It is in the standard order, and so may be a copy.
+        """
+        return self._held_matrix(name, expert).in_standard_order()
+
+    def _held_matrix(self, name: str, expert: int) -> QuantizedTensor:
         whole = self._weight(name)
         assert whole.data is not None
         row_amax = getattr(self, f"{name}_row_amax")
@@ -265,7 +268,9 @@ class QuantizedModule(nn.Module):
             for key in PARTS
             if (part := getattr(whole, key)) is not None
         }
-        return QuantizedTensor(self.format, self.weight_dtype, **parts)
+        if whole.order != "standard":
+            parts["scale_inv"] = parts["scale_inv"][None]
+        return QuantizedTensor(self.format, self.weight_dtype, **parts, order=whole.order)
 
     @staticmethod
     def _share_of(part: Tensor, whole: QuantizedTensor, expert: int) -> Tensor:
@@ -277,13 +282,36 @@ class QuantizedModule(nn.Module):
 
     def store(self, name: str, expert: int, matrix: QuantizedTensor) -> None:
         """Overwrites what `matrix()` gives."""
+        matrix = matrix.in_standard_order()
+        if matrix.scale_inv is not None and self._rounds_scales(name, matrix.scale_inv.dtype):
+            raise InvalidArgumentError(
+                f"tilecast.torch.{type(self).__name__}.store: the matrix has scales of "
+                f"{matrix.scale_inv.dtype}, but {name} holds {self.scales_dtype(name)}"
+            )
         if matrix.amax is not None and matrix.amax.numel() > 1:
             self._separate_rows(name)
-        own = self.matrix(name, expert)
+        held = self._held_matrix(name, expert)
+        own = dataclasses.replace(held.in_standard_order(), amax=held.amax)
         for part in PARTS:
             if (target := getattr(own, part)) is not None:
-                source = _as_buffer(getattr(matrix, part))
-                _as_buffer(target).copy_(source if part == "amax" else source.view(target.shape))
+                source = as_buffer(getattr(matrix, part))
+                as_buffer(target).copy_(source if part == "amax" else source.view(target.shape))
+        if held.order != "standard":
+            overwrite(held, own)
+
+    def scales_dtype(self, name: str) -> torch.dtype:
+        """In INT4 each weight may have its own."""
+        scales = self._weight(name).scale_inv
+        return torch.float32 if scales is None else scales.dtype
+
+    def _rounds_scales(self, name: str, dtype: torch.dtype) -> bool:
+        """Whether a weight in INT4 could not hold scales of `dtype`."""
+        own = self.scales_dtype(name)
+        return self.format._scaling == "integer" and own not in (dtype, torch.float32)
+
+    def with_dtype_of_scales(self, name: str, values: Tensor) -> Tensor:
+        """INT4's scales get the dtype of the values that are quantized."""
+        return values.to(self.scales_dtype(name)) if self.format._scaling == "integer" else values
 
     def _separate_rows(self, name: str) -> None:
         if getattr(self, f"{name}_row_amax") is None:
@@ -306,7 +334,7 @@ class QuantizedModule(nn.Module):
     def _assign(self, name: str, values: Tensor) -> None:
         if self._loading:
             return
-        weight = self._weight(name)
+        weight, values = self._weight(name), self.with_dtype_of_scales(name, values)
         whole = values.new_zeros(weight.shape, device=weight.device)
         whole[(..., *self.real_part(name))] = values.mT if self.transposed else values
         matrices = [
@@ -314,15 +342,11 @@ class QuantizedModule(nn.Module):
         ]
         fresh = QuantizedTensor.stack(matrices) if whole.ndim == 3 else matrices[0]
         # Not in place, since the experts may have shared one tensor-wide scale.
-        for part, tensor in (
-            ("codes", fresh.data),
-            ("scale_inv", fresh.scale_inv),
-            ("row_amax", None),
-            ("zero_point", fresh.zero_point),
-        ):
-            setattr(self, f"{name}_{part}", None if tensor is None else _as_buffer(tensor))
+        self._hold(name, fresh)
+        setattr(self, f"{name}_row_amax", None)
         if self.format._scaling == "nvfp4":
             setattr(self, f"{name}_amax", fresh.amax)
+        self._repack()
 
     def _lazy(self, name: str) -> Tensor:
         if torch.compiler.is_compiling():
@@ -337,11 +361,12 @@ class QuantizedModule(nn.Module):
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        after = fn(self._empty())
+        self._prepare_move(after.device)
         # half() and its like would cast codes and scales too, but leave bytes alone.
         buffers = dict(self.named_buffers(recurse=False, remove_duplicate=False))
         dtypes = {name: each.dtype for name, each in buffers.items()}
-        dtype = fn(self._empty()).dtype
-        self.weight_dtype = dtype if dtype in PLAIN_FORMATS else self.weight_dtype
+        self.weight_dtype = after.dtype if after.dtype in PLAIN_FORMATS else self.weight_dtype
         for name in dtypes:
             setattr(self, name, buffers.pop(name).contiguous().view(torch.uint8))
 
@@ -356,6 +381,7 @@ class QuantizedModule(nn.Module):
         finally:
             for name, dtype in dtypes.items():
                 setattr(self, name, getattr(self, name).view(dtype))
+        self._repack()
         return self
 
     @property
@@ -390,7 +416,7 @@ class QuantizedModule(nn.Module):
         """Each part's key in a state dict, its buffer, and its dtype there."""
         for name in self.WEIGHTS:
             yield name, f"{name}_codes", self.stored_codes_dtype
-            yield f"{name}_scale_inv", f"{name}_scale_inv", self._scales_dtype
+            yield f"{name}_scale_inv", f"{name}_scale_inv", self.scales_dtype(name)
             for part in (f"{name}_amax", f"{name}_row_amax"):
                 yield part, part, torch.float32
             yield f"{name}_zero_point", f"{name}_zero_point", torch.uint8
@@ -398,8 +424,9 @@ class QuantizedModule(nn.Module):
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
-        for key, buffer, dtype in () if self._loading else self._stored_parts():
-            if (part := getattr(self, buffer)) is not None:
+        buffers = {} if self._loading else self._standard_buffers()
+        for key, buffer, dtype in self._stored_parts():
+            if (part := buffers.get(buffer)) is not None:
                 part = part.mT.contiguous() if self._stores_transposed else part
                 destination[prefix + key] = part.view(dtype)
         destination.update({} if self._loading else self.activation_entry(prefix))
@@ -415,10 +442,18 @@ class QuantizedModule(nn.Module):
         for hook in hooks.values():
             hook(state_dict, prefix, *rest)
         self._load_state_dict_pre_hooks = {}
+        has_weights = any(prefix + key in state_dict for key, _, _ in self._stored_parts())
+        assigns = rest[0].get("assign_to_params_buffers", False)
+        in_place = has_weights and not assigns
         try:
-            self._load(state_dict, prefix, *rest)
+            if has_weights and assigns:
+                self._restore()
+            with self._in_standard_order() if in_place else contextlib.nullcontext():
+                self._load(state_dict, prefix, *rest)
         finally:
             self._load_state_dict_pre_hooks = hooks
+        if assigns:
+            self._repack()
 
     def _format_in(self, entry: Tensor | None, key: str) -> Format:
         """A custom format's codes mean what the stored programs say, so those come with them."""
@@ -434,6 +469,12 @@ class QuantizedModule(nn.Module):
                 f"{self.format.name}, and takes only a format with the same dtypes and blocks"
             )
         return stored
+
+    def _takes_other_scales(self, key: str, dtype: torch.dtype, assigns: bool) -> bool:
+        """Those of INT4 may have another dtype, if nothing is rounded."""
+        name = key.removesuffix("_scale_inv")
+        is_plain = self.format._scaling == "integer" and name != key and dtype in PLAIN_FORMATS
+        return is_plain and (assigns or not self._rounds_scales(name, dtype))
 
     def _load(self, state_dict: dict[str, Any], prefix: str, *report: Any) -> None:
         local_metadata, _, missing_keys, unexpected_keys, error_msgs = report
@@ -455,12 +496,25 @@ class QuantizedModule(nn.Module):
             return
         for key, buffer, _ in parts:
             if key in found and (own := getattr(self, buffer)) is not None:
-                if key not in self.WEIGHTS:
+                if self._has_own_scales and found[key].numel() == 1:
+                    found[key] = found[key].reshape(1).expand(own.shape).contiguous()
+                elif key not in self.WEIGHTS:
                     found[key] = _regrouped(found[key], own.shape)
                 elif self._stores_transposed and found[key].ndim > 1:
                     found[key] = found[key].mT
+        assigns = local_metadata.get("assign_to_params_buffers", False)
+        for name in self.WEIGHTS if self.format._scaling == "integer" else ():
+            if name in found and (f"{name}_zero_point" in found) != self.format.zero_point:
+                # The same bits would mean other codes.
+                state = "missing" if self.format.zero_point else "given"
+                error_msgs.append(
+                    f"{prefix}{name}_zero_point is {state}, but the module has {self.format}"
+                )
+                return
         for key, buffer, dtype in parts:
             own = getattr(self, buffer)
+            if key in found and self._takes_other_scales(key, found[key].dtype, assigns):
+                dtype = found[key].dtype
             if key not in found:
                 missing_keys += [prefix + key] * (own is not None and not key.endswith("row_amax"))
             elif found[key].dtype != dtype:
@@ -479,7 +533,6 @@ class QuantizedModule(nn.Module):
                 )
                 return
         self.format = format
-        assigns = local_metadata.get("assign_to_params_buffers", False)
         device = getattr(self, parts[0][1]).device
         for key, buffer, _ in parts:
             own = getattr(self, buffer)
@@ -487,10 +540,10 @@ class QuantizedModule(nn.Module):
                 if key.endswith("_row_amax") and key.replace("_row_", "_") in found:
                     setattr(self, buffer, None)
             elif assigns or own is None:
-                part = _as_buffer(found[key].detach())
+                part = as_buffer(found[key].detach())
                 setattr(self, buffer, part if assigns else part.to(device, copy=True))
             else:
-                own.copy_(_as_buffer(found[key].detach()))
+                own.copy_(as_buffer(found[key].detach()))
         keys = {prefix + key for key, _, _ in parts} | {f"{prefix}activation", f"{prefix}format"}
         rest = {key: value for key, value in state_dict.items() if key not in keys}
         if "placeholder" in self._parameters:

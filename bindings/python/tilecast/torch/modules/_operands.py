@@ -1,0 +1,42 @@
+"""Which activations go with a module's weights, and the order that those then take."""
+
+from typing import Literal, get_args
+
+from ..._abi import check_choice
+from ..._layout import order_for, orders_of
+from ...errors import InvalidArgumentError
+from ...formats import Format, _recipe_of
+
+Activations = Literal["unquantized", "fp8-row", "fp8-group"]
+
+
+def check_activations(call: str, activations: Activations | None) -> None:
+    if activations is not None:
+        check_choice(f"tilecast.torch.{call}", "activations", activations, get_args(Activations))
+
+
+def choose_activations(call: str, format: Format, asked: Activations | None) -> Activations:
+    check_activations(call, asked)
+    choices = _choices(format)
+    if asked is not None and asked not in choices:
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: activations is {asked!r}, but with {format.name} weights "
+            f"must be {' or '.join(map(repr, choices))}"
+        )
+    return asked or choices[0]
+
+
+def _choices(format: Format) -> tuple[Activations, ...]:
+    """The default is first."""
+    orders = orders_of(format)
+    if "for-fp8" in orders:
+        return get_args(Activations)
+    if orders:
+        return "fp8-group" if _recipe_of(format).block[1] else "fp8-row", "unquantized"
+    return ("unquantized",)
+
+
+def best_order(format: Format, activations: Activations) -> str:
+    orders = orders_of(format)
+    as_they_are = not orders or (activations != "unquantized" and "for-fp8" not in orders)
+    return "standard" if as_they_are else order_for("tilecast.torch", format, activations)
