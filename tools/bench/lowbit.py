@@ -24,9 +24,11 @@ from timing import MIN_LAUNCHES, Graph, count_sets, interleaved_microseconds
 from torch import Tensor
 
 LIBRARIES = ("tilecast", "humming", "pytorch")
-# From here on the card's power limits its clock, and a few launches fill a replay.
+# From here on the card's power limits its clock.
 PREFILL_TOKENS = 4096
-PREFILL_LAUNCHES = 4
+# About 10 ms, which a few of the largest launches fill.
+FLOPS_A_REPLAY = 8e12
+FEWEST_LAUNCHES = 4
 SECONDS_A_RACE = {"rested": 0.25, "loaded": 0.5}
 # On a token's relative error. Quantizing a layer's activations gives about 0.05.
 FP8_TOLERANCE = 0.1
@@ -65,7 +67,7 @@ class Result:
 
 
 def _speeds(ours: Result, results: Sequence[Result]) -> dict[str, float]:
-    """Over each other family's best: in the same form, if the family has several."""
+    """Over each other family's best. A family with variants has them for each form."""
     speeds = {}
     for family in dict.fromkeys(x.entrant.family for x in results if x.entrant.family != OURS):
         members = [x for x in results if x.entrant.family == family]
@@ -107,8 +109,7 @@ class LowBit(Benchmark):
 
     def measure(self, case: Case, record: Record) -> None:
         problem = problem_of(case.subject, case.tokens, self.bench.device)
-        is_prefill = case.tokens >= PREFILL_TOKENS
-        launches = PREFILL_LAUNCHES if is_prefill and case.subject.experts else MIN_LAUNCHES
+        launches = min(max(round(FLOPS_A_REPLAY / case.flops), FEWEST_LAUNCHES), MIN_LAUNCHES)
         graphs: dict[Contender, Graph] = {}
         for entrant in self._entrants(case, problem):
             with attempt(f"{case.name}, {entrant.name}, {entrant.form.name}", record):
@@ -120,7 +121,7 @@ class LowBit(Benchmark):
                 )
         if not graphs:
             return
-        for mode in ["rested"] + ["loaded"] * (is_prefill and self.on_gpu):
+        for mode in ["rested"] + ["loaded"] * (case.tokens >= PREFILL_TOKENS and self.on_gpu):
             results = self._race(case, graphs, mode, record)
             _print(case, mode, results)
             record[mode] = [

@@ -84,6 +84,11 @@ class Case:
     def label(self) -> str:
         return f"{self.name} ({', '.join(form.name for form in self.forms)})"
 
+    @property
+    def flops(self) -> int:
+        rows = self.tokens * (self.subject.top_k or 1)
+        return 2 * rows * sum(n * k for n, k in self.subject.shapes)
+
     def tiny(self) -> "Case":
         return replace(self, subject=self.subject.tiny(), tokens=min(self.tokens, 24))
 

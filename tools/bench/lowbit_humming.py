@@ -103,7 +103,7 @@ class Gemm:
         rows = problem.ids.numel()
         tuning = get_heuristics_config(self._config, shape_m=rows, **compute)
         locks = ops.get_stream_k_locks_numel()
-        self._arguments = {
+        self._arguments: dict[str, Any] = {
             "compute_config": json.dumps(compute),
             "tuning_config": json.dumps(tuning | {"use_pdl": True} if variant.uses_pdl else tuning),
             "locks": torch.zeros(locks, dtype=torch.int32, device=problem.device),
@@ -146,7 +146,9 @@ def _layer(problem: Problem, variant: Variant, fc1: Gemm, fc2: Gemm) -> Callable
 
 def _load(problem: Problem, form: Form, variant: Variant, sets: int) -> list[Call]:
     gemms = [Gemm(problem, each, form, variant) for each in problem.weights(form)]
-    run = _layer(problem, variant, *gemms) if problem.subject.experts else gemms[0]
+    run: Callable[..., Tensor] = gemms[0]
+    if problem.subject.experts:
+        run = _layer(problem, variant, *gemms)
 
     def copies() -> list[Tensors]:
         return [{name: x.clone() for name, x in gemm.weights.items()} for gemm in gemms]
