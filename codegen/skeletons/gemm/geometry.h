@@ -69,6 +69,7 @@ struct Geometry {
   int accumulators;  ///< In each thread.
   int mma_n = 8;
   bool overlaps = false;  ///< A warpgroup promotes while its own next instructions run.
+  bool in_warps = false;  ///< Each warp multiplies by itself, with mma.sync.
   bool shrinks =
       false;    ///< Tiles with few rows take narrower instructions, and blocks claim tiles.
   int copiers;  ///< Threads that copy what TMA cannot.

@@ -23,6 +23,7 @@ void choose_wgmma(Geometry& g, const Gemm& gemm) {
   const bool crowded =
       g.overlaps || (g.swapped && gemm.block_scaled && g.accumulators == max_accumulators);
   g.mma_n = g.promotes && !gemm.repacked ? std::min(n, crowded ? 64 : 128) : n;
+  g.in_warps = gemm.repacked && g.panels == 2 && n <= 16;
   g.shrinks = gemm.repacked && gemm.batches != Batches::one && n >= 128;
 }
 
@@ -61,7 +62,7 @@ int staging_buffers_of(const Geometry& g, const KernelSpec& spec, int room) {
 void add_relay(Geometry& g, const Gemm& gemm) {
   constexpr int copiers = 2 * tile::warp_size;
   const int bytes = g.shared_bytes + gemm.schedule.stages * mbarrier_bytes;
-  g.relays = gemm.routed && gemm.expands() && gemm.schedule.tokens <= 32 &&
+  g.relays = gemm.routed && gemm.expands() && !g.in_warps && gemm.schedule.tokens <= 32 &&
              g.loader_registers == 0 &&
              bytes <= (g.resident_blocks == 2 ? half_sm_bytes : hopper_shared_bytes);
   if (!g.relays) return;
@@ -78,6 +79,11 @@ Geometry hopper_geometry(const KernelSpec& spec) {
   add_loaders(g, gemm);
   // Two barriers, and a tile's Work.
   g.stage_control_bytes = 2 * mbarrier_bytes + 16;
+  // Two warps on a scheduler hide each other's waits.
+  if (g.in_warps && g.warpgroups * g.m_parts == 1 && gemm.schedule.slices > 1) {
+    g.k_shares = 2;
+    g.threads += warpgroup_threads;
+  }
   g.map_shared_memory(gemm);
   const bool light = g.is_light(gemm);
   g.resident_blocks = light ? 2 : 1;

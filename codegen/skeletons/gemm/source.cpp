@@ -37,6 +37,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"zero_points", gemm.has_zero_points()},
       {"promotes_scales", promotes_weight_scales(spec)},
       {"token_scaled", gemm.token_scales != Vector::none},
+      {"in_warps", g.in_warps},
       {"shrinks", g.shrinks},
       {"may_claim", g.shrinks && gemm.batches == Batches::device && schedule.cluster == 1},
       {"has_decoder", gemm.has_decoder()},
