@@ -2,6 +2,7 @@
 #include <mlir/IR/TypeUtilities.h>
 
 #include "codegen/dialect/signature.h"
+#include "codegen/spec/views.h"
 
 namespace tilecast::tile {
 namespace {
@@ -196,14 +197,18 @@ LogicalResult QuantizeOp::verify() {
     return emitOpError("gives a code for each element of the tile, in ")
            << codes_text(*recipe, &tilecast_dtype_info::ir_name);
   }
+  if (codes == codegen::Format::uint4)
+    return emitOpError("gives no zero points, so its codes are i4");
   const Extents tile = tile_around(*this);
   Extents block{row.block_rows == 0 ? tile.rows : row.block_rows,
                 row.block_columns == 0 ? tile.columns : row.block_columns};
-  if (*recipe == codegen::Recipe::group)
+  if (codegen::has_group_size(*recipe))
     block.columns = tile.columns / shape_of(getScales()).columns;
+  const auto scales = format_of(getElementTypeOrSelf(getScales()));
+  const bool may_choose = *recipe == codegen::Recipe::int4 && scales && is_plain(*scales);
   if (!divides(block, tile) ||
       shape_of(getScales()) != Extents{tile.rows / block.rows, tile.columns / block.columns} ||
-      format_of(getElementTypeOrSelf(getScales())) != codegen::format_of(row.scale_dtype)) {
+      (scales != codegen::format_of(row.scale_dtype) && !may_choose)) {
     return emitOpError("gives one ") << codegen::dtype_table[row.scale_dtype].ir_name
                                      << " for each block of " << block.rows << 'x' << block.columns;
   }

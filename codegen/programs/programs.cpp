@@ -32,6 +32,10 @@ Value scales(Program& p, const KernelSpec& spec, Direction direction) {
       scale_format(spec), scale_view(spec, direction));
 }
 
+Value zero_points(Program& p, const KernelSpec& spec) {
+  return p.view(operands::zero_point, Format::uint8, scale_view(spec, Direction::rowwise));
+}
+
 Tile columnwise_input(Tile x, const KernelSpec& spec) {
   if (!spec.hadamard) return x;
   if (spec.sign_matrix)
@@ -47,6 +51,7 @@ void quantize(Program& p, const KernelSpec& spec) {
     rowwise = quantize_tile(x, spec, Direction::rowwise);
     p.store(rowwise.codes, data_view(p, operands::output, spec.output, spec));
     if (scaled) p.store(rowwise.scale_inv, scales(p, spec, Direction::rowwise));
+    if (spec.output == Format::uint4) p.store(rowwise.zero_point, zero_points(p, spec));
   }
   Scaled columnwise = rowwise;
   if (spec.columnwise != Columnwise::no) {
@@ -71,7 +76,8 @@ void dequantize(Program& p, const KernelSpec& spec) {
                                              : columnwise_data(p, spec.input, spec));
   const Tile scale_inv =
       p.load_f32(scales(p, spec, spec.rowwise ? Direction::rowwise : Direction::columnwise));
-  const Tile x = dequantize_tile(codes, scale_inv, spec);
+  const Tile steps = spec.input == Format::uint4 ? codes - p.load_f32(zero_points(p, spec)) : codes;
+  const Tile x = dequantize_tile(steps, scale_inv, spec);
   p.store(x, data_view(p, operands::output, spec.output, spec));
 }
 

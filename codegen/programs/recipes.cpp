@@ -128,6 +128,38 @@ Scaled scale_nvfp4(Tile x, Tile amax, const KernelSpec& spec, Direction directio
   return {cast(x * reciprocal, spec, direction), scale, amax};
 }
 
+/// The scale, as it is stored, that divides `span` into `steps`. NaN unless `span` is finite.
+Tile integer_scale(Tile span, Tile steps, Format format) {
+  const tilecast_dtype_info& row = info(format);
+  const float least = std::ldexp(1.0F, 2 - (1 << (row.exponent_bits - 1)) - row.mantissa_bits);
+  const Tile wanted = min(max(span / steps, least), row.largest);
+  const Tile nearest = round_to(wanted, format);
+  // Subnormal scales are so coarse that the nearest could clip a third off the largest value.
+  const Tile clips = nearest * (steps * (1 + 0x1p-7F)) < span;
+  return fma(span, 0.0F, select(clips, nearest + least, nearest));
+}
+
+Scaled scale_integers(Tile x, const KernelSpec& spec) {
+  const Extents block = scale_block(spec, Direction::rowwise);
+  if (spec.output == Format::int4) {
+    const Tile scale =
+        integer_scale(absmax_or_nan(x, block), x.program->constant(7.5F), spec.integer_scales);
+    return {convert(divide(x, scale), spec.output), scale, x};
+  }
+  const Tile high = max_or_nan(reduce(tile::Combiner::max, x, block), 0.0F);
+  const Tile low = min(reduce(tile::Combiner::min, x, block), 0.0F);
+  // Finite values may be further apart than FP32 reaches.
+  const Tile part = select(high - low < infinity, 1.0F, 0.5F);
+  const Tile span = high * part - low * part;
+  const Tile steps = 15.0F * part;
+  const Tile scale = integer_scale(span, steps, spec.integer_scales);
+  // Where the scale saturates, both signs keep their share of the codes.
+  const Tile wanted = span / steps;
+  const Tile step = select(largest_value(spec.integer_scales) < wanted, wanted, scale);
+  const Tile zero_point = round_to(divide(-low, step), spec.output);
+  return {convert(divide(x, scale) + zero_point, spec.output), scale, x, zero_point};
+}
+
 Tile block_amax(Tile x, const KernelSpec& spec, Direction direction) {
   const auto largest = scale_carries_nan(spec) ? absmax_or_nan : absmax;
   const Tile amax = largest(x, scale_block(spec, direction));
@@ -146,7 +178,8 @@ Tile nvfp4_scale_inv(Tile block_scale, Tile global_amax) {
 /// range, so a product that is beyond it by no more than that gives the largest finite value.
 Tile multiply_within_range(Tile codes, Tile scale_inv, const KernelSpec& spec) {
   // Half a step between codes. E2M1 passes the amax only by its scale's rounding to E4M3.
-  const float unrounded = info(spec.input).mantissa_bits == 2 ? 7.0F / 8 : 15.0F / 16;
+  const bool coarse = spec.input == Format::e5m2 || spec.recipe == Recipe::int4;
+  const float unrounded = coarse ? 7.0F / 8 : 15.0F / 16;
   const Tile product = codes * scale_inv;
   // The probe overflows where the result should, and is otherwise too small to change the sum.
   // That takes one instruction of the busy integer pipe, where comparing would take three.
@@ -186,6 +219,8 @@ Scaled quantize_tile(Tile x, const KernelSpec& spec, Direction direction) {
       return scale_mx(x, block_amax(x, spec, direction), spec, direction);
     case TILECAST_SCALING_NVFP4:
       return scale_nvfp4(x, block_amax(x, spec, direction), spec, direction);
+    case TILECAST_SCALING_INTEGER:
+      return scale_integers(x, spec);
   }
   return scale_tensor(x, spec);
 }

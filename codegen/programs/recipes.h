@@ -9,7 +9,8 @@ namespace tilecast::codegen {
 struct Scaled {
   Tile codes;
   Tile scale_inv;
-  Tile magnitudes;  ///< Has the amax of the input, and may be smaller.
+  Tile magnitudes;       ///< Has the amax of the input, and may be smaller.
+  Tile zero_point = {};  ///< Only with UINT4 codes.
 };
 
 /// The scale that maps `amax` to the largest value of the spec's output; `limit` if that overflows.
@@ -21,7 +22,7 @@ Tile scale_from_amax(Program& p, const KernelSpec& spec);
 /// Quantizes `x` by the spec's recipe.
 Scaled quantize_tile(Tile x, const KernelSpec& spec, Direction direction);
 
-/// The values of `codes`.
+/// The values of `codes`, from which any zero point has been subtracted.
 Tile dequantize_tile(Tile codes, Tile scale_inv, const KernelSpec& spec);
 
 /// What narrows to the E8M0 of `scale_inv` if that is a power of two, and otherwise to NaN.

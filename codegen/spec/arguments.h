@@ -4,7 +4,7 @@
 //
 //   quantize         input -> output, scale_inv, columnwise_data, columnwise_scale_inv; whatever
 //                    else the spec's flags name. Per-tensor FP8 writes both inverse scales, which
-//                    may be one.
+//                    may be one. UINT4 codes come with zero_point, here and in dequantize.
 //   dequantize       input and scale_inv, or (if not rowwise) columnwise_data and
 //                    columnwise_scale_inv -> output. NVFP4 reads amax, if the spec has it.
 //   amax             input -> amax, columnwise_amax. `recipe` says whether a prologue's result is
@@ -41,6 +41,8 @@ namespace operands {
 inline constexpr Operand input{0, "input"}, output{1, "output"}, scale_inv{2, "scale_inv"},
     scale{3, "scale"}, amax{4, "amax"}, columnwise_data{5, "columnwise_data"},
     columnwise_scale_inv{6, "columnwise_scale_inv"}, columnwise_amax{7, "columnwise_amax"};
+// No recipe has both this and `scale`.
+inline constexpr Operand zero_point{scale.number, "zero_point"};
 // All members share these views. `gate` is the second half of the input's rows.
 inline constexpr Operand noop{8, "noop"}, random_state{9, "random_state"},
     first_dims{10, "first_dims"}, last_dims{11, "last_dims"}, offsets{12, "offsets"},

@@ -30,6 +30,10 @@ void keep_scaling(const KernelSpec& from, KernelSpec& to) {
       from.columnwise == Columnwise::no && from.width != 0 && from.group >= from.width;
   if (to.recipe == Recipe::group && one_group) to.recipe = Recipe::row;
   if (to.recipe == Recipe::group) to.group = std::min(from.group, max_elements);
+  if (to.recipe == Recipe::int4) {
+    to.group = one_group ? 0 : from.group;
+    to.integer_scales = from.integer_scales;
+  }
   if (to.recipe != Recipe::tensor) to.scales = from.scales;
 }
 

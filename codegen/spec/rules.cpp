@@ -4,6 +4,7 @@
 
 #include "codegen/schedule/presets.h"
 #include "codegen/skeletons/route.h"
+#include "codegen/spec/views.h"
 #include "codegen/spec/words.h"
 
 namespace tilecast::codegen {
@@ -18,8 +19,18 @@ void check_layout(Recipe recipe, ScaleLayout layout) {
                               info(format_of(info(recipe).scale_dtype)).label, show(layout)));
 }
 
+void check_integers(const KernelSpec& spec) {
+  require(spec.group == 0 || is_integer_group(spec.group),
+          "recipe=int4 needs group=32, 64 or 128, or 0 for whole rows");
+  require(is_plain(spec.integer_scales), "scale-dtype must be fp32, fp16 or bf16");
+  require(spec.scales == ScaleLayout::row_major, "recipe=int4 needs scales=row-major");
+  require(spec.columnwise == Columnwise::no && !spec.power_of_two && !spec.hides_nan,
+          "recipe=int4 cannot go with columnwise, pow2 or hides-nan");
+}
+
 void check_codes(const KernelSpec& spec, Format codes) {
   require(spec.rowwise || spec.columnwise != Columnwise::no, "rowwise=no needs columnwise data");
+  if (spec.recipe == Recipe::int4) check_integers(spec);
   check_layout(spec.recipe, spec.scales);
   if (has_codes(spec.recipe, codes)) return;
   throw SpecError("this recipe's codes (out of quantize, in of dequantize) are " +
@@ -29,7 +40,7 @@ void check_codes(const KernelSpec& spec, Format codes) {
 void check_pairs(const KernelSpec& spec) {
   if (!has_pairs(spec)) return;
   const bool along_rows = spec.rowwise || spec.columnwise == Columnwise::untransposed;
-  require(!along_rows || spec.width % 2 == 0, "e2m1 needs an even width");
+  require(!along_rows || spec.width % 2 == 0, "4-bit codes need an even width");
   require(!transposes(spec) || spec.row_align >= 2, "transposed e2m1 needs row-align=2 or more");
 }
 
@@ -114,6 +125,7 @@ void check_combination(const KernelSpec& spec) {
           "update-scales needs a history shorter than 2^32");
   if (operation == Operation::convert_scales) {
     require(spec.recipe != Recipe::tensor, "convert-scales needs a block recipe");
+    require(spec.recipe != Recipe::int4, "recipe=int4 has only one scale layout");
     require(spec.rowwise || spec.columnwise != Columnwise::no, "rowwise=no needs columnwise data");
     check_layout(spec.recipe, spec.scales);
     check_layout(spec.recipe, spec.from_scales);

@@ -142,7 +142,9 @@ void for_each_field(Spec& spec, auto visit) {
   visit("width", spec.width, !is_scalar(spec));
   visit("top-k", spec.moe.top_k, combines);
   visit("routing-weights", spec.moe.weights, combines);
-  option("group", spec.group);
+  const bool integers = converts && spec.recipe == Recipe::int4;
+  visit("group", spec.group, integers || spec.group != 0);
+  visit("scale-dtype", spec.integer_scales, integers);
   visit("scales", spec.scales, spec.recipe != Recipe::tensor && operation != Operation::amax);
   option("from-scales", spec.from_scales);
   visit("rowwise", spec.rowwise, !spec.rowwise);

@@ -11,7 +11,7 @@ using tile::Extents;
 
 Extents rowwise_block(const KernelSpec& spec) {
   const tilecast_recipe_info& recipe = info(spec.recipe);
-  return {recipe.block_rows, spec.recipe == Recipe::group ? spec.group : recipe.block_columns};
+  return {recipe.block_rows, has_group_size(spec.recipe) ? spec.group : recipe.block_columns};
 }
 
 Extents swapped(Extents extents) { return {extents.columns, extents.rows}; }
@@ -23,6 +23,7 @@ Extents scale_block(const KernelSpec& spec, Direction direction) {
 }
 
 Format scale_format(const KernelSpec& spec) {
+  if (spec.recipe == Recipe::int4) return spec.integer_scales;
   const bool packed = spec.recipe != Recipe::tensor && spec.scales == ScaleLayout::packed_ue8m0;
   return packed ? Format::e8m0 : format_of(info(spec.recipe).scale_dtype);
 }

@@ -27,10 +27,19 @@ constexpr bool is_swizzled(Packing packing) {
   return packing == Packing::swizzled_128x4 || packing == Packing::swizzled_8x4;
 }
 
+constexpr bool has_group_size(Recipe recipe) {
+  return recipe == Recipe::group || recipe == Recipe::int4;
+}
+
+/// INT4 also has whole rows, for which a spec's group is 0.
+constexpr bool is_integer_group(std::int64_t size) {
+  return size == 32 || size == 64 || size == 128;
+}
+
 /// The elements that share a stored scale; 0 stands for a whole axis.
 tile::Extents scale_block(const KernelSpec& spec, Direction direction);
 
-/// These two look at the recipe, group, scales, columnwise, members and align.
+/// These two look at the recipe, group, scales, integer_scales, columnwise, members and align.
 Format scale_format(const KernelSpec& spec);
 ViewShape scale_view(const KernelSpec& spec, Direction direction);
 

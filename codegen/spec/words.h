@@ -26,9 +26,11 @@ Words<T> words_in(auto&& table, auto value, auto name) {
 }
 
 inline Words<Format> words(Format /*tag*/) {
-  const auto is_float = [](const auto& row) { return row.kind != TILECAST_KIND_INTEGER; };
-  return words_in<Format>(dtype_table | std::views::filter(is_float), &tilecast_dtype_info::dtype,
-                          &tilecast_dtype_info::name);
+  const auto holds_values = [](const auto& row) {
+    return row.kind != TILECAST_KIND_INTEGER || has_codes(Recipe::int4, format_of(row.dtype));
+  };
+  return words_in<Format>(dtype_table | std::views::filter(holds_values),
+                          &tilecast_dtype_info::dtype, &tilecast_dtype_info::name);
 }
 inline Words<Element> words(Element /*tag*/) {
   return words_in<Element>(dtype_table, &tilecast_dtype_info::dtype, &tilecast_dtype_info::name);

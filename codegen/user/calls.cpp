@@ -18,6 +18,7 @@ Values inline_call(Program& p, tile::QuantizeOp op) {
   spec.input = Format::fp32;
   spec.output = tile::format_of(op.getCodes().getType().getElementType()).value();
   spec.group = p.tile.columns / tile::shape_of(op.getScales()).columns;
+  spec.integer_scales = tile::format_of(op.getScales().getType().getElementType()).value();
   spec.amax = op.getAmax() != nullptr;
   if (spec.recipe == Recipe::tensor) spec.scale = ScaleSource::current;
   if (spec.amax) p.give(operands::amax, {&p, op.getAmax()});

@@ -226,9 +226,9 @@ TILECAST_API tilecast_status tilecast_tensor_get_shape(tilecast_tensor tensor,
                                                        tilecast_buffer* shape);
 
 /**
- * Gives the dtype and shape, with null `data`, that a scale or amax slot needs for the tensor's
- * recipe, attributes and logical shape. Set a data slot first.
- *
+ * Gives the dtype and shape, with null `data`, that a scale, amax or zero point slot needs for the
+ * tensor's recipe, attributes and logical shape. Set a data slot first. For INT4's scales the dtype
+ * is the one that their slot has, or BF16 while that is empty.
  * Block scales are those of all rows as one matrix, [rows, columns]. They are [1, rows, columns]
  * where a grouped GEMM could otherwise take them for those of experts that are each padded.
  */

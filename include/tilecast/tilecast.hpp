@@ -135,11 +135,16 @@ class Tensor : public detail::Owner<tilecast_tensor_handle, tilecast_tensor_dest
     return set_slot(TILECAST_SLOT_DATA, Buffer(data, dtype, extents, row_stride));
   }
 
-  /** Points a scale or amax slot at `data`, with the dtype and shape that plan_slot() gives. */
+  /** Points a slot at `data`, with the dtype and shape that plan_slot() gives. */
   Tensor& set_planned_slot(tilecast_slot which, const void* data) {
     Buffer buffer = plan_slot(which);
     buffer.data = const_cast<void*>(data);
     return set_slot(which, buffer);
+  }
+
+  /** The same for INT4's scales, whose `dtype` may be BF16, FP16 or FP32. */
+  Tensor& set_planned_slot(tilecast_slot which, const void* data, tilecast_dtype dtype) {
+    return set_slot(which, Buffer(data, dtype, plan_slot(which).extents()));
   }
 
   Tensor& clear_slot(tilecast_slot which) {
@@ -360,6 +365,16 @@ inline void transpose(const Tensor& input, const Tensor& output, const Config& c
 inline void convert_scales(const Tensor& input, const Tensor& output,
                            tilecast_stream stream = nullptr) {
   check(tilecast_convert_scales(input.handle(), output.handle(), stream));
+}
+
+inline void repack(const Tensor& input, const Tensor& output, tilecast_stream stream = nullptr) {
+  check(tilecast_repack(input.handle(), output.handle(), stream));
+}
+
+inline Buffer repacked_scales(const Tensor& weights) {
+  tilecast_buffer needed{};
+  check(tilecast_repacked_scales(weights.handle(), &needed));
+  return needed;
 }
 
 /** In place, with no reduced amaxes; the C function has the other forms. */

@@ -16,7 +16,7 @@ namespace {
 GemmRequest request_of(tilecast_tensor activations, tilecast_tensor weights, tilecast_tensor output,
                        const int32_t* batch_rows, tilecast_config config) {
   return {{activations, "activations"},
-          {weights, "weights"},
+          NamedTensor::in_any_order(weights, "weights"),
           {output, "output"},
           batch_rows,
           find_config(config)};

@@ -18,8 +18,8 @@ LayerRequest request_of(tilecast_tensor input, tilecast_tensor expert_ids,
   return {{input, "input"},
           data_of(expert_ids, "expert_ids"),
           data_of(routing_weights, "routing_weights"),
-          {fc1_weights, "fc1_weights"},
-          {fc2_weights, "fc2_weights"},
+          NamedTensor::in_any_order(fc1_weights, "fc1_weights"),
+          NamedTensor::in_any_order(fc2_weights, "fc2_weights"),
           data_of(output, "output"),
           find_config(config)};
 }

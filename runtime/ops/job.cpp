@@ -15,8 +15,8 @@ bool is_paired(NamedSlot slot) { return is_paired(format_of(slot->dtype)); }
 
 void check_pairs(NamedSlot slot, const char* what, std::int64_t count) {
   if (is_paired(slot) && count % 2 != 0) {
-    refuse("{} is E2M1, stored two to a byte, so its {} must be even, but is {}", slot.name(), what,
-           count);
+    refuse("{} is {}, stored two to a byte, so its {} must be even, but is {}", slot.name(),
+           dtype_name(slot->dtype), what, count);
   }
 }
 

@@ -27,6 +27,9 @@ void check_convertible(NamedTensor input, NamedTensor output) {
   if (input->recipe == TILECAST_RECIPE_PER_TENSOR) {
     refuse("{} has the per-tensor recipe, which has no scale layout", input.name);
   }
+  if (input->recipe == TILECAST_RECIPE_INT4) {
+    refuse("{} has the INT4 recipe, whose scales are always row-major", input.name);
+  }
   if (output->recipe != input->recipe) {
     refuse("{} has the {} recipe, but must have that of {}, {}", output.name,
            recipe_name(output->recipe), input.name, recipe_name(input->recipe));

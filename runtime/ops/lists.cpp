@@ -22,6 +22,7 @@ const char* difference(const KernelSpec& first, const KernelSpec& member) {
   if (member.output != first.output) return "output dtype";
   if (member.group != first.group) return "group size";
   if (member.scales != first.scales) return "scale layout";
+  if (member.integer_scales != first.integer_scales) return "scale dtype";
   if (member.rowwise != first.rowwise) return "use of the data slot";
   if (member.columnwise != first.columnwise) return "use or transposition of columnwise_data";
   if (member.scale != first.scale) return "use of the scale slot";

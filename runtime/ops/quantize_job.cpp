@@ -43,6 +43,12 @@ void describe_options(NamedTensor output, const Config& config, KernelSpec& spec
     refuse("config.stochastic_rounding is for E2M1, but {} is {}", data.name(),
            dtype_name(data->dtype));
   }
+  if (spec.recipe == Recipe::int4 && (spec.power_of_two || spec.hides_nan || spec.hadamard)) {
+    const char* option = spec.hadamard    ? "hadamard"
+                         : spec.hides_nan ? "hide_nan"
+                                          : "power_of_two_scales";
+    refuse("config.{} cannot go with the INT4 recipe, which {} has", option, output.name);
+  }
   if (nvfp4 && config.current_scaling) spec.scale = ScaleSource::current;
   if (spec.recipe != Recipe::tensor) return;
 

@@ -5,7 +5,8 @@
 
 namespace tilecast::runtime {
 
-/// Sets the spec's recipe, group and scale layout. Refuses a layout that the recipe cannot have.
+/// Sets the spec's recipe, group, scale layout and INT4's scale dtype, and refuses those that the
+/// recipe cannot have. For INT4 in whole rows, the group is 0.
 void describe_scaling(NamedTensor tensor, codegen::KernelSpec& spec);
 
 /// How the tensor stores columnwise data.
@@ -17,11 +18,11 @@ struct ScalePlan {
   tile::Extents shape;
 };
 
-/// The block scales that `spec` has over `domain`.
-ScalePlan plan_scales(const codegen::KernelSpec& spec, codegen::Direction direction,
-                      const Domain& domain);
+/// What `spec` has over `domain` in a slot of block scales or zero points.
+ScalePlan plan_scales(const codegen::KernelSpec& spec, tilecast_slot slot, const Domain& domain);
 
-/// Binds the inverse scales of a direction, as the job's spec describes them, or refuses them.
+/// Binds a direction's inverse scales and zero points, as the job's spec describes them, or refuses
+/// them.
 void bind_scales(Job& job, NamedTensor tensor, codegen::Direction direction, Access access);
 
 /// The same, with any operand, for the scales that `spec` describes. It sees only their rows.

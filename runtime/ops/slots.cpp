@@ -64,19 +64,22 @@ tilecast_buffer plan_slot(NamedTensor tensor, tilecast_slot slot) {
       slot == TILECAST_SLOT_COLUMNWISE_AMAX) {
     return needed;
   }
-  if (slot != TILECAST_SLOT_SCALE_INV && slot != TILECAST_SLOT_COLUMNWISE_SCALE_INV) {
-    refuse("slot is {}, but must be a scale or amax slot", static_cast<int>(slot));
+  if (slot != TILECAST_SLOT_SCALE_INV && slot != TILECAST_SLOT_COLUMNWISE_SCALE_INV &&
+      slot != TILECAST_SLOT_ZERO_POINT) {
+    refuse("slot is {}, but must be a scale or amax slot, or the zero points'",
+           static_cast<int>(slot));
+  }
+  if (slot == (tensor->recipe == TILECAST_RECIPE_INT4 ? TILECAST_SLOT_COLUMNWISE_SCALE_INV
+                                                      : TILECAST_SLOT_ZERO_POINT)) {
+    refuse("{} has the {} recipe, which has no {}", tensor.name, recipe_name(tensor->recipe),
+           slot_name(slot));
   }
   if (tensor->recipe == TILECAST_RECIPE_PER_TENSOR) return needed;
   codegen::KernelSpec spec;
   describe_scaling(tensor, spec);
   spec.columnwise = columnwise_storage(tensor);
   const Domain domain = planned_domain(tensor);
-  const auto [dtype, shape] =
-      plan_scales(spec,
-                  slot == TILECAST_SLOT_SCALE_INV ? codegen::Direction::rowwise
-                                                  : codegen::Direction::columnwise,
-                  domain);
+  const auto [dtype, shape] = plan_scales(spec, slot, domain);
   if (domain.grouped()) return {nullptr, dtype, 1, {shape.columns}, 0};
   if (slot == TILECAST_SLOT_SCALE_INV && needs_stack_axis(tensor, spec)) {
     return {nullptr, dtype, 3, {1, shape.rows, shape.columns}, 0};

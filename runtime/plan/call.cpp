@@ -62,6 +62,18 @@ std::string NamedSlot::shape_text() const {
   return fmt::format("[{}]", fmt::join((*this)->shape, ", "));
 }
 
+void NamedTensor::refuse_repacked(const char* argument) {
+  refuse(
+      "{} is repacked, as only a GEMM's weights may be: tilecast_repack() restores the standard "
+      "order",
+      argument);
+}
+
+void NamedTensor::refuse_zero_point(const Tensor& found, const char* argument) {
+  refuse("{}.zero_point is set, but only the INT4 recipe has zero points, not the {} recipe",
+         argument, info(recipe_of(found.recipe)).label);
+}
+
 std::uint8_t alignment_of(const Matrix& matrix) {
   const NamedSlot slot = matrix.slot;
   constexpr std::uint64_t widest_access = 16;

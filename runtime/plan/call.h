@@ -35,16 +35,32 @@ struct NamedSlot {
 
 /// A tensor argument with its name.
 struct NamedTensor {
+  /// Refuses repacked weights, which would be misread.
   NamedTensor(tilecast_tensor handle, const char* argument)
-      : tensor(&find_tensor(handle, argument)), name(argument) {}
+      : NamedTensor(in_any_order(handle, argument)) {
+    if (tensor->weight_order != codegen::WeightOrder::standard) refuse_repacked(name);
+  }
   /// For a tensor of the library's own.
   NamedTensor(const Tensor& own, const char* role) : tensor(&own), name(role) {}
+
+  /// For the arguments that may be repacked.
+  static NamedTensor in_any_order(tilecast_tensor handle, const char* argument) {
+    const Tensor& found = find_tensor(handle, argument);
+    if (found.recipe != TILECAST_RECIPE_INT4 && found[TILECAST_SLOT_ZERO_POINT].present()) {
+      refuse_zero_point(found, argument);
+    }
+    return {found, argument};
+  }
 
   const Tensor* operator->() const { return tensor; }
   NamedSlot operator[](tilecast_slot which) const { return {&(*tensor)[which], name}; }
 
   const Tensor* tensor;
   const char* name;
+
+ private:
+  [[noreturn]] static void refuse_repacked(const char* argument);
+  [[noreturn]] static void refuse_zero_point(const Tensor& found, const char* argument);
 };
 
 /// `scratch` is for a workspace, whose contents mean nothing before or after.

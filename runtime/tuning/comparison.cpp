@@ -36,11 +36,24 @@ double typical_size(const Encoding& encoding, std::span<const char> bytes, std::
   return *middle;
 }
 
+/// Whether no 4-bit integer is more than a step from its counterpart.
+bool are_neighbours(tilecast_dtype dtype, std::span<const char> expected,
+                    std::span<const char> found) {
+  const int sign = dtype == TILECAST_DTYPE_INT4 ? 8 : 0;
+  return std::ranges::equal(expected, found, [&](unsigned char one, unsigned char other) {
+    return std::abs((one % 16 ^ sign) - (other % 16 ^ sign)) <= 1 &&
+           std::abs((one / 16 ^ sign) - (other / 16 ^ sign)) <= 1;
+  });
+}
+
 /// Sums in another order may move a result by a step of its format, or where they cancel by a small
 /// part of the typical result. Rarely they move a block's scale, and all its codes, by a factor
 /// of 2.
 bool are_close(tilecast_dtype dtype, bool has_scales, std::span<const char> expected,
                std::span<const char> found) {
+  if (has_codes(codegen::Recipe::int4, codegen::format_of(dtype))) {
+    return are_neighbours(dtype, expected, found);
+  }
   const Encoding encoding(dtype);
   const std::size_t count = expected.size() * 8 / encoding.bits;
   const double step = std::ldexp(1, -std::clamp(encoding.mantissa_bits, 1, 6));
