@@ -42,7 +42,7 @@ Timing time_format(Device device, const Timer& timer, const Format& format,
   first.verify(values);
 
   const size_t read = values.bytes.size();
-  const size_t written = first.codes().size() + first.scales().size();
+  const size_t written = first.codes().size() + first.scales().size() + first.zero_points().size();
   for (const size_t count = timer.count_sets(read + written); sets.size() < count;) {
     sets.emplace_back(device, format, values.shape);
     sets.back().load(sets.front());
@@ -135,7 +135,6 @@ void note_odd_widths(const BenchOptions& options) {
 void run_bench(BenchOptions options) {
   const Device device = choose_device();
   const bool emulated = device.is_emulator();
-  if (options.formats.empty()) options.formats = formats();
   if (options.widths.empty()) options.widths = {emulated ? 1024 : copy_rate_shape.width};
   if (options.rows.empty()) {
     options.rows = emulated ? std::vector<int64_t>{128} : std::vector<int64_t>{128, 2048, 16384};

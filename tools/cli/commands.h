@@ -22,7 +22,7 @@ struct EmitOptions {
 };
 void run_emit(const EmitOptions& options);
 
-/// An empty list stands for the device's default.
+/// An empty list of sizes stands for the device's default.
 struct BenchOptions {
   std::vector<Format> formats;
   std::vector<int64_t> rows;

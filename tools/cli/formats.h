@@ -38,7 +38,7 @@ inline constexpr std::array variants{
             [](const auto& row) { return row.codes[0] == TILECAST_DTYPE_E2M1; }},
 };
 
-/// A recipe with its default codes.
+/// A recipe with its codes.
 struct Format : tilecast_recipe_info {
   /// As the extent of a block: the tensor's.
   static constexpr int64_t whole = 0;
@@ -48,6 +48,8 @@ struct Format : tilecast_recipe_info {
   std::array<bool, variants.size()> chosen_variants{};
 
   [[nodiscard]] std::string summary() const;
+  /// The options that choose its group size and zero points, where those are not the defaults.
+  [[nodiscard]] std::vector<std::string> group_options() const;
   /// The rows that must be quantized together. Each row of a square NVFP4 block stores its scale.
   [[nodiscard]] int64_t band_rows() const;
   /// The most that rounding changes a value that does not underflow, as a share of it.
@@ -60,7 +62,14 @@ struct Format : tilecast_recipe_info {
   [[nodiscard]] bool keeps_amax() const { return is_nvfp4(*this); }
   /// Whether the input is read twice: for its amax, then to be scaled.
   [[nodiscard]] bool needs_tensor_amax() const { return has_one_scale() || keeps_amax(); }
-  [[nodiscard]] bool has_groups() const { return recipe == TILECAST_RECIPE_PER_GROUP; }
+  [[nodiscard]] bool has_groups() const {
+    return recipe == TILECAST_RECIPE_PER_GROUP || has_integers();
+  }
+  [[nodiscard]] bool has_integers() const { return scaling == TILECAST_SCALING_INTEGER; }
+  [[nodiscard]] bool has_zero_points() const { return output.dtype == TILECAST_DTYPE_UINT4; }
+  [[nodiscard]] tilecast_dtype scales_for(tilecast_dtype input) const {
+    return has_integers() ? input : scale_dtype;
+  }
   /// Whether each row fills whole bytes.
   [[nodiscard]] bool fits(int64_t width) const { return width % 8 * output.bits % 8 == 0; }
 };

@@ -5,6 +5,8 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <memory>
+#include <optional>
+#include <span>
 
 #include "runtime/support/thousands.h"
 #include "tilecast/tilecast.hpp"
@@ -74,6 +76,54 @@ void add_sizes(CLI::App& command, const char* name, std::vector<int64_t>& sizes,
   command.add_option_function<std::vector<std::string>>(name, read, help)->type_name("N,N");
 }
 
+/// --group-size and --zero-point.
+class GroupOptions {
+ public:
+  void add_to(CLI::App& command) {
+    const auto normalize = [](std::string& text) -> std::string {
+      if (CLI::detail::to_lower(text) != "row" && text != "0") return positive_decimal()(text);
+      text = std::to_string(Format::whole);
+      return "";
+    };
+    command
+        .add_option("--group-size", size_,
+                    "For fp8-group; for int4 32, 64, 128 or 'row' (default: 128)")
+        ->transform(CLI::Validator(normalize, ""));
+    command.add_flag("--zero-point", zero_points_, "For int4: give each group a zero point");
+  }
+
+  /// Refuses an option that none of `chosen` takes.
+  void apply(std::span<Format> chosen) const {
+    const std::string_view name = chosen.front().name;
+    if (size_ && std::ranges::none_of(chosen, &Format::has_groups)) {
+      throw CLI::ValidationError("--group-size", fmt::format("{} has no groups", name));
+    }
+    if (zero_points_ && std::ranges::none_of(chosen, &Format::has_integers)) {
+      throw CLI::ValidationError("--zero-point", fmt::format("does not apply to {}", name));
+    }
+    for (Format& format : chosen) {
+      if (zero_points_ && format.has_integers()) format.output = dtype_info(TILECAST_DTYPE_UINT4);
+      if (size_ && format.has_groups()) format.block_width = checked(*size_, format);
+    }
+  }
+
+ private:
+  static int64_t checked(int64_t size, const Format& format) {
+    if (!format.has_integers() && size == Format::whole) {
+      throw CLI::ValidationError("--group-size",
+                                 "fp8-group needs 1 or more; fp8-row has whole rows");
+    }
+    if (format.has_integers() && size != Format::whole && size != 32 && size != 64 && size != 128) {
+      throw CLI::ValidationError("--group-size",
+                                 fmt::format("int4 needs 32, 64, 128 or 'row', not {}", size));
+    }
+    return size;
+  }
+
+  std::optional<int64_t> size_;
+  bool zero_points_ = false;
+};
+
 std::string list_formats() {
   std::string text = "Formats:\n";
   for (const Format& each : formats()) {
@@ -94,7 +144,7 @@ std::string list_names(const Row* (*table)(size_t), const char* Row::* column = 
 }
 
 bool holds_values(const tilecast_dtype_info& row) {
-  return row.kind == TILECAST_KIND_PLAIN || row.kind == TILECAST_KIND_CODE;
+  return row.kind == TILECAST_KIND_PLAIN || row.kind == TILECAST_KIND_CODE || row.bits == 4;
 }
 
 void add_emit(CLI::App& app) {
@@ -172,6 +222,7 @@ void add_jobs(CLI::App& command, void (*run)(BenchOptions)) {
   struct Arguments : BenchOptions {
     std::vector<std::string> format_names;
     std::string type_name = "bf16";
+    GroupOptions groups;
   };
   auto arguments = std::make_shared<Arguments>();
   command.add_option("--formats", arguments->format_names, "Default: all")
@@ -181,10 +232,13 @@ void add_jobs(CLI::App& command, void (*run)(BenchOptions)) {
   add_sizes(command, "--widths", arguments->widths, "Default: 7168; on the emulator 1024");
   command.add_option("--dtype", arguments->type_name, "The input's type (default: bf16)")
       ->transform(one_of(input_types()));
+  arguments->groups.add_to(command);
   command.callback([arguments, run] {
     for (const std::string& name : arguments->format_names) {
       arguments->formats.push_back(named(formats(), name));
     }
+    if (arguments->formats.empty()) arguments->formats = formats();
+    arguments->groups.apply(arguments->formats);
     arguments->type = named(input_types(), arguments->type_name);
     run(*arguments);
   });
@@ -265,7 +319,7 @@ void add_pack(CLI::App& app) {
 void add_quantize(CLI::App& app) {
   struct Arguments : ModelOptions {
     std::string format_name;
-    int64_t group_size = 0;
+    GroupOptions groups;
     std::array<bool, variants.size()> chosen_variants{};
   };
   auto arguments = std::make_shared<Arguments>();
@@ -286,8 +340,7 @@ void add_quantize(CLI::App& app) {
                    "Copy the tensors or modules whose whole name matches; repeatable")
       ->type_name("GLOB")
       ->allow_extra_args(false);
-  command->add_option("--group-size", arguments->group_size, "For fp8-group (default: 128)")
-      ->transform(positive_decimal());
+  arguments->groups.add_to(*command);
   const CLI::Option* engine =
       command
           ->add_option("--engine", arguments->engine,
@@ -311,13 +364,14 @@ void add_quantize(CLI::App& app) {
                       fmt::format("For {}: {}", names, variant.summary));
   }
   command->footer(list_formats() + R"(
-A Hugging Face model becomes one that --engine loads, in fp8-block, fp8-row, nvfp4 or mxfp4. What to
-quantize is read from the model that transformers builds, so a folder needs the Python package:
+A Hugging Face model becomes one that --engine loads, in fp8-block, fp8-row, nvfp4, mxfp4 or int4.
+What to quantize is read from the model that transformers builds, so that needs the Python package:
 pip install 'tilecast[transformers]'. TILECAST_PYTHON names the interpreter (default: python3).
 
 In a file, each 2-D tensor in F32, F16 or BF16 is quantized and gains NAME_scale_inv, by which its
 values are multiplied to restore them; nvfp4 also gains NAME_amax, and multiplies by that over 2688.
-The rest is copied, as is a tensor of odd width in an FP4 format.
+With --zero-point, int4 gains NAME_zero_point, which is subtracted first. The rest is copied, as is
+a tensor of odd width in a 4-bit format.
 
 DST appears only when it is complete.
 
@@ -341,12 +395,7 @@ Examples:
     if (*stored_block && arguments->format.recipe != TILECAST_RECIPE_BLOCK_128X128) {
       throw CLI::ValidationError("--stored-block", "applies only to a model's folder in fp8-block");
     }
-    if (arguments->group_size != 0) {
-      if (!arguments->format.has_groups()) {
-        throw CLI::ValidationError("--group-size", arguments->format_name + " has no groups");
-      }
-      arguments->format.block_width = arguments->group_size;
-    }
+    arguments->groups.apply({&arguments->format, 1});
     arguments->format.chosen_variants = arguments->chosen_variants;
     for (size_t i = 0; i < variants.size(); ++i) {
       if (arguments->chosen_variants.at(i) && !variants.at(i).applies_to(arguments->format)) {

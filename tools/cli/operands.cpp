@@ -22,8 +22,13 @@ Operands::Operands(Device device, const Format& format, const MatrixShape& shape
       codes_(Buffer(nullptr, format.output.dtype, {shape.rows, shape.width}).bytes(), device.id),
       input_(make_tensor(TILECAST_RECIPE_PER_TENSOR, values_, shape)),
       output_(make_tensor(format.recipe, codes_, {format.output.dtype, shape.rows, shape.width})) {
-  if (format.has_groups()) output_.set_attribute(TILECAST_TENSOR_GROUP_SIZE, format.block_width);
-  scales_ = attach(TILECAST_SLOT_SCALE_INV);
+  if (format.has_groups()) {
+    output_.set_attribute(TILECAST_TENSOR_GROUP_SIZE,
+                          format.block_width == Format::whole ? shape.width : format.block_width);
+  }
+  scales_ = attach(TILECAST_SLOT_SCALE_INV, format.scales_for(shape.dtype));
+  if (format.has_zero_points())
+    zero_points_ = attach(TILECAST_SLOT_ZERO_POINT, TILECAST_DTYPE_UINT8);
   if (format.needs_tensor_amax()) {
     amax_ = attach(TILECAST_SLOT_AMAX);
     config_.set_int(TILECAST_CONFIG_CURRENT_SCALING, 1);
@@ -33,11 +38,12 @@ Operands::Operands(Device device, const Format& format, const MatrixShape& shape
   }
   codes_.fill(0xFF);
   scales_.fill(0xFF);
+  zero_points_.fill(0xFF);
 }
 
-Memory Operands::attach(tilecast_slot slot) {
-  Memory memory(output_.plan_slot(slot).bytes(), device_.id);
-  output_.set_planned_slot(slot, memory.data());
+Memory Operands::attach(tilecast_slot slot, tilecast_dtype dtype) {
+  Memory memory(Buffer(nullptr, dtype, output_.plan_slot(slot).extents()).bytes(), device_.id);
+  output_.set_planned_slot(slot, memory.data(), dtype);
   return memory;
 }
 

@@ -35,15 +35,17 @@ class Operands {
 
   [[nodiscard]] const Memory& codes() const { return codes_; }
   [[nodiscard]] const Memory& scales() const { return scales_; }
+  /// Empty unless the format has them.
+  [[nodiscard]] const Memory& zero_points() const { return zero_points_; }
 
  private:
-  Memory attach(tilecast_slot slot);
+  Memory attach(tilecast_slot slot, tilecast_dtype dtype = TILECAST_DTYPE_FP32);
   void wait() const;
 
   Device device_;
   Format format_;
   MatrixShape shape_;
-  Memory values_, codes_, scales_, amax_, scale_;
+  Memory values_, codes_, scales_, zero_points_, amax_, scale_;
   Tensor input_, output_;
   Config config_;
 };

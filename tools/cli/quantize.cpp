@@ -54,6 +54,7 @@ RoundTripError quantize_tensor(const Step& step, const InputFile& source, Device
   RoundTripError error(format.least_magnitude());
   uint64_t codes_offset = step.output.offset;
   uint64_t scales_offset = step.scales.offset;
+  uint64_t zero_points_offset = step.zero_points ? step.zero_points->offset : 0;
   for_each_chunk(step, source, device, format, [&](const HostMatrix& values, Operands& operands) {
     if (format.needs_tensor_amax()) operands.use_tensor_amax(amax);
     // Every chunk gives the same one scale.
@@ -61,6 +62,7 @@ RoundTripError quantize_tensor(const Step& step, const InputFile& source, Device
     operands.quantize();
     append(output, codes_offset, operands.codes());
     append(output, scales_offset, operands.scales());
+    if (step.zero_points) append(output, zero_points_offset, operands.zero_points());
     operands.measure_error(values, error);
     progress.advance(values.bytes.size());
   });

@@ -19,7 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Those for which Hugging Face checkpoints have a convention.
-constexpr std::array<std::string_view, 4> model_formats{"fp8-block", "fp8-row", "nvfp4", "mxfp4"};
+constexpr std::array<std::string_view, 5> model_formats{"fp8-block", "fp8-row", "nvfp4", "mxfp4",
+                                                        "int4"};
 
 std::string python_interpreter() {
   const char* chosen = std::getenv("TILECAST_PYTHON");
@@ -32,6 +33,7 @@ std::vector<std::string> python_command(const ModelOptions& options, const Model
   std::vector<std::string> words{python_interpreter(), "-P", "-m",
                                  "tilecast.torch._models.command"};
   words.push_back(fmt::format("--format={}", options.format.name));
+  std::ranges::copy(options.format.group_options(), std::back_inserter(words));
   words.push_back("--engine=" + options.engine);
   if (options.stored_block != 0) {
     words.push_back(fmt::format("--stored-block={}", options.stored_block));

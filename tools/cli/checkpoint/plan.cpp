@@ -57,7 +57,7 @@ bool is_skipped(const StoredTensor& tensor, const QuantizeOptions& options) {
 }
 
 Step copy_step(const StoredTensor& tensor, std::string_view why) {
-  return {tensor, tensor, {}, {}, {}, why};
+  return {tensor, tensor, {}, {}, {}, {}, why};
 }
 
 Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
@@ -70,19 +70,29 @@ Step plan_step(const StoredTensor& tensor, const QuantizeOptions& options) {
 
   const Format& format = options.format;
   const MatrixShape matrix{type->dtype, tensor.shape[0], tensor.shape[1]};
-  if (!format.fits(matrix.width)) return copy_step(tensor, "FP4 needs an even width");
+  if (!format.fits(matrix.width)) {
+    return copy_step(
+        tensor, format.has_integers() ? "INT4 needs an even width" : "FP4 needs an even width");
+  }
   if (std::min(format.band_rows(), matrix.rows) * matrix.width > max_band_elements) {
     fail("tensor '{}', {}, is too wide: a row of blocks may hold {} elements; use --skip on it",
          printable(tensor.name), tensor.describe(), max_band_elements);
   }
   std::optional<StoredTensor> amax;
   if (format.keeps_amax()) amax = StoredTensor{tensor.name + "_amax", "F32", {1}};
+  const std::vector<int64_t> blocks = scale_shape(format, matrix);
+  std::optional<StoredTensor> zero_points;
+  if (format.has_zero_points())
+    zero_points = StoredTensor{tensor.name + "_zero_point", "U8", blocks};
+  // safetensors has no 4-bit integers, so their bytes are stored.
+  const int64_t stored_width = format.has_integers() ? matrix.width / 2 : matrix.width;
   return {tensor,
-          {tensor.name, format.output.safetensors_name, tensor.shape},
+          {tensor.name, format.output.safetensors_name, {matrix.rows, stored_width}},
           matrix,
-          {tensor.name + "_scale_inv", dtype_info(format.scale_dtype).safetensors_name,
-           scale_shape(format, matrix)},
+          {tensor.name + "_scale_inv", dtype_info(format.scales_for(matrix.dtype)).safetensors_name,
+           blocks},
           amax,
+          zero_points,
           {}};
 }
 
@@ -133,6 +143,7 @@ std::vector<StoredTensor*> Step::outputs() {
   std::vector<StoredTensor*> tensors{&output};
   if (matrix) tensors.push_back(&scales);
   if (amax) tensors.push_back(&*amax);
+  if (zero_points) tensors.push_back(&*zero_points);
   return tensors;
 }
 

@@ -18,6 +18,7 @@ struct Step {
   std::optional<MatrixShape> matrix;
   StoredTensor scales;
   std::optional<StoredTensor> amax;
+  std::optional<StoredTensor> zero_points;
   std::string_view why_copied;
 
   std::vector<StoredTensor*> outputs();

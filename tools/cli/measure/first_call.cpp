@@ -72,6 +72,7 @@ std::vector<ColdAndCached> time_first_calls(std::span<const Format> jobs, const 
                                      std::string(type.name), "--widths",
                                      std::to_string(width),  "--formats"};
   for (const Format& format : jobs) arguments.emplace_back(format.name);
+  std::ranges::copy(jobs.front().group_options(), std::back_inserter(arguments));
   const runtime::WorkFolder cache(absolute(std::filesystem::temp_directory_path()));
   // NVRTC has a cache of its own, which would make a cold compile look fast.
   const std::vector<std::string> settings{"TILECAST_CACHE_DIR=" + cache.path().native(),
