@@ -30,6 +30,7 @@ def assert_same_bytes(actual, expected):
         assert torch.equal(bytes_of(actual), bytes_of(expected))
     else:
         assert (actual.format, actual.dtype) == (expected.format, expected.dtype)
+        assert actual.order == expected.order
         for part in PARTS:
             assert_same_bytes(getattr(actual, part), getattr(expected, part))
 
