@@ -53,7 +53,7 @@ class QuantizedTensor:
     #: In INT4, one torch.uint8 for each scale: a value is (code - zero_point) * scale_inv.
     zero_point: Tensor | None = None
     #: After `repack`, "for-16-bits" or "for-fp8". Only a GEMM can then read `data` and `scale_inv`.
-    order: str = "standard"
+    order: str = dataclasses.field(default="standard", kw_only=True)
 
     @staticmethod
     def from_parts(
@@ -124,7 +124,7 @@ class QuantizedTensor:
                 f"tilecast.torch.QuantizedTensor.stack: the shapes are {sorted(shapes)}, but there "
                 "must be one, [n, k]"
             )
-        parts = {}
+        parts: dict[str, Any] = {}
         for name in PARTS:
             each = [getattr(matrix, name) for matrix in matrices]
             if any(part is not None for part in each):
@@ -205,7 +205,7 @@ class QuantizedTensor:
                 )
         sources_of_scales(call, format, (self.scale_inv, self.columnwise_scale_inv))
         texts = self.format._text, format._text
-        parts = {}
+        parts: dict[str, Any] = {}
         for name in PARTS:
             if (part := getattr(self, name)) is None:
                 continue
@@ -300,7 +300,7 @@ def assemble(format: Format, dtype: torch.dtype, parts: list[Tensor]) -> Quantiz
     """Takes the parts that an op returns."""
     if not (format.columnwise or format.zero_point):
         return QuantizedTensor(format, dtype, *parts)
-    return QuantizedTensor(format, dtype, **named_parts(format, parts))
+    return QuantizedTensor(format, dtype, **named_parts(format, parts), order="standard")
 
 
 def as_operand(call: str, name: str, value: Tensor | QuantizedTensor) -> Operand:

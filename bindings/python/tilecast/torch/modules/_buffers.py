@@ -183,6 +183,6 @@ class WeightBuffers(nn.Module):
 
     def _with_state(self, new: Self, memo: dict[int, Any] | None) -> Self:
         """A copy keeps the weights' order."""
-        state = nn.Module.__getstate__(self)  # type: ignore[no-untyped-call]
+        state = nn.Module.__getstate__(self)
         vars(new).update(state if memo is None else copy.deepcopy(state, memo))
         return new
