@@ -141,6 +141,13 @@ void define_quantization(nb::module_& module) {
 
 void define_products(nb::module_& module) {
   using T = tilecast_tensor;
+  define(module, "repack", tilecast_repack);
+  module.def("repacked_scales", [](nb::handle weights) {
+    Handles handles(TILECAST_DEVICE_EMULATOR);
+    tilecast_buffer needed{};
+    check(tilecast_repacked_scales(handles.tensor(weights), &needed));
+    return Buffer(needed).extents();
+  });
   define(module, "gemm", tilecast_gemm);
   define(
       module, "batched_gemm",

@@ -107,6 +107,8 @@ void Call::run(std::string_view operation, tilecast_stream stream) const {
     check(tilecast_compute_scale(argument(0), config, stream));
   } else if (operation == "convert_scales") {
     check(tilecast_convert_scales(argument(0), argument(1), stream));
+  } else if (operation == "repack") {
+    check(tilecast_repack(argument(0), argument(1), stream));
   } else if (operation == "gemm") {
     check(tilecast_gemm(argument(0), argument(1), argument(2), config, stream));
   } else if (operation == "batched_gemm") {
