@@ -2,7 +2,7 @@
 
 import torch
 
-PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
+from tilecast.torch._quantized import PARTS
 
 
 def randn(*shape, device, dtype=torch.bfloat16, seed=0):
@@ -30,6 +30,7 @@ def assert_same_bytes(actual, expected):
         assert torch.equal(bytes_of(actual), bytes_of(expected))
     else:
         assert (actual.format, actual.dtype) == (expected.format, expected.dtype)
+        assert actual.order == expected.order
         for part in PARTS:
             assert_same_bytes(getattr(actual, part), getattr(expected, part))
 
