@@ -20,10 +20,14 @@ tilecast_status tilecast_convert_scales(tilecast_tensor input, tilecast_tensor o
 
 tilecast_status tilecast_repack(tilecast_tensor input, tilecast_tensor output,
                                 tilecast_stream stream) {
-  return guard(__func__, [&] { repack({input, "input"}, {output, "output"}, stream); });
+  return guard(__func__, [&] {
+    repack(NamedTensor::in_any_order(input, "input"), NamedTensor::in_any_order(output, "output"),
+           stream);
+  });
 }
 
 tilecast_status tilecast_repacked_scales(tilecast_tensor weights, tilecast_buffer* needed) {
-  return guard(__func__,
-               [&] { required(needed, "needed") = repacked_scales({weights, "weights"}); });
+  return guard(__func__, [&] {
+    required(needed, "needed") = repacked_scales(NamedTensor::in_any_order(weights, "weights"));
+  });
 }
