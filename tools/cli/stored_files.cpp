@@ -105,7 +105,8 @@ ReasonToKeep unless_quantized_from(const Header& source) {
     }
     std::set<std::string> names;
     for (const StoredTensor& tensor : source.tensors) {
-      for (const char* suffix : {"", "_scale_inv", "_amax"}) names.insert(tensor.name + suffix);
+      for (const char* suffix : {"", "_scale_inv", "_amax", "_zero_point"})
+        names.insert(tensor.name + suffix);
     }
     // Other tools keep the metadata when they add tensors to a file, or join several.
     const auto is_from_source = [&](const StoredTensor& tensor) {
