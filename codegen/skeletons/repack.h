@@ -1,7 +1,8 @@
 // The order of weights that a GEMM reads fastest, and the kernel that converts to and from it.
 //
-// Codes keep their rows. In each 16 bytes, word i gets those that thread i of a quad hands to an
-// MMA, with their bits where templates/primitives/repacked.j2 takes them from.
+// An expert's codes lie as [chunk][row], where a chunk is 16 bytes of a row, so that a tile's are long
+// runs whatever k is. Word i of a chunk gets the codes that thread i of a quad hands to an MMA, with
+// their bits where templates/primitives/repacked.j2 takes them from.
 //
 // An expert's scales are a header for each row, and then for each 128 of k a record for each row,
 // so that a tile's are one run of bytes. A record has the scales as they were stored, then a byte
@@ -23,6 +24,7 @@ namespace tilecast::codegen {
 inline constexpr int folded_binades = 12;
 inline constexpr int record_k = 128;
 inline constexpr int header_bytes = 4;
+inline constexpr int chunk_bytes = 16;
 /// A block has a warp for each.
 inline constexpr int repack_block_rows = 16;
 

@@ -29,8 +29,8 @@ TILECAST_API tilecast_status tilecast_convert_scales(tilecast_tensor input, tile
  * Copies quantized weights [n, k] or [experts, n, k] from the standard order into the one that
  * `output` has as its TILECAST_TENSOR_WEIGHT_ORDER, or from such an order back. Nothing is lost.
  *
- * Both have the same recipe and group size, and data of the same dtype and shape, which may be the
- * same memory. The repacked tensor's scale_inv slot is as tilecast_repacked_scales() gives it, and
+ * Both have the same recipe and group size, and data of the same dtype and shape. The repacked
+ * tensor's data is dense. Its scale_inv slot is as tilecast_repacked_scales() gives it, and
  * holds the zero points too. Amaxes are not touched. A repacked order may differ in the next
  * release, so files take the standard one.
  */

@@ -145,6 +145,9 @@ void bind_repacked_scales(Call& call, codegen::Operand operand, NamedTensor weig
                           const codegen::Gemm& gemm, Access access) {
   const NamedSlot scales = weights[TILECAST_SLOT_SCALE_INV];
   const tilecast_buffer needed = scales_shape(weights[TILECAST_SLOT_DATA], gemm);
+  if (const NamedSlot data = weights[TILECAST_SLOT_DATA]; !data->dense()) {
+    refuse("{} has row_stride {}, but repacked weights are dense", data.name(), data->row_stride());
+  }
   check_matrix(scales, needed.dtype, {needed.shape[0], needed.shape[1]});
   call.bind_aligned(operand, {scales, needed.shape[0], needed.shape[1], needed.shape[1]}, access,
                     16);
@@ -196,7 +199,6 @@ void repack(NamedTensor input, NamedTensor output, tilecast_stream stream) {
   bind_operand(job.call, restores ? operands::input : operands::output,
                repacked[TILECAST_SLOT_DATA], access);
   bind_repacked_scales(job.call, operands::records, repacked, job.spec.gemm, access);
-  job.call.allow_identical(operands::input, operands::output);
   launch(job, stream);
 }
 

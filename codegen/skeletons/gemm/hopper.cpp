@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "codegen/skeletons/gemm/architecture.h"
+#include "codegen/skeletons/repack.h"
 #include "codegen/spec/rounding.h"
 
 namespace tilecast::codegen {
@@ -79,23 +80,20 @@ Geometry hopper_geometry(const KernelSpec& spec) {
   add_loaders(g, gemm);
   // Two barriers, and a tile's Work.
   g.stage_control_bytes = 2 * mbarrier_bytes + 16;
-  // Two warps on a scheduler hide each other's waits.
-  if (g.in_warps && g.warpgroups * g.m_parts == 1 && gemm.schedule.slices > 1) {
-    g.k_shares = 2;
-    g.threads += warpgroup_threads;
-  }
   g.map_shared_memory(gemm);
   const bool light = g.is_light(gemm);
   g.resident_blocks = light ? 2 : 1;
   g.staging_buffers =
       staging_buffers_of(g, spec, (light ? half_sm_bytes : hopper_shared_bytes) - g.shared_bytes);
   // A lone block with few warpgroups gets more warps by dividing k, if registers allow.
-  if (g.has_table && !light && gemm.schedule.slices > 1 && g.warpgroups <= 2 &&
-      g.accumulators <= 16) {
+  const bool few = gemm.repacked ? gemm.schedule.tokens <= 32 && (!light || g.warpgroups == 1)
+                                 : g.has_table && !light && g.warpgroups <= 2 && g.accumulators <= 16;
+  if (few && gemm.schedule.slices > 1) {
     g.k_shares = 2;
     g.threads += g.warpgroups * warpgroup_threads;
   }
   g.map_shared_memory(gemm);
+  if (g.shared_bytes > half_sm_bytes) g.resident_blocks = 1;
   add_relay(g, gemm);
   return g;
 }
@@ -120,6 +118,19 @@ TensorMapShape weight_map(const KernelSpec& spec, const GemmArguments& p, const 
                       spec.gemm.interleaved ? pitch : p.width * pitch, p.n * pitch}};
 }
 
+/// [expert, chunk, eight rows, their bytes]. A box has a slice of a run of rows.
+TensorMapShape repacked_map(const KernelSpec& spec, const GemmArguments& p, const Geometry& g) {
+  constexpr uint32_t line_rows = swizzle_bytes / chunk_bytes;
+  const uint32_t run_rows = spec.gemm.interleaved ? 2 * g.columns : g.columns;
+  const uint64_t chunks = p.k_bytes / (g.panels * swizzle_bytes / g.weight_bytes) / chunk_bytes;
+  const uint64_t chunk_pitch = uint64_t{p.n} * chunk_bytes;
+  return {.address = p.operands[operands::weights].address,
+          .rank = 4,
+          .box = {swizzle_bytes, run_rows / line_rows, static_cast<uint32_t>(g.weight_bytes / chunk_bytes), 1},
+          .extents = {swizzle_bytes, p.n / line_rows, chunks, uint64_t{p.first_batch} + p.batches},
+          .pitches = {1, swizzle_bytes, chunk_pitch, chunks * chunk_pitch}};
+}
+
 GemmLaunch hopper_launch(const KernelSpec& spec, const Geometry& geometry,
                          const GemmArguments& arguments, std::int64_t tiles, int sm_count) {
   const GemmSchedule& schedule = spec.gemm.schedule;
@@ -138,7 +149,7 @@ GemmLaunch hopper_launch(const KernelSpec& spec, const Geometry& geometry,
     launch.maps[0] = matrix_map(arguments.operands[operands::activations], arguments.k_bytes,
                                 arguments.source_rows, geometry.box_tokens);
   }
-  launch.maps[1] = weight_map(spec, arguments, geometry);
+  launch.maps[1] = (spec.gemm.repacked ? repacked_map : weight_map)(spec, arguments, geometry);
   if (geometry.staging_buffers != 0) {
     launch.maps[2] = matrix_map(arguments.operands[operands::output],
                                 uint64_t{arguments.width} * bytes_of(spec.output), arguments.rows,
