@@ -141,7 +141,9 @@ void build_epilogue(const KernelSpec& spec, mlir::ModuleOp module) {
   p.mark_kernel(tile::epilogue_name);
 
   const auto output = [&] { return p.view(operands::output, spec.output, {.align = spec.align}); };
-  Tile y = has_epilogue(spec) ? users_result(p, spec) : activated(p, gemm);
+  KernelSpec rest = spec;
+  if (geometry.scales_tokens) rest.gemm.token_scales = Vector::none;
+  Tile y = has_epilogue(spec) ? users_result(p, rest) : activated(p, rest.gemm);
   if (gemm.scalars) y = y * expert_number(p, operands::result_scale, 1);
   if (gemm.accumulate) y = p.load_f32(output()) + y;
   const Scaled result = quantize_tile(y, spec, Direction::rowwise);

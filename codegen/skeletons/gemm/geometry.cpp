@@ -94,9 +94,9 @@ void Geometry::map_shared_memory(const Gemm& gemm) {
   const int threads_each = warpgroups * warpgroup_threads;
   scales_offset = staging_offset + threads_each / team_threads * staging_buffers *
                                        static_cast<int>(step.rows) * swizzle_bytes;
-  headers_offset = scales_offset + slices * slice_scale_bytes;
-  claims_offset =
-      headers_offset + (gemm.repacked ? schedule.stages * schedule.channels * header_bytes : 0);
+  slots_offset = scales_offset + slices * slice_scale_bytes;
+  slot_bytes = (gemm.repacked ? schedule.channels * header_bytes : 0) + (scales_tokens ? schedule.tokens * 4 : 0);
+  claims_offset = slots_offset + (schedule.stages + 1) * slot_bytes;
   table_offset = claims_offset + (shrinks ? 16 : 0);
   shares_offset = table_offset + (has_table ? 256 * tile::warp_size * 4 : 0);
   control_offset = shares_offset + (k_shares - 1) * threads_each * accumulators * 4;

@@ -69,6 +69,7 @@ struct Geometry {
   int accumulators;  ///< In each thread.
   int mma_n = 8;
   bool overlaps = false;  ///< A warpgroup promotes while its own next instructions run.
+  bool scales_tokens = false;  ///< The main loop applies their scales, and not the epilogue.
   bool in_warps = false;  ///< Each warp multiplies by itself, with mma.sync.
   bool shrinks =
       false;    ///< Tiles with few rows take narrower instructions, and blocks claim tiles.
@@ -90,7 +91,10 @@ struct Geometry {
   int scales_offset;
   int slice_scale_bytes;
   int weight_scales_offset;  ///< In a slice's scales.
-  int headers_offset;        ///< Those of repacked weights, for each stage.
+  /// What a tile needs once its stages are gone: the headers of repacked weights, then its tokens'
+  /// scales. The loaders are at most `stages` tiles ahead, so there is one slot more than that.
+  int slots_offset;
+  int slot_bytes;
   int claims_offset;
   int control_offset;
   int stage_control_bytes = 0;

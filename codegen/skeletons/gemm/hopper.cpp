@@ -24,6 +24,8 @@ void choose_wgmma(Geometry& g, const Gemm& gemm) {
   const bool crowded =
       g.overlaps || (g.swapped && gemm.block_scaled && g.accumulators == max_accumulators);
   g.mma_n = g.promotes && !gemm.repacked ? std::min(n, crowded ? 64 : 128) : n;
+  // The epilogue would wait for the loads of each step's, of which a thread has many.
+  g.scales_tokens = gemm.repacked && gemm.token_scales == Vector::fp32 && !gemm.block_scaled;
   g.in_warps = gemm.repacked && g.panels == 2 && n <= 16;
   g.shrinks = gemm.repacked && gemm.batches != Batches::one && n >= 128;
 }
