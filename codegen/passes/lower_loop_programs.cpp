@@ -157,10 +157,9 @@ DecodeBodies decode_bodies(const DecodedFormats& of) {
   const std::string pairs = to_bytes ? "fp16" : of.weights;
   body.shift = exact + "_shift";
   body.factor = pairs + "_narrow(scale, scale)";
-  if (pairs == "bf16" && has_primitive(of.scales + "_pair")) {
-    body.folding = "factor(multiplier)";
-    body.folded = fmt::format("both_halves(bf16_products({}_pair(scales, i / 2), folding), i % 2)",
-                              of.scales);
+  if (pairs == "bf16" && of.scales == "e8m0") {
+    body.folding = "(to_bits(multiplier) >> 16) - 0x3F80";
+    body.folded = "both_halves(dot_bytes(scales, 128u << 8 * i, folding), 0)";
   }
   body.codes = exact + "(word, zero)";
   const auto product = [&](int i, const char* factor) {

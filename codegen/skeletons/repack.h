@@ -7,7 +7,7 @@
 // An expert's scales are a header for each row, and then for each 128 of k a record for each row,
 // so that a tile's are one run of bytes. A record has the scales as they were stored, then a byte
 // for each zero point. A header is an FP32: the row's largest scale, rounded down to a power of
-// two, and negative if the row has outliers. Those are blocks that are not zeros, and whose scale
+// two, negative if the row has outliers, and with its lowest bit set if a scale is NaN. Outliers are blocks that are not zeros, and whose scale
 // is not finite or lies below the `folded_binades` from there down. Where a row has only one scale,
 // that is its header, and there are no records.
 #pragma once

@@ -27,7 +27,7 @@ void choose_wgmma(Geometry& g, const Gemm& gemm) {
   // The epilogue would wait for the loads of each step's, of which a thread has many.
   g.scales_tokens = gemm.repacked && gemm.token_scales == Vector::fp32 && !gemm.block_scaled;
   g.in_warps = gemm.repacked && g.panels == 2 && n <= 16;
-  g.shrinks = gemm.repacked && gemm.batches != Batches::one && n >= 128;
+  g.shrinks = gemm.repacked && gemm.batches != Batches::one && n >= 64;
 }
 
 /// Many copies are spread over up to four warps, the first of which also loads the boxes.
@@ -85,17 +85,18 @@ Geometry hopper_geometry(const KernelSpec& spec) {
   g.map_shared_memory(gemm);
   const bool light = g.is_light(gemm);
   g.resident_blocks = light ? 2 : 1;
-  g.staging_buffers =
-      staging_buffers_of(g, spec, (light ? half_sm_bytes : hopper_shared_bytes) - g.shared_bytes);
   // A lone block with few warpgroups gets more warps by dividing k, if registers allow.
-  const bool few = gemm.repacked ? gemm.schedule.tokens <= 32 && (!light || g.warpgroups == 1)
-                                 : g.has_table && !light && g.warpgroups <= 2 && g.accumulators <= 16;
+  const bool few = !gemm.repacked ? g.has_table && !light && g.warpgroups <= 2 && g.accumulators <= 16
+                   : g.warpgroups == 1 ? g.accumulators <= 64 : gemm.schedule.tokens <= 32 && !light;
   if (few && gemm.schedule.slices > 1) {
     g.k_shares = 2;
     g.threads += g.warpgroups * warpgroup_threads;
   }
   g.map_shared_memory(gemm);
   if (g.shared_bytes > half_sm_bytes) g.resident_blocks = 1;
+  g.staging_buffers =
+      staging_buffers_of(g, spec, (g.resident_blocks == 2 ? half_sm_bytes : hopper_shared_bytes) - g.shared_bytes);
+  g.map_shared_memory(gemm);
   add_relay(g, gemm);
   return g;
 }

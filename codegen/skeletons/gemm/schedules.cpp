@@ -1,6 +1,7 @@
 #include "codegen/skeletons/gemm/schedules.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -10,8 +11,8 @@ namespace tilecast::codegen {
 namespace {
 
 constexpr int max_stages = 31;
-/// The largest cluster that every card with clusters has.
-constexpr int max_splits = 8;
+/// In the order of their digit in a schedule's number. No cluster is sure to be larger than 8.
+constexpr std::array<std::uint8_t, 6> split_counts{1, 2, 4, 8, 3, 6};
 
 bool is_power_of_two_within(unsigned value, unsigned least, unsigned most) {
   return std::has_single_bit(value) && value >= least && value <= most;
@@ -30,7 +31,7 @@ const char* range_defect(const GemmSchedule& schedule) {
   if (!is_power_of_two_within(schedule.slices, 1, 8)) return "slices must be 1, 2, 4 or 8";
   if (schedule.stages < 2 || schedule.stages > max_stages) return "stages must be 2 to 31";
   if (!is_power_of_two_within(schedule.cluster, 1, 2)) return "a cluster has 1 or 2 blocks";
-  if (!is_power_of_two_within(schedule.splits, 1, max_splits)) return "splits must be 1, 2, 4 or 8";
+  if (std::ranges::count(split_counts, schedule.splits) == 0) return "splits must be 1, 2, 3, 4, 6 or 8";
   return (*architecture)->schedule_defect(schedule);
 }
 
@@ -50,6 +51,13 @@ void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule
     if (geometry.staging_buffers < wanted_buffers || geometry.resident_blocks <= resident) continue;
     schedules.push_back(schedule);
     resident = geometry.resident_blocks;
+  }
+}
+
+void add_splits(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule>& schedules) {
+  for (const std::uint8_t splits : split_counts) {
+    spec.gemm.schedule.splits = splits;
+    add_rings(spec, tile_size, schedules);
   }
 }
 
@@ -121,11 +129,7 @@ std::vector<GemmSchedule> candidate_gemm_schedules(const KernelSpec& spec, std::
         for (schedule.slices = 1; schedule.slices <= 4; schedule.slices *= 2) {
           const std::uint8_t largest_cluster = schedule.tokens < 64 ? 1 : 2;
           for (schedule.cluster = 1; schedule.cluster <= largest_cluster; ++schedule.cluster) {
-            const int most =
-                schedule.cluster == 1 && spec.gemm.batches == Batches::one ? max_splits : 1;
-            for (schedule.splits = 1; schedule.splits <= most; schedule.splits *= 2) {
-              add_rings(candidate, tile_size, schedules);
-            }
+            add_splits(candidate, tile_size, schedules);
           }
         }
       }
@@ -154,10 +158,10 @@ std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
   return rank_gemm_schedules(spec, problem, candidate_gemm_schedules(spec, problem.tile_size));
 }
 
-// In decimal, from the left: the logarithm of splits, loop, orientation, the logarithms of tokens,
+// In decimal, from the left: the place of its splits, loop, orientation, the logarithms of tokens,
 // channels and slices, cluster, and two digits of stages.
 std::int64_t number_of(const GemmSchedule& schedule) {
-  std::int64_t number = std::countr_zero(schedule.splits);
+  std::int64_t number = std::ranges::find(split_counts, schedule.splits) - split_counts.begin();
   for (const int digit : {static_cast<int>(schedule.loop), static_cast<int>(schedule.orientation),
                           std::countr_zero(schedule.tokens), std::countr_zero(schedule.channels),
                           std::countr_zero(schedule.slices), int{schedule.cluster}}) {
@@ -180,7 +184,7 @@ std::optional<GemmSchedule> gemm_schedule_numbered(std::int64_t number) {
   schedule.tokens = 1U << take(10);
   schedule.orientation = static_cast<Orientation>(take(10) % 3);
   schedule.loop = static_cast<MainLoop>(take(10));
-  schedule.splits = 1U << take(4);
+  schedule.splits = split_counts.at(take(split_counts.size()));
   if (range_defect(schedule) != nullptr || number_of(schedule) != number) return std::nullopt;
   return schedule;
 }

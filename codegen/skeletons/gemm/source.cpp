@@ -34,6 +34,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"decodes", gemm.expands()},
       {"repacked", gemm.repacked},
       {"wide_operands", spec.input == Format::bf16},
+      {"power_scales", is_mx(gemm.expanded)},
       {"zero_points", gemm.has_zero_points()},
       {"promotes_scales", promotes_weight_scales(spec)},
       {"scales_tokens", g.scales_tokens},
