@@ -79,14 +79,16 @@ def test_huge_activations_by_small_weights_stay_finite(device, pair):
     assert relative_error(multiply(x, w, *pair), x.double() @ w.double().T) < 0.25
 
 
-@pytest.mark.parametrize("format", ["fp8-tensor", "fp8-row", "fp8-block", "mxfp8"])
+@pytest.mark.parametrize("format", ["fp8-tensor", "fp8-row", "fp8-block", "mxfp8", "nvfp4"])
 def test_an_fp16_layer_may_pass_fp16s_range_on_the_way(device, format):
     x = randn(8, 128, device=device, dtype=torch.float16) * 100
     fc1, fc2 = randn(2, 256, 128, device=device), randn(2, 128, 128, device=device)
     ids, shares = draw_routing(8, 2, device)
     shares = shares * 1e-4
-    y = tc.moe(x, ids, shares, tc.quantize(fc1, format), tc.quantize(fc2, format))
-    assert relative_error(y, layer_formula(x, ids, shares, fc1, fc2)) < 0.1
+    weights = [tc.quantize(each, format) for each in (fc1, fc2)]
+    expected = layer_formula(x, ids, shares, *(each.dequantize() for each in weights))
+    for y in (tc.moe(x, ids, shares, *weights), tc.Experts(*weights)(x, ids, shares)):
+        assert relative_error(y, expected) < 0.1
 
 
 def test_a_reused_or_stacked_result_has_a_dtype_that_holds_its_values(device):

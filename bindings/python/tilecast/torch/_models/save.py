@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -176,12 +177,16 @@ def _other_tensors(
         holder, _, name = key.rpartition(".")
         return holder in places and name not in places[holder]._parameters
 
-    own = model.state_dict()
     if state is None:
-        state = own
+        # Or else it would copy all the repacked weights at once.
+        with contextlib.ExitStack() as stack:
+            for module in modules.values():
+                stack.enter_context(module.weights_hidden())
+            state = model.state_dict()
     else:
-        for key in filter(is_ours, own):
-            if key not in state or not _same_bytes(state[key], own[key]):
+        entries = (each.state_dict(prefix=f"{name}.").items() for name, each in places.items())
+        for key, own in itertools.chain.from_iterable(entries):
+            if is_ours(key) and (key not in state or not _same_bytes(state[key], own)):
                 raise InvalidArgumentError(
                     f"{_CALL}: state_dict lacks the model's own {key}, which is quantized; give it "
                     "to load_state_dict() first, and save without it"

@@ -134,8 +134,8 @@ class WeightBuffers(nn.Module):
             if getattr(weight.scale_inv, "device", None) == codes.device:
                 with torch.inference_mode(codes.is_inference()):
                     weight = repacked(weight, self._order)
-                self._buffers[f"{name}_amax"] = weight.amax
-                self._hold(name, weight)
+                    self._buffers[f"{name}_amax"] = weight.amax
+                    self._hold(name, weight)
 
     def _restore(self) -> None:
         for name in filter(self._is_repacked, self.WEIGHTS):
@@ -151,14 +151,15 @@ class WeightBuffers(nn.Module):
     def _in_standard_order(self) -> Iterator[None]:
         """What is written meanwhile gets into the memory that a captured graph reads."""
         held = {name: self._weight(name) for name in filter(self._is_repacked, self.WEIGHTS)}
+        keys = (key for name, weight in held.items() for key in _buffers_of(name, weight))
+        buffers = {key: self._buffers[key] for key in keys}
         try:
             self._restore()
             yield
             for name, weight in held.items():
                 overwrite(weight, self._weight(name))
         finally:
-            for name, weight in held.items():
-                self._hold(name, weight)
+            self._buffers.update(buffers)
 
     def _standard_buffers(self) -> dict[str, Tensor | None]:
         """Repacked weights are copied: on their device, or if that is nearly full, to the host."""
