@@ -101,9 +101,12 @@ def restore(weight: QuantizedArray) -> QuantizedArray:
         own = source.storage.parts(shape[-2:], scales)
         return {key: Part(dtype, (*shape[:-2], *each)) for key, (dtype, each) in own.items()}
 
-    standard = _copied(source, source.storage.layout, parts)
+    standard, rows = _copied(source, source.storage.layout, parts), weight.shape[-2]
     return dataclasses.replace(
-        standard, amax=_copy_of(weight.amax), fixed_width=standard._width_to_fix()
+        standard,
+        amax=_copy_of(weight.amax),
+        shard_rows=None if source.storage._joins(rows) else rows,
+        fixed_width=standard._width_to_fix(),
     )
 
 
