@@ -22,7 +22,16 @@ double soft_max(double a, double b, double c) {
   return std::pow(std::pow(a, 4) + std::pow(b, 4) + std::pow(c, 4), 0.25);
 }
 
-double slice_cycles(const GemmSchedule& schedule, const Geometry& g) {
+/// For 64 rows of repacked weights.
+double folding_cycles(const GemmSchedule& schedule, const Geometry& g) {
+  const int warps = g.warpgroups * g.k_shares;  // On a scheduler.
+  const double multiplying = 2.0 * schedule.tokens * g.panels;
+  const double decoding = (g.panels == 2 ? 240 : 190) + (g.promotes ? schedule.tokens / 2.0 : 0);
+  if (warps == 1) return 1.4 * decoding + 0.85 * multiplying;
+  return soft_max(1.08 * multiplying, decoding * (warps == 2 ? 1.1 : 1) + 0.35 * multiplying, 0);
+}
+
+double multiplying_cycles(const GemmSchedule& schedule, const Geometry& g) {
   // An instruction takes its arithmetic or its reads of shared memory, whichever is longer.
   const int n = g.promotes && !(g.swapped && g.accumulators == max_accumulators) ? 128
                 : g.promotes                                                     ? 64
@@ -41,8 +50,13 @@ double slice_cycles(const GemmSchedule& schedule, const Geometry& g) {
   const double promoting =
       g.promotes ? 89 / batch_slices + 1.1 * g.accumulators * (g.swapped ? 2 : 1) : 0;
   const double chain = issuing + promoting + 55.0 / schedule.slices;
+  return std::max(1.2 * g.warpgroups * issuing, chain) + decoding * (g.warpgroups == 1 ? 1.5 : 1);
+}
+
+double slice_cycles(const Gemm& gemm, const Geometry& g) {
+  const GemmSchedule& schedule = gemm.schedule;
   return soft_max(
-      std::max(1.2 * g.warpgroups * issuing, chain) + decoding * (g.warpgroups == 1 ? 1.5 : 1),
+      gemm.repacked ? g.warpgroups * g.m_parts * folding_cycles(schedule, g) : multiplying_cycles(schedule, g),
       g.slice_size / sm_bytes_a_cycle,
       load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
 }
@@ -57,6 +71,13 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
   const auto among = [&](std::initializer_list<Shape> shapes) {
     return std::ranges::count(shapes, Shape{s.tokens, s.channels, s.slices, s.cluster}) != 0;
   };
+  if (spec.gemm.repacked) {
+    const bool dense = spec.gemm.batches == Batches::one;
+    if (s.tokens <= 32) {
+      return light ? dense && among({{s.tokens, 64, 4, 1}}) : among({{s.tokens, 128, 4, 1}, {s.tokens, 256, s.tokens == 32 && !dense ? 1 : 2, 1}});
+    }
+    return among({{s.tokens, 256, 1, 1}}) || (dense && among({{64, 64, 2, 1}, {128, 64, 1, 1}, {128, 128, 1, 1}}));
+  }
   if (spec.gemm.batches != Batches::one) {
     if (s.tokens >= 64) return g.swapped == spec.gemm.expands() && among({{s.tokens, 256, 1, 2}});
     if (g.has_table) return among({{s.tokens, 128, light ? 2 : 4, 1}, {s.tokens, 256, 2, 1}});
@@ -97,19 +118,20 @@ double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& p
   const bool light = g.resident_blocks == 2;
 
   const double tile =
-      slices * slice_cycles(schedule, g) + 130 + g.accumulators * (g.swapped ? 90 : 21);
+      slices * slice_cycles(spec.gemm, g) + 130 + g.accumulators * (g.swapped && !spec.gemm.repacked ? 90 : 21);
   // Two light blocks may land on one SM, which matters if they have much to multiply.
   const double crowding = light && schedule.tokens >= 64 ? 1.064 : 1;
   // Light blocks that decode run in pairs, which hide each other's waits.
-  const double together = spec.gemm.expands() ? g.resident_blocks : 1;
-  const double rounds =
-      ceil_ratio(items, together * real(problem.sm_count)) * (together == 2 ? 1.8 : 1);
+  const double together = spec.gemm.expands() && !spec.gemm.repacked ? g.resident_blocks : 1;
+  // A cluster lies within one group of 16 or 18 SMs, and some groups lack a few.
+  const double sms = real(problem.sm_count) * (schedule.splits <= 2 ? 1 : schedule.splits <= 4 ? 0.91 : 0.82);
+  const double rounds = ceil_ratio(items, together * sms) * (together == 2 ? 1.8 : 1);
   const double computing = rounds * tile * crowding * slowdown / cycles_a_microsecond;
   const double loading =
       items * slices * g.slice_size * (paired ? 0.83 : 1) / l2_bytes_a_microsecond;
   const double batches = std::min(real(problem.batches), token_tiles);
   // Outside a cluster, blocks with the same weights drift apart, and each fetches them from memory.
-  const bool drifts = problem.batches > 1 && !paired && token_tiles > 1.5 * batches;
+  const bool drifts = problem.batches > 1 && !paired && !spec.gemm.repacked && token_tiles > 1.5 * batches;
   const double fetching =
       (batches * real(problem.n) * k_bytes * g.weight_bytes / (g.panels * swizzle_bytes) +
        rows * (k_bytes + real(2 * problem.n))) *
@@ -119,7 +141,7 @@ double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& p
   const double microseconds =
       soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
       (light ? 0 : 0.19) + (paired ? 0.7 : 0) +
-      (schedule.splits == 1 ? 0 : 1.5 + 0.02 * g.accumulators);
+      (schedule.splits == 1 ? 0 : 0.7 + 0.02 * g.accumulators * g.warpgroups);
   return microseconds * (is_staple(spec, g) ? 1 : 1.3);
 }
 

@@ -1,7 +1,6 @@
 #include "codegen/skeletons/gemm/schedules.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <utility>
 
@@ -11,8 +10,8 @@ namespace tilecast::codegen {
 namespace {
 
 constexpr int max_stages = 31;
-/// In the order of their digit in a schedule's number. No cluster is sure to be larger than 8.
-constexpr std::array<std::uint8_t, 6> split_counts{1, 2, 4, 8, 3, 6};
+/// The largest cluster that every card with clusters has.
+constexpr int max_splits = 8;
 
 bool is_power_of_two_within(unsigned value, unsigned least, unsigned most) {
   return std::has_single_bit(value) && value >= least && value <= most;
@@ -31,7 +30,7 @@ const char* range_defect(const GemmSchedule& schedule) {
   if (!is_power_of_two_within(schedule.slices, 1, 8)) return "slices must be 1, 2, 4 or 8";
   if (schedule.stages < 2 || schedule.stages > max_stages) return "stages must be 2 to 31";
   if (!is_power_of_two_within(schedule.cluster, 1, 2)) return "a cluster has 1 or 2 blocks";
-  if (std::ranges::count(split_counts, schedule.splits) == 0) return "splits must be 1, 2, 3, 4, 6 or 8";
+  if (!is_power_of_two_within(schedule.splits, 1, max_splits)) return "splits must be 1, 2, 4 or 8";
   return (*architecture)->schedule_defect(schedule);
 }
 
@@ -43,7 +42,7 @@ void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule
   const int least = architecture.least_stages;
   schedule.stages = least;
   if (gemm_schedule_defect(spec, tile_size) != nullptr) return;
-  const int wanted_buffers = std::min(architecture.geometry(spec).staging_buffers, 2);
+  const int wanted_buffers = std::min(architecture.geometry(spec).staging_buffers, spec.gemm.repacked ? 1 : 2);
   int resident = 0;
   for (schedule.stages = architecture.most_stages; schedule.stages >= least; --schedule.stages) {
     if (gemm_schedule_defect(spec, tile_size) != nullptr) continue;
@@ -55,7 +54,7 @@ void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule
 }
 
 void add_splits(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule>& schedules) {
-  for (const std::uint8_t splits : split_counts) {
+  for (std::uint8_t splits = 1; splits <= max_splits; splits *= 2) {
     spec.gemm.schedule.splits = splits;
     add_rings(spec, tile_size, schedules);
   }
@@ -158,10 +157,10 @@ std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
   return rank_gemm_schedules(spec, problem, candidate_gemm_schedules(spec, problem.tile_size));
 }
 
-// In decimal, from the left: the place of its splits, loop, orientation, the logarithms of tokens,
+// In decimal, from the left: the logarithm of splits, loop, orientation, the logarithms of tokens,
 // channels and slices, cluster, and two digits of stages.
 std::int64_t number_of(const GemmSchedule& schedule) {
-  std::int64_t number = std::ranges::find(split_counts, schedule.splits) - split_counts.begin();
+  std::int64_t number = std::countr_zero(schedule.splits);
   for (const int digit : {static_cast<int>(schedule.loop), static_cast<int>(schedule.orientation),
                           std::countr_zero(schedule.tokens), std::countr_zero(schedule.channels),
                           std::countr_zero(schedule.slices), int{schedule.cluster}}) {
@@ -184,7 +183,7 @@ std::optional<GemmSchedule> gemm_schedule_numbered(std::int64_t number) {
   schedule.tokens = 1U << take(10);
   schedule.orientation = static_cast<Orientation>(take(10) % 3);
   schedule.loop = static_cast<MainLoop>(take(10));
-  schedule.splits = split_counts.at(take(split_counts.size()));
+  schedule.splits = 1U << take(4);
   if (range_defect(schedule) != nullptr || number_of(schedule) != number) return std::nullopt;
   return schedule;
 }
