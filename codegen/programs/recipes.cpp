@@ -153,9 +153,11 @@ Scaled scale_integers(Tile x, const KernelSpec& spec) {
   const Tile span = high * part - low * part;
   const Tile steps = 15.0F * part;
   const Tile scale = integer_scale(span, steps, spec.integer_scales);
-  // Where the scale saturates, both signs keep their share of the codes.
+  // Only an FP16 scale can saturate, and then both signs keep their share of the codes.
   const Tile wanted = span / steps;
-  const Tile step = select(largest_value(spec.integer_scales) < wanted, wanted, scale);
+  const Tile step = spec.integer_scales == Format::fp16
+                        ? select(largest_value(Format::fp16) < wanted, wanted, scale)
+                        : scale;
   const Tile zero_point = round_to(divide(-low, step), spec.output);
   return {convert(divide(x, scale) + zero_point, spec.output), scale, x, zero_point};
 }
