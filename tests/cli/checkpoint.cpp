@@ -16,15 +16,18 @@ const std::map<tilecast_dtype, std::string> stored_names{
     {TILECAST_DTYPE_FP32, "F32"},     {TILECAST_DTYPE_FP16, "F16"},
     {TILECAST_DTYPE_BF16, "BF16"},    {TILECAST_DTYPE_E4M3, "F8_E4M3"},
     {TILECAST_DTYPE_E8M0, "F8_E8M0"}, {TILECAST_DTYPE_E2M1, "F4"},
-    {TILECAST_DTYPE_E2M3, "U8"}};
+    {TILECAST_DTYPE_E2M3, "U8"},      {TILECAST_DTYPE_UINT8, "U8"},
+    {TILECAST_DTYPE_INT4, "U8"},      {TILECAST_DTYPE_UINT4, "U8"}};
 
 }  // namespace
 
 Entry Entry::of(const Matrix& matrix) {
   const std::vector<uint8_t> bytes = matrix.bytes();
-  return {stored_names.at(matrix.dtype),
-          {matrix.rows, matrix.width},
-          {reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
+  const std::string& name = stored_names.at(matrix.dtype);
+  return {
+      name,
+      {matrix.rows, name == "U8" ? reference::bytes_of(matrix.dtype, matrix.width) : matrix.width},
+      {reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
 }
 
 std::optional<Matrix> Entry::matrix() const {

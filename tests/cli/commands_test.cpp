@@ -126,12 +126,12 @@ TEST_F(Cli, BenchTimesEachJobBesideACopy) {
 }
 
 TEST_F(Cli, BenchChecksBlockFormatsAndLeavesOutFp4AtOddWidths) {
-  const Outcome outcome =
-      run({"bench", "--formats", "mxfp8,mxfp6,mxfp4,nvfp4", "--rows", "40", "--widths", "33, 256"});
+  const Outcome outcome = run({"bench", "--formats", "mxfp8,mxfp6,mxfp4,nvfp4,int4", "--zero-point",
+                               "--group-size", "row", "--rows", "40", "--widths", "33, 256"});
   ASSERT_TRUE(succeeded(outcome));
   EXPECT_THAT(outcome.output, ContainsRegex("mxfp8 +[|] +40 [|] +33 [|]"));
   EXPECT_THAT(outcome.output, ContainsRegex("mxfp6 +[|] +40 [|] +33 [|]"));
-  for (const std::string job : {"mxfp4", "nvfp4"}) {
+  for (const std::string job : {"mxfp4", "nvfp4", "int4"}) {
     EXPECT_THAT(outcome.output, ContainsRegex(job + " +[|] +40 [|] +256 [|]"));
     EXPECT_THAT(outcome.output, Not(ContainsRegex(job + " +[|] +40 [|] +33 [|]")));
     EXPECT_THAT(outcome.errors, HasSubstr(job + " needs an even width, and is left out at 33"));

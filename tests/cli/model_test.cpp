@@ -108,6 +108,11 @@ TEST_F(CliModel, TheOptionsReachPythonAsText) {
                           "--engine=transformers", "--floor-scales", "--stochastic",
                           "--shard=model.safetensors", "--", "in", staging));
 
+  fs::remove_all(folder / "out");
+  ASSERT_TRUE(succeeded(quantize("int4", {"--group-size", "row", "--zero-point"})));
+  EXPECT_THAT(python_arguments(),
+              testing::IsSupersetOf({"--format=int4", "--group-size=0", "--zero-point"}));
+
   write_model({{{"a.weight", weight()}}, {{"b.weight", weight()}}});
   const std::string odd = "-a 'b\" $(c); *\n\xFF";
   fs::rename(folder / "in", folder / odd);

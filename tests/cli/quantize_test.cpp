@@ -33,21 +33,25 @@ const std::map<std::string, Scheme> schemes{
     {"mxfp6", {.recipe = TILECAST_RECIPE_MXFP6, .dtype = TILECAST_DTYPE_E2M3}},
     {"nvfp4",
      {.recipe = TILECAST_RECIPE_NVFP4, .dtype = TILECAST_DTYPE_E2M1, .current_scaling = true}},
+    {"int4", {.recipe = TILECAST_RECIPE_INT4, .dtype = TILECAST_DTYPE_INT4}},
 };
 
 const std::string old_output = Checkpoint{{}, {{"tilecast.version", "1"}}}.serialize();
 
 Entry small_matrix() { return random_entry(TILECAST_DTYPE_BF16, 3, 256); }
 
-void expect_reference(const Checkpoint& source, const Checkpoint& output, const Scheme& scheme) {
+void expect_reference(const Checkpoint& source, const Checkpoint& output, Scheme scheme) {
   std::map<std::string, Entry> expected = source.tensors;
   for (const auto& [name, entry] : source.tensors) {
     if (const std::optional<Matrix> matrix = entry.matrix()) {
-      if (scheme.dtype == TILECAST_DTYPE_E2M1 && matrix->width % 2 != 0) continue;
+      if (reference::is_paired(scheme.dtype) && matrix->width % 2 != 0) continue;
+      scheme.integer_scales = matrix->dtype;
       const reference::Quantized quantized = reference::quantize(*matrix, scheme);
       expected[name] = Entry::of(quantized.data);
       Entry& scales = expected[name + "_scale_inv"] = Entry::of(quantized.scale_inv);
       if (scheme.recipe == TILECAST_RECIPE_PER_TENSOR) scales.shape = {1};
+      if (scheme.has_zero_points())
+        expected[name + "_zero_point"] = Entry::of(quantized.zero_point);
       if (scheme.is_nvfp4()) {
         Entry& amax = expected[name + "_amax"] =
             Entry::of(Matrix::scalar(reference::amax(*matrix)));
@@ -139,6 +143,32 @@ TEST_F(CliQuantize, Mxfp6HasOneCodeToAByteAtAnyWidth) {
   EXPECT_TRUE(stored.tensors.at("w_scale_inv") == (Entry{"F8_E8M0", {1, 1}, "\x7F"}));
   EXPECT_EQ(stored.metadata.at("tilecast.format"), "mxfp6");
   EXPECT_TRUE(failed(quantize(stored), 1, "already quantized, to mxfp6"));
+}
+
+TEST_F(CliQuantize, Int4TakesAGroupSizeAndZeroPoints) {
+  // Each has more than one chunk, or a short last group.
+  const Checkpoint source{{{"large", random_entry(TILECAST_DTYPE_BF16, 4100, 1040)},
+                           {"small", random_entry(TILECAST_DTYPE_FP32, 3, 70)}}};
+  for (const auto& [word, size, recorded] : {std::tuple("32", 32, "32"), {"Row", 1040, "0"}}) {
+    ASSERT_TRUE(
+        succeeded(quantize(source, {"--format", "INT4", "--group-size", word, "--zero-point"})));
+    expect_reference(
+        source, output(),
+        {.recipe = TILECAST_RECIPE_INT4, .dtype = TILECAST_DTYPE_UINT4, .group_size = size});
+    EXPECT_EQ(output().metadata.at("tilecast.group_size"), recorded);
+    EXPECT_THAT(output().tensors.at("small").shape, ElementsAre(3, 35));
+  }
+}
+
+TEST_F(CliQuantize, RefusesGroupsAndZeroPointsThatTheFormatLacks) {
+  const Checkpoint source{{{"w", small_matrix()}}};
+  EXPECT_TRUE(failed(quantize(source, {"--format", "int4", "--group-size", "96"}), 2,
+                     "32, 64, 128 or 'row', not 96"));
+  EXPECT_TRUE(failed(quantize(source, {"--group-size", "row"}), 2, "fp8-row"));
+  EXPECT_TRUE(failed(quantize(source, {"--zero-point"}), 2, "does not apply to fp8-group"));
+  const Checkpoint taken{{{"w", small_matrix()}, {"w_zero_point", {"U8", {1}, "a"}}}};
+  EXPECT_TRUE(
+      failed(quantize(taken, {"--format", "int4", "--zero-point"}), 1, "already has that name"));
 }
 
 TEST_F(CliQuantize, VariantsMatchTheReference) {

@@ -11,7 +11,7 @@ namespace {
 
 using Extents = std::vector<int64_t>;
 
-constexpr int slots = TILECAST_SLOT_OFFSETS + 1;
+constexpr int slots = TILECAST_SLOT_ZERO_POINT + 1;
 constexpr int64_t huge = int64_t{1} << 40;
 constexpr int64_t largest = std::numeric_limits<int64_t>::max();
 
@@ -128,8 +128,8 @@ TEST(TensorAttributes, HaveDefaultsAndKeepTheirValueWhenRefused) {
       {TILECAST_TENSOR_RECIPE,
        "recipe",
        TILECAST_RECIPE_PER_ROW,
-       TILECAST_RECIPE_MXFP6,
-       {-1, 9, 1000, huge}},
+       TILECAST_RECIPE_INT4,
+       {-1, 10, 1000, huge}},
       {TILECAST_TENSOR_DEVICE,
        "device",
        TILECAST_DEVICE_AUTO,
@@ -144,6 +144,7 @@ TEST(TensorAttributes, HaveDefaultsAndKeepTheirValueWhenRefused) {
       {TILECAST_TENSOR_COLUMNWISE_TRANSPOSED, "columnwise_transposed", 1, 0, {-1, 2}},
       {TILECAST_TENSOR_MEMBERS, "members", 0, 4096, {-1, 4097}},
       {TILECAST_TENSOR_MEMBER_ALIGNMENT, "member_alignment", 1, 128, {0, -16, 3, 48}},
+      {TILECAST_TENSOR_WEIGHT_ORDER, "weight_order", 0, TILECAST_ORDER_FOR_FP8, {-1, 3}},
   };
   Tensor tensor(TILECAST_RECIPE_PER_ROW);
   for (const Case& each : cases) {

@@ -137,6 +137,15 @@ func.func @scales_of_other_blocks(%x: tensor<2x64xf32>) attributes {
 
 // -----
 
+func.func @int4_with_zero_points(%x: tensor<2x64xf32>) attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  // expected-error @+1 {{gives no zero points, so its codes are i4}}
+  %q, %s = tile.quantize @int4 %x : tensor<2x64xf32> -> tensor<2x64xui4>, tensor<2x2xf16>
+  return
+}
+
+// -----
+
 func.func @nvfp4_without_amax(%x: tensor<2x64xf32>) attributes {
     tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
   // expected-error @+1 {{needs the tensor's amax}}

@@ -81,6 +81,22 @@ TEST_F(Recording, ManyRanksWriteEachLineOnceForAnyTarget) {
   EXPECT_THAT(expanded(varied_lines, "sm_120"), HasSubstr("target=sm_120"));
 }
 
+const Scenario integer_calls("integer_calls", [] {
+  Scheme scheme{.recipe = TILECAST_RECIPE_INT4, .dtype = uint4, .integer_scales = fp16};
+  QuantizeJob({.scheme = scheme, .shape = {4, 256}}).run();
+  scheme.group_size = 256;
+  DequantizeJob({.scheme = scheme, .shape = {4, 256}}).run();
+});
+
+TEST_F(Recording, Int4LinesKeepTheirGroupsAndScales) {
+  EXPECT_THAT(run(integer_calls), SucceededWith(0, 0));
+  const std::string lines = read_file(manifest_);
+  for (const std::string& text : {lines, expanded(lines, "sm_90a")}) {
+    EXPECT_THAT(text, HasSubstr("in=bf16 out=uint4 width=256 group=128 scale-dtype=fp16"));
+    EXPECT_THAT(text, HasSubstr("in=uint4 out=bf16 width=256 group=0 scale-dtype=fp16"));
+  }
+}
+
 const Scenario layers_of_every_format("layers_of_every_format", [] {
   constexpr Scheme rows{.recipe = TILECAST_RECIPE_PER_ROW};
   constexpr Scheme mx8{.recipe = TILECAST_RECIPE_MXFP8};

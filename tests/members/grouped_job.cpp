@@ -61,7 +61,8 @@ Partition draw_partition(const Case& c, const Grouping& grouping, Random& random
     partition.widths.push_back(draw(grouping.last_dims, c.width(), steps.width));
   }
   partition.offsets.resize(grouping.members);
-  const int64_t gap_step = std::max<int64_t>(grouping.alignment, c.scheme.dtype == e2m1 ? 2 : 1);
+  const int64_t gap_step =
+      std::max<int64_t>(grouping.alignment, reference::is_paired(c.scheme.dtype) ? 2 : 1);
   int64_t end = 0;
   for (int64_t turn = 0; turn < grouping.members; ++turn) {
     const int64_t member = grouping.offsets ? grouping.members - 1 - turn : turn;
@@ -110,13 +111,18 @@ GroupedJob::GroupedJob(const Case& c, const Grouping& grouping, const Partition&
   input.set_slot(TILECAST_SLOT_DATA, wide_.memory.buffer(partition.capacity));
   restored.set_slot(TILECAST_SLOT_DATA, restored_.memory.buffer(partition.capacity));
 
+  const auto add_planned = [&](tilecast_slot slot) {
+    Buffer planned = output.plan_slot(slot);
+    if (scheme.is_int4() && slot == TILECAST_SLOT_SCALE_INV) planned.dtype = scheme.integer_scales;
+    add_slot(slot, blank(planned.dtype, planned.rows() * planned.width()), planned.extents());
+  };
   const auto add_direction = [&](tilecast_slot data, tilecast_slot scales) {
     add_slot(data, blank(scheme.dtype, elements(partition)), partition.capacity);
     if (reference::is_wide(scheme.dtype)) return;
-    const Buffer planned = output.plan_slot(scales);
-    add_slot(scales, blank(planned.dtype, planned.rows() * planned.width()), planned.extents());
+    add_planned(scales);
   };
   if (scheme.rowwise) add_direction(TILECAST_SLOT_DATA, TILECAST_SLOT_SCALE_INV);
+  if (scheme.has_zero_points()) add_planned(TILECAST_SLOT_ZERO_POINT);
   if (scheme.has_columnwise()) {
     add_direction(TILECAST_SLOT_COLUMNWISE_DATA, TILECAST_SLOT_COLUMNWISE_SCALE_INV);
   }
@@ -218,6 +224,7 @@ testing::AssertionResult GroupedJob::quantized(std::optional<int64_t> trusted) c
     put(TILECAST_SLOT_DATA, result.rowwise.data, offset);
     put(TILECAST_SLOT_COLUMNWISE_DATA, result.columnwise.data, offset);
     put_scales(TILECAST_SLOT_SCALE_INV, result.rowwise.scale_inv);
+    put_scales(TILECAST_SLOT_ZERO_POINT, result.rowwise.zero_point);
     put_scales(TILECAST_SLOT_COLUMNWISE_SCALE_INV, result.columnwise.scale_inv);
     put_amax(TILECAST_SLOT_AMAX, c.amax, result.amax);
     put_amax(TILECAST_SLOT_COLUMNWISE_AMAX, c.columnwise_amax, result.columnwise_amax);

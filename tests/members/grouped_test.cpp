@@ -31,12 +31,12 @@ std::string describe(const Grouping& grouping, const Partition& partition) {
 }
 
 using GroupedProduct = testing::TestWithParam<int>;
-INSTANTIATE_TEST_SUITE_P(, GroupedProduct, testing::Range(0, 20));
+INSTANTIATE_TEST_SUITE_P(, GroupedProduct, testing::Range(0, 24));
 
 TEST_P(GroupedProduct, EachMemberEqualsThePlainResult) {
   Random random = random_for(2, GetParam());
   Case c = draw_format(GetParam(), random);
-  const int form = (GetParam() + GetParam() / 10 * 3 + GTEST_FLAG_GET(random_seed)) % 4;
+  const int form = (GetParam() + GetParam() / 12 * 3 + GTEST_FLAG_GET(random_seed)) % 4;
   Grouping grouping{.first_dims = form % 2 == 1,
                     .last_dims = form >= 2,
                     .offsets = random.one_in(2),

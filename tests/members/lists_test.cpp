@@ -98,7 +98,7 @@ std::vector<Case> with_rows(Case c, const std::vector<int64_t>& rows) {
 }
 
 using ListProduct = testing::TestWithParam<int>;
-INSTANTIATE_TEST_SUITE_P(, ListProduct, testing::Range(0, 10));
+INSTANTIATE_TEST_SUITE_P(, ListProduct, testing::Range(0, 12));
 
 TEST_P(ListProduct, EachMemberEqualsThePlainResult) {
   Random random = random_for(3, GetParam());

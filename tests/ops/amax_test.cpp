@@ -49,6 +49,7 @@ TEST_P(Noop, OnlyAFlagOfOneStopsTheWrites) {
   Case c = usual_case(GetParam());
   c.scheme.layout =
       GetParam().is_nvfp4() ? TILECAST_SCALES_SWIZZLED_128X4 : TILECAST_SCALES_PACKED_UE8M0;
+  if (GetParam().is_int4()) c.scheme.layout = TILECAST_SCALES_ROW_MAJOR;
   c.amax = 0.25F;
   c.keeps_scale = c.scheme.current_scaling;
   for (const float flag : {1.0F, 0.0F, 2.0F, -1.0F}) {

@@ -11,7 +11,7 @@ constexpr Scheme groups_of(int64_t size) { return with(per_group, &Scheme::group
 /// Row counts are free only among those with the same alignment.
 constexpr std::array aligned_rows{16, 128, 144, 656};
 
-TILECAST_RECIPE_SUITE(Directions);
+TILECAST_SUITE_OF(Directions, float_coded_recipes);
 
 TEST_P(Directions, BothWithTransposedColumns) {
   Case c = varied_case(0, {});

@@ -13,11 +13,11 @@ TILECAST_RECIPE_SUITE(Formats);
 std::vector<Case> combinations(const Scheme& scheme) {
   std::vector<Case> cases;
   for (const tilecast_dtype wide_dtype : wide_dtypes) {
-    for (const tilecast_dtype dtype : {e4m3, e5m2, e2m1, e2m3}) {
+    for (const tilecast_dtype dtype : {e4m3, e5m2, e2m1, e2m3, int4, uint4}) {
       if (reference::is_fp8(scheme.dtype) ? !reference::is_fp8(dtype) : dtype != scheme.dtype)
         continue;
       Case& c = cases.emplace_back(usual_case(with(scheme, &Scheme::dtype, dtype)));
-      c.wide_dtype = wide_dtype;
+      c.wide_dtype = c.scheme.integer_scales = wide_dtype;
       c.seed = cases.size();
     }
   }

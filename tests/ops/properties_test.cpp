@@ -48,6 +48,11 @@ Case draw_kernel(const Scheme& recipe, Random& random) {
        {&s.power_of_two, &s.mx_floor, &s.nvfp4_2d, &s.nvfp4_reciprocal, &s.hides_nan}) {
     *option = random.one_in(3);
   }
+  if (s.is_int4()) {
+    s = recipe;
+    s.group_size = random.pick(integer_groups);
+    s.integer_scales = random.pick(wide_dtypes);
+  }
   s.stochastic = s.dtype == e2m1 && random.one_in(3);
   if (s.stochastic && !random.one_in(4)) s.random_state.emplace();
   if (s.is_nvfp4()) s.current_scaling = random.one_in(3);
@@ -63,7 +68,8 @@ Case draw_kernel(const Scheme& recipe, Random& random) {
   const bool swizzled = s.layout >= TILECAST_SCALES_SWIZZLED_128X4;
   if (!s.is_per_tensor()) c.scale_placement = draw_placement(random);
   if (swizzled) c.scale_placement.gap = 0;
-  const bool pairs = s.dtype == e2m1 && (s.rowwise || s.columnwise == Columnwise::untransposed);
+  const bool pairs =
+      reference::is_paired(s.dtype) && (s.rowwise || s.columnwise == Columnwise::untransposed);
   c.shape = {draw_length(random, 600),
              reference::round_up(draw_length(random, 6000), pairs ? 2 : 1)};
   return c;
@@ -99,7 +105,8 @@ void draw_arguments(Case& c, Random& random) {
 TILECAST_RECIPE_SUITE(Properties);
 
 TEST_P(Properties, EveryDrawnCaseMatchesTheReference) {
-  Random random(2 * GetParam().recipe + (GetParam().current_scaling ? 1 : 0));
+  Random random(2 * GetParam().recipe +
+                (GetParam().current_scaling || GetParam().has_zero_points() ? 1 : 0));
   for (int draw = 0; draw < draws(); ++draw) {
     Case c = draw_kernel(GetParam(), random);
     for (int repeat = 0; repeat < 5; ++repeat) {

@@ -24,7 +24,8 @@ float after_round_trip(Scheme scheme, const Matrix& input, tilecast_dtype dtype)
   EXPECT_TRUE(runs_exactly(quantized));
   if (scheme.scales_currently()) c.scheme.global_amax = quantized.expected.amax;
   c.wide_dtype = dtype;
-  const DequantizeJob restored(c, {quantized.data.read(), quantized.scale_inv.read()});
+  const DequantizeJob restored(
+      c, {quantized.data.read(), quantized.scale_inv.read(), quantized.zero_point.read()});
   EXPECT_TRUE(runs_exactly(restored));
   return restored.wide.read().value(2, 37);
 }
@@ -39,7 +40,9 @@ TEST_P(NanInEveryRecipe, ComesOutOfDequantize) {
   }
 }
 
-TEST_P(NanInEveryRecipe, IsHiddenOnlyOnRequest) {
+TILECAST_SUITE_OF(NanInFloatCodes, float_coded_recipes);
+
+TEST_P(NanInFloatCodes, IsHiddenOnlyOnRequest) {
   Case c = usual_case(with(GetParam(), &Scheme::hides_nan, true));
   for (const Values values : {Values::some_nan, Values::some_infinite, Values::all_nan}) {
     c.values = values;

@@ -4,7 +4,7 @@
 namespace tilecast::test {
 namespace {
 
-TILECAST_RECIPE_SUITE(PlanSlot);
+TILECAST_SUITE_OF(PlanSlot, float_coded_recipes);
 
 TEST_P(PlanSlot, GivesTheShapeOfTheReferenceScales) {
   Random random(5);

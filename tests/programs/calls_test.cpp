@@ -48,6 +48,24 @@ tile.store %s, %scales : tensor<{6}x{7}x{8}> -> !tile.view<{8}, per = [{9}, {10}
   }
 }
 
+TEST(ProgramCalls, Int4TakesItsGroupAndScaleDtypeFromTheScales) {
+  const Matrix x = matrix_of(5, 80, [](int64_t row, int64_t column) {
+    return std::sin(static_cast<double>(row * 80 + column));
+  });
+  const Quantized expected = reference::quantize(x, {.recipe = TILECAST_RECIPE_INT4,
+                                                     .dtype = TILECAST_DTYPE_INT4,
+                                                     .group_size = 32,
+                                                     .integer_scales = TILECAST_DTYPE_FP16});
+  expect_results(
+      free_text("%in: !data, %out: !tile.view<i4>, %scales: !tile.view<f16, per = [1, 32]>",
+                R"(%x = tile.load %in : !data -> !x
+%q, %s = tile.quantize @int4 %x : !x -> tensor<2x64xi4>, tensor<2x2xf16>
+tile.store %q, %out : tensor<2x64xi4> -> !tile.view<i4>
+tile.store %s, %scales : tensor<2x2xf16> -> !tile.view<f16, per = [1, 32]>)",
+                1, 32),
+      {x}, {expected.data, expected.scale_inv});
+}
+
 TEST(ProgramCalls, EveryActivationGivesTheQuantizersValues) {
   const Matrix both = matrix_of(3, 80, [](int64_t row, int64_t column) {
     return 9 * std::sin(static_cast<double>(row * 80 + column));

@@ -71,6 +71,11 @@ uint32_t encode_magnitude(const Format& format, double magnitude) {
 
 }  // namespace
 
+bool is_paired(tilecast_dtype dtype) {
+  return dtype == TILECAST_DTYPE_E2M1 || dtype == TILECAST_DTYPE_INT4 ||
+         dtype == TILECAST_DTYPE_UINT4;
+}
+
 int element_bytes(tilecast_dtype dtype) {
   switch (dtype) {
     case TILECAST_DTYPE_FP32:
@@ -86,6 +91,8 @@ int element_bytes(tilecast_dtype dtype) {
     case TILECAST_DTYPE_E8M0:
     case TILECAST_DTYPE_E2M1:
     case TILECAST_DTYPE_E2M3:
+    case TILECAST_DTYPE_INT4:
+    case TILECAST_DTYPE_UINT4:
       return 1;
     default:
       throw std::invalid_argument("the reference cannot store this dtype");
@@ -93,7 +100,7 @@ int element_bytes(tilecast_dtype dtype) {
 }
 
 int64_t bytes_of(tilecast_dtype dtype, int64_t count) {
-  return dtype == TILECAST_DTYPE_E2M1 ? (count + 1) / 2 : count * element_bytes(dtype);
+  return is_paired(dtype) ? (count + 1) / 2 : count * element_bytes(dtype);
 }
 
 bool is_integer(tilecast_dtype dtype) { return dtype <= TILECAST_DTYPE_INT64; }
@@ -109,11 +116,15 @@ bool is_fp8(tilecast_dtype dtype) {
 
 float largest(tilecast_dtype dtype) {
   if (dtype == TILECAST_DTYPE_FP32) return std::numeric_limits<float>::max();
+  if (dtype == TILECAST_DTYPE_INT4) return 7;
+  if (dtype == TILECAST_DTYPE_UINT4) return 15;
   return decode(dtype, format_of(dtype).largest_code);
 }
 
 float decode(tilecast_dtype dtype, uint32_t code) {
   if (dtype == TILECAST_DTYPE_FP32) return std::bit_cast<float>(code);
+  if (dtype == TILECAST_DTYPE_INT4) return static_cast<float>(code ^ 8) - 8;
+  if (dtype == TILECAST_DTYPE_UINT4) return static_cast<float>(code);
   if (dtype == TILECAST_DTYPE_E8M0) {
     return code == 0xFF ? not_a_number
                         : static_cast<float>(power_of_two(static_cast<int>(code) - 127));
@@ -125,6 +136,10 @@ float decode(tilecast_dtype dtype, uint32_t code) {
 
 uint32_t encode(tilecast_dtype dtype, float value) {
   if (dtype == TILECAST_DTYPE_FP32) return std::bit_cast<uint32_t>(value);
+  if (dtype == TILECAST_DTYPE_INT4 || dtype == TILECAST_DTYPE_UINT4) {
+    if (std::isnan(value)) return 0;
+    return std::lrint(std::clamp(value, largest(dtype) - 15, largest(dtype))) & 15;
+  }
   const Format format = format_of(dtype);
   if (std::isnan(value)) return format.sign_bit - 1;
   return encode_magnitude(format, std::fabs(value)) | (std::signbit(value) ? format.sign_bit : 0);

@@ -11,7 +11,10 @@ namespace tilecast::reference {
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
 inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
-/// For E2M1, those of a pair.
+/// Whether two elements share a byte.
+bool is_paired(tilecast_dtype dtype);
+
+/// For 4-bit dtypes, those of a pair.
 int element_bytes(tilecast_dtype dtype);
 
 /// The bytes of `count` adjacent elements.
@@ -30,7 +33,7 @@ float largest(tilecast_dtype dtype);
 /// Widens exactly.
 float decode(tilecast_dtype dtype, uint32_t code);
 
-/// Rounds to nearest, ties to even. FP8 and E2M1 saturate; FP16 and BF16 overflow to infinity.
+/// Rounds to nearest, ties to even. Codes saturate; FP16 and BF16 overflow to infinity.
 uint32_t encode(tilecast_dtype dtype, float value);
 
 }  // namespace tilecast::reference

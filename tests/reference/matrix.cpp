@@ -19,7 +19,7 @@ Matrix Matrix::from_bytes(tilecast_dtype dtype, int64_t rows, int64_t width,
   if (bytes.size() != static_cast<size_t>(rows * bytes_of(dtype, width))) {
     throw std::invalid_argument("the bytes do not fill the matrix exactly");
   }
-  if (dtype == TILECAST_DTYPE_E2M1) {
+  if (is_paired(dtype)) {
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < width; ++j) {
         matrix.code(i, j) = (bytes[i * divide_up(width, 2) + j / 2] >> (4 * (j % 2))) & 0xF;
@@ -37,7 +37,7 @@ Matrix Matrix::from_bytes(tilecast_dtype dtype, int64_t rows, int64_t width,
 std::vector<uint8_t> Matrix::bytes() const {
   const int size = element_bytes(dtype);
   std::vector<uint8_t> result(rows * bytes_of(dtype, width));
-  if (dtype == TILECAST_DTYPE_E2M1) {
+  if (is_paired(dtype)) {
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < width; ++j) {
         result[i * divide_up(width, 2) + j / 2] |= code(i, j) << (4 * (j % 2));

@@ -34,6 +34,18 @@ float block_amax(const Matrix& input, Block block, int64_t i, int64_t k, bool ke
   return result;
 }
 
+Scaling integer_block_scaling(const Matrix& input, Block block, int64_t i, int64_t k,
+                              const Scheme& scheme) {
+  float low = 0;
+  float high = 0;
+  for_each_in_block(input, block, i, k, [&](int64_t row, int64_t column) {
+    const float value = input.value(row, column);
+    if (value < low) low = value;
+    if (value > high || std::isnan(value)) high = value;
+  });
+  return integer_scaling(low, high, scheme);
+}
+
 /// The elements that one entry of the scale grid stands for.
 Block cell_of(const Scheme& scheme, int64_t rows, int64_t width) {
   return scheme.is_nvfp4() ? Block{1, 16} : block_of(scheme, rows, width);
@@ -42,9 +54,11 @@ Block cell_of(const Scheme& scheme, int64_t rows, int64_t width) {
 /// The data, and the scales as a grid.
 Quantized blank_rows(int64_t rows, int64_t width, const Scheme& scheme) {
   const Block cell = cell_of(scheme, rows, width);
-  return {
-      Matrix::zeros(scheme.dtype, rows, width),
-      Matrix::zeros(scale_dtype(scheme), divide_up(rows, cell.rows), divide_up(width, cell.width))};
+  const auto grid = [&](tilecast_dtype dtype) {
+    return Matrix::zeros(dtype, divide_up(rows, cell.rows), divide_up(width, cell.width));
+  };
+  return {Matrix::zeros(scheme.dtype, rows, width), grid(scale_dtype(scheme)),
+          scheme.has_zero_points() ? grid(TILECAST_DTYPE_UINT8) : Matrix{}};
 }
 
 Quantized quantize_rows(const Matrix& input, tilecast_dtype input_dtype, const Scheme& scheme,
@@ -56,8 +70,10 @@ Quantized quantize_rows(const Matrix& input, tilecast_dtype input_dtype, const S
     for (int64_t k = 0; k < result.scale_inv.width; ++k) {
       const float peak =
           block_amax(input, block, i * cell.rows / block.rows, k, scheme.scale_carries_nan());
-      const Scaling scaling = scaling_of(peak, input_dtype, scheme);
+      const Scaling scaling = scheme.is_int4() ? integer_block_scaling(input, block, i, k, scheme)
+                                               : scaling_of(peak, input_dtype, scheme);
       result.scale_inv.code(i, k) = scaling.code;
+      if (scheme.has_zero_points()) result.zero_point.code(i, k) = scaling.zero_point;
       for_each_in_block(input, cell, i, k, [&](int64_t row, int64_t column) {
         const float scaled = scaling.apply(input.value(row, column));
         result.data.code(row, column) = scheme.stochastic
@@ -72,7 +88,8 @@ Quantized quantize_rows(const Matrix& input, tilecast_dtype input_dtype, const S
 Quantized store(Quantized rows, const Scheme& scheme, bool columnwise) {
   const bool untransposed = columnwise && scheme.columnwise == Columnwise::untransposed;
   return {untransposed ? rows.data.transposed() : std::move(rows.data),
-          store_scales(rows.scale_inv, layout_of(scheme), untransposed)};
+          store_scales(rows.scale_inv, layout_of(scheme), untransposed),
+          std::move(rows.zero_point)};
 }
 
 /// The scheme under which the rows of the transposed matrix are the columnwise direction.
@@ -82,25 +99,29 @@ Scheme for_columns(Scheme scheme) {
 }
 
 /// The product, or the largest value of `dtype` if only the code's rounding has taken it past that.
-float product_for(tilecast_dtype dtype, float code, float factor, tilecast_dtype code_dtype) {
+float product_for(tilecast_dtype dtype, float code, float factor, const Scheme& scheme) {
   const float product = code * factor;
   const double range_end = std::ldexp(2.0, std::ilogb(largest(dtype)));
-  const double reach = range_end * (code_dtype == TILECAST_DTYPE_E5M2 ? 8.0 / 7 : 16.0 / 15);
+  const double reach =
+      range_end * (scheme.dtype == TILECAST_DTYPE_E5M2 || scheme.is_int4() ? 8.0 / 7 : 16.0 / 15);
   const bool within = std::fabs(double{code} * factor) < reach;
   return within ? std::clamp(product, -largest(dtype), largest(dtype)) : product;
 }
 
-Matrix dequantize_rows(const Matrix& data, const Matrix& scales, const Scheme& scheme,
+Matrix dequantize_rows(const Matrix& data, const Quantized& stored, const Scheme& scheme,
                        tilecast_dtype dtype, bool untransposed) {
   const Block cell = cell_of(scheme, data.rows, data.width);
-  const Matrix grid = load_scales(scales, layout_of(scheme), divide_up(data.rows, cell.rows),
-                                  divide_up(data.width, cell.width), untransposed);
+  const Matrix grid =
+      load_scales(stored.scale_inv, layout_of(scheme), divide_up(data.rows, cell.rows),
+                  divide_up(data.width, cell.width), untransposed);
   Matrix output = Matrix::zeros(dtype, data.rows, data.width);
   for (int64_t i = 0; i < grid.rows; ++i) {
     for (int64_t k = 0; k < grid.width; ++k) {
       const float factor = dequantizing_factor(grid.value(i, k), scheme);
+      const auto zero =
+          static_cast<float>(scheme.has_zero_points() ? stored.zero_point.code(i, k) : 0);
       for_each_in_block(data, cell, i, k, [&](int64_t row, int64_t column) {
-        output.set(row, column, product_for(dtype, data.value(row, column), factor, data.dtype));
+        output.set(row, column, product_for(dtype, data.value(row, column) - zero, factor, scheme));
       });
     }
   }
@@ -114,6 +135,7 @@ Block block_of(const Scheme& scheme, int64_t rows, int64_t width) {
     case TILECAST_RECIPE_PER_TENSOR:
       return {std::max<int64_t>(rows, 1), std::max<int64_t>(width, 1)};
     case TILECAST_RECIPE_PER_GROUP:
+    case TILECAST_RECIPE_INT4:
       return {1, std::clamp<int64_t>(width, 1, scheme.group_size)};
     case TILECAST_RECIPE_PER_ROW:
       return {1, std::max<int64_t>(width, 1)};
@@ -178,9 +200,9 @@ Result blank_result(int64_t rows, int64_t width, const Scheme& scheme) {
 }
 
 Matrix dequantize(const Quantized& input, const Scheme& scheme, tilecast_dtype dtype) {
-  if (scheme.rowwise) return dequantize_rows(input.data, input.scale_inv, scheme, dtype, false);
+  if (scheme.rowwise) return dequantize_rows(input.data, input, scheme, dtype, false);
   const bool untransposed = scheme.columnwise == Columnwise::untransposed;
-  return dequantize_rows(untransposed ? input.data.transposed() : input.data, input.scale_inv,
+  return dequantize_rows(untransposed ? input.data.transposed() : input.data, input,
                          for_columns(scheme), dtype, untransposed)
       .transposed();
 }

@@ -16,6 +16,8 @@ struct Block {
 struct Quantized {
   Matrix data;
   Matrix scale_inv;
+  /// Has elements only with UINT4 codes.
+  Matrix zero_point = {};
 };
 
 /// All that a quantization gives. A direction that the scheme lacks has no elements.

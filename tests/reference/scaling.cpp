@@ -85,6 +85,7 @@ Scaling nvfp4_scaling(float amax, const Scheme& scheme) {
 
 float Scaling::apply(float x) const {
   const float scaled = x * multiplier / divisor;  // One of the two is 1.
+  if (zero_point != 0) return scaled + static_cast<float>(zero_point);
   if (!clamps || (std::isnan(scaled) && !hides_nan)) return scaled;
   // `<=` settles a tie of zeros as IEEE 754's maximum does: +0 wins.
   if (std::isnan(scaled) || (std::signbit(scaled) && scaled <= low)) return low;
@@ -92,8 +93,27 @@ float Scaling::apply(float x) const {
 }
 
 tilecast_dtype scale_dtype(const Scheme& scheme) {
+  if (scheme.is_int4()) return scheme.integer_scales;
   if (scheme.is_mx()) return TILECAST_DTYPE_E8M0;
   return scheme.is_nvfp4() ? TILECAST_DTYPE_E4M3 : TILECAST_DTYPE_FP32;
+}
+
+Scaling integer_scaling(float low, float high, const Scheme& scheme) {
+  const tilecast_dtype dtype = scheme.integer_scales;
+  if (!std::isfinite(low) || !std::isfinite(high)) {
+    return {.code = encode(dtype, not_a_number), .divisor = not_a_number};
+  }
+  float span = scheme.has_zero_points() ? high - low : std::max(high, -low);
+  const float steps = scheme.has_zero_points() && !std::isinf(span) ? 15 : 7.5F;
+  if (std::isinf(span)) span = high / 2 - low / 2;
+  uint32_t code = std::max(encode(dtype, std::min(span / steps, largest(dtype))), 1U);
+  const float nearest = decode(dtype, code);
+  if (nearest < largest(dtype) && nearest * (steps * 129 / 128) < span) ++code;
+  const float scale = decode(dtype, code);
+  const float step = span / steps > largest(dtype) ? span / steps : scale;
+  return {.code = code,
+          .divisor = scale,
+          .zero_point = scheme.has_zero_points() ? encode(scheme.dtype, -low / step) : 0};
 }
 
 Scaling scaling_of(float amax, tilecast_dtype input_dtype, const Scheme& scheme) {
@@ -114,6 +134,8 @@ Scaling scaling_of(float amax, tilecast_dtype input_dtype, const Scheme& scheme)
       return mx_scaling(amax, scheme);
     case TILECAST_RECIPE_NVFP4:
       return nvfp4_scaling(amax, scheme);
+    case TILECAST_RECIPE_INT4:
+      return integer_scaling(-amax, amax, scheme);
   }
   throw std::invalid_argument("the reference does not know this recipe");
 }

@@ -15,15 +15,18 @@ struct Scaling {
   float low = 0;
   float high = 0;
   bool hides_nan = false;
+  uint32_t zero_point = 0;
 
   float apply(float x) const;
 };
 
-/// FP32, E8M0 or E4M3.
 tilecast_dtype scale_dtype(const Scheme& scheme);
 
 /// For a block of `input_dtype` whose largest magnitude is `amax`, or NaN if its scale carries one.
 Scaling scaling_of(float amax, tilecast_dtype input_dtype, const Scheme& scheme);
+
+/// For a group of INT4 whose values lie from `low` to `high`, which include 0, or are NaN.
+Scaling integer_scaling(float low, float high, const Scheme& scheme);
 
 /// What dequantizing multiplies by, given a stored scale.
 float dequantizing_factor(float stored, const Scheme& scheme);

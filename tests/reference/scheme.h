@@ -44,10 +44,13 @@ struct Scheme {
   bool hadamard = false;
   uint16_t hadamard_signs = 0;
   bool hides_nan = false;
+  tilecast_dtype integer_scales = TILECAST_DTYPE_BF16;
 
   constexpr bool has_columnwise() const { return columnwise != Columnwise::no; }
   constexpr bool is_per_tensor() const { return recipe == TILECAST_RECIPE_PER_TENSOR; }
   constexpr bool is_nvfp4() const { return recipe == TILECAST_RECIPE_NVFP4; }
+  constexpr bool is_int4() const { return recipe == TILECAST_RECIPE_INT4; }
+  constexpr bool has_zero_points() const { return dtype == TILECAST_DTYPE_UINT4; }
   constexpr bool is_mx() const {
     return recipe == TILECAST_RECIPE_MXFP8 || recipe == TILECAST_RECIPE_MXFP4 ||
            recipe == TILECAST_RECIPE_MXFP6;

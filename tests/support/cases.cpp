@@ -13,7 +13,7 @@ const Scheme defaults;
 }  // namespace
 
 std::vector<tilecast_scale_layout> layouts_of(const Scheme& scheme) {
-  if (scheme.is_per_tensor()) return {TILECAST_SCALES_ROW_MAJOR};
+  if (scheme.is_per_tensor() || scheme.is_int4()) return {TILECAST_SCALES_ROW_MAJOR};
   std::vector layouts(scale_layouts.begin(), scale_layouts.end());
   if (scheme.is_nvfp4()) std::erase(layouts, TILECAST_SCALES_PACKED_UE8M0);
   if (scheme.is_nvfp4() || scheme.is_mx()) {
@@ -46,7 +46,8 @@ std::ostream& operator<<(std::ostream& stream, const Case& c) {
     show(placement.offset != 0 || placement.gap != 0, name,
          fmt::format("offset:{},gap:{}", placement.offset, placement.gap));
   };
-  show(s.recipe == TILECAST_RECIPE_PER_GROUP, "group", s.group_size);
+  show(s.recipe == TILECAST_RECIPE_PER_GROUP || s.is_int4(), "group", s.group_size);
+  show(s.is_int4(), "scale_dtype", name_of(s.integer_scales));
   show(s.layout != defaults.layout, "scales", name_of(s.layout));
   show(s.power_of_two, "pow2", "yes");
   show(s.current_scaling, "scale", c.keeps_scale ? "current-kept" : "current");

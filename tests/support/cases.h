@@ -18,6 +18,8 @@ inline constexpr tilecast_dtype e4m3 = TILECAST_DTYPE_E4M3;
 inline constexpr tilecast_dtype e5m2 = TILECAST_DTYPE_E5M2;
 inline constexpr tilecast_dtype e2m1 = TILECAST_DTYPE_E2M1;
 inline constexpr tilecast_dtype e2m3 = TILECAST_DTYPE_E2M3;
+inline constexpr tilecast_dtype int4 = TILECAST_DTYPE_INT4;
+inline constexpr tilecast_dtype uint4 = TILECAST_DTYPE_UINT4;
 
 inline constexpr std::array wide_dtypes{fp32, fp16, bf16};
 inline constexpr std::array fp8_dtypes{e4m3, e5m2};
@@ -44,7 +46,7 @@ struct Case {
   std::optional<float> noop = std::nullopt;
   Placement wide_placement = {};
   Placement data_placement = {};
-  /// Of both directions' scales.
+  /// Of both directions' scales, and of the zero points.
   Placement scale_placement = {};
   Placement columnwise_placement = {};
   /// Current scaling with the Hadamard transform has this slot in any case.
@@ -81,6 +83,7 @@ struct QuantizeOutput {
   // These exist even where their slot is not set, and must then stay untouched.
   DeviceMatrix data;
   DeviceMatrix scale_inv;
+  DeviceMatrix zero_point;
   DeviceMatrix columnwise_data;
   DeviceMatrix columnwise_scale_inv;
   DeviceMatrix scale;
@@ -127,6 +130,7 @@ struct DequantizeJob {
   Quantized values;
   DeviceMatrix data;
   DeviceMatrix scale_inv;
+  DeviceMatrix zero_point;
   DeviceMatrix amax;
   DeviceMatrix columnwise_amax;
   DeviceMatrix wide;

@@ -26,14 +26,14 @@ std::string show_type(const Matrix& matrix) {
 }  // namespace
 
 std::string_view name_of(tilecast_dtype dtype) {
-  return std::array{"uint8", "int16", "int32", "int64", "fp32", "fp16",
-                    "bf16",  "e4m3",  "e5m2",  "e8m0",  "e2m1", "e2m3"}
+  return std::array{"uint8", "int16", "int32", "int64", "fp32", "fp16", "bf16",
+                    "e4m3",  "e5m2",  "e8m0",  "e2m1",  "e2m3", "int4", "uint4"}
       .at(dtype);
 }
 
 std::string_view name_of(tilecast_recipe recipe) {
   return std::array{"tensor", "group", "row",   "1x128", "128x128",
-                    "mxfp8",  "mxfp4", "nvfp4", "mxfp6"}
+                    "mxfp8",  "mxfp4", "nvfp4", "mxfp6", "int4"}
       .at(recipe);
 }
 

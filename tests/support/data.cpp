@@ -95,7 +95,9 @@ class BlockSource {
   }
 
   /// Gives a scale that is a power of two, under which narrow inputs reach exact ties too.
-  float draw_exact_peak() { return largest(scheme_.dtype) * power_of_two(random_, -20, 0); }
+  float draw_exact_peak() {
+    return (scheme_.is_int4() ? 7.5F : largest(scheme_.dtype)) * power_of_two(random_, -20, 0);
+  }
 
   /// Across the range of the block scales, and often where those are rounding ties themselves.
   float draw_nvfp4_peak() {
@@ -191,6 +193,7 @@ Quantized make_quantized(int64_t rows, int64_t width, const Scheme& scheme, uint
   Result blank = reference::blank_result(rows, width, scheme);
   Quantized result = std::move(scheme.rowwise ? blank.rowwise : blank.columnwise);
   randomize(result.data, random);
+  for (uint32_t& code : result.zero_point.codes) code = random.between(0, 15);
   if (result.scale_inv.dtype == TILECAST_DTYPE_FP32) {
     for (uint32_t& code : result.scale_inv.codes) code = draw_scale(random);
   } else {

@@ -52,7 +52,7 @@ Buffer DeviceMatrix::buffer() const { return buffer({rows_, width_}); }
 Buffer DeviceMatrix::buffer(const std::vector<int64_t>& shape) const {
   const uint8_t* data =
       rows_ * width_ == 0 ? nullptr : static_cast<uint8_t*>(memory_.data()) + row_start(0);
-  const int64_t gap = placement_.gap * (dtype_ == TILECAST_DTYPE_E2M1 ? 2 : 1);
+  const int64_t gap = placement_.gap * (reference::is_paired(dtype_) ? 2 : 1);
   return {data, dtype_, shape, gap == 0 ? 0 : width_ + gap};
 }
 

@@ -32,13 +32,15 @@ Case draw_format(int index, Random& random) {
                            blocks_128x128,
                            mxfp8,
                            mxfp4,
-                           nvfp4};
+                           nvfp4,
+                           symmetric_int4,
+                           asymmetric_int4};
   Case c{.scheme = recipes[index % recipes.size()], .seed = random.bits()};
   Scheme& scheme = c.scheme;
   c.wide_dtype = random.pick(wide_dtypes);
   if (scheme.dtype == e4m3 && random.one_in(3)) scheme.dtype = e5m2;
   scheme.layout = random.pick(layouts_of(scheme));
-  scheme.power_of_two = random.one_in(4);
+  scheme.power_of_two = !scheme.is_int4() && random.one_in(4);
   scheme.mx_floor = scheme.is_mx() && random.one_in(3);
   if (scheme.recipe == TILECAST_RECIPE_PER_GROUP) {
     scheme.group_size = random.pick({8, 20, 64, 96, 128, 256});
@@ -50,7 +52,12 @@ Case draw_format(int index, Random& random) {
   }
   scheme.stochastic = scheme.dtype == e2m1 && random.one_in(2);
   if (scheme.stochastic) scheme.random_state = reference::RandomState{random.bits(), random.bits()};
-  draw_directions(scheme, random);
+  if (scheme.is_int4()) {
+    scheme.group_size = random.pick(integer_groups);
+    scheme.integer_scales = random.pick(wide_dtypes);
+  } else {
+    draw_directions(scheme, random);
+  }
   c.keeps_scale = scheme.is_per_tensor() && scheme.current_scaling && random.one_in(2);
   if (random.one_in(2)) c.amax = random.pick({0.5F, 11.0F});
   if (scheme.has_columnwise() && random.one_in(2)) c.columnwise_amax = 3;
@@ -61,7 +68,7 @@ Case draw_format(int index, Random& random) {
 }
 
 reference::Block shape_steps(const Scheme& scheme) {
-  const bool paired = scheme.dtype == e2m1;
+  const bool paired = reference::is_paired(scheme.dtype);
   const bool pairs_rows = paired && scheme.columnwise == Columnwise::transposed;
   const bool pairs_columns = paired && (scheme.rowwise || !pairs_rows);
   const int64_t row_step = pairs_rows ? 2 : 1;

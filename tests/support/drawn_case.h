@@ -8,7 +8,7 @@ namespace tilecast::test {
 /// For draw `index` of a suite. --gtest_random_seed=N selects other draws.
 Random random_for(uint64_t suite, int index);
 
-/// Has no shape or placements. Any ten consecutive indices cover the recipes.
+/// Has no shape or placements. Any twelve consecutive indices cover the recipes.
 Case draw_format(int index, Random& random);
 
 /// What the rows and width of a tensor must be multiples of.

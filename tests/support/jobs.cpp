@@ -75,6 +75,7 @@ QuantizeOutput::QuantizeOutput(const Case& c, const Result& blank)
     : description(c),
       data(blank_like(blank.rowwise.data, c.data_placement)),
       scale_inv(blank_like(stored_scales(c, blank.rowwise), c.scale_placement)),
+      zero_point(blank_like(blank.rowwise.zero_point, c.scale_placement)),
       columnwise_data(blank_like(blank.columnwise.data, c.columnwise_placement)),
       columnwise_scale_inv(blank_like(stored_scales(c, blank.columnwise), c.scale_placement)),
       scale(scalar_slot(c.scheme.scale)),
@@ -87,6 +88,7 @@ QuantizeOutput::QuantizeOutput(const Case& c, const Result& blank)
   if (c.scheme.rowwise) {
     output.set_slot(TILECAST_SLOT_DATA, data.buffer(c.shape));
     if (has_scales(c)) output.set_slot(TILECAST_SLOT_SCALE_INV, scale_inv.buffer());
+    if (c.scheme.has_zero_points()) output.set_slot(TILECAST_SLOT_ZERO_POINT, zero_point.buffer());
   }
   if (c.scheme.has_columnwise()) {
     output.set_slot(TILECAST_SLOT_COLUMNWISE_DATA, columnwise_buffer(c, columnwise_data));
@@ -136,6 +138,7 @@ testing::AssertionResult QuantizeOutput::holds(const Result& result, const Matri
       .add("scale",
            holds_if(writes_scale, scale, Matrix::scalar(reference::current_scale(result.amax, s))))
       .add("scale_inv", holds_if(rows && has_scales(c), scale_inv, result.rowwise.scale_inv))
+      .add("zero_point", holds_if(rows, zero_point, result.rowwise.zero_point))
       .add("data", holds_if(rows, data, result.rowwise.data, source))
       .add("columnwise_scale_inv",
            holds_if(columns && has_scales(c), columnwise_scale_inv, result.columnwise.scale_inv))
@@ -151,6 +154,7 @@ testing::AssertionResult QuantizeOutput::untouched() const {
       .add("columnwise_amax", columnwise_amax.untouched())
       .add("scale", scale.untouched())
       .add("scale_inv", scale_inv.untouched())
+      .add("zero_point", zero_point.untouched())
       .add("data", data.untouched())
       .add("columnwise_scale_inv", columnwise_scale_inv.untouched())
       .add("columnwise_data", columnwise_data.untouched())
@@ -190,6 +194,7 @@ DequantizeJob::DequantizeJob(const Case& c, Quantized input_values)
       data(DeviceMatrix::input(values.data,
                                c.scheme.rowwise ? c.data_placement : c.columnwise_placement)),
       scale_inv(DeviceMatrix::input(stored_scales(c, values), c.scale_placement)),
+      zero_point(DeviceMatrix::input(values.zero_point, c.scale_placement)),
       amax(scalar_slot(description.amax)),
       columnwise_amax(scalar_slot(description.columnwise_amax)),
       wide(DeviceMatrix::output(c.wide_dtype, c.rows(), c.width(), c.wide_placement)),
@@ -197,6 +202,7 @@ DequantizeJob::DequantizeJob(const Case& c, Quantized input_values)
   if (c.scheme.rowwise) {
     input.set_slot(TILECAST_SLOT_DATA, data.buffer(c.shape));
     input.set_slot(TILECAST_SLOT_SCALE_INV, scale_inv.buffer());
+    if (c.scheme.has_zero_points()) input.set_slot(TILECAST_SLOT_ZERO_POINT, zero_point.buffer());
   } else {
     input.set_slot(TILECAST_SLOT_COLUMNWISE_DATA, columnwise_buffer(c, data));
     input.set_slot(TILECAST_SLOT_COLUMNWISE_SCALE_INV, scale_inv.buffer());

@@ -35,13 +35,22 @@ inline constexpr Scheme mxfp8{.recipe = TILECAST_RECIPE_MXFP8};
 inline constexpr Scheme mxfp4{.recipe = TILECAST_RECIPE_MXFP4, .dtype = e2m1};
 inline constexpr Scheme mxfp6{.recipe = TILECAST_RECIPE_MXFP6, .dtype = e2m3};
 inline constexpr Scheme nvfp4{.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .global_amax = 37.5F};
+inline constexpr Scheme symmetric_int4{.recipe = TILECAST_RECIPE_INT4, .dtype = int4};
+inline constexpr Scheme asymmetric_int4{.recipe = TILECAST_RECIPE_INT4, .dtype = uint4};
 
 inline constexpr std::array float_scaled_recipes{given_scaling, current_scaling, per_group,
                                                  per_row,       blocks_1x128,    blocks_128x128};
 inline constexpr std::array microscaled_recipes{mxfp8, mxfp4, nvfp4, mxfp6};
-inline constexpr std::array all_recipes{
+inline constexpr std::array integer_recipes{symmetric_int4, asymmetric_int4};
+/// Those that also have columnwise data.
+inline constexpr std::array float_coded_recipes{
     given_scaling,  current_scaling, per_group, per_row, blocks_1x128,
     blocks_128x128, mxfp8,           mxfp4,     nvfp4,   mxfp6};
+inline constexpr std::array all_recipes{
+    given_scaling, current_scaling, per_group, per_row, blocks_1x128,   blocks_128x128,
+    mxfp8,         mxfp4,           nvfp4,     mxfp6,   symmetric_int4, asymmetric_int4};
+/// The last stands for whole rows.
+inline constexpr std::array<int64_t, 4> integer_groups{32, 64, 128, INT64_MAX};
 
 inline constexpr std::array edge_values{Values::ties,
                                         Values::extreme_ties,
@@ -85,6 +94,7 @@ class RecipeTest : public testing::TestWithParam<Scheme> {
     std::string text(name_of(s.recipe));
     if (s.group_size != 128) text += std::to_string(s.group_size);
     if (s.dtype == e5m2) text += "_e5m2";
+    if (s.has_zero_points()) text += "_zero_points";
     if (s.mx_floor) text += "_floor";
     if (s.nvfp4_2d) text += "_2d";
     if (s.nvfp4_reciprocal) text += "_reciprocal";
