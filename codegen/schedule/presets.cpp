@@ -80,8 +80,6 @@ Aim aim_along_rows(const KernelSpec& spec, Extents needed) {
   if (is_current(spec.scale) && spec.recipe == Recipe::tensor) return {8, 16, 256};
   const bool scatters_scales = reduces_blocks(spec) && spec.scales == ScaleLayout::column_major;
   if (prologue.any() || (!small && scatters_scales && is_narrow(spec))) return {8, 8, 256};
-  // A thread's work on its group's scale is as long as that on a dozen elements.
-  if (spec.recipe == Recipe::int4 && !small) return {16, 32, 256};
   return {16, 16, small || is_paired(spec.output) ? 256 : 512};
 }
 
