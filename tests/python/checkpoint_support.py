@@ -11,10 +11,7 @@ from safetensors.torch import load_file, save_file
 
 STORED = Path(__file__).parents[1] / "stored"
 PEERS = STORED / "peers"
-#: All but the one with integer codes.
-READABLE_PEERS = sorted(
-    path.parent.name for path in PEERS.glob("*/config.json") if "w4a16" not in path.parent.name
-)
+READABLE_PEERS = sorted(path.parent.name for path in PEERS.glob("*/config.json"))
 
 
 def tensors_of(folder):

@@ -31,6 +31,7 @@ QUERY = "model.layers.0.self_attn.q_proj"
 #: The first match in a folder's name gives its format.
 FORMATS = {
     "nvfp4": {"nvfp4"},
+    "w4a16": {"int4"},
     "mxfp4": {"mxfp4"},
     "mxfp8": {"mxfp8"},
     "dynamic": {"fp8-row"},
@@ -60,6 +61,8 @@ def assert_codes_are_unchanged(model, folder):
             for expert in range(getattr(module, "num_experts", 1)):
                 codes = module.matrix(weight, expert).data.view(torch.uint8)[rows][:, columns]
                 wanted = codes_in_file(tensors, f"{name}.{weight}", expert)
+                if module.format.name == "int4":
+                    wanted = wanted ^ 0x88  # Files have each code plus 8.
                 assert torch.equal(bytes_of(codes), wanted), name
 
 
@@ -90,11 +93,6 @@ def test_a_peers_checkpoint_has_its_tools_values(device, peer):
         for found, wanted in zip((values @ columns, rows @ values), fingerprint, strict=True):
             assert error_of(found, wanted) < 1e-5, name
     assert error_of(logits_of(model), logits_of(with_plain_weights(model))) < 0.1
-
-
-def test_integer_codes_are_refused():
-    with pytest.raises(tilecast.UnsupportedError, match=r"weights of int4.*FP8 or FP4"):
-        tc.from_pretrained(PEERS / "llmcompressor-w4a16")
 
 
 def test_modelopts_settings_may_lie_in_their_own_file(tmp_path):
@@ -291,7 +289,7 @@ def test_codes_without_their_settings_are_refused(tmp_path, peer, format):
 @pytest.mark.parametrize(
     ("peer", "changes", "cause"),
     [
-        ("transformers-fp8", {"quant_method": "awq"}, "'awq', but must be one of fp8"),
+        ("transformers-fp8", {"quant_method": "hqq"}, "'hqq', but must be one of fp8"),
         ("transformers-fp8", {"weight_block_size": [128]}, "two positive integers"),
         ("transformers-fp8", {"weight_block_size": [64, 64]}, r"blocks of \[64, 64\]"),
         ("llmcompressor-nvfp4", {"transform_config": {"a": 1}}, "transformed weights"),

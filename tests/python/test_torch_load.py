@@ -27,7 +27,7 @@ import tilecast.torch as tc
 from tilecast.torch._models import experts
 
 LAYER = "model.layers.0"
-FORMATS = ("fp8-block", "fp8-row", "fp8-tensor", "mxfp8", "mxfp4", "nvfp4", "bf16")
+FORMATS = ("fp8-block", "fp8-row", "fp8-tensor", "mxfp8", "mxfp4", "nvfp4", "int4", "bf16")
 
 pytestmark = pytest.mark.filterwarnings("error:tilecast")
 
@@ -96,7 +96,7 @@ def test_a_pattern_that_matches_nothing_is_named(folder):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"format": "int4"}, "int4"),
+        ({"format": "int3"}, "int3"),
         ({"format": "nvfp4"}, "in fp8-block already"),
         ({"offload_buffers": True}, "cannot offload quantized weights"),
         ({"skip": ["*.q_proj"]}, "skip applies only"),

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...errors import FileError, UnsupportedError
+from .awq import Awq
 from .block_fp8 import BlockFp8
 from .compressed_tensors import CompressedTensors
 from .convention import Convention, Unquantized
 from .gpt_oss import GptOss
+from .gptq import Gptq
 from .modelopt import ModelOpt
 from .native import Native
 
@@ -16,6 +18,8 @@ _BY_METHOD: dict[str, type[Convention]] = {
     "compressed-tensors": CompressedTensors,
     "modelopt": ModelOpt,
     "mxfp4": GptOss,
+    "awq": Awq,
+    "gptq": Gptq,
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from ...errors import FileError
+from ...formats import Format
 from .convention import Contents, Convention
 from .encoded import FP8_BLOCK, Encoded
 from .files import Entry
@@ -33,7 +34,7 @@ class BlockFp8(Convention):
     def _pair(self, name: str, keys: tuple[str, str], entries: dict[str, Entry]) -> Stored:
         return Stored.quantized(keys, entries[keys[0]], entries[keys[1]], self.block)
 
-    def row_parts(self, name: str, rows: Encoded, format: str) -> dict[str, Tensor]:
+    def row_parts(self, name: str, rows: Encoded, format: Format) -> dict[str, Tensor]:
         assert self.block is not None
         return {name: rows.typed_codes(), f"{name}_scale_inv": rows.grid(*self.block)}
 

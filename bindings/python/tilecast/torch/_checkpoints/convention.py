@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...errors import FileError, UnsupportedError
+from ...formats import Format
 from .encoded import Encoded
 from .files import Entry
 from .stored import Stored
@@ -17,6 +18,8 @@ _CODES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.uint8, torch.int8)
 #: In any convention: how the names of packed codes end, and what those of scales add to a weight's.
 _CODES_ENDINGS = (".weight", ".weight_packed", "_proj", "_proj_blocks")
 _SCALES_ENDING = re.compile(r"(?<=\.weight)_scale(_inv)?$|(?<=_proj)_(scales|scale_inv)$")
+#: And of INT4's parts that are words.
+_WORDS_ENDINGS = (".qweight", ".qzeros", ".weight_packed")
 #: Static scales of activations and of the KV cache, which are not needed: the kernels find an
 #: activation's scale as they run, or leave it unquantized.
 _UNUSED = (
@@ -35,9 +38,9 @@ class Contents:
     """What a checkpoint's settings say of its modules."""
 
     #: Each quantized weight's format, by the weight's name in the checkpoint.
-    formats: dict[str, str] = field(default_factory=dict)
+    formats: dict[str, Format] = field(default_factory=dict)
     #: The quantized modules' formats, by their names in the checkpoint and in the model.
-    modules: dict[str, str] = field(default_factory=dict)
+    modules: dict[str, Format] = field(default_factory=dict)
     #: Likewise, the modules that hold a matrix but are not quantized.
     ignored: set[str] = field(default_factory=set)
 
@@ -60,7 +63,7 @@ class Convention:
         for name in list(weights):
             module = name.rpartition(".")[0]
             for key in (f"{module}.pre_quant_scale", f"{name}_g_idx"):
-                if key in entries:
+                if key in entries and key not in taken:
                     raise UnsupportedError(f"{key} changes what {name} means, and is not supported")
             taken.update(f"{module}.{ending}" for ending in _UNUSED)
             taken.update(f"{name}_{ending}" for ending in _UNUSED)
@@ -80,14 +83,14 @@ class Convention:
         is_fp8 = dtype.is_floating_point and dtype.itemsize == 1
         if weight != key and (self.ENDINGS or weight not in entries):
             other = "codes"
-        elif is_fp8 or (dtype in _CODES and key.endswith(_CODES_ENDINGS)):
+        elif is_fp8 or key.endswith(_CODES_ENDINGS if dtype in _CODES else _WORDS_ENDINGS):
             other = "scales"
         else:
             return
         cause = (
-            f"its {other} are missing, or are not stored as the quantization_config implies"
-            if self.ENDINGS
-            else "the checkpoint's config has no quantization_config"
+            "the checkpoint's config has no quantization_config"
+            if isinstance(self, Unquantized)
+            else f"its {other} are missing, or are not stored as the quantization_config implies"
         )
         raise FileError(f"{key} ({dtype}) is part of a quantized weight, but {cause}")
 
@@ -96,21 +99,24 @@ class Convention:
             for name_ending, codes_ending, scales_ending in self.ENDINGS:
                 stem = key.removesuffix(scales_ending)
                 codes = entries.get(stem + codes_ending)
-                if stem != key and codes is not None and codes.dtype in _CODES:
+                if stem != key and codes is not None and self._holds_codes(codes):
                     name = stem + name_ending
                     yield name, self._pair(name, (stem + codes_ending, key), entries)
                     break
+
+    def _holds_codes(self, entry: Entry) -> bool:
+        return entry.dtype in _CODES
 
     def _pair(self, name: str, keys: tuple[str, str], entries: dict[str, Entry]) -> Stored:
         """Takes the keys of the codes and of the scales."""
         return Stored.quantized(keys, entries[keys[0]], entries[keys[1]])
 
-    def row_parts(self, name: str, rows: Encoded, format: str) -> dict[str, Tensor]:
+    def row_parts(self, name: str, rows: Encoded, format: Format) -> dict[str, Tensor]:
         """The tensors that grow with a matrix's rows, which start at a multiple of 128."""
         raise NotImplementedError
 
-    def matrix_parts(self, name: str, rows: Encoded, format: str) -> dict[str, Tensor]:
-        """The tensors that a matrix has once, from any of its rows."""
+    def matrix_parts(self, name: str, rows: Encoded, format: Format, n: int) -> dict[str, Tensor]:
+        """The tensors that a matrix of `n` rows has once, from any of them."""
         return {}
 
     def settings(self, contents: Contents) -> dict[str, Any]:

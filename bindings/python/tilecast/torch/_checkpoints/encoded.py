@@ -1,8 +1,10 @@
 """The form in which quantized rows pass between checkpoints and modules."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,11 +14,20 @@ from ..._layout import ceil_div
 from ...formats import _RECIPES, Format
 from .._buffers import DTYPES
 from .._quantized import QuantizedTensor
+from .nibbles import SIGN_BITS, unpack
 
 #: For each format that has scales of one byte, the columns that share one.
-MICRO_BLOCKS = {name: recipe.block[1] for name, recipe in _RECIPES.items() if recipe.decoded}
+MICRO_BLOCKS = {
+    name: recipe.block[1] for name, recipe in _RECIPES.items() if recipe.scaling in ("mx", "nvfp4")
+}
+#: INT4's codes: in two's complement, or unsigned with zero points.
+INTEGERS = ("int4", "uint4")
+#: The sizes of INT4's groups that the kernels take, the largest first.
+GROUP_SIZES = (128, 64, 32)
+#: The group size with which checkpoints give each row one group.
+ROW = -1
 #: The encodings whose codes are two to a byte.
-PACKED = [name for name in MICRO_BLOCKS if _RECIPES[name].dtypes[0] in PAIRED]
+PACKED = [name for name in MICRO_BLOCKS if _RECIPES[name].dtypes[0] in PAIRED] + [*INTEGERS]
 FP8_BLOCK = 128
 #: The largest E2M1 times the largest E4M3. NVFP4's global scale is an amax over this.
 NVFP4_RANGE = 2688
@@ -26,16 +37,18 @@ NVFP4_RANGE = 2688
 class Encoded:
     """Each row has its own copy of its scales, so rows can be cut, reordered and joined freely."""
 
-    #: One of MICRO_BLOCKS; or the dtype of FP8 with FP32 scales, for blocks of any shape.
+    #: One of MICRO_BLOCKS or INTEGERS; or the dtype of FP8 with FP32 scales, in any blocks.
     encoding: str
-    #: Bytes, [rows, width], or [rows, width / 2] in FP4.
+    #: Bytes, [rows, width], or [rows, width / 2] if they are PACKED.
     codes: Tensor
-    #: [rows, blocks]: FP32, or bytes.
+    #: [rows, blocks]: FP32, bytes, or with INTEGERS any plain dtype.
     scales: Tensor
     #: The columns that share a scale.
     block: int
     #: NVFP4's global amax, [rows].
     amax: Tensor | None = None
+    #: Bytes, as many as the scales.
+    zero_points: Tensor | None = None
 
     @staticmethod
     def of(matrix: QuantizedTensor) -> "Encoded":
@@ -43,6 +56,11 @@ class Encoded:
         assert matrix.data is not None and matrix.scale_inv is not None
         (rows, width), name = matrix.shape, matrix.format.name
         codes, scales = matrix.data.view(torch.uint8), matrix.scale_inv
+        if name == "int4":
+            size, zero_points = int4_group_size(matrix.format), matrix.zero_point
+            encoding = "int4" if zero_points is None else "uint4"
+            block = width if size == ROW else size
+            return Encoded(encoding, codes, scales.reshape(rows, -1), block, None, zero_points)
         if name in MICRO_BLOCKS:
             amax = None
             if matrix.format._scaling == "nvfp4":
@@ -61,13 +79,16 @@ class Encoded:
         first = parts[0]
         if len(parts) == 1:
             return first
-        codes, scales = (
-            torch.cat([getattr(p, name) for p in parts]) for name in ("codes", "scales")
-        )
-        amaxes = [part.amax for part in parts if part.amax is not None]
-        return Encoded(
-            first.encoding, codes, scales, first.block, torch.cat(amaxes) if amaxes else None
-        )
+        joined: dict[str, Any] = {
+            name: torch.cat([getattr(part, name) for part in parts]) for name in first._tensors()
+        }
+        return dataclasses.replace(first, **joined)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+
+    def _map(self, change: Callable[[Tensor], Any]) -> "Encoded":
+        return dataclasses.replace(self, **{k: change(each) for k, each in self._tensors().items()})
 
     @property
     def rows(self) -> int:
@@ -78,25 +99,40 @@ class Encoded:
         return self.codes.shape[1] * (2 if self.encoding in PACKED else 1)
 
     def __getitem__(self, rows: slice | Tensor) -> "Encoded":
-        amax = None if self.amax is None else self.amax[rows]
-        return dataclasses.replace(
-            self, codes=self.codes[rows], scales=self.scales[rows], amax=amax
-        )
+        return self._map(lambda each: each[rows])
 
     def to(self, device: torch.device | str) -> "Encoded":
-        amax = None if self.amax is None else self.amax.to(device)
-        codes, scales = self.codes.to(device), self.scales.to(device)
-        return dataclasses.replace(self, codes=codes, scales=scales, amax=amax)
+        return self._map(lambda each: each.to(device))
 
     def typed_codes(self) -> Tensor:
         """As checkpoints hold them."""
+        if self.encoding in PACKED:
+            return self.codes
         dtype = _RECIPES[self.encoding].dtypes[0] if self.encoding in _RECIPES else self.encoding
-        return self.codes if dtype in PAIRED else self.codes.view(DTYPES[dtype])
+        return self.codes.view(DTYPES[dtype])
 
     def grid(self, rows: int, columns: int) -> Tensor:
         """The first scale of each block of that shape. It is the only one if `has_blocks`."""
         firsts = torch.arange(0, self.width, columns, device=self.scales.device) // self.block
         return self.scales[::rows, firsts]
+
+    def in_groups(self, size: int) -> "Encoded":
+        """The first scale and zero point of each group of that size, which may be ROW."""
+        size = self.width if size == ROW else size
+        if size == self.block:
+            return self
+        firsts = torch.arange(0, self.width, size, device=self.scales.device) // self.block
+        firsts.clamp_(max=self.scales.shape[1] - 1)  # A row of odd width has a code too many.
+        zero_points = None if self.zero_points is None else self.zero_points[:, firsts]
+        return dataclasses.replace(
+            self, scales=self.scales[:, firsts], block=size, zero_points=zero_points
+        )
+
+    def has_groups(self, size: int) -> bool:
+        """Whether in_groups() loses nothing, for a multiple of the present size."""
+        back = self.in_groups(size).in_groups(self.block)._tensors()
+        del back["codes"]
+        return all(torch.equal(each, getattr(self, name)) for name, each in back.items())
 
     def has_blocks(self, rows: int, columns: int) -> bool:
         """Whether each block of that shape has one scale."""
@@ -114,6 +150,11 @@ class Encoded:
 
         NVFP4's amax is one number, or one for each row if they differ.
         """
+        if format.name == "int4":
+            own = self.in_groups(int4_group_size(format))._map(Tensor.contiguous)
+            return QuantizedTensor.from_parts(
+                own.codes, own.scales, format, zero_point=own.zero_points
+            )
         scales, amax = self.scales, self.amax
         if format.name == "fp8-tensor":
             scales = scales[0]
@@ -128,6 +169,11 @@ class Encoded:
         return quantized
 
     def values(self, dtype: torch.dtype) -> Tensor:
+        if self.encoding in INTEGERS:  # Checkpoints also have group sizes that no kernel takes.
+            each = self.in_groups(1)
+            codes = unpack(self.codes ^ SIGN_BITS if each.zero_points is None else self.codes)
+            steps = codes.float().sub_(8 if each.zero_points is None else each.zero_points)
+            return steps.mul_(each.scales).to(dtype)
         if self.encoding in MICRO_BLOCKS:
             format = Format(self.encoding)
         else:
@@ -136,6 +182,20 @@ class Encoded:
         if self.amax is None:
             return quantized.dequantize(dtype)
         return (quantized.dequantize(torch.float32) * (self.amax[:, None] / NVFP4_RANGE)).to(dtype)
+
+
+def int4_format(group_size: int, zero_point: bool) -> Format:
+    return Format("int4", group_size=0 if group_size == ROW else group_size, zero_point=zero_point)
+
+
+def int4_group_size(format: Format) -> int:
+    return format.group_size or ROW
+
+
+def dividing_group(widths: Iterable[int]) -> int | None:
+    """The largest of the kernels' group sizes that divides them all."""
+    common = math.gcd(*widths)
+    return next((size for size in GROUP_SIZES if common % size == 0), None)
 
 
 def storable_amax(amax: Tensor) -> Tensor:

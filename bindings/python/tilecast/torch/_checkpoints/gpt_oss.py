@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ...formats import Format
 from .convention import Contents, Convention
 from .encoded import Encoded
 from .files import Entry
@@ -21,7 +22,7 @@ class GptOss(Convention):
         # The model's own parameter is [experts, k, n].
         return Stored.quantized(keys, rows, entries[keys[1]]).flip()
 
-    def row_parts(self, name: str, rows: Encoded, format: str) -> dict[str, Tensor]:
+    def row_parts(self, name: str, rows: Encoded, format: Format) -> dict[str, Tensor]:
         return {f"{name}_blocks": rows.codes.unflatten(1, (-1, 16)), f"{name}_scales": rows.scales}
 
     def settings(self, contents: Contents) -> dict[str, Any]:

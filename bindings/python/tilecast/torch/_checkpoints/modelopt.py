@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...errors import UnsupportedError
+from ...formats import Format
 from .convention import Contents, Convention
 from .encoded import NVFP4_RANGE, Encoded
 from .files import Entry, TransposedEntry
@@ -46,10 +47,10 @@ class ModelOpt(Convention):
         )
         return stored.flip() if turned else stored
 
-    def row_parts(self, name: str, rows: Encoded, format: str) -> dict[str, Tensor]:
+    def row_parts(self, name: str, rows: Encoded, format: Format) -> dict[str, Tensor]:
         return {name: rows.codes, f"{name}_scale": rows.scales.view(torch.float8_e4m3fn)}
 
-    def matrix_parts(self, name: str, rows: Encoded, format: str) -> dict[str, Tensor]:
+    def matrix_parts(self, name: str, rows: Encoded, format: Format, n: int) -> dict[str, Tensor]:
         assert rows.amax is not None
         return {f"{name}_scale_2": rows.amax[0] / NVFP4_RANGE}
 

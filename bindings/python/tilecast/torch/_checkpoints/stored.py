@@ -4,13 +4,14 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from ..._layout import ceil_div
 from ...errors import FileError, UnsupportedError
-from .encoded import MICRO_BLOCKS, PACKED, Encoded, storable_amax
+from .encoded import INTEGERS, MICRO_BLOCKS, PACKED, Encoded, storable_amax
 from .files import Entry
 
 _E8M0 = (torch.uint8, torch.float8_e8m0fnu)
@@ -41,6 +42,9 @@ class Stored:
     scaling: Scaling | None = None
     #: Each matrix of `shape` is the transpose of the one in the file.
     flipped: bool = False
+
+    #: Whether it is [out, in] even for a layer whose own parameter is [in, out].
+    OUT_BY_IN: ClassVar[bool] = False
 
     @staticmethod
     def plain(key: str, entry: Entry) -> "Stored":
@@ -112,9 +116,9 @@ class Stored:
 
     @property
     def has_encoded_rows(self) -> bool:
-        """Whether `encoded` can be called: blocks of MX and NVFP4 cannot be turned."""
+        """Whether `encoded` can be called: only FP8's blocks can be turned."""
         return self.scaling is not None and not (
-            self.flipped and self.scaling.encoding in MICRO_BLOCKS
+            self.flipped and self.scaling.encoding in (*MICRO_BLOCKS, *INTEGERS)
         )
 
     @property
@@ -122,6 +126,10 @@ class Stored:
         assert self.scaling is not None
         rows, columns = self.scaling.block
         return (columns, rows) if self.flipped else (rows, columns)
+
+    def order(self, row: int) -> Tensor | None:
+        """Which of the model's columns each of `encoded` is, at that row, if they differ."""
+        return None
 
     def values(self, start: int, stop: int, dtype: torch.dtype, device: torch.device) -> Tensor:
         """Those rows. They have `dtype` if they were quantized, and otherwise their own."""

@@ -14,7 +14,7 @@ from transformers.core_model_loading import PrefixChange, revert_weight_conversi
 
 from ...formats import Format
 from .._checkpoints.convention import Contents, Convention
-from .._checkpoints.encoded import FP8_BLOCK, Encoded
+from .._checkpoints.encoded import FP8_BLOCK, GROUP_SIZES, Encoded, dividing_group
 from .._checkpoints.modelopt import ModelOpt
 from ..modules._selection import Site
 from ..modules._weights import quantize_weight
@@ -149,6 +149,12 @@ def dividing_block(parts: Iterable[Part], *, cut: bool = False) -> int:
     )
 
 
+def largest_group(parts: Iterable[Part]) -> int:
+    """The largest size of INT4's groups that leaves no short one."""
+    widths = (part.shape[1] for part in parts if part.format.name == "int4")
+    return dividing_group(widths) or GROUP_SIZES[-1]
+
+
 @dataclass
 class Draft:
     """A checkpoint, before any of it is written."""
@@ -162,19 +168,21 @@ class Draft:
     #: The model's names of what the checkpoint lacks in any case.
     absent: set[str] = field(default_factory=set)
     #: Weights that the model does not know: formats of the quantized ones, and None.
-    strays: dict[str, str | None] = field(default_factory=dict)
+    strays: dict[str, Format | None] = field(default_factory=dict)
+    #: Of INT4's scales, by site, where they are not in the model's dtype.
+    scale_dtypes: dict[str, torch.dtype] = field(default_factory=dict)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        contents = Contents({part.name: part.format.name for part in self.parts})
+        contents = Contents({part.name: part.format for part in self.parts})
         contents.formats |= {name: format for name, format in self.strays.items() if format}
         contents.modules = {
             name.rpartition(".")[0]: format for name, format in contents.formats.items()
         }
-        formats = {part.site.name: part.format.name for part in self.parts}
+        formats = {part.site.name: part.format for part in self.parts}
         # Sites that are cut from one weight have one part between them.
         contents.modules |= {
-            name: formats.get(site.name, self.parts[0].format.name)
+            name: formats.get(site.name, self.parts[0].format)
             for site in self.sites
             for name in site.names
         }
@@ -199,7 +207,9 @@ class Draft:
     def layout(self, part: Part) -> dict[str, Tensor]:
         """Its tensors, on the meta device."""
         stack = [len(part.experts)] * (part.expert is None)
-        return layout_of_weight(self.convention, part.name, part.format, (*stack, *part.shape))
+        dtype = self.scale_dtypes.get(part.site.name, self.plain.dtype)
+        shape = (*stack, *part.shape)
+        return layout_of_weight(self.convention, part.name, part.format, shape, dtype)
 
     def failure(self) -> Failure | None:
         """What plain transformers would get wrong."""
@@ -226,16 +236,18 @@ class Draft:
 
 
 def layout_of_weight(
-    convention: Convention, name: str, format: Format, shape: tuple[int, ...]
+    convention: Convention, name: str, format: Format, shape: tuple[int, ...], dtype: torch.dtype
 ) -> dict[str, Tensor]:
-    return {name + ending: each for ending, each in _layout(convention, format, shape).items()}
+    """`dtype` is that of the values, which INT4's scales have too."""
+    layout = _layout(convention, format, shape, dtype)
+    return {name + ending: each for ending, each in layout.items()}
 
 
 @lru_cache(maxsize=256)
-def _layout(convention: Convention, format: Format, shape: tuple[int, ...]) -> dict[str, Tensor]:
+def _layout(
+    convention: Convention, format: Format, shape: tuple[int, ...], dtype: torch.dtype
+) -> dict[str, Tensor]:
     *stack, n, k = shape
-    rows = Encoded.of(quantize_weight(torch.empty(n, k, device="meta"), format, None))
-    parts = convention.row_parts("", rows, format.name) | convention.matrix_parts(
-        "", rows, format.name
-    )
+    rows = Encoded.of(quantize_weight(torch.empty(n, k, dtype=dtype, device="meta"), format, None))
+    parts = convention.row_parts("", rows, format) | convention.matrix_parts("", rows, format, n)
     return {ending: each.new_empty((*stack, *each.shape)) for ending, each in parts.items()}

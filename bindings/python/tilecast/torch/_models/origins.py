@@ -25,6 +25,7 @@ from transformers.core_model_loading import (
     dot_natural_key,
     rename_source_key,
 )
+from transformers.pytorch_utils import Conv1D
 
 from ...errors import FileError
 from .._checkpoints.encoded import Encoded
@@ -143,10 +144,14 @@ def unplaced(model: Any, names: list[str]) -> list[str]:
     return [name for name, target, _ in targets if target not in state]
 
 
+def _is_conv1d(model: Any, parameter: str) -> bool:
+    return isinstance(model.get_submodule(parameter.rpartition(".")[0]), Conv1D)
+
+
 class Origins:
     def __init__(self, model: Any, weights: Mapping[str, Stored], conversions: list[Any]) -> None:
         """`model` is still unquantized, and may be on the meta device."""
-        self.weights = weights
+        self.weights = dict(weights)
         #: By the names of the model's parameters and buffers.
         self.groups: dict[str, Group] = {}
         #: What the model has no place for.
@@ -161,6 +166,8 @@ class Origins:
             if target not in state:
                 self.unplaced.append(name)
                 continue
+            if weights[name].OUT_BY_IN and _is_conv1d(model, target):
+                self.weights[name] = weights[name].flip()
             if target not in self.groups:
                 self.groups[target] = Group(target, copy.deepcopy(by_pattern.get(pattern)))
             self.groups[target].sources.append((name, pattern))

@@ -7,10 +7,12 @@ import torch
 from torch.nn.functional import pad
 
 from ...formats import Format
-from .._checkpoints.encoded import FP8_BLOCK, MICRO_BLOCKS, Encoded
+from .._checkpoints.encoded import FP8_BLOCK, INTEGERS, MICRO_BLOCKS, Encoded
 from .._quantized import QuantizedTensor
 from ..modules._layouts import Layout
+from ..modules._reordering import of_expert, row_order
 from ..modules._weights import QuantizedModule, quantize_weight
+from .integer_placement import column_order_of, integer_format, scale_dtype
 from .origins import Rows, SiteRows, pieces_of
 
 
@@ -26,12 +28,15 @@ class Placement:
     def blank_weights(self, layout: Layout, dtype: torch.dtype) -> dict[str, QuantizedTensor]:
         """On the meta device."""
         weights = {}
+        # INT4's scales get the dtype of the values.
+        like = scale_dtype(self.rows) if self.encoded and self.format.name == "int4" else dtype
         for name in layout.weights:
             n, k = layout.shape(name)
             shape = (n, k + self.padding) if name == "down_proj" else (n + 2 * self.padding, k)
             matrix = quantize_weight(
-                torch.empty(shape, dtype=dtype, device="meta"), self.format, None
+                torch.empty(shape, dtype=like, device="meta"), self.format, None
             )
+            matrix.dtype = dtype
             weights[name] = (
                 matrix
                 if layout.experts is None
@@ -41,11 +46,17 @@ class Placement:
 
     def fill(self, module: QuantizedModule) -> None:
         """A matrix at a time."""
+        device = getattr(module, f"{module.WEIGHTS[0]}_codes").device
+        for name in self.rows:
+            if (order := column_order_of(self.rows, name)) is not None:
+                setattr(module, f"{name}_order", order.to(device, copy=True))
         for name, matrices in self.rows.items():
-            device = module.matrix(name).device
+            order = row_order(module, name)
             for expert, parts in enumerate(matrices):
                 if self.encoded:
                     encoded = _padded(name, _join(parts), self.padding)
+                    if order is not None:
+                        encoded = encoded[of_expert(order, expert).cpu()]
                     module.store(name, expert, encoded.as_format(self.format))
                 else:
                     values = torch.cat([each.values(module.weight_dtype, device) for each in parts])
@@ -87,6 +98,9 @@ def place(layout: Layout, rows: SiteRows, has_bias: bool) -> Placement | str:
     encoding = scalings[0].encoding
     if encoding in MICRO_BLOCKS:
         return Placement(Format(encoding), rows)
+    if encoding in INTEGERS:
+        format = integer_format(layout, rows)
+        return format if isinstance(format, str) else Placement(format, rows)
 
     def fits(block_rows: int, columns: int | None, padding: int = 0) -> bool:
         scales = (_padded(name, _join(parts, codes=False), padding) for name, parts in matrices)

@@ -26,6 +26,7 @@ from .naming import (
     Names,
     Part,
     dividing_block,
+    largest_group,
     native_parts,
     separate_parts,
     takes_gpt_oss_convention,
@@ -34,7 +35,7 @@ from .origins import Piece, Rows, pieces_of
 from .rehearsal import meta_model, weights_that_parents_read
 from .source import Source
 
-_FORMATS = ("fp8-block", "fp8-row", "nvfp4", "mxfp4")
+_FORMATS = ("fp8-block", "fp8-row", "nvfp4", "mxfp4", "int4")
 _GENERATE_RAISES = (
     "transformers reads this checkpoint, but with compressed-tensors 0.21 an encoder-decoder's "
     "generate() raises; for that, use --format fp8-block, or tilecast.torch.from_pretrained()"
@@ -170,9 +171,10 @@ def _standard_plans(
             yield f"some matrices end in a partial block of {size}, which transformers misreads"
             return
         yield _with_parts(choice, format, parts, BlockFp8((size, size)))
-    plan = _with_parts(choice, format, parts, CompressedTensors((size, size), source.dtype))
+    convention = CompressedTensors((size, size), source.dtype, largest_group(parts))
+    plan = _with_parts(choice, format, parts, convention)
     yield plan
-    if engine == "transformers" and source.dtype != torch.bfloat16:
+    if engine == "transformers" and source.dtype != torch.bfloat16 and format.name != "int4":
         yield _in_bf16(plan)
 
 
@@ -256,7 +258,7 @@ def _with_parts(choice: Choice, format: Format, parts: list[Part], convention: C
         {name: copy_of(source, name) for name in copied if name not in unplaced},
         set(source.plain.state_dict()) - origins.groups.keys(),
         {
-            name: format.name if name in twins else None
+            name: format if name in twins else None
             for name in origins.unplaced
             if len(weights[name].shape) > 1
         },

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from .._checkpoints.convention import Convention
 from .._checkpoints.encoded import Encoded
 from .._checkpoints.gpt_oss import GptOss
 from .._checkpoints.native import Native
+from ..modules._reordering import column_order, of_expert, row_order
 from ..modules._selection import Site, select
 from ..modules._weights import QuantizedModule
 from .config import take_settings
@@ -29,6 +31,7 @@ from .naming import (
     Names,
     Part,
     dividing_block,
+    largest_group,
     native_parts,
     takes_gpt_oss_convention,
 )
@@ -130,9 +133,9 @@ def _checkpoint_of(
         halves = [
             part._replace(start=part.stop // 2) for part in parts if part.weight == "gate_up_proj"
         ]
-        draft = Draft(
-            plain, Native(True, dividing_block(parts + halves, cut=True)), parts, quantized, {}
-        )
+        block = dividing_block(parts + halves, cut=True)
+        native = Native(True, block, reordered=_reordered(parts, modules))
+        draft = Draft(plain, native, parts, quantized, {})
     else:
         others = names.revert(others)
     for part in draft.parts:
@@ -239,6 +242,8 @@ def _standard_draft(
         if not own:
             return None
         parts += own
+    if _reordered(parts, modules):  # compressed-tensors has dropped its g_idx.
+        return None
     try:
         on_meta = names.revert({key: each.to("meta") for key, each in others.items()})
     except (RuntimeError, ValueError):  # A conversion joins one of them with a quantized weight.
@@ -247,23 +252,40 @@ def _standard_draft(
     conventions: list[Convention] = []
     if all(part.format.name == "fp8-block" for part in parts):
         conventions.append(BlockFp8((block, block)))
-    scales = list(_fp8_scales(modules.values()))
+    scales = list(_scales(modules.values(), "fp8"))
     if gpt_oss:
         conventions.append(GptOss())
-    elif plain.dtype != torch.float16 or all(map(_fit_fp16, scales)):
+    elif plain.dtype != torch.float16 or all(
+        map(_fit_fp16, itertools.chain(scales, _scales(modules.values(), "int4")))
+    ):
         # Where transformers renames FP32 scales, it makes FP32 weights of them.
         exact = all(torch.equal(each.to(plain.dtype).float(), each) for each in scales)
-        conventions.append(
-            CompressedTensors((block, block), plain.dtype if exact else torch.float32)
-        )
-    drafts = (Draft(plain, each, parts, sites, on_meta, absent) for each in conventions)
+        dtype = plain.dtype if exact else torch.float32
+        conventions.append(CompressedTensors((block, block), dtype, largest_group(parts)))
+    dtypes = {
+        name: each.matrix(each.WEIGHTS[0]).scale_inv.dtype
+        for name, each in modules.items()
+        if each.format.name == "int4"
+    }
+    drafts = (
+        Draft(plain, each, parts, sites, on_meta, absent, scale_dtypes=dtypes)
+        for each in conventions
+    )
     return next(filter(None, map(Draft.safe_for_transformers, drafts)), None)
 
 
-def _fp8_scales(modules: Iterable[QuantizedModule]) -> Iterator[Tensor]:
-    """Of each weight in FP8, with a row for each matrix."""
+def _reordered(parts: list[Part], modules: dict[str, QuantizedModule]) -> frozenset[str]:
+    return frozenset(
+        part.name
+        for part in parts
+        if column_order(modules[part.site.name], part.weight) is not None
+    )
+
+
+def _scales(modules: Iterable[QuantizedModule], kind: str) -> Iterator[Tensor]:
+    """Of each weight whose format starts with `kind`, with a row for each matrix."""
     for module in modules:
-        for weight in module.WEIGHTS * module.format.name.startswith("fp8"):
+        for weight in module.WEIGHTS * module.format.name.startswith(kind):
             codes, scales = (getattr(module, f"{weight}_{part}") for part in ("codes", "scale_inv"))
             yield scales.reshape(len(codes) if codes.ndim == 3 and scales.numel() > 1 else 1, -1)
 
@@ -276,15 +298,22 @@ def _fit_fp16(scales: Tensor) -> bool:
 
 
 def _tensors_of(draft: Draft, part: Part, module: QuantizedModule) -> dict[str, Tensor]:
-    tensors = {
-        key: torch.empty_like(each, device="cpu") for key, each in draft.layout(part).items()
-    }
+    tensors: dict[str, Tensor] = {}
     real_rows, real_columns = module.real_part(part.weight)
+    folded, columns = row_order(module, part.weight), column_order(module, part.weight)
     for expert in part.experts:
-        rows = Encoded.of(module.matrix(part.weight, expert))[real_rows][part.start : part.stop]
+        rows = Encoded.of(module.matrix(part.weight, expert))
+        rows = rows if folded is None else rows[of_expert(folded, expert).argsort()]
+        rows = rows[real_rows][part.start : part.stop]
         rows = dataclasses.replace(rows, codes=rows.codes[:, real_columns])
-        found = draft.convention.row_parts(part.name, rows, part.format.name)
-        found |= draft.convention.matrix_parts(part.name, rows, part.format.name)
+        found = draft.convention.row_parts(part.name, rows, part.format)
+        found |= draft.convention.matrix_parts(part.name, rows, part.format, rows.rows)
+        if columns is not None:
+            found |= Native.reordered_parts(part.name, rows, of_expert(columns, expert))
+        stack = [len(part.experts)] * (part.expert is None)
+        tensors = tensors or {
+            key: each.new_empty((*stack, *each.shape), device="cpu") for key, each in found.items()
+        }
         for key, each in found.items():
-            (tensors[key] if part.expert is not None else tensors[key][expert]).copy_(each)
+            (tensors[key][expert] if stack else tensors[key]).copy_(each)
     return tensors

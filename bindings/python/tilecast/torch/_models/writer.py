@@ -41,8 +41,9 @@ class Writer:
         for job in plan.jobs:
             shard = source.shard_of(job.sources[0])
             self._jobs[shard].append(job)
+            convention = plan.draft.convention
             self._place(
-                shard, layout_of_weight(plan.draft.convention, job.name, plan.format, job.shape)
+                shard, layout_of_weight(convention, job.name, plan.format, job.shape, source.dtype)
             )
         self._bytes = sum(
             each.nbytes for layout in self._layouts.values() for each in layout.values()
@@ -125,11 +126,13 @@ class Writer:
                 rows = Encoded.of(quantize_rows(values, scale_dtype))
             elif format.name == "fp8-block" and scale_dtype == torch.float16:
                 rows = with_fp16_scales(Encoded.of(quantize(values, format)), values)
+            elif format.name == "int4":  # Its scales get the dtype in which loaders keep them.
+                rows = Encoded.of(quantize(values.to(self._source.dtype), format))
             else:
                 rows = Encoded.of(quantize(values, format))
-            parts = convention.row_parts(job.name, rows, format.name)
+            parts = convention.row_parts(job.name, rows, format)
             if expert != last:
-                parts |= convention.matrix_parts(job.name, rows, format.name)
+                parts |= convention.matrix_parts(job.name, rows, format, job.shape[-2])
             for key, piece in parts.items():
                 writer.append(key, piece)
             last = expert
