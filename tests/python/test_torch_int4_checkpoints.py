@@ -176,7 +176,9 @@ def test_reordered_weights_run_and_are_saved(saved, tmp_path, device, method, or
     )
     model = load(tmp_path / "int4", device)
     assert len(quantized_modules(model)) == 5
-    assert model.get_submodule(EXPERTS).gate_up_proj_order.ndim == (2 if "own" in order else 1)
+    assert model.get_submodule(EXPERTS).gate_up_proj_column_order.ndim == (
+        2 if "own" in order else 1
+    )
     assert_computes_the_same(model, plain)
     model.save_pretrained(tmp_path / "out")
     same_bytes(load(tmp_path / "out", device), model)
@@ -216,8 +218,8 @@ def test_copies_and_state_dicts_keep_the_order(reordered, device):
 def test_a_state_dict_with_a_damaged_order_is_refused(reordered, change, cause):
     layer = reordered[0].get_submodule(QUERY)
     state = layer.state_dict()
-    with pytest.raises(RuntimeError, match=f"weight_order .*{cause}"):
-        layer.load_state_dict(state | {"weight_order": change(state["weight_order"])})
+    with pytest.raises(RuntimeError, match=f"weight_column_order .*{cause}"):
+        layer.load_state_dict(state | {"weight_column_order": change(state["weight_column_order"])})
 
 
 def test_a_write_to_a_reordered_weight_keeps_the_models_order(reordered):
@@ -257,6 +259,35 @@ def test_a_reordered_model_compiles_as_one_graph(reordered):
     wanted = logits_of(model)
     model.forward = torch.compile(model.forward, backend="aot_eager", fullgraph=True)
     assert error_of(logits_of(model), wanted) < 0.01
+
+
+@pytest.mark.parametrize("activations", ["fp8-row", "fp8-group"])
+@pytest.mark.parametrize("order", [None, OWN], ids=["plain", "reordered"])
+def test_activations_may_be_fp8(saved, tmp_path, device, activations, order):
+    plain = pack(saved("moe"), tmp_path, "gptq", symmetric=True, order=order)
+    model = load(tmp_path / "int4", device, activations=activations)
+    assert {each.activations for each in quantized_modules(model).values()} == {activations}
+    assert 0.02 < error_of(logits_of(model), logits_of(plain)) < 0.15
+
+
+def test_activations_apply_to_the_formats_that_take_them(saved, tmp_path):
+    model = in_transformers(saved("moe"))
+    tc.replace_modules(model, "fp8-row", skip=["*.experts"])
+    model.save_pretrained(tmp_path / "fp8")
+    tc.replace_modules(model, "int4")
+    model.save_pretrained(tmp_path / "both")
+    for asked, wanted in (None, "fp8-row unquantized"), ("fp8-group", "fp8-row fp8-group"):
+        loaded = tc.from_pretrained(tmp_path / "both", activations=asked)
+        assert [
+            loaded.get_submodule(each).activations for each in (QUERY, EXPERTS)
+        ] == wanted.split()
+    for folder, activations, cause in (
+        (tmp_path / "fp8", "fp8-group", "fp8-row cannot take"),
+        (tmp_path / "both", "int8", "activations is 'int8'"),
+        (saved("moe"), "fp8-row", "give a format"),
+    ):
+        with pytest.raises(tilecast.InvalidArgumentError, match=cause):
+            tc.from_pretrained(folder, activations=activations)
 
 
 def weights_in_transformers(folder):

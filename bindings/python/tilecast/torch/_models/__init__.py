@@ -9,6 +9,7 @@ from typing import Any
 
 from ...errors import UnavailableError
 from ...formats import Format
+from ..modules._operands import Activations
 from .hooks import BUILDING
 
 
@@ -16,6 +17,7 @@ def from_pretrained(
     name_or_folder: str | os.PathLike[str],
     format: Format | str | None = None,
     *,
+    activations: Activations | None = None,
     skip: Iterable[str] = (),
     model_class: Any = None,
     **options: Any,
@@ -26,6 +28,9 @@ def from_pretrained(
     at a time, but for what `replace_modules` would leave, `skip` included. The model has the class
     that its config names, unless `model_class` gives another, such as an Auto class. Other options,
     such as `device_map`, `dtype` and `revision`, are those of transformers' `from_pretrained`.
+
+    `activations` is as in `replace_modules`. In a checkpoint of several formats, it applies to the
+    modules that can take it.
     """
     try:
         from .load import load
@@ -34,4 +39,4 @@ def from_pretrained(
             f"tilecast.torch.from_pretrained: {error}; pip install 'tilecast[transformers]'"
         ) from error
     with BUILDING:
-        return load(os.fspath(name_or_folder), format, skip, model_class, options)
+        return load(os.fspath(name_or_folder), format, activations, skip, model_class, options)

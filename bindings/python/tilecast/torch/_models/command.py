@@ -18,7 +18,7 @@ from .plan import make_plan
 from .source import read_source
 from .writer import Writer
 
-_VARIANTS = ("floor_scales", "square_blocks", "reciprocal_order", "stochastic")
+_VARIANTS = ("floor_scales", "square_blocks", "reciprocal_order", "stochastic", "zero_point")
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -28,6 +28,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--format", required=True)
     parser.add_argument("--engine", required=True)
     parser.add_argument("--stored-block", type=int)
+    parser.add_argument("--group-size", type=int, default=Format.group_size)
     for name in ("skip", "shard"):
         parser.add_argument(f"--{name}", action="append", default=[])
     for name in (*_VARIANTS, "trust_remote_code", "index"):
@@ -48,7 +49,8 @@ def main() -> int:
     torch.manual_seed(0)  # Stochastic rounding gives the same file each time.
     on_gpu = os.environ.get("TILECAST_DEVICE") != "emulator" and torch.cuda.is_available()
     try:
-        format = Format(options.format, **{name: getattr(options, name) for name in _VARIANTS})
+        variants = {name: getattr(options, name) for name in _VARIANTS}
+        format = Format(options.format, group_size=options.group_size, **variants)
         source = read_source(options.source, options.shard, options.trust_remote_code)
         plan = make_plan(source, format, options.engine, options.skip, options.stored_block)
         writer = Writer(plan, options.output, torch.device("cuda" if on_gpu else "cpu"), send)

@@ -10,6 +10,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from ...errors import Error, InvalidArgumentError
 from ...formats import Format
 from .._checkpoints import convention_of
+from ..modules._operands import Activations, check_activations, choose_activations
 from ..modules._weights import weight_format
 from .config import class_of, hub_options, settings_of
 from .quantizer import NothingQuantizedError, TilecastConfig
@@ -29,11 +30,15 @@ _REFUSED = (
 def load(
     name: str,
     format: Format | str | None,
+    activations: Activations | None,
     skip: Iterable[str],
     model_class: Any,
     options: dict[str, Any],
 ) -> Any:
     format = None if format is None else weight_format("from_pretrained", format)
+    check_activations("from_pretrained", activations)
+    if format is not None:
+        choose_activations("from_pretrained", format, activations)
     for option in _REFUSED:
         if options.pop(option, None) is not None:
             raise InvalidArgumentError(f"{_CALL}: {option} is not supported")
@@ -59,9 +64,13 @@ def load(
     try:
         settings = settings_of(name, config, options)
         convention_of(settings)  # It refuses before any weight is downloaded.
-        ours = TilecastConfig(format, skip, settings, options.get("key_mapping"))
+        ours = TilecastConfig(format, skip, settings, options.get("key_mapping"), activations)
         if ours.skip and (settings or format is None):
             raise InvalidArgumentError("skip applies only where format quantizes the checkpoint")
+        if activations and not (settings or format):
+            raise InvalidArgumentError(
+                "activations applies only to quantized weights; give a format"
+            )
         if options.get("offload_buffers") and (settings or format):
             raise InvalidArgumentError("offload_buffers cannot offload quantized weights")
         read = (model_class or class_of(config)).from_pretrained

@@ -49,7 +49,7 @@ class Placement:
         device = getattr(module, f"{module.WEIGHTS[0]}_codes").device
         for name in self.rows:
             if (order := column_order_of(self.rows, name)) is not None:
-                setattr(module, f"{name}_order", order.to(device, copy=True))
+                setattr(module, f"{name}_column_order", order.to(device, copy=True))
         for name, matrices in self.rows.items():
             order = row_order(module, name)
             for expert, parts in enumerate(matrices):

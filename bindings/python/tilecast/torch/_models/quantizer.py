@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
 from transformers.core_model_loading import WeightRenaming
 from transformers.quantizers import HfQuantizer
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
@@ -21,6 +22,7 @@ from .._checkpoints import convention_of
 from .._checkpoints.files import read_entries
 from .._checkpoints.native import Native
 from .._checkpoints.stored import Stored
+from ..modules._operands import Activations, takes_activations
 from ..modules._replace import swap
 from ..modules._selection import UNQUANTIZED, Site, select
 from .origins import Origins, Piece, Rows, SiteRows, conversions_for, pieces_of
@@ -41,11 +43,13 @@ class TilecastConfig(QuantizationConfigMixin):  # type: ignore[misc]
         skip: Iterable[str] = (),
         checkpoint: Mapping[str, Any] | None = None,
         key_mapping: Mapping[str, str] | None = None,
+        activations: Activations | None = None,
         quant_method: str = "tilecast",
     ) -> None:
         """`checkpoint` is its own quantization_config."""
         self.quant_method = quant_method
         self.format, self.checkpoint, self.key_mapping = format, checkpoint, key_mapping
+        self.activations = activations
         self.skip = [skip] if isinstance(skip, str) else list(skip)
 
     def to_dict(self) -> dict[str, Any]:
@@ -127,6 +131,7 @@ class _Load:
                 taken.update(piece.name for piece in pieces_of(placement.rows))
         self._selection.leave(reasons)
         _check_format(config.format, self._placements)
+        activations = _activations_by_site(config.activations, self._placements)
 
         taken.update(name for name, stored in weights.items() if stored.scaling)
         replaced = {
@@ -144,7 +149,7 @@ class _Load:
         self.hidden = entries.keys() - (weights.keys() - taken)
         self._check_nothing_is_lost(model, replaced)
         self._note_dequantized(is_quantized)
-        self._swap(model)
+        self._swap(model, activations)
         self.has_modules = bool(self._placements)
 
     def _check_nothing_is_lost(self, model: Any, replaced: set[str]) -> None:
@@ -182,12 +187,11 @@ class _Load:
                 module = name.rpartition(".")[0]
                 left[module] = f"dequantized: {reasons.get(module, 'it is no linear layer')}"
 
-    def _swap(self, model: Any) -> None:
+    def _swap(self, model: Any, activations: Mapping[str, Activations]) -> None:
         for site in self._selection.sites:
             dtype = model.get_parameter(f"{site.name}.{site.layout.stacks[0].parameter}").dtype
-            swap(
-                model, site, self._placements[site.name].blank_weights(site.layout, dtype)
-            ).begin_loading()
+            weights = self._placements[site.name].blank_weights(site.layout, dtype)
+            swap(model, site, weights, activations.get(site.name)).begin_loading()
         self._shapes = {name: each.shape for name, each in model.state_dict().items()}
         self._dtypes = {name: model.get_parameter_or_buffer(name).dtype for name in self._plain}
         for attribute, names in (("missing", self._plain), ("unexpected", [_HIDDEN])):
@@ -196,6 +200,9 @@ class _Load:
             setattr(model, attribute, {*(getattr(model, attribute) or ()), *patterns})
 
     def finish(self, model: Any) -> None:
+        # With any quantizer, transformers leaves out its own check. Our weights are still hidden.
+        for name, tensor in model.state_dict().items():
+            self._check_shape(name, tensor)
         for site in self._selection.sites:
             module = model.get_submodule(site.name)
             self._placements[site.name].fill(module)
@@ -211,14 +218,15 @@ class _Load:
                     "the device that runs it"
                 )
             parameter.data = self._origins.values(name, self._dtypes[name], parameter.device)
-        # With any quantizer, transformers leaves out its own check.
-        for name, tensor in model.state_dict().items():
-            if tensor.shape != self._shapes.get(name, tensor.shape):
-                raise FileError(
-                    f"the checkpoint's {name} has shape {list(tensor.shape)}, but the model needs "
-                    f"{list(self._shapes[name])}"
-                )
+            self._check_shape(name, parameter)
         self._selection.report("from_pretrained", stacklevel=7)
+
+    def _check_shape(self, name: str, tensor: Tensor) -> None:
+        if tensor.shape != self._shapes.get(name, tensor.shape):
+            raise FileError(
+                f"the checkpoint's {name} has shape {list(tensor.shape)}, but the model needs "
+                f"{list(self._shapes[name])}"
+            )
 
 
 def _native_rows(site: Site, native: Mapping[str, Stored], prefix: str) -> SiteRows | None:
@@ -256,6 +264,22 @@ def _placement(
     if isinstance(placement, str):
         return placement
     return site.layout.problem(module, placement.format) or placement
+
+
+def _activations_by_site(
+    wanted: Activations | None, placements: Mapping[str, Placement]
+) -> dict[str, Activations]:
+    """The other sites keep their formats' own."""
+    if wanted is None:
+        return {}
+    formats = {name: each.format for name, each in placements.items()}
+    taken = {name: wanted for name, each in formats.items() if takes_activations(each, wanted)}
+    if formats and not taken:
+        found = " and ".join(sorted({each.name for each in formats.values()}))
+        raise InvalidArgumentError(
+            f"activations is {wanted!r}, which the checkpoint's {found} cannot take; leave it out"
+        )
+    return taken
 
 
 def _check_format(wanted: Format | None, placements: Mapping[str, Placement]) -> None:

@@ -263,7 +263,7 @@ def _standard_draft(
         dtype = plain.dtype if exact else torch.float32
         conventions.append(CompressedTensors((block, block), dtype, largest_group(parts)))
     dtypes = {
-        name: each.matrix(each.WEIGHTS[0]).scale_inv.dtype
+        name: each.scales_dtype(each.WEIGHTS[0])
         for name, each in modules.items()
         if each.format.name == "int4"
     }
@@ -286,8 +286,10 @@ def _scales(modules: Iterable[QuantizedModule], kind: str) -> Iterator[Tensor]:
     """Of each weight whose format starts with `kind`, with a row for each matrix."""
     for module in modules:
         for weight in module.WEIGHTS * module.format.name.startswith(kind):
-            codes, scales = (getattr(module, f"{weight}_{part}") for part in ("codes", "scale_inv"))
-            yield scales.reshape(len(codes) if codes.ndim == 3 and scales.numel() > 1 else 1, -1)
+            whole = module._weight(weight).in_standard_order()
+            assert whole.scale_inv is not None
+            matrices = whole.shape[:-2].numel() if whole.scale_inv.numel() > 1 else 1
+            yield whole.scale_inv.reshape(matrices, -1).float()
 
 
 def _fit_fp16(scales: Tensor) -> bool:

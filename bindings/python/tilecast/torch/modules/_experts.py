@@ -17,6 +17,7 @@ from .._quantized import QuantizedTensor
 from ._activations import SWIGLU_NUMBERS
 from ._layouts import Layout, checked_layout
 from ._operands import Activations, choose_activations
+from ._reordering import column_order, gathered, row_order, run_experts
 from ._weights import Device, QuantizedModule, as_bias, weight_format
 
 
@@ -180,7 +181,15 @@ class Experts(QuantizedModule):
     def _run(
         self, x: Tensor | QuantizedTensor, ids: Tensor, weights: Tensor, dtype: torch.dtype
     ) -> Tensor:
+        if column_order(self, self.WEIGHTS[0]) is not None:
+            return run_experts(self, x, ids, weights, dtype)
+        return self._layer(x, ids, weights, dtype)
+
+    def _layer(
+        self, x: Tensor | QuantizedTensor, ids: Tensor, weights: Tensor, dtype: torch.dtype
+    ) -> Tensor:
         first = self.WEIGHTS[0]
+        bias = getattr(self, f"{first}_bias")
         return moe(
             x,
             ids,
@@ -190,7 +199,7 @@ class Experts(QuantizedModule):
             dtype=dtype,
             moe_format=self._moe_format,
             channel_scales=getattr(self, f"{first}_row_amax"),
-            bias=getattr(self, f"{first}_bias"),
+            bias=None if bias is None else gathered(bias, row_order(self, first)),
             fc2_bias=self.down_proj_bias,
             gate_layout=self.gate_layout,
             swiglu_alpha=self.swiglu_alpha,

@@ -13,6 +13,7 @@ from .._quantize import quantize
 from .._quantized import QuantizedTensor
 from ._layouts import Layout, checked_layout, is_linear
 from ._operands import Activations, choose_activations
+from ._reordering import column_order, gathered
 from ._weights import Device, QuantizedModule, as_bias, weight_format
 
 #: With the scales as the product reads them fastest.
@@ -89,6 +90,7 @@ class Linear(_OneWeight):
         check_tensor("Linear", "input", input, rank=1)
         if input.is_nested:
             return self._forward_nested(input)
+        input = gathered(input, column_order(self, "weight"))
         in_groups = self._chosen == "fp8-group"
         x = quantize(input, _GROUPS) if in_groups else self._activations(input)
         return gemm(

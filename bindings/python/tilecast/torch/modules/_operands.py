@@ -15,6 +15,10 @@ def check_activations(call: str, activations: Activations | None) -> None:
         check_choice(f"tilecast.torch.{call}", "activations", activations, get_args(Activations))
 
 
+def takes_activations(format: Format, activations: Activations) -> bool:
+    return activations in _choices(format)
+
+
 def choose_activations(call: str, format: Format, asked: Activations | None) -> Activations:
     check_activations(call, asked)
     choices = _choices(format)

@@ -27,6 +27,7 @@ from .._scaling import compute_amax
 from ._buffers import WeightBuffers, alignment_of, as_buffer, needs_copy, overwrite
 from ._lazy import LazyWeight
 from ._operands import Activations, best_order, choose_activations
+from ._reordering import in_models_order, in_stored_order, load_orders, orders_in, stored_orders
 
 Device = torch.device | str | int
 
@@ -226,6 +227,7 @@ class QuantizedModule(WeightBuffers):
             f"{name}_row_amax": None,
             f"{name}_zero_point": weight.zero_point,
             f"{name}_repacked_scales": None,
+            f"{name}_column_order": None,
         }
         # If it shared only some parts, `out=weight` would leave it with the wrong scales.
         copies = any(needs_copy(part, alignment_of(key)) for key, part in parts.items())
@@ -328,7 +330,7 @@ class QuantizedModule(WeightBuffers):
             values = weight.dequantize()
         else:
             values = (weight.dequantize(torch.float32) * row_amax[..., None]).to(weight.dtype)
-        values = values[(..., *self.real_part(name))]
+        values = in_models_order(self, name, values)[(..., *self.real_part(name))]
         return values.mT if self.transposed else values
 
     def _assign(self, name: str, values: Tensor) -> None:
@@ -337,6 +339,7 @@ class QuantizedModule(WeightBuffers):
         weight, values = self._weight(name), self.with_dtype_of_scales(name, values)
         whole = values.new_zeros(weight.shape, device=weight.device)
         whole[(..., *self.real_part(name))] = values.mT if self.transposed else values
+        whole = in_stored_order(self, name, whole)
         matrices = [
             quantize_weight(each, self.format, None) for each in whole.view(-1, *whole.shape[-2:])
         ]
@@ -429,7 +432,8 @@ class QuantizedModule(WeightBuffers):
             if (part := buffers.get(buffer)) is not None:
                 part = part.mT.contiguous() if self._stores_transposed else part
                 destination[prefix + key] = part.view(dtype)
-        destination.update({} if self._loading else self.activation_entry(prefix))
+        if not self._loading:
+            destination.update(stored_orders(self, prefix) | self.activation_entry(prefix))
         if self.format.definition:
             text = list(json.dumps(self.format.__getstate__()).encode())
             destination[f"{prefix}format"] = torch.tensor(text, dtype=torch.uint8, device="cpu")
@@ -491,6 +495,7 @@ class QuantizedModule(WeightBuffers):
         try:
             entry = state_dict.get(f"{prefix}format")
             format = self._format_in(entry, f"{prefix}format") if found else self.format
+            orders = orders_in(self, state_dict, prefix)
         except Error as error:
             error_msgs.append(str(error))
             return
@@ -544,7 +549,9 @@ class QuantizedModule(WeightBuffers):
                 setattr(self, buffer, part if assigns else part.to(device, copy=True))
             else:
                 own.copy_(as_buffer(found[key].detach()))
-        keys = {prefix + key for key, _, _ in parts} | {f"{prefix}activation", f"{prefix}format"}
+        load_orders(self, orders, assigns)
+        keys = {prefix + key for key in (*(key for key, _, _ in parts), *orders)}
+        keys |= {f"{prefix}activation", f"{prefix}format"}
         rest = {key: value for key, value in state_dict.items() if key not in keys}
         if "placeholder" in self._parameters:
             rest[f"{prefix}placeholder"] = self._empty()
