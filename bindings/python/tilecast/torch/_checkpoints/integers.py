@@ -85,7 +85,8 @@ class StoredIntegers(Stored):
         else:
             pairs = ceil_div(self.shape[-1], 2)
             data = torch.empty((stop - start, pairs), dtype=torch.uint8, device="meta")
-        zero_points = self.zero_points and self.read_zero_points(self.zero_points, start, stop)
+        entry = self.zero_points
+        zero_points = None if entry is None else self.read_zero_points(entry, start, stop)
         scales = self.read_scales(start, stop)
         return Encoded(self.scaling.encoding, data, scales, self.block[1], zero_points=zero_points)
 

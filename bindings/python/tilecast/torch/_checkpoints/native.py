@@ -100,7 +100,7 @@ class Native(Convention):
     def row_parts(self, name: str, rows: Encoded, format: Format) -> dict[str, Tensor]:
         if format.name == "fp8-tensor":
             return {name: rows.typed_codes()}
-        scales = rows.grid(self.block, self.block) if format == "fp8-block" else rows.scales
+        scales = rows.grid(self.block, self.block) if format.name == "fp8-block" else rows.scales
         parts = {name: rows.typed_codes(), f"{name}_scale_inv": scales}
         if rows.zero_points is not None:
             parts[f"{name}_zero_point"] = rows.zero_points

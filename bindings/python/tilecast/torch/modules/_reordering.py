@@ -122,4 +122,4 @@ def run_experts(
     own = order[(ids.long() - module.first_expert).clamp(0, len(order) - 1)]
     slots = gathered(values[:, None].expand(own.shape), own).flatten(0, 1)
     parts = layer(slots, ids.reshape(-1, 1), weights.reshape(-1, 1), torch.float32)
-    return parts.unflatten(0, ids.shape).sum(1).to(dtype)
+    return parts.view(own.shape).sum(1).to(dtype)
