@@ -81,7 +81,7 @@ def assert_computes_the_same(source, out, format, *, in_ours=None):
         model, loading = in_transformers(out, output_loading_info=True)
         assert not any(loading.values())
     error = error_of(output(model), output(in_transformers(source)))
-    assert 0.001 < error < (0.4 if "fp4" in format else 0.15)
+    assert 0.001 < error < (0.4 if format.endswith("4") else 0.15)
 
 
 def command(*words):
@@ -98,6 +98,14 @@ def test_the_command_writes_a_sharded_model(saved, tmp_path, out):
     assert {path.name for path in out.iterdir()} == {path.name for path in source.iterdir()}
     assert f"{ATTENTION}.o_proj.weight" not in changed(source, out)
     assert_computes_the_same(source, out, "fp8-row")
+
+
+def test_the_command_passes_int4s_options_on(saved, out):
+    done = command(saved("dense"), out, "--format", "int4", "--group-size", "32", "--zero-point")
+    assert done.returncode == 0, done.stderr
+    weights = settings_of(out)["config_groups"]["group_0"]["weights"]
+    assert (weights["group_size"], weights["symmetric"]) == (32, False)
+    assert_computes_the_same(saved("dense"), out, "int4")
 
 
 def test_the_command_refuses_before_any_work(saved, tmp_path, out):

@@ -83,7 +83,7 @@ class Convention:
         is_fp8 = dtype.is_floating_point and dtype.itemsize == 1
         if weight != key and (self.ENDINGS or weight not in entries):
             other = "codes"
-        elif is_fp8 or key.endswith(_CODES_ENDINGS if dtype in _CODES else _WORDS_ENDINGS):
+        elif is_fp8 or key.endswith(_WORDS_ENDINGS + _CODES_ENDINGS * (dtype in _CODES)):
             other = "scales"
         else:
             return
