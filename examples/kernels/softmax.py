@@ -12,7 +12,8 @@ def softmax(x: tl.Value) -> tl.Value:
         # Registers cannot hold such a row, so each reduction reads it again.
         return tl.exp(x - x.logsumexp(-1))
     e = tl.exp(x - x.max(-1))
-    return e / e.sum(-1)
+    # The sum is at least 1, so this saves the multiplication that `/` spends on extreme divisors.
+    return e * (1 / e.sum(-1))
 
 
 def reference(x: torch.Tensor) -> torch.Tensor:

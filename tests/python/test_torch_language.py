@@ -161,6 +161,47 @@ def test_top_k_never_takes_a_column_twice(device):
     assert_equal(values, 2 * x.topk(3).values)
 
 
+@pytest.mark.parametrize(("width", "k"), [(1, 1), (37, 16), (37, 17), (256, 8), (33000, 2)])
+def test_top_k_is_a_stable_sort_of_any_bits(width, k, device):
+    generator = torch.Generator().manual_seed(width)
+    special = [0, 1, 7, 8, 0x3F800000, 0x3F800001, 0x7F7FFFFF, 0x7F800000, 0x7F800001, 0x7FFFFFFF]
+    bits = torch.randint(2**31, (12, width), generator=generator, dtype=torch.int64).int()
+    for row in range(len(special)):
+        bits[row] = torch.tensor(special)[torch.randint(row + 1, (width,), generator=generator)]
+    bits[torch.rand(bits.shape, generator=generator) < 0.7] -= 2**31 - 1
+    bits[bits < 0] -= 1
+    top = tilecast.kernel(lambda x: tl.top_k(x, k)[1])
+    for x in (bits, bits.view(torch.float32)):
+        expected = x.sort(descending=True, stable=True).indices[:, :k]
+        assert_equal(top(x.to(device)).cpu(), expected.int())
+
+
+def assert_is_quotient(found, a, b):
+    """Within 1.5 ulp, and with IEEE's signs, infinities and NaN."""
+    exact, rounded = a.double() / b.double(), a / b
+    special = ~rounded.isfinite() | (exact == 0)
+    assert_equal(found[special], rounded[special])
+    assert_equal(found.signbit()[~rounded.isnan()], rounded.signbit()[~rounded.isnan()])
+    ulp = torch.exp2(exact.frexp().exponent.clamp(min=-125).double() - 24)
+    assert ((found - exact).abs() <= 1.5 * ulp)[~special].all()
+
+
+def test_a_shared_divisor_may_be_any_float(device):
+    edges = [0, 1e-45, 1e-41, 2.9e-39, 2.0**-126, 1.3e-38, 1e-20, 0.7, 1, 3, 1e20, 2.0**126, 9e37]
+    edges = torch.tensor([*edges, 3.3e38, math.inf, math.nan])
+    bits = torch.randint(2**31, (96,), generator=torch.Generator().manual_seed(0)).int()
+    numbers = torch.cat([edges, -edges, bits.view(torch.float32)]).to(device)
+    a, b = numbers.repeat(len(numbers), 1), numbers[:, None]
+    divide = tilecast.kernel(lambda a, b: a / b)
+    assert_is_quotient(divide(a, b), a, b)
+    by_block = tilecast.kernel(lambda a, b: a / b.repeat(32))
+    assert_is_quotient(by_block(a, b.repeat(1, 4)), a, b)
+    by_constant = tilecast.kernel(lambda a: (a / 1e-41, a / 3.3e38, a / 0, a / 3))
+    for found, divisor in zip(by_constant(a), (1e-41, 3.3e38, 0, 3), strict=True):
+        assert_is_quotient(found, a, torch.full_like(b, divisor))
+        assert_is_quotient(divide(a, float(divisor)), a, torch.full_like(b, divisor))
+
+
 def test_lookup_and_exact_division(device):
     @tilecast.kernel
     def decode(codes, scales):

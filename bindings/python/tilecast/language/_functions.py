@@ -30,6 +30,8 @@ from ._values import (
 _APPROXIMATE = " fastmath<afn>"
 MAX_LOOKUP = 32
 MAX_SWAP = 256
+#: top_k's fast way has room for so many columns. More ranks would make too long a chain.
+_PACKED_COLUMNS, _PACKED_RANKS = 2**20, 16
 
 
 def _unary(name: str) -> Callable[[Operand], Value]:
@@ -166,20 +168,44 @@ def top_k(x: Value, k: int) -> tuple[Value, Value]:
     """The `k` largest of each row in falling order, and their columns. The first wins a tie."""
     if whole_number("k", k) > x.node.columns:
         refuse(f"k is {k}, but there are only {x.node.columns} columns")
-    found: list[Value] = []
-    if x.node.kind == FLOAT:
-        # Minus infinity marks what is taken, so each negative number moves up by one step.
-        rest = where(x < 0, bitcast(bitcast(x, "int32") - 1, "fp32"), x)
-        for _ in range(k):
-            found.append(rest.argmax(-1))
-            rest = where(column_index(x) == found[-1], -math.inf, rest)
-    else:
-        high, low = (x >> 16).to("fp32"), (x & 0xFFFF).to("fp32")
-        for _ in range(k):
-            found.append(where(high == high.max(-1), low, -1).argmax(-1))
-            high = where(column_index(x) == found[-1], -math.inf, high)
-    columns = concatenate(found)
+    is_packed = k <= _PACKED_RANKS and 1 < x.node.columns <= _PACKED_COLUMNS
+    columns = concatenate((_top_packed if is_packed else _top_by_argmax)(_ordered_integers(x), k))
     return take_along_axis(x, columns), columns
+
+
+def _ordered_integers(x: Value) -> Value:
+    """Integers in the order of `x`, where the two zeros are equal and every NaN is highest."""
+    if x.node.kind != FLOAT:
+        return x.to("int32")
+    bits = bitcast(x + 0.0, "int32")
+    return where(x == x, bits ^ (bits >> 31 & 0x7FFFFFFF), 0x7FFFFFFF)
+
+
+def _top_by_argmax(keys: Value, k: int) -> list[Value]:
+    high, low, found = (keys >> 16).to("fp32"), (keys & 0xFFFF).to("fp32"), []
+    for _ in range(k):
+        found.append(where(high == high.max(-1), low, -1).argmax(-1))
+        high = where(column_index(keys) == found[-1], -math.inf, high)
+    return found
+
+
+def _top_packed(keys: Value, k: int) -> list[Value]:
+    """Works in float additions, which a GPU does twice as fast as comparisons and selections.
+
+    A key's upper 29 bits become a float over 2**23, so that unequal ones are at least 1 apart. Its
+    other bits, and then its column, become one in [0.5, 1), which no two columns share.
+    """
+    last = _PACKED_COLUMNS - 1
+    high = bitcast((keys >> 3) + 0x5B000000, "fp32")
+    low = bitcast((keys & 7) << 20 | (0x3F000000 + last - column_index(keys)), "fp32")
+    found = []
+    for _ in range(k):
+        # The addition's own instruction clips to [0, 1].
+        rest = on_floats("arith.maxnumf", high - high.absmax(-1) + low, 0)
+        best = on_floats("arith.minnumf", rest, 1).absmax(-1)
+        found.append(~bitcast(best, "int32") & last)
+        high = where(low == best, high * 0, high)
+    return found
 
 
 @dataclass(frozen=True, eq=False)

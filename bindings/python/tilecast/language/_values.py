@@ -15,6 +15,9 @@ from ._dtypes import BOOL, EXACT, FLOAT, INT, bits_of, dtype_name
 from ._graph import Node, Number
 from ._places import refuse
 
+#: FP32 holds the numbers between these, and their reciprocals, to its full precision.
+_TINY, _HUGE = 2.0**-126, 2.0**126
+
 Operand: TypeAlias = "Value | float"
 _Method: TypeAlias = Callable[["Value", Operand], "Value"]
 
@@ -138,7 +141,7 @@ def divide(a: Operand, b: Operand) -> Value:
 
 def _exponent_of(operand: Operand) -> int | None:
     """That of a Python number which is a power of two, and whose reciprocal FP32 holds."""
-    if isinstance(operand, int | float) and 2**-126 <= operand <= 2**126:
+    if isinstance(operand, int | float) and _TINY <= operand <= _HUGE:
         fraction, exponent = math.frexp(operand)
         return exponent - 1 if fraction == 0.5 else None
     return None
@@ -149,7 +152,15 @@ def _true_divide(a: Operand, b: Operand) -> Value:
     if _exponent_of(b) is not None:
         return a * (1 / b)
     coarser = divisor.node.columns < a.node.columns or divisor.node.op == "repeat"
-    return a * divide(1, divisor) if coarser and a.block == 1 else divide(a, divisor)
+    if not coarser or a.block != 1:
+        return divide(a, divisor)
+    if divisor.node.kind != FLOAT or (not isinstance(b, Value) and _TINY <= abs(b) <= _HUGE):
+        return a * divide(1, divisor)
+    # Past these bounds the reciprocal is not a normal number. The scale is applied last, so that
+    # no second copy of the dividend waits in registers for the division.
+    size = abs(divisor)
+    scale = where(size < _TINY, 2.0**24, where(size > _HUGE, 0.25, 1.0))
+    return a * divide(1, divisor * scale) * scale
 
 
 def _float_modulo(a: Operand, b: Operand) -> Value:
