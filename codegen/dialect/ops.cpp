@@ -153,7 +153,8 @@ LogicalResult TotalOp::verify() {
   if (shape_of(getValue()) != Extents{tile.rows, wide ? tile.columns : 1}) {
     return emitOpError("needs a value with each row, and with the view's columns");
   }
-  if (wide && tile.rows % total_rows != 0) {
+  const bool is_free = (*this)->getParentOp()->hasAttr(free_name);
+  if (wide && !is_free && tile.rows % total_rows != 0) {
     return emitOpError("needs a tile whose rows are a multiple of ") << total_rows;
   }
   return success();

@@ -1,6 +1,8 @@
 // The operations that stand for others: built-in recipes and activations, argmax and totals.
 #include <llvm/ADT/TypeSwitch.h>
 
+#include <numeric>
+
 #include "codegen/dialect/marks.h"
 #include "codegen/programs/fusions.h"
 #include "codegen/programs/recipes.h"
@@ -59,9 +61,28 @@ Values inline_call(Program& p, tile::TotalOp op) {
   return {};
 }
 
+/// A free tile is twice as long as its blocks, and a partial sum's is not stated by the program.
+void make_room_for_partial_sums(mlir::func::FuncOp kernel) {
+  const auto is_wide = [](tile::TotalOp op) {
+    return op.getView().getType().getPer().columns == 1;
+  };
+  if (!kernel->hasAttr(tile::free_name) || llvm::none_of(kernel.getOps<tile::TotalOp>(), is_wide)) {
+    return;
+  }
+  const tile::DomainAttr domain = tile::domain_of(kernel);
+  Extents longer = domain.getTile();
+  longer.rows = std::lcm(longer.rows, tile::total_rows);
+  if (longer.rows == tile::total_rows) longer.rows *= 2;
+  retile(kernel, longer);
+  kernel->setAttr(tile::domain_name,
+                  tile::DomainAttr::get(kernel.getContext(), longer, domain.getWidth(), {1, 1},
+                                        tile::Members::one, false, false));
+}
+
 }  // namespace
 
 void inline_calls(mlir::func::FuncOp kernel) {
+  make_room_for_partial_sums(kernel);
   Program p(kernel);
   for (mlir::Operation& op : llvm::make_early_inc_range(kernel.front())) {
     p.b.setInsertionPoint(&op);

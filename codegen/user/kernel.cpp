@@ -132,23 +132,23 @@ FuncOp parse_program(const std::string& text, mlir::ModuleOp module) {
 void retile(FuncOp kernel, tile::Extents chosen) {
   const tile::Extents nominal = tile::domain_of(kernel).getTile();
   for (mlir::Operation& op : kernel.front()) {
-    if (op.getNumResults() == 0) continue;
-    Value result = op.getResult(0);
-    auto type = llvm::dyn_cast<mlir::RankedTensorType>(result.getType());
-    if (!type) continue;
-    tile::Extents shape = tile::shape_of(result);
-    for (const int axis : {tile::row_axis, tile::column_axis}) {
-      if (shape[axis] == 1) continue;
-      shape[axis] = std::max<std::int64_t>(chosen[axis] / (nominal[axis] / shape[axis]), 1);
-    }
-    type = type.clone({shape.rows, shape.columns});
-    result.setType(type);
-    if (auto constant = llvm::dyn_cast<arith::ConstantOp>(op)) {
-      constant.setValueAttr(
-          llvm::cast<mlir::SplatElementsAttr>(constant.getValue()).resizeSplat(type));
-    } else if (auto reduce = llvm::dyn_cast<tile::ReduceOp>(op)) {
-      const tile::Extents input = tile::shape_of(reduce.getInput());
-      reduce.setBlock({input.rows / shape.rows, input.columns / shape.columns});
+    for (Value result : op.getResults()) {
+      auto type = llvm::dyn_cast<mlir::RankedTensorType>(result.getType());
+      if (!type) continue;
+      tile::Extents shape = tile::shape_of(result);
+      for (const int axis : {tile::row_axis, tile::column_axis}) {
+        if (shape[axis] == 1) continue;
+        shape[axis] = std::max<std::int64_t>(chosen[axis] / (nominal[axis] / shape[axis]), 1);
+      }
+      type = type.clone({shape.rows, shape.columns});
+      result.setType(type);
+      if (auto constant = llvm::dyn_cast<arith::ConstantOp>(op)) {
+        constant.setValueAttr(
+            llvm::cast<mlir::SplatElementsAttr>(constant.getValue()).resizeSplat(type));
+      } else if (auto reduce = llvm::dyn_cast<tile::ReduceOp>(op)) {
+        const tile::Extents input = tile::shape_of(reduce.getInput());
+        reduce.setBlock({input.rows / shape.rows, input.columns / shape.columns});
+      }
     }
   }
 }

@@ -299,10 +299,6 @@ void check_uses(FuncOp kernel) {
                 (tile::block_of(op).rows < tile.rows && tile::block_of(op).columns < tile.columns),
             op.getLoc(), "a free tile must be longer than the blocks of ",
             op.getName().getStringRef());
-    require(!llvm::isa<tile::TotalOp>(op) || !kernel->hasAttr(tile::free_name) ||
-                tile.rows != tile::total_rows,
-            op.getLoc(), "a free tile must be longer than the ", tile::total_rows,
-            " rows of a partial sum");
     int depth = 1;
     for (const Value operand : op.getOperands()) {
       depth = std::max(depth, depths.lookup(operand.getDefiningOp()) + 1);

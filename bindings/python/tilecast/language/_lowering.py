@@ -19,7 +19,6 @@ from ._graph import FLOAT_TO_INT, INT_TO_FLOAT, Memory, Node, Number, Store
 from ._places import Place, refuse
 
 _CONVERT = "tile.convert {0} : {t0} -> {t}"
-_TOTAL_ROWS = 64
 _SCALE_FIELDS = {
     "column-major": ", pad = [4, 1], transposed = true",
     "packed-ue8m0": ", pad = [4, 4], packing = words",
@@ -113,8 +112,8 @@ class Section:
         #: The narrow values that were widened, and the floats that were made integers.
         self._narrow: dict[Operation, Operation] = {}
         self._floats: dict[Operation, Operation] = {}
-        #: The blocks that swaps and totals work in, which no value's shape shows.
-        self._blocks: tuple[set[int], set[int]] = set(), set()
+        #: The blocks that swaps work in, which no value's shape shows.
+        self._swapped: set[int] = set()
         self.written: list[View] = []
         writes = [self._store(store) for store in stores]
         self.operations = self._ordered(self._exit(stores), writes)
@@ -292,7 +291,7 @@ class Section:
         run = node.detail
         if columns.per != 1 or columns.start % run or columns.wrap % run or self.width % run:
             return None
-        self._blocks[1].add(run)
+        self._swapped.add(run)
         value = self._fit(self._lower(node.inputs[0], columns), 0, 1)
         return self._like(f"tile.swap {{0}} by {run // 2} : {{t}}", node.kind, value)
 
@@ -368,7 +367,6 @@ class Section:
         operands: list[Operation | View | Number]
         if store.is_total:
             summed, rows = node.inputs[0] if node.op == "round" else node, 0
-            self._blocks[0].add(_TOTAL_ROWS if columns.per else 1)
             value = self._fit(self._lower(summed.inputs[0], columns), 1, columns.per)
             text, index = "tile.total {0}, {1} : {t0} -> {t1}", None
         elif node.op == "raise" and memory.scratch:
@@ -440,9 +438,9 @@ class Section:
         """The lines of the function, each with the author's line that it comes from."""
         operations = self.operations + [o.second for o in self.operations if o.second]
         views = [each for each in parameters if isinstance(each, View)]
-        tile_rows = 2 * math.lcm(*self._blocks[0], *(each.rows or 1 for each in operations))
+        tile_rows = 2 * math.lcm(*(each.rows or 1 for each in operations))
         pers = [each.per for each in operations] + [view.columns.per for view in views]
-        tile_columns = 2 * math.lcm(*self._blocks[1], *filter(None, pers))
+        tile_columns = 2 * math.lcm(*self._swapped, *filter(None, pers))
 
         def extent(operation: Operation) -> int:
             return tile_columns // (operation.per or tile_columns)
