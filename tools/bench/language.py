@@ -2,20 +2,21 @@
 """Times the kernels of examples/kernels beside a device copy, torch.compile, Triton and Liger."""
 
 import argparse
-import importlib
 import math
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import language_host
 import torch
 from inductor import private_cache
+from language_cases import CASES, Case, Inputs, copied
+from language_peers import PEERS, compile_ahead, variants
 from options import add_names
 from report import Benchmark, Record, add_options, attempt
 from timing import Graph, count_sets, host_microseconds, interleaved_microseconds
@@ -24,70 +25,17 @@ from torch import Tensor
 import tilecast.torch as tc
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kernels"
-PEERS = ("compile", "triton", "liger")
 #: Of a norm. Peers round FP8 and INT8 ties differently, and Liger rounds to BF16 on the way.
 TOLERANCE = 0.02
 #: Only the router's smallest case needs more, and it is bound by latency.
 MAX_SETS = 32
-Inputs = tuple[Any, ...]
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    #: The script in examples/kernels, and its kernel.
-    example: str
-    rows: int
-    width: int
-    #: The least that it must read and write, for each element.
-    bytes_each: float
-    scoring: str = ""
-    #: If set, it is a GEMM of `rows` x `width` x k, which is timed beside a built-in one.
-    k: int = 0
-
-    @property
-    def label(self) -> str:
-        return self.name
-
-    def inputs(self, example: Any, rows: int, device: torch.device) -> Inputs:
-        match self.example:
-            case "softmax":
-                return (4 * torch.randn(rows, self.width, device=device, dtype=torch.bfloat16),)
-            case "rope_kv_cache":
-                return tuple(example.make_inputs(rows, device))
-            case "router":
-                return example.make_inputs(rows, self.width, device), self.scoring
-        return tuple(example.make_inputs(rows, self.width, device))
-
-
-CASES = [
-    *(
-        Case(f"softmax-{width}", "softmax", (1 << 27) // width, width, 4)
-        for width in (1000, 4096, 32768, 131072)
-    ),
-    Case("cross-entropy", "cross_entropy", 1056, 151936, 4),
-    Case("rmsnorm-4096", "rmsnorm_backward", 32768, 4096, 6),
-    Case("rmsnorm-7168", "rmsnorm_backward", 16384, 7168, 6),
-    Case("rope", "rope_kv_cache", 20480, 6144, 3),
-    Case("int8-4096", "int8_smooth", 32768, 4096, 3),
-    Case("int8-7168", "int8_smooth", 16384, 7168, 3),
-    *(
-        Case(f"router-{scoring}-{tokens}", "router", tokens, 256, 4.25, scoring)
-        for scoring in ("softmax", "sigmoid")
-        for tokens in (16, 16384)
-    ),
-    Case("nf4", "nf4", 16, 28672, 0, k=4096),
-    Case("rope-epilogue", "rope_epilogue", 4096, 4096, 0, k=7168),
-]
-
-
-def _copied(inputs: Inputs) -> Inputs:
-    return tuple(each.clone() if isinstance(each, Tensor) else each for each in inputs)
+#: So many of a peer's settings go from a short trial to the timing.
+FINALISTS = 2
 
 
 def _outputs(case: Case, function: Callable[..., Any], inputs: Inputs) -> list[Tensor]:
     """The results, and what is written in place."""
-    inputs = _copied(inputs)
+    inputs = copied(inputs)
     results = function(*inputs)
     outputs = list(results) if isinstance(results, tuple) else [results]
     if case.example == "rope_kv_cache":
@@ -109,17 +57,36 @@ class Language(Benchmark):
         "| Host, µs | `quantize`'s |\n" + "|---" * 10 + "|"
     )
 
+    def __init__(self, arguments: argparse.Namespace, cases: list[Case]) -> None:
+        super().__init__(arguments)
+        self.peers = PEERS * self.on_gpu if arguments.peers is None else arguments.peers
+        jobs = [(case, self.rows(case)) for case in cases if case.example and not case.k]
+        self.late = compile_ahead(jobs, self.peers, arguments.compile_seconds)
+
+    def rows(self, case: Case) -> int:
+        return 3 if self.arguments.tiny else case.rows
+
     def contenders(self, case: Case) -> Iterator[Any]:
         """None is compiled ahead, since the first call is timed."""
         return iter(())
 
-    def variants(self, peer: str, case: Case, example: Any) -> dict[str, Callable[..., Any]]:
-        if peer == "compile":
-            # Afresh for each case, so that no recompile limit is reached.
-            torch.compiler.reset()
-            return {"": torch.compile(example.reference, fullgraph=True, dynamic=False)}
-        module = importlib.import_module(f"language_{peer}")
-        return dict(module.variants(case.example, case.width))
+    def finalists(
+        self, peer: str, case: Case, sets: list[Inputs], record: Record
+    ) -> dict[str, Callable[..., Any]]:
+        functions, trials = variants(peer, case, self.rows(case)), {}
+        for name, function in functions.items():
+            with attempt(f"{case.name} {peer} {name}", record):
+                if (case.name, peer, name) in self.late:
+                    raise TimeoutError("it was not compiled within --compile-seconds")
+                function(*sets[0])
+                trials[name] = self.trial(function, sets)
+        times = interleaved_microseconds([*trials.values()], 0) if trials else []
+        record.setdefault("trials", {})[peer] = found = dict(zip(trials, times, strict=True))
+        return {name: functions[name] for name in sorted(found, key=found.__getitem__)[:FINALISTS]}
+
+    def trial(self, function: Callable[..., Any], sets: list[Inputs]) -> Graph:
+        """Holds no results, since there are many trials."""
+        return Graph(lambda index: function(*sets[index]), len(sets), self.bench.device)
 
     def graph(self, function: Callable[..., Any], sets: list[Inputs]) -> Graph:
         # Holding the results rotates them too.
@@ -129,6 +96,11 @@ class Language(Benchmark):
             results[index] = function(*sets[index])
 
         return Graph(launch, len(sets), self.bench.device)
+
+    def host_microseconds(self, calls: list[Callable[[], object]]) -> list[float]:
+        """Theirs, and then that of a quantizer with two results and one launch."""
+        x = torch.randn(16, 4096, dtype=torch.bfloat16, device=self.bench.device)
+        return host_microseconds([*calls, partial(tc.quantize, x, "fp8-group")], 31)
 
     def gemms(
         self, case: Case, example: Any
@@ -162,21 +134,26 @@ class Language(Benchmark):
         _require_close([found], [reference(*sets[0])])
         built_in(*sets[0])
         times = interleaved_microseconds([self.graph(f, sets) for f in (own, built_in)], 0.3)
-        host = host_microseconds([partial(f, *sets[0]) for f in (own, built_in)], 31)
+        host = self.host_microseconds([partial(f, *sets[0]) for f in (own, built_in)])
         record.update(microseconds={"tilecast": times[0], "built-in": times[1]}, host_us=host[0])
+        record.update(built_in_host_us=host[1], quantize_host_us=host[2])
         print(
             f"| {case.name} | {len(found)} | {times[0]:.1f} | built-in: {times[1]:.1f} µs | | |"
-            f" | {record['first_call_s']:.2f} | {host[0]:.1f} | GEMM: {host[1]:.1f} |",
+            f" | {record['first_call_s']:.2f} | {host[0]:.1f}; built-in: {host[1]:.1f}"
+            f" | {host[2]:.1f} |",
             flush=True,
         )
 
     def measure(self, case: Case, record: Record) -> None:
-        device, example = self.bench.device, importlib.import_module(case.example)
+        device = self.bench.device
+        if not case.example:
+            return record.update(host_us=language_host.measure(device))
+        example = case.module
         if case.k:
             return self.measure_gemm(case, example, record)
-        kernel, rows = getattr(example, case.example), 3 if self.arguments.tiny else case.rows
-        inputs, moved = case.inputs(example, rows, device), int(rows * case.width * case.bytes_each)
-        sets = [_copied(inputs) for _ in range(min(count_sets(moved, device), MAX_SETS))]
+        kernel, rows = getattr(example, case.example), self.rows(case)
+        inputs, moved = case.inputs(rows, device), int(rows * case.width * case.bytes_each)
+        sets = [copied(inputs) for _ in range(min(count_sets(moved, device), MAX_SETS))]
         if self.on_gpu:
             torch.cuda.synchronize()
         start = time.perf_counter()
@@ -193,11 +170,11 @@ class Language(Benchmark):
             ("tilecast", ""): self.graph(kernel, sets),
             ("copy", ""): self.graph(Tensor.copy_, halves),
         }
-        for peer in self.arguments.peers if self.on_gpu else ():
-            variants: dict[str, Callable[..., Any]] = {}
+        for peer in self.peers:
+            finalists: dict[str, Callable[..., Any]] = {}
             with attempt(f"{case.name} {peer}", record):
-                variants = self.variants(peer, case, example)
-            for name, function in variants.items():
+                finalists = self.finalists(peer, case, sets, record)
+            for name, function in finalists.items():
                 with attempt(f"{case.name} {peer} {name}", record):
                     _require_close(_outputs(case, function, inputs), expected)
                     graphs[peer, name] = self.graph(function, sets)
@@ -205,10 +182,8 @@ class Language(Benchmark):
         record["variants"] = {" ".join(key).strip(): each for key, each in times.items()}
         best = {peer: min(t for (p, _), t in times.items() if p == peer) for peer, _ in times}
 
-        few = case.inputs(example, min(rows, 16), device)
-        x = torch.randn(16, 4096, dtype=torch.bfloat16, device=device)
-        calls = [partial(kernel, *few), partial(tc.quantize, x, "fp8-group")]
-        host = host_microseconds(calls, 31)
+        few = case.inputs(min(rows, 16), device)
+        host = self.host_microseconds([partial(kernel, *few)])
         record.update(microseconds=best, host_us=host[0], quantize_host_us=host[1])
         peers = " | ".join(f"{best.get(peer, math.nan):.1f}" for peer in PEERS).replace("nan", "")
         own = best["tilecast"]
@@ -222,13 +197,17 @@ class Language(Benchmark):
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_names(parser, "--cases", [case.name for case in CASES])
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all, on a GPU")
+    text = "peers that take longer to compile are left out, as failures; default: %(default)s"
+    parser.add_argument("--compile-seconds", type=float, default=70, help=text)
     add_options(parser)
     arguments = parser.parse_args()
     sys.path.append(str(EXAMPLES))
-    with tempfile.TemporaryDirectory() as empty, private_cache():
+    with tempfile.TemporaryDirectory() as empty, private_cache() as cache:
         os.environ["TILECAST_CACHE_DIR"] = empty
-        return Language(arguments).run([c for c in CASES if c.name in arguments.cases])
+        os.environ["TRITON_CACHE_DIR"] = str(cache / "triton")
+        cases = [case for case in CASES if case.name in arguments.cases]
+        return Language(arguments, cases).run(cases)
 
 
 if __name__ == "__main__":

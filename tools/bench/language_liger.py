@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from language_cases import Case
 from torch import Tensor
 
 
@@ -42,7 +43,8 @@ def rmsnorm_backward(dy: Tensor, x: Tensor, weight: Tensor, rstd: Tensor) -> Any
     return ops.rms_norm_backward(dy, x, weight, rstd, 0.0, gemma, block, warps, False, None)
 
 
-def variants(example: str, width: int) -> Iterator[tuple[str, Callable[..., Any]]]:
+def variants(case: Case, rows: int) -> Iterator[tuple[str, Callable[..., Any]]]:
+    example, width = case.example, case.width
     if example == "softmax" and width <= 65536:
         yield "", lambda x: _ops("softmax")._softmax_forward(x)[0]
     elif example in ("cross_entropy", "rmsnorm_backward"):

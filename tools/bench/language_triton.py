@@ -1,7 +1,8 @@
 # mypy: ignore-errors
-"""The jobs of examples/kernels in Triton, each with a few settings, of which the best counts."""
+"""The jobs of examples/kernels in Triton, with ranges of settings, of which the best counts."""
 
 from functools import partial
+from itertools import product
 
 import torch
 import triton
@@ -12,9 +13,9 @@ MAX_BLOCK = 32768
 
 
 @triton.jit
-def _log_sum(row, N: tl.constexpr, BLOCK: tl.constexpr):
+def _log_sum(row, N: tl.constexpr, BLOCK: tl.constexpr, STAGES: tl.constexpr):
     top, total = -float("inf"), 0.0
-    for start in range(0, N, BLOCK):
+    for start in tl.range(0, N, BLOCK, num_stages=STAGES):
         at = start + tl.arange(0, BLOCK)
         x = tl.load(row + at, at < N, -float("inf")).to(tl.float32)
         higher = tl.maximum(top, tl.max(x, 0))
@@ -24,7 +25,7 @@ def _log_sum(row, N: tl.constexpr, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _softmax(X, Y, N: tl.constexpr, BLOCK: tl.constexpr):
+def _softmax(X, Y, N: tl.constexpr, BLOCK: tl.constexpr, STAGES: tl.constexpr):
     first = tl.program_id(0).to(tl.int64) * N
     if BLOCK >= N:
         at = tl.arange(0, BLOCK)
@@ -32,47 +33,49 @@ def _softmax(X, Y, N: tl.constexpr, BLOCK: tl.constexpr):
         e = tl.exp(x - tl.max(x, 0))
         tl.store(Y + first + at, e * (1.0 / tl.sum(e, 0)), at < N)
     else:
-        log_sum = _log_sum(X + first, N, BLOCK)
-        for start in range(0, N, BLOCK):
+        log_sum = _log_sum(X + first, N, BLOCK, STAGES)
+        for start in tl.range(0, N, BLOCK, num_stages=STAGES):
             part = start + tl.arange(0, BLOCK)
             y = tl.exp(tl.load(X + first + part, part < N).to(tl.float32) - log_sum)
             tl.store(Y + first + part, y, part < N)
 
 
-def softmax(block, warps, x):
+def softmax(block, warps, stages, x):
     y = torch.empty_like(x)
-    _softmax[(len(x),)](x, y, x.shape[1], block, num_warps=warps)
+    _softmax[(len(x),)](x, y, x.shape[1], block, stages, num_warps=warps)
     return y
 
 
 @triton.jit
-def _cross_entropy(X, T, L, scale, N: tl.constexpr, BLOCK: tl.constexpr):
+def _cross_entropy(X, T, L, scale, N: tl.constexpr, BLOCK: tl.constexpr, STAGES: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     X += row * N
     target = tl.load(T + row).to(tl.int32)
     picked = tl.load(X + tl.maximum(target, 0)).to(tl.float32)
-    log_sum = _log_sum(X, N, BLOCK)
+    log_sum = _log_sum(X, N, BLOCK, STAGES)
     tl.store(L + row, tl.where(target >= 0, log_sum - picked, 0.0))
     factor = tl.where(target >= 0, scale, 0.0)
-    for start in range(0, N, BLOCK):
+    for start in tl.range(0, N, BLOCK, num_stages=STAGES):
         at = start + tl.arange(0, BLOCK)
         p = tl.exp(tl.load(X + at, at < N).to(tl.float32) - log_sum)
         tl.store(X + at, tl.where(at == target, p - 1.0, p) * factor, at < N)
 
 
-def cross_entropy(block, warps, logits, targets, scale):
+def cross_entropy(block, warps, stages, logits, targets, scale):
     rows, classes = logits.shape
     loss = logits.new_empty(rows, dtype=torch.float32)
-    _cross_entropy[(rows,)](logits, targets, loss, scale, classes, block, num_warps=warps)
+    _cross_entropy[(rows,)](logits, targets, loss, scale, classes, block, stages, num_warps=warps)
     return loss
 
 
 @triton.jit
-def _rmsnorm_backward(DY, X, W, R, DX, DW, rows, N: tl.constexpr, BLOCK: tl.constexpr):
+def _rmsnorm_backward(
+    DY, X, W, R, DX, DW, rows, N: tl.constexpr, BLOCK: tl.constexpr, STAGES: tl.constexpr
+):
     at = tl.arange(0, BLOCK)
     w = tl.load(W + at, at < N, 0.0).to(tl.float32)
     dw = tl.zeros([BLOCK], tl.float32)
-    for row in tl.range(tl.program_id(0), rows, tl.num_programs(0), num_stages=3):
+    for row in tl.range(tl.program_id(0), rows, tl.num_programs(0), num_stages=STAGES):
         rstd = tl.load(R + row)
         dy = tl.load(DY + row * N + at, at < N, 0.0).to(tl.float32)
         normed = tl.load(X + row * N + at, at < N, 0.0).to(tl.float32) * rstd
@@ -83,13 +86,13 @@ def _rmsnorm_backward(DY, X, W, R, DX, DW, rows, N: tl.constexpr, BLOCK: tl.cons
     tl.store(DW + tl.program_id(0) * N + at, dw, at < N)
 
 
-def rmsnorm_backward(blocks_an_sm, warps, dy, x, weight, rstd):
+def rmsnorm_backward(blocks_an_sm, warps, stages, dy, x, weight, rstd):
     rows, width = x.shape
     programs = blocks_an_sm * torch.cuda.get_device_properties(x.device).multi_processor_count
     dx, parts = torch.empty_like(x), rstd.new_empty(programs, width)
     block = triton.next_power_of_2(width)
     _rmsnorm_backward[(programs,)](
-        dy, x, weight, rstd, dx, parts, rows, width, block, num_warps=warps
+        dy, x, weight, rstd, dx, parts, rows, width, block, stages, num_warps=warps
     )
     return dx, parts.sum(0)
 
@@ -185,18 +188,24 @@ def router(rows, warps, logits, scoring):
     return shares, ids
 
 
-def variants(example, width):
-    block = triton.next_power_of_2(width)
-    # A thread takes 16, 32 or 64 elements of a row.
-    warps = sorted({min(max(block // (32 * each), 1), 32) for each in (16, 32, 64)})
-    sweeps = [(8192, 16), (16384, 32), (32768, 32)]
+def _warps(elements):
+    """Those that give a thread from 4 to 64 of them."""
+    return [each for each in (1, 2, 4, 8, 16, 32) if 4 <= elements // (32 * each) <= 64]
+
+
+def variants(case, rows):
+    block = triton.next_power_of_2(case.width)
+    shapes = [(4096, 8), (4096, 16), (8192, 16), (8192, 32), (16384, 16), (16384, 32), (32768, 32)]
+    sweeps = [(*shape, stages) for shape in shapes if shape[0] < block for stages in (1, 3)]
+    whole = [(block, each, 1) for each in _warps(block)] if block <= MAX_BLOCK else []
+    groups = [each for each in (1, 2, 4, 8, 16, 32) if rows % each == 0]
     settings = {
-        "softmax": [(block, each) for each in warps] if block <= MAX_BLOCK else sweeps,
+        "softmax": whole + sweeps,
         "cross_entropy": sweeps,
-        "rmsnorm_backward": [(1, 16), (2, 8), (2, 16)],
-        "rope_kv_cache": [(2,), (4,), (8,)],
-        "int8_smooth": [(each,) for each in warps],
-        "router": [(1, 1), (4, 4), (16, 4)],
+        "rmsnorm_backward": product((1, 2, 4), (8, 16, 32), (2, 3, 4)),
+        "rope_kv_cache": product((1, 2, 4, 8, 16)),
+        "int8_smooth": product(_warps(block)),
+        "router": [(group, each) for group in groups for each in _warps(256 * group) if each <= 8],
     }
-    for setting in settings[example]:
-        yield str(setting), partial(globals()[example], *setting)
+    for setting in settings[case.example]:
+        yield str(setting), partial(globals()[case.example], *setting)
