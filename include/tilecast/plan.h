@@ -47,6 +47,18 @@ TILECAST_API tilecast_status tilecast_plan_end(const tilecast_region* regions, s
 TILECAST_API tilecast_status tilecast_plan_run(tilecast_plan plan, const void* const* addresses,
                                                size_t count, tilecast_stream stream);
 
+/**
+ * The same with other `scalars` for the plan's program or epilogue, in the order that it took them.
+ *
+ * @return TILECAST_ERROR_INVALID_ARGUMENT also if several of the plan's operations have scalars, or
+ *         if one changes that says where memory is: a table's rows, or the start of slices.
+ */
+TILECAST_API tilecast_status tilecast_plan_run_with_scalars(tilecast_plan plan,
+                                                            const void* const* addresses,
+                                                            size_t count, const double* scalars,
+                                                            size_t scalar_count,
+                                                            tilecast_stream stream);
+
 /** Null is ignored. Work that is enqueued, and graphs that hold it, are not affected. */
 TILECAST_API tilecast_status tilecast_plan_destroy(tilecast_plan plan);
 

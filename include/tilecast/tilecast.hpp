@@ -464,6 +464,13 @@ class Plan : public detail::Owner<tilecast_plan_handle, tilecast_plan_destroy> {
   void run(std::initializer_list<const void*> addresses, tilecast_stream stream = nullptr) const {
     check(tilecast_plan_run(handle(), addresses.begin(), addresses.size(), stream));
   }
+  /** The same with other scalars for the plan's program or epilogue. */
+  void run_with_scalars(std::initializer_list<const void*> addresses,
+                        std::initializer_list<double> scalars,
+                        tilecast_stream stream = nullptr) const {
+    check(tilecast_plan_run_with_scalars(handle(), addresses.begin(), addresses.size(),
+                                         scalars.begin(), scalars.size(), stream));
+  }
 
  private:
   template <class Calls>

@@ -28,7 +28,17 @@ tilecast_status tilecast_plan_end(const tilecast_region* regions, size_t count,
 tilecast_status tilecast_plan_run(tilecast_plan plan, const void* const* addresses, size_t count,
                                   tilecast_stream stream) {
   return guard(__func__, [&] {
-    plans.find(plan, "plan")->run(array_of(addresses, count, "addresses"), stream);
+    plans.find(plan, "plan")->run(array_of(addresses, count, "addresses"), std::nullopt, stream);
+  });
+}
+
+tilecast_status tilecast_plan_run_with_scalars(tilecast_plan plan, const void* const* addresses,
+                                               size_t count, const double* scalars,
+                                               size_t scalar_count, tilecast_stream stream) {
+  return guard(__func__, [&] {
+    plans.find(plan, "plan")
+        ->run(array_of(addresses, count, "addresses"), array_of(scalars, scalar_count, "scalars"),
+              stream);
   });
 }
 

@@ -60,6 +60,7 @@ Step& add_steps(Plan& plan, const GemmCall& gemm, const DeviceInfo& device,
   if (gemm.dequantization) add_step(plan, *gemm.dequantization);
   Step& step = plan.add(gemm.spec, {}, gemm.call);
   step.sizes = gemm.sizes;
+  step.scalars = {gemm.call.scalars.data(), gemm.call.scalars.size()};
   if (gemm.config.programs) plan.program = gemm.config.programs;
   if (gemm.spec.gemm.batches == codegen::Batches::host) {
     step.batch_rows = {gemm.batch_rows, gemm.sizes.batches};

@@ -44,7 +44,11 @@ NamedSlot GemmPrograms::Tensor::data() const {
 void set_epilogue(Config& config, const Program* program, std::span<const tilecast_tensor> tensors,
                   std::span<const double> scalars) {
   replace_programs(config, [&](GemmPrograms& programs) {
-    programs = {.epilogue = nullptr, .tensors = {}, .scalars = {}, .decoder = programs.decoder};
+    programs = {.epilogue = nullptr,
+                .tensors = {},
+                .scalars = {},
+                .scalar_positions = {},
+                .decoder = programs.decoder};
     if (program == nullptr) return;
     programs.epilogue = program->only("an epilogue");
     const std::vector<Parameter>& views = programs.epilogue->views;
@@ -70,8 +74,8 @@ void set_epilogue(Config& config, const Program* program, std::span<const tileca
     for (const GemmPrograms::Tensor& tensor : programs.tensors) {
       find_tensor(tensor.handle, tensor.view->name.c_str());
     }
-    for (const std::size_t position : section.scalars)
-      programs.scalars.push_back(scalars[position]);
+    programs.scalars.assign(scalars.begin(), scalars.end());
+    programs.scalar_positions = section.scalars;
   });
 }
 
@@ -91,7 +95,8 @@ void bind_epilogue_arguments(GemmCall& gemm) {
   fill_slot(gemm.spec, *programs.epilogue);
   check_swaps(*programs.epilogue, gemm.sizes.width);
   for (std::size_t i = 0; i < scalars.size(); ++i) {
-    bind_scalar(gemm.call, scalar_operands[i], scalars[i], programs.scalars[i]);
+    bind_scalar(gemm.call, scalar_operands[i], *programs.epilogue, i, programs.scalars,
+                programs.scalar_positions[i]);
   }
   for (std::size_t i = 0; i < programs.tensors.size(); ++i) {
     const Parameter& view = *programs.tensors[i].view;

@@ -20,9 +20,11 @@ struct GemmPrograms {
   };
 
   std::shared_ptr<const codegen::UserProgram> epilogue;
-  /// For each of its views that the GEMM does not supply, and each of its scalars.
+  /// For each of its views that the GEMM does not supply.
   std::vector<Tensor> tensors;
+  /// As they were given, and for each of the epilogue's own its position among those.
   std::vector<double> scalars;
+  std::vector<std::size_t> scalar_positions;
   std::shared_ptr<const codegen::UserProgram> decoder;
 };
 

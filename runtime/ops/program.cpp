@@ -209,9 +209,8 @@ void add_section(Plan& plan, Job& job, const Program::Section& section, tile::Ex
   bind_members(job, kernel, {tensors.data(), tensors.size()});
   job.describe_domain();
   for (std::size_t i = 0; i < kernel.scalars.size(); ++i) {
-    const Parameter& scalar = kernel.scalars[i];
-    bind_scalar(job.call, operand_at(scalar.operand, job.spec), scalar,
-                scalars[section.scalars[i]]);
+    bind_scalar(job.call, operand_at(kernel.scalars[i].operand, job.spec), kernel, i, scalars,
+                section.scalars[i]);
   }
   const bool sliced = std::ranges::any_of(kernel.views, &Parameter::slice);
   Run run{.start = sliced ? start_of(scalars.back(), rows * width) : 0};
@@ -236,8 +235,16 @@ void add_section(Plan& plan, Job& job, const Program::Section& section, tile::Ex
   if (sliced) {
     job.call.arguments.set_run(operand_at(kernel.views.size() + kernel.scalars.size(), job.spec),
                                run.start, run.length);
+    job.call.scalars.push_back({.name = "the start of the slices",
+                                .value = scalars.back(),
+                                .operand = Buffer::no_operand,
+                                .position = static_cast<std::uint8_t>(scalars.size() - 1),
+                                .whole = true,
+                                .locates = true});
   }
-  if (writes && !job.empty()) add_step(plan, job);
+  if (writes && !job.empty()) {
+    add_step(plan, job).scalars = {job.call.scalars.data(), job.call.scalars.size()};
+  }
   for (const auto& [partials, shape, sums] : totals) {
     if (!job.empty()) {
       add_row_sum(plan, job, partials, shape, sums);

@@ -1,6 +1,7 @@
 #include "runtime/ops/program_arguments.h"
 
-#include <cmath>
+#include <algorithm>
+#include <utility>
 
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
@@ -51,13 +52,19 @@ Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
   return {slot, rows, width, width};
 }
 
-void bind_scalar(Call& call, codegen::Operand operand, const Parameter& scalar, double value) {
-  if (scalar.format == codegen::Format::fp32) return call.bind(operand, static_cast<float>(value));
-  if (value != std::trunc(value) || value < INT32_MIN || value > UINT32_MAX) {
-    refuse("{} is {}, but an i32 must be a whole number from -2^31 to 2^32 - 1", scalar.name,
-           value);
-  }
-  call.bind(operand, static_cast<std::uint32_t>(static_cast<std::int64_t>(value)));
+void bind_scalar(Call& call, codegen::Operand operand, const codegen::UserProgram& program,
+                 std::size_t index, std::span<const double> given, std::size_t position) {
+  const Parameter& parameter = program.scalars[index];
+  const bool counts_rows = std::ranges::any_of(program.views, [&](const Parameter& view) {
+    return std::cmp_equal(view.count, parameter.operand);
+  });
+  call.scalars.push_back({.name = parameter.name.c_str(),
+                          .value = given[position],
+                          .operand = operand.number,
+                          .position = static_cast<std::uint8_t>(position),
+                          .whole = parameter.format != codegen::Format::fp32,
+                          .locates = counts_rows});
+  call.bind(operand, call.scalars.back().bits_of(given[position]));
 }
 
 void check_swaps(const codegen::UserProgram& program, std::int64_t width) {

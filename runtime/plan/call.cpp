@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "runtime/support/error.h"
 
@@ -50,6 +51,14 @@ std::string device_text(tilecast_device device) {
 bool is_on(tilecast_device device, const void* address, tilecast_stream stream) {
   if (device == TILECAST_DEVICE_EMULATOR) return !is_gpu_only_memory(address);
   return gpu_holding(address, stream) == device;
+}
+
+std::uint32_t Scalar::bits_of(double number) const {
+  if (!whole) return std::bit_cast<std::uint32_t>(static_cast<float>(number));
+  if (number != std::trunc(number) || number < INT32_MIN || number > UINT32_MAX) {
+    refuse("{} is {}, but an i32 must be a whole number from -2^31 to 2^32 - 1", name, number);
+  }
+  return static_cast<std::uint32_t>(static_cast<std::int64_t>(number));
 }
 
 std::string Buffer::name() const { return fmt::format("{}.{}", tensor_name, slot_name(slot)); }

@@ -101,6 +101,19 @@ struct Arguments {
 };
 static_assert(codegen::max_operands <= 32);
 
+/// A run-time number of a user's program, which a plan that is kept may be given anew.
+struct Scalar {
+  /// What its operand holds for `number`. Refuses one that is out of an i32's range.
+  [[nodiscard]] std::uint32_t bits_of(double number) const;
+
+  const char* name;
+  double value;  ///< In the call that bound it.
+  std::uint8_t operand;
+  std::uint8_t position;  ///< Among the caller's scalars.
+  bool whole;
+  bool locates;  ///< The views were checked against it, so it cannot change.
+};
+
 /// A slot's memory. It stays valid without the tensor.
 struct Buffer {
   static constexpr std::uint8_t no_operand = codegen::max_operands;
@@ -160,6 +173,7 @@ class Call {
   [[nodiscard]] std::span<const Buffer> buffers() const { return {bound_.data(), bound_.size()}; }
 
   Arguments arguments{};
+  boost::container::static_vector<Scalar, codegen::max_operands + 1> scalars;
 
  private:
   Place add(std::uint8_t operand, const Matrix& matrix, Access access, std::int64_t alignment);

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <boost/container/small_vector.hpp>
+#include <boost/container/static_vector.hpp>
 #include <utility>
 
 #include "runtime/jit/hooks.h"
@@ -15,6 +16,24 @@ constinit thread_local KeptPlan* in_making = nullptr;
 
 constexpr std::size_t unallocated_pieces = 64;
 
+void set_scalars(Plan& plan, std::span<const double> given) {
+  for (Step& step : plan.steps) {
+    for (const Scalar& scalar : step.scalars) {
+      if (scalar.position >= given.size()) {
+        refuse("there are {} scalars, but {} is scalars[{}]", given.size(), scalar.name,
+               scalar.position);
+      }
+      const double value = given[scalar.position];
+      if (!scalar.locates) {
+        step.arguments.set({scalar.operand}, scalar.bits_of(value));
+      } else if (value != scalar.value) {
+        refuse("{} is {}, but says where memory is, so it must stay {}; make another plan",
+               scalar.name, value, scalar.value);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void StepStorage::adopt(Step& step, const Relocation& relocation) {
@@ -27,6 +46,7 @@ void StepStorage::adopt(Step& step, const Relocation& relocation) {
   step.members = copy(members_, step.members);
   for (MemberRecord& record : members_.back()) relocation.apply(record);
   step.batch_rows = copy(batch_rows_, step.batch_rows);
+  step.scalars = copy(scalars_, step.scalars);
 }
 
 std::vector<Extent> extents_of(std::span<Buffer> buffers) {
@@ -137,7 +157,19 @@ Move KeptPlan::move_of(const Piece& piece, std::span<const void* const> addresse
   return {piece.start, piece.bytes, distance};
 }
 
-void KeptPlan::run(std::span<const void* const> addresses, tilecast_stream stream) const {
+const KeptPlan::Operation* KeptPlan::taker_of_scalars() const {
+  const Operation* taker = nullptr;
+  for (const Operation& operation : operations_) {
+    const auto has_none = [](const Step& step) { return step.scalars.empty(); };
+    if (std::ranges::all_of(operation.plan.steps, has_none)) continue;
+    if (taker != nullptr) refuse("several operations have scalars; make a plan for each");
+    taker = &operation;
+  }
+  return taker;
+}
+
+void KeptPlan::run(std::span<const void* const> addresses,
+                   std::optional<std::span<const double>> scalars, tilecast_stream stream) const {
   if (addresses.size() != region_starts_.size()) {
     refuse("there are {} addresses, but the plan has {} regions", addresses.size(),
            region_starts_.size());
@@ -158,9 +190,14 @@ void KeptPlan::run(std::span<const void* const> addresses, tilecast_stream strea
     furthest[0] = std::max(furthest[0], {start + piece->bytes, piece});
     if (piece->written) furthest[1] = {start + piece->bytes, piece};
   }
-  for (const auto& [plan, device, kernels, generation] : operations_) {
-    runtime::run(plan, *device, stream, {moves.data(), moves.size()},
-                 generation == choice_generation ? &kernels : nullptr);
+  const Operation* const taker = scalars ? taker_of_scalars() : nullptr;
+  // Not an optional, whose constructor may zero all the room for steps.
+  boost::container::static_vector<Plan, 1> changed;
+  if (taker != nullptr) set_scalars(changed.emplace_back(taker->plan), *scalars);
+  for (const Operation& operation : operations_) {
+    runtime::run(&operation == taker ? changed.front() : operation.plan, *operation.device, stream,
+                 {moves.data(), moves.size()},
+                 operation.generation == choice_generation ? &operation.kernels : nullptr);
   }
 }
 

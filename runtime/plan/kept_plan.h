@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/plan/plan.h"
@@ -20,6 +21,7 @@ class StepStorage {
   std::deque<std::vector<Buffer>> buffers_;
   std::deque<std::vector<MemberRecord>> members_;
   std::deque<std::vector<std::int32_t>> batch_rows_;
+  std::deque<std::vector<Scalar>> scalars_;
 };
 
 /// Buffers that meet, as one stretch of memory that can only move whole.
@@ -41,7 +43,8 @@ class KeptPlan {
   // tilecast/plan.h documents these three. Without `regions`, end() gives null.
   static void begin();
   static std::unique_ptr<KeptPlan> end(std::optional<std::span<const tilecast_region>> regions);
-  void run(std::span<const void* const> addresses, tilecast_stream stream) const;
+  void run(std::span<const void* const> addresses, std::optional<std::span<const double>> scalars,
+           tilecast_stream stream) const;
 
   /// This thread's, or null.
   static KeptPlan* being_made();
@@ -61,6 +64,8 @@ class KeptPlan {
     std::vector<std::size_t> regions = {};
   };
 
+  /// The one operation that has scalars, or null.
+  [[nodiscard]] const Operation* taker_of_scalars() const;
   void find_pieces(std::span<const tilecast_region> regions);
   [[nodiscard]] Move move_of(const Piece& piece, std::span<const void* const> addresses,
                              tilecast_stream stream) const;

@@ -26,6 +26,7 @@ struct Step {
   /// Of a GEMM, for all its launches. A dense one has a tile for each row.
   codegen::GemmSizes sizes = {};
   std::span<const std::int32_t> batch_rows = {};
+  std::span<const Scalar> scalars = {};
 
   [[nodiscard]] bool is_gemm() const { return spec.operation == codegen::Operation::gemm; }
 };

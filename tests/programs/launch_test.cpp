@@ -117,6 +117,40 @@ TEST(Programs, OneHandleOutlivesAnotherOfTheSameText) {
   EXPECT_EQ(tilecast_program_destroy(nullptr), TILECAST_OK);
 }
 
+TEST(Programs, APlanTakesNewScalarsUnlessTheySayWhereMemoryIs) {
+  const Program program(program_text(
+      "%x: !tile.view<f32>, %y: !tile.view<f32>, %n: i32, %row: i32, %factor: f32", 1, 16,
+      "%r = tile.broadcast %row : i32 -> tensor<1x1xi32>\n"
+      "%v = tile.gather %x[%r below %n] : !tile.view<f32>, tensor<1x1xi32> -> tensor<1x16xf32>\n"
+      "%f = tile.broadcast %factor : f32 -> tensor<1x16xf32>\n"
+      "%p = arith.mulf %v, %f : tensor<1x16xf32>\n"
+      "tile.store %p, %y : tensor<1x16xf32> -> !tile.view<f32>"));
+  const Matrix table = whole_numbers(TILECAST_DTYPE_FP32, 3, 16);
+  const DeviceMatrix x = DeviceMatrix::input(table);
+  const DeviceMatrix y = DeviceMatrix::output(TILECAST_DTYPE_FP32, 1, 16);
+  const std::array<const void*, 2> at{x.buffer().data, y.buffer().data};
+  const auto plan_of = [&](int launches) {
+    return Plan({{at[0], 1}, {at[1], 1}}, [&] {
+      for (int i = 0; i < launches; ++i) {
+        check(try_launch(program, 1, 16, {x.buffer(), y.buffer()}, {3, 0, 1}));
+      }
+    });
+  };
+  const auto run = [&](const Plan& plan, const std::vector<double>& scalars) {
+    return tilecast_plan_run_with_scalars(plan.handle(), at.data(), at.size(), scalars.data(),
+                                          scalars.size(), nullptr);
+  };
+  const Plan plan = plan_of(1);
+  plan.run_with_scalars({at[0], at[1]}, {3, 2, -0.5});
+  EXPECT_TRUE(refused(run(plan, {4, 0, 1}), {"%n is 4", "must stay 3"}));
+  EXPECT_TRUE(refused(run(plan, {3, 0.5, 1}), {"%row is 0.5", "whole number"}));
+  EXPECT_TRUE(refused(run(plan, {3, 0}), {"2 scalars", "%factor"}));
+  for (int64_t i = 0; i < 16; ++i) EXPECT_EQ(y.read().value(0, i), table.value(2, i) / -2);
+  plan.run({at[0], at[1]});
+  for (int64_t i = 0; i < 16; ++i) EXPECT_EQ(y.read().value(0, i), table.value(0, i));
+  EXPECT_TRUE(refused(run(plan_of(2), {3, 0, 1}), {"several operations have scalars"}));
+}
+
 // tests/nvte has the results of slices and gathers, which that library's programs use.
 TEST(Programs, SlicesAndGathersStayInsideTheirTensors) {
   const std::string copy =

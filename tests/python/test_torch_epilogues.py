@@ -161,6 +161,21 @@ def test_a_repeated_call_runs_no_python_and_follows_its_tensors(device, monkeypa
     assert torch.equal(other, ((gate + shift + 1) * up).bfloat16())
 
 
+def test_its_numbers_change_without_a_new_plan(device, monkeypatch):
+    @tilecast.epilogue
+    def mix(gate, up, factor, power: tl.Constant[int], shift):
+        return gate * factor + up * power + shift
+
+    x, weights = whole(3, 64, device=device), whole(64, 64, device=device)
+    gate, up = (x.float() @ weights.float().T).chunk(2, -1)
+    monkeypatch.setattr(tc._work, "plans", None)
+    for step in range(6):
+        if step == 2:
+            monkeypatch.setattr(tc._epilogues.WithEpilogue, "_specialize", None)
+        found = tc.gemm(x, weights, epilogue=mix(step / 2, step % 2, shift=-step), gated=True)
+        assert torch.equal(found, (gate * step / 2 + up * (step % 2) - step).bfloat16())
+
+
 @pytest.mark.gpu
 def test_it_replays_in_a_cuda_graph(device):
     x, weights = whole(3, 64, device=device), whole(64, 64, device=device)

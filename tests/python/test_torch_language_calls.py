@@ -113,13 +113,32 @@ def test_a_compiled_graph_follows_a_kernels_globals(device, monkeypatch):
             assert_close(compiled(x), factor * x)
 
 
-def test_a_number_that_keeps_changing_leaves_few_plans_and_evicts_none(device, monkeypatch):
-    kernel, x = tilecast.kernel(lambda x, factor: x * factor), torch.ones(1, 8, device=device)
-    monkeypatch.setattr(tc._work, "plans", None)
-    for factor in range(600):
-        assert kernel(x, factor)[0, 0] == factor
-    monkeypatch.setattr(_kernel, "_first_call", lambda *arguments: None)
-    assert kernel(x, 0) is None and kernel(x, 599) is not None
+def test_numbers_change_without_a_new_plan_but_constants_do_not(device, monkeypatch):
+    @tilecast.kernel
+    def mix(x, table, unused, power: tl.Constant[int], step, rate: float, shift=1.0):
+        rows = table[tl.row_index(x) + step] * rate
+        return x**power + rows + shift, x[:, :4].sum(0) * step
+
+    x, table = torch.full((2, 8), 2.0, device=device), torch.randn(9, 8, device=device)
+
+    def check(power, step, rate):
+        expected = x**power + table[step : step + 2] * rate + 1, x[:, :4].sum(0) * step
+        assert_close(mix(x, table, rate, power, step, rate), expected)
+        assert_close(mix(x, rate=rate, step=step, power=power, table=table, unused=0), expected)
+
+    for power in (2, 3):
+        check(power, 0, 0.5)
+    with pytest.raises(tilecast.InvalidArgumentError, match="integers have 32 bits"):
+        mix(x, table, 0.5, 2, 2**31, 0.5)
+    monkeypatch.setattr(_kernel, "_first_call", None)
+    for step in range(7):
+        check(2 + step % 2, step, step / 3)
+        check(2, np.int64(step), np.float32(step))
+
+
+def test_a_plan_tells_the_two_zeros_apart(device):
+    x = torch.ones(2, 24, device=device)
+    assert [scale(x, zero).signbit().all().item() for zero in (0.0, -0.0, 0.0)] == [0, 1, 0]
 
 
 def test_a_warm_call_runs_its_plan_and_counts_its_writes(device, monkeypatch):

@@ -2,15 +2,23 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace tilecast::python {
 
 namespace nb = nanobind;
 
-Signature::Signature(const Framework& framework) : framework_(framework) {
-  key.reserve(512);
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the room is written before it is read.
+Signature::Signature(const Framework& framework)
+    : key(&memory_),
+      tensors(&memory_),
+      addresses(&memory_),
+      numbers(&memory_),
+      framework_(framework) {
+  key.reserve(1024);
   tensors.reserve(16);
   addresses.reserve(16);
+  numbers.reserve(8);
 }
 
 bool Signature::add(nb::handle value, int depth) {
@@ -63,6 +71,33 @@ bool Signature::add(nb::handle value, int depth) {
   PyObject** const items = PySequence_Fast_ITEMS(object);
   append('l', size);
   return std::all_of(items, items + size, [&](PyObject* item) { return add(item, depth + 1); });
+}
+
+bool Signature::add_operands(nb::handle args, nb::handle kwargs) {
+  const auto positional = nb::cast<nb::tuple>(args);
+  append('a', positional.size());
+  for (const nb::handle value : positional) {
+    if (!add_operand(value)) return false;
+  }
+  for (const auto [name, value] : nb::cast<nb::dict>(kwargs)) {
+    if (!add(name) || !add_operand(value)) return false;
+  }
+  return true;
+}
+
+bool Signature::add_operand(nb::handle value) {
+  if (PyFloat_CheckExact(value.ptr())) {
+    append('F');
+    numbers.push_back(PyFloat_AS_DOUBLE(value.ptr()));
+    return true;
+  }
+  if (!PyLong_CheckExact(value.ptr())) return add(value, 1);
+  int overflow = 0;
+  const std::int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  // Only a first call can say whether its parameter takes more than 32 bits.
+  append('I', std::in_range<std::int32_t>(number) ? 0 : number);
+  numbers.push_back(static_cast<double>(number));
+  return overflow == 0;
 }
 
 bool Signature::add_new(const nb::list& made) {

@@ -3,7 +3,11 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <memory_resource>
 #include <string>
 #include <vector>
 
@@ -26,6 +30,10 @@ struct Framework {
 };
 
 class Signature {
+  /// Enough that the usual call allocates nothing.
+  std::array<std::byte, 4096> room_;
+  std::pmr::monotonic_buffer_resource memory_{room_.data(), room_.size()};
+
  public:
   struct Tensor {
     nanobind::handle object;
@@ -38,6 +46,8 @@ class Signature {
   /// Takes tensors and plain values, and tuples, lists and dicts of those. Gives false for anything
   /// else, and for a tensor whose values are not in memory.
   bool add(nanobind::handle value, int depth = 0);
+  /// The same for a kernel's tuple and dict of arguments, whose own numbers go to `numbers`.
+  bool add_operands(nanobind::handle args, nanobind::handle kwargs);
   /// The same for a list of tensors that were just allocated.
   bool add_new(const nanobind::list& made);
 
@@ -45,16 +55,21 @@ class Signature {
 
   /// Has each tensor's device, dtype, shape, strides and alignment, and which others share its
   /// address.
-  std::string key;
-  std::vector<Tensor> tensors;
-  std::vector<const void*> addresses;
+  std::pmr::string key;
+  std::pmr::vector<Tensor> tensors;
+  std::pmr::vector<const void*> addresses;
+  std::pmr::vector<double> numbers;
 
  private:
+  bool add_operand(nanobind::handle value);
   bool add_tensor(nanobind::handle tensor);
 
   template <class... Values>
   void append(const Values&... values) {
-    (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
+    std::array<char, (sizeof values + ...)> bytes;
+    char* end = bytes.data();
+    ((std::memcpy(end, &values, sizeof values), end += sizeof values), ...);
+    key.append(bytes.data(), bytes.size());
   }
 
   const Framework& framework_;

@@ -48,6 +48,8 @@ moe_route: _Call[Tensor, int, Tensor]
 moe_combine: _Call[Tensor, Tensor, Tensor, Tensor]
 
 def moe_tile_size(tokens: int, top_k: int, experts: int, /) -> int: ...
+def are_identical(reads: tuple[tuple[Callable[[Any, Any], object], Any, Any, Any], ...], /) -> bool:
+    """Whether `reader(holder, key) is value` for each."""
 
 class Plans:
     def __init__(
@@ -58,14 +60,28 @@ class Plans:
         /,
     ) -> None: ...
     def run(
-        self, op: str, arguments: tuple[object, ...], grad_enabled: bool, /
+        self,
+        op: str,
+        arguments: tuple[object, ...] | None,
+        grad_enabled: bool,
+        args: tuple[object, ...] = ...,
+        kwargs: dict[str, object] = ...,
+        /,
     ) -> list[Any] | None:
         """Gives new results; or None, having done nothing, unless a plan suits this call.
 
-        With `grad_enabled`, it also gives None if a tensor requires a gradient.
+        With `grad_enabled`, it also gives None if a tensor requires a gradient. `args` and
+        `kwargs` are those of a user's kernel, whose run-time numbers need not be the plan's.
         """
     def make(
-        self, op: str, arguments: tuple[object, ...], work: Any, first: Callable[[], list[Any]], /
+        self,
+        op: str,
+        arguments: tuple[object, ...] | None,
+        work: Any,
+        first: Callable[[], list[Any]],
+        args: tuple[object, ...] = ...,
+        kwargs: dict[str, object] = ...,
+        /,
     ) -> list[Any]:
         """Gives the results of `first`, and keeps a plan of the calls that it makes through `work`.
 

@@ -28,6 +28,8 @@ Constant: TypeAlias = Annotated[_T, "tilecast.Constant"]
 #: By their keys, which is how a compiler's graph names one.
 KERNELS: "weakref.WeakValueDictionary[int, Kernel]" = weakref.WeakValueDictionary()
 _keys = itertools.count()
+#: What runs a kernel whose first argument has this type. Asking each framework takes longer.
+CALLERS: "dict[type, Callable[[Kernel, tuple[Any, ...], dict[str, Any]], Any]]" = {}
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,6 @@ class Kernel:
             self._annotations[parameter.name] = str(parameter.annotation)
         #: A number for each constant that a plan of PyTorch's cannot hold.
         self.constants: dict[object, int] = {}
-        #: The sets of run-time numbers that those plans have.
-        self.planned_numbers: set[tuple[float, ...]] = set()
         self._forget()
         self.key = next(_keys)
         KERNELS[self.key] = self
@@ -81,6 +81,8 @@ class Kernel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs on PyTorch's tensors or JAX's arrays; or, inside another kernel, as a helper."""
+        if args and (call := CALLERS.get(type(args[0]))):
+            return call(self, args, kwargs)
         framework = _framework_of(args, kwargs)
         return framework.call(self, args, kwargs) if framework else self._inline(args, kwargs)
 
@@ -92,6 +94,19 @@ class Kernel:
         if not any(isinstance(each, Value) for each in (*args, *kwargs.values())):
             refuse(f"{self.name} needs a tensor of PyTorch or an array of JAX among its arguments")
         return self.function(*args, **kwargs)
+
+    def uses_of_numbers(
+        self, traced: Traced, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[list[int] | None]:
+        """For each int or float given, the trace's scalars that take it; None for a constant."""
+        names, sources = [*self._annotations], [each.argument for each in traced.scalars]
+        return [
+            None
+            if _is_constant(self._annotations[name])
+            else [at for at, source in enumerate(sources) if source == names.index(name)]
+            for name, value in (*zip(names, args, strict=False), *kwargs.items())
+            if type(value) in (int, float)
+        ]
 
     def specialize(
         self,
@@ -201,13 +216,17 @@ def _aliases(traced: Traced, names: list[str], given: Given) -> dict[str, Alias]
     return aliases
 
 
+def _is_constant(annotation: str) -> bool:
+    return "Constant" in annotation
+
+
 def _number(value: Any, annotation: str) -> object:
     """A Scalar, or the value as a constant. It may be one of torch.compile's symbolic numbers."""
     whole = isinstance(value, numbers.Integral) or type(value).__name__ == "SymInt"
     real = whole or isinstance(value, numbers.Real) or type(value).__name__ == "SymFloat"
     if not real or isinstance(value, bool):
         return value
-    if "Constant" in annotation:
+    if _is_constant(annotation):
         return int(value) if whole else float(value)
     return Scalar(INT if whole and "float" not in annotation else FLOAT)
 

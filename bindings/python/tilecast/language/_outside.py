@@ -25,6 +25,8 @@ from types import (
 )
 from typing import Any, NamedTuple, TypeAlias
 
+from .._native import are_identical
+
 _LIBRARIES = {"tilecast", "torch", "jax", "jaxlib", "numpy", *sys.stdlib_module_names}
 #: Equal ones may be different objects.
 _PLAIN = (numbers.Number, str, bytes, tuple)
@@ -42,6 +44,8 @@ class Read(NamedTuple):
 
 def have_changed(reads: tuple[Read, ...]) -> bool:
     try:
+        if are_identical(reads):
+            return False
         for reader, holder, key, value in reads:
             if (now := reader(holder, key)) is not value and not _is_same(now, value):
                 return True

@@ -9,14 +9,12 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
-from .. import _abi
 from .._layout import Shape
 from ..language._arguments import Array
 from ..language._gemm import BoundEpilogue, Epilogue
 from ..language._kernel import KERNELS
 from ..language._traced import Given, Traced, leading_of
-from . import _kernel, _work
-from ._buffers import DATA
+from . import _kernel
 from ._gradients import in_forward_mode, may_be_differentiated
 from ._ops import (
     Op,
@@ -112,22 +110,31 @@ class WithEpilogue:
         key = kernel.key
         if not is_eager(arguments[0]) or in_forward_mode():
             return self.dispatch(key, args, kwargs, out, arguments, has_rows)
-        operands = [_kernel._stand_in(kernel, each) for each in (*args, *kwargs.values())]
-        call = (kernel.generation, has_rows, operands, [*kwargs], out, *arguments)
-        name = f"{self.name}_with_an_epilogue"
-        if (made := _work.plans.run(name, call, is_grad_enabled())) is not None:
-            return made
-        tensors = _tensors_in(call)
+        if kernel.reads:
+            kernel.generation  # noqa: B018 - Drops plans that are out of date.
+        call = (has_rows, out, *arguments)
+        for plans, _ in kernel.forms.values():
+            if (made := plans.run(self.name, call, is_grad_enabled(), args, kwargs)) is None:
+                operands = _kernel.stand_ins(kernel, args, kwargs)
+                made = plans.run(self.name, call, is_grad_enabled(), *operands)
+            if made is not None:
+                return made
+        tensors = _tensors_in((*call, *args, kwargs))
         if may_be_differentiated(tensors) or any(map(_memory_problem, tensors)):
             return self.dispatch(key, args, kwargs, out, arguments, has_rows)
         traced, given = self._specialize(key, args, kwargs, arguments, has_rows)
-        work = Work(arguments[0])
+        work, operands = Work(arguments[0]), _kernel.stand_ins(kernel, args, kwargs)
+        accumulators = (None,) * (1 + self._site(arguments).gated)
+        work.uses_of_numbers = kernel.uses_of_numbers(
+            traced, accumulators + operands[0], operands[1]
+        )
 
         def first() -> list[Tensor]:
             extras = self._allocate_extras(traced, arguments)
             return self._run(work, traced, given, out, extras, arguments) + extras
 
-        return _work.plans.make(name, call, work, first)
+        plans, _ = _kernel.plans_of(kernel, None, list)
+        return plans.make(self.name, call, work, first, *operands)
 
     def dispatch(
         self,
@@ -144,7 +151,8 @@ class WithEpilogue:
         # An op that writes to its arguments cannot also return a list.
         made = self._empty_op([arguments[0]], digest, not out, *arguments)
         count = len(made) - len(traced.results) + 1
-        read, written = ([given[at] for at in each] for each in _positions(traced))
+        read = [given[at] for at in _kernel.read_positions(traced)]
+        written = [given[at] for at in traced.written]
         floats, ints = _kernel.floats_and_ints(traced, given)
         staged, read = without_e8m0(self.name, written), without_e8m0(self.name, read)
         targets = out or made[:count], [*staged, *made[count:]]
@@ -221,13 +229,10 @@ class WithEpilogue:
 
     def _run_into(self, work: Work, out: list[Tensor], written: list[Tensor], *rest: Any) -> None:
         read, digest, floats, ints, *arguments = rest
-        traced = _traced(digest)
-        read_at, written_at = _positions(traced)
-        given: dict[int, Any] = dict(zip(read_at + written_at, [*read, *written], strict=False))
-        given.update(zip(_kernel._positions(traced, whole=False), floats, strict=True))
-        given.update(zip(_kernel._positions(traced, whole=True), ints, strict=True))
-        self._run(work, traced, given, out, written[len(written_at) :], tuple(arguments))
-        work.wrote(*written[len(written_at) :])
+        count = len(_traced(digest).written)
+        traced, given = _kernel.restore(digest, [*written[:count], *read], floats, ints)
+        self._run(work, traced, given, out, written[count:], tuple(arguments))
+        work.wrote(*written[count:])
 
     def _run(
         self,
@@ -243,26 +248,12 @@ class WithEpilogue:
         accumulators = {m.argument: Array("fp32", shape) for m in traced.tensors if m.mark}
         given = {**given, **accumulators}  # type: ignore[dict-item]
         new = dict(zip((r.memories[0] for r in traced.results[1:]), extras, strict=True))
-        views: list[_abi.Tensor] = []
-        for memory in (m for m in traced.tensors if not m.mark):
-            dtype, (height, width) = traced.matrix(memory, given, rows)
-            if memory.argument is None:
-                address, stride, owner = new[memory].data_ptr(), 0, new[memory]
-            else:
-                tensor, written = given[memory.argument], memory.argument in traced.written
-                if tensor.device != arguments[0].device:
-                    traced.refuse(
-                        f"{memory.name} is on {tensor.device}, but x is on {arguments[0].device}"
-                    )
-                address, stride, owner = _kernel._locate(memory, tensor, written)
-                height = math.prod(leading_of(memory, given))
-            views.append(
-                ((), [(DATA, address, _abi.DTYPES[dtype], (height, width), stride, owner)])
-            )
-        options = {
-            **arguments[-1],
-            "epilogue": (traced.program, views, traced.numbers(given, rows)),
-        }
+        for memory in (m for m in traced.tensors if m.argument is not None and not m.mark):
+            if (device := given[memory.argument or 0].device) != arguments[0].device:
+                traced.refuse(f"{memory.name} is on {device}, but x is on {arguments[0].device}")
+        views = _kernel.views_of(work, traced, given, rows, new)
+        work.scalars = traced.numbers(given, rows)
+        options = {**arguments[-1], "epilogue": (traced.program, views, work.scalars)}
         with traced.explained(only_its_own=True):
             if out:
                 self._into(work, out, *arguments[:-1], options)
@@ -277,9 +268,3 @@ OPS: dict[str, WithEpilogue] = {}
 
 def _traced(digest: str) -> Traced:
     return _kernel.registered(digest, "an epilogue")
-
-
-def _positions(traced: Traced) -> tuple[list[int], list[int]]:
-    """Of the tensors that the caller gives: those that are only read, and the others."""
-    supplied = {memory.argument for memory in traced.tensors if memory.mark}
-    return [at for at in traced.read if at not in supplied], [*traced.written]

@@ -12,14 +12,15 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from .. import _abi
+from .._native import Plans
 from ..errors import InvalidArgumentError
 from ..formats import Format, _parse
 from ..language._arguments import Array
 from ..language._dtypes import INT, argument_dtype, bits_of
 from ..language._graph import Memory
-from ..language._kernel import Kernel
+from ..language._kernel import CALLERS, Kernel
 from ..language._places import refuse
-from ..language._traced import Given, Traced, stored_shape
+from ..language._traced import Given, Traced, leading_of, stored_shape
 from . import _work
 from ._buffers import DATA, DTYPES, buffer, has_own_memory
 from ._gradients import in_forward_mode, may_be_differentiated
@@ -31,13 +32,12 @@ from ._work import Work
 _DTYPES = DTYPES | {"int8": torch.int8, "bool": torch.bool}
 #: Starts the text that stands for a constant which neither a plan nor a graph can hold.
 STAND_IN = "\0"
-_PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype)
-#: A plan holds its numbers, so one that keeps changing, like a learning rate, leaves many behind.
-_MAX_PLANNED_NUMBERS = 256
+_PLAIN_TYPES = {Tensor, type(None), bool, int, float, str, torch.dtype}
 #: By a digest of all that they do, which is what compiled graphs hold.
 _TRACES: dict[str, Traced] = {}
 #: The layout of each result: its format and dtype if it is quantized, and its number of parts.
 _Form = tuple[tuple[str, str, int], ...]
+_Operands = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def describe(name: str, value: object) -> Array | None:
@@ -55,21 +55,29 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     first = args[0] if args and isinstance(args[0], Tensor) else _tensors(args, kwargs)[0]
     if not is_eager(first) or in_forward_mode():
         return _call_through_ops(kernel, args, kwargs)
-    arguments = (*args, kwargs) if kwargs else args
     if kernel.reads:
         kernel.generation  # noqa: B018 - Drops plans that are out of date.
-    for attempt in (0, 1):
-        for plans, assemble in kernel.forms.values():
-            if (made := plans.run("", arguments, is_grad_enabled())) is not None:
-                return assemble(made)
-        if attempt == 0:
-            named = {name: _stand_in(kernel, each) for name, each in kwargs.items()}
-            arguments = (*(_stand_in(kernel, each) for each in args), *[named][: bool(named)])
-    return _first_call(kernel, args, kwargs, arguments)
+    for plans, assemble in kernel.forms.values():
+        if (made := plans.run("", None, is_grad_enabled(), args, kwargs)) is not None:
+            return assemble(made)
+    operands = stand_ins(kernel, args, kwargs)
+    for plans, assemble in kernel.forms.values():
+        if (made := plans.run("", None, is_grad_enabled(), *operands)) is not None:
+            return assemble(made)
+    return _first_call(kernel, args, kwargs, operands)
+
+
+CALLERS.update({Tensor: call, torch.nn.Parameter: call})
 
 
 def _tensors(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
     return [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
+
+
+def stand_ins(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Operands:
+    """The arguments as a plan can hold them."""
+    named = {name: _stand_in(kernel, each) for name, each in kwargs.items()}
+    return tuple([_stand_in(kernel, each) for each in args]), named
 
 
 def _stand_in(kernel: Kernel, value: Any) -> object:
@@ -85,26 +93,29 @@ def _stand_in(kernel: Kernel, value: Any) -> object:
 
 
 def _first_call(
-    kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], arguments: tuple[Any, ...]
+    kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], operands: _Operands
 ) -> Any:
-    """Goes round the dispatcher where an Op would, and leaves a plan for `arguments`."""
+    """Goes round the dispatcher where an Op would, and leaves a plan for `operands`."""
     tensors = _tensors(args, kwargs)
     if may_be_differentiated(tensors) or not all(map(has_own_memory, tensors)):
         return _call_through_ops(kernel, args, kwargs)
     for problem in filter(None, map(_memory_problem, tensors)):
         refuse(f"a tensor {problem}, but must have its values in strided memory on cuda or cpu")
     traced, given = kernel.specialize(args, kwargs, describe)
-    own_numbers = _positions(traced, whole=False) + _positions(traced, whole=True)
-    kernel.planned_numbers.add(tuple(given[at] for at in own_numbers))
-    if len(kernel.planned_numbers) > _MAX_PLANNED_NUMBERS:
-        kernel.planned_numbers, kernel.forms = set(), {}
-    form = form_of(traced), traced.returns_tuple
+    form, work = (form_of(traced), traced.returns_tuple), Work(tensors[0])
+    plans, assemble = plans_of(kernel, form, assembler(*form))
+    work.uses_of_numbers = kernel.uses_of_numbers(traced, *operands)
+    return assemble(plans.make("", None, work, lambda: _run(work, traced, given), *operands))
+
+
+def plans_of(
+    kernel: Kernel, form: object, assemble: Callable[[list[Tensor]], Any]
+) -> tuple[Plans, Callable[[list[Tensor]], Any]]:
     if (found := kernel.forms.get(form)) is None:
+        found = _work.new_plans(), assemble
         # Other threads may be going through the old dict.
-        found = _work.new_plans(), assembler(*form)
         kernel.forms = {**kernel.forms, form: found}
-    (plans, assemble), work = found, Work(tensors[0])
-    return assemble(plans.make("", arguments, work, lambda: _run(work, traced, given)))
+    return found
 
 
 def form_of(traced: Traced) -> _Form:
@@ -163,21 +174,32 @@ def _run(
         for memory in (m for r in traced.results if r.format for m in r.memories if not m.by_row):
             new[memory].fill_(1)
             work.repeatable = False
-    program, scalars, views = traced.program, traced.numbers(given, rows), []
+    program, work.scalars = traced.program, traced.numbers(given, rows)
     with traced.explained():
-        for memory in traced.tensors:
-            dtype, shape = traced.matrix(memory, given, rows)
-            if memory.argument is not None:
-                written = memory.argument in traced.written
-                address, stride, owner = _locate(memory, given[memory.argument], written)
-            else:
-                size = math.prod(shape)
-                owner = work.scratch(size, _DTYPES[memory.dtype]) if memory.scratch else new[memory]
-                address, stride = owner.data_ptr(), 0
-            views.append(((), [(DATA, address, _abi.DTYPES[dtype], shape, stride, owner)]))
-        work.call(program.launch, rows, traced.widths[0], views, scalars)  # type: ignore[arg-type]
+        views = views_of(work, traced, given, rows, new)
+        work.call(program.launch, rows, traced.widths[0], views, work.scalars)
     work.wrote(*(given[at] for at in traced.written))
     return results
+
+
+def views_of(
+    work: Work, traced: Traced, given: Given, rows: int, new: dict[Memory, Tensor]
+) -> list[_abi.Tensor]:
+    """Those that no GEMM supplies. `new` has the results."""
+    views: list[_abi.Tensor] = []
+    for memory in (m for m in traced.tensors if not m.mark):
+        dtype, shape = traced.matrix(memory, given, rows)
+        if memory.argument is not None:
+            written = memory.argument in traced.written
+            address, stride, owner = _locate(memory, given[memory.argument], written)
+            # An epilogue's may have a row for each expert.
+            shape = math.prod(leading_of(memory, given)), memory.columns
+        else:
+            size = math.prod(shape)
+            owner = work.scratch(size, _DTYPES[memory.dtype]) if memory.scratch else new[memory]
+            address, stride = owner.data_ptr(), 0
+        views.append(((), [(DATA, address, _abi.DTYPES[dtype], shape, stride, owner)]))
+    return views
 
 
 def _locate(memory: Memory, tensor: Tensor, written: bool) -> tuple[int, int, Any]:
@@ -257,12 +279,18 @@ def _positions(traced: Traced, whole: bool) -> list[int]:
     return [each.argument for each in own if each.argument is not None]
 
 
-def _restore(
+def read_positions(traced: Traced) -> tuple[int, ...]:
+    """Of the tensors that are only read, and that no GEMM supplies."""
+    supplied = {memory.argument for memory in traced.tensors if memory.mark}
+    return tuple(at for at in traced.read if at not in supplied)
+
+
+def restore(
     digest: str, tensors: Iterable[Tensor], floats: Sequence[float] = (), ints: Sequence[int] = ()
 ) -> tuple[Traced, Given]:
     """Takes the written tensors, and then those that are read."""
     traced = registered(digest)
-    given: dict[int, Any] = dict(zip(traced.written + traced.read, tensors, strict=True))
+    given: dict[int, Any] = dict(zip(traced.written + read_positions(traced), tensors, strict=True))
     given.update(zip(_positions(traced, whole=False), floats, strict=False))
     given.update(zip(_positions(traced, whole=True), ints, strict=False))
     return traced, given
@@ -271,12 +299,12 @@ def _restore(
 def _run_new(
     work: Work, read: list[Tensor], digest: str, floats: list[float], ints: list[int], call: str
 ) -> list[Tensor]:
-    return _run(work, *_restore(digest, read, floats, ints))
+    return _run(work, *restore(digest, read, floats, ints))
 
 
 def _empty(tensors: list[Tensor], digest: str, call: str) -> list[Tensor]:
     """Has uint8 in place of E8M0; without_e8m0() says why."""
-    traced, given = _restore(digest, tensors)
+    traced, given = restore(digest, tensors)
     allocations = [
         each._replace(dtype=torch.uint8) if each.dtype == torch.float8_e8m0fnu else each
         for each in _allocations(traced, traced.leading(given))
@@ -294,7 +322,7 @@ def _run_into(
     call: str,
 ) -> None:
     count = len(registered(digest).written)
-    _run(work, *_restore(digest, [*targets[:count], *read], floats, ints), targets[count:])
+    _run(work, *restore(digest, [*targets[:count], *read], floats, ints), targets[count:])
     work.wrote(*targets[count:])
 
 
@@ -304,7 +332,7 @@ _run_op = Op(
     _COMMON,
     "Tensor[]",
     _run_new,
-    lambda read, digest, *_: _new_results(*_restore(digest, read)),
+    lambda read, digest, *_: _new_results(*restore(digest, read)),
 )
 _empty_op = Op(
     "empty_kernel_results",

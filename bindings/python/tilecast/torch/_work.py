@@ -15,7 +15,7 @@ Arguments = TypeVarTuple("Arguments")
 #: The allocation of Inductor's code, which skips the dispatcher. PyTorch does not promise it.
 _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 #: Lets autograd notice that a tensor which it saved has changed.
-_mark_written = torch.autograd.graph.increment_version
+_mark_written = torch._C._increment_version
 
 new_plans = partial(_native.Plans, torch, has_own_memory, _mark_written)
 plans = new_plans()
@@ -43,6 +43,10 @@ class Work:
         self._described: list[object] = []
         self.temporaries: list[Tensor] = []
         self.written: list[Tensor] = []
+        #: Of a user's kernel: its program's scalars; and for each number among its arguments, the
+        #: scalars that take it, or None if it is a constant.
+        self.scalars: list[float] = []
+        self.uses_of_numbers: list[list[int] | None] = []
 
     def call(self, function: Callable[[int, *Arguments, int], None], *given: *Arguments) -> None:
         function(self.device, *given, self.stream)
