@@ -1,7 +1,8 @@
 """The quantized tensor."""
 
+import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,19 +11,24 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.utils import _pytree as pytree
 
-from .._layout import Layout, layout_of
+from .._layout import Layout, layout_of, order_for, rowwise_part
 from ..errors import InvalidArgumentError
 from ..formats import _AMAX_SCALINGS, _RECIPES, Format, _as_format, _parse, _stored_format
 from ._buffers import DTYPES, check_tensor, check_type, plain_format
 from ._dequantize import convert_scales_op, dequantize_op, shape_of
 from ._ops import copy_op, derived, sources_of_scales
 from ._parts import COLUMN_MAJOR, named_parts
-from ._stacks import check_cells, checked_scales, with_own_dimensions
+from ._repacking import repack_op, restore_op
+from ._stacks import check_cells, check_zero_point, checked_scales, with_own_dimensions
 
-PARTS = ("data", "scale_inv", "amax", "columnwise_data", "columnwise_scale_inv", "columnwise_amax")
-#: What the ops take for an operand: data, inverse scales, NVFP4's amax, and the format's text.
+PARTS = (
+    *("data", "scale_inv", "amax"),
+    *("columnwise_data", "columnwise_scale_inv", "columnwise_amax"),
+    "zero_point",
+)
+#: What the ops take: data, inverse scales, NVFP4's amax or INT4's zero points, and a layout's text.
 Operand = tuple[Tensor, Tensor | None, Tensor | None, str]
-_Context = tuple[Format, torch.dtype]
+_Context = tuple[Format, torch.dtype, str]
 
 
 @dataclass(eq=False)
@@ -35,7 +41,7 @@ class QuantizedTensor:
     format: Format
     #: What `dequantize` gives by default: the dtype of the values that were quantized.
     dtype: torch.dtype
-    #: FP4 is torch.float4_e2m1fn_x2, and so half as wide as the values.
+    #: FP4 is torch.float4_e2m1fn_x2 and INT4 is torch.uint8, both half as wide as the values.
     data: Tensor | None = None
     scale_inv: Tensor | None = None
     #: The amax of the whole tensor, which NVFP4's scales are relative to.
@@ -44,6 +50,10 @@ class QuantizedTensor:
     columnwise_scale_inv: Tensor | None = None
     #: Of the Hadamard transform.
     columnwise_amax: Tensor | None = None
+    #: In INT4, one torch.uint8 for each scale: a value is (code - zero_point) * scale_inv.
+    zero_point: Tensor | None = None
+    #: After `repack`, "for-16-bits" or "for-fp8". Only a GEMM can then read `data` and `scale_inv`.
+    order: str = "standard"
 
     @staticmethod
     def from_parts(
@@ -52,6 +62,7 @@ class QuantizedTensor:
         format: Format | str,
         *,
         amax: Tensor | None = None,
+        zero_point: Tensor | None = None,
         dtype: torch.dtype = torch.bfloat16,
     ) -> "QuantizedTensor":
         """Wraps rowwise data without a copy. Codes and one-byte scales may be torch.uint8.
@@ -64,16 +75,18 @@ class QuantizedTensor:
         format = _as_format(f"tilecast.torch.{call}", format, takes_custom=True)
         check_tensor(call, "data", data, rank=1)
         check_tensor(call, "scale_inv", scale_inv)
-        if amax is not None:
-            check_tensor(call, "amax", amax)
+        for name, part in (("amax", amax), ("zero_point", zero_point)):
+            if part is not None:
+                check_tensor(call, name, part)
         plain_format(call, dtype)
-        layout = Layout(format) if is_dynamo_compiling() else layout_of(format._text)
+        layout = _layout(format)
         codes = DTYPES[layout.dtype]
         problem = None
         if layout.scale_dtype is None or not format.rowwise:
             problem = f"format is {format}, but must have scales and rowwise data"
         elif data.dtype not in (codes, torch.uint8):
-            problem = f"data is {data.dtype}, but in {format} must be {codes} or torch.uint8"
+            wanted = "torch.uint8" if codes == torch.uint8 else f"{codes} or torch.uint8"
+            problem = f"data is {data.dtype}, but in {format} must be {wanted}"
         elif amax is not None and format._scaling not in _AMAX_SCALINGS:
             problem = f"amax is given, but is for fp8-tensor and nvfp4, not {format.name}"
         if problem:
@@ -82,14 +95,21 @@ class QuantizedTensor:
             data = data.view(codes)
         if amax is not None:
             check_cells(call, "amax", amax, data)
-        scale_inv = checked_scales(call, layout, data, scale_inv)
-        return QuantizedTensor(format, dtype, data, scale_inv, amax)
+        scales = checked_scales(call, layout, data, scale_inv)
+        check_zero_point(call, format, zero_point, scale_inv)
+        if zero_point is not None and zero_point.ndim != scales.ndim:
+            zero_point = zero_point.reshape(scales.shape)
+        return QuantizedTensor(format, dtype, data, scales, amax, zero_point=zero_point)
 
     @staticmethod
     def stack(matrices: "Sequence[QuantizedTensor]") -> "QuantizedTensor":
         """Joins experts' weights [n, k] into [experts, n, k], each with its own scales and amax."""
         for matrix in matrices:
             check_type("QuantizedTensor.stack", "a matrix", matrix, QuantizedTensor)
+        orders = {matrix.order for matrix in matrices}
+        if orders - {"standard"}:
+            stack = QuantizedTensor.stack([matrix.in_standard_order() for matrix in matrices])
+            return repacked(stack, orders.pop()) if len(orders) == 1 else stack
         formats = {matrix.format for matrix in matrices}
         format = formats.pop() if len(formats) == 1 else None
         if format is None or format.columnwise or format.scale_layout in COLUMN_MAJOR:
@@ -116,8 +136,7 @@ class QuantizedTensor:
     @property
     def shape(self) -> torch.Size:
         """That of the values."""
-        transposed = self.data is None and self.format.columnwise_transposed
-        return torch.Size(shape_of(self._leading_data(), transposed))
+        return torch.Size(shape_of(self._leading_data(), _layout(self.format), self.data is None))
 
     @property
     def device(self) -> torch.device:
@@ -130,13 +149,25 @@ class QuantizedTensor:
             for name in PARTS
             if getattr(self, name) is not None
         }
-        return QuantizedTensor(self.format, self.dtype, **moved)
+        return dataclasses.replace(self, **moved)
+
+    def in_standard_order(self) -> "QuantizedTensor":
+        """Undoes `repack`, in a copy. Any other tensor is returned itself."""
+        if self.order == "standard":
+            return self
+        text = f"{self.format._text}@{self.order}"
+        data, scale_inv, *zero_point = restore_op(self.data, self.scale_inv, text)
+        standard = QuantizedTensor(self.format, self.dtype, data, scale_inv, _copy(self.amax))
+        standard.zero_point = zero_point[0] if zero_point else None
+        return standard
 
     def dequantize(self, dtype: torch.dtype | None = None, *, columnwise: bool = False) -> Tensor:
         """Restores the values: from the rowwise data if there is any, unless `columnwise`.
 
         The Hadamard transform is not undone.
         """
+        if self.order != "standard":
+            return self.in_standard_order().dequantize(dtype, columnwise=columnwise)
         dtype = self.dtype if dtype is None else dtype
         plain_format("QuantizedTensor.dequantize", dtype)
         columnwise = columnwise or self.data is None
@@ -152,11 +183,13 @@ class QuantizedTensor:
         if not self.format._scaling:
             transposed = columnwise and self.format.columnwise_transposed
             return (data.movedim(0, -1) if transposed else data).to(dtype, copy=True)
-        amax = amax if self.format._scaling == "nvfp4" else None
-        return dequantize_op(data, scale_inv, amax, self.format._text, columnwise, dtype)
+        extra = amax if self.format._scaling == "nvfp4" else self.zero_point
+        return dequantize_op(data, scale_inv, extra, self.format._text, columnwise, dtype)
 
     def with_scale_layout(self, scale_layout: str) -> "QuantizedTensor":
         """A copy whose scales are in another layout."""
+        if self.order != "standard":
+            return self.in_standard_order().with_scale_layout(scale_layout)
         call = "QuantizedTensor.with_scale_layout"
         format = _as_format(f"tilecast.torch.{call}", self.format)
         format = dataclasses.replace(format, scale_layout=scale_layout)
@@ -176,7 +209,7 @@ class QuantizedTensor:
         for name in PARTS:
             if (part := getattr(self, name)) is None:
                 continue
-            if name == "scale_inv":
+            if name == "scale_inv" and format._scaling != "integer":
                 parts[name] = convert_scales_op(self.data, part, *texts, False)
             elif name == "columnwise_scale_inv":
                 parts[name] = convert_scales_op(self.columnwise_data, part, *texts, True)
@@ -188,26 +221,62 @@ class QuantizedTensor:
     def __copy__(self) -> "QuantizedTensor":
         return dataclasses.replace(self)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "QuantizedTensor":
+        return dataclasses.replace(self, **copy.deepcopy(self._detached_parts(), memo))
+
     def __getstate__(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in PARTS}
-        detached = {name: None if part is None else part.detach() for name, part in parts.items()}
-        return {**self.format.__getstate__(), "dtype": self.dtype, **detached}
+        # A repacked order may differ in the next release.
+        parts = self.in_standard_order()._detached_parts()
+        return {**self.format.__getstate__(), "dtype": self.dtype, **parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.format = _stored_format("tilecast.torch.QuantizedTensor", state)
         self.dtype = state["dtype"]
         for name in PARTS:
-            setattr(self, name, state[name])
+            setattr(self, name, state.get(name))
         if self.data is not None and self.scale_inv is not None:
             # Files may hold a stack's scales with the rows of all its matrices in one dimension.
             layout = layout_of(self.format._text)
             self.scale_inv = with_own_dimensions(layout, self.data, self.scale_inv)
+
+    def _detached_parts(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) for name in PARTS}
+        return {name: None if part is None else part.detach() for name, part in parts.items()}
 
     def _leading_data(self) -> Tensor:
         data = self.columnwise_data if self.data is None else self.data
         if data is None:
             raise InvalidArgumentError("tilecast.torch.QuantizedTensor: it has no data")
         return data
+
+
+def repack(weight: QuantizedTensor, activations: str = "bf16") -> QuantizedTensor:
+    """Copies weights [n, k] or [experts, n, k] into the order in which a GEMM reads them fastest.
+
+    `activations` names their format: bf16 and fp16 share one order, and the FP8 formats another.
+    Nothing is lost, and dequantizing or saving the result gives what `weight` would.
+    """
+    check_type("repack", "weight", weight, QuantizedTensor)
+    order = order_for("tilecast.torch.repack", weight.format, activations)
+    return repacked(weight.in_standard_order(), order)
+
+
+def repacked(weight: QuantizedTensor, order: str) -> QuantizedTensor:
+    """Takes weights in the standard order."""
+    data, scale_inv, _, text = as_operand("repack", "weight", weight)
+    check_type("repack", "weight.scale_inv", scale_inv, Tensor)
+    format = rowwise_part(weight.format)
+    codes, scales = repack_op(data, scale_inv, weight.zero_point, text, f"{format._text}@{order}")
+    return QuantizedTensor(format, weight.dtype, codes, scales, _copy(weight.amax), order=order)
+
+
+def _copy(amax: Tensor | None) -> Tensor | None:
+    """If two tensors shared it, `out=` on one would leave the other with the wrong scales."""
+    return None if amax is None else amax.clone()
+
+
+def _layout(format: Format) -> Layout:
+    return Layout(format) if is_dynamo_compiling() else layout_of(format._text)
 
 
 def _join(name: str, parts: list[Tensor], is_cell: bool) -> Tensor:
@@ -219,15 +288,17 @@ def _join(name: str, parts: list[Tensor], is_cell: bool) -> Tensor:
     # A single column of scales may be a vector.
     columns = [part.detach() if part.ndim == 2 else part.detach()[:, None] for part in parts]
     dtype = parts[0].dtype
-    if dtype.itemsize == 1:
-        # PyTorch cannot concatenate all of its one-byte floats.
-        columns = [part.view(torch.uint8) for part in columns]
-    return derived(call, torch.stack(columns).view(dtype), parts)
+    if dtype.itemsize > 1:
+        # INT4 scales of several dtypes become FP32, which holds them all.
+        return derived(call, torch.stack(columns), parts)
+    # PyTorch cannot concatenate all of its one-byte floats.
+    stacked = torch.stack([part.view(torch.uint8) for part in columns])
+    return derived(call, stacked.view(dtype), parts)
 
 
 def assemble(format: Format, dtype: torch.dtype, parts: list[Tensor]) -> QuantizedTensor:
     """Takes the parts that an op returns."""
-    if not format.columnwise:
+    if not (format.columnwise or format.zero_point):
         return QuantizedTensor(format, dtype, *parts)
     return QuantizedTensor(format, dtype, **named_parts(format, parts))
 
@@ -241,8 +312,10 @@ def as_operand(call: str, name: str, value: Tensor | QuantizedTensor) -> Operand
         raise InvalidArgumentError(
             f"tilecast.torch.{call}: {name} has only columnwise data, but needs rowwise data"
         )
-    amax = value.amax if value.format._scaling == "nvfp4" else None
-    return value.data, value.scale_inv, amax, value.format._text
+    extra = value.amax if value.format._scaling == "nvfp4" else value.zero_point
+    text = value.format._text
+    text = text if value.order == "standard" else f"{text}@{value.order}"
+    return value.data, value.scale_inv, extra, text
 
 
 def result_dtype(
@@ -260,7 +333,12 @@ def result_dtype(
 
 
 def _flatten(tensor: QuantizedTensor) -> tuple[list[Any], _Context]:
-    return [getattr(tensor, name) for name in PARTS], (tensor.format, tensor.dtype)
+    return [getattr(tensor, name) for name in PARTS], (tensor.format, tensor.dtype, tensor.order)
+
+
+def _unflatten(parts: Iterable[Any], context: _Context) -> QuantizedTensor:
+    format, dtype, order = context
+    return QuantizedTensor(format, dtype, **dict(zip(PARTS, parts, strict=True)), order=order)
 
 
 def _flatten_with_keys(tensor: QuantizedTensor) -> tuple[list[Any], _Context]:
@@ -274,9 +352,9 @@ torch.serialization.add_safe_globals([Format, QuantizedTensor])
 pytree.register_pytree_node(
     QuantizedTensor,
     _flatten,
-    lambda parts, context: QuantizedTensor(context[0], context[1], *parts),
+    _unflatten,
     flatten_with_keys_fn=_flatten_with_keys,
     serialized_type_name="tilecast.torch.QuantizedTensor",
-    to_dumpable_context=lambda context: [context[0]._text, plain_format("export", context[1])],
-    from_dumpable_context=lambda texts: (_parse(texts[0]), DTYPES[texts[1]]),
+    to_dumpable_context=lambda each: [each[0]._text, plain_format("export", each[1]), each[2]],
+    from_dumpable_context=lambda texts: (_parse(texts[0]), DTYPES[texts[1]], texts[2]),
 )
