@@ -37,7 +37,7 @@ def variants(peer: str, case: Case, rows: int) -> dict[str, Callable[..., Any]]:
     if peer != "compile":
         return dict(importlib.import_module(f"language_{peer}").variants(case, rows))
     # An example has an entry for each case and mode.
-    importlib.import_module("torch._dynamo").config.recompile_limit = 64  # type: ignore[attr-defined]
+    importlib.import_module("torch._dynamo").config.recompile_limit = 64
     compile = partial(torch.compile, case.module.reference, fullgraph=True, dynamic=False)
     return {mode: compile(mode=mode) for mode in MODES}
 
