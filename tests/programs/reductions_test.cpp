@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "tests/programs/free_programs.h"
-#include "tests/support/refusal.h"
 
 namespace tilecast::test {
 namespace {
@@ -150,13 +149,16 @@ TEST(ProgramReductions, TotalsSumAllTheRows) {
   }
 }
 
-TEST(ProgramReductions, AFreeTileOfOnePartialSumIsRefused) {
-  const std::string text =
-      free_text("%in: !data, %sums: !columns",
-                "%x = tile.load %in : !data -> !x\ntile.total %x, %sums : !x -> !columns", 32);
-  tilecast_program program = nullptr;
-  EXPECT_TRUE(refused(tilecast_program_create(text.data(), text.size(), &program),
-                      {"longer than the 64 rows"}));
+TEST(ProgramReductions, AFreeTileNeedNotHoldAPartialSum) {
+  const Matrix x = matrix_of(70, 3, [](int64_t row, int64_t column) { return row * column; });
+  const Matrix sums = matrix_of(1, 3, [](int64_t, int64_t column) { return 69 * 35 * column; });
+  for (const int64_t block_rows : {1, 32}) {
+    expect_results(
+        free_text("%in: !data, %sums: !columns",
+                  "%x = tile.load %in : !data -> !x\ntile.total %x, %sums : !x -> !columns",
+                  block_rows),
+        {x}, {sums});
+  }
 }
 
 TEST(ProgramReductions, TotalsOfNoRowsAreZero) {
