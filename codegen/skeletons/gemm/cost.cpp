@@ -27,8 +27,8 @@ double folding_cycles(const GemmSchedule& schedule, const Geometry& g) {
   const int warps = g.warpgroups * g.k_shares;  // On a scheduler.
   const double multiplying = 2.0 * schedule.tokens * g.panels;
   const double decoding = (g.panels == 2 ? 240 : 190) + (g.promotes ? schedule.tokens / 2.0 : 0);
-  if (warps == 1) return 1.4 * decoding + 0.85 * multiplying;
-  return soft_max(1.08 * multiplying, decoding * (warps == 2 ? 1.1 : 1) + 0.35 * multiplying, 0);
+  if (warps == 1) return 1.6 * decoding + 0.62 * multiplying;
+  return std::max(1.12 * multiplying, decoding * (warps == 2 ? 1.2 : 1.15) + 0.57 * multiplying);
 }
 
 double multiplying_cycles(const GemmSchedule& schedule, const Geometry& g) {
@@ -55,10 +55,10 @@ double multiplying_cycles(const GemmSchedule& schedule, const Geometry& g) {
 
 double slice_cycles(const Gemm& gemm, const Geometry& g) {
   const GemmSchedule& schedule = gemm.schedule;
-  return soft_max(
-      gemm.repacked ? g.warpgroups * g.m_parts * folding_cycles(schedule, g) : multiplying_cycles(schedule, g),
-      g.slice_size / sm_bytes_a_cycle,
-      load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
+  return soft_max(gemm.repacked ? g.warpgroups * g.m_parts * folding_cycles(schedule, g)
+                                : multiplying_cycles(schedule, g),
+                  g.slice_size / sm_bytes_a_cycle,
+                  load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
 }
 
 /// A GEMM takes one of these few unless another is far better, so that its row counts cause few
@@ -74,9 +74,12 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
   if (spec.gemm.repacked) {
     const bool dense = spec.gemm.batches == Batches::one;
     if (s.tokens <= 32) {
-      return light ? dense && among({{s.tokens, 64, 4, 1}}) : among({{s.tokens, 128, 4, 1}, {s.tokens, 256, s.tokens == 32 && !dense ? 1 : 2, 1}});
+      if (dense && among({{s.tokens, 64, 4, 1}})) return light || s.tokens == 32;
+      return !light &&
+             among({{s.tokens, 128, 4, 1}, {s.tokens, 256, s.tokens == 32 && !dense ? 1 : 2, 1}});
     }
-    return among({{s.tokens, 256, 1, 1}}) || (dense && among({{64, 64, 2, 1}, {128, 64, 1, 1}, {128, 128, 1, 1}}));
+    return among({{s.tokens, 256, 1, 1}}) ||
+           (dense && among({{64, 64, 2, 1}, {128, 64, 1, 1}, {128, 128, 1, 1}}));
   }
   if (spec.gemm.batches != Batches::one) {
     if (s.tokens >= 64) return g.swapped == spec.gemm.expands() && among({{s.tokens, 256, 1, 2}});
@@ -89,10 +92,13 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
   if (spec.gemm.expands()) {
     return among({{16, 64, 2, 1}, {64, 64, 1, 1}, {128, 128, 1, 1}, {128, 256, 1, 1}});
   }
-  if (g.swapped) return light && among({{16, 64, 2, 1}});
-  return !light &&
-         among(
-             {{64, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 1}, {128, 128, 1, 1}, {128, 256, 1, 2}});
+  if (g.swapped)
+    return light && (among({{16, 64, 2, 1}}) || (s.splits != 1 && among({{32, 64, 2, 1}})));
+  return !light && among({{64, 32, 4, 1},
+                          {64, 64, 2, 2},
+                          {128, 64, 2, 1},
+                          {128, 128, 1, 1},
+                          {128, 256, 1, s.splits == 1 ? 2 : 1}});
 }
 
 }  // namespace
@@ -117,31 +123,40 @@ double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& p
   const bool paired = schedule.cluster == 2;
   const bool light = g.resident_blocks == 2;
 
-  const double tile =
-      slices * slice_cycles(spec.gemm, g) + 130 + g.accumulators * (g.swapped && !spec.gemm.repacked ? 90 : 21);
+  const double tile = slices * slice_cycles(spec.gemm, g) + 130 +
+                      g.accumulators * (g.swapped && !spec.gemm.repacked ? 90 : 21);
   // Two light blocks may land on one SM, which matters if they have much to multiply.
   const double crowding = light && schedule.tokens >= 64 ? 1.064 : 1;
   // Light blocks that decode run in pairs, which hide each other's waits.
   const double together = spec.gemm.expands() && !spec.gemm.repacked ? g.resident_blocks : 1;
   // A cluster lies within one group of 16 or 18 SMs, and some groups lack a few.
-  const double sms = real(problem.sm_count) * (schedule.splits <= 2 ? 1 : schedule.splits <= 4 ? 0.91 : 0.82);
+  const double sms = real(problem.sm_count) * (schedule.splits <= 2   ? 1
+                                               : schedule.splits <= 4 ? 0.91
+                                                                      : 0.82);
   const double rounds = ceil_ratio(items, together * sms) * (together == 2 ? 1.8 : 1);
   const double computing = rounds * tile * crowding * slowdown / cycles_a_microsecond;
   const double loading =
       items * slices * g.slice_size * (paired ? 0.83 : 1) / l2_bytes_a_microsecond;
   const double batches = std::min(real(problem.batches), token_tiles);
   // Outside a cluster, blocks with the same weights drift apart, and each fetches them from memory.
-  const bool drifts = problem.batches > 1 && !paired && !spec.gemm.repacked && token_tiles > 1.5 * batches;
+  const bool drifts =
+      problem.batches > 1 && !paired && !spec.gemm.repacked && token_tiles > 1.5 * batches;
   const double fetching =
       (batches * real(problem.n) * k_bytes * g.weight_bytes / (g.panels * swizzle_bytes) +
        rows * (k_bytes + real(2 * problem.n))) *
       (drifts ? 1.45 : 1) / memory_bytes_a_microsecond;
   // Only a light block leaves room for the next kernel's to start early.
   const bool streams = problem.batches > 1 && schedule.tokens < 64;
+  // Blocks that split a tile are not persistent, so each round starts with an empty ring.
+  const double joining =
+      rounds * (0.1 + (0.016 + 0.004 * schedule.splits) * g.accumulators * g.warpgroups) +
+      (rounds - 1) * 6;
+  // The last tiles run with the card half empty.
+  const double ending =
+      spec.gemm.repacked && problem.batches > 1 ? 0.1 * tile / cycles_a_microsecond : 0;
   const double microseconds =
-      soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
-      (light ? 0 : 0.19) + (paired ? 0.7 : 0) +
-      (schedule.splits == 1 ? 0 : 0.7 + 0.02 * g.accumulators * g.warpgroups);
+      ending + soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
+      (light ? 0 : 0.19) + (paired ? 0.7 : 0) + (schedule.splits == 1 ? 0 : joining);
   return microseconds * (is_staple(spec, g) ? 1 : 1.3);
 }
 
