@@ -5,6 +5,7 @@ import json
 import torch
 
 from tilecast import Format
+from tilecast.torch._calibration.calibration import Calibration
 from tilecast.torch._models.plan import make_plan
 from tilecast.torch._models.source import read_source
 from tilecast.torch._models.writer import Writer
@@ -18,7 +19,9 @@ def error_of(found, wanted):
     return float((found - wanted).norm() / wanted.norm())
 
 
-def convert(source, output, format, *, engine="transformers", skip=(), block=None):
+def convert(
+    source, output, format, *, engine="transformers", skip=(), block=None, text=None, tokens=1024
+):
     """What `tilecast quantize` does, without its seconds of imports. Returns the events."""
     has_index = (source / INDEX).exists()
     shards = sorted(path.name for path in source.glob("*.safetensors"))
@@ -29,9 +32,12 @@ def convert(source, output, format, *, engine="transformers", skip=(), block=Non
         (output / name).touch()
     events = [{"event": kind, "text": text} for kind, text in plan.remarks]
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    Writer(
-        plan, output, device, lambda event, **facts: events.append({"event": event, **facts})
-    ).write(has_index)
+
+    def send(event, **facts):
+        events.append({"event": event, **facts})
+
+    calibration = text and Calibration(plan, text, tokens, device, send)
+    Writer(plan, output, device, send).write(has_index, calibration)
     return events
 
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -74,6 +75,9 @@ struct ModelOptions : QuantizeOptions {
   /// In fp8-block, the side of the blocks for which scales are stored. 0 leaves it to the engine.
   int64_t stored_block = 0;
   bool trusts_remote_code = false;
+  /// A text from which GPTQ chooses the codes, and how much of it to sample.
+  std::optional<std::filesystem::path> calibration;
+  int64_t calibration_tokens = 131'072;
 };
 void run_quantize_model(const ModelOptions& options);
 

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <memory>
+#include <utility>
 
 #include "runtime/support/thousands.h"
 #include "tilecast/tilecast.hpp"
@@ -303,6 +304,19 @@ void add_quantize(CLI::App& app) {
                        "largest that the engine reads rightly)")
           ->transform(positive_decimal())
           ->check(CLI::IsMember({16, 32, 64, 128}));
+  CLI::Option* const calibration =
+      command
+          ->add_option(
+              "--calibration", arguments->calibration,
+              "For a model in a 4-bit format: choose the codes by GPTQ, on this UTF-8 text")
+          ->type_name("FILE")
+          ->check([](const std::string& path) { return path.empty() ? "names no file" : ""; });
+  command
+      ->add_option("--calibration-tokens", arguments->calibration_tokens,
+                   "How many to sample from that text (default: 131072)")
+      ->transform(positive_decimal())
+      ->check(CLI::Range(1, 1 << 22))
+      ->needs(calibration);
   for (size_t i = 0; i < variants.size(); ++i) {
     const Variant& variant = variants.at(i);
     const std::string names =
@@ -324,13 +338,14 @@ DST appears only when it is complete.
 Examples:
   tilecast quantize Qwen3-8B Qwen3-8B-FP8 --format fp8-block
   tilecast quantize Qwen3-8B Qwen3-8B-NVFP4 --format nvfp4 --engine vllm
+  tilecast quantize Qwen3-8B Qwen3-8B-GPTQ --format nvfp4 --calibration prose.txt
   tilecast quantize model.safetensors fp8.safetensors --format fp8-block
   tilecast quantize in.safetensors out.safetensors --format fp8-row --skip '*embed*' --skip lm_head)");
-  command->callback([arguments, engine, trust, stored_block] {
+  command->callback([arguments, engine, trust, stored_block, calibration] {
     arguments->format = named(formats(), arguments->format_name);
     std::error_code absent;
     const bool is_model = is_directory(arguments->source, absent);
-    for (const CLI::Option* option : {engine, trust, stored_block}) {
+    for (const CLI::Option* option : {engine, trust, stored_block, &std::as_const(*calibration)}) {
       if (*option && !is_model) {
         throw CLI::ValidationError(
             option->get_name(),

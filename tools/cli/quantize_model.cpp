@@ -41,6 +41,10 @@ std::vector<std::string> python_command(const ModelOptions& options, const Model
     if (options.format.chosen_variants.at(i)) words.emplace_back(variants.at(i).flag);
   }
   if (options.trusts_remote_code) words.emplace_back("--trust-remote-code");
+  if (options.calibration) {
+    words.push_back("--calibration=" + options.calibration->native());
+    words.push_back(fmt::format("--calibration-tokens={}", options.calibration_tokens));
+  }
   if (model.has_index) words.emplace_back("--index");
   for (const Shard& shard : model.shards) words.push_back("--shard=" + shard.name);
   words.insert(words.end(), {"--", options.source.native(), staging.native()});

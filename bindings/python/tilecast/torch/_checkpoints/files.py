@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,9 +112,9 @@ def _read_header(path: Path) -> dict[str, Entry]:
 class ShardWriter:
     """Writes a safetensors file whose tensors arrive in pieces, each tensor's in order."""
 
-    def __init__(self, descriptor: int, layout: Mapping[str, Tensor]) -> None:
-        """`layout` has the tensors on the meta device."""
-        self._descriptor = descriptor
+    def __init__(self, path: Path, layout: Mapping[str, Tensor]) -> None:
+        """`path` is an empty file. `layout` has the tensors on the meta device."""
+        self._path = path
         header: dict[str, object] = {"__metadata__": {"format": "pt"}}
         self._next: dict[str, int] = {}
         end = 0
@@ -138,6 +137,7 @@ class ShardWriter:
         self._next[key] += len(data)
 
     def _write(self, data: memoryview, offset: int) -> None:
-        while data:
-            written = os.pwrite(self._descriptor, data, offset)
-            data, offset = data[written:], offset + written
+        # A model may have more shards than a process may hold open.
+        with self._path.open("r+b") as file:
+            file.seek(offset)
+            file.write(data)

@@ -14,6 +14,7 @@ import transformers
 
 from ...errors import Error
 from ...formats import Format
+from .._calibration.calibration import Calibration, check_format
 from .plan import make_plan
 from .source import read_source
 from .writer import Writer
@@ -28,6 +29,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--format", required=True)
     parser.add_argument("--engine", required=True)
     parser.add_argument("--stored-block", type=int)
+    parser.add_argument("--calibration", type=Path)
+    parser.add_argument("--calibration-tokens", type=int)
     for name in ("skip", "shard"):
         parser.add_argument(f"--{name}", action="append", default=[])
     for name in (*_VARIANTS, "trust_remote_code", "index"):
@@ -49,15 +52,21 @@ def main() -> int:
     on_gpu = os.environ.get("TILECAST_DEVICE") != "emulator" and torch.cuda.is_available()
     try:
         format = Format(options.format, **{name: getattr(options, name) for name in _VARIANTS})
+        if options.calibration:
+            check_format(format)
         source = read_source(options.source, options.shard, options.trust_remote_code)
         plan = make_plan(source, format, options.engine, options.skip, options.stored_block)
-        writer = Writer(plan, options.output, torch.device("cuda" if on_gpu else "cpu"), send)
+        device = torch.device("cuda" if on_gpu else "cpu")
+        calibration = options.calibration and Calibration(
+            plan, options.calibration, options.calibration_tokens, device, send
+        )
+        writer = Writer(plan, options.output, device, send)
         for kind, text in plan.remarks:
             send(kind, text=text)
         if not on_gpu and "TILECAST_DEVICE" not in os.environ:
             send("note", text="no GPU was found, so kernels run on the CPU, in the emulator")
         send("planned", device=torch.cuda.get_device_name() if on_gpu else "the emulator")
-        writer.write(options.index)
+        writer.write(options.index, calibration)
     except (Error, OSError, torch.OutOfMemoryError) as error:
         send("error", text=str(error))
         return 1

@@ -50,6 +50,8 @@ class Job(NamedTuple):
     #: For each of its matrices, the one that it is cut from.
     matrices: list[list[Rows]]
     start: int = 0
+    #: Whether it is the source's matrix of that name, and not cut from one of the model's.
+    is_whole: bool = False
 
     @property
     def sources(self) -> list[str]:
@@ -284,7 +286,9 @@ def copy_of(source: Source, name: str) -> Tensor:
 
 def _whole_job(source: Source, name: str) -> Job:
     stored = source.weights[name]
-    return Job(name, stored.shape, [[Rows([Piece(name, stored, 0, stored.shape[0])])]])
+    return Job(
+        name, stored.shape, [[Rows([Piece(name, stored, 0, stored.shape[0])])]], is_whole=True
+    )
 
 
 def _twins(source: Source, parts: list[Part], format: Format) -> list[str]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ...errors import FileError
+from .._calibration.calibration import Calibration, Chosen
 from .._checkpoints.compressed_tensors import CompressedTensors
 from .._checkpoints.encoded import FP8_BLOCK, Encoded, storable_amax
 from .._checkpoints.files import ShardWriter
@@ -65,16 +66,24 @@ class Writer:
         self._layouts[shard] |= tensors
         self._homes |= dict.fromkeys(tensors, shard)
 
-    def write(self, with_index: bool) -> None:
+    def write(self, with_index: bool, calibration: Calibration | None = None) -> None:
         if self._plan.format.name == "nvfp4":
             self._find_amaxes()
+        writers = {
+            shard: ShardWriter(self._folder / shard, layout)
+            for shard, layout in self._layouts.items()
+        }
+        done = set()
+        for jobs, chosen in calibration.run(self._plain_matrix) if calibration else ():
+            for job in jobs:
+                self._quantize(job, writers[self._source.shard_of(job.sources[0])], chosen)
+                done.add(job.name)
         for shard, layout in self._layouts.items():
-            with (self._folder / shard).open("r+b") as file:
-                writer = ShardWriter(file.fileno(), layout)
-                for name in layout.keys() & self._plan.copied.keys():
-                    self._copy(name, writer)
-                for job in self._jobs[shard]:
-                    self._quantize(job, writer)
+            for name in layout.keys() & self._plan.copied.keys():
+                self._copy(name, writers[shard])
+            for job in self._jobs[shard]:
+                if job.name not in done:
+                    self._quantize(job, writers[shard], {})
         used = {key for stored in self._source.weights.values() for key in stored.keys}
         for key in self._source.entries.keys() - used:
             self._report(key, False, "left out: a static scale")
@@ -111,22 +120,36 @@ class Writer:
                     else _read(matrix, start, stop, self._device),
                 )
 
-    def _quantize(self, job: Job, writer: ShardWriter) -> None:
+    def _plain_matrix(self, job: Job, expert: int) -> tuple[Tensor, Encoded]:
+        alone = job._replace(matrices=[job.matrices[expert]])
+        values = torch.cat([chunk for _, chunk in self._chunks(alone)])
+        return values, self._round(job, expert, values)
+
+    def _round(self, job: Job, expert: int, values: Tensor) -> Encoded:
         format, convention = self._plan.format, self._plan.draft.convention
         scale_dtype = (
             convention.scale_dtype if isinstance(convention, CompressedTensors) else torch.float32
         )
-        sums, last = torch.zeros(3, dtype=torch.float64), None
+        if format.name == "nvfp4":
+            amax = storable_amax(values.new_full((1,), self._amaxes[_family(job), expert]))
+            rows = Encoded.of(quantize(values, format, amax=amax))
+        elif format.name == "fp8-row" and scale_dtype != torch.float32:
+            rows = Encoded.of(quantize_rows(values, scale_dtype))
+        elif format.name == "fp8-block" and scale_dtype == torch.float16:
+            rows = with_fp16_scales(Encoded.of(quantize(values, format)), values)
+        else:
+            rows = Encoded.of(quantize(values, format))
+        return rows
+
+    def _quantize(self, job: Job, writer: ShardWriter, chosen: Chosen) -> None:
+        format, convention = self._plan.format, self._plan.draft.convention
+        sums, last, row = torch.zeros(3, dtype=torch.float64), None, 0
         for expert, values in self._chunks(job):
-            if format.name == "nvfp4":
-                amax = storable_amax(values.new_full((1,), self._amaxes[_family(job), expert]))
-                rows = Encoded.of(quantize(values, format, amax=amax))
-            elif format.name == "fp8-row" and scale_dtype != torch.float32:
-                rows = Encoded.of(quantize_rows(values, scale_dtype))
-            elif format.name == "fp8-block" and scale_dtype == torch.float16:
-                rows = with_fp16_scales(Encoded.of(quantize(values, format)), values)
+            if (calibrated := chosen.get((job.name, expert))) is None:
+                rows = self._round(job, expert, values)
             else:
-                rows = Encoded.of(quantize(values, format))
+                rows = calibrated[row : row + len(values)]
+            row = (row + len(values)) % job.shape[-2]
             parts = convention.row_parts(job.name, rows, format.name)
             if expert != last:
                 parts |= convention.matrix_parts(job.name, rows, format.name)
