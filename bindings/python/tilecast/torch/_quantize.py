@@ -94,6 +94,10 @@ def write_to(
             f"tilecast.torch.{call}: out is {getattr(out, 'format', type(out))}, but must be a "
             f"QuantizedTensor in {format}"
         )
+    if out.order != "standard":
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: out is repacked, but must be in the standard order"
+        )
     names = part_names(format, computes_amax(format, options))
     keeps_amax = format._scaling == "nvfp4" and "amax" in options
     amaxes = split_amax(format, options["amax"]) if keeps_amax else {}
@@ -153,7 +157,7 @@ def _check_out(x: Tensor, text: str, parts: dict[str, Tensor], options: Options)
     """The library sees only rows, so it would write one matrix's scales over a stack's."""
     layout, shape = layout_of(text), result_shape(x, options)
     if "data" not in parts or not any(
-        matrices_restart(layout, each) for each in (shape, logical_shape(parts["data"]))
+        matrices_restart(layout, each) for each in (shape, logical_shape(parts["data"], layout))
     ):
         return
     for (name, part), needed in zip(parts.items(), _plan(x, text, options), strict=True):

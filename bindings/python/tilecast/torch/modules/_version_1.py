@@ -53,7 +53,11 @@ def _quantize(
     ):
         state |= {key: state[key].to(module.stored_codes_dtype) for key in keys}
         return
-    originals = {key.removeprefix(prefix): state.pop(key) for key in keys}
+    originals = {
+        stack.parameter: module.with_dtype_of_scales(name, state.pop(prefix + stack.parameter))
+        for name, stacks in layout.weights.items()
+        for stack in stacks
+    }
     device = module.stored_codes(module.WEIGHTS[0]).device
     weights = layout.quantize(
         originals.__getitem__, module.format, None if device.type == "meta" else device
@@ -63,6 +67,8 @@ def _quantize(
         state[prefix + name] = weight.data.view(module.stored_codes_dtype)
         if weight.scale_inv is not None:
             state[f"{prefix}{name}_scale_inv"] = weight.scale_inv
+        if weight.zero_point is not None:
+            state[f"{prefix}{name}_zero_point"] = weight.zero_point
         if module.format._scaling == "nvfp4":
             state[f"{prefix}{name}_amax"] = weight.amax
     for name, value in module._constants.items():
