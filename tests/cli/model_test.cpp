@@ -121,12 +121,23 @@ TEST_F(CliModel, TheOptionsReachPythonAsText) {
                           "--shard=1.safetensors", "--", odd, staging));
 }
 
+TEST_F(CliModel, PassesTheCalibrationText) {
+  ASSERT_TRUE(succeeded(quantize("nvfp4", {"--calibration", "a b", "--calibration-tokens", "9"})));
+  EXPECT_THAT(python_arguments(),
+              testing::IsSupersetOf({"--calibration=a b", "--calibration-tokens=9"}));
+}
+
 TEST_F(CliModel, OptionsThatDoNotApplyAreRefused) {
+  EXPECT_TRUE(failed(quantize("nvfp4", {"--calibration", ""}), 2, "names no file"));
+  EXPECT_TRUE(failed(quantize("nvfp4", {"--calibration-tokens=9"}), 2, "requires --calibration"));
+  EXPECT_TRUE(
+      failed(quantize("nvfp4", {"--calibration=a", "--calibration-tokens=5000000"}), 2, "4194304"));
   EXPECT_TRUE(failed(quantize("nvfp4", {"--stored-block", "64"}), 2, "applies only to"));
   EXPECT_TRUE(failed(quantize("fp8-block", {"--stored-block", "48"}), 2, "--stored-block"));
   EXPECT_TRUE(failed(quantize("fp8-block", {"--engine", "other"}), 2, "--engine"));
   EXPECT_TRUE(failed(quantize("mxfp8"), 1, "use one of fp8-block, fp8-row, nvfp4, mxfp4"));
-  for (const char* option : {"--engine=vllm", "--trust-remote-code", "--stored-block=64"}) {
+  for (const char* option :
+       {"--engine=vllm", "--trust-remote-code", "--stored-block=64", "--calibration=a"}) {
     EXPECT_TRUE(
         failed(run({"quantize", "in/model.safetensors", "out", "--format=fp8-block", option}), 2,
                "applies only to a model's folder"));

@@ -2,14 +2,17 @@
 """Quantizes a model in each format, loads it, and prints its perplexity.
 
 On a GPU it runs on tilecast's kernels. On a CPU, where the emulator would take too long,
-transformers dequantizes it. Needs 'tilecast[transformers]'.
+transformers dequantizes it. Needs 'tilecast[transformers]', and llmcompressor for --observers.
 """
 
 import argparse
+import gzip
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,8 +20,10 @@ from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tilecast.torch as tc
+from tilecast.torch._calibration.text import sample_windows
 
-FORMATS = ("fp8-block", "fp8-row", "nvfp4", "mxfp4")
+FOUR_BITS = ("nvfp4", "mxfp4", "int4")
+FORMATS = ("fp8-block", "fp8-row", *FOUR_BITS)
 WINDOWS, WINDOW_TOKENS = 8, 512
 
 
@@ -30,14 +35,47 @@ def find_model(name: str) -> Path:
     )
 
 
-def convert(command: str | None, model: Path, output: Path, name: str) -> None:
+def read_prose(path: Path) -> str:
+    """Without its line breaks and indents."""
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return " ".join(data.decode("utf-8-sig").split())
+
+
+def convert(command: str | None, model: Path, words: list[str], output: Path) -> None:
     program = [command] if command else [sys.executable, "-m", "tilecast"]
     subprocess.run(
-        [*program, "quantize", str(model), str(output), "--format", name],
+        [*program, "quantize", str(model), str(output), *words],
         check=True,
         stdout=subprocess.DEVNULL,
         env={"TILECAST_PYTHON": sys.executable, **os.environ},
     )
+
+
+def convert_with_llm_compressor(
+    model: Path, text: Path, tokens: int, group_size: int, observer: str, output: Path
+) -> None:
+    """Its GPTQ for symmetric INT4, on the windows that tilecast samples."""
+    from datasets import Dataset
+    from llmcompressor import oneshot
+    from llmcompressor.modifiers.gptq import GPTQModifier
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    windows = sample_windows(text, tokenizer, tokens)
+    weights = {"num_bits": 4, "strategy": "group", "group_size": group_size, "observer": observer}
+    columns = {"input_ids": windows.tolist(), "attention_mask": torch.ones_like(windows).tolist()}
+    oneshot(
+        model=AutoModelForCausalLM.from_pretrained(model),
+        processor=tokenizer,
+        dataset=Dataset.from_dict(columns),
+        recipe=GPTQModifier(
+            config_groups={"group_0": {"targets": ["Linear"], "weights": weights}},
+            ignore=["lm_head"],
+            actorder="static",
+        ),
+        num_calibration_samples=len(windows),
+        max_seq_length=windows.shape[1],
+        shuffle_calibration_samples=False,
+    ).save_pretrained(output, save_compressed=True)
 
 
 def predict(folder: Path, windows: torch.Tensor, device: str) -> torch.Tensor:
@@ -68,6 +106,27 @@ def print_row(
     )
 
 
+def conversions(
+    options: argparse.Namespace, model: Path, scratch: Path
+) -> dict[str, Callable[[Path], None]]:
+    """For each row of the table, what writes its checkpoint to a folder."""
+    rows: dict[str, Callable[[Path], None]] = {}
+    text, tokens = scratch / "calibration.txt", options.calibration_tokens
+    if options.calibration:
+        text.write_text(read_prose(options.calibration), encoding="utf-8")
+    for name in options.formats:
+        words = [f"--format={name}", *[f"--group-size={options.group_size}"] * (name == "int4")]
+        rows[f"`{name}`"] = partial(convert, options.command, model, words)
+        if options.calibration and name in FOUR_BITS:
+            words = [*words, f"--calibration={text}", f"--calibration-tokens={tokens}"]
+            rows[f"`{name}`, calibrated"] = partial(convert, options.command, model, words)
+    for observer in options.observers:
+        rows[f"llm-compressor's GPTQ, `{observer}`"] = partial(
+            convert_with_llm_compressor, model, text, tokens, options.group_size, observer
+        )
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -81,13 +140,23 @@ def main() -> None:
     parser.add_argument(
         "--command", default=os.environ.get("TILECAST_CLI"), help="the tilecast command"
     )
+    parser.add_argument("--group-size", type=int, default=64, help="of int4")
+    parser.add_argument(
+        "--calibration", type=Path, help="another text, or its .gz: adds rows for GPTQ"
+    )
+    parser.add_argument("--calibration-tokens", type=int, default=16384)
+    parser.add_argument(
+        "--observers", nargs="+", default=[], help="adds llm-compressor's INT4 with each"
+    )
     options = parser.parse_args()
+    if options.observers and not options.calibration:
+        parser.error("--observers needs --calibration")
     if options.device == "cpu":
         # transformers chooses its FP8 path by whether it sees a GPU, wherever the model is.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
     model = find_model(options.model)
-    text = " ".join(options.text.read_text(encoding="utf-8-sig").split())
+    text = read_prose(options.text)
     tokens = torch.tensor(AutoTokenizer.from_pretrained(model)(text)["input_ids"])
     wanted = WINDOWS * WINDOW_TOKENS
     if len(tokens) < wanted:
@@ -100,16 +169,12 @@ def main() -> None:
         "| Format | Weights | Perplexity | KL divergence | Same top token |\n|---|---|---|---|---|"
     )
     print_row("Original", model, original, original, targets)
-    for name in options.formats:
-        with tempfile.TemporaryDirectory() as folder:
-            convert(options.command, model, Path(folder), name)
-            print_row(
-                f"`{name}`",
-                Path(folder),
-                predict(Path(folder), windows, options.device),
-                original,
-                targets,
-            )
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, write in conversions(options, model, Path(scratch)).items():
+            with tempfile.TemporaryDirectory() as folder:
+                write(Path(folder))
+                found = predict(Path(folder), windows, options.device)
+                print_row(name, Path(folder), found, original, targets)
 
 
 if __name__ == "__main__":
