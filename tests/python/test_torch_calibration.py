@@ -25,7 +25,12 @@ from tilecast.torch._calibration import calibration, gptq
 from tilecast.torch._calibration.text import sample_windows
 from tilecast.torch._checkpoints.encoded import Encoded
 
-FORMATS = [Format("nvfp4"), Format("mxfp4")]
+FORMATS = [
+    Format("nvfp4"),
+    Format("mxfp4"),
+    Format("int4"),
+    Format("int4", group_size=0, zero_point=True),
+]
 WORDS = ["<unknown>", "<first>", *(f"w\u00e9{number}" for number in range(94))]
 TOKENS = 256
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...errors import FileError, UnsupportedError
-from ...formats import Format
+from ...formats import _RECIPES, Format
 from .._checkpoints.encoded import PACKED, Encoded
 from .._models.naming import Part
 from .._models.origins import Rows
@@ -58,9 +58,8 @@ _Observed = tuple[_Matrix, Hessian]
 
 def check_format(format: Format) -> None:
     if format.name not in PACKED:
-        raise UnsupportedError(
-            f"--calibration is for {', '.join(PACKED)}; leave it out for {format.name}"
-        )
+        names = ", ".join(name for name in PACKED if name in _RECIPES)
+        raise UnsupportedError(f"--calibration is for {names}; leave it out for {format.name}")
     for option in _OWN_ROUNDING:
         if getattr(format, option):
             flag = option.replace("_", "-")

@@ -8,7 +8,8 @@ from torch.nn.functional import pad
 
 from ...formats import _RECIPES
 from .._buffers import DTYPES
-from .._checkpoints.encoded import NVFP4_RANGE, Encoded
+from .._checkpoints.encoded import MICRO_BLOCKS, NVFP4_RANGE, Encoded
+from .._checkpoints.nibbles import pack
 
 #: Multiples of plain rounding's scale. Less clips a block's largest value, for finer steps; more
 #: can suit E2M1, whose steps are widest at its ends. Of equals the first wins.
@@ -21,12 +22,17 @@ class Grid:
     def __init__(self, like: Encoded) -> None:
         """Asks the library what each of the 16 codes means."""
         self.block = like.block
-        recipe = _RECIPES[like.encoding]
-        self._scale_dtype = DTYPES[recipe.scale_dtype or ""]
-        device = like.codes.device
-        codes = _packed(torch.arange(like.width, device=device)[None] % 16)
+        self._scale_dtype, device = like.scales.dtype, like.codes.device
+        if like.encoding in MICRO_BLOCKS:
+            self._scale_dtype = DTYPES[_RECIPES[like.encoding].scale_dtype or ""]
         ones = torch.ones(like.scales[:1].shape, device=device).to(self._scale_dtype)
-        unit = Encoded(like.encoding, codes, ones.view(like.scales.dtype), like.block)
+        unit = dataclasses.replace(
+            like,
+            codes=pack((torch.arange(like.width, device=device)[None] % 16).byte()),
+            scales=ones.view(like.scales.dtype),
+            amax=None,
+            zero_points=None if like.zero_points is None else like.zero_points[:1] * 0,
+        )
         levels = unit.values(torch.float32)[0, :16]
         # Levels are multiples of their least distance, so in each cell of half that, one is nearest.
         distinct = levels.unique()
@@ -48,7 +54,8 @@ class Grid:
 
     def zeros(self, rows: Encoded) -> Tensor:
         """[rows, blocks], in FP32."""
-        return torch.zeros_like(rows.scales, dtype=torch.float32)
+        zeros = torch.zeros_like(rows.scales) if rows.zero_points is None else rows.zero_points
+        return zeros.float()
 
     def with_best_scales(self, plain: Encoded, values: Tensor, importance: Tensor) -> Encoded:
         """Each block's scale gives the least squared error, with columns weighted by `importance`.
@@ -77,8 +84,4 @@ class Grid:
         return dataclasses.replace(plain, scales=best)
 
     def with_codes(self, rows: Encoded, cells: Tensor) -> Encoded:
-        return dataclasses.replace(rows, codes=_packed(self._codes[cells.int()]))
-
-
-def _packed(codes: Tensor) -> Tensor:
-    return (codes[:, ::2] | codes[:, 1::2] << 4).byte().contiguous()
+        return dataclasses.replace(rows, codes=pack(self._codes[cells.int()]).contiguous())

@@ -19,7 +19,7 @@ from .plan import make_plan
 from .source import read_source
 from .writer import Writer
 
-_VARIANTS = ("floor_scales", "square_blocks", "reciprocal_order", "stochastic")
+_VARIANTS = ("floor_scales", "square_blocks", "reciprocal_order", "stochastic", "zero_point")
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -29,6 +29,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--format", required=True)
     parser.add_argument("--engine", required=True)
     parser.add_argument("--stored-block", type=int)
+    parser.add_argument("--group-size", type=int, default=Format.group_size)
     parser.add_argument("--calibration", type=Path)
     parser.add_argument("--calibration-tokens", type=int)
     for name in ("skip", "shard"):
@@ -51,7 +52,8 @@ def main() -> int:
     torch.manual_seed(0)  # Stochastic rounding gives the same file each time.
     on_gpu = os.environ.get("TILECAST_DEVICE") != "emulator" and torch.cuda.is_available()
     try:
-        format = Format(options.format, **{name: getattr(options, name) for name in _VARIANTS})
+        variants = {name: getattr(options, name) for name in _VARIANTS}
+        format = Format(options.format, group_size=options.group_size, **variants)
         if options.calibration:
             check_format(format)
         source = read_source(options.source, options.shard, options.trust_remote_code)
