@@ -18,8 +18,8 @@ from .grid import Grid
 #: The columns whose errors reach the later ones in one GEMM.
 _PANEL = 128
 _DAMPING = 0.01
-#: What the diagonal gains, as a multiple of itself, with as many tokens as columns. On SmolLM2, 2 to
-#: 4 gave the least error on other text, with 1,024 tokens as with 16,384.
+#: What the diagonal gains, as a multiple of itself, with as many tokens as columns. On SmolLM2, 2
+#: to 4 gave the least error on other text, with 1,024 tokens as with 16,384.
 _SHRINKAGE = 3
 
 

@@ -34,7 +34,7 @@ class Grid:
             zero_points=None if like.zero_points is None else like.zero_points[:1] * 0,
         )
         levels = unit.values(torch.float32)[0, :16]
-        # Levels are multiples of their least distance, so in each cell of half that, one is nearest.
+        # Levels are multiples of their least gap, so one is nearest to all of a cell of half that.
         distinct = levels.unique()
         self._low, self._cell = float(distinct[0]), float(distinct.diff().min()) / 2
         middles = torch.arange(self._low + self._cell / 2, float(distinct[-1]), self._cell)
