@@ -1,6 +1,7 @@
 #include "codegen/skeletons/gemm/geometry.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "codegen/skeletons/repack.h"
 #include "codegen/spec/views.h"
@@ -34,7 +35,7 @@ void divide_epilogue(Geometry& g, const KernelSpec& spec) {
     g.team_threads = g.exchanges ? g.warpgroups * warpgroup_threads : warpgroup_threads;
     // What a user's epilogue exchanges may be as large as the step.
     const int rows = spec.gemm.epilogue_exchanges == 0 ? 64 : 16;
-    g.step = {std::min<int>(spec.gemm.schedule.tokens, rows), g.team_threads / 2};
+    g.step = {std::gcd<int>(spec.gemm.schedule.tokens, rows), g.team_threads / 2};
     g.step_boxes = 1;
   } else {
     g.team_threads = tile::warp_size;
@@ -95,7 +96,8 @@ void Geometry::map_shared_memory(const Gemm& gemm) {
   scales_offset = staging_offset + threads_each / team_threads * staging_buffers *
                                        static_cast<int>(step.rows) * swizzle_bytes;
   slots_offset = scales_offset + slices * slice_scale_bytes;
-  slot_bytes = (gemm.repacked ? schedule.channels * header_bytes : 0) + (scales_tokens ? schedule.tokens * 4 : 0);
+  slot_bytes = (gemm.repacked ? schedule.channels * header_bytes : 0) +
+               (scales_tokens ? schedule.tokens * 4 : 0);
   claims_offset = slots_offset + (schedule.stages + 1) * slot_bytes;
   table_offset = claims_offset + (shrinks ? 16 : 0);
   shares_offset = table_offset + (has_table ? 256 * tile::warp_size * 4 : 0);

@@ -37,7 +37,7 @@ constexpr bool promotes_weight_scales(const KernelSpec& spec) {
          spec.gemm.integer_group == fp8_block;
 }
 
-/// For a schedule whose tokens and channels are powers of two. Cheap enough for every call.
+/// For a schedule whose numbers are in range. Cheap enough for every call.
 struct Geometry {
   /// Divides the tile among the warpgroups. An Architecture then adds its own choices.
   Geometry(const KernelSpec& spec, bool with_table);
@@ -68,9 +68,9 @@ struct Geometry {
   int m_parts;       ///< Of 64 rows, in each warpgroup.
   int accumulators;  ///< In each thread.
   int mma_n = 8;
-  bool overlaps = false;  ///< A warpgroup promotes while its own next instructions run.
+  bool overlaps = false;       ///< A warpgroup promotes while its own next instructions run.
   bool scales_tokens = false;  ///< The main loop applies their scales, and not the epilogue.
-  bool in_warps = false;  ///< Each warp multiplies by itself, with mma.sync.
+  bool in_warps = false;       ///< Each warp multiplies by itself, with mma.sync.
   bool shrinks =
       false;    ///< Tiles with few rows take narrower instructions, and blocks claim tiles.
   int copiers;  ///< Threads that copy what TMA cannot.

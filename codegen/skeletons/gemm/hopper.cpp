@@ -56,8 +56,9 @@ int staging_buffers_of(const Geometry& g, const KernelSpec& spec, int room) {
   }
   const int teams = g.warpgroups * warpgroup_threads / g.team_threads;
   const int bytes_each = teams * static_cast<int>(g.step.rows) * swizzle_bytes;
-  int buffers = schedule.tokens * g.columns * bytes / bytes_each;
-  while (buffers != 0 && buffers * bytes_each > room) buffers /= 2;
+  const int all = schedule.tokens * g.columns * bytes / bytes_each;
+  int buffers = all;
+  while (buffers != 0 && (buffers * bytes_each > room || all % buffers != 0)) --buffers;
   return buffers < g.step_boxes ? 0 : buffers;
 }
 
@@ -86,16 +87,18 @@ Geometry hopper_geometry(const KernelSpec& spec) {
   const bool light = g.is_light(gemm);
   g.resident_blocks = light ? 2 : 1;
   // A lone block with few warpgroups gets more warps by dividing k, if registers allow.
-  const bool few = !gemm.repacked ? g.has_table && !light && g.warpgroups <= 2 && g.accumulators <= 16
-                   : g.warpgroups == 1 ? g.accumulators <= 64 : gemm.schedule.tokens <= 32 && !light;
+  const bool few = !gemm.repacked
+                       ? g.has_table && !light && g.warpgroups <= 2 && g.accumulators <= 16
+                   : g.warpgroups == 1 ? g.accumulators <= 64
+                                       : gemm.schedule.tokens <= 32 && !light;
   if (few && gemm.schedule.slices > 1) {
     g.k_shares = 2;
     g.threads += g.warpgroups * warpgroup_threads;
   }
   g.map_shared_memory(gemm);
   if (g.shared_bytes > half_sm_bytes) g.resident_blocks = 1;
-  g.staging_buffers =
-      staging_buffers_of(g, spec, (g.resident_blocks == 2 ? half_sm_bytes : hopper_shared_bytes) - g.shared_bytes);
+  g.staging_buffers = staging_buffers_of(
+      g, spec, (g.resident_blocks == 2 ? half_sm_bytes : hopper_shared_bytes) - g.shared_bytes);
   g.map_shared_memory(gemm);
   add_relay(g, gemm);
   return g;
@@ -129,7 +132,8 @@ TensorMapShape repacked_map(const KernelSpec& spec, const GemmArguments& p, cons
   const uint64_t chunk_pitch = uint64_t{p.n} * chunk_bytes;
   return {.address = p.operands[operands::weights].address,
           .rank = 4,
-          .box = {swizzle_bytes, run_rows / line_rows, static_cast<uint32_t>(g.weight_bytes / chunk_bytes), 1},
+          .box = {swizzle_bytes, run_rows / line_rows,
+                  static_cast<uint32_t>(g.weight_bytes / chunk_bytes), 1},
           .extents = {swizzle_bytes, p.n / line_rows, chunks, uint64_t{p.first_batch} + p.batches},
           .pitches = {1, swizzle_bytes, chunk_pitch, chunks * chunk_pitch}};
 }

@@ -1,6 +1,7 @@
 #include "codegen/skeletons/gemm/schedules.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -10,6 +11,9 @@ namespace tilecast::codegen {
 namespace {
 
 constexpr int max_stages = 31;
+/// In the order of their digit in a schedule's number. Those that are no power of two are for dense
+/// GEMMs with repacked weights, which they spread more evenly over the SMs.
+constexpr std::array<std::uint16_t, 10> token_counts{80, 96, 160, 8, 16, 32, 64, 128, 256, 192};
 /// The largest cluster that every card with clusters has.
 constexpr int max_splits = 8;
 
@@ -23,7 +27,8 @@ const char* range_defect(const GemmSchedule& schedule) {
   if (architecture == architectures.end() || schedule.orientation == Orientation::any) {
     return "it needs its loop and the operand on the M side";
   }
-  if (!is_power_of_two_within(schedule.tokens, 8, 256)) return "tokens must be 8, 16, ... or 256";
+  if (std::ranges::count(token_counts, schedule.tokens) == 0)
+    return "tokens must be 8, 16, ... or 256, or 80, 96, 160 or 192";
   if (!is_power_of_two_within(schedule.channels, 16, 256)) {
     return "channels must be 16, 32, ... or 256";
   }
@@ -42,7 +47,8 @@ void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule
   const int least = architecture.least_stages;
   schedule.stages = least;
   if (gemm_schedule_defect(spec, tile_size) != nullptr) return;
-  const int wanted_buffers = std::min(architecture.geometry(spec).staging_buffers, spec.gemm.repacked ? 1 : 2);
+  const int wanted_buffers =
+      std::min(architecture.geometry(spec).staging_buffers, spec.gemm.repacked ? 1 : 2);
   int resident = 0;
   for (schedule.stages = architecture.most_stages; schedule.stages >= least; --schedule.stages) {
     if (gemm_schedule_defect(spec, tile_size) != nullptr) continue;
@@ -87,6 +93,12 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
       needed != Orientation::any && needed != schedule.orientation) {
     return "decoded weights take the M side, and with other weights an FP4 output's tokens do";
   }
+  if (!std::has_single_bit(schedule.tokens) &&
+      !(spec.gemm.repacked && is_plain(spec.input) && spec.gemm.batches == Batches::one &&
+        schedule.loop == MainLoop::hopper)) {
+    return "its tokens must be a power of two, but in a dense Hopper GEMM of repacked weights and "
+           "16-bit activations";
+  }
   const Geometry geometry = architecture.geometry(spec);
   if (geometry.swapped && geometry.columns < part_rows) {
     return "with channels on the M side, a tile needs 64 columns of the output";
@@ -123,7 +135,8 @@ std::vector<GemmSchedule> candidate_gemm_schedules(const KernelSpec& spec, std::
   for (const Orientation orientation : {Orientation::tokens, Orientation::channels}) {
     if (wanted.orientation != Orientation::any && wanted.orientation != orientation) continue;
     schedule.orientation = orientation;
-    for (schedule.tokens = 8; schedule.tokens <= 256; schedule.tokens *= 2) {
+    for (const std::uint16_t tokens : token_counts) {
+      schedule.tokens = tokens;
       for (schedule.channels = 32; schedule.channels <= 256; schedule.channels *= 2) {
         for (schedule.slices = 1; schedule.slices <= 4; schedule.slices *= 2) {
           const std::uint8_t largest_cluster = schedule.tokens < 64 ? 1 : 2;
@@ -157,13 +170,15 @@ std::vector<GemmSchedule> ranked_gemm_schedules(const KernelSpec& spec,
   return rank_gemm_schedules(spec, problem, candidate_gemm_schedules(spec, problem.tile_size));
 }
 
-// In decimal, from the left: the logarithm of splits, loop, orientation, the logarithms of tokens,
-// channels and slices, cluster, and two digits of stages.
+// In decimal, from the left: the logarithm of splits, loop, orientation, the place of its tokens,
+// the logarithms of channels and slices, cluster, and two digits of stages.
 std::int64_t number_of(const GemmSchedule& schedule) {
   std::int64_t number = std::countr_zero(schedule.splits);
-  for (const int digit : {static_cast<int>(schedule.loop), static_cast<int>(schedule.orientation),
-                          std::countr_zero(schedule.tokens), std::countr_zero(schedule.channels),
-                          std::countr_zero(schedule.slices), int{schedule.cluster}}) {
+  for (const int digit :
+       {static_cast<int>(schedule.loop), static_cast<int>(schedule.orientation),
+        static_cast<int>(std::ranges::find(token_counts, schedule.tokens) - token_counts.begin()),
+        std::countr_zero(schedule.channels), std::countr_zero(schedule.slices),
+        int{schedule.cluster}}) {
     number = number * 10 + digit;
   }
   return number * 100 + schedule.stages;
@@ -180,7 +195,7 @@ std::optional<GemmSchedule> gemm_schedule_numbered(std::int64_t number) {
   schedule.cluster = take(10);
   schedule.slices = 1U << take(10);
   schedule.channels = 1U << take(10);
-  schedule.tokens = 1U << take(10);
+  schedule.tokens = token_counts.at(take(10));
   schedule.orientation = static_cast<Orientation>(take(10) % 3);
   schedule.loop = static_cast<MainLoop>(take(10));
   schedule.splits = 1U << take(4);
