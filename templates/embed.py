@@ -33,7 +33,7 @@ def gemm_templates() -> str:
     """C++ statements that return the text of the main loop or the work template called `name`."""
     folder = Path(__file__).parent / "gemm"
     statements = ""
-    for path in sorted(folder.glob("*/*.j2")):
+    for path in sorted([*folder.glob("loops/*.j2"), *folder.glob("work/*.j2")]):
         name = f"{path.parent.name}/{path.stem}"
         for weights in ("native", "standard", "repacked"):
             text = render(f"gemm/{name}.j2", weights=weights)
