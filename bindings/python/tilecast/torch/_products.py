@@ -288,9 +288,14 @@ def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> 
     tensors = describe_activations(work, *arguments[:4]), weights, output
     config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(call, options)]
     config += decoder_option(layout_of(arguments[7]))
+    shape = logical_shape(arguments[4], layout_of(arguments[7]))
+    if not routing and len(shape) != 2:
+        raise InvalidArgumentError(
+            f"tilecast.torch.gemm: weights has shape {list(shape)}, but must be [n, k]; "
+            "grouped_gemm takes a matrix for each expert"
+        )
     if routing:
         (route_map, inverse_map, *tables), tile_size, experts, gather = routing
-        shape = logical_shape(arguments[4], layout_of(arguments[7]))
         _check_routing(data, shape, route_map, inverse_map, experts, gather)
         named = dict(zip(TABLES, tables, strict=True))
         config += table_options(tile_size, {"route_map": route_map, **named} if gather else named)
