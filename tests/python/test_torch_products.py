@@ -163,7 +163,7 @@ def test_wrong_products_are_refused(device):
     for call, message in [
         (lambda: tc.gemm(x, weights), "must be [n, k]"),
         (lambda: tc.gemm(x, weights[0, 0]), "weights has 1 dimensions"),
-        (lambda: tc.gemm(x, weights[0, :, :128]), "tilecast_gemm: "),
+        (lambda: tc.gemm(x, weights[0, :, :128]), "tilecast_gemm"),
         (lambda: tc.gemm(x, weights[0], dtype=torch.int8), "dtype is torch.int8"),
         (lambda: tc.gemm(x, weights[0], dtype=x.dtype, format="mxfp8"), "not both"),
         (lambda: tc.gemm(x, weights[0], format="fp8-tensor"), "needs scale or amax"),

@@ -104,6 +104,25 @@ class WeightBuffers(nn.Module):
             self.format, self.weight_dtype, data, scales, amax, zero_point=zeros, order=order
         )
 
+    @property
+    def _has_own_scales(self) -> bool:
+        """Repacked experts cannot share a tensor-wide scale."""
+        return self.format._scaling == "tensor" and self._order != "standard"
+
+    def _empty(self) -> Tensor:
+        codes: Tensor = getattr(self, f"{self.WEIGHTS[0]}_codes")
+        return codes.new_empty(0, dtype=self.weight_dtype)
+
+    def scales_dtype(self, name: str) -> torch.dtype:
+        """In INT4 each weight may have its own."""
+        scales = self._weight(name).scale_inv
+        return torch.float32 if scales is None else scales.dtype
+
+    def _rounds_scales(self, name: str, dtype: torch.dtype) -> bool:
+        """Whether a weight in INT4 could not hold scales of `dtype`."""
+        own = self.scales_dtype(name)
+        return self.format._scaling == "integer" and own not in (dtype, torch.float32)
+
     def _hold(self, name: str, weight: QuantizedTensor) -> None:
         """Replaces the codes, scales and zero points at once."""
         self._buffers.update(_buffers_of(name, weight))
