@@ -189,6 +189,13 @@ def test_a_replaced_model_compiles_with_no_break(device):
         assert relative_error(model(x), expected) < 0.3
 
 
+def test_a_module_can_be_exported(device):
+    experts, _ = make_experts(device, ASYMMETRIC, None)
+    arguments = randn(5, 128, device=device), *draw_routing(5, 2, device)
+    exported = torch.export.export(experts, arguments).module()
+    assert_same_bytes(exported(*arguments), experts(*arguments))
+
+
 def test_saving_and_loading_a_model_hold_one_weight_at_a_time(device, tmp_path, monkeypatch):
     model = qwen3_moe(device)
     tc.replace_modules(model, "nvfp4")

@@ -89,6 +89,12 @@ class WeightBuffers(nn.Module):
         if isinstance(tensor, Tensor) and needs_copy(tensor, alignment_of(name)):
             tensor = dense_copy(tensor)
         super().register_buffer(name, tensor, persistent)
+        self._replace({})
+
+    def _replace(self, buffers: dict[str, Tensor | None]) -> None:
+        """At once, for other threads. torch.export miscounts unless absent ones are last."""
+        items = (self._buffers | buffers).items()
+        self._buffers = dict(sorted(items, key=lambda item: (item[1] is None, item[0])))
 
     def _weight(self, name: str) -> QuantizedTensor:
         """It shares the buffers' memory, and so may be repacked."""
@@ -124,8 +130,7 @@ class WeightBuffers(nn.Module):
         return self.format._scaling == "integer" and own not in (dtype, torch.float32)
 
     def _hold(self, name: str, weight: QuantizedTensor) -> None:
-        """Replaces the codes, scales and zero points at once."""
-        self._buffers.update(_buffers_of(name, weight))
+        self._replace(_buffers_of(name, weight))
 
     def _is_repacked(self, name: str) -> bool:
         return self._buffers[f"{name}_repacked_scales"] is not None
@@ -153,8 +158,7 @@ class WeightBuffers(nn.Module):
             if getattr(weight.scale_inv, "device", None) == codes.device:
                 with torch.inference_mode(codes.is_inference()):
                     weight = repacked(weight, self._order)
-                    self._buffers[f"{name}_amax"] = weight.amax
-                    self._hold(name, weight)
+                    self._replace(_buffers_of(name, weight) | {f"{name}_amax": weight.amax})
 
     def _restore(self) -> None:
         for name in filter(self._is_repacked, self.WEIGHTS):
@@ -178,7 +182,7 @@ class WeightBuffers(nn.Module):
             for name, weight in held.items():
                 overwrite(weight, self._weight(name))
         finally:
-            self._buffers.update(buffers)
+            self._replace(buffers)
 
     def _standard_buffers(self) -> dict[str, Tensor | None]:
         """Repacked weights are copied: on their device, or if that is nearly full, to the host."""
