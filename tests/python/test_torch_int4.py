@@ -9,6 +9,7 @@ from torch import nn
 from torch_support import assert_same_bytes, randn, relative_error
 
 import tilecast
+import tilecast.language as tl
 import tilecast.torch as tc
 from tilecast import Format
 
@@ -62,6 +63,13 @@ def test_it_compiles_with_no_break(device):
     x = randn(16, 160, device=device, dtype=torch.float16)
     compiled = torch.compile(there_and_back, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_same_bytes(compiled(x), there_and_back(x))
+
+
+def test_a_kernel_gives_it_bf16_scales(device):
+    x = randn(16, 128, device=device, dtype=torch.float16)
+    q = tilecast.kernel(lambda x: tl.quantize(x, "int4"))(x)
+    assert q.scale_inv.dtype == torch.bfloat16
+    assert relative_error(q.dequantize(), x) < 0.13
 
 
 def test_a_backward_pass_raises(device):

@@ -24,8 +24,7 @@ _ROWWISE = ("scale_inv", "zero_point")
 
 class Allocation(NamedTuple):
     shape: Shape
-    #: None for that of the values.
-    dtype: torch.dtype | None
+    dtype: torch.dtype
     #: None for dense rows.
     strides: Shape | None = None
 
@@ -50,7 +49,10 @@ def blocks_would_span_matrices(layout: Layout, tensor: Tensor) -> bool:
     return tensor.ndim > 2 and tensor.shape[-2] % (layout.block[0] or 1) != 0
 
 
-def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]:
+def plan(
+    text: str, shape: Shape, computes_amax: bool, values: torch.dtype | None = None
+) -> tuple[Allocation, ...]:
+    """INT4's scales get the dtype of the `values`, or else BF16."""
     layout = layout_of(text)
     format = layout.format
     allocations = {name: Allocation((1,), torch.float32) for name in ("amax", "columnwise_amax")}
@@ -68,8 +70,8 @@ def plan(text: str, shape: Shape, computes_amax: bool) -> tuple[Allocation, ...]
         elif name in _ROWWISE and len(stored) == 2 and format.scale_layout == "row-major":
             rows = (ceil_div(extent, layout.block[0]) for extent in shape[-2:-1])
             stored = (*shape[:-2], *rows, stored[1])
-        follows_values = name == "scale_inv" and layout.plain_scales
-        allocations[name] = Allocation(stored, None if follows_values else DTYPES[dtype], strides)
+        own = values if name == "scale_inv" and layout.plain_scales else None
+        allocations[name] = Allocation(stored, own or DTYPES[dtype], strides)
     return tuple(allocations[name] for name in part_names(format, computes_amax))
 
 
@@ -110,7 +112,7 @@ def new_result(
     work: Work, beside: Tensor, text: str, shape: Shape, computes_amax: bool
 ) -> dict[str, Tensor]:
     names = part_names(layout_of(text).format, computes_amax)
-    parts = allocate(beside, _known_plan(text, shape, computes_amax))
+    parts = allocate(beside, _known_plan(text, shape, computes_amax, beside.dtype))
     if 0 in shape:
         # No kernel runs, but a tensor-wide scale, or a row's, is there all the same.
         for part in parts:

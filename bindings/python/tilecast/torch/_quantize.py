@@ -128,7 +128,8 @@ def write_to(
 
 
 def _plan(x: Tensor, text: str, options: Options) -> tuple[Allocation, ...]:
-    return plan(text, result_shape(x, options), computes_amax(layout_of(text).format, options))
+    with_amax = computes_amax(layout_of(text).format, options)
+    return plan(text, result_shape(x, options), with_amax, x.dtype)
 
 
 def _empty(x: Tensor, text: str, options: Options) -> list[Tensor]:
