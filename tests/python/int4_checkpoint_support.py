@@ -1,5 +1,6 @@
 """Packs a tiny model as AWQ, GPTQ and compressed-tensors do, with none of tilecast's code."""
 
+import re
 import zlib
 from typing import NamedTuple
 
@@ -114,7 +115,7 @@ def pack(source, root, method, size=128, *, symmetric=False, order=None, conv1d=
     values = {}
     with edited(source, root / "int4") as (tensors, config):
         config["quantization_config"] = settings
-        for key in [k for k in tensors if k.endswith(("_proj.weight", "c_attn.weight"))]:
+        for key in [k for k in tensors if re.search(r"(_proj|c_attn|\.w\d)\.weight$", k)]:
             module, weight = key.removesuffix(".weight"), tensors.pop(key)
             shape = weight.T.shape if conv1d else weight.shape
             drawn = draw(key, *shape, size_of(module), symmetric, order and order(module), dtype)

@@ -1,6 +1,7 @@
 """AWQ, GPTQ and compressed-tensors' W4A16 load with their codes, and the last is written."""
 
 import copy
+import functools
 import io
 import re
 
@@ -41,12 +42,14 @@ def saved(tmp_path_factory):
         "moe": lambda: qwen3_moe("cpu", num_experts=3, moe_intermediate_size=256),
         "dense": lambda: build(transformers.LlamaConfig(**SIZES), "cpu"),
         "short": lambda: qwen3_moe("cpu", num_experts=2, hidden_size=192, moe_intermediate_size=64),
-        "gpt2": lambda: tiny_models.build("gpt2"),
+        **{kind: functools.partial(tiny_models.build, kind) for kind in ("gpt2", "nemotron_h")},
     }
 
     def folder_of(kind):
         if not (root / kind).exists():
-            models[kind]().save_pretrained(root / kind)
+            model = models[kind]()
+            model._weight_conversions = None  # With the names that published checkpoints have.
+            model.save_pretrained(root / kind)
         return root / kind
 
     return folder_of
@@ -185,6 +188,18 @@ def test_reordered_weights_run_and_are_saved(saved, tmp_path, device, method, or
     # With no g_idx, it would give the columns to the wrong groups.
     with pytest.raises(ValueError, match="quant_method"):
         in_transformers(tmp_path / "out")
+
+
+def test_experts_with_no_gate_may_be_reordered(saved, tmp_path, device):
+    plain = pack(saved("nemotron_h"), tmp_path, "gptq", 32, order=OWN)
+    with pytest.warns(UserWarning, match=r"in_proj: dequantized: a matrix is \[548, 128\]"):
+        model = load(tmp_path / "int4", device)
+    assert_same_values(model, plain)
+    (name,) = (name for name in quantized_modules(model) if name.endswith(".experts"))
+    x = torch.linspace(-9, 9, 2 * 128).square().sin().view(2, 128)
+    arguments = x, torch.tensor([[0, 1], [1, 0]]), x[:, :2].abs()
+    found = model.get_submodule(name)(*(each.to(device) for each in arguments))
+    assert error_of(found, plain.get_submodule(name)(*arguments)) < 0.02
 
 
 @pytest.fixture
