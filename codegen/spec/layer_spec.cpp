@@ -5,6 +5,7 @@
 
 #include "codegen/skeletons/route.h"
 #include "codegen/spec/rules.h"
+#include "codegen/spec/views.h"
 #include "codegen/spec/words.h"
 
 namespace tilecast::codegen {
@@ -24,6 +25,10 @@ void for_each_layer_field(auto visit) {
   visit("all-experts", &LayerSpec::all_experts, false, Bounds{0, INT32_MAX});
   visit("top-k", &LayerSpec::top_k, true, Bounds{1, max_top_k});
   visit("weights", &LayerSpec::weights, true, Bounds());
+  visit("weight-group", &LayerSpec::weight_group, false, Bounds{32, 128});
+  option("weight-scales", &LayerSpec::weight_scales);
+  option("zero-points", &LayerSpec::zero_points);
+  option("repacked", &LayerSpec::repacked);
   option("scales", &LayerSpec::scales);
   option("format", &LayerSpec::format);
   option("activation", &LayerSpec::activation);
@@ -38,6 +43,7 @@ void for_each_layer_field(auto visit) {
   option("channel-scales", &LayerSpec::channel_scales);
   option("scalars", &LayerSpec::scalars);
   option("calibrated", &LayerSpec::calibrated);
+  option("fast-accumulation", &LayerSpec::fast_accumulation);
   option("pow2", &LayerSpec::power_of_two);
   option("mx-floor", &LayerSpec::mx_floor);
   option("nvfp4-reciprocal", &LayerSpec::nvfp4_reciprocal);
@@ -106,6 +112,16 @@ LayerSpec read_layer_spec(std::span<const std::string> words) {
   require(layer.scales != ScaleLayout::packed_ue8m0 && (info(layer.weights.recipe).decoded == 0 ||
                                                         layer.scales != ScaleLayout::column_major),
           "a layer's scales cannot be packed-ue8m0, nor for MX and NVFP4 column-major");
+  require(layer.weights.recipe == Recipe::int4 ||
+              !(has("weight-group") || has("weight-scales") || layer.zero_points),
+          "weight-group, weight-scales and zero-points are for weights=int4");
+  require(is_integer_group(layer.weight_group),
+          "weight-group must be 32, 64 or 128, which also serves whole rows");
+  require(is_plain(layer.weight_scales), "weight-scales must be bf16, fp16 or fp32");
+  require(!layer.repacked || !is_plain(layer.weights.codes), "repacked needs quantized weights");
+  if (layer.repacked && layer.format == LayerFormat::automatic) {
+    layer.format = LayerFormat::unquantized;
+  }
   require(layer.activation != Activation::none, "a layer needs an activation");
   return layer;
 }

@@ -1,6 +1,7 @@
 // What an MoE layer's kernels depend on, but for its tokens: a manifest's `moe` line.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 
@@ -53,7 +54,13 @@ struct LayerSpec {
   bool power_of_two = false;
   bool mx_floor = false;
   bool nvfp4_reciprocal = false;
-  std::uint8_t unused = 0;
+  bool repacked = false;  ///< Already, for the activations' format.
+  bool fast_accumulation = false;
+  // These three are INT4's.
+  std::uint8_t weight_group = 128;  ///< 128 also stands for whole rows.
+  Format weight_scales = Format::bf16;
+  bool zero_points = false;
+  std::array<std::uint8_t, 4> unused{};
 };
 static_assert(std::has_unique_object_representations_v<LayerSpec>);
 

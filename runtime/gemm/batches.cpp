@@ -54,7 +54,7 @@ std::int64_t bind_tables(GemmCall& gemm) {
   const std::int64_t tiles = tables.tile_batches->elements();
   bind(operands::tile_batches, tables.tile_batches, tiles);
   bind(operands::tile_limits, tables.tile_limits, tiles);
-  bind(operands::live_tiles, tables.live_tiles, 1);
+  bind(operands::live_tiles, tables.live_tiles, tables.live_tiles_length());
   bind(operands::padded_rows, tables.padded_rows, 1);
 
   const NamedSlot output = gemm.output[TILECAST_SLOT_DATA];

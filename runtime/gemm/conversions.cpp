@@ -38,8 +38,7 @@ void plan_dequantization(GemmCall& gemm) {
 }
 
 void plan_repacking(GemmCall& gemm) {
-  if (!gemm.spec.gemm.repacked || gemm.weights->weight_order != codegen::WeightOrder::standard)
-    return;
+  if (!gemm.spec.gemm.repacked || !repacks_first(gemm.weights, gemm.spec.input)) return;
   prepare_repack(gemm.repacking.emplace(), gemm.weights, gemm.spec.input, false);
   for (const tilecast_slot which : {TILECAST_SLOT_SCALE_INV, TILECAST_SLOT_ZERO_POINT}) {
     const NamedSlot slot = gemm.weights[which];

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "codegen/skeletons/gemm/arguments.h"
+#include "codegen/spec/layer_spec.h"
 #include "codegen/spec/rounding.h"
 #include "runtime/ops/job.h"
 #include "runtime/tensor/config.h"
@@ -18,8 +19,11 @@ struct Tables {
   NamedSlot tile_limits;
   NamedSlot live_tiles;
   NamedSlot padded_rows;
-  /// The word after `live_tiles` is the library's own too, and counts the tiles that blocks claim.
+  /// `live_tiles` has a second entry, which counts the tiles that blocks claim. It is 0 before and
+  /// after each GEMM.
   bool has_claims = false;
+
+  [[nodiscard]] std::int64_t live_tiles_length() const { return has_claims ? 2 : 1; }
 };
 
 /// Refuses a config that lacks one of the four tables; `reason` says why they are needed.
@@ -59,13 +63,25 @@ inline bool has_byte_scales(NamedTensor tensor) {
 /// The part of a workspace that MX or NVFP4 activations take as BF16.
 std::size_t dequantized_bytes(std::int64_t rows, std::int64_t k);
 
-/// Whether a call repacks weights into its workspace, as no kernel reads their standard order
-/// with such activations.
+/// Whether the kernel decodes such weights to the format in which it takes the `activations`.
+constexpr bool is_decoded(codegen::LayerWeights weights, codegen::Format activations) {
+  return info(weights.recipe).decoded != 0 || (is_fp8(weights.codes) && is_plain(activations));
+}
+
+/// Whether a kernel takes them only repacked.
+constexpr bool needs_repacking(codegen::LayerWeights weights, codegen::Format activations) {
+  return is_decoded(weights, activations) &&
+         (!has_byte_scales(weights.recipe) || activations != codegen::Format::bf16);
+}
+
+inline codegen::LayerWeights weights_format(NamedTensor weights) {
+  return {recipe_of(weights->recipe), format_of(weights[TILECAST_SLOT_DATA]->dtype)};
+}
+
+/// Whether a call repacks the weights into its workspace.
 inline bool repacks_first(NamedTensor weights, codegen::Format activations) {
-  if (weights->weight_order != codegen::WeightOrder::standard) return false;
-  if (has_byte_scales(weights)) return activations != codegen::Format::bf16;
-  return weights->recipe == TILECAST_RECIPE_INT4 ||
-         (is_plain(activations) && is_fp8(format_of(weights[TILECAST_SLOT_DATA]->dtype)));
+  return weights->weight_order == codegen::WeightOrder::standard &&
+         needs_repacking(weights_format(weights), activations);
 }
 
 /// Allocates nothing, and looks at no address: `call.device()` checks them all.

@@ -26,10 +26,6 @@ NamedSlot rowwise_data(NamedTensor tensor) {
   return data;
 }
 
-void check_standard_order(NamedTensor tensor) {
-  if (tensor->weight_order != codegen::WeightOrder::standard) refuse("{} is repacked", tensor.name);
-}
-
 void check_rows(NamedSlot data) {
   if (data->rows > max_gemm_rows) {
     fail(TILECAST_ERROR_UNSUPPORTED, "{} has {} rows, over the limit of {}", data.name(),
@@ -52,7 +48,7 @@ codegen::Format operand_format(NamedSlot data) {
 void describe_native_formats(GemmCall& gemm, NamedSlot activations, NamedSlot weights) {
   if (has_byte_scales(gemm.activations)) {
     fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has the {} recipe, so {} must be MX or NVFP4, but is {} in the {} recipe",
+         "{} has the {} recipe, so {} must be quantized too, but is {} in the {} recipe",
          gemm.activations.name, recipe_name(gemm.activations->recipe), gemm.weights.name,
          dtype_name(weights->dtype), recipe_name(gemm.weights->recipe));
   }
@@ -77,9 +73,11 @@ void describe_expanded_formats(GemmCall& gemm, NamedSlot activations) {
   const codegen::WeightOrder order = gemm.weights->weight_order;
   if (order != codegen::WeightOrder::standard &&
       (order == codegen::WeightOrder::for_fp8) != is_fp8(spec.input)) {
-    refuse("{} is repacked for {} activations, but {} is {} in the {} recipe", gemm.weights.name,
-           order == codegen::WeightOrder::for_fp8 ? "FP8" : "BF16 or FP16", activations.name(),
-           dtype_name(activations->dtype), recipe_name(gemm.activations->recipe));
+    refuse(
+        "{} is repacked for {} activations, but {} is {} in the {} recipe; restore the weights, "
+        "and repack them for these",
+        gemm.weights.name, order == codegen::WeightOrder::for_fp8 ? "FP8" : "BF16 or FP16",
+        activations.name(), dtype_name(activations->dtype), recipe_name(gemm.activations->recipe));
   }
   describe_repacked(gemm.weights, spec);
   spec.gemm.repacked =
@@ -148,14 +146,16 @@ void bind_operand(Call& call, codegen::Operand operand, NamedSlot data, Access a
 void bind_operands(GemmCall& gemm, bool batched) {
   const NamedSlot activations = rowwise_data(gemm.activations);
   const NamedSlot weights = rowwise_data(gemm.weights);
-  check_standard_order(gemm.activations);
-  check_standard_order(gemm.output);
+  const bool repacked = gemm.weights->weight_order != codegen::WeightOrder::standard;
+  const codegen::Format operand =
+      has_byte_scales(gemm.activations) ? codegen::Format::bf16 : format_of(activations->dtype);
   if (decoder_of(gemm.config) != nullptr) {
-    check_standard_order(gemm.weights);
+    if (repacked) {
+      refuse("{} is repacked, but the config's decoder takes the standard order",
+             gemm.weights.name);
+    }
     describe_decoded_formats(gemm);
-  } else if (gemm.weights->weight_order != codegen::WeightOrder::standard ||
-             info(recipe_of(gemm.weights->recipe)).decoded != 0 ||
-             (is_fp8(weights) && is_plain(activations->dtype))) {
+  } else if (repacked || is_decoded(weights_format(gemm.weights), operand)) {
     describe_expanded_formats(gemm, activations);
   } else {
     describe_native_formats(gemm, activations, weights);

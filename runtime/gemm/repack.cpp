@@ -1,10 +1,13 @@
 #include "runtime/gemm/repack.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "codegen/skeletons/gemm/arguments.h"
 #include "codegen/skeletons/repack.h"
 #include "runtime/ops/checks.h"
+#include "runtime/ops/scales.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -18,65 +21,58 @@ static_assert(operands::standard_scales == operands::weight_scales);
 
 std::int64_t rows_of_matrix(NamedSlot weights) {
   check_present(weights);
-  return check_weights_shape(weights, weights->shape.size() > 2);
+  const std::size_t rank = weights->shape.size();
+  if (rank != 2 && rank != 3) {
+    refuse("{} has shape {}, but must be [n, k] or [experts, n, k]", weights.name(),
+           weights.shape_text());
+  }
+  return check_weights_shape(weights, rank == 3);
 }
 
 Format activations_for(WeightOrder order) {
   return order == WeightOrder::for_fp8 ? Format::e4m3 : Format::bf16;
 }
 
-std::int64_t groups_in_row(NamedTensor weights) {
-  const std::int64_t k = weights[TILECAST_SLOT_DATA]->width;
-  return codegen::ceil_div(k, std::min(weights->group_size, k));
-}
-
-Matrix per_group(NamedSlot slot, NamedTensor weights) {
-  const NamedSlot data = weights[TILECAST_SLOT_DATA];
-  const std::int64_t groups = groups_in_row(weights);
-  const bool same_rows =
-      slot->shape.size() == 2 ||
-      (slot->shape.size() == 3 && (slot->shape[0] == 1 || slot->shape[1] == data->shape.end()[-2]));
-  if (!same_rows || slot->rows != data->rows || slot->width != groups) {
-    refuse("{} {}, but {} of shape {} in groups of {} needs [{}, {}]", slot.name(),
-           slot->present() ? "has shape " + slot.shape_text() : "is not set", data.name(),
-           data.shape_text(), weights->group_size, data->rows, groups);
-  }
-  return Matrix(slot);
-}
-
+/// Checks the scales and zero points as the quantizer would.
 WeightScales bind_integer_scales(Call& call, NamedTensor weights, std::int64_t n, Access access) {
+  const NamedSlot data = weights[TILECAST_SLOT_DATA];
   const NamedSlot scales = weights[TILECAST_SLOT_SCALE_INV];
-  if (weights->scale_layout != TILECAST_SCALES_ROW_MAJOR) {
-    fail(TILECAST_ERROR_UNSUPPORTED, "{} has the INT4 recipe, so it needs row-major scales",
-         weights.name);
+  Job job;
+  describe_scaling(weights, job.spec);
+  job.domain.whole = {data->rows, data->width};
+  bind_scales(job, weights, codegen::Direction::rowwise, access);
+  for (const auto& [slot, checked, operand] :
+       {std::tuple{scales, operands::scale_inv, operands::standard_scales},
+        {weights[TILECAST_SLOT_ZERO_POINT], operands::zero_point,
+         operands::standard_zero_points}}) {
+    call.bind(operand, slot, access);
+    call.bind(operand, job.call.place(checked));
   }
-  call.bind(operands::standard_scales, per_group(scales, weights), access);
-  if (weights[TILECAST_SLOT_DATA]->dtype == TILECAST_DTYPE_UINT4) {
-    const NamedSlot zero_points = weights[TILECAST_SLOT_ZERO_POINT];
-    call.bind(operands::standard_zero_points, per_group(zero_points, weights), access);
-    if (zero_points->dtype != TILECAST_DTYPE_UINT8) {
-      refuse("{} is {}, but must be UINT8", zero_points.name(), dtype_name(zero_points->dtype));
-    }
-  }
-  const std::uint64_t pitch = groups_in_row(weights) == 1 ? 0 : bytes_of(scales->dtype, 1);
+  const std::uint64_t pitch = weights->group_size >= data->width ? 0 : bytes_of(scales->dtype, 1);
   return {.batch_rows = n, .block_pitch = pitch};
 }
 
 void describe_groups(NamedTensor weights, codegen::Gemm& gemm) {
-  const NamedSlot scales = weights[TILECAST_SLOT_SCALE_INV];
-  const std::int64_t k = weights[TILECAST_SLOT_DATA]->width;
-  const std::int64_t group = weights->group_size >= k ? codegen::record_k : weights->group_size;
-  if (group != 32 && group != 64 && group != 128) {
-    fail(TILECAST_ERROR_UNSUPPORTED,
-         "{} has group_size {}, but INT4 needs 32, 64, 128, or at least the width {}", weights.name,
-         group, k);
-  }
-  check_present(scales);
-  if (!is_plain(scales->dtype)) {
-    refuse("{} is {}, but must be BF16, FP16 or FP32", scales.name(), dtype_name(scales->dtype));
-  }
-  gemm.integer_group = static_cast<std::uint8_t>(group);
-  gemm.decoder_scales = static_cast<codegen::Element>(scales->dtype);
+  codegen::KernelSpec scaling;
+  describe_scaling(weights, scaling);
+  gemm.integer_group = recorded_group(weights->group_size, weights[TILECAST_SLOT_DATA]->width);
+  gemm.decoder_scales = static_cast<codegen::Element>(scaling.integer_scales);
+}
+
+void check_zero_points(NamedTensor weights) {
+  const NamedSlot zero_points = weights[TILECAST_SLOT_ZERO_POINT];
+  if (weights->weight_order == WeightOrder::standard || !zero_points->present()) return;
+  refuse("{} is set, but repacked weights have their zero points in scale_inv: empty the slot",
+         zero_points.name());
+}
+
+/// Only the device knows whether the experts' scales are equal, or are 1.
+void check_room_for_scales(NamedTensor restored, std::int64_t experts) {
+  const NamedSlot scales = restored[TILECAST_SLOT_SCALE_INV];
+  if (restored->recipe != TILECAST_RECIPE_PER_TENSOR || scales->elements() == experts) return;
+  refuse("{} {}, but must be FP32 [{}], as each repacked matrix has a scale of its own",
+         scales.name(), scales->present() ? "has shape " + scales.shape_text() : "is not set",
+         experts);
 }
 
 tilecast_buffer scales_shape(NamedSlot weights, const codegen::Gemm& gemm) {
@@ -89,7 +85,10 @@ tilecast_buffer scales_shape(NamedSlot weights, const codegen::Gemm& gemm) {
 void check_alike(NamedTensor input, NamedTensor output) {
   const NamedSlot from = input[TILECAST_SLOT_DATA];
   const NamedSlot to = output[TILECAST_SLOT_DATA];
-  for (const NamedTensor tensor : {input, output}) check_not_grouped(tensor);
+  for (const NamedTensor tensor : {input, output}) {
+    check_not_grouped(tensor);
+    check_zero_points(tensor);
+  }
   if ((input->weight_order == WeightOrder::standard) ==
       (output->weight_order == WeightOrder::standard)) {
     refuse("{} of {} and {} has the standard weight_order, but exactly one must",
@@ -120,11 +119,7 @@ void describe_repacked(NamedTensor weights, codegen::KernelSpec& spec) {
   const Recipe recipe = recipe_of(weights->recipe);
   codegen::Gemm& gemm = spec.gemm;
   gemm.expanded = recipe == Recipe::tensor ? Recipe::row : recipe;
-  gemm.weights = format_of(data->dtype);
-  if (!has_codes(recipe, gemm.weights)) {
-    refuse("{} is {}, but the {} recipe has {} codes", data.name(), dtype_name(data->dtype),
-           info(recipe).label, codes_text(recipe, &tilecast_dtype_info::label));
-  }
+  gemm.weights = quantized_format(data);
   if (!can_repack(gemm.expanded, spec.input)) {
     fail(TILECAST_ERROR_UNSUPPORTED,
          "{} has the {} recipe, which has no order for {} activations: MX, NVFP4 and INT4 weights "
@@ -132,12 +127,7 @@ void describe_repacked(NamedTensor weights, codegen::KernelSpec& spec) {
          "blocks for BF16 and FP16",
          weights.name, info(recipe).label, info(spec.input).label);
   }
-  const NamedSlot zero_points = weights[TILECAST_SLOT_ZERO_POINT];
-  if (zero_points->present() &&
-      (!gemm.has_zero_points() || weights->weight_order != WeightOrder::standard)) {
-    refuse("{} is set, but only UINT4 codes in the standard order have that slot",
-           zero_points.name());
-  }
+  check_zero_points(weights);
   if (recipe == Recipe::int4) describe_groups(weights, gemm);
 }
 
@@ -150,6 +140,28 @@ void bind_repacked_scales(Call& call, codegen::Operand operand, NamedTensor weig
                     16);
 }
 
+std::uint8_t recorded_group(std::int64_t group_size, std::int64_t k) {
+  return static_cast<std::uint8_t>(group_size >= k ? codegen::record_k : group_size);
+}
+
+codegen::KernelSpec repack_spec(const codegen::KernelSpec& gemm) {
+  codegen::KernelSpec spec = gemm;
+  spec.operation = codegen::Operation::repack;
+  return codegen::resolve_repack(spec);
+}
+
+void describe_repack_sizes(Job& job, const WeightSizes& sizes, const WeightScales& scales) {
+  job.domain.whole = {sizes.rows, 1};
+  for (const auto& [operand, number] : {std::pair{operands::weight_rows, sizes.n},
+                                        {operands::weight_width, sizes.k},
+                                        {operands::scale_batch_rows, scales.batch_rows},
+                                        {operands::scale_rows, scales.rows_each},
+                                        {operands::scale_tile_rows, scales.tile_rows}}) {
+    job.call.bind(operand, static_cast<std::uint32_t>(number));
+  }
+  job.call.arguments.set_pitch(operands::scale_blocks, scales.block_pitch);
+}
+
 void prepare_repack(Job& job, NamedTensor standard, Format activations, bool restores) {
   const NamedSlot data = standard[TILECAST_SLOT_DATA];
   const std::int64_t n = rows_of_matrix(data);
@@ -158,21 +170,12 @@ void prepare_repack(Job& job, NamedTensor standard, Format activations, bool res
   job.spec.input = activations == Format::fp16 ? Format::bf16 : activations;
   job.spec.gemm.restores = restores;
   describe_repacked(standard, job.spec);
-  job.domain.whole = {data->rows, 1};
   bind_operand(job.call, restores ? operands::output : operands::input, data, access);
   const Recipe recipe = recipe_of(standard->recipe);
   const auto bind = recipe == Recipe::int4    ? bind_integer_scales
                     : has_byte_scales(recipe) ? bind_byte_weight_scales
                                               : bind_fp8_weight_scales;
-  const WeightScales scales = bind(job.call, standard, n, access);
-  for (const auto& [operand, number] : {std::pair{operands::weight_rows, n},
-                                        {operands::weight_width, data->width},
-                                        {operands::scale_batch_rows, scales.batch_rows},
-                                        {operands::scale_rows, scales.rows_each},
-                                        {operands::scale_tile_rows, scales.tile_rows}}) {
-    job.call.bind(operand, static_cast<std::uint32_t>(number));
-  }
-  job.call.arguments.set_pitch(operands::scale_blocks, scales.block_pitch);
+  describe_repack_sizes(job, {data->rows, n, data->width}, bind(job.call, standard, n, access));
 }
 
 std::size_t repacked_bytes(NamedTensor weights, Format activations) {
@@ -197,7 +200,21 @@ void repack(NamedTensor input, NamedTensor output, tilecast_stream stream) {
                repacked[TILECAST_SLOT_DATA], access);
   bind_repacked_scales(job.call, operands::records, repacked, job.spec.gemm, access);
   job.call.allow_identical(operands::input, operands::output);
-  launch(job, stream);
+
+  Plan plan;
+  if (restores) {
+    const NamedSlot data = output[TILECAST_SLOT_DATA];
+    check_room_for_scales(output, data->rows / rows_of_matrix(data));
+    // The kernel leaves out the padding, which quantizing zeroes.
+    if (output->scale_layout != TILECAST_SCALES_ROW_MAJOR) {
+      const NamedSlot scales = output[TILECAST_SLOT_SCALE_INV];
+      plan.add_fill({Matrix(scales).address(),
+                     static_cast<std::uint64_t>(bytes_of(scales->dtype, scales->row_stride()))},
+                    scales->rows, bytes_of(scales->dtype, scales->width), job.call);
+    }
+  }
+  add_step(plan, job);
+  run(plan, job.call.device(stream), stream);
 }
 
 tilecast_buffer repacked_scales(NamedTensor weights) {

@@ -34,6 +34,21 @@ void describe_repacked(NamedTensor weights, codegen::KernelSpec& spec);
 void bind_repacked_scales(Call& call, codegen::Operand operand, NamedTensor weights,
                           const codegen::Gemm& gemm, Access access);
 
+/// INT4's group as a spec has it. A row that is one group repeats its scale in each record.
+std::uint8_t recorded_group(std::int64_t group_size, std::int64_t k);
+
+/// The kernel that repacks the weights of this GEMM.
+codegen::KernelSpec repack_spec(const codegen::KernelSpec& gemm);
+
+struct WeightSizes {
+  std::int64_t rows;  ///< Of all experts.
+  std::int64_t n;
+  std::int64_t k;
+};
+
+/// Gives a repacking job its domain and scalars.
+void describe_repack_sizes(Job& job, const WeightSizes& sizes, const WeightScales& scales);
+
 /// Binds the standard side of repacking for `activations`, or of restoring from that.
 void prepare_repack(Job& job, NamedTensor standard, codegen::Format activations, bool restores);
 

@@ -5,6 +5,7 @@
 
 #include "codegen/spec/rules.h"
 #include "runtime/gemm/gemm_call.h"
+#include "runtime/gemm/repack.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/manifest/manifest.h"
 #include "runtime/manifest/presets.h"
@@ -107,6 +108,8 @@ class Expansion {
   void add_step(const Step& step) {
     KernelSpec spec = step.spec;
     spec.target = destination_.target;
+    // Either the call or its caller has repacked them.
+    if (spec.gemm.repacked) add(repack_spec(spec));
     if (!step.is_gemm() || has_schedule(spec)) return add(spec);
     GemmProblem problem = problem_of(step);
     const bool names_card = entry_.problem.sm_count != 0 && destination_.device == nullptr;

@@ -1,6 +1,7 @@
 #include "runtime/manifest/presets.h"
 
 #include "runtime/gemm/gemm_call.h"
+#include "runtime/gemm/repack.h"
 #include "runtime/moe/formats.h"
 #include "runtime/moe/routing.h"
 #include "runtime/ops/jobs.h"
@@ -38,9 +39,11 @@ class LayerPreset {
         layer_(layer),
         format_(activation_format(layer.weights, layer.format, "weights")),
         result_{result_format(layer.output, layer.weights.codes)} {
-    if (!format_.quantized() && layer.input != format_.codes) {
+    const bool decodes = !is_plain(layer.weights.codes);
+    if (!format_.quantized() && layer.input != format_.codes &&
+        !(decodes && layer.input == Format::fp16)) {
       refuse("in is {}, but must be {}, as these weights take it unquantized",
-             info(layer.input).name, info(format_.codes).name);
+             info(layer.input).name, decodes ? "bf16 or fp16" : info(format_.codes).name);
     }
     const RoutingShape routing{tokens, layer.top_k, layer.experts};
     problem_.tile_size = layer_tile_size(routing, layer.all_experts, layer.tile_size);
@@ -54,7 +57,7 @@ class LayerPreset {
       add_quantizer(layer.input, {tokens, layer.hidden}).moe.independent = true;
     add_fc1(tokens);
     if (format_.recipe == Recipe::row) add_quantizer(result_.codes, {rows, layer.intermediate});
-    KernelSpec fc2 = gemm_writing(result_, layer.intermediate);
+    KernelSpec fc2 = gemm_writing(result_, format_.codes, layer.intermediate);
     fc2.gemm.bias = layer.fc2_bias;
     add_experts(fc2, rows, layer.hidden, layer.intermediate);
     KernelSpec& combine =
@@ -93,30 +96,37 @@ class LayerPreset {
     return add_map(Operation::quantize, spec, matrix);
   }
 
-  [[nodiscard]] KernelSpec gemm_writing(const ActivationFormat& output, std::int64_t k) const {
+  [[nodiscard]] KernelSpec gemm_writing(const ActivationFormat& output, Format input,
+                                        std::int64_t k) const {
     const auto [weights, codes] = layer_.weights;
     KernelSpec spec = writing(output);
     codegen::Gemm& gemm = spec.gemm;
     spec.operation = Operation::gemm;
-    spec.input = format_.codes;
-    gemm.weights = codes;
+    spec.input = has_byte_scales(format_.recipe) ? Format::bf16 : input;
+    gemm.weights = layer_.zero_points ? Format::uint4 : codes;
     gemm.batches = codegen::Batches::device;
-    gemm.block_scaled = weights == Recipe::block_128x128;
-    gemm.channel_scales = weights == Recipe::row;
+    gemm.block_scaled = format_.recipe == Recipe::group;
+    gemm.fast_accumulation = layer_.fast_accumulation;
     if (format_.recipe == Recipe::row) gemm.token_scales = codegen::Vector::fp32;
-    gemm.scalars = weights == Recipe::nvfp4 || (is_fp8(codes) && weights == Recipe::tensor) ||
-                   layer_.format == codegen::LayerFormat::fp8_tensor;
-    if (info(weights).decoded == 0) return spec;
-    spec.input = Format::bf16;
-    gemm.expanded = weights;
-    gemm.odd_scales = layer_.scales == codegen::ScaleLayout::row_major &&
+    gemm.scalars = weights == Recipe::nvfp4 || layer_.format == codegen::LayerFormat::fp8_tensor;
+    if (!layer_.repacked && !is_decoded(layer_.weights, spec.input)) {
+      gemm.channel_scales = weights == Recipe::row;
+      gemm.scalars = gemm.scalars || (is_fp8(codes) && weights == Recipe::tensor);
+      return spec;
+    }
+    gemm.expanded = weights == Recipe::tensor ? Recipe::row : weights;
+    gemm.repacked = layer_.repacked || needs_repacking(layer_.weights, spec.input);
+    gemm.integer_group = recorded_group(layer_.weight_group, k);
+    gemm.decoder_scales = static_cast<codegen::Element>(layer_.weight_scales);
+    gemm.odd_scales = !gemm.repacked && layer_.scales == codegen::ScaleLayout::row_major &&
                       ceil_div(k, info(weights).block_columns) % 4 != 0;
     return spec;
   }
 
   void add_fc1(std::int64_t tokens) {
     KernelSpec spec =
-        gemm_writing(format_.recipe == Recipe::row ? result_ : format_, layer_.hidden);
+        gemm_writing(format_.recipe == Recipe::row ? result_ : format_,
+                     format_.quantized() ? format_.codes : layer_.input, layer_.hidden);
     codegen::Gemm& gemm = spec.gemm;
     gemm.routed = true;
     gemm.activation = layer_.activation;
@@ -137,9 +147,11 @@ class LayerPreset {
       widening.output = Format::bf16;
       add_map(Operation::dequantize, widening, {source_rows, k});
     }
+    if (gemm.gemm.repacked && !layer_.repacked) plan_.add(repack_spec(gemm), {}, Call());
     problem_.n = n;
     problem_.k = k;
     add_gemm(plan_, gemm, problem_);
+    plan_.steps.back().sizes.has_claims = 1;
   }
 
   Plan& plan_;

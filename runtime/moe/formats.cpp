@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 
+#include "runtime/gemm/gemm_call.h"
 #include "runtime/ops/checks.h"
 #include "runtime/support/error.h"
 
@@ -34,7 +35,27 @@ const LayerFormatRow& row_for(LayerFormat format) {
   return *std::ranges::find(rows, format, &LayerFormatRow::format);
 }
 
+bool is_fp8_operand(LayerFormat format) {
+  return format == LayerFormat::fp8_tensor || format == LayerFormat::fp8_row ||
+         format == LayerFormat::fp8_group;
+}
+
 }  // namespace
+
+LayerFormat format_for(codegen::WeightOrder order, LayerFormat asked, const char* name) {
+  if (order == codegen::WeightOrder::standard) return asked;
+  const bool for_fp8 = order == codegen::WeightOrder::for_fp8;
+  if (asked == LayerFormat::automatic) {
+    return for_fp8 ? LayerFormat::fp8_row : LayerFormat::unquantized;
+  }
+  if (is_fp8_operand(asked) != for_fp8) {
+    refuse(
+        "config.moe_format is {}, but {} is repacked for {} activations; leave it AUTO, or repack "
+        "the weights for that format",
+        row_for(asked).label, name, for_fp8 ? "FP8" : "BF16 or FP16");
+  }
+  return asked;
+}
 
 ActivationFormat activation_format(codegen::LayerWeights weights, LayerFormat asked,
                                    const char* name) {
@@ -65,13 +86,9 @@ ActivationFormat activation_format(NamedTensor weights, const Config& config,
   if (data->dtype == TILECAST_DTYPE_FP32) {
     refuse("{} is FP32, but must be FP16, BF16 or quantized", data.name());
   }
-  auto asked = static_cast<LayerFormat>(config.moe_format);
-  if (asked == LayerFormat::automatic && weights->weight_order != codegen::WeightOrder::standard) {
-    asked = weights->weight_order == codegen::WeightOrder::for_fp8 ? LayerFormat::fp8_row
-                                                                   : LayerFormat::unquantized;
-  }
-  ActivationFormat format =
-      activation_format({recipe_of(weights->recipe), format_of(data->dtype)}, asked, weights.name);
+  const LayerFormat asked =
+      format_for(weights->weight_order, static_cast<LayerFormat>(config.moe_format), weights.name);
+  ActivationFormat format = activation_format(weights_format(weights), asked, weights.name);
   const bool nvfp4 = format.recipe == Recipe::nvfp4;
   if (!nvfp4 && (!format.quantized() || format.recipe != Recipe::tensor)) return format;
   if (calibration == nullptr) {

@@ -17,6 +17,10 @@ struct ActivationFormat {
   [[nodiscard]] bool quantized() const { return is_quantized(codes); }
 };
 
+/// Repacked weights decide an automatic format, and refuse one that is not for their order.
+codegen::LayerFormat format_for(codegen::WeightOrder order, codegen::LayerFormat asked,
+                                const char* name);
+
 /// Refuses a format that cannot go with the weights, which messages call `name`.
 ActivationFormat activation_format(codegen::LayerWeights weights, codegen::LayerFormat asked,
                                    const char* name);

@@ -1,4 +1,5 @@
 // A layer's steps: each is checked as the call of its own would be, and only then do any launch.
+#include "codegen/spec/views.h"
 #include "runtime/gemm/programs.h"
 #include "runtime/moe/layer_memory.h"
 #include "runtime/moe/routing.h"
@@ -91,6 +92,9 @@ codegen::LayerSpec spec_of(const LayerRequest& request, const codegen::Gemm& act
     return bias == nullptr ? codegen::Vector::none : vector_format(data_of(bias, "config.bias"));
   };
   const codegen::Format input = format_of(request.input[TILECAST_SLOT_DATA]->dtype);
+  const NamedTensor fc2 = request.fc2_weights;
+  const bool repacked = fc2->weight_order != codegen::WeightOrder::standard;
+  const bool integers = recipe == codegen::Recipe::int4;
   return {.hidden = weights->shape[1],
           .intermediate = weights->width,
           .experts = weights->shape[0],
@@ -101,8 +105,9 @@ codegen::LayerSpec spec_of(const LayerRequest& request, const codegen::Gemm& act
                       is_plain(weights->dtype) ? format_of(weights->dtype) : default_codes(recipe)},
           // Only the layout of byte scales bears on a kernel.
           .scales = static_cast<codegen::ScaleLayout>(
-              has_byte_scales(recipe) ? weights.tensor().scale_layout : TILECAST_SCALES_ROW_MAJOR),
-          .format = static_cast<codegen::LayerFormat>(config.moe_format),
+              has_byte_scales(recipe) && !repacked ? fc2->scale_layout : TILECAST_SCALES_ROW_MAJOR),
+          .format = format_for(fc2->weight_order,
+                               static_cast<codegen::LayerFormat>(config.moe_format), fc2.name),
           .activation = activation.activation,
           .gated = activation.gated,
           .gate = config.gate_is_interleaved() ? codegen::GateRows::interleaved
@@ -119,7 +124,14 @@ codegen::LayerSpec spec_of(const LayerRequest& request, const codegen::Gemm& act
           .calibrated = config.fc1_calibration != nullptr,
           .power_of_two = config.power_of_two_scales,
           .mx_floor = config.mx_floor_scales,
-          .nvfp4_reciprocal = config.nvfp4_reciprocal_order};
+          .nvfp4_reciprocal = config.nvfp4_reciprocal_order,
+          .repacked = repacked,
+          .fast_accumulation = config.fast_accumulation,
+          .weight_group = static_cast<std::uint8_t>(
+              integers && codegen::is_integer_group(fc2->group_size) ? fc2->group_size : 128),
+          .weight_scales =
+              integers ? format_of(fc2[TILECAST_SLOT_SCALE_INV]->dtype) : codegen::Format::bf16,
+          .zero_points = weights->dtype == TILECAST_DTYPE_UINT4};
 }
 
 }  // namespace

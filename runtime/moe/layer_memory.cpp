@@ -144,7 +144,7 @@ LayerMemory::LayerMemory(const LayerRequest& request)
     add(*table, indices, 1, tiles);
     bytes_ = end;
   }
-  add(live_tiles, indices, 1, 1);
+  add(live_tiles, indices, 1, 2);  // With the count of claimed tiles.
   add(padded_rows, indices, 1, 1);
   add(inverse_map, indices, tokens, top_k);
   if (first.quantized()) add(quantized_input, first, tokens, hidden);

@@ -35,7 +35,7 @@ class LayerMemory {
   Tensor unquantized_intermediate;
   Tensor intermediate;
   Tensor expert_outputs;
-  /// For MX or NVFP4 activations as BF16. The two GEMMs take turns.
+  /// For MX or NVFP4 activations as BF16, and weights that the call repacks. The GEMMs take turns.
   std::uint64_t converted = 0;
 
  private:

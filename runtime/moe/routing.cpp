@@ -122,7 +122,7 @@ void Routing::bind_tables(const Tables& tables, std::int64_t tile_size) {
   call.bind(operands::has_claims, std::uint32_t{tables.has_claims ? 1U : 0U});
   write(operands::tile_batches, tables.tile_batches, tiles);
   write(operands::tile_limits, tables.tile_limits, tiles);
-  write(operands::live_tiles, tables.live_tiles, 1);
+  write(operands::live_tiles, tables.live_tiles, tables.live_tiles_length());
   write(operands::padded_rows, tables.padded_rows, 1);
 
   const bool from_ids = spec_.moe.source == RouteSource::ids;

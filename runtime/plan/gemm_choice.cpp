@@ -6,6 +6,7 @@
 #include <array>
 #include <type_traits>
 
+#include "codegen/skeletons/gemm/geometry.h"
 #include "codegen/spec/rounding.h"
 #include "runtime/jit/hooks.h"
 #include "runtime/plan/hooks.h"
@@ -52,6 +53,11 @@ GemmSchedule automatic_schedule(const Step& gemm, const DeviceInfo& device) {
   return best;
 }
 
+std::int64_t tiles_of(const codegen::GemmSizes& sizes, const GemmSchedule& schedule) {
+  return codegen::ceil_div(std::int64_t{sizes.tiles} * sizes.tile_size, schedule.tokens) *
+         codegen::ceil_div(sizes.n, schedule.channels);
+}
+
 }  // namespace
 
 codegen::GemmProblem problem_of(const Step& gemm) {
@@ -85,16 +91,26 @@ std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& 
   return ranked;
 }
 
+std::vector<GemmSchedule> promising_schedules(const Step& gemm, const DeviceInfo& device) {
+  std::vector<GemmSchedule> ranked = untuned_schedules(gemm, device);
+  const codegen::GemmProblem problem = Question(gemm, device).problem;
+  // Half as many splits would fill the card with two blocks on each SM, or some have no slice of k.
+  const auto is_idle = [&](const GemmSchedule& schedule) {
+    return schedule.splits != 1 &&
+           (tiles_of(gemm.sizes, schedule) * schedule.splits / 2 >= 2 * problem.sm_count ||
+            schedule.splits > codegen::ceil_div(gemm.sizes.k_bytes, codegen::swizzle_bytes));
+  };
+  ranked.erase(std::remove_if(ranked.begin() + 1, ranked.end(), is_idle), ranked.end());
+  return ranked;
+}
+
 GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device) {
   const GemmSchedule schedule =
       has_schedule(gemm.spec) ? gemm.spec.gemm.schedule : automatic_schedule(gemm, device);
-  const codegen::GemmSizes& sizes = gemm.sizes;
-  const std::int64_t tiles =
-      codegen::ceil_div(std::int64_t{sizes.tiles} * sizes.tile_size, schedule.tokens) *
-      codegen::ceil_div(sizes.n, schedule.channels);
-  if (tiles > max_blocks) {
+  if (const std::int64_t tiles = tiles_of(gemm.sizes, schedule);
+      tiles > max_blocks / schedule.splits) {
     fail(TILECAST_ERROR_UNSUPPORTED, "the GEMM has {} tiles of {}x{}, over the limit of {}", tiles,
-         schedule.tokens, schedule.channels, max_blocks);
+         schedule.tokens, schedule.channels, max_blocks / schedule.splits);
   }
   return schedule;
 }

@@ -79,6 +79,21 @@ bool are_close(tilecast_dtype dtype, bool has_scales, std::span<const char> expe
   return true;
 }
 
+/// Whether the error is a small part of the whole, as it is not if a split along k is missing.
+bool are_alike(tilecast_dtype dtype, std::span<const char> expected, std::span<const char> found) {
+  constexpr double most_error = 0.25;
+  const Encoding encoding(dtype);
+  double errors = 0;
+  double sizes = 0;
+  for (std::size_t i = 0; i < expected.size() * 8 / encoding.bits; ++i) {
+    const double one = encoding.value(encoding.code(expected, i));
+    const double error = one - encoding.value(encoding.code(found, i));
+    sizes += one * one;
+    errors += error * error;
+  }
+  return errors <= most_error * most_error * sizes;
+}
+
 }  // namespace
 
 const Output* first_difference(std::span<const Output> outputs, const HostOutputs& expected,
@@ -88,7 +103,11 @@ const Output* first_difference(std::span<const Output> outputs, const HostOutput
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Output& output = outputs[i];
     if (are_equal(expected[i], found[i])) continue;
-    if (output.exact || !are_close(output.dtype, has_scales, expected[i], found[i])) return &output;
+    if (output.agreement == Agreement::exact) return &output;
+    if (are_close(output.dtype, has_scales, expected[i], found[i])) continue;
+    if (output.agreement == Agreement::close || !are_alike(output.dtype, expected[i], found[i])) {
+      return &output;
+    }
   }
   return nullptr;
 }

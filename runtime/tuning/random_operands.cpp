@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/skeletons/repack.h"
 #include "codegen/spec/rounding.h"
 #include "codegen/spec/signature.h"
 #include "codegen/user/user_program.h"
+#include "runtime/gemm/repack.h"
 #include "runtime/tuning/encoding.h"
 
 namespace tilecast::runtime {
@@ -81,6 +83,10 @@ void RandomOperands::bind_gemm(Step& step) {
     sizes.activation_block_pitch = bind(step, operands::activation_scales, Format::fp32,
                                         {ceil_div(k, 128), ceil_div(rows, 4) * 4});
     step.arguments.set_pitch(operands::activation_scales, sizeof(float));
+  }
+  if (gemm.repacked) {
+    bind_repacked_scales(step, k);
+  } else if (gemm.block_scaled) {
     bind(step, operands::weight_scales, Format::fp32,
          {sizes.batches * ceil_div(sizes.n, 128), ceil_div(k, 128)});
     sizes.weight_block_pitch = sizeof(float);
@@ -104,6 +110,37 @@ void RandomOperands::bind_gemm(Step& step) {
          per_channel ? tile::Extents{channels, 1} : stored_shape(view.view, {rows, sizes.width}),
          view.written ? Access::write : Access::read);
   }
+}
+
+/// Random bytes would mark rows as outliers, so this repacks random scales as a caller would.
+void RandomOperands::bind_repacked_scales(Step& step, std::int64_t k) {
+  const codegen::Gemm& gemm = step.spec.gemm;
+  const std::int64_t n = step.sizes.n;
+  const std::int64_t rows = n * step.sizes.batches;
+  const std::int64_t blocks = ceil_div(k, gemm.weight_block());
+  const std::int64_t scale_bytes = bytes_of(dtype_of(gemm.weight_scales()), 1);
+  bind(step, operands::weight_scales, Format::uint8,
+       {step.sizes.batches, repacked_scale_bytes(gemm, n, k)});
+
+  const DeviceMemory scales(device_, rows * blocks * scale_bytes);
+  const DeviceMemory zero_points(device_, rows * blocks);
+  randomize(scales.data(), rows * blocks * scale_bytes, gemm.weight_scales(), false);
+  randomize(zero_points.data(), rows * blocks, Format::uint4, false);
+  const auto place_of = [](const DeviceMemory& memory, std::int64_t pitch) {
+    return Place{std::bit_cast<std::uintptr_t>(memory.data()), static_cast<std::uint64_t>(pitch)};
+  };
+  Job job{repack_spec(step.spec), {}, {}};
+  job.call.bind(operands::input, step.arguments.place(operands::weights));
+  job.call.bind(operands::output, step.arguments.place(operands::weights));
+  job.call.bind(operands::records, step.arguments.place(operands::weight_scales));
+  job.call.bind(operands::standard_scales, place_of(scales, blocks * scale_bytes));
+  job.call.bind(operands::standard_zero_points, place_of(zero_points, blocks));
+  describe_repack_sizes(job, {rows, n, k},
+                        {.batch_rows = n, .block_pitch = static_cast<std::uint64_t>(scale_bytes)});
+  Plan plan;
+  const std::span steps(&add_step(plan, job), 1);
+  launch(steps, find_kernels(steps, device_, nullptr), device_, {}, nullptr);
+  device_.synchronize(nullptr);
 }
 
 void RandomOperands::bind_epilogue(Step& step) {
@@ -143,7 +180,8 @@ void RandomOperands::bind_tables(Step& step) {
   step.batch_rows = batch_rows_;
   table(operands::tile_limits, sizes.tiles,
         [&](auto tile) { return (tile + 1) * sizes.tile_size; });
-  table(operands::live_tiles, 1, [&](auto) { return sizes.tiles; });
+  // The second entry counts the tiles that blocks claim.
+  table(operands::live_tiles, 2, [&](auto entry) { return entry == 0 ? sizes.tiles : 0; });
   table(operands::padded_rows, 1, [&](auto) { return sizes.rows; });
   table(operands::route_map, sizes.rows, [&](auto) { return generator_() % sizes.rows; });
 }
@@ -178,8 +216,10 @@ std::uint64_t RandomOperands::bind(Step& step, Operand operand, Format format, t
 void RandomOperands::randomize(char* memory, std::size_t bytes, Format format, bool has_signs) {
   const Encoding encoding(dtype_of(format));
   std::vector<std::uint32_t> words(std::min(bytes / 4, period_words));
+  const bool integers = has_codes(codegen::Recipe::int4, format);
   for (std::uint32_t& word : words) {
-    for (int place = 0; place < 32; place += encoding.bits) {
+    if (integers) word = generator_();
+    for (int place = 0; place < 32 && !integers; place += encoding.bits) {
       word |= random_code(encoding, has_signs, generator_()) << place;
     }
   }

@@ -20,6 +20,7 @@ class RandomOperands {
  private:
   void bind_program(Step& step);
   void bind_gemm(Step& step);
+  void bind_repacked_scales(Step& step, std::int64_t k);
   void bind_epilogue(Step& step);
   void bind_tables(Step& step);
   /// Returns the pitch. An operand that is in the workspace stays there.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "codegen/spec/rounding.h"
 #include "runtime/support/error.h"
@@ -24,6 +25,18 @@ std::size_t room_for(const Extent& extent) {
 
 void* pointer(std::uint64_t address) { return std::bit_cast<void*>(address); }
 
+Agreement agreement_of(const Step& step) {
+  const codegen::KernelSpec& spec = step.spec;
+  if (step.is_gemm()) {
+    const bool folds = spec.gemm.repacked && spec.input != codegen::Format::bf16;
+    const bool cuts_sums = spec.gemm.fast_accumulation && is_fp8(spec.input);
+    return folds || cuts_sums ? Agreement::coarse : Agreement::close;
+  }
+  const bool has_sums =
+      spec.operation == codegen::Operation::program || spec.prologue.norm != codegen::Norm::none;
+  return has_sums ? Agreement::close : Agreement::exact;
+}
+
 }  // namespace
 
 DeviceMemory::~DeviceMemory() {
@@ -35,18 +48,18 @@ DeviceMemory::~DeviceMemory() {
 }
 
 CallMemory::CallMemory(std::span<const Step> steps) {
-  // Only a quantizer without sums gives the same bits under every schedule.
-  const bool exact = std::ranges::all_of(steps, [](const Step& step) {
-    return !step.is_gemm() && step.spec.operation != codegen::Operation::program &&
-           step.spec.prologue.norm == codegen::Norm::none;
-  });
+  const Agreement agreement = std::ranges::max(steps | std::views::transform(agreement_of));
   const Step& last = steps.back();
   for (Buffer buffer : last.buffers) {
     if (buffer.access == Access::scratch) continue;
     if (buffer.access == Access::write) {
       const bool is_sum = buffer.operand == Buffer::no_operand;
-      outputs.push_back(
-          {buffer.address, buffer.span, buffer.name(), buffer.dtype, exact && !is_sum, {}});
+      outputs.push_back({buffer.address,
+                         buffer.span,
+                         buffer.name(),
+                         buffer.dtype,
+                         is_sum ? std::max(agreement, Agreement::close) : agreement,
+                         {}});
     }
     // Spoiling the no-op flag lowers it.
     if (last.spec.noop && buffer.operand == operands::noop) buffer.access = Access::write;

@@ -28,13 +28,22 @@ class DeviceMemory {
   char* data_;
 };
 
+/// How far the outputs of two schedules may differ.
+enum class Agreement : std::uint8_t {
+  exact,
+  /// By the order of their FP32 sums.
+  close,
+  /// Also by where they round: fast accumulation does so in each split along k, and folding a scale
+  /// into its codes is left out in all rows that share a warpgroup with an outlier.
+  coarse,
+};
+
 struct Output {
   std::uint64_t address = 0;
   std::uint64_t bytes = 0;
   std::string name;
   tilecast_dtype dtype = TILECAST_DTYPE_UINT8;
-  /// Whether schedules must agree on every bit, and not only up to the order of sums.
-  bool exact = true;
+  Agreement agreement = Agreement::exact;
   /// If set, zeroes the bytes that may hold anything.
   std::function<void(std::span<char>)> clear_padding;
 };
