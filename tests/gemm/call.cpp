@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "tests/gemm/repacked.h"
+
 namespace tilecast::test::products {
 namespace {
 
@@ -18,14 +20,23 @@ Tensor make_operand(const Format& format, tilecast_recipe blocks,
     if (format.dtype == e2m3) scheme.recipe = TILECAST_RECIPE_MXFP6;
   }
   if (format.scaled == Scaled::nvfp4) scheme.recipe = TILECAST_RECIPE_NVFP4;
+  if (format.scaled == Scaled::integers) {
+    scheme = {.recipe = TILECAST_RECIPE_INT4, .group_size = format.group};
+  }
   Tensor tensor = make_tensor(scheme);
   tensor.set_data(nullptr, format.dtype, shape);
+  if (scheme.is_int4())
+    tensor.set_planned_slot(TILECAST_SLOT_SCALE_INV, nullptr, format.scale_dtype);
+  if (format.dtype == uint4) tensor.set_planned_slot(TILECAST_SLOT_ZERO_POINT, nullptr);
   if (format.scaled != Scaled::no) tensor.set_planned_slot(TILECAST_SLOT_SCALE_INV, nullptr);
   if (format.amax != Amax::none) tensor.set_slot(TILECAST_SLOT_AMAX, {nullptr, fp32, {1}});
   return tensor;
 }
 
-Tensor make_weights(const Product& p) {
+}  // namespace
+
+Tensor make_weights(const Product& product) {
+  const Product& p = product;
   const Format& format = p.inputs.weights;
   if (p.batches == Batches::one) {
     return make_operand(format, TILECAST_RECIPE_BLOCK_128X128, {p.n, p.k});
@@ -52,8 +63,6 @@ Tensor make_weights(const Product& p) {
   return tensor;
 }
 
-}  // namespace
-
 Call::Call(const Product& description)
     : product(description),
       activations(make_operand(product.inputs.activations, TILECAST_RECIPE_BLOCK_1X128,
@@ -68,6 +77,8 @@ Call::Call(const Product& description)
   }
   if (scheme.scale) output.set_planned_slot(TILECAST_SLOT_SCALE, nullptr);
   if (scheme.global_amax) output.set_slot(TILECAST_SLOT_AMAX, {nullptr, fp32, {1}});
+  if (product.repacked) weights = repacked_like(weights, product.order());
+  if (product.fast_accumulation) config.set_int(TILECAST_CONFIG_FAST_ACCUMULATION, 1);
   add_epilogue();
   add_batches();
   use(product.variant, product.schedule);

@@ -8,6 +8,9 @@
 
 namespace tilecast::test::products {
 
+/// In the standard order.
+Tensor make_weights(const Product& product);
+
 struct Call {
   explicit Call(const Product& description);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tests/gemm/repacked.h"
 #include "tests/gemm/verdict.h"
 #include "tests/reference/scale_layouts.h"
 #include "tests/reference/scaling.h"
@@ -103,15 +104,22 @@ LoadedCall::LoadedCall(const Product& description, Operands values)
     load(tensor.handle(), TILECAST_SLOT_SCALE_INV, storage.store(operand.scales),
          format.scale_placement);
     if (format.amax != Amax::none) load(tensor.handle(), TILECAST_SLOT_AMAX, operand.amax);
+    if (format.dtype == uint4) load(tensor.handle(), TILECAST_SLOT_ZERO_POINT, operand.zero_points);
   };
   const auto& [activation_format, weight_format] = product.inputs;
   load_operand(activations, activation_format, operands.activations,
                product.routed_tokens
                    ? ScaleStorage{activation_format.layout}
                    : storage_of_padded_rows(product, operands.tables, activation_format.layout));
+  if (product.repacked) weights = make_weights(product);
   load_operand(weights, weight_format, operands.weights,
                {.layout = weight_format.layout,
                 .parts = weight_format.pads_each_batch ? product.batch_count() : 1});
+  if (product.repacked) {
+    const Tensor standard = std::exchange(weights, repacked_like(weights, product.order()));
+    for (DeviceMatrix& memory : fill_repacked(weights, standard))
+      inputs_.push_back(std::move(memory));
+  }
   if (product.output.global_amax) {
     load(output.handle(), TILECAST_SLOT_AMAX, Matrix::scalar(*product.output.global_amax));
   }

@@ -46,6 +46,7 @@ class Source {
   ScaledMatrix operand(const Format& format, int64_t batches, int64_t rows, int64_t k,
                        int64_t scale_rows, float gain) {
     if (format.is_micro()) return micro_operand(format, batches, rows, k, gain);
+    if (format.scaled == Scaled::integers) return integer_operand(format, rows, k, gain);
     const float spread = format.scaled == Scaled::no ? gain : 64;
     const int64_t blocks = format.has_blocks() ? divide_up(k, 128) : 1;
     return {matrix(format.dtype, rows, k, [&] { return element() * spread; }),
@@ -83,6 +84,20 @@ class Source {
     if (format.scaled == Scaled::mx && !exact_) scale *= 0.7F;
     result.scales =
         matrix(dtype, rows, divide_up(k, block_width(dtype)), [&] { return factor() * scale; });
+    return result;
+  }
+
+  /// Checkpoints have scales of either sign.
+  ScaledMatrix integer_operand(const Format& format, int64_t rows, int64_t k, float gain) {
+    const int64_t groups = divide_up(k, format.group);
+    const auto scale = [&] { return (random_.one_in(4) ? -0.25F : 0.25F) * factor() * gain; };
+    ScaledMatrix result{.data = Matrix::zeros(format.dtype, rows, k),
+                        .scales = matrix(format.scale_dtype, rows, groups, scale),
+                        .group = format.group};
+    randomize(result.data, random_);
+    if (format.dtype != uint4) return result;
+    result.zero_points = Matrix::zeros(TILECAST_DTYPE_UINT8, rows, groups);
+    for (uint32_t& code : result.zero_points.codes) code = random_.between(0, 15);
     return result;
   }
 

@@ -30,6 +30,12 @@ struct ScaledMatrix {
   Matrix scales;
   /// NVFP4's: a column with one number, one for each batch, or none.
   Matrix amax = {};
+  // These two are INT4's.
+  Matrix zero_points = {};
+  int64_t group = 0;
+
+  /// The elements of a row that share a scale, if it has several.
+  int64_t block_size() const { return group != 0 ? group : block_width(scales.dtype); }
 };
 
 struct Operands {

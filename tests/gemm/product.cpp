@@ -20,12 +20,15 @@ std::string text_of(Placement placement) {
 }
 
 std::string text_of(const Format& format) {
-  return fmt::format("{},{},{}{}{}{}", name_of(format.dtype),
+  return fmt::format("{},{},{}{}{}{}{}", name_of(format.dtype),
                      word_for(format.scaled, {"unscaled", "tensor", "batch", "row", "groups",
-                                              "blocks", "mx", "nvfp4"}),
+                                              "blocks", "mx", "nvfp4", "integers"}),
                      name_of(format.layout), text_of(format.placement),
                      word_for(format.amax, {"", ",amax", ",amax-of-each-batch"}),
-                     format.pads_each_batch ? ",each-batch-padded" : "");
+                     format.pads_each_batch ? ",each-batch-padded" : "",
+                     format.scaled == Scaled::integers
+                         ? fmt::format(",group:{},{}", format.group, name_of(format.scale_dtype))
+                         : "");
 }
 
 }  // namespace
@@ -72,6 +75,8 @@ std::ostream& operator<<(std::ostream& stream, const Product& product) {
   show(true, "loop", word_for(p.variant.loop, {"auto", "hopper", "portable"}));
   show(true, "on_m", word_for(p.variant.orientation, {"auto", "tokens", "channels"}));
   show(true, "schedule", p.schedule);
+  show(p.repacked, "repacked", "yes");
+  show(p.fast_accumulation, "fast_accumulation", "yes");
   show(true, "values", p.exact ? "exact" : "ordinary");
   return stream << " seed=" << p.seed;
 }

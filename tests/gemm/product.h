@@ -24,6 +24,8 @@ enum class Scaled {
   /// MXFP8, MXFP6 or MXFP4, by the dtype.
   mx,
   nvfp4,
+  /// The INT4 recipe, with zero points if the dtype is UINT4.
+  integers,
 };
 
 /// What the amax slot of an NVFP4 operand holds.
@@ -38,8 +40,13 @@ struct Format {
   /// MX and NVFP4 weights: scales lie as if each batch had been quantized by itself.
   bool pads_each_batch = false;
   Placement scale_placement = {};
+  // These two are INT4's.
+  int64_t group = 128;
+  tilecast_dtype scale_dtype = bf16;
 
   bool is_micro() const { return scaled == Scaled::mx || scaled == Scaled::nvfp4; }
+  /// Of weights: whether each row has scales of its own along k.
+  bool has_row_blocks() const { return is_micro() || scaled == Scaled::integers; }
   bool has_blocks() const { return scaled == Scaled::groups || scaled == Scaled::blocks; }
 };
 
@@ -62,6 +69,17 @@ inline constexpr auto swizzled_8x4 = TILECAST_SCALES_SWIZZLED_8X4;
 inline constexpr Format mxfp8_weights{e4m3, Scaled::mx, swizzled_128x4};
 inline constexpr Format mxfp4_weights{e2m1, Scaled::mx, swizzled_128x4};
 inline constexpr Format nvfp4_weights{e2m1, Scaled::nvfp4, swizzled_128x4, {}, Amax::each_batch};
+
+inline constexpr Format fp8_rows = fp8_per_row.activations;
+inline constexpr Format fp8_groups = deepseek.activations;
+
+/// A group that is larger than any k.
+inline constexpr int64_t whole_row = 1 << 24;
+
+constexpr Format integer_weights(tilecast_dtype dtype, int64_t group,
+                                 tilecast_dtype scale_dtype = bf16) {
+  return {.dtype = dtype, .scaled = Scaled::integers, .group = group, .scale_dtype = scale_dtype};
+}
 
 inline constexpr Inputs both_mxfp8{{e4m3, Scaled::mx, swizzled_8x4}, mxfp8_weights};
 inline constexpr Inputs both_nvfp4{{e2m1, Scaled::nvfp4, swizzled_8x4, {}, Amax::one},
@@ -130,6 +148,9 @@ struct Product {
   Placement scale_placement = {};
   Variant variant = {};
   int64_t schedule = -1;
+  /// The weights are repacked for the activations before the call.
+  bool repacked = false;
+  bool fast_accumulation = false;
   /// Small integers and powers of two, whose sums no order of addition rounds.
   bool exact = false;
   uint64_t seed = 1;
@@ -138,7 +159,18 @@ struct Product {
   bool rounds() const {
     return !exact || inputs.activations.amax != Amax::none || inputs.weights.amax != Amax::none;
   }
-  bool has_one_orientation() const { return inputs.weights.is_micro() || output.dtype == e2m1; }
+  /// MX activations become BF16.
+  bool has_fp8_operands() const {
+    return reference::is_fp8(inputs.activations.dtype) && !inputs.activations.is_micro();
+  }
+  tilecast_weight_order order() const {
+    return has_fp8_operands() ? TILECAST_ORDER_FOR_FP8 : TILECAST_ORDER_FOR_16_BITS;
+  }
+  bool decodes_weights() const {
+    return inputs.weights.has_row_blocks() ||
+           (reference::is_fp8(inputs.weights.dtype) && !has_fp8_operands());
+  }
+  bool has_one_orientation() const { return decodes_weights() || output.dtype == e2m1; }
   int64_t batch_count() const { return std::ssize(rows); }
   int64_t width() const { return epilogue.swiglu ? n / 2 : n; }
   /// A dense product is one tile.

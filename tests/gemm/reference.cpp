@@ -16,25 +16,29 @@ double sum_tolerance(const Product& p) {
   // What is left is the rounding of this reference.
   if (p.exact) return p.rounds() ? 0x1p-45 : 0;
   // FP8 instructions cut each term 13 bits under the largest, until FP32 takes over at 128 of k.
-  if (reference::is_fp8(p.inputs.weights.dtype) && !p.inputs.weights.is_micro()) return 0x1p-10;
+  if (p.has_fp8_operands()) {
+    const int64_t runs = p.fast_accumulation ? reference::divide_up(p.k, 128) : 1;
+    return 0x1p-10 * static_cast<double>(runs) + weight_rounding(p);
+  }
   // The others cut, rather than round, an FP32 sum that wanders as the root of k.
-  return (8 + std::sqrt(static_cast<double>(p.k))) * 2 * rounding;
+  return (8 + std::sqrt(static_cast<double>(p.k))) * 2 * rounding + weight_rounding(p);
 }
 
 /// Writes a row of `k` numbers. `grid_row` is its row of scales.
 void dequantize(const ScaledMatrix& operand, int64_t batch, int64_t row, int64_t grid_row,
                 double* values) {
-  const auto& [data, scales, amax] = operand;
+  const auto& [data, scales, amax, zero_points, group] = operand;
   const double global =
       amax.codes.empty() ? 1 : double{amax.value(std::min(batch, amax.rows - 1), 0)} / nvfp4_range;
-  const int64_t block = block_width(scales.dtype);
+  const int64_t block = operand.block_size();
   for (int64_t start = 0; start < data.width; start += block) {
     const double scale = scales.codes.empty()
                              ? 1
                              : scales.value(std::min(grid_row, scales.rows - 1),
                                             std::min(start / block, scales.width - 1));
+    const double zero = zero_points.codes.empty() ? 0 : zero_points.code(row, start / block);
     for (int64_t i = start; i < std::min(start + block, data.width); ++i) {
-      values[i] = global * scale * data.value(row, i);
+      values[i] = global * scale * (data.value(row, i) - zero);
     }
   }
 }
@@ -43,7 +47,7 @@ std::vector<double> weights_of(const Product& p, const Operands& operands, int64
   std::vector<double> values(p.n * p.k);
   for (int64_t j = 0; j < p.n; ++j) {
     int64_t grid_row = batch;
-    if (p.inputs.weights.scaled == Scaled::row || p.inputs.weights.is_micro())
+    if (p.inputs.weights.scaled == Scaled::row || p.inputs.weights.has_row_blocks())
       grid_row = batch * p.n + j;
     if (p.inputs.weights.has_blocks()) grid_row = batch * reference::divide_up(p.n, 128) + j / 128;
     dequantize(operands.weights, batch, batch * p.n + j, grid_row, &values[j * p.k]);
@@ -148,6 +152,22 @@ std::vector<Bounded> swiglu_row(const Product& p, const Operands& operands, int6
 }
 
 }  // namespace
+
+double weight_rounding(const Product& p) {
+  const Format& weights = p.inputs.weights;
+  const bool integers = weights.scaled == Scaled::integers;
+  if (p.exact || !p.decodes_weights()) return 0;
+  if (p.has_fp8_operands()) {
+    // The product, and before that a wide scale, pass through FP16.
+    const bool folds = integers && weights.group < std::min<int64_t>(p.k, 128);
+    return folds || weights.scaled == Scaled::nvfp4 ? 0x1p-4 + 0x1p-9 : 0;
+  }
+  if (!integers && !weights.has_blocks()) return 0;
+  const tilecast_dtype operand = p.inputs.activations.dtype == fp16 ? fp16 : bf16;
+  const bool narrows_scale =
+      integers && weights.scale_dtype != bf16 && weights.scale_dtype != operand;
+  return (operand == fp16 ? 0x1p-11 : 0x1p-8) * (narrows_scale ? 2 : 1);
+}
 
 Expected multiply(const Product& p, const Operands& operands) {
   Expected expected{roles_of(p, operands.tables), {}};

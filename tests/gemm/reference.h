@@ -19,6 +19,9 @@ struct Expected {
   std::vector<std::vector<Bounded>> rows;
 };
 
+/// The relative error of a weight whose scale is multiplied into it, if that does not underflow.
+double weight_rounding(const Product& product);
+
 Expected multiply(const Product& product, const Operands& operands);
 
 }  // namespace tilecast::test::products

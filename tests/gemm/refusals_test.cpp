@@ -211,11 +211,11 @@ TEST(GemmRefusals, PairsWithMxAndNvfp4) {
   for (const tilecast_recipe which : {mxfp8, mxfp4, nvfp4}) {
     EXPECT_TRUE(Spoilt(dense)
                     .quantized(a, which, {37, 272})
-                    .unsupported({"weights must be MX or NVFP4", "is BF16"}));
+                    .unsupported({"weights must be quantized", "is BF16"}));
     for (const tilecast_dtype dtype : {fp16, e4m3}) {
-      EXPECT_TRUE(
-          expanded(which).data(a, dtype, {24, 288}).unsupported({"activations must be BF16"}));
+      EXPECT_EQ(expanded(which).data(a, dtype, {24, 288}).query(), TILECAST_OK);
     }
+    EXPECT_TRUE(expanded(which).data(a, e5m2, {24, 288}).unsupported({"no order for E5M2"}));
     for (const tilecast_recipe other : {mxfp8, mxfp4, nvfp4}) {
       EXPECT_EQ(expanded(which).quantized(a, other, {24, 288}).query(), TILECAST_OK);
     }

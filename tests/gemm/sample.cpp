@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <stdexcept>
 
 namespace tilecast::test::products {
 namespace {
@@ -64,6 +65,18 @@ void expect_correct_in_sampled_kernels(Product product, size_t turn) {
       EXPECT_TRUE(result ? ordinary.runs_correctly() : result);
     }
   }
+}
+
+int64_t schedule_with(Call call, const std::vector<std::string>& fields) {
+  for (const int64_t schedule : call.schedules()) {
+    call.use(call.product.variant, schedule);
+    const std::string spec = call.spec();
+    const auto has = [&](const std::string& field) {
+      return spec.find(' ' + field + ' ') != std::string::npos;
+    };
+    if (std::ranges::all_of(fields, has)) return schedule;
+  }
+  throw std::invalid_argument("no schedule has " + testing::PrintToString(fields));
 }
 
 void SharedKernels::choose_for(Call& call) {

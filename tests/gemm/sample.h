@@ -26,6 +26,9 @@ std::vector<Variant> variants(const Product& product, size_t turn);
 /// drawn from the rest; or else in one of the two.
 void expect_correct_in_sampled_kernels(Product product, size_t turn);
 
+/// The first listed schedule whose spec has all of `fields`, such as "tokens=128". Throws if none.
+int64_t schedule_with(Call call, const std::vector<std::string>& fields);
+
 /// Gives products a schedule that an earlier one had where it can, so that they share kernels.
 class SharedKernels {
  public:

@@ -125,6 +125,14 @@ TEST(ManifestText, AnErrorNamesItsLineAndCause) {
       {"quantize width=64 tokens=all", "rows"},
       {"gemm n=64 k=64 tokens=all", "rows"},
       {"gemm rows=all", "n and k"},
+      {"gemm expanded=int4 n=64 k=64", "repacked"},
+      {"gemm in=e4m3 expanded=row repacked=yes n=64 k=64", "in=bf16 or fp16"},
+      {"repack expanded=int4 weight-group=16", "32, 64 or 128"},
+      {layer + "weights=int4 weight-group=96", "32, 64 or 128"},
+      {layer + "weights=int4 weight-scales=e4m3", "bf16, fp16 or fp32"},
+      {layer + "weights=mxfp4 zero-points=yes", "weights=int4"},
+      {layer + "weights=bf16 repacked=yes", "quantized weights"},
+      {layer + "weights=row format=fp8-row repacked=yes", "in=bf16 or fp16"},
       {"gemm n=64 k=24", "multiple of 16"},
       {"gemm n=64 k=64 batches=device", "batch-count and tile-size"},
       {"gemm n=64 k=64 tile-size=8", "batches=host"},
@@ -260,6 +268,19 @@ TEST(ManifestRows, ALayerGetsItsStepsOnAnyTarget) {
   EXPECT_THAT(all, AllOf(Contains(HasSubstr("step=place")), Contains(HasSubstr("wide=yes")),
                          Each(Not(HasSubstr("hopper")))));
   EXPECT_THAT(all, IsSupersetOf(expand(line + " tokens=3,77,4097,33333,1234567", "sm_89")));
+}
+
+TEST(ManifestRows, RepackedWeightsBringTheKernelThatRepacksThem) {
+  const Specs repacking = canonical("repack", {"in=e4m3 expanded=mxfp4"});
+  EXPECT_EQ(expand("repack in=e4m3 expanded=mxfp4 rows=all"), repacking);
+  EXPECT_THAT(expand("gemm in=e4m3 expanded=mxfp4 repacked=yes n=4096 k=14336 rows=1"),
+              ElementsAre(HasSubstr("splits="), *repacking.begin()));
+  const std::string layer =
+      "moe hidden=256 intermediate=128 experts=8 top-k=2 weights=mxfp4 tokens=4";
+  const Specs w4a8 = expand(layer + " format=fp8-group repacked=yes");
+  EXPECT_THAT(w4a8, IsSupersetOf(repacking));
+  EXPECT_EQ(expand(layer + " format=fp8-group"), w4a8);
+  EXPECT_THAT(expand(layer), Each(Not(HasSubstr("repack"))));
 }
 
 TEST(ManifestPrograms, TheTextSurvivesAnEditor) {

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "tests/gemm/job.h"
+#include "tests/gemm/sample.h"
 #include "tests/moe/layer.h"
 #include "tests/programs/helpers.h"
 #include "tests/runtime/process.h"
@@ -28,6 +28,17 @@ class Recording : public ProcessTest {
   Recording() {
     environment_["TILECAST_RECORD"] = manifest_;
     environment_["TILECAST_JIT"] = "0";
+  }
+
+  /// Of the manifest, for the emulator.
+  std::filesystem::path build_pack() const {
+    const std::array<tilecast_pack_input, 2> inputs{
+        {{TILECAST_PACK_SOURCE, manifest_.c_str()}, {TILECAST_PACK_TARGET, "emulator"}}};
+    char* bytes = nullptr;
+    size_t size = 0;
+    check(tilecast_pack_build(inputs.data(), inputs.size(), 0, nullptr, nullptr, &bytes, &size));
+    write_file(root_ / "job.pack", detail::take_emitted(bytes, size));
+    return root_ / "job.pack";
   }
 
   std::filesystem::path manifest_ = root_ / "job.txt";
@@ -118,6 +129,88 @@ TEST_F(Recording, TheWordsOfALayerGiveTheKernelsOfItsCall) {
   const std::string lines = read_file(manifest_);
   EXPECT_EQ(std::ranges::count(lines, '\n'), 1 + 36) << lines;
   EXPECT_THAT(lines, testing::Not(HasSubstr("rows=all")));
+}
+
+const Scenario layers_that_decode("layers_that_decode", [] {
+  constexpr Scheme rows{.recipe = TILECAST_RECIPE_PER_ROW};
+  constexpr Scheme tensor{.scale = 3};
+  constexpr Scheme mx8{.recipe = TILECAST_RECIPE_MXFP8};
+  constexpr Scheme nv{.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .global_amax = 64};
+  constexpr auto as_they_are = TILECAST_MOE_FORMAT_UNQUANTIZED;
+  std::vector<experts::Formats> all{{rows, experts::unquantized, as_they_are},
+                                    {tensor, experts::unquantized, as_they_are},
+                                    {experts::deepseek.weights, experts::unquantized, as_they_are},
+                                    {mx8, mx8, TILECAST_MOE_FORMAT_MXFP8},
+                                    {nv, nv, TILECAST_MOE_FORMAT_NVFP4}};
+  for (const Scheme& weights :
+       {mx8, nv, Scheme{.recipe = TILECAST_RECIPE_INT4, .dtype = int4, .group_size = 256},
+        Scheme{.recipe = TILECAST_RECIPE_INT4,
+               .dtype = uint4,
+               .group_size = 32,
+               .integer_scales = fp16}}) {
+    all.insert(all.end(), {{weights, experts::unquantized, as_they_are},
+                           {weights, rows, TILECAST_MOE_FORMAT_FP8_PER_ROW},
+                           {weights, products::groups_of_128, TILECAST_MOE_FORMAT_FP8_PER_GROUP},
+                           {weights, tensor, TILECAST_MOE_FORMAT_FP8_PER_TENSOR}});
+  }
+  for (experts::Formats formats : all) {
+    for (const bool repacked : {false, true}) {
+      formats.repacked = repacked;
+      experts::Layer({.formats = formats, .experts = 3}).run();
+      experts::Layer fast({.formats = formats, .experts = 3, .dtype = fp16, .gpt_oss = true});
+      fast.config.set_int(TILECAST_CONFIG_FAST_ACCUMULATION, 1);
+      fast.run();
+    }
+  }
+});
+
+TEST_F(Recording, SoDoThoseOfALayerWhoseWeightsAreRepacked) {
+  EXPECT_THAT(run(layers_that_decode), SucceededWith(0, 0));
+  const std::string lines = read_file(manifest_);
+  EXPECT_EQ(count_of(lines, "\nmoe "), 21 * 4) << lines;
+  EXPECT_EQ(count_of(lines, "\ngemm "), 0) << lines;
+  EXPECT_THAT(lines, HasSubstr("weights=int4 weight-group=32 weight-scales=fp16 zero-points=yes "
+                               "repacked=yes format=fp8-group"));
+  EXPECT_THAT(lines, HasSubstr("\nrepack in=e4m3 by=uint4 expanded=int4 weight-group=32 "
+                               "weight-scales=fp16 rows=all\n"));
+}
+
+const Scenario int4_calls("int4_calls", [] {
+  using namespace products;
+  const Scheme weights{.recipe = TILECAST_RECIPE_INT4, .dtype = int4};
+  // The layer repacks its weights in each call.
+  const experts::Layer layer({.formats = {weights},
+                              .tokens = 3,
+                              .top_k = 2,
+                              .experts = 2,
+                              .hidden = 160,
+                              .intermediate = 32});
+  check(layer.run());
+  EXPECT_TRUE(layer.matches_reference());
+
+  Product product{.inputs = {fp8_rows, integer_weights(uint4, 32, fp16)},
+                  .k = 2208,
+                  .rows = {3},
+                  .repacked = true,
+                  .fast_accumulation = true};
+  product.schedule = schedule_with(Call(product), {"splits=2"});
+  const Job job(product);
+  EXPECT_TRUE(job.runs_correctly());
+  product.repacked = false;
+  repack(job.weights, Job(product).weights);
+});
+
+TEST_F(Recording, RepackedWeightsReplayFromAPackWithNoCompiler) {
+  environment_.erase("TILECAST_JIT");
+  environment_.erase("TILECAST_CACHE_DIR");
+  const Outcome recorded = run(int4_calls);
+  ASSERT_EQ(recorded.status, 0) << recorded;
+  const std::string lines = read_file(manifest_);
+  EXPECT_THAT(lines, testing::AllOf(HasSubstr("restores=yes"), HasSubstr("splits=2")));
+  write_file(manifest_, edited(lines, "tokens=all", "tokens=3"));
+  environment_["TILECAST_PACK"] = build_pack();
+  environment_["TILECAST_JIT"] = "0";
+  EXPECT_THAT(run(int4_calls), SucceededWith(0, 0));
 }
 
 const Scenario forced_layer("forced_layer", [] {
@@ -245,13 +338,7 @@ TEST_F(Recording, WithNoCompilerAPackedKernelServesTheRowsThatItIsValidFor) {
   write_file(manifest_,
              "quantize recipe=group width=256 wide=yes columnwise=no,transposed\n"
              "gemm n=80 k=272 rows=100000\n");
-  const std::array<tilecast_pack_input, 2> inputs{
-      {{TILECAST_PACK_SOURCE, manifest_.c_str()}, {TILECAST_PACK_TARGET, "emulator"}}};
-  char* bytes = nullptr;
-  size_t size = 0;
-  check(tilecast_pack_build(inputs.data(), inputs.size(), 0, nullptr, nullptr, &bytes, &size));
-  write_file(root_ / "job.pack", detail::take_emitted(bytes, size));
-  environment_["TILECAST_PACK"] = root_ / "job.pack";
+  environment_["TILECAST_PACK"] = build_pack();
   environment_["TILECAST_LOG"] = "info";
   const Outcome served = run(other_rows);
   EXPECT_THAT(served, SucceededWith(0, 0));

@@ -1,8 +1,11 @@
 #include "tests/moe/layer.h"
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "tests/gemm/reference.h"
+#include "tests/gemm/repacked.h"
 
 namespace tilecast::test::experts {
 namespace {
@@ -26,6 +29,15 @@ Matrix rounded(const Matrix& values, const Scheme& scheme) {
   return reference::dequantize(reference::quantize(values, scheme), scheme, fp32);
 }
 
+/// The most by which multiplying its scale into a weight may change it.
+double weight_rounding(const Formats& formats) {
+  const Scheme& weights = formats.weights;
+  if (formats.has_fp8_operands()) {
+    return weights.is_nvfp4() || (weights.is_int4() && weights.group_size < 128) ? 0x1p-4 : 0;
+  }
+  return weights.is_int4() || weights.recipe == TILECAST_RECIPE_BLOCK_128X128 ? 0x1p-8 : 0;
+}
+
 /// The FP64 product, with zeros in the padding rows.
 Matrix values_of(const products::Product& product, const products::Operands& operands) {
   const products::Expected expected = products::multiply(product, operands);
@@ -47,10 +59,10 @@ Layer::Layer(const LayerCase& description)
       input(DeviceMatrix::input(random_matrix(c.dtype, c.tokens, c.hidden, 4, 2))),
       routing_weights(DeviceMatrix::input(random_matrix(fp32, c.tokens, c.top_k, 1, 3))),
       output(DeviceMatrix::output(c.dtype, c.tokens, c.hidden)),
-      fc1_weights(make_tensor(c.formats.weights.recipe)),
-      fc2_weights(make_tensor(c.formats.weights.recipe)) {
-  fc1_values_ = load_weights(fc1_weights, c.fc1_rows(), c.hidden);
-  fc2_values_ = load_weights(fc2_weights, c.hidden, c.intermediate);
+      fc1_weights(make_tensor(c.formats.weights)),
+      fc2_weights(make_tensor(c.second().weights)) {
+  fc1_values_ = load_weights(fc1_weights, c.formats, c.fc1_rows(), c.hidden);
+  fc2_values_ = load_weights(fc2_weights, c.second(), c.hidden, c.intermediate);
   config.set_int(TILECAST_CONFIG_GATE_LAYOUT, c.gate_layout)
       .set_int(TILECAST_CONFIG_MOE_FORMAT, c.formats.option)
       .set_int(TILECAST_CONFIG_FIRST_EXPERT, c.first_expert);
@@ -71,8 +83,8 @@ Layer::Layer(const LayerCase& description)
   limit_ = add_option(TILECAST_CONFIG_SWIGLU_LIMIT, Matrix::scalar(7));
 }
 
-Matrix Layer::load_weights(Tensor& tensor, int64_t n, int64_t k) {
-  const Scheme& scheme = c.formats.weights;
+Matrix Layer::load_weights(Tensor& tensor, const Formats& formats, int64_t n, int64_t k) {
+  const Scheme& scheme = formats.weights;
   const auto load = [&](tilecast_slot slot, const Matrix& values,
                         const std::vector<int64_t>& shape) {
     tensor.set_slot(slot, held_.emplace_back(DeviceMatrix::input(values)).memory.buffer(shape));
@@ -88,6 +100,18 @@ Matrix Layer::load_weights(Tensor& tensor, int64_t n, int64_t k) {
   load(TILECAST_SLOT_SCALE_INV, weights.scale_inv,
        {weights.scale_inv.rows, weights.scale_inv.width});
   if (scheme.global_amax) load(TILECAST_SLOT_AMAX, Matrix::scalar(*scheme.global_amax), {1});
+  if (scheme.has_zero_points()) {
+    load(TILECAST_SLOT_ZERO_POINT, weights.zero_point,
+         {weights.zero_point.rows, weights.zero_point.width});
+  }
+  if (formats.repacked) {
+    const auto order =
+        formats.has_fp8_operands() ? TILECAST_ORDER_FOR_FP8 : TILECAST_ORDER_FOR_16_BITS;
+    const Tensor standard = std::exchange(tensor, products::repacked_like(tensor, order));
+    for (DeviceMatrix& memory : products::fill_repacked(tensor, standard)) {
+      held_.emplace_back(std::move(memory));
+    }
+  }
   return reference::dequantize(weights, scheme, fp32);
 }
 
@@ -120,7 +144,8 @@ tilecast_status Layer::run(tilecast_stream stream) const {
 std::vector<std::vector<double>> Layer::expected() const {
   const Room room{8, static_cast<int32_t>(c.tokens * c.top_k / 8 + c.experts)};
   const Routes routes = route_on_host(id_values, c.top_k, c.experts, room, c.first_expert);
-  const Scheme& scheme = c.formats.activations;
+  const Scheme& first = c.formats.activations;
+  const Scheme& scheme = c.second().activations;
   products::Product product{.n = c.fc1_rows(),
                             .k = c.hidden,
                             .batches = products::Batches::device,
@@ -131,7 +156,10 @@ std::vector<std::vector<double>> Layer::expected() const {
   if (c.gated) product.epilogue.swiglu = c.gate_layout;
   products::Operands operands({.n = 16, .k = 16});
   operands.tables = routes.tables;
-  operands.activations = {rounded(input.memory.read(), scheme), {}};
+  operands.activations = {
+      rounded(input.memory.read(),
+              reference::is_wide(first.dtype) ? Scheme{.dtype = c.dtype} : first),
+      {}};
   operands.weights = {fc1_values_, {}};
   operands.bias = fc1_bias_;
   operands.alpha = alpha_;
@@ -139,7 +167,7 @@ std::vector<std::vector<double>> Layer::expected() const {
   operands.limit = limit_;
   Matrix gated = values_of(product, operands);
   const tilecast_dtype between =
-      c.dtype == fp16 && c.formats.weights.dtype != fp16 ? bf16 : c.dtype;
+      c.dtype == fp16 && c.second().weights.dtype != fp16 ? bf16 : c.dtype;
   if (scheme.recipe == TILECAST_RECIPE_PER_ROW) gated = gated.rounded_to(between);
 
   product.n = c.hidden;
@@ -166,9 +194,11 @@ std::vector<std::vector<double>> Layer::expected() const {
 testing::AssertionResult Layer::matches_reference() const {
   // A sum that is off in its last bits may round to the next code of a narrow intermediate. That is
   // rare, so it hurts single tokens. Leaving out one FP8 quantization would cost all of them 0.025.
-  const bool narrow = !reference::is_wide(c.formats.activations.dtype);
-  const double token_tolerance = narrow ? 0.1 : 0.006;
-  const double tolerance = narrow ? 0.015 : 0.004;
+  const bool narrow = !reference::is_wide(c.formats.activations.dtype) ||
+                      !reference::is_wide(c.second().activations.dtype);
+  const double rounding = std::max(weight_rounding(c.formats), weight_rounding(c.second()));
+  const double token_tolerance = (narrow ? 0.1 : 0.006) + rounding;
+  const double tolerance = (narrow ? 0.015 : 0.004) + rounding;
   const Matrix actual = output.memory.read();
   const auto sums = expected();
   double all_errors = 0;

@@ -14,6 +14,12 @@ struct Formats {
   Scheme weights = unquantized;
   Scheme activations = unquantized;
   tilecast_moe_format option = TILECAST_MOE_FORMAT_AUTO;
+  /// The weights are repacked for the activations before the call.
+  bool repacked = false;
+
+  bool has_fp8_operands() const {
+    return reference::is_fp8(activations.dtype) && !activations.is_mx();
+  }
 };
 
 inline constexpr Formats deepseek{{.recipe = TILECAST_RECIPE_BLOCK_128X128},
@@ -35,7 +41,10 @@ struct LayerCase {
   /// None is SwiGLU.
   tilecast_activation activation = TILECAST_ACTIVATION_NONE;
   bool gated = true;
+  /// If they are not those of FC1. Their `option` does not count.
+  std::optional<Formats> fc2_formats = std::nullopt;
 
+  const Formats& second() const { return fc2_formats ? *fc2_formats : formats; }
   int64_t fc1_rows() const { return gated ? 2 * intermediate : intermediate; }
 };
 
@@ -65,7 +74,7 @@ class Layer {
 
  private:
   /// Returns the weights as they dequantize.
-  Matrix load_weights(Tensor& tensor, int64_t n, int64_t k);
+  Matrix load_weights(Tensor& tensor, const Formats& formats, int64_t n, int64_t k);
   Matrix add_option(tilecast_config_option option, const Matrix& values);
   std::vector<std::vector<double>> expected() const;
 

@@ -228,8 +228,8 @@ TEST(MoeLayer, ARejectedCallWritesNothing) {
   };
   expect_refused({}, [&](Layer& l) { retype(l.input.tensor, fp32); },
                  {"input.data is FP32, but must be BF16,", "fc1_weights"});
-  expect_refused({mxfp4}, [&](Layer& l) { retype(l.input.tensor, fp16); },
-                 {"input.data is FP16, but must be BF16,", "fc1_weights"});
+  expect_refused({mxfp4}, [&](Layer& l) { retype(l.input.tensor, fp32); },
+                 {"input.data is FP32, but must be BF16 or FP16,", "fc1_weights"});
   expect_refused({}, [&](Layer& l) { retype(l.fc2_weights, fp32); }, {"fc2_weights.data is FP32"});
 }
 

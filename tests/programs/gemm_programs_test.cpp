@@ -81,6 +81,17 @@ TEST(GemmEpilogue, RotatesPairsAndHalvesInEveryLoopAndOrientation) {
   }
 }
 
+TEST(GemmEpilogue, GoesWithWeightsThatAreRepacked) {
+  Gemm gemm(21, 384, 160);
+  gemm.encode({"i4", TILECAST_DTYPE_INT4, "bf16", bf16, 128}, std::multiplies());
+  gemm.weights.set_attribute(TILECAST_TENSOR_RECIPE, TILECAST_RECIPE_INT4);
+  check_rotary(gemm, 64, [] {});
+
+  check(gemm.set_decoder(nf4_like()));
+  gemm.weights.set_attribute(TILECAST_TENSOR_WEIGHT_ORDER, TILECAST_ORDER_FOR_16_BITS);
+  EXPECT_TRUE(refused(gemm.run(), {"weights is repacked", "decoder"}));
+}
+
 TEST(GemmEpilogue, StagesAStepThatIsWiderThanABox) {
   for (const tilecast_dtype dtype : {bf16, fp32}) {
     Gemm gemm(150, 384, 32, dtype);

@@ -428,6 +428,55 @@ TEST_F(Tuning, ALayerTunesBothProducts) {
   EXPECT_THAT(run(layer), Passed());
 }
 
+const Scenario repacked_lines("repacked_lines", [] {
+  const std::string text =
+      "moe hidden=160 intermediate=64 experts=3 top-k=2 weights=int4 weight-group=32 "
+      "zero-points=yes repacked=yes format=fp8-group tile-size=128 tokens=64\n";
+  Tuner tuner(on_gpu() ? few_schedules() : 1);
+  check(tilecast_tuning_run_manifest(text.data(), text.size(), "lines", device()));
+  EXPECT_THAT(tuner.calls, ElementsAre(HasSubstr("repacked=yes"), HasSubstr("repacked=yes")));
+  EXPECT_EQ(tuner.wrong, 0);
+});
+
+// Splits round otherwise, and so do the rows beside an outlier.
+const Scenario rounding_schedules("rounding_schedules", [] {
+  using namespace products;
+  const Product product{.inputs = {fp8_rows, nvfp4_weights},
+                        .n = 272,
+                        .k = 4096,
+                        .rows = {8},
+                        .fast_accumulation = true};
+  Operands operands(product);
+  operands.weights.scales.set(0, 0, 0x1p-9F);
+  Tuner tuner(on_gpu() ? 4 * few_schedules() : 3);
+  EXPECT_TRUE(Job(product, operands).runs_correctly());
+  EXPECT_GE(tuner.tried, 3);
+  EXPECT_EQ(tuner.wrong, 0);
+});
+
+// Trials take copies of the count from which blocks claim their tiles.
+const Scenario claiming_layer("claiming_layer", [] {
+  Tuner tuner(on_gpu() ? 4 * few_schedules() : 1);
+  experts::Layer job(
+      {.formats = {.weights = {.recipe = TILECAST_RECIPE_MXFP4, .dtype = e2m1}, .repacked = true},
+       .tokens = 4096,
+       .top_k = 4,
+       .experts = 48});
+  job.config.set_int(TILECAST_CONFIG_MOE_TILE_SIZE, 128);
+  check(job.run());
+  EXPECT_TRUE(job.matches_reference());
+  EXPECT_EQ(tuner.wrong, 0);
+});
+
+TEST_F(Tuning, RepackedWeightsAreTunedByAManifestOrACall) {
+  use_suite();
+  EXPECT_THAT(run(repacked_lines), Passed());
+  EXPECT_THAT(run(rounding_schedules), Passed());
+  if (on_gpu()) {
+    EXPECT_THAT(run(claiming_layer), Passed());
+  }
+}
+
 const Scenario with_wrong_schedule("with_wrong_schedule", [] {
   const QuantizeJob exact(group_case());
   const FusedJob inexact(group_case(), {.norm = TILECAST_NORM_RMS});
