@@ -236,7 +236,9 @@ TEST(GemmKernels, AHandfulServeEveryTokenCount) {
         call.output.set_data(nullptr, bf16, {m, n});
         specs.insert(call.spec());
       }
-      EXPECT_LE(specs.size(), 8U) << fmt::format("n={} k={}\n{}", n, k, fmt::join(specs, "\n"));
+      // Narrow weights split along k, less and less as the rows grow.
+      EXPECT_LE(specs.size(), n < 1024 ? 16U : 8U)
+          << fmt::format("n={} k={}\n{}", n, k, fmt::join(specs, "\n"));
     }
   }
 }

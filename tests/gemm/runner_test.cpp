@@ -194,9 +194,9 @@ TEST(Runner, RefusesOptionsThatNoKernelHas) {
   const auto expect = [](const Options& options, const char* words) {
     EXPECT_THAT([&] { return BatchedGemmRunner(options_for(options)); }, throws(words));
   };
-  expect({.dtypeA = Dtype::MxE2m1}, "weights must be MX or NVFP4");
-  expect({.dtypeA = Dtype::E2m1, .dtypeB = Dtype::E4m3, .transposeMmaOutput = true},
-         "activations must be BF16");
+  expect({.dtypeA = Dtype::MxE2m1}, "weights must be quantized");
+  expect({.dtypeA = Dtype::E2m1, .dtypeB = Dtype::E5m2, .transposeMmaOutput = true},
+         "no order for E5M2");
   expect({.dtypeC = Dtype::MxE4m3, .layoutOutSfC = TILECAST_SCALES_COLUMN_MAJOR}, "column-major");
   expect({.dtypeC = Dtype{8}}, "dtypeC is 8");
   expect({.dtypeA = Dtype::Fp32}, "activations.data is FP32");
