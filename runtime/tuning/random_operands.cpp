@@ -85,7 +85,7 @@ void RandomOperands::bind_gemm(Step& step) {
     step.arguments.set_pitch(operands::activation_scales, sizeof(float));
   }
   if (gemm.repacked) {
-    bind_repacked_scales(step, k);
+    bind_repacked_weights(step, k);
   } else if (gemm.block_scaled) {
     bind(step, operands::weight_scales, Format::fp32,
          {sizes.batches * ceil_div(sizes.n, 128), ceil_div(k, 128)});
@@ -112,8 +112,8 @@ void RandomOperands::bind_gemm(Step& step) {
   }
 }
 
-/// Random bytes would mark rows as outliers, so this repacks random scales as a caller would.
-void RandomOperands::bind_repacked_scales(Step& step, std::int64_t k) {
+/// Random bytes would mark rows as outliers, so this repacks random weights as a caller would.
+void RandomOperands::bind_repacked_weights(Step& step, std::int64_t k) {
   const codegen::Gemm& gemm = step.spec.gemm;
   const std::int64_t n = step.sizes.n;
   const std::int64_t rows = n * step.sizes.batches;
@@ -122,15 +122,18 @@ void RandomOperands::bind_repacked_scales(Step& step, std::int64_t k) {
   bind(step, operands::weight_scales, Format::uint8,
        {step.sizes.batches, repacked_scale_bytes(gemm, n, k)});
 
+  const std::int64_t row_bytes = bytes_of(dtype_of(gemm.weights), k);
+  const DeviceMemory codes(device_, rows * row_bytes);
   const DeviceMemory scales(device_, rows * blocks * scale_bytes);
   const DeviceMemory zero_points(device_, rows * blocks);
+  randomize(codes.data(), rows * row_bytes, gemm.weights, true);
   randomize(scales.data(), rows * blocks * scale_bytes, gemm.weight_scales(), false);
   randomize(zero_points.data(), rows * blocks, Format::uint4, false);
   const auto place_of = [](const DeviceMemory& memory, std::int64_t pitch) {
     return Place{std::bit_cast<std::uintptr_t>(memory.data()), static_cast<std::uint64_t>(pitch)};
   };
   Job job{repack_spec(step.spec), {}, {}};
-  job.call.bind(operands::input, step.arguments.place(operands::weights));
+  job.call.bind(operands::input, place_of(codes, row_bytes));
   job.call.bind(operands::output, step.arguments.place(operands::weights));
   job.call.bind(operands::records, step.arguments.place(operands::weight_scales));
   job.call.bind(operands::standard_scales, place_of(scales, blocks * scale_bytes));

@@ -34,7 +34,7 @@ enum class Agreement : std::uint8_t {
   /// By the order of their FP32 sums.
   close,
   /// Also by where they round: fast accumulation does so in each split along k, and folding a scale
-  /// into its codes is left out in all rows that share a warpgroup with an outlier.
+  /// into its codes is left out in all rows that share a tile with an outlier.
   coarse,
 };
 

@@ -63,7 +63,7 @@ struct Blank {
 void expect_round_trip(const Product& product, tilecast_weight_order order) {
   SCOPED_TRACE(testing::Message() << product << " order=" << order);
   const LoadedCall call = with_any_bits(product);
-  const Blank repacked(repacked_like(call.weights, order), {16, 32});
+  const Blank repacked(repacked_like(call.weights, order));
   const Blank restored(call.weights, {32, 16});
   repack(call.weights, repacked.tensor);
   repack(repacked.tensor, restored.tensor);
@@ -76,17 +76,11 @@ void expect_round_trip(const Product& product, tilecast_weight_order order) {
     EXPECT_TRUE(restored.memory[i].read().codes == expected.codes) << "NaNs keep their bits";
   }
 
-  // In place, and into memory that held something else, the bytes are the same.
-  Tensor in_place = repacked_like(call.weights, order);
-  const Buffer shape = in_place.slot(TILECAST_SLOT_SCALE_INV);
-  const auto scales = DeviceMatrix::output(Matrix::zeros(shape.dtype, shape.rows(), shape.width()));
-  in_place.set_slot(TILECAST_SLOT_DATA, call.weights.slot(TILECAST_SLOT_DATA))
-      .set_slot(TILECAST_SLOT_SCALE_INV, scales.buffer());
-  repack(call.weights, in_place);
-  EXPECT_TRUE(repacked.memory[0].holds(read_slot(in_place, TILECAST_SLOT_DATA)));
+  // The bytes are the same in memory that held something else.
+  Tensor again = repacked_like(call.weights, order);
+  const auto [codes, scales] = fill_repacked(again, call.weights);
+  EXPECT_TRUE(repacked.memory[0].holds(codes.read()));
   EXPECT_TRUE(repacked.memory[1].holds(scales.read()));
-  repack(in_place, call.weights);
-  EXPECT_TRUE(same_codes(read_slot(call.weights, TILECAST_SLOT_DATA), call.operands.weights.data));
 }
 
 void expect_round_trips(Format weights, tilecast_weight_order order) {
@@ -109,7 +103,7 @@ void expect_round_trips(Format weights, tilecast_weight_order order) {
   }
 }
 
-TEST(Repack, LosesNothingInAnyScaleLayoutOrInPlace) {
+TEST(Repack, LosesNothingInAnyScaleLayout) {
   expect_round_trips(mxfp4_weights, for_fp8);
   expect_round_trips(nvfp4_weights, for_16_bits);
   expect_round_trips(mxfp8_weights, for_fp8);
@@ -266,18 +260,16 @@ TEST(RepackRefusals, WeightsThatNoGemmTakes) {
 }
 
 TEST(RepackRefusals, Overlaps) {
-  const auto aliased = [](tilecast_slot moved, tilecast_slot onto, int64_t offset = 0) {
+  const auto aliased = [](tilecast_slot moved, tilecast_slot onto) {
     Pair pair(integer_weights(uint4, 64));
-    edit_slot(pair.repacked.tensor, moved, [&](Buffer& buffer) {
-      buffer.data = static_cast<char*>(pair.standard.tensor.slot(onto).data) + offset;
-    });
+    edit_slot(pair.repacked.tensor, moved,
+              [&](Buffer& buffer) { buffer.data = pair.standard.tensor.slot(onto).data; });
     return pair;
   };
-  EXPECT_TRUE(aliased(TILECAST_SLOT_DATA, TILECAST_SLOT_DATA, 16).is_refused({"overlaps"}));
   for (const tilecast_slot slot : stored_slots) {
     EXPECT_TRUE(aliased(TILECAST_SLOT_SCALE_INV, slot).is_refused({"overlaps"})) << slot;
+    EXPECT_TRUE(aliased(TILECAST_SLOT_DATA, slot).is_refused({"overlaps"})) << slot;
   }
-  EXPECT_TRUE(aliased(TILECAST_SLOT_DATA, TILECAST_SLOT_ZERO_POINT).is_refused({"overlaps"}));
 }
 
 }  // namespace
