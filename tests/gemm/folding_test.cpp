@@ -10,20 +10,24 @@
 namespace tilecast::test::products::folding {
 namespace {
 
+/// Between the columns that are read. A ninth of them still has every block, and every place in
+/// one.
+int32_t step() { return on_gpu() ? 1 : 9; }
+
 /// Has one-hot activations, and weights that a test then changes.
 struct Readout {
   explicit Readout(const Inputs& inputs, bool exact = true)
       : product{.inputs = inputs,
                 .n = 80,
                 .k = 288,
-                .rows = {288},
+                .rows = {288 / step()},
                 .output = {.dtype = fp32},
                 .repacked = true,
                 .exact = exact},
         operands(product) {
     Matrix& hot = operands.activations.data;
     hot = Matrix::zeros(hot.dtype, hot.rows, hot.width);
-    for (int64_t i = 0; i < hot.rows; ++i) hot.set(i, i, 1);
+    for (int64_t i = 0; i < hot.rows; ++i) hot.set(i, i * step(), 1);
     std::ranges::fill(operands.activations.scales.codes, reference::encode(fp32, 1));
   }
 
@@ -53,15 +57,16 @@ struct Readout {
     check(job.run());
     const Matrix output = job.read_output().data;
     for (int64_t row = 0; row < product.n; ++row) {
-      for (int64_t i = 0; i < product.k; ++i) {
+      for (int64_t i = 0; i < output.rows; ++i) {
         const double weight = job.expected.rows[i][row].value;
         const float found = output.value(i, row);
         const bool right = std::isfinite(weight)
                                ? std::fabs(found - weight) <= error(row, weight)
                                : !std::isfinite(found) && output.code(i, row) != ~0U;
         if (right) continue;
-        return job.explained(testing::AssertionFailure() << fmt::format(
-                                 "weight [{}, {}] is read as {}, not {}", row, i, found, weight));
+        return job.explained(testing::AssertionFailure()
+                             << fmt::format("weight [{}, {}] is read as {}, not {}", row,
+                                            i * step(), found, weight));
       }
     }
     return job.guards_intact();

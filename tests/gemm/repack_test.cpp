@@ -219,6 +219,9 @@ TEST(RepackRefusals, TensorsThatDiffer) {
   EXPECT_TRUE(edited(TILECAST_SLOT_SCALE_INV, [](Buffer& scales) {
                 --scales.shape[1];
               }).is_refused({"scale_inv", "BF16 [3, "}));
+  EXPECT_TRUE(edited(TILECAST_SLOT_DATA, [](Buffer& data) {
+                data.row_stride = 320;
+              }).is_refused({"row_stride 320", "dense"}));
   EXPECT_TRUE(edited(TILECAST_SLOT_ZERO_POINT, [](Buffer& points) {
                 points.shape[0] = 1;
               }).is_refused({"zero_point is set", "in scale_inv"}));

@@ -446,7 +446,7 @@ const Scenario rounding_schedules("rounding_schedules", [] {
                         .k = 4096,
                         .rows = {8},
                         .fast_accumulation = true};
-  Operands operands(product);
+  products::Operands operands(product);
   operands.weights.scales.set(0, 0, 0x1p-9F);
   Tuner tuner(on_gpu() ? 4 * few_schedules() : 3);
   EXPECT_TRUE(Job(product, operands).runs_correctly());
