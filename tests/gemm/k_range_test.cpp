@@ -12,6 +12,7 @@ void run_middle_third(Product product) {
   for (const auto loop : {TILECAST_MAIN_LOOP_HOPPER, TILECAST_MAIN_LOOP_PORTABLE}) {
     product.variant.loop = loop;
     Job job(product);
+    job.use(product.variant, job.schedules().front() % splits_digit);
     auto& codes = job.operands.activations.data.codes;
     for (int64_t i = 0; i < std::ssize(codes); ++i) {
       if (i % product.k * 3 / product.k != 1) codes[i] = 0;
@@ -34,8 +35,8 @@ const Scenario middle_thirds("middle_thirds", [] {
 using GemmWork = ProcessTest;
 
 TEST_F(GemmWork, ATileSumsOverItsRangeOfK) {
-  wrap_compiler(R"(sed -i -e '/uint32_t k_begin(/s/return 0/return 1024/' )"
-                R"(-e '/uint32_t k_end(/s/return p.k_bytes/return 2048/' "$1")");
+  wrap_compiler(R"(sed -i -e '/uint32_t k_begin(/s/return [^;]*/return 1024/' )"
+                R"(-e '/uint32_t k_end(/s/return [^;]*/return 2048/' "$1")");
   const Outcome outcome = run(middle_thirds);
   EXPECT_EQ(outcome.status, 0) << outcome;
   EXPECT_EQ(outcome.compiles, 6) << outcome;

@@ -11,8 +11,6 @@
 namespace tilecast::test::products::splitting {
 namespace {
 
-constexpr int64_t splits_digit = 100'000'000;
-
 Product few_tiles(const Inputs& inputs, int32_t rows, bool repacked = false) {
   return {.inputs = inputs, .k = 2208, .rows = {rows}, .repacked = repacked};
 }

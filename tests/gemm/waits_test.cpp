@@ -17,6 +17,7 @@ const Product thin{.n = 1024, .k = 1024, .rows = {128}};
 Product tall() {
   Product product{.n = 512, .k = 1024, .rows = {640}, .variant = {TILECAST_MAIN_LOOP_HOPPER}};
   for (const int64_t schedule : Call(product).schedules()) {
+    if (schedule >= splits_digit) continue;
     product.schedule = schedule;
     if (Call(product).spec().find(" tokens=128 channels=128 ") != std::string::npos) break;
   }

@@ -132,7 +132,7 @@ TEST(ManifestText, AnErrorNamesItsLineAndCause) {
       {layer + "weights=int4 weight-scales=e4m3", "bf16, fp16 or fp32"},
       {layer + "weights=mxfp4 zero-points=yes", "weights=int4"},
       {layer + "weights=bf16 repacked=yes", "quantized weights"},
-      {layer + "weights=row format=fp8-row repacked=yes", "in=bf16 or fp16"},
+      {layer + "weights=row format=fp8-per-row repacked=yes", "in=bf16 or fp16"},
       {"gemm n=64 k=24", "multiple of 16"},
       {"gemm n=64 k=64 batches=device", "batch-count and tile-size"},
       {"gemm n=64 k=64 tile-size=8", "batches=host"},
@@ -277,9 +277,9 @@ TEST(ManifestRows, RepackedWeightsBringTheKernelThatRepacksThem) {
               ElementsAre(HasSubstr("splits="), *repacking.begin()));
   const std::string layer =
       "moe hidden=256 intermediate=128 experts=8 top-k=2 weights=mxfp4 tokens=4";
-  const Specs w4a8 = expand(layer + " format=fp8-group repacked=yes");
+  const Specs w4a8 = expand(layer + " format=fp8-groups repacked=yes");
   EXPECT_THAT(w4a8, IsSupersetOf(repacking));
-  EXPECT_EQ(expand(layer + " format=fp8-group"), w4a8);
+  EXPECT_EQ(expand(layer + " format=fp8-groups"), w4a8);
   EXPECT_THAT(expand(layer), Each(Not(HasSubstr("repack"))));
 }
 

@@ -186,7 +186,7 @@ TEST_F(Recording, SoDoThoseOfALayerWhoseWeightsAreRepacked) {
   EXPECT_EQ(count_of(lines, "\nmoe "), 21 * 4) << lines;
   EXPECT_EQ(count_of(lines, "\ngemm "), 0) << lines;
   EXPECT_THAT(lines, HasSubstr("weights=int4 weight-group=32 weight-scales=fp16 zero-points=yes "
-                               "repacked=yes format=fp8-group"));
+                               "repacked=yes format=fp8-groups"));
   EXPECT_THAT(lines, HasSubstr("\nrepack in=e4m3 by=uint4 expanded=int4 weight-group=32 "
                                "weight-scales=fp16 rows=all\n"));
 }

@@ -431,7 +431,7 @@ TEST_F(Tuning, ALayerTunesBothProducts) {
 const Scenario repacked_lines("repacked_lines", [] {
   const std::string text =
       "moe hidden=160 intermediate=64 experts=3 top-k=2 weights=int4 weight-group=32 "
-      "zero-points=yes repacked=yes format=fp8-group tile-size=128 tokens=64\n";
+      "zero-points=yes repacked=yes format=fp8-groups tile-size=128 tokens=64\n";
   Tuner tuner(on_gpu() ? few_schedules() : 1);
   check(tilecast_tuning_run_manifest(text.data(), text.size(), "lines", device()));
   EXPECT_THAT(tuner.calls, ElementsAre(HasSubstr("repacked=yes"), HasSubstr("repacked=yes")));
