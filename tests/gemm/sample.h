@@ -8,6 +8,9 @@
 
 namespace tilecast::test::products {
 
+/// The place value of the splits along k in a schedule's number.
+inline constexpr int64_t splits_digit = 100'000'000;
+
 bool has_hopper_loop();
 
 /// On a GPU, or if TILECAST_TEST_MORE_KERNELS is set.
@@ -25,6 +28,9 @@ std::vector<Variant> variants(const Product& product, size_t turn);
 /// Runs ordinary and exact values through those variants, each in its default schedule and one
 /// drawn from the rest; or else in one of the two.
 void expect_correct_in_sampled_kernels(Product product, size_t turn);
+
+/// The first listed schedule whose spec has all of `fields`, such as "tokens=128". Throws if none.
+int64_t schedule_with(Call call, const std::vector<std::string>& fields);
 
 /// Gives products a schedule that an earlier one had where it can, so that they share kernels.
 class SharedKernels {
