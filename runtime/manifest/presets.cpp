@@ -56,7 +56,7 @@ class LayerPreset {
     if (format_.quantized())
       add_quantizer(layer.input, {tokens, layer.hidden}).moe.independent = true;
     add_fc1(tokens);
-    if (format_.recipe == Recipe::row) add_quantizer(result_.codes, {rows, layer.intermediate});
+    if (has_second_quantizer()) add_quantizer(result_.codes, {rows, layer.intermediate});
     KernelSpec fc2 = gemm_writing(result_, format_.codes, layer.intermediate);
     fc2.gemm.bias = layer.fc2_bias;
     add_experts(fc2, rows, layer.hidden, layer.intermediate);
@@ -96,6 +96,10 @@ class LayerPreset {
     return add_map(Operation::quantize, spec, matrix);
   }
 
+  [[nodiscard]] bool has_second_quantizer() const {
+    return quantizes_apart(format_.recipe, layer_.weights.recipe, problem_.tile_size);
+  }
+
   [[nodiscard]] KernelSpec gemm_writing(const ActivationFormat& output, Format input,
                                         std::int64_t k) const {
     const auto [weights, codes] = layer_.weights;
@@ -125,7 +129,7 @@ class LayerPreset {
 
   void add_fc1(std::int64_t tokens) {
     KernelSpec spec =
-        gemm_writing(format_.recipe == Recipe::row ? result_ : format_,
+        gemm_writing(has_second_quantizer() ? result_ : format_,
                      format_.quantized() ? format_.codes : layer_.input, layer_.hidden);
     codegen::Gemm& gemm = spec.gemm;
     gemm.routed = true;

@@ -148,7 +148,7 @@ LayerMemory::LayerMemory(const LayerRequest& request)
   add(padded_rows, indices, 1, 1);
   add(inverse_map, indices, tokens, top_k);
   if (first.quantized()) add(quantized_input, first, tokens, hidden);
-  if (second.recipe == codegen::Recipe::row) {
+  if (quantizes_apart(second.recipe, recipe_of(request.fc1_weights->recipe), tile_size)) {
     add(unquantized_intermediate, result, rows, fc2->width);
   }
   add(intermediate, second, rows, fc2->width);
