@@ -93,7 +93,7 @@ class BatchedGemmRunner {
         configIndex);
   }
 
-  /** 0 unless the activations are MX or NVFP4. Throws if the config cannot run the shape. */
+  /** As tilecast_gemm_workspace_size(). Throws if the config cannot run the shape. */
   [[nodiscard]] size_t getWorkspaceSizeInBytes(int32_t /*m*/, int32_t n, int32_t k,
                                                const std::vector<int32_t>& batchedTokens,
                                                int32_t numTokens, int32_t numBatches,

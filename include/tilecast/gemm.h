@@ -3,13 +3,19 @@
  *
  * The operands are activations [rows, k] and weights [n, k] for each batch, as checkpoints hold
  * them, with rows that start at multiples of 16 bytes. n and k are multiples of 16, and k of 32
- * with E2M1 weights. The operands are one of:
+ * with 4-bit weights. The operands are one of:
  *
  * - Both BF16, or both FP16.
  * - Both FP8, scaled by the inverse scales that their recipes give them: each per-tensor (optional)
  *   or per-row, or else activations in groups or blocks of 1x128 with weights in blocks of 128x128.
- * - MX or NVFP4 weights, with activations in any of those recipes or BF16. Quantized
- *   activations are first dequantized into TILECAST_CONFIG_WORKSPACE, or the library's own memory.
+ * - MX, NVFP4 or INT4 weights with E4M3 activations per-tensor, per-row, or in groups or blocks of
+ *   1x128 (W4A8).
+ * - Those weights, or FP8 ones in the recipes above, with BF16, FP16, MX or NVFP4 activations. The
+ *   last two are first dequantized into TILECAST_CONFIG_WORKSPACE, or the library's own memory.
+ *
+ * In the last two cases, repack the weights once with tilecast_repack(). A call repacks weights in
+ * the standard order into its workspace, but for MX and NVFP4 ones with BF16, MX or NVFP4
+ * activations, which it reads as they are.
  *
  * The output is FP32, FP16 or BF16, or is quantized as by tilecast_quantize(): to FP8 per-tensor or
  * in groups or blocks of 1x128, or to MX or NVFP4. Its width is n, or n / 2 with a gated
@@ -56,7 +62,9 @@ TILECAST_API tilecast_status tilecast_batched_gemm(tilecast_tensor activations,
  * launch and compile nothing, and addresses may be null.
  */
 
-/** Gives the bytes of TILECAST_CONFIG_WORKSPACE needed: 0 unless the activations are MX or NVFP4.
+/**
+ * Gives the bytes of TILECAST_CONFIG_WORKSPACE needed: 0 unless the call dequantizes activations or
+ * repacks weights.
  */
 TILECAST_API tilecast_status tilecast_gemm_workspace_size(tilecast_tensor activations,
                                                           tilecast_tensor weights,

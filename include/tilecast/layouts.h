@@ -31,8 +31,9 @@ TILECAST_API tilecast_status tilecast_convert_scales(tilecast_tensor input, tile
  *
  * Both have the same recipe and group size, and data of the same dtype and shape. The repacked
  * tensor's data is dense. Its scale_inv slot is as tilecast_repacked_scales() gives it, and
- * holds the zero points too. Amaxes are not touched. A repacked order may differ in the next
- * release, so files take the standard one.
+ * holds the zero points too. NVFP4's amax is not copied: the same one serves both orders. Restoring
+ * zeroes the scales' padding, and gives per-tensor weights a scale for each expert. A repacked
+ * order may differ in the next release, so files take the standard one.
  */
 TILECAST_API tilecast_status tilecast_repack(tilecast_tensor input, tilecast_tensor output,
                                              tilecast_stream stream);

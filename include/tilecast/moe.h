@@ -26,6 +26,9 @@
  *
  * TILECAST_CONFIG_ACTIVATION, if it is set, takes the place of SwiGLU. Unless that is gated,
  * `fc1_weights` is [experts, intermediate, hidden].
+ *
+ * The weights are in any format and order that gemm.h lists. Those from tilecast_repack() decide an
+ * automatic TILECAST_CONFIG_MOE_FORMAT: FP8 per row, or unquantized.
  */
 TILECAST_API tilecast_status tilecast_moe(tilecast_tensor input, tilecast_tensor expert_ids,
                                           tilecast_tensor routing_weights,

@@ -1,4 +1,5 @@
 // GEMMs of weights that are repacked: W4A8, INT4, FP16 activations and weight-only FP8.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <numeric>
@@ -133,8 +134,26 @@ TEST(GemmRepackedTiles, AnExpertsLastMayHaveAnyRows) {
       product.rows.resize(128);
       std::iota(product.rows.begin(), product.rows.end(), 1);
     }
-    product.schedule = schedule_with(Call(product), {"tokens=128"});
-    expect_correct(product);
+    for (const int tokens : {128, 64}) {
+      if (tokens == 64 && !has_time_for_more_kernels()) continue;
+      product.schedule = schedule_with(Call(product), {fmt::format("tokens={}", tokens)});
+      expect_correct(product);
+    }
+  }
+}
+
+TEST(GemmRepackedTiles, OfADenseGemmNeedNotBePowersOfTwo) {
+  if (!has_hopper_loop()) GTEST_SKIP() << "needs the Hopper loop";
+  for (const int32_t tokens : {80, 96, 160, 192}) {
+    Product product = of({bf16}, integer_weights(int4, 128), {.n = 144, .k = 288});
+    product.rows = {2 * tokens - 3};
+    const int64_t whole =
+        schedule_with(Call(product), {fmt::format("tokens={}", tokens), "splits=2"}) % splits_digit;
+    for (const int64_t schedule : {whole, whole + splits_digit}) {
+      product.schedule = schedule;
+      expect_correct(product);
+      if (!has_time_for_more_kernels()) return;
+    }
   }
 }
 

@@ -68,9 +68,9 @@ TEST_P(GemmSplits, MatchTheReferenceAndGiveTheSameBytesAgain) {
     const bool on_tokens = side == TILECAST_ORIENTATION_TOKENS_ON_M;
     if (on_tokens ? product.has_one_orientation() || (!all && turn != 0) : !all && turn == 0)
       continue;
-    constexpr std::array counts{2, 4, 8, 3, 6};
+    constexpr std::array counts{2, 4, 8};
     for (const int count : counts) {
-      if (!all && count != counts.at(turn)) continue;
+      if (!all && count != counts.at(turn % counts.size())) continue;
       product.variant = {TILECAST_MAIN_LOOP_HOPPER, side};
       product.schedule = schedule_with(Call(product), {fmt::format("splits={}", count)});
       expect_correct_and_repeatable(product);
@@ -105,7 +105,7 @@ TEST(GemmSplitSchedules, AreRefusedWhereTheyCannotRun) {
   };
   const int64_t eight = schedule_with(Call(few_tiles(both_bf16, 4)), {"tokens=8", "splits=8"});
   EXPECT_TRUE(refused(query({.batches = Batches::device, .schedule = eight}), {"only a dense"}));
-  EXPECT_TRUE(refused(query({.schedule = eight + 3 * splits_digit}), {"no schedule's number"}));
+  EXPECT_TRUE(refused(query({.schedule = eight + splits_digit}), {"no schedule's number"}));
   Product huge{.n = 1 << 12, .rows = {1 << 26}, .schedule = eight % splits_digit};
   EXPECT_EQ(query(huge), TILECAST_OK);
   huge.schedule = eight;

@@ -173,7 +173,8 @@ const Scenario layers_that_decode("layers_that_decode", [] {
     for (const bool repacked : {false, true}) {
       formats.repacked = repacked;
       experts::Layer({.formats = formats, .experts = 3}).run();
-      experts::Layer fast({.formats = formats, .experts = 3, .dtype = fp16, .gpt_oss = true});
+      experts::Layer fast(
+          {.formats = formats, .tokens = 40, .experts = 3, .dtype = fp16, .gpt_oss = true});
       fast.config.set_int(TILECAST_CONFIG_FAST_ACCUMULATION, 1);
       fast.run();
     }

@@ -141,6 +141,15 @@ tilecast_status Layer::run(tilecast_stream stream) const {
                       config.handle(), stream);
 }
 
+bool Layer::quantizes_apart() const {
+  const tilecast_recipe recipe = c.second().activations.recipe;
+  if (recipe != TILECAST_RECIPE_PER_GROUP) return recipe == TILECAST_RECIPE_PER_ROW;
+  int64_t tile_size = 0;
+  check(tilecast_moe_tile_size(c.tokens, c.top_k, c.experts, &tile_size));
+  const Scheme& weights = c.formats.weights;
+  return tile_size >= 64 && (weights.is_mx() || weights.is_nvfp4() || weights.is_int4());
+}
+
 std::vector<std::vector<double>> Layer::expected() const {
   const Room room{8, static_cast<int32_t>(c.tokens * c.top_k / 8 + c.experts)};
   const Routes routes = route_on_host(id_values, c.top_k, c.experts, room, c.first_expert);
@@ -168,7 +177,7 @@ std::vector<std::vector<double>> Layer::expected() const {
   Matrix gated = values_of(product, operands);
   const tilecast_dtype between =
       c.dtype == fp16 && c.second().weights.dtype != fp16 ? bf16 : c.dtype;
-  if (scheme.recipe == TILECAST_RECIPE_PER_ROW) gated = gated.rounded_to(between);
+  if (quantizes_apart()) gated = gated.rounded_to(between);
 
   product.n = c.hidden;
   product.k = c.intermediate;

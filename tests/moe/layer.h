@@ -76,6 +76,8 @@ class Layer {
   /// Returns the weights as they dequantize.
   Matrix load_weights(Tensor& tensor, const Formats& formats, int64_t n, int64_t k);
   Matrix add_option(tilecast_config_option option, const Matrix& values);
+  /// Whether the first GEMM's result is rounded to 16 bits before it is quantized.
+  bool quantizes_apart() const;
   std::vector<std::vector<double>> expected() const;
 
   Matrix fc1_values_;

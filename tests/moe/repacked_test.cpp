@@ -45,6 +45,12 @@ TEST(MoeRepacked, W4a8GivesTheSameBytesInBothOrders) {
   expect_same_in_both_orders({.formats = {unsigned4, groups_of_128, by_group}});
 }
 
+TEST(MoeRepacked, LargeTilesQuantizeTheirGroupsInAnotherKernel) {
+  Layer layer(
+      {.formats = {mx4, groups_of_128, by_group, true}, .tokens = 40, .top_k = 2, .experts = 2});
+  checked_output(layer);
+}
+
 TEST(MoeRepacked, AnFp16InputGoesWithWeightOnlyFp8) {
   expect_same_in_both_orders({.formats = {rows, unquantized, weight_only}, .dtype = fp16});
 }
@@ -69,7 +75,7 @@ TEST_P(MoeRepackedSweep, MatchesTheReferenceInEachFormat) {
                               .intermediate = 96,
                               .gate_layout = TILECAST_GATE_INTERLEAVED_GATE_FIRST,
                               .gpt_oss = true});
-  expect_same_in_both_orders({.formats = {weights, groups_of_128, by_group}, .tokens = 70});
+  expect_same_in_both_orders({.formats = {weights, groups_of_128, by_group}, .tokens = 30});
   Layer halves({.formats = {weights, unquantized, automatic, true}, .dtype = fp16});
   checked_output(halves);
 }

@@ -166,8 +166,8 @@ void add_emit(CLI::App& app) {
       ->type_name("FILE");
   constexpr std::string_view footer =
       R"(Operations: quantize, dequantize, amax, clear-amax, scale-from-amax, transpose,
-  convert-scales, sum-rows, update-scales, reserve-random, combine, and gemm and route, which
-  have their own fields
+  convert-scales, sum-rows, update-scales, reserve-random, combine, and gemm, repack and route,
+  which have their own fields
 
 Main fields (only width is required; docs/deployment.md has the rest):
   width=N      elements in a row
