@@ -214,6 +214,16 @@ TEST_P(GemmPortableKernels, Compile) {
   }
 }
 
+TEST(GemmKernels, OfRepackedWeightsCompileForAda) {
+  TILECAST_SKIP_WITHOUT_NVRTC();
+  Product product = layer_of(small, 64, {fp8_groups, integer_weights(uint4, 32, fp16)})[1];
+  product.variant.loop = TILECAST_MAIN_LOOP_PORTABLE;
+  for (const std::string& spec :
+       {spec_for(product, "sm_89"), std::string("repack in=e4m3 expanded=int4 target=sm_89")}) {
+    EXPECT_THAT(emit(spec, TILECAST_STAGE_CUBIN), StartsWith("\177ELF")) << spec;
+  }
+}
+
 TEST(GemmKernels, OfThePortableLoopDoNotSpillOnAda) {
   TILECAST_SKIP_WITHOUT_NVRTC();
   for (Product product : layer_of(large, 4096, deepseek)) {
