@@ -57,12 +57,10 @@ Product of(const Format& activations, const Format& weights, Product product) {
   return product;
 }
 
-Product in_loop(tilecast_main_loop loop, Product product) {
-  product.variant.loop = has_hopper_loop() ? loop : TILECAST_MAIN_LOOP_PORTABLE;
+Product portable(Product product) {
+  product.variant.loop = TILECAST_MAIN_LOOP_PORTABLE;
   return product;
 }
-
-Product portable(const Product& product) { return in_loop(TILECAST_MAIN_LOOP_PORTABLE, product); }
 
 void expect_correct(Product product) {
   for (const bool exact : {true, false}) {
