@@ -149,7 +149,9 @@ def test_the_codes_are_those_of_gptq_as_published(device):
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
-def test_the_checkpoint_is_of_the_same_kind_but_better(saved, text, tmp_path, out, format, solved):
+def test_the_checkpoint_is_of_the_same_kind_but_better(
+    saved, text, tmp_path, out, format, solved, device
+):
     source, plain = saved("llama"), tmp_path / "plain"
     convert(source, plain, format)
     events = convert(source, out, format, text=text)
@@ -164,7 +166,7 @@ def test_the_checkpoint_is_of_the_same_kind_but_better(saved, text, tmp_path, ou
     assert error_of(found[0], wanted) < 0.8 * error_of(found[1], wanted)
 
     chosen = [rows.values(torch.bfloat16).cpu().float() for _, rows in solved]
-    model = tc.from_pretrained(out)
+    model = tc.from_pretrained(out, device_map=device)
     assert len(chosen) == len(quantized_modules(model)) == 14
     for name in quantized_modules(model):
         assert any(map(values_of(model, f"{name}.weight").equal, chosen)), name
@@ -192,12 +194,15 @@ def test_each_run_gives_the_same_bytes_however_often_layers_are_run(
     ],
 )
 def test_a_layer_sees_the_outputs_of_the_quantized_layers_before_it(
-    saved, text, out, solved, monkeypatch, kind, engine
+    saved, text, out, solved, monkeypatch, kind, engine, device
 ):
     monkeypatch.setattr(calibration, "_BATCH_WINDOWS", 1)
     events = convert(saved(kind), out, "mxfp4", engine=engine, text=text, tokens=2 * TOKENS)
     assert "plainly" not in notes(events)
-    model, quantized = in_transformers(saved(kind), dtype=torch.float32), tc.from_pretrained(out)
+    model, quantized = (
+        in_transformers(saved(kind), dtype=torch.float32),
+        tc.from_pretrained(out, device_map=device),
+    )
     *_, last = (
         m for m in model.modules() if isinstance(m, transformers.GradientCheckpointingLayer)
     )
@@ -242,6 +247,15 @@ def test_an_expert_sees_its_own_tokens_or_is_rounded_plainly(text, tmp_path, out
         (own,) = (problem for problem, _ in solved if problem.values.cpu().equal(gate))
         assert abs(own.tokens - len(inputs)) < 32
         assert error_of(own.hessian, inputs.T @ inputs) < 0.1
+
+
+def test_an_fp8_source_with_a_bom_in_its_config_is_calibrated(saved, text, tmp_path, out, solved):
+    convert(saved("llama"), source := tmp_path / "in", "fp8-block")
+    tokenizer().save_pretrained(source)
+    (source / "config.json").write_bytes(b"\xef\xbb\xbf" + (source / "config.json").read_bytes())
+    convert(source, out, "mxfp4", text=text, tokens=TOKENS)
+    convert(saved("llama"), tmp_path / "other", "mxfp4", text=text, tokens=TOKENS)
+    assert error_of(solved[13][0].hessian, solved[27][0].hessian) < 0.2
 
 
 def test_only_one_layer_is_held_and_no_tower(saved, text, out, monkeypatch):
@@ -332,10 +346,10 @@ def test_other_formats_are_refused(format, message):
         calibration.check_format(format)
 
 
-def test_the_command_calibrates(saved, text, out):
+def test_the_command_calibrates(saved, text, out, device):
     words = [sys.executable, "-m", "tilecast", "quantize", saved("llama"), out, "--format=nvfp4"]
     done = subprocess.run(
         [*words, "--calibration", text], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0 and "only 1,792 of the 131,072 tokens" in done.stderr, done.stderr
-    assert len(quantized_modules(tc.from_pretrained(out))) == 14
+    assert len(quantized_modules(tc.from_pretrained(out, device_map=device))) == 14

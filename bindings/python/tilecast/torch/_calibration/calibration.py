@@ -68,7 +68,13 @@ def check_format(format: Format) -> None:
 
 class Calibration:
     def __init__(
-        self, plan: Plan, text: Path, tokens: int, device: torch.device, send: Callable[..., None]
+        self,
+        plan: Plan,
+        text: Path,
+        tokens: int,
+        device: torch.device,
+        send: Callable[..., None],
+        trust_remote_code: bool = False,
     ) -> None:
         self._plan, self._device, self._send = plan, device, send
         self._status = "Calibrating"
@@ -84,7 +90,7 @@ class Calibration:
         if not self._matrices:
             raise self._refusal("it has no stack of layers with weights to quantize")
 
-        tokenizer = load_tokenizer(source.folder, source.plain.config.is_remote_code())
+        tokenizer = load_tokenizer(source.folder, source.plain.config, trust_remote_code)
         positions = getattr(config, "max_position_embeddings", None) or 0
         length = min(positions, WINDOW_TOKENS) if positions > 1 else WINDOW_TOKENS
         self._windows = sample_windows(text, tokenizer, tokens, length)
@@ -202,7 +208,7 @@ class Calibration:
         for number, each in enumerate(passes, 1):
             self._send("status", text=f"{self._status}: {doing}, batch {number} of {len(passes)}")
             try:
-                with _fast_gemms():
+                with _fast_and_repeatable():
                     step(each)
             except torch.OutOfMemoryError:
                 raise
@@ -219,7 +225,7 @@ class Calibration:
         ]
         if names:
             shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-            self._send("note", text=f"calibration did not reach {shown}, which are rounded plainly")
+            self._send("note", text=f"rounded plainly, as the text did not reach them: {shown}")
 
     def _refusal(self, cause: str) -> UnsupportedError:
         return UnsupportedError(
@@ -229,14 +235,16 @@ class Calibration:
 
 
 @contextlib.contextmanager
-def _fast_gemms() -> Iterator[None]:
-    """Lets FP32 GEMMs round their factors as far as BF16, in which the model is served anyway."""
-    before = torch.get_float32_matmul_precision()
+def _fast_and_repeatable() -> Iterator[None]:
+    """FP32 GEMMs may round their factors to BF16, as serving does, and no sum uses atomics."""
+    precision, mode = torch.get_float32_matmul_precision(), torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn")
     torch.set_float32_matmul_precision("medium")
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(before)
+        torch.set_float32_matmul_precision(precision)
+        torch.set_deterministic_debug_mode(mode)
 
 
 def _runs(items: Iterable[_Item], size: Callable[[_Item], int], limit: int) -> list[list[_Item]]:

@@ -49,7 +49,7 @@ class Grid:
 
     def steps(self, rows: Encoded) -> Tensor:
         """[rows, blocks], in FP32."""
-        scales = rows.scales.view(self._scale_dtype).float()
+        scales: Tensor = rows.scales.view(self._scale_dtype).float()
         return scales if rows.amax is None else scales * (rows.amax[:, None] / NVFP4_RANGE)
 
     def zeros(self, rows: Encoded) -> Tensor:

@@ -25,7 +25,7 @@ class LayeredModel:
         #: By their names.
         self.layers = dict(_layers_in(self.model, ""))
         head = self.model.get_output_embeddings()
-        self.head: nn.Linear | None = head if isinstance(head, nn.Linear) else None
+        self.head: nn.Module | None = head if isinstance(head, nn.Linear) else None
         #: The model's parameters and buffers, on the meta device.
         self._blanks: dict[str, Tensor] = {
             **dict(self.model.named_parameters(remove_duplicate=False)),

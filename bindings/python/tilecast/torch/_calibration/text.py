@@ -17,10 +17,12 @@ _BYTES_PER_TOKEN = 16
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
-def load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
+def load_tokenizer(folder: Path, config: Any, trust_remote_code: bool) -> Any:
     problem = f"calibration needs the model's tokenizer, but {folder} has none that loads"
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder, config=config, trust_remote_code=trust_remote_code
+        )
     except Exception as error:  # Each kind of tokenizer fails in its own way.
         raise FileError(f"{problem}: {' '.join(str(error).split())[:200]}") from error
     # Where it finds no files, transformers makes one that knows only its special tokens.

@@ -60,7 +60,12 @@ def main() -> int:
         plan = make_plan(source, format, options.engine, options.skip, options.stored_block)
         device = torch.device("cuda" if on_gpu else "cpu")
         calibration = options.calibration and Calibration(
-            plan, options.calibration, options.calibration_tokens, device, send
+            plan,
+            options.calibration,
+            options.calibration_tokens,
+            device,
+            send,
+            options.trust_remote_code,
         )
         writer = Writer(plan, options.output, device, send)
         for kind, text in plan.remarks:
