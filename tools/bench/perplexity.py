@@ -6,6 +6,7 @@ transformers dequantizes it. Needs 'tilecast[transformers]', and llmcompressor f
 """
 
 import argparse
+import contextlib
 import gzip
 import os
 import subprocess
@@ -172,7 +173,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, write in conversions(options, model, Path(scratch)).items():
             with tempfile.TemporaryDirectory() as folder:
-                write(Path(folder))
+                with contextlib.redirect_stdout(sys.stderr):  # llm-compressor logs there.
+                    write(Path(folder))
                 found = predict(Path(folder), windows, options.device)
                 print_row(name, Path(folder), found, original, targets)
 

@@ -49,7 +49,7 @@ class Grid:
 
     def steps(self, rows: Encoded) -> Tensor:
         """[rows, blocks], in FP32."""
-        scales: Tensor = rows.scales.view(self._scale_dtype).float()
+        scales = rows.scales.view(self._scale_dtype).float()
         return scales if rows.amax is None else scales * (rows.amax[:, None] / NVFP4_RANGE)
 
     def zeros(self, rows: Encoded) -> Tensor:
@@ -64,7 +64,8 @@ class Grid:
         """
 
         def in_blocks(matrix: Tensor) -> Tensor:
-            return pad(matrix, (0, -plain.width % self.block)).unflatten(-1, (-1, self.block))
+            padded = pad(matrix, (0, -plain.width % self.block))
+            return torch.unflatten(padded, -1, (-1, self.block))
 
         values, importance = in_blocks(values), in_blocks(importance)
         zeros, limits = self.zeros(plain)[..., None], torch.finfo(self._scale_dtype)
