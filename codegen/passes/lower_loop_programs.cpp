@@ -134,6 +134,23 @@ struct DecodeBodies {
 DecodeBodies decode_bodies(const DecodedFormats& of) {
   DecodeBodies body;
   const bool to_bytes = of.weights == "e4m3";
+  if (to_bytes && of.scales == "e8m0" && has_primitive(of.codes + "_raised")) {
+    // The factor is an exponent, which goes into a table of the codes' values.
+    body.factor = "(to_bits(scale) >> 23) - 122";
+    body.folding = "(to_bits(multiplier) >> 23) - 249";
+    body.folded = "dot_bytes(scales, 1 << 8 * i, folding)";
+    body.weights = of.codes + "_raised(word, first)";
+    return body;
+  }
+  if (const std::string times = of.codes + "_times_" + of.scales;
+      to_bytes && has_primitive(times)) {
+    // The factor is two codes, and a power of two adds 8 to a code.
+    body.factor = of.scales + "_multiples((to_bits(scale) >> 20) - 936, 0)";
+    body.folding = "((to_bits(multiplier) >> 20) - 992) * 0x01010101";
+    body.folded = of.scales + "_multiples(scales + folding, i)";
+    body.weights = times + "(word, first, last)";
+    return body;
+  }
   const std::string exact = of.codes + "_as_" + of.weights;
   if (!has_primitive(exact)) {
     const auto two = [&](int i) {
@@ -144,14 +161,6 @@ DecodeBodies decode_bodies(const DecodedFormats& of) {
     body.weights = to_bytes ? fmt::format("{{{{e4m3_narrow({}, {})}}}}", two(0), two(2))
                             : fmt::format("{{{{{0}_narrow({1}), {0}_narrow({2})}}}}", of.weights,
                                           two(0), two(2));
-    return body;
-  }
-  if (to_bytes && of.scales == "e8m0" && has_primitive(of.codes + "_raised")) {
-    // The factor is an exponent, which goes into a table of the codes' values.
-    body.factor = "(to_bits(scale) >> 23) - 122";
-    body.folding = "(to_bits(multiplier) >> 23) - 249";
-    body.folded = "dot_bytes(scales, 1 << 8 * i, folding)";
-    body.weights = of.codes + "_raised(word, first)";
     return body;
   }
   const std::string pairs = to_bytes ? "fp16" : of.weights;

@@ -65,6 +65,8 @@ constexpr bool restores = {restores};
 constexpr bool for_fp8 = {for_fp8};
 constexpr bool nibble_codes = {nibble_codes};
 constexpr bool integer_codes = {integer_codes};
+constexpr bool e4m3_codes = {e4m3_codes};
+constexpr bool e4m3_scales = {e4m3_scales};
 constexpr bool zero_points = {zero_points};
 constexpr uint32_t weight_block = {block};
 constexpr uint32_t scale_bytes = {scale_bytes};
@@ -84,18 +86,21 @@ extern "C" __global__ __launch_bounds__({threads}) void {entry}({parameters}) {{
 }}
 )";
   using fmt::literals::operator""_a;
-  return {fmt::format(layout, "threads"_a = launch.threads, "restores"_a = gemm.restores,
-                      "for_fp8"_a = is_fp8(spec.input), "nibble_codes"_a = is_paired(gemm.weights),
-                      "integer_codes"_a = gemm.expanded == Recipe::int4,
-                      "zero_points"_a = gemm.has_zero_points(), "block"_a = gemm.weight_block(),
-                      "scale_bytes"_a = info(gemm.weight_scales()).bits / 8,
-                      "record_bytes"_a = record_bytes(gemm),
-                      "record_scales"_a = record_k / gemm.weight_block(),
-                      "binades"_a = folded_binades, "scales"_a = info(gemm.weight_scales()).name,
-                      "fields"_a = fmt::join(declarations, ";\n  "), "body"_a = repack_body(),
-                      "entry"_a = launch.entry, "parameters"_a = fmt::join(declarations, ", "),
-                      "names"_a = fmt::join(names, ", ")),
-          launch, true};
+  return {
+      fmt::format(layout, "threads"_a = launch.threads, "restores"_a = gemm.restores,
+                  "for_fp8"_a = is_fp8(spec.input), "nibble_codes"_a = is_paired(gemm.weights),
+                  "integer_codes"_a = gemm.expanded == Recipe::int4,
+                  "zero_points"_a = gemm.has_zero_points(), "block"_a = gemm.weight_block(),
+                  "scale_bytes"_a = info(gemm.weight_scales()).bits / 8,
+                  "record_bytes"_a = record_bytes(gemm),
+                  "record_scales"_a = record_k / gemm.weight_block(),
+                  "binades"_a = folded_binades(spec), "e4m3_codes"_a = gemm.weights == Format::e4m3,
+                  "e4m3_scales"_a = gemm.expanded == Recipe::nvfp4,
+                  "scales"_a = info(gemm.weight_scales()).name,
+                  "fields"_a = fmt::join(declarations, ";\n  "), "body"_a = repack_body(),
+                  "entry"_a = launch.entry, "parameters"_a = fmt::join(declarations, ", "),
+                  "names"_a = fmt::join(names, ", ")),
+      launch, true};
 }
 
 }  // namespace tilecast::codegen

@@ -1,15 +1,15 @@
 // The order of weights that a GEMM reads fastest, and the kernel that converts to and from it.
 //
-// An expert's codes lie as [chunk][row], where a chunk is 16 bytes of a row, so that a tile's are long
-// runs whatever k is. Word i of a chunk gets the codes that thread i of a quad hands to an MMA, with
-// their bits where templates/primitives/repacked.j2 takes them from.
+// An expert's codes lie as [chunk][row], where a chunk is 16 bytes of a row, so that a tile's are
+// long runs whatever k is. Word i of a chunk gets the codes that thread i of a quad hands to an
+// MMA, with their bits where templates/primitives/repacked.j2 takes them from.
 //
 // An expert's scales are a header for each row, and then for each 128 of k a record for each row,
 // so that a tile's are one run of bytes. A record has the scales as they were stored, then a byte
 // for each zero point. A header is an FP32: the row's largest scale, rounded down to a power of
-// two, negative if the row has outliers, and with its lowest bit set if a scale is NaN. Outliers are blocks that are not zeros, and whose scale
-// is not finite or lies below the `folded_binades` from there down. Where a row has only one scale,
-// that is its header, and there are no records.
+// two, negative if the row has outliers, and with its lowest bit set if a scale is NaN. Outliers
+// are blocks that are not zeros, and whose scale is not finite or lies below the `folded_binades`
+// from there down. Where a row has only one scale, that is its header, and there are no records.
 #pragma once
 
 #include <cstdint>
@@ -20,8 +20,6 @@
 
 namespace tilecast::codegen {
 
-/// Over so many, an E2M1 code times a power of two is a normal E4M3.
-inline constexpr int folded_binades = 12;
 inline constexpr int record_k = 128;
 inline constexpr int header_bytes = 4;
 inline constexpr int chunk_bytes = 16;
@@ -43,6 +41,14 @@ inline constexpr Operand weight_rows{16, "n"}, weight_width{17, "k"},
 inline constexpr Operand scale_blocks{21, "block"};
 }  // namespace operands
 // clang-format on
+
+/// Those of a row's scales that can be folded into its codes. Over 12, an E2M1 code times a power
+/// of two is a normal E4M3. NVFP4's scales have a mantissa too, and E4M3 codes need range of their
+/// own.
+constexpr int folded_binades(const KernelSpec& spec) {
+  if (!is_fp8(spec.input)) return 12;
+  return spec.gemm.weights == Format::e4m3 ? 8 : spec.gemm.expanded == Recipe::nvfp4 ? 11 : 12;
+}
 
 constexpr int record_bytes(const Gemm& gemm) {
   if (gemm.expanded == Recipe::row) return 0;

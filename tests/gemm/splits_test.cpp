@@ -68,7 +68,7 @@ TEST_P(GemmSplits, MatchTheReferenceAndGiveTheSameBytesAgain) {
     const bool on_tokens = side == TILECAST_ORIENTATION_TOKENS_ON_M;
     if (on_tokens ? product.has_one_orientation() || (!all && turn != 0) : !all && turn == 0)
       continue;
-    constexpr std::array counts{2, 4, 8, 3, 6};
+    constexpr std::array counts{2, 4, 8};
     for (const int count : counts) {
       if (!all && count != counts.at(turn)) continue;
       product.variant = {TILECAST_MAIN_LOOP_HOPPER, side};

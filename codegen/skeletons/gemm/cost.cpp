@@ -78,14 +78,16 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
       return !light &&
              among({{s.tokens, 128, 4, 1}, {s.tokens, 256, s.tokens == 32 && !dense ? 1 : 2, 1}});
     }
-    return among({{s.tokens, 256, 1, 1}}) || (dense && among({{64, 64, 2, 1},
-                                                              {80, 64, 2, 1},
-                                                              {80, 128, 1, 1},
-                                                              {96, 128, 1, 1},
-                                                              {128, 64, 1, 1},
-                                                              {128, 128, 1, 1},
-                                                              {160, 128, 1, 1},
-                                                              {192, 128, 1, 1}}));
+    // Codes of a byte are worth sharing in a cluster.
+    return among({{s.tokens, 256, 1, is_paired(spec.gemm.weights) ? 1 : 2}}) ||
+           (dense && among({{64, 64, 2, 1},
+                            {80, 64, 2, 1},
+                            {80, 128, 1, 1},
+                            {96, 128, 1, 1},
+                            {128, 64, 1, 1},
+                            {128, 128, 1, 1},
+                            {160, 128, 1, 1},
+                            {192, 128, 1, 1}}));
   }
   if (spec.gemm.batches != Batches::one) {
     if (s.tokens >= 64) return g.swapped == spec.gemm.expands() && among({{s.tokens, 256, 1, 2}});

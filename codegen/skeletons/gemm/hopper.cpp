@@ -38,7 +38,7 @@ void add_loaders(Geometry& g, const Gemm& gemm) {
   const int box_loaders = !gemm.routed && gemm.block_scaled ? tile::warp_size : 0;
   if (g.warpgroups == 2 &&
       g.accumulators >= (g.promotes || gemm.expands() ? 64 : max_accumulators)) {
-    const bool crowded = gemm.repacked && g.promotes;
+    const bool crowded = gemm.repacked;
     g.loader_registers = g.overlaps ? 24 : (gemm.routed && !crowded) || copies_scales ? 56 : 40;
   }
   // Only a whole warpgroup can give up registers.
