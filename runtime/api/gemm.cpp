@@ -75,7 +75,7 @@ tilecast_status tilecast_gemm_schedules(tilecast_tensor activations, tilecast_te
     size_t& found = required(count, "count");
     if (capacity != 0) required(schedules, "schedules");
     const Query query(request_of(activations, weights, output, batch_rows, config), nullptr);
-    auto ranked = promising_schedules(query.step, query.device);
+    auto ranked = untuned_schedules(query.step, query.device);
     std::erase(ranked, query.schedule);
     ranked.insert(ranked.begin(), query.schedule);
     found = ranked.size();

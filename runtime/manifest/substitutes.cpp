@@ -1,4 +1,5 @@
 // Where nothing can be compiled, a call takes a packed kernel that is valid for it.
+#include "codegen/skeletons/gemm/schedules.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/manifest/presets.h"
 #include "runtime/pack/loaded.h"
@@ -33,6 +34,11 @@ codegen::GemmSchedule first_usable_schedule(Device& device, const KernelSpec& ge
   const auto substitute = packed_substitute(device, codegen::resolve(best), [&] {
     std::vector<KernelSpec> candidates;
     for (const auto& schedule : ranked) candidates.emplace_back(gemm).gemm.schedule = schedule;
+    // A pack that was made for few rows may have only kernels that split k.
+    if (gemm.gemm.batches != codegen::Batches::one) return candidates;
+    for (const auto& schedule : candidate_gemm_schedules(gemm, 1)) {
+      if (schedule.splits != 1) candidates.emplace_back(gemm).gemm.schedule = schedule;
+    }
     return candidates;
   });
   return substitute.value_or(best).gemm.schedule;

@@ -91,19 +91,6 @@ std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& 
   return ranked;
 }
 
-std::vector<GemmSchedule> promising_schedules(const Step& gemm, const DeviceInfo& device) {
-  std::vector<GemmSchedule> ranked = untuned_schedules(gemm, device);
-  const codegen::GemmProblem problem = Question(gemm, device).problem;
-  // Half as many splits would fill the card with two blocks on each SM, or some have no slice of k.
-  const auto is_idle = [&](const GemmSchedule& schedule) {
-    return schedule.splits != 1 &&
-           (tiles_of(gemm.sizes, schedule) * schedule.splits / 2 >= 2 * problem.sm_count ||
-            schedule.splits > codegen::ceil_div(gemm.sizes.k_bytes, codegen::swizzle_bytes));
-  };
-  ranked.erase(std::remove_if(ranked.begin() + 1, ranked.end(), is_idle), ranked.end());
-  return ranked;
-}
-
 GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device) {
   const GemmSchedule schedule =
       has_schedule(gemm.spec) ? gemm.spec.gemm.schedule : automatic_schedule(gemm, device);

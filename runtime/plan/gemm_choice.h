@@ -13,8 +13,6 @@ codegen::GemmProblem problem_of(const Step& gemm);
 
 /// Those that the step's main loop and orientation allow, the cost model's best first. Never empty.
 std::vector<codegen::GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& device);
-/// The same without the splits along k that cannot gain.
-std::vector<codegen::GemmSchedule> promising_schedules(const Step& gemm, const DeviceInfo& device);
 /// The step's own schedule, the tuned one or the default. Allocates only for a problem that this
 /// thread has not seen lately.
 codegen::GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device);

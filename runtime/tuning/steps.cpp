@@ -40,7 +40,7 @@ std::vector<KernelSpec> candidates_of(const Step& step, const KernelSpec& spec,
                                       const DeviceInfo& device) {
   if (!step.is_gemm()) return quantizer_candidates(spec);
   std::vector<KernelSpec> candidates;
-  for (const codegen::GemmSchedule& schedule : promising_schedules(step, device)) {
+  for (const codegen::GemmSchedule& schedule : untuned_schedules(step, device)) {
     candidates.emplace_back(spec).gemm.schedule = schedule;
   }
   return candidates;

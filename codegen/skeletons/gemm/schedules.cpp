@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "codegen/skeletons/gemm/architecture.h"
+#include "codegen/spec/rounding.h"
 
 namespace tilecast::codegen {
 namespace {
@@ -59,11 +60,25 @@ void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule
   }
 }
 
-void add_splits(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule>& schedules) {
-  for (std::uint8_t splits = 1; splits <= max_splits; splits *= 2) {
-    spec.gemm.schedule.splits = splits;
-    add_rings(spec, tile_size, schedules);
+void add_splits(KernelSpec spec, std::vector<GemmSchedule>& schedules) {
+  GemmSchedule& schedule = spec.gemm.schedule;
+  for (std::size_t i = 0, whole = schedules.size(); i < whole; ++i) {
+    schedule = schedules[i];
+    // No defect depends on how many there are.
+    schedule.splits = 2;
+    if (gemm_schedule_defect(spec, 1) != nullptr) continue;
+    for (; schedule.splits <= max_splits; schedule.splits *= 2) schedules.push_back(schedule);
   }
+}
+
+/// Half as many splits would fill the card with two blocks on each SM, or some have no slice of k.
+bool splits_in_vain(const KernelSpec& spec, const GemmProblem& problem,
+                    const GemmSchedule& schedule) {
+  if (schedule.splits == 1) return false;
+  const std::int64_t tiles = ceil_div(problem.tiles * problem.tile_size, schedule.tokens) *
+                             ceil_div(problem.n, schedule.channels);
+  return tiles * schedule.splits / 2 >= 2 * problem.sm_count ||
+         schedule.splits > ceil_div(problem.k * bytes_of(spec.input), swizzle_bytes);
 }
 
 }  // namespace
@@ -141,17 +156,20 @@ std::vector<GemmSchedule> candidate_gemm_schedules(const KernelSpec& spec, std::
         for (schedule.slices = 1; schedule.slices <= 4; schedule.slices *= 2) {
           const std::uint8_t largest_cluster = schedule.tokens < 64 ? 1 : 2;
           for (schedule.cluster = 1; schedule.cluster <= largest_cluster; ++schedule.cluster) {
-            add_splits(candidate, tile_size, schedules);
+            add_rings(candidate, tile_size, schedules);
           }
         }
       }
     }
   }
+  if (spec.gemm.batches == Batches::one) add_splits(spec, schedules);
   return schedules;
 }
 
 std::vector<GemmSchedule> rank_gemm_schedules(const KernelSpec& spec, const GemmProblem& problem,
                                               std::vector<GemmSchedule> schedules) {
+  std::erase_if(schedules,
+                [&](const GemmSchedule& each) { return splits_in_vain(spec, problem, each); });
   KernelSpec candidate = spec;
   std::vector<std::pair<double, GemmSchedule>> costs;
   for (const GemmSchedule& each : schedules) {

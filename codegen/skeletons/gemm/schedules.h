@@ -32,7 +32,8 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
 /// loop and the orientation count, which narrow the choice.
 std::vector<GemmSchedule> candidate_gemm_schedules(const KernelSpec& spec, std::int64_t tile_size);
 
-/// Puts the one of `schedules` with the least estimated time first, and so on.
+/// Puts the one of `schedules` with the least estimated time first, and so on. Leaves out the
+/// splits that cannot gain.
 std::vector<GemmSchedule> rank_gemm_schedules(const KernelSpec& spec, const GemmProblem& problem,
                                               std::vector<GemmSchedule> schedules);
 
