@@ -53,10 +53,11 @@ def awq_parts(drawn, settings):
 
 
 def gptq_parts(drawn, settings):
-    offset = settings["checkpoint_format"] == "gptq"
+    # As in GPTQModel, a zero point of 0 borrows from the next one in its word.
+    ones = 0x11111111 if settings["checkpoint_format"] == "gptq" else 0
     return {
         "qweight": words(drawn.codes).T,
-        "qzeros": words((drawn.zeros.T - int(offset)) % 16),
+        "qzeros": words(drawn.zeros.T) - ones,
         "scales": drawn.scales.T,
         "g_idx": drawn.groups.int(),
     }

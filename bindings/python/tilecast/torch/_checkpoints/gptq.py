@@ -15,6 +15,8 @@ from .nibbles import as_bytes, unpack
 from .stored import Stored
 
 _WORDS = (torch.int32,)
+#: A word of eight nibbles.
+_ONES = 0x11111111
 #: Settings with which the codes alone do not give the model.
 _EXTRAS = ("is_marlin_format", "rotation", "rotated", "adapter")
 
@@ -37,8 +39,8 @@ class _Version2(StoredIntegers):
 
 class _Version1(_Version2):
     def read_zero_points(self, entry: Entry, start: int, stop: int) -> Tensor:
-        """They are stored minus 1, so 15 stands for 0."""
-        return (super().read_zero_points(entry, start, stop) + 1) & 15
+        """1 is taken from each while they are packed, so a 0 has borrowed from the next."""
+        return unpack(read_rows(entry) + _ONES).T[start:stop]
 
 
 _VERSIONS = {"gptq": _Version1, "gptq_v2": _Version2}
