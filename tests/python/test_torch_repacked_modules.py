@@ -233,3 +233,22 @@ def test_activations_that_do_not_suit_are_refused(device):
         with pytest.raises(tilecast.InvalidArgumentError, match=cause):
             tc.replace_modules(model, format, activations=activations)
     assert type(model[0]) is nn.Linear
+
+
+@pytest.mark.parametrize("format", ["nvfp4", ASYMMETRIC], ids=str)
+def test_a_state_dict_outlasts_loading_another(device, format):
+    linear, other = (make_linear(device, format, seed=seed)[0] for seed in (0, 1))
+    if format == ASYMMETRIC:
+        order = torch.arange(160, dtype=torch.int32, device=device)
+        linear.weight_column_order, other.weight_column_order = order.roll(1), order.roll(2)
+    values, state = linear.weight.clone(), linear.state_dict()
+    linear.load_state_dict(other.state_dict())
+    linear.load_state_dict(state)
+    assert torch.equal(linear.weight.clone(), values)
+
+
+def test_casting_a_models_buffers_leaves_repacked_scales(device):
+    linear, weight = make_linear(device)
+    for buffer in filter(torch.is_floating_point, linear.buffers()):  # As FSDP does.
+        buffer.data = buffer.half()
+    assert torch.equal(linear.weight.clone(), weight.dequantize())

@@ -54,12 +54,15 @@ def _has_room(codes: Tensor) -> bool:
 
 def _buffers_of(name: str, weight: QuantizedTensor) -> dict[str, Tensor | None]:
     """Those that differ between the orders."""
-    is_standard = weight.order == "standard"
+    is_standard, scales = weight.order == "standard", weight.scale_inv
     parts = {
         f"{name}_codes": weight.data,
-        f"{name}_scale_inv": weight.scale_inv if is_standard else None,
+        f"{name}_scale_inv": scales if is_standard else None,
         f"{name}_zero_point": weight.zero_point,
-        f"{name}_repacked_scales": None if is_standard else weight.scale_inv,
+        # They are no numbers, so what casts a model's buffers, as FSDP does, has to pass them by.
+        f"{name}_repacked_scales": None
+        if is_standard or scales is None
+        else scales.view(torch.uint8),
     }
     return {key: None if part is None else as_buffer(part) for key, part in parts.items()}
 
@@ -77,6 +80,7 @@ class WeightBuffers(nn.Module):
     #: Of the parts that the buffers hold as bytes.
     _codes_dtype: torch.dtype
     _scales_dtype: torch.dtype
+    _repacked_dtypes: dict[str, torch.dtype]
     #: That of the weights where they are repacked; "standard" if they never are.
     _order: str
     #: While a loader has yet to store the weights, they are in no state dict, and take no writes.
@@ -100,10 +104,12 @@ class WeightBuffers(nn.Module):
         """It shares the buffers' memory, and so may be repacked."""
         buffers: dict[str, Any] = self._buffers
         scales, order = buffers[f"{name}_repacked_scales"], self._order
-        if scales is None:
+        if scales is not None:
+            scales = scales.view(self._repacked_dtypes[name])
+        else:
             scales, order = buffers[f"{name}_scale_inv"], "standard"
-        if scales is not None and scales.dtype == torch.uint8:
-            scales = scales.view(self._scales_dtype)
+            if scales is not None and scales.dtype == torch.uint8:
+                scales = scales.view(self._scales_dtype)
         data = buffers[f"{name}_codes"].view(self._codes_dtype)
         amax, zeros = buffers[f"{name}_amax"], buffers[f"{name}_zero_point"]
         return QuantizedTensor(
@@ -156,6 +162,7 @@ class WeightBuffers(nn.Module):
                 continue
             weight = self._weight(name)
             if getattr(weight.scale_inv, "device", None) == codes.device:
+                self._repacked_dtypes = self._repacked_dtypes | {name: self.scales_dtype(name)}
                 with torch.inference_mode(codes.is_inference()):
                     weight = repacked(weight, self._order)
                     self._replace(_buffers_of(name, weight) | {f"{name}_amax": weight.amax})
@@ -185,12 +192,18 @@ class WeightBuffers(nn.Module):
             self._replace(buffers)
 
     def _standard_buffers(self) -> dict[str, Tensor | None]:
-        """Repacked weights are copied: on their device, or if that is nearly full, to the host."""
+        """Repacked weights are copied: on their device, or if that is nearly full, to the host.
+
+        So are all their parts, or a later load would change some and leave the others.
+        """
         buffers = dict(self._buffers)
         for name in filter(self._is_repacked, self.WEIGHTS):
             stays = _has_room(getattr(self, f"{name}_codes"))
             for key, part in _buffers_of(name, self._weight(name).in_standard_order()).items():
                 buffers[key] = part if part is None or stays else part.cpu()
+            for key in (f"{name}_amax", f"{name}_row_amax", f"{name}_column_order"):
+                if (part := buffers[key]) is not None:
+                    buffers[key] = part.to(part.device if stays else "cpu", copy=True)
         return buffers
 
     def __getstate__(self) -> dict[str, Any]:

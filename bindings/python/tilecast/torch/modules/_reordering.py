@@ -59,9 +59,9 @@ def _permuted(module: Any, name: str, values: Tensor, index: Callable[[Tensor], 
     return values
 
 
-def stored_orders(module: Any, prefix: str) -> dict[str, Tensor]:
+def stored_orders(buffers: Mapping[str, Tensor | None], prefix: str) -> dict[str, Tensor]:
     """Their entries in a state dict."""
-    orders = {f"{prefix}{name}_column_order": column_order(module, name) for name in module.WEIGHTS}
+    orders = {prefix + key: each for key, each in buffers.items() if key.endswith("_column_order")}
     return {key: order for key, order in orders.items() if order is not None}
 
 

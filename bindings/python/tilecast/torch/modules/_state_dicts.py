@@ -81,7 +81,7 @@ class StoredWeights(WeightBuffers):
                 part = part.mT.contiguous() if self._stores_transposed else part
                 destination[prefix + key] = part.view(dtype)
         if not self._loading:
-            destination.update(stored_orders(self, prefix) | self.activation_entry(prefix))
+            destination.update(stored_orders(buffers, prefix) | self.activation_entry(prefix))
         if self.format.definition:
             text = list(json.dumps(self.format.__getstate__()).encode())
             destination[f"{prefix}format"] = torch.tensor(text, dtype=torch.uint8, device="cpu")

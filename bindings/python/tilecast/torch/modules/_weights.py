@@ -191,6 +191,7 @@ class QuantizedModule(StoredWeights):
         self.weight_count += weight.shape.numel()
         self._codes_dtype = weight.data.dtype
         self._scales_dtype = torch.float32 if weight.scale_inv is None else weight.scale_inv.dtype
+        self._repacked_dtypes = {}
         parts = {
             f"{name}_codes": weight.data,
             f"{name}_scale_inv": weight.scale_inv,
