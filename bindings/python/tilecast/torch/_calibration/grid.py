@@ -64,7 +64,8 @@ class Grid:
         """
 
         def in_blocks(matrix: Tensor) -> Tensor:
-            return pad(matrix, (0, -plain.width % self.block)).unflatten(-1, (-1, self.block))
+            padded = pad(matrix, (0, -plain.width % self.block))
+            return torch.unflatten(padded, -1, (-1, self.block))
 
         values, importance = in_blocks(values), in_blocks(importance)
         zeros, limits = self.zeros(plain)[..., None], torch.finfo(self._scale_dtype)
