@@ -1,6 +1,7 @@
 // From a manifest's entries to the kernels that their calls take.
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <unordered_set>
 
 #include "codegen/spec/rules.h"
@@ -18,6 +19,7 @@
 namespace tilecast::runtime {
 namespace {
 
+using codegen::Format;
 using codegen::GemmProblem;
 using codegen::KernelSpec;
 using codegen::Operation;
@@ -42,6 +44,16 @@ std::int64_t usual_sm_count(codegen::Target target) {
   return target.sm == 120 ? 188 : GemmProblem().sm_count;
 }
 
+/// Earlier releases recorded a module's FP16 input as BF16, to which they converted it.
+std::optional<codegen::LayerSpec> with_fp16_input(codegen::LayerSpec layer) {
+  if (!has_byte_scales(layer.weights.recipe) || layer.format != codegen::LayerFormat::automatic ||
+      layer.input != Format::bf16 || layer.output != Format::fp16) {
+    return std::nullopt;
+  }
+  layer.input = Format::fp16;
+  return layer;
+}
+
 /// Collects the resolved specs of one entry.
 class Expansion {
  public:
@@ -53,6 +65,7 @@ class Expansion {
       add(spec);
     } else if (entry.layer) {
       add_layer(*entry.layer, *entry.counts);
+      if (const auto layer = with_fp16_input(*entry.layer)) add_layer(*layer, *entry.counts);
     } else if (spec.operation == Operation::gemm) {
       add_gemm(spec, *entry.counts);
     } else {
@@ -109,11 +122,37 @@ class Expansion {
     KernelSpec spec = step.spec;
     spec.target = destination_.target;
     // Either the call or its caller has repacked them.
-    if (spec.gemm.repacked) add(repack_spec(spec));
+    if (spec.gemm.repacked) add_repacking(spec);
     if (!step.is_gemm() || has_schedule(spec)) return add(spec);
     GemmProblem problem = problem_of(step);
     const bool names_card = entry_.problem.sm_count != 0 && destination_.device == nullptr;
     problem.sm_count = names_card ? entry_.problem.sm_count : destination_.sm_count;
+    add_best(spec, problem);
+    if (spec.gemm.repacked || !has_byte_scales(spec.gemm.expanded)) return;
+    // Modules repack on a GPU, so there they take other kernels than they recorded on the CPU.
+    spec.gemm.repacked = true;
+    spec.gemm.odd_scales = false;
+    if (spec.gemm.schedule != codegen::GemmSchedule() ||
+        candidates(spec, problem.tile_size).empty()) {
+      return;
+    }
+    add_repacking(spec);
+    add_best(spec, problem);
+    // As in with_fp16_input().
+    if (entry_.layer || spec.output != Format::fp16) return;
+    spec.input = Format::fp16;
+    add_best(spec, problem);
+  }
+
+  /// Both ways, since state dicts have the standard order.
+  void add_repacking(const KernelSpec& gemm) {
+    KernelSpec spec = repack_spec(gemm);
+    add(spec);
+    spec.gemm.restores = true;
+    add(spec);
+  }
+
+  void add_best(KernelSpec spec, const GemmProblem& problem) {
     if (!seen_.insert(key_of(spec) + key_of(problem)).second) return;
     if (is_new(spec)) {
       codegen::resolve(spec);  // The cost model takes a GEMM that makes sense.

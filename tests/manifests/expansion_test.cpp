@@ -125,7 +125,8 @@ TEST(ManifestText, AnErrorNamesItsLineAndCause) {
       {"quantize width=64 tokens=all", "rows"},
       {"gemm n=64 k=64 tokens=all", "rows"},
       {"gemm rows=all", "n and k"},
-      {"gemm expanded=int4 n=64 k=64", "repacked"},
+      {"gemm expanded=int4 n=64 k=64", "repacked=yes"},
+      {"gemm by=int4 n=64 k=64", "expanded=int4"},
       {"gemm in=e4m3 expanded=row repacked=yes n=64 k=64", "in=bf16 or fp16"},
       {"repack expanded=int4 weight-group=16", "32, 64 or 128"},
       {layer + "weights=int4 weight-group=96", "32, 64 or 128"},
@@ -271,16 +272,17 @@ TEST(ManifestRows, ALayerGetsItsStepsOnAnyTarget) {
 }
 
 TEST(ManifestRows, RepackedWeightsBringTheKernelThatRepacksThem) {
-  const Specs repacking = canonical("repack", {"in=e4m3 expanded=mxfp4"});
-  EXPECT_EQ(expand("repack in=e4m3 expanded=mxfp4 rows=all"), repacking);
+  const Specs repacking =
+      canonical("repack", {"in=e4m3 expanded=mxfp4", "in=e4m3 expanded=mxfp4 restores=yes"});
+  EXPECT_EQ(expand("repack in=e4m3 expanded=mxfp4 restores=no,yes rows=all"), repacking);
   EXPECT_THAT(expand("gemm in=e4m3 expanded=mxfp4 repacked=yes n=4096 k=14336 rows=1"),
-              ElementsAre(HasSubstr("splits="), *repacking.begin()));
+              ElementsAre(HasSubstr("splits="), *repacking.begin(), *repacking.rbegin()));
   const std::string layer =
       "moe hidden=256 intermediate=128 experts=8 top-k=2 weights=mxfp4 tokens=4";
   const Specs w4a8 = expand(layer + " format=fp8-groups repacked=yes");
   EXPECT_THAT(w4a8, IsSupersetOf(repacking));
   EXPECT_EQ(expand(layer + " format=fp8-groups"), w4a8);
-  EXPECT_THAT(expand(layer), Each(Not(HasSubstr("repack"))));
+  EXPECT_THAT(expand(layer), IsSupersetOf(expand(layer + " repacked=yes")));
 }
 
 TEST(ManifestPrograms, TheTextSurvivesAnEditor) {

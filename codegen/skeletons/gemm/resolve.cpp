@@ -27,12 +27,14 @@ void check_operands(const KernelSpec& spec) {
     repacked_weights(spec);
   } else if (gemm.expands()) {
     require(has_byte_scales(gemm.expanded),
-            "expanded must be an MX recipe or nvfp4, or else repacked");
+            "weights that are expanded from another recipe than MX or nvfp4 need repacked=yes");
     require(spec.input == Format::bf16 && has_codes(gemm.expanded, gemm.weights),
-            "expanded weights need in=bf16, and by must be the codes of their recipe");
+            "expanded weights need in=bf16 or repacked=yes, and by must be the codes of their "
+            "recipe");
   } else {
     require(halves ? gemm.weights == spec.input : is_fp8(spec.input) && is_fp8(gemm.weights),
-            "in and by must be both bf16, both fp16, or each e4m3 or e5m2");
+            "in and by must be both bf16, both fp16, or each e4m3 or e5m2; other weights need "
+            "their recipe, as in expanded=int4 repacked=yes");
   }
   require(!gemm.block_scaled || !halves, "block-scaled needs FP8 operands");
   require(!gemm.routed || gemm.batches != Batches::one, "routed needs batches=host or device");
