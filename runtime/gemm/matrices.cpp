@@ -74,8 +74,8 @@ void describe_expanded_formats(GemmCall& gemm, NamedSlot activations) {
   if (order != codegen::WeightOrder::standard &&
       (order == codegen::WeightOrder::for_fp8) != is_fp8(spec.input)) {
     refuse(
-        "{} is repacked for {} activations, but {} is {} in the {} recipe; restore the weights, "
-        "and repack them for these",
+        "{} is repacked for {} activations, but {} is {} in the {} recipe; give it such "
+        "activations, or restore the weights and repack them for these",
         gemm.weights.name, order == codegen::WeightOrder::for_fp8 ? "FP8" : "BF16 or FP16",
         activations.name(), dtype_name(activations->dtype), recipe_name(gemm.activations->recipe));
   }

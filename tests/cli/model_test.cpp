@@ -127,9 +127,12 @@ TEST_F(CliModel, TheOptionsReachPythonAsText) {
 }
 
 TEST_F(CliModel, PassesTheCalibrationText) {
-  ASSERT_TRUE(succeeded(quantize("nvfp4", {"--calibration", "a b", "--calibration-tokens", "9"})));
+  EXPECT_TRUE(failed(quantize("nvfp4", {"--calibration", "a b"}), 1, "no file a b"));
+  EXPECT_TRUE(failed(quantize("fp8-row", {"--calibration", "/dev/null"}), 1, "for 4-bit formats"));
+  ASSERT_TRUE(
+      succeeded(quantize("nvfp4", {"--calibration", "/dev/null", "--calibration-tokens", "9"})));
   EXPECT_THAT(python_arguments(),
-              testing::IsSupersetOf({"--calibration=a b", "--calibration-tokens=9"}));
+              testing::IsSupersetOf({"--calibration=/dev/null", "--calibration-tokens=9"}));
 }
 
 TEST_F(CliModel, OptionsThatDoNotApplyAreRefused) {

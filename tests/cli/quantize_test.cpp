@@ -164,6 +164,7 @@ TEST_F(CliQuantize, RefusesGroupsAndZeroPointsThatTheFormatLacks) {
   const Checkpoint source{{{"w", small_matrix()}}};
   EXPECT_TRUE(failed(quantize(source, {"--format", "int4", "--group-size", "96"}), 2,
                      "32, 64, 128 or 'row', not 96"));
+  EXPECT_TRUE(failed(quantize(source, {"--format", "int4", "--group-size", "-1"}), 2, "or 'row'"));
   EXPECT_TRUE(failed(quantize(source, {"--group-size", "row"}), 2, "fp8-row"));
   EXPECT_TRUE(failed(quantize(source, {"--zero-point"}), 2, "does not apply to fp8-group"));
   const Checkpoint taken{{{"w", small_matrix()}, {"w_zero_point", {"U8", {1}, "a"}}}};

@@ -82,6 +82,7 @@ class GroupOptions {
  public:
   void add_to(CLI::App& command) {
     const auto normalize = [](std::string& text) -> std::string {
+      if (text.starts_with('-')) return "int4 needs 32, 64, 128 or 'row', and fp8-group 1 or more";
       if (CLI::detail::to_lower(text) != "row" && text != "0") return positive_decimal()(text);
       text = std::to_string(Format::whole);
       return "";
@@ -89,6 +90,7 @@ class GroupOptions {
     command
         .add_option("--group-size", size_,
                     "For fp8-group; for int4 32, 64, 128 or 'row' (default: 128)")
+        ->type_name("SIZE")
         ->transform(CLI::Validator(normalize, ""));
     command.add_flag("--zero-point", zero_points_, "For int4: give each group a zero point");
   }

@@ -164,6 +164,15 @@ void run_quantize_model(const ModelOptions& options) {
         "file",
         options.format.name, fmt::join(model_formats, ", "));
   }
+  if (options.calibration) {
+    // Python takes many seconds to start.
+    if (std::string_view(options.format.name).starts_with("fp8")) {
+      fail("--calibration is for 4-bit formats; leave it out for {}", options.format.name);
+    }
+    if (!exists(*options.calibration)) {
+      fail("--calibration: there is no file {}", printable(options.calibration->string()));
+    }
+  }
   const ModelFolder model = read_model_folder(options.source);
   OutputFolder folder(options.destination, options.source);
   for (const std::string& name : model.companions) folder.add_copy(name);
