@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -252,3 +253,47 @@ def test_casting_a_models_buffers_leaves_repacked_scales(device):
     for buffer in filter(torch.is_floating_point, linear.buffers()):  # As FSDP does.
         buffer.data = buffer.half()
     assert torch.equal(linear.weight.clone(), weight.dequantize())
+
+
+@pytest.mark.parametrize(
+    ("format", "activations"), [("int4", "fp8-row"), ("fp8-row", "unquantized")]
+)
+def test_a_module_follows_the_order_of_its_weight(device, format, activations):
+    weight = tc.repack(make_linear(device, format)[1], activations)
+    assert tc.Linear(weight).activations == activations
+
+
+def test_replacing_again_with_other_activations_warns(device):
+    model = nn.Sequential(nn.Linear(128, 128, device=device))
+    tc.replace_modules(model, "fp8-row", activations="bf16")
+    with pytest.warns(UserWarning, match="0: it is quantized already, and keeps .*'unquantized'"):
+        tc.replace_modules(model, "fp8-row", activations="fp8-row")
+    with warnings.catch_warnings(action="error"):
+        tc.replace_modules(model, "fp8-row", activations="fp16")
+        tc.replace_modules(model, "fp8-row", activations="fp8-row", skip="0")
+
+
+def test_parts_that_give_codes_their_meaning_are_loaded_with_them(device):
+    linear, _ = make_linear(device)
+    order = torch.arange(160, dtype=torch.int32, device=device)
+    for piece in ({"weight_column_order": order}, {"weight": linear.state_dict()["weight"]}):
+        with pytest.raises(RuntimeError, match="in one state dict"):
+            linear.load_state_dict(piece, strict=False)
+    assert linear.weight_column_order is None
+
+
+def test_errors_name_the_call(device, tmp_path):
+    x, weight = randn(5, 160, device=device), make_linear(device)[1]
+    with pytest.raises(tilecast.Error, match="^tilecast_gemm: weights is repacked for FP8"):
+        tc.gemm(x, tc.repack(weight, "fp8-row"))
+    with pytest.raises(tilecast.Error, match=r"^tilecast\.torch\.gemm.*: x is"):
+        tc.gemm(weight, x)
+    with pytest.raises(tilecast.Error, match=r"^tilecast\.torch\.quantize: "):
+        tc.quantize(x[:, :33], "int4")
+    model = qwen3_moe(device)
+    tc.replace_modules(model, "int4")
+    model.save_pretrained(tmp_path)
+    with pytest.raises(tilecast.Error, match="format cannot be nvfp4: leave it out$"):
+        tc.from_pretrained(tmp_path, format="nvfp4")
+    with pytest.raises(tilecast.Error, match=r"Format\(name, group_size="):
+        tc.from_pretrained(tmp_path, format="int4", group_size=64)

@@ -8,7 +8,7 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
 
-from ..errors import InvalidArgumentError
+from ..errors import Error, InvalidArgumentError
 from ..formats import Format, _recipe_of
 from . import _work
 from ._buffers import DTYPES, dense_copy, has_own_memory
@@ -121,9 +121,17 @@ class Op(Generic[Result]):
                     "have its values in strided memory on cuda or cpu"
                 )
         work = Work(_first_tensor(arguments))
-        return _work.plans.make(
-            self._name, arguments, work, lambda: self._pack(self._first_run(work, *arguments))
-        )
+        try:
+            return _work.plans.make(
+                self._name, arguments, work, lambda: self._pack(self._first_run(work, *arguments))
+            )
+        except Error as error:
+            # Name the user's call, and not the query of its workspace.
+            source, colon, cause = str(error).partition(": ")
+            if source == "tilecast.torch":
+                source += f".{self._call_of(arguments)}"
+            error.args = (source.removesuffix("_workspace_size") + colon + cause,)
+            raise
 
     # The dispatcher passes options by position, and leaves out the last ones if they are None.
 

@@ -61,6 +61,10 @@ def load(
         )
         options.pop("name_or_path", None)
         options |= kept
+    for option in options.keys() & {"group_size", "zero_point"}:
+        raise InvalidArgumentError(
+            f"{_CALL}: {option} is an option of the format; give format=Format(name, {option}=...)"
+        )
     try:
         settings = settings_of(name, config, options)
         convention_of(settings)  # It refuses before any weight is downloaded.

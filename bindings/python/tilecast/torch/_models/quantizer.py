@@ -285,7 +285,10 @@ def _activations_by_site(
 def _check_format(wanted: Format | None, placements: Mapping[str, Placement]) -> None:
     found = sorted({each.format.name for each in placements.values()})
     if wanted is not None and found and wanted.name not in found:
+        converts = all(name.startswith("fp8") for name in found)
         raise InvalidArgumentError(
             f"the checkpoint is in {' and '.join(found)} already, so format cannot be "
-            f"{wanted.name}: leave it out, or convert the checkpoint with `tilecast quantize`"
+            f"{wanted.name}: leave it out"
+            + ", or convert the checkpoint with `tilecast quantize`"
+            * converts
         )

@@ -16,7 +16,7 @@ from .._options import ACTIVATION
 from .._quantized import QuantizedTensor
 from ._activations import SWIGLU_NUMBERS
 from ._layouts import Layout, checked_layout
-from ._operands import Activations, choose_activations
+from ._operands import Activations, ChosenActivations, choose_activations
 from ._reordering import column_order, gathered, row_order, run_experts
 from ._weights import Device, QuantizedModule, as_bias, weight_format
 
@@ -173,7 +173,7 @@ class Experts(QuantizedModule):
         return self._run(x, top_k_index, top_k_weights, hidden_states.dtype)
 
     @property
-    def _moe_format(self) -> Literal[Activations, "mxfp8"] | None:
+    def _moe_format(self) -> Literal[ChosenActivations, "mxfp8"] | None:
         if self._order == "standard":
             return None
         return "mxfp8" if self._asked is None and self.format.name == "mxfp8" else self._chosen

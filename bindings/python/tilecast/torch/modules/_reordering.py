@@ -72,7 +72,11 @@ def orders_in(module: Any, state: Mapping[str, Any], prefix: str) -> dict[str, T
         buffer = f"{name}_column_order"
         if (order := state.get(prefix + buffer)) is not None:
             _check(prefix + buffer, order, module._weight(name).shape)
-        if order is not None or prefix + name in state:
+            if prefix + name not in state:
+                raise InvalidArgumentError(
+                    f"{prefix}{buffer} comes without {prefix}{name}; load them in one state dict"
+                )
+        if prefix + name in state:
             orders[buffer] = order
     return orders
 

@@ -11,7 +11,7 @@ from ._experts import Experts
 from ._layouts import UNKNOWN_EXPERTS, Kind, layout_of
 from ._linear import GroupedLinear, Linear
 from ._operands import Activations, choose_activations
-from ._selection import SKIPPED, Site, select
+from ._selection import SKIPPED, Selection, Site, matches, select
 from ._version_1 import accept_quantized, accept_unquantized
 from ._weights import Device, QuantizedModule, weight_format
 
@@ -48,14 +48,17 @@ def replace_modules(
     `activations` is what the modules' inputs become. By default they are FP8 with FP8 weights.
     """
     format = weight_format("replace_modules", format)
-    choose_activations("replace_modules", format, activations)
+    chosen = choose_activations("replace_modules", format, activations)
     if not isinstance(model, nn.Module) or layout_of(model) not in (None, UNKNOWN_EXPERTS):
         raise TypeError(
             f"tilecast.torch.replace_modules: model is {type(model)}, but must be a module that "
             "holds others; for a lone one, use Linear.from_module() or Experts.from_module()"
         )
+    skip = [skip] if isinstance(skip, str) else list(skip)
     selection = select(model, format, skip)
-    selection.report("replace_modules", stacklevel=2)
+    others = _with_other_activations(model, chosen, skip) if activations else {}
+    shown = Selection(left=selection.left | others, unused_patterns=selection.unused_patterns)
+    shown.report("replace_modules", stacklevel=2)
     # Only names are held, so that each original is freed before the next is quantized.
     for site in selection.sites:
         old = model.get_submodule(site.name)
@@ -68,6 +71,19 @@ def replace_modules(
         if reason != SKIPPED:
             accept_quantized(model.get_submodule(name), format)
     return [name for site in selection.sites for name in site.names]
+
+
+def _with_other_activations(
+    model: nn.Module, activations: Activations, skip: list[str]
+) -> dict[str, str]:
+    """The modules that were replaced before, and why they stay."""
+    return {
+        name: f"it is quantized already, and keeps activations={module.activations!r}"
+        for name, module in model.named_modules()
+        if isinstance(module, QuantizedModule)
+        and module.activations != activations
+        and not any(matches(name, pattern) for pattern in skip)
+    }
 
 
 def swap(

@@ -162,6 +162,7 @@ class StoredWeights(WeightBuffers):
                 state = "missing" if self.format.zero_point else "given"
                 error_msgs.append(
                     f"{prefix}{name}_zero_point is {state}, but the module has {self.format}"
+                    + f"; load it in one state dict with {prefix}{name}" * self.format.zero_point
                 )
                 return
         for key, buffer, dtype in parts:

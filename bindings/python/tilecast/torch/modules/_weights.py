@@ -23,7 +23,7 @@ from .._quantized import PARTS, QuantizedTensor
 from .._scaling import compute_amax
 from ._buffers import alignment_of, as_buffer, needs_copy, overwrite
 from ._lazy import LazyWeight
-from ._operands import Activations, best_order, choose_activations
+from ._operands import Activations, ChosenActivations, best_order, choose_activations
 from ._reordering import in_models_order, in_stored_order
 from ._state_dicts import StoredWeights
 
@@ -144,7 +144,7 @@ class QuantizedModule(StoredWeights):
             self._set_weight(type(self).__name__, name, weight, data.ndim)
 
     @property
-    def activations(self) -> Activations:
+    def activations(self) -> ChosenActivations:
         """What the input becomes for the GEMMs."""
         return self._chosen
 
@@ -182,6 +182,9 @@ class QuantizedModule(StoredWeights):
             problem = shape_problem(weight.shape, self.format)
         if problem or weight.data is None:
             raise InvalidArgumentError(f"tilecast.torch.{call}: {name}: {problem}")
+        if self._asked is None and weight.order != "standard" and name == self.WEIGHTS[0]:
+            # As moe() follows the order.
+            self._asked = "fp8-row" if weight.order == "for-fp8" else "unquantized"
         self._chosen = choose_activations(call, self.format, self._asked)
         self._order = best_order(self.format, self._chosen)
         weight = weight.in_standard_order()
