@@ -41,7 +41,8 @@ class Entrant:
 class Problem(abc.ABC):
     def __init__(self, subject: Subject, tokens: int, device: torch.device) -> None:
         self.subject, self.tokens, self.device = subject, tokens, device
-        torch.manual_seed(tokens)
+        # Apart from the weights' seeds, or a token could equal a row of them.
+        torch.manual_seed(2**31 + tokens)
         self.input = random_values(tokens, subject.shapes[0][1], device=device)
         self._ids = random_experts(tokens, subject.experts, subject.top_k)
         self.ids = torch.tensor(self._ids, dtype=torch.int32, device=device)

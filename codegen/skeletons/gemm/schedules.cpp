@@ -48,8 +48,8 @@ void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule
   const int least = architecture.least_stages;
   schedule.stages = least;
   if (gemm_schedule_defect(spec, tile_size) != nullptr) return;
-  const int wanted_buffers =
-      std::min(architecture.geometry(spec).staging_buffers, spec.gemm.repacked ? 1 : 2);
+  const int wanted_buffers = std::min(architecture.geometry(spec).staging_buffers,
+                                      spec.gemm.repacked && is_plain(spec.input) ? 1 : 2);
   int resident = 0;
   for (schedule.stages = architecture.most_stages; schedule.stages >= least; --schedule.stages) {
     if (gemm_schedule_defect(spec, tile_size) != nullptr) continue;
