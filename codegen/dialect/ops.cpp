@@ -16,6 +16,13 @@ mlir::ParseResult parseOneNumber(  // NOLINT(readability-identifier-naming): ODS
 }
 void printOneNumber(auto&&... /*all*/) {}  // NOLINT(readability-identifier-naming)
 
+LogicalResult verify_activation(auto op) {
+  const std::optional<codegen::Activation> activation = activation_named(op.getActivation());
+  if (!activation) return op.emitOpError("knows no activation called ") << op.getActivation();
+  if (op.getUp() || info(*activation).always_gated == 0) return success();
+  return op.emitOpError("needs `times`, as this activation is always gated");
+}
+
 }  // namespace
 }  // namespace tilecast::tile
 
@@ -219,11 +226,11 @@ LogicalResult QuantizeOp::verify() {
   return emitOpError(takes_amax ? "needs the tensor's amax" : "takes no amax");
 }
 
-LogicalResult ActivateOp::verify() {
-  const std::optional<codegen::Activation> activation = activation_named(getActivation());
-  if (!activation) return emitOpError("knows no activation called ") << getActivation();
-  if (getUp() || info(*activation).always_gated == 0) return success();
-  return emitOpError("needs `times`, as this activation is always gated");
+LogicalResult ActivateOp::verify() { return verify_activation(*this); }
+
+LogicalResult BackwardOp::verify() {
+  if (getOfUp() && !getUp()) return emitOpError("needs `times`, as it has `of_up`");
+  return verify_activation(*this);
 }
 
 LogicalResult StoreOp::verify() { return verify_access(*this, getView().getType(), getValue()); }

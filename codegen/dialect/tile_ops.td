@@ -181,6 +181,23 @@ def Tile_ActivateOp : Tile_Op<"activate", [Pure, AllTypesMatch<["input", "result
   let hasVerifier = 1;
 }
 
+def Tile_BackwardOp : Tile_Op<"backward", [Pure, AllTypesMatch<["input", "gradient", "result"]>,
+    OptionalTypesMatchWith<"`up` has the type of the input", "input", "up", "$_self">]> {
+  let summary = "The gradient of an activation's input, or with `of_up` that of `up`";
+  let description = [{
+    `gradient` is that of the activation's result. Where a value is clamped, its gradient is 0.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$activation, Tile_FloatTile:$input,
+                       Optional<Tile_FloatTile>:$up, Tile_FloatTile:$gradient, F32Attr:$alpha,
+                       F32Attr:$limit, UnitAttr:$of_up);
+  let results = (outs Tile_FloatTile:$result);
+  let assemblyFormat = [{
+    $activation $input (`times` $up^)? ` ` `[` $alpha `,` $limit `]` `from` $gradient
+    (`of_up` $of_up^)? attr-dict `:` type($input)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_HadamardOp : Tile_Op<"hadamard", [Pure, AllTypesMatch<["input", "result"]>]> {
   let summary = "Applies the orthonormal 16-point Hadamard transform down the columns";
   let description = [{

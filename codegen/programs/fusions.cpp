@@ -27,8 +27,7 @@ class Fuser {
       x = gate(x);
     } else if (steps_.backward) {
       const Tile gradient = read(operands::gradient);
-      const Curve<Tile> f = site_.f(steps_.activation, x);
-      x = unless_flat(f, gradient * f.slope);
+      x = site_.gradient(steps_.activation, x, gradient);
     } else {
       x = site_.f(steps_.activation, add_and_normalize(x)).value;
     }
@@ -52,7 +51,10 @@ class Fuser {
     // These run after clear_amax.
     if (spec_.operation == Operation::amax || is_current(spec_.scale))
       p_.mark(matrix(operand), tile::settled_name);
-    return p_.load_f32(matrix(operand));
+    if (!steps_.gathered) return p_.load_f32(matrix(operand));
+    const ViewShape adjacent{.per = {1, 0}, .transposed = true};
+    const Tile rows = p_.load(p_.view(operands::gather_rows, Format::int32, adjacent));
+    return convert(p_.gather(matrix(operand), rows, p_.integer(operands::count)), Format::fp32);
   }
 
   Tile weights(Operand operand) {
@@ -92,12 +94,9 @@ class Fuser {
 
   Tile gate(Tile first_half) {
     const Tile second_half = read(operands::gate);
-    const Tile gradient = steps_.backward ? read(operands::gradient) : Tile();
-    const Curve<Tile> up = site_.h(steps_.activation, second_half);
-    const Curve<Tile> gate = site_.f(steps_.activation, first_half);
-    if (!steps_.backward) return gate.value * up.value;
-    const Tile by_gate = unless_flat(gate, gate.slope * gradient * up.value);
-    const Tile by_up = unless_flat(up, gradient * gate.value * up.slope);
+    if (!steps_.backward) return site_.gated(steps_.activation, first_half, second_half);
+    const auto [by_gate, by_up] =
+        site_.gated_gradients(steps_.activation, first_half, second_half, read(operands::gradient));
     return select(p_.column_index() < static_cast<std::uint32_t>(spec_.width / 2), by_gate, by_up);
   }
 
@@ -120,6 +119,24 @@ Curve<Tile> ActivationSite::f(Activation activation, Tile x) const {
 
 Curve<Tile> ActivationSite::h(Activation activation, Tile x) const {
   return evaluate(activation, [&](const auto& definition) { return definition.h(x, *this); });
+}
+
+Tile ActivationSite::gated(Activation activation, Tile gate, Tile up) const {
+  const Tile factor = h(activation, up).value;
+  return f(activation, gate).value * factor;
+}
+
+Tile ActivationSite::gradient(Activation activation, Tile x, Tile of_result) const {
+  const Curve<Tile> curve = f(activation, x);
+  return unless_flat(curve, of_result * curve.slope);
+}
+
+std::pair<Tile, Tile> ActivationSite::gated_gradients(Activation activation, Tile gate, Tile up,
+                                                      Tile of_result) const {
+  const Curve<Tile> second = h(activation, up);
+  const Curve<Tile> first = f(activation, gate);
+  return {unless_flat(first, first.slope * of_result * second.value),
+          unless_flat(second, of_result * first.value * second.slope)};
 }
 
 Tile fused_input(Program& p, const KernelSpec& spec) { return Fuser(p, spec).run(); }

@@ -15,6 +15,11 @@ struct ActivationSite {
   [[nodiscard]] Tile sigmoid(Tile x, Tile rate) const;
   [[nodiscard]] Curve<Tile> f(Activation activation, Tile x) const;
   [[nodiscard]] Curve<Tile> h(Activation activation, Tile x) const;
+  [[nodiscard]] Tile gated(Activation activation, Tile gate, Tile up) const;
+  /// The gradient of x, or those of the gate and of up, from that of the result.
+  [[nodiscard]] Tile gradient(Activation activation, Tile x, Tile of_result) const;
+  [[nodiscard]] std::pair<Tile, Tile> gated_gradients(Activation activation, Tile gate, Tile up,
+                                                      Tile of_result) const;
 
   Program& p;
   bool hides_nan = false;

@@ -5,6 +5,7 @@
 //   quantize         input -> output, scale_inv, columnwise_data, columnwise_scale_inv; whatever
 //                    else the spec's flags name. Per-tensor FP8 writes both inverse scales, which
 //                    may be one. UINT4 codes come with zero_point, here and in dequantize.
+//                    With gather_rows, the input has `count` rows.
 //   dequantize       input and scale_inv, or (if not rowwise) columnwise_data and
 //                    columnwise_scale_inv -> output. NVFP4 reads amax, if the spec has it.
 //   amax             input -> amax, columnwise_amax. `recipe` says whether a prologue's result is
@@ -49,6 +50,8 @@ inline constexpr Operand noop{8, "noop"}, random_state{9, "random_state"},
     gate{13, "gate"}, gradient{14, "gradient"}, bias_partials{15, "bias_partials"},
     residual{16, "residual"}, residual_output{17, "residual_output"}, gamma{18, "gamma"},
     beta{19, "beta"}, mean{20, "mean"}, rsigma{21, "rsigma"}, new_scale{22, "new_scale"};
+// A kernel that gathers has no members.
+inline constexpr Operand gather_rows{offsets.number, "gather_rows"};
 // Of f32. `factor` is the FP8 maximum times 2^-margin.
 inline constexpr Operand epsilon{23, "epsilon"}, fp8_min{24, "fp8_min"}, fp8_max{25, "fp8_max"},
     norm_epsilon{26, "norm_epsilon"}, alpha{27, "alpha"}, limit{28, "limit"}, factor{29, "factor"};

@@ -110,6 +110,8 @@ struct Schedule {
 
 /// What happens to the input before it is quantized, in this order.
 struct Prologue {
+  bool gathered =
+      false;  ///< A table names the input's row for each row. It goes with no other step.
   bool residual = false;
   bool residual_output = false;
   Norm norm = Norm::none;
@@ -131,8 +133,8 @@ struct Prologue {
 
 inline constexpr std::int64_t bias_partial_rows = 32;
 
-/// Where a GEMM learns its batches' rows.
-enum class Batches : std::uint8_t { one, host, device };
+/// Where a GEMM learns its batches' rows; or that tables on the device give each a range of k.
+enum class Batches : std::uint8_t { one, host, device, along_k };
 enum class MainLoop : std::uint8_t {
   any = TILECAST_MAIN_LOOP_AUTO,
   hopper = TILECAST_MAIN_LOOP_HOPPER,
@@ -180,8 +182,9 @@ struct Gemm {
   Format weights = Format::bf16;
   Batches batches = Batches::one;
   bool routed = false;
-  bool block_scaled =
-      false;  ///< FP32 scales for 1x128 activations, and 128x128 weights that are not decoded.
+  /// FP32 scales for 1x128 activations, and 128x128 weights that are not decoded.
+  bool block_scaled = false;
+  bool channel_blocks = false;  ///< The blocks of those weights are 1x128 too.
   Activation activation = Activation::none;
   bool gated = false;
   bool interleaved = false;  ///< Up and gate rows alternate.
@@ -209,8 +212,10 @@ struct Gemm {
   std::uint8_t integer_group = 0;  ///< INT4: the k that share a scale, at most 128.
   bool fast_accumulation = false;
   bool restores = false;  ///< Operation::repack: back to the standard order.
-  std::array<std::uint8_t, 3> unused{};
 
+  [[nodiscard]] constexpr bool has_row_batches() const {
+    return batches == Batches::host || batches == Batches::device;
+  }
   [[nodiscard]] constexpr bool has_decoder() const { return decoder_block != 0; }
   [[nodiscard]] constexpr bool expands() const {
     return expanded != Recipe::tensor || has_decoder();
@@ -304,6 +309,7 @@ struct KernelSpec {
   bool clamp = false;      ///< Groups and rows take their limits as arguments, not from the format.
   bool hides_nan = false;  ///< TILECAST_CONFIG_HIDE_NAN.
   Format integer_scales = Format::bf16;  ///< Of Recipe::int4.
+  std::uint8_t unused = 0;
 
   bool operator==(const KernelSpec&) const = default;
 };

@@ -40,6 +40,7 @@ void keep_scaling(const KernelSpec& from, KernelSpec& to) {
 
 Prologue used_part(const Prologue& from, bool writes) {
   Prologue to;
+  to.gathered = from.gathered;
   to.residual = from.residual;
   to.residual_output = writes && from.residual && from.residual_output;
   to.norm = from.norm;

@@ -56,6 +56,8 @@ void check_prologue(const KernelSpec& spec) {
   require(!prologue.gated || !prologue.backward || spec.width <= max_indexed_width,
           "a gated backward activation needs a width under 2^32");
   require(!is_quantized(prologue.weights), "weights must be fp32, fp16 or bf16");
+  require(!prologue.gathered || (!prologue.any() && spec.members == Members::one),
+          "gathered cannot go with another fusion, or with members");
   require(!prologue.any() || spec.members == Members::one,
           "members cannot have a residual, a norm, an activation or a bias gradient");
 }

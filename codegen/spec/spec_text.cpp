@@ -79,6 +79,7 @@ void for_each_gemm_field(auto& spec, auto visit) {
   auto& gemm = spec.gemm;
   constexpr bool reads = !std::is_const_v<std::remove_reference_t<decltype(spec)>>;
   for_each_weights_field(spec, visit);
+  option("channel-blocks", gemm.channel_blocks);
   option("repacked", gemm.repacked);
   option("fast-accumulation", gemm.fast_accumulation);
   visit("decoder", spec.decoder, gemm.has_decoder());
@@ -180,6 +181,7 @@ void for_each_field(Spec& spec, auto visit) {
   option("seeded", spec.seeded);
   option("hides-nan", spec.hides_nan);
   auto& prologue = spec.prologue;
+  option("gathered", prologue.gathered);
   option("residual", prologue.residual);
   option("residual-output", prologue.residual_output);
   option("norm", prologue.norm);

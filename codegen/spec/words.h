@@ -68,7 +68,7 @@ inline Words<Norm> words(Norm /*tag*/)               { using enum Norm;        r
 inline Words<Columnwise> words(Columnwise /*tag*/)   { using enum Columnwise;  return {{no, "no"}, {transposed, "transposed"}, {untransposed, "untransposed"}}; }
 inline Words<Members> words(Members /*tag*/)         { using enum Members;     return {{one, "one"}, {grouped, "grouped"}, {list, "list"}}; }
 inline Words<JobSize> words(JobSize /*tag*/)         { using enum JobSize;     return {{large, "large"}, {small, "small"}}; }
-inline Words<Batches> words(Batches /*tag*/)         { using enum Batches;     return {{one, "one"}, {host, "host"}, {device, "device"}}; }
+inline Words<Batches> words(Batches /*tag*/)         { using enum Batches;     return {{one, "one"}, {host, "host"}, {device, "device"}, {along_k, "k"}}; }
 inline Words<MainLoop> words(MainLoop /*tag*/)       { using enum MainLoop;    return {{any, "any"}, {hopper, "hopper"}, {portable, "portable"}}; }
 inline Words<Orientation> words(Orientation /*tag*/) { using enum Orientation; return {{any, "any"}, {tokens, "tokens"}, {channels, "channels"}}; }
 inline Words<Vector> words(Vector /*tag*/)           { using enum Vector;      return {{none, "none"}, {fp32, "fp32"}, {fp16, "fp16"}, {bf16, "bf16"}}; }

@@ -30,13 +30,29 @@ Values inline_call(Program& p, tile::QuantizeOp op) {
   return {scaled.codes.value, convert(scaled.scale_inv, scale_format(spec)).value};
 }
 
-Values inline_call(Program& p, tile::ActivateOp op) {
-  const Activation activation = tile::activation_named(op.getActivation()).value();
+/// Also gives the program its alpha and limit.
+Activation activation_of(Program& p, auto op) {
   p.give(operands::alpha, p.constant(op.getAlpha().convertToFloat()));
   p.give(operands::limit, p.constant(op.getLimit().convertToFloat()));
+  return tile::activation_named(op.getActivation()).value();
+}
+
+Values inline_call(Program& p, tile::ActivateOp op) {
+  const Activation activation = activation_of(p, op);
   const ActivationSite site{p};
-  const Tile gate = site.f(activation, {&p, op.getInput()}).value;
-  return {(op.getUp() ? gate * site.h(activation, {&p, op.getUp()}).value : gate).value};
+  const Tile x{&p, op.getInput()};
+  return {(op.getUp() ? site.gated(activation, x, {&p, op.getUp()}) : site.f(activation, x).value)
+              .value};
+}
+
+Values inline_call(Program& p, tile::BackwardOp op) {
+  const Activation activation = activation_of(p, op);
+  const ActivationSite site{p};
+  const Tile x{&p, op.getInput()};
+  const Tile gradient{&p, op.getGradient()};
+  if (!op.getUp()) return {site.gradient(activation, x, gradient).value};
+  const auto [of_gate, of_up] = site.gated_gradients(activation, x, {&p, op.getUp()}, gradient);
+  return {(op.getOfUp() ? of_up : of_gate).value};
 }
 
 /// Small whole numbers order as the floats that have their bits, so a minimum finds the first.
@@ -88,14 +104,15 @@ void inline_calls(mlir::func::FuncOp kernel) {
   for (mlir::Operation& op : llvm::make_early_inc_range(kernel.front())) {
     p.b.setInsertionPoint(&op);
     p.b.setLoc(op.getLoc());
-    const auto results = llvm::TypeSwitch<mlir::Operation*, std::optional<Values>>(&op)
-                             .Case<tile::QuantizeOp, tile::ActivateOp, tile::TotalOp>(
-                                 [&](auto it) { return inline_call(p, it); })
-                             .Case([&](tile::ReduceOp it) -> std::optional<Values> {
-                               if (it.getCombiner() != tile::Combiner::argmax) return std::nullopt;
-                               return inline_argmax(p, it);
-                             })
-                             .Default(std::nullopt);
+    const auto results =
+        llvm::TypeSwitch<mlir::Operation*, std::optional<Values>>(&op)
+            .Case<tile::QuantizeOp, tile::ActivateOp, tile::BackwardOp, tile::TotalOp>(
+                [&](auto it) { return inline_call(p, it); })
+            .Case([&](tile::ReduceOp it) -> std::optional<Values> {
+              if (it.getCombiner() != tile::Combiner::argmax) return std::nullopt;
+              return inline_argmax(p, it);
+            })
+            .Default(std::nullopt);
     if (!results) continue;
     op.replaceAllUsesWith(*results);
     op.erase();

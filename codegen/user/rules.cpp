@@ -165,8 +165,8 @@ bool is_allowed(llvm::StringRef operation, mlir::NamedAttribute attribute) {
     return flags.getValue() == arith::IntegerOverflowFlags::none;
   }
   return llvm::is_contained<llvm::StringRef>(
-      {"activation", "alpha", "axis", "block", "combiner", "distance", "limit", "predicate",
-       "recipe", "table", "value"},
+      {"activation", "alpha", "axis", "block", "combiner", "distance", "limit", "of_up",
+       "predicate", "recipe", "table", "value"},
       attribute.getName().strref());
 }
 

@@ -167,6 +167,11 @@ TILECAST_ENUM(tilecast_config_option){
      * the input's gradient. Not with a residual or a norm.
      */
     TILECAST_CONFIG_GRADIENT = 25,
+    /**
+     * tensor, INT32 [rows of the output]: the row of the input that each one takes. An entry
+     * outside the input, such as -1, gives zeros. Not with another fusion.
+     */
+    TILECAST_CONFIG_GATHER_ROWS = 57,
     /** tensor, [output width] in FP32, FP16 or BF16: gets the column sums of the result. */
     TILECAST_CONFIG_BIAS_GRADIENT = 26,
     /**
@@ -229,6 +234,8 @@ TILECAST_ENUM(tilecast_config_option){
      * cuBLASLt's fast accumulation. They keep about 14 bits, so long sums are less exact.
      */
     TILECAST_CONFIG_FAST_ACCUMULATION = 56,
+    /** int, 0 (default) or 1: tilecast_gemm() gives each batch of the tables its own range of k. */
+    TILECAST_CONFIG_GROUPED_ALONG_K = 58,
 
     /* The batches of tilecast_batched_gemm(). */
 

@@ -7,7 +7,8 @@
  *
  * - Both BF16, or both FP16.
  * - Both FP8, scaled by the inverse scales that their recipes give them: each per-tensor (optional)
- *   or per-row, or else activations in groups or blocks of 1x128 with weights in blocks of 128x128.
+ *   or per-row, or else activations in groups or blocks of 1x128 with weights in those or in blocks
+ * of 128x128.
  * - MX, NVFP4 or INT4 weights with E4M3 activations per-tensor, per-row, or in groups or blocks of
  *   1x128 (W4A8).
  * - Those weights, or FP8 ones in the recipes above, with BF16, FP16, MX or NVFP4 activations. The
@@ -34,7 +35,16 @@
 #include "tilecast/status.h"
 #include "tilecast/tensor.h"
 
-/** Multiplies `activations` [m, k] by the transpose of `weights` [n, k]. */
+/**
+ * Multiplies `activations` [m, k] by the transpose of `weights` [n, k].
+ *
+ * With TILECAST_CONFIG_GROUPED_ALONG_K it gives experts' weight gradients. k is then the padded
+ * rows of the config's four tables, with a tile size of 128 or 256. Each matrix of `output`
+ * [batches, m, n] is the sum over all the columns of its batch's tiles, and zero if it has none.
+ * TILECAST_CONFIG_GATHER_ROWS makes such operands, with zeros as padding. m is a multiple of 16.
+ * Both operands have the same 16-bit dtype or are FP8, but not per-row, and the output is not
+ * quantized.
+ */
 TILECAST_API tilecast_status tilecast_gemm(tilecast_tensor activations, tilecast_tensor weights,
                                            tilecast_tensor output, tilecast_config config,
                                            tilecast_stream stream);

@@ -134,8 +134,10 @@ constexpr auto options = std::to_array<Option>({
     {"nvfp4_prescaled", FlagOption{&Config::nvfp4_prescaled}},
     {"accumulate", FlagOption{&Config::accumulate}},
     {"fast_accumulation", FlagOption{&Config::fast_accumulation}},
+    {"gather_rows", TensorOption{&Config::gather_rows}},
+    {"grouped_along_k", FlagOption{&Config::grouped_along_k}},
 });
-static_assert(options.size() == TILECAST_CONFIG_FAST_ACCUMULATION + 1);
+static_assert(options.size() == TILECAST_CONFIG_GROUPED_ALONG_K + 1);
 
 /// Likewise, from TILECAST_CONFIG_FIRST_EXPERT on.
 constexpr auto moe_options = std::to_array<Option>({

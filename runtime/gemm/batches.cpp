@@ -110,6 +110,10 @@ void check_route_map(const Tables& tables, std::int64_t tile_size) {
 void bind_batches(GemmCall& gemm, bool batched) {
   codegen::GemmSizes& sizes = gemm.sizes;
   codegen::Gemm& kernel = gemm.spec.gemm;
+  if (gemm.config.grouped_along_k) {
+    if (batched) refuse("config.grouped_along_k is for tilecast_gemm, whose weights are [n, k]");
+    return bind_batches_along_k(gemm);
+  }
   if (!batched) {
     // Until a schedule is chosen, each row counts as a tile.
     sizes.tiles = sizes.rows = static_cast<std::uint32_t>(describe_one_batch(gemm));

@@ -123,6 +123,9 @@ void bind_epilogue(GemmCall& gemm);
 void plan_dequantization(GemmCall& gemm);
 void plan_repacking(GemmCall& gemm);
 
+/// What bind_batches() does with config.grouped_along_k.
+void bind_batches_along_k(GemmCall& gemm);
+
 // What the two steps for scales do for MX and NVFP4.
 void bind_expanded_scales(GemmCall& gemm);
 void bind_byte_output_scales(GemmCall& gemm);

@@ -157,16 +157,20 @@ bool scales_whole_rows(NamedTensor tensor) {
 void bind_block_scaled_operands(GemmCall& gemm) {
   const NamedTensor activations = gemm.activations;
   const NamedTensor weights = gemm.weights;
-  if (!has_1x128_scales(activations) || weights->recipe != TILECAST_RECIPE_BLOCK_128X128) {
+  const bool squares = weights->recipe == TILECAST_RECIPE_BLOCK_128X128;
+  if (!has_1x128_scales(activations) || !(squares || has_1x128_scales(weights))) {
     fail(TILECAST_ERROR_UNSUPPORTED,
          "{} has the {} recipe and {} the {} recipe, but each must be per-tensor or per-row, or "
-         "else the first in groups or blocks of 1x128 and the second in blocks of 128x128",
+         "else the first in groups or blocks of 1x128 and the second in those or in 128x128",
          activations.name, recipe_name(activations->recipe), weights.name,
          recipe_name(weights->recipe));
   }
   bind_activation_blocks(gemm);
+  gemm.spec.gemm.channel_blocks = !squares;
   gemm.sizes.weight_block_pitch =
-      bind_fp8_weight_scales(gemm.call, weights, gemm.sizes.n, Access::read).block_pitch;
+      squares ? bind_fp8_weight_scales(gemm.call, weights, gemm.sizes.n, Access::read).block_pitch
+              : bind_row_blocks(gemm, operands::weight_scales, weights, false, Access::read)
+                    .block_pitch;
 }
 
 void bind_row_scales(Call& call, Operand operand, NamedTensor tensor, tilecast_tensor option) {

@@ -46,11 +46,14 @@ std::string program_text(const KernelSpec& spec) {
 std::string gemm_line(const Step& step, std::string_view tile_sizes) {
   const KernelSpec& spec = step.spec;
   const codegen::GemmProblem problem = problem_of(step);
-  std::vector<std::string_view> unwanted{"target", "width-unit", "align=16", "loop=any",
-                                         "m-side=any"};
+  std::vector<std::string_view> unwanted{"target", "align=16", "loop=any", "m-side=any"};
   if (spec.gemm.schedule.tokens == 0) {
     unwanted.insert(unwanted.end(), {"tokens", "channels", "slices", "stages", "cluster"});
   }
+  if (spec.gemm.batches == codegen::Batches::along_k) {
+    return text_without(used_part_of_gemm(spec), unwanted);
+  }
+  unwanted.emplace_back("width-unit");
   std::string line = fmt::format("{} n={} k={}", text_without(used_part_of_gemm(spec), unwanted),
                                  problem.n, problem.k);
   if (spec.gemm.batches != codegen::Batches::one) {

@@ -114,6 +114,9 @@ bool read_own_field(ManifestEntry& entry, std::string_view operation, std::strin
 void complete_sizes(ManifestEntry& entry, bool has_sizes, bool has_batch_count) {
   codegen::GemmProblem& problem = entry.problem;
   if (!has_sizes) return;
+  if (entry.spec.gemm.batches == codegen::Batches::along_k) {
+    throw SpecError("with batches=k one kernel serves all sizes, so give none");
+  }
   if (problem.n == 0 || problem.k == 0) {
     throw SpecError("a GEMM's schedule follows from its sizes, so give both n and k");
   }

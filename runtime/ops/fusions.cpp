@@ -81,6 +81,27 @@ std::int64_t bind_gate(Job& job, NamedSlot source) {
   return half;
 }
 
+/// The domain then has a row for each entry.
+void bind_gather(Job& job, NamedSlot source, const Config& config) {
+  if (const std::string_view other = first_fusion(config); other != "gather_rows") {
+    fail(TILECAST_ERROR_UNSUPPORTED, "config.gather_rows cannot go with config.{}", other);
+  }
+  const NamedSlot rows = data_of(config.gather_rows, "config.gather_rows");
+  const std::int64_t count = rows->elements();
+  check_vector(rows, TILECAST_DTYPE_INT32, count);
+  if (std::max(count, source->rows) > INT32_MAX ||
+      (source->width != 0 && count > codegen::max_elements / source->width)) {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "{} takes {} rows from {} of shape {}, over the limit of 2^31 - 1 rows or {} elements",
+         rows.name(), count, source.name(), source.shape_text(), codegen::max_elements);
+  }
+  job.call.bind_dense(operands::gather_rows, rows, Access::read);
+  job.call.bind(operands::count, static_cast<std::uint32_t>(source->rows));
+  job.spec.prologue.gathered = true;
+  job.domain.whole.rows = count;
+  job.describe_domain();
+}
+
 bool bind_statistic(Job& job, Operand operand, tilecast_tensor tensor, const char* name,
                     NamedSlot source) {
   if (tensor == nullptr) return false;
@@ -104,6 +125,7 @@ const char* first_fusion(const Config& config, bool beside_activation) {
   if (config.rsigma != nullptr) return "rsigma";
   if (config.gated && !beside_activation) return "gated";
   if (config.gradient != nullptr) return "gradient";
+  if (config.gather_rows != nullptr) return "gather_rows";
   return nullptr;
 }
 
@@ -119,6 +141,7 @@ void bind_prologue_inputs(Job& job, NamedSlot source, const Config& config) {
   job.describe_domain();
   if (first_fusion(config) == nullptr) return;
   if (job.domain.grouped()) check_no_prologue(config, "grouped tensors");
+  if (config.gather_rows != nullptr) return bind_gather(job, source, config);
 
   const codegen::Prologue& prologue = job.spec.prologue = read_prologue(config);
   if (prologue.residual) {
@@ -149,7 +172,7 @@ void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config) {
   }
   // Each element is then written by the thread that has read it; but see overwrites_halves().
   if (job.spec.output == job.spec.input && (!prologue.gated || prologue.backward) &&
-      !prologue.residual && !job.domain.grouped()) {
+      !prologue.residual && !prologue.gathered && !job.domain.grouped()) {
     job.call.allow_identical(operands::output, operands::input);
     if (!prologue.gated) job.call.allow_identical(operands::output, operands::gradient);
   }

@@ -107,7 +107,7 @@ void Job::bind_matrix(codegen::Operand operand, NamedSlot slot, Access access, N
                       tile::Extents needed) {
   check_shape(slot, model, needed);
   // Columnwise data may be transposed, and was compared with `slot` when it was bound.
-  if (slot->rows == model->rows && model.which() == TILECAST_SLOT_DATA) {
+  if (slot->rows == model->rows && model.which() == TILECAST_SLOT_DATA && !spec.prologue.gathered) {
     check_same_row_axes(slot, model);
   }
   spec.align =
@@ -125,7 +125,7 @@ void Job::bind_transposed(codegen::Operand operand, NamedSlot slot, Access acces
   } else if (slot->dense() && slot->elements() == rows * width && !slot->shape.empty() &&
              slot->shape.front() == width) {
     // [width, a, b] is the transpose of [a, b, width].
-    check_transposed_axes(slot, model);
+    if (!spec.prologue.gathered) check_transposed_axes(slot, model);
     align = bind_plain(call, operand, Matrix(slot, width, rows, rows), access);
   } else {
     check_shape(slot, model, {width, rows});

@@ -7,7 +7,6 @@
 #include <type_traits>
 
 #include "codegen/skeletons/gemm/geometry.h"
-#include "codegen/spec/rounding.h"
 #include "runtime/jit/hooks.h"
 #include "runtime/plan/hooks.h"
 
@@ -53,14 +52,11 @@ GemmSchedule automatic_schedule(const Step& gemm, const DeviceInfo& device) {
   return best;
 }
 
-std::int64_t tiles_of(const codegen::GemmSizes& sizes, const GemmSchedule& schedule) {
-  return codegen::ceil_div(std::int64_t{sizes.tiles} * sizes.tile_size, schedule.tokens) *
-         codegen::ceil_div(sizes.n, schedule.channels);
-}
-
 }  // namespace
 
 codegen::GemmProblem problem_of(const Step& gemm) {
+  // What matters there is the batches' shares of k, which only the device knows.
+  if (gemm.spec.gemm.batches == codegen::Batches::along_k) return usual_problem(gemm.spec.gemm);
   const codegen::GemmSizes& sizes = gemm.sizes;
   return {.tiles = std::max<std::int64_t>(sizes.tiles, 1),
           .tile_size = sizes.tile_size,
@@ -92,9 +88,10 @@ std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& 
 }
 
 GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device) {
-  const GemmSchedule schedule =
-      has_schedule(gemm.spec) ? gemm.spec.gemm.schedule : automatic_schedule(gemm, device);
-  if (const std::int64_t tiles = tiles_of(gemm.sizes, schedule);
+  codegen::KernelSpec spec = gemm.spec;
+  GemmSchedule& schedule = spec.gemm.schedule;
+  if (!has_schedule(spec)) schedule = automatic_schedule(gemm, device);
+  if (const std::int64_t tiles = count_tiles(spec, gemm.sizes);
       tiles > max_blocks / schedule.splits) {
     fail(TILECAST_ERROR_UNSUPPORTED, "the GEMM has {} tiles of {}x{}, over the limit of {}", tiles,
          schedule.tokens, schedule.channels, max_blocks / schedule.splits);

@@ -44,6 +44,7 @@ struct Config {
   /// NaN until they are set.
   float alpha = std::numeric_limits<float>::quiet_NaN();
   float limit = std::numeric_limits<float>::quiet_NaN();
+  tilecast_tensor gather_rows = nullptr;
   tilecast_tensor gradient = nullptr;
   tilecast_tensor bias_gradient = nullptr;
   bool hadamard = false;
@@ -66,6 +67,7 @@ struct Config {
   tilecast_tensor result_scale = nullptr;
   bool accumulate = false;
   bool fast_accumulation = false;
+  bool grouped_along_k = false;
   /// Null if there is neither an epilogue nor a decoder.
   std::shared_ptr<const GemmPrograms> programs;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "codegen/skeletons/repack.h"
 #include "codegen/spec/rounding.h"
@@ -51,6 +52,13 @@ void RandomOperands::bind_program(Step& step) {
     tile::Extents shape = stored_shape(view.view, step.domain.whole);
     shape.columns = ceil_div(shape.columns, view.view.align) * view.view.align;
     bind(step, operand_of(view), view.format, shape, written ? Access::write : Access::read);
+    if (step.spec.prologue.gathered && view.operand == operands::gather_rows) {
+      std::vector<std::int32_t> rows(step.domain.whole.rows);
+      std::iota(rows.begin(), rows.end(), 0);
+      std::ranges::shuffle(rows, generator_);
+      device_.copy(std::bit_cast<void*>(step.arguments.place(operands::gather_rows).address),
+                   rows.data(), rows.size() * sizeof(std::int32_t), nullptr);
+    }
     if (!view.slice) continue;
     step.arguments.set_run({static_cast<std::uint8_t>(views.size() + scalars.size())}, 0,
                            step.domain.elements());
@@ -86,6 +94,10 @@ void RandomOperands::bind_gemm(Step& step) {
   }
   if (gemm.repacked) {
     bind_repacked_weights(step, k);
+  } else if (gemm.channel_blocks) {
+    sizes.weight_block_pitch =
+        bind(step, operands::weight_scales, Format::fp32, {ceil_div(k, 128), channels});
+    step.arguments.set_pitch(operands::weight_scales, sizeof(float));
   } else if (gemm.block_scaled) {
     bind(step, operands::weight_scales, Format::fp32,
          {sizes.batches * ceil_div(sizes.n, 128), ceil_div(k, 128)});

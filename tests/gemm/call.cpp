@@ -54,7 +54,7 @@ Tensor make_weights(const Product& product) {
     tensor.set_slot(TILECAST_SLOT_SCALE_INV,
                     {nullptr, one.dtype, {p.batch_count(), one.rows(), one.width()}});
   }
-  if (format.has_blocks()) {
+  if (format.scaled == Scaled::blocks) {
     // Each batch starts a new block, as if it had been quantized by itself.
     const int64_t blocks = tensor.slot(TILECAST_SLOT_SCALE_INV).width();
     tensor.set_slot(TILECAST_SLOT_SCALE_INV,

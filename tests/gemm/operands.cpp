@@ -116,6 +116,7 @@ int64_t scale_rows(Scaled scaled, int64_t batches, int64_t rows, int64_t block_r
     case Scaled::batch:
       return batches;
     case Scaled::row:
+    case Scaled::groups:
       return batches * rows;
     default:
       return batches * divide_up(rows, block_rows);

@@ -17,7 +17,7 @@ enum class Scaled {
   /// Per-tensor weights, with a scale for each batch.
   batch,
   row,
-  /// TILECAST_RECIPE_PER_GROUP, in groups of 128.
+  /// TILECAST_RECIPE_PER_GROUP, in groups of 128, for weights too.
   groups,
   /// 1x128 for activations, 128x128 for weights.
   blocks,
@@ -61,6 +61,8 @@ inline constexpr Inputs fp8_per_tensor{{e4m3, Scaled::tensor}, {e4m3, Scaled::ba
 inline constexpr Inputs fp8_per_row{{e4m3, Scaled::row}, {e4m3, Scaled::row}};
 inline constexpr Inputs deepseek{{e4m3, Scaled::groups, TILECAST_SCALES_COLUMN_MAJOR},
                                  {e4m3, Scaled::blocks}};
+
+inline constexpr Inputs both_in_groups{deepseek.activations, deepseek.activations};
 
 inline constexpr auto padded = TILECAST_SCALES_PADDED;
 inline constexpr auto swizzled_128x4 = TILECAST_SCALES_SWIZZLED_128X4;

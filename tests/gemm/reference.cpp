@@ -47,9 +47,9 @@ std::vector<double> weights_of(const Product& p, const Operands& operands, int64
   std::vector<double> values(p.n * p.k);
   for (int64_t j = 0; j < p.n; ++j) {
     int64_t grid_row = batch;
-    if (p.inputs.weights.scaled == Scaled::row || p.inputs.weights.has_row_blocks())
-      grid_row = batch * p.n + j;
-    if (p.inputs.weights.has_blocks()) grid_row = batch * reference::divide_up(p.n, 128) + j / 128;
+    const Scaled scaled = p.inputs.weights.scaled;
+    if (scaled >= Scaled::row) grid_row = batch * p.n + j;
+    if (scaled == Scaled::blocks) grid_row = batch * reference::divide_up(p.n, 128) + j / 128;
     dequantize(operands.weights, batch, batch * p.n + j, grid_row, &values[j * p.k]);
   }
   return values;

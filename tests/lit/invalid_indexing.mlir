@@ -170,3 +170,12 @@ func.func @gate_without_up(%x: tensor<2x64xf32>) attributes {
   %y = tile.activate @swiglu_step %x [1.0, 7.0] : tensor<2x64xf32>
   return
 }
+
+// -----
+
+func.func @gradient_of_no_up(%x: tensor<2x64xf32>) attributes {
+    tile.domain = #tile.domain<tile = [2, 64], width = 64>} {
+  // expected-error @+1 {{needs `times`, as it has `of_up`}}
+  %y = tile.backward @silu %x [1.0, 7.0] from %x of_up : tensor<2x64xf32>
+  return
+}

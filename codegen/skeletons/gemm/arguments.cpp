@@ -32,15 +32,21 @@ std::string gemm_arguments_source() {
          "  uint32_t batch_ends[max_host_batches];\n};\n";
 }
 
-GemmLaunch plan_gemm_launch(const KernelSpec& spec, const GemmArguments& arguments, int sm_count) {
+std::int64_t count_tiles(const KernelSpec& spec, const GemmSizes& sizes) {
   const GemmSchedule& schedule = spec.gemm.schedule;
+  const std::int64_t across = ceil_div(sizes.n, schedule.channels);
+  const std::int64_t down = ceil_div(sizes.rows, schedule.tokens);
+  if (spec.gemm.batches == Batches::along_k) {
+    return ceil_div(down * across, schedule.cluster) * schedule.cluster * sizes.batches;
+  }
+  return std::min(ceil_div(std::int64_t{sizes.tiles} * sizes.tile_size, schedule.tokens), down) *
+         across;
+}
+
+GemmLaunch plan_gemm_launch(const KernelSpec& spec, const GemmArguments& arguments, int sm_count) {
   const Architecture& architecture = architecture_of(spec);
   const Geometry geometry = architecture.geometry(spec);
-  const std::int64_t token_tiles =
-      std::min(std::int64_t{arguments.tiles} * (arguments.tile_size / schedule.tokens),
-               ceil_div(arguments.rows, schedule.tokens));
-  return architecture.launch(spec, geometry, arguments,
-                             token_tiles * ceil_div(arguments.width, geometry.columns), sm_count);
+  return architecture.launch(spec, geometry, arguments, count_tiles(spec, arguments), sm_count);
 }
 
 }  // namespace tilecast::codegen

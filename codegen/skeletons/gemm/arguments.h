@@ -57,7 +57,7 @@ TILECAST_SHARED_WITH_KERNELS(gemm_types_source,
   struct Strided { uint64_t address; uint64_t pitch; };
 
   struct GemmSizes {
-    uint32_t rows;         // Of the output; dynamic batches may use fewer.
+    uint32_t rows;         // Of the output, or along k of each batch's. Tables may use fewer.
     uint32_t source_rows;  // Of the activations.
     uint32_t width;        // Of the output.
     uint32_t n;
@@ -115,6 +115,9 @@ struct GemmLaunch {
   std::int64_t blocks = 0;
   GemmMaps maps;
 };
+
+/// Of the output, for a spec that has its schedule.
+std::int64_t count_tiles(const KernelSpec& spec, const GemmSizes& sizes);
 
 /// For a spec that has its schedule, and arguments that are complete but for the maps. Allocates
 /// nothing.

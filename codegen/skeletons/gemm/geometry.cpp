@@ -25,6 +25,7 @@ void divide_tile(Geometry& g, const Gemm& gemm) {
 }
 
 int scale_span_of(const Geometry& g, const Gemm& gemm) {
+  if (gemm.channel_blocks) return 1;
   if (!gemm.gated) return std::min(g.columns, fp8_block);
   return std::min({g.columns, fp8_block, gemm.interleaved ? fp8_block / 2 : int{gemm.width_unit}});
 }
@@ -64,7 +65,7 @@ Geometry::Geometry(const KernelSpec& spec, bool with_table)
   const int tokens = spec.gemm.schedule.tokens;
   divide_tile(*this, spec.gemm);
   // Small boxes let an expert's last tile leave out most of its padding.
-  box_tokens = spec.gemm.batches == Batches::one ? tokens : std::min(tokens, part_rows);
+  box_tokens = spec.gemm.has_row_batches() ? std::min(tokens, part_rows) : tokens;
   scale_span = scale_span_of(*this, spec.gemm);
   divide_epilogue(*this, spec);
 }

@@ -17,8 +17,8 @@ void choose_wgmma(Geometry& g, const Gemm& gemm) {
   const int n = g.swapped ? gemm.schedule.tokens : gemm.schedule.channels;
   // It takes all the registers that the loaders can spare, which a gather cannot, and gains only
   // where promoting is dear.
-  g.overlaps = gemm.block_scaled && !gemm.routed && !g.swapped && g.warpgroups == 2 && n == 256 &&
-               gemm.schedule.slices == 1;
+  g.overlaps = gemm.block_scaled && !gemm.channel_blocks && !gemm.routed && !g.swapped &&
+               g.warpgroups == 2 && n == 256 && gemm.schedule.slices == 1;
   // What is promoted needs registers beside the accumulator, and so do a swapped tile's many
   // scales.
   const bool crowded =
@@ -115,13 +115,14 @@ TensorMapShape matrix_map(const Strided& matrix, uint64_t row_bytes, uint64_t ro
 /// [expert, up or gate, column of the output, k], so that a box holds one half wherever it lies.
 TensorMapShape weight_map(const KernelSpec& spec, const GemmArguments& p, const Geometry& g) {
   const uint64_t pitch = p.operands[operands::weights].pitch;
-  return {.address = p.operands[operands::weights].address,
-          .rank = 4,
-          .box = {static_cast<uint32_t>(g.weight_bytes), static_cast<uint32_t>(g.columns), 1, 1},
-          .extents = {p.k_bytes / (g.panels * swizzle_bytes / g.weight_bytes), p.width,
-                      p.n / p.width, uint64_t{p.first_batch} + p.batches},
-          .pitches = {1, spec.gemm.interleaved ? 2 * pitch : pitch,
-                      spec.gemm.interleaved ? pitch : p.width * pitch, p.n * pitch}};
+  return {
+      .address = p.operands[operands::weights].address,
+      .rank = 4,
+      .box = {static_cast<uint32_t>(g.weight_bytes), static_cast<uint32_t>(g.columns), 1, 1},
+      .extents = {p.k_bytes / (g.panels * swizzle_bytes / g.weight_bytes), p.width, p.n / p.width,
+                  spec.gemm.has_row_batches() ? uint64_t{p.first_batch} + p.batches : 1},
+      .pitches = {1, spec.gemm.interleaved ? 2 * pitch : pitch,
+                  spec.gemm.interleaved ? pitch : p.width * pitch, p.n * pitch}};
 }
 
 /// [expert, chunk, eight rows, their bytes]. A box has a slice of a run of rows.
@@ -158,9 +159,10 @@ GemmLaunch hopper_launch(const KernelSpec& spec, const Geometry& geometry,
   }
   launch.maps[1] = (spec.gemm.repacked ? repacked_map : weight_map)(spec, arguments, geometry);
   if (geometry.staging_buffers != 0) {
+    const uint64_t matrices = spec.gemm.batches == Batches::along_k ? arguments.batches : 1;
     launch.maps[2] = matrix_map(arguments.operands[operands::output],
-                                uint64_t{arguments.width} * bytes_of(spec.output), arguments.rows,
-                                static_cast<int>(geometry.step.rows));
+                                uint64_t{arguments.width} * bytes_of(spec.output),
+                                matrices * arguments.rows, static_cast<int>(geometry.step.rows));
   }
   return launch;
 }

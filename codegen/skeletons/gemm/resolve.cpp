@@ -37,7 +37,14 @@ void check_operands(const KernelSpec& spec) {
             "their recipe, as in expanded=int4 repacked=yes");
   }
   require(!gemm.block_scaled || !halves, "block-scaled needs FP8 operands");
-  require(!gemm.routed || gemm.batches != Batches::one, "routed needs batches=host or device");
+  require(!gemm.channel_blocks || (gemm.block_scaled && !gemm.expands()),
+          "channel-blocks needs block-scaled, and weights that are not expanded");
+  require(!gemm.routed || gemm.has_row_batches(), "routed needs batches=host or device");
+  require(gemm.batches != Batches::along_k ||
+              (!gemm.expands() && !has_epilogue(spec) && gemm.activation == Activation::none &&
+               gemm.bias == Vector::none && gemm.token_scales == Vector::none &&
+               !gemm.channel_scales && is_plain(spec.output)),
+          "batches=k takes no expanded weights, vectors, activation, epilogue or quantized output");
 }
 
 void check_output(const KernelSpec& spec) {
@@ -145,11 +152,7 @@ KernelSpec resolve_gemm(const KernelSpec& spec) {
   check_operands(resolved);
   check_output(resolved);
   GemmSchedule& schedule = resolved.gemm.schedule;
-  GemmProblem problem;
-  if (resolved.gemm.batches != Batches::one) {
-    problem.tile_size = 256;
-    problem.tiles /= problem.tile_size;
-  }
+  const GemmProblem problem = usual_problem(resolved.gemm);
   if (schedule.tokens == 0) {
     require(schedule == GemmSchedule{.loop = schedule.loop, .orientation = schedule.orientation},
             "a schedule needs its tokens");

@@ -48,8 +48,9 @@ void add_rings(KernelSpec spec, std::int64_t tile_size, std::vector<GemmSchedule
   const int least = architecture.least_stages;
   schedule.stages = least;
   if (gemm_schedule_defect(spec, tile_size) != nullptr) return;
-  const int wanted_buffers = std::min(architecture.geometry(spec).staging_buffers,
-                                      spec.gemm.repacked && is_plain(spec.input) ? 1 : 2);
+  // With these, a second buffer would cost a stage.
+  const bool tight = (spec.gemm.repacked && is_plain(spec.input)) || spec.gemm.channel_blocks;
+  const int wanted_buffers = std::min(architecture.geometry(spec).staging_buffers, tight ? 1 : 2);
   int resident = 0;
   for (schedule.stages = architecture.most_stages; schedule.stages >= least; --schedule.stages) {
     if (gemm_schedule_defect(spec, tile_size) != nullptr) continue;
@@ -90,10 +91,19 @@ const Architecture& architecture_of(const KernelSpec& spec) {
   });
 }
 
-/// Only the M side can come from registers, and only its rows can then be paired for FP4.
+GemmProblem usual_problem(const Gemm& gemm) {
+  GemmProblem problem;
+  if (gemm.batches != Batches::one) problem.tile_size = 256;
+  problem.tiles /= problem.tile_size;
+  return problem;
+}
+
+/// Only the M side can come from registers, and only its rows can then be paired for FP4. Along k,
+/// a store must not reach into the next batch's output, so it has few rows.
 Orientation needed_orientation(const KernelSpec& spec) {
   if (spec.gemm.expands()) return Orientation::channels;
-  return is_paired(spec.output) ? Orientation::tokens : Orientation::any;
+  return is_paired(spec.output) || spec.gemm.batches == Batches::along_k ? Orientation::tokens
+                                                                         : Orientation::any;
 }
 
 const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size) {
@@ -101,12 +111,16 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
   if (const char* defect = range_defect(schedule)) return defect;
   const Architecture& architecture = architecture_of(spec);
   if (const char* defect = architecture.target_defect(spec.target)) return defect;
-  if (spec.gemm.batches != Batches::one && tile_size % schedule.tokens != 0) {
+  if (spec.gemm.has_row_batches() && tile_size % schedule.tokens != 0) {
     return "its tokens do not divide the tile size";
   }
   if (const Orientation needed = needed_orientation(spec);
       needed != Orientation::any && needed != schedule.orientation) {
-    return "decoded weights take the M side, and with other weights an FP4 output's tokens do";
+    return "decoded weights take the M side, and with other weights tokens do if the output is FP4 "
+           "or the batches lie along k";
+  }
+  if (spec.gemm.batches == Batches::along_k && schedule.slices != 1) {
+    return "batches along k need stages of one slice";
   }
   if (!std::has_single_bit(schedule.tokens) &&
       !(spec.gemm.repacked && is_plain(spec.input) && spec.gemm.batches == Batches::one &&

@@ -22,6 +22,9 @@ struct GemmProblem {
   bool operator==(const GemmProblem&) const = default;
 };
 
+/// For a GEMM whose sizes are not known.
+GemmProblem usual_problem(const Gemm& gemm);
+
 /// The only orientation that the GEMM can have, or `any`.
 Orientation needed_orientation(const KernelSpec& spec);
 

@@ -28,6 +28,7 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
   const GemmSchedule& schedule = gemm.schedule;
   const std::initializer_list<std::pair<const char*, bool>> flags{
       {"rows_on_device", gemm.batches == Batches::device},
+      {"along_k", gemm.batches == Batches::along_k},
       {"routed", gemm.routed},
       {"block_scaled", gemm.block_scaled},
       {"gated", gemm.gated},
@@ -112,6 +113,7 @@ std::string mma_types(const KernelSpec& spec, const Geometry& g) {
 
 const char* work_template(Batches batches) {
   if (batches == Batches::one) return "work/dense";
+  if (batches == Batches::along_k) return "work/grouped_along_k";
   return batches == Batches::host ? "work/grouped_on_host" : "work/grouped_on_device";
 }
 
