@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from torch import nn
 from torch_models import qwen3_moe
 from torch_support import assert_same_bytes, draw_routing, randn, relative_error
 
@@ -89,6 +90,40 @@ def test_two_ranks_match_one(tmp_path, device):
         assert not len(found) or relative_error(found, expected) < 2**-8
 
 
+def test_two_ranks_train_as_one(tmp_path):
+    # gloo cannot shard tensors on a GPU.
+    device, cut = "cpu", 16
+    mlp = nn.Sequential(nn.Linear(256, 64), nn.GELU(), nn.Linear(64, 256)).bfloat16()
+    tc.replace_modules(mlp, "fp8-block", train=True)
+    experts = qwen3_moe(device).model.layers[0].mlp.experts.requires_grad_()
+    x, gradient = randn(2, 27, 256, device=device)
+    ids, shares = draw_routing(27, 5, device)
+    ids[1] = -1
+    inputs = [each.tensor_split([cut]) for each in (x, ids, shares, gradient)]
+    own = [*zip(*inputs, strict=True)]
+    results = run_ranks(tmp_path, [{"mlp": mlp, "experts": experts, "inputs": i} for i in own])
+
+    optimizer = torch.optim.SGD(mlp.parameters(), lr=0.01)
+    for _ in range(2):
+        optimizer.zero_grad()
+        for rows, *_, rows_gradient in own:
+            mlp(rows).backward(rows_gradient / 2)
+        optimizer.step()
+    for at, parameter in enumerate(mlp.parameters()):
+        shards = torch.cat([result["fsdp"][at] for result in results])
+        for found in (shards, *(result["ddp"][at] for result in results)):
+            assert relative_error(found, parameter.grad) < 0.01
+
+    tc.replace_modules(nn.Sequential(experts), "bf16", train=True)
+    leaves = [x.clone().requires_grad_(), shares.clone().requires_grad_(), *experts.parameters()]
+    output = experts(leaves[0], ids, leaves[1])
+    expected = [output.detach(), *torch.autograd.grad(output, leaves, gradient)]
+    for name, count in (("trained", 5), ("frozen", 3)):
+        joined = [torch.cat(pair) for pair in zip(*(each[name] for each in results), strict=True)]
+        for found, wanted in zip(joined, expected[:count], strict=True):
+            assert relative_error(found, wanted) < 2**-8
+
+
 def test_a_group_of_one_changes_nothing(tmp_path, device, monkeypatch):
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         monkeypatch.setenv(name, "lo")
@@ -104,7 +139,6 @@ def test_a_group_of_one_changes_nothing(tmp_path, device, monkeypatch):
         assert_same_bytes(distributed.quantize(x, "nvfp4"), tc.quantize(x, "nvfp4"))
         leaf = x.clone().requires_grad_()
         for call, result in [
-            ("ExpertParallel", block(leaf)),
             ("dequantize", distributed.quantize(leaf, "nvfp4").dequantize()),
             ("reduce_amax", distributed.reduce_amax(leaf.float().abs().amax())),
         ]:

@@ -1,4 +1,4 @@
-"""No call has a gradient, so asking for one raises; and modules under autocast."""
+"""The plain calls have no gradient, so asking for one raises; and modules under autocast."""
 
 import copy
 from pathlib import Path
@@ -192,15 +192,6 @@ def test_a_result_can_be_changed_copied_and_made_a_module(device):
     assert not copy.deepcopy(tc.Linear(weights))(x).requires_grad
     with no_gradient("gemm"):
         tc.gemm(x, w).relu_().sum().backward()
-
-
-def test_modules_raise_under_their_names(device):
-    x = randn(8, 256, device=device).requires_grad_()
-    linear = tc.Linear.from_module(torch.nn.Linear(256, 256, device=device), "bf16")
-    experts = tc.Experts.from_module(qwen3_moe(device).model.layers[0].mlp.experts, "bf16")
-    for name, y in (("Linear", linear(x)), ("Experts", experts(x, *draw_routing(8, 5, device)))):
-        with pytest.raises(tilecast.UnsupportedError, match=name):
-            (x + y).sum().backward()
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

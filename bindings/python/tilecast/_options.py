@@ -1,5 +1,6 @@
 """The keyword options that the calls of both frameworks have, and their checks."""
 
+import math
 import typing
 from collections.abc import Mapping
 from typing import Any, Generic, Literal, TypedDict, TypeVar
@@ -17,7 +18,9 @@ GateLayout = Literal[
 ]
 #: As PyTorch's models keep their weights. The C API's default is TensorRT-LLM's.
 DEFAULT_GATE_LAYOUT: GateLayout = "halves-gate-first"
-_NUMBERS = {"alpha", "limit", "gate_scale", "swiglu_alpha", "swiglu_beta", "swiglu_limit"}
+#: Those that `moe` takes as tensors, and their defaults.
+SWIGLU_NUMBERS = {"swiglu_alpha": 1.0, "swiglu_beta": 0.0, "swiglu_limit": math.inf}
+_NUMBERS = {"alpha", "limit", "gate_scale", *SWIGLU_NUMBERS}
 
 
 class Activation(TypedDict, total=False):

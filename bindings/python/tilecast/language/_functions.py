@@ -101,6 +101,32 @@ def activate(
     limit: float | None = None,
 ) -> Value:
     """A built-in activation such as "silu". With `up` it is gated, and `x` is the gate."""
+    text, operands = _activation(name, x, up, alpha, limit)
+    return apply(f"tile.activate {text} : {{t}}", FLOAT, operands, [FLOAT] * len(operands))
+
+
+def activation_gradients(
+    name: str,
+    x: Value,
+    up: Value | None = None,
+    *,
+    gradient: Value,
+    alpha: float | None = None,
+    limit: float | None = None,
+) -> tuple[Value, ...]:
+    """The gradient of `x`, and of `up` if there is one, from that of what `activate` gives."""
+    text, operands = _activation(name, x, up, alpha, limit)
+    text, kinds = f"tile.backward {text} from {{{len(operands)}}}", [FLOAT] * (len(operands) + 1)
+    return tuple(
+        apply(f"{text}{which} : {{t}}", FLOAT, [*operands, gradient], kinds)
+        for which in ("", " of_up")[: len(operands)]
+    )
+
+
+def _activation(
+    name: str, x: Value, up: Value | None, alpha: float | None, limit: float | None
+) -> tuple[str, list[Value]]:
+    """Its text in the dialect, and the operands that this names."""
     if name not in _abi.ACTIVATIONS:
         refuse(f"the activation is {name!r}, but must be one of: {', '.join(_abi.ACTIVATIONS)}")
     known = _abi.ACTIVATIONS[name]
@@ -110,8 +136,7 @@ def activate(
         refuse(f"{name} has no {'limit' if known.alpha or alpha is None else 'alpha'}")
     numbers = (known.alpha if alpha is None else alpha, known.limit if limit is None else limit)
     operands, slots = ([x], "{0}") if up is None else ([x, up], "{0} times {1}")
-    text = f"@{name.replace('-', '_')} {slots} [{', '.join(map(float_literal, numbers))}]"
-    return apply(f"tile.activate {text} : {{t}}", FLOAT, operands, [FLOAT] * len(operands))
+    return f"@{name.replace('-', '_')} {slots} [{', '.join(map(float_literal, numbers))}]", operands
 
 
 def row_index(x: Value) -> Value:

@@ -1,11 +1,12 @@
 """tilecast for PyTorch. docs/python.md is the manual.
 
 Calls enqueue their work on the current stream; with CPU tensors they run on the emulator. They can
-be compiled with `fullgraph=True`, and captured in CUDA graphs. None has a gradient, so a backward
-pass through one raises.
+be compiled with `fullgraph=True`, and captured in CUDA graphs. Modules and the calls of `training`
+have gradients. A backward pass through any other call raises.
 """
 
 from ..formats import Format
+from . import training
 from ._experts import Routing, combine, moe, route
 from ._models import from_pretrained, hooks
 from ._options import Epilogue, Fusions, MoeOptions, QuantizeOptions
@@ -15,6 +16,7 @@ from ._quantize import quantize
 from ._quantized import QuantizedTensor, repack
 from ._scaling import compute_amax, update_scales
 from ._sglang import sgl_per_token_group_quant_fp8
+from ._weight_gradient import weight_gradient
 from .modules import Experts, Linear, replace_modules
 
 __all__ = [
@@ -39,7 +41,9 @@ __all__ = [
     "replace_modules",
     "route",
     "sgl_per_token_group_quant_fp8",
+    "training",
     "update_scales",
+    "weight_gradient",
 ]
 
 hooks.install()

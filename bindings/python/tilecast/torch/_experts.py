@@ -42,6 +42,18 @@ class Routing:
     live_tiles: Tensor
     padded_rows: Tensor
 
+    def slots(self) -> Tensor:
+        """[padded rows]: token * top_k + rank for each, and -1 for padding."""
+        rows = self.inverse_map.flatten()
+        # The last entry takes the skipped slots, whose row is -1.
+        slots = rows.new_full((self.route_map.shape[0] + 1,), -1)
+        slots[rows] = torch.arange(rows.shape[0], dtype=rows.dtype, device=rows.device)
+        return slots[:-1]
+
+    def tokens(self) -> Tensor:
+        """The route map, with -1 for padding."""
+        return self.slots() // self.inverse_map.shape[-1]
+
 
 @overload
 def moe(
@@ -229,9 +241,7 @@ def _combine(work: Work, *arguments: Any) -> Tensor:
 
 _LAYER = ", ".join(map(operand_schema, ("x", "fc1", "fc2")))
 _LAYER += ", Tensor expert_ids, Tensor routing_weights, ScalarType dtype"
-_moe_op = Op(
-    "moe", _LAYER, "Tensor", _moe, _allocate_layer, MOE_OPTIONS, call="moe (which Experts calls)"
-)
+_moe_op = Op("moe", _LAYER, "Tensor", _moe, _allocate_layer, MOE_OPTIONS, call="moe")
 _moe_into_op = Op(
     "moe_into", f"Tensor(a!) out, {_LAYER}", "()", _moe_into, no_result, MOE_OPTIONS, call="moe"
 )

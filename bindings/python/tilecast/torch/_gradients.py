@@ -1,4 +1,4 @@
-"""No call has a gradient, so a backward pass that reaches a result raises."""
+"""No op has a gradient, so a backward pass that reaches a result raises."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
@@ -61,8 +61,9 @@ def forbid_backward(
 
 def _refuse(call: str) -> NoReturn:
     raise UnsupportedError(
-        f"tilecast.torch.{call}: it has no gradient, but one was asked for. Call it from your own "
-        "autograd.Function, or detach() its result to treat that as a constant"
+        f"tilecast.torch.{call}: it has no gradient, but one was asked for. Use "
+        "tilecast.torch.training, call it from your own autograd.Function, or detach() its result "
+        "to treat that as a constant"
     )
 
 

@@ -24,6 +24,8 @@ class _Scaling(TypedDict, total=False):
 class _QuantizeInputs(Fusions, _Scaling, total=False):
     #: INT64 [seed, offset]; by default drawn from PyTorch's generator.
     random_state: Tensor | None
+    #: INT32 [rows]: the row of `x` that each takes, or zeros for -1. Not with a fusion.
+    gather_rows: Tensor | None
 
 
 class QuantizeOptions(_QuantizeInputs, total=False):
@@ -40,11 +42,14 @@ class QuantizeOptions(_QuantizeInputs, total=False):
     amax_output: Tensor | None
 
 
-class _Product(TypedDict, total=False):
-    channel_scales: Tensor | None
+class KernelChoice(TypedDict, total=False):
     main_loop: Literal["hopper", "portable"] | None
     orientation: Literal["tokens-on-m", "channels-on-m"] | None
     gemm_schedule: int | None
+
+
+class _Product(KernelChoice, total=False):
+    channel_scales: Tensor | None
 
 
 class Epilogue(_options.Epilogue[Tensor, Tensor], _Product, _Scaling, total=False):
@@ -68,6 +73,15 @@ class MoeOptions(_options.Moe[Tensor, Tensor], _Product, total=False):
     floor_scales: bool | None
     reciprocal_order: bool | None
     fc2_schedule: int | None
+
+
+class LayerActivation(_options.Activation, total=False):
+    """That of a layer with gradients, where SwiGLU's numbers are the same for all experts."""
+
+    gate_layout: _options.GateLayout | None
+    swiglu_limit: float | None
+    swiglu_alpha: float | None
+    swiglu_beta: float | None
 
 
 WRITTEN = ("residual_output", "mean", "rsigma", "bias_gradient", "amax_output")
@@ -128,4 +142,6 @@ FUSIONS = OptionTable(Fusions)
 QUANTIZE_INPUTS = OptionTable(_QuantizeInputs)
 QUANTIZE_OPTIONS = OptionTable(QuantizeOptions)
 EPILOGUE = OptionTable(Epilogue)
+KERNEL_CHOICE = OptionTable(KernelChoice)
+LAYER_ACTIVATION = OptionTable(LayerActivation)
 MOE_OPTIONS = OptionTable(MoeOptions)

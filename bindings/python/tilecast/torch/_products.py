@@ -135,29 +135,18 @@ def grouped_gemm(
         return _multiply(
             "grouped_gemm", x, weights, groups, gather, dtype, format, out, options, epilogue
         )
-    check_tensor("grouped_gemm", "groups", groups)
     data = as_operand("grouped_gemm", "x", x)[0]
     matrices = as_operand("grouped_gemm", "weights", weights)[0].shape[0]
+    check_counts("grouped_gemm", "x", data, "groups", groups, matrices)
     problem = None
     if gather or format is not None:
         problem = "gather and format need a Routing as groups, not counts"
-    elif data.ndim != 2:
-        problem = f"x has {data.ndim} dimensions, but must be [rows, k]"
-    elif groups.shape != (matrices,) or groups.dtype not in (torch.int32, torch.int64):
-        problem = (
-            f"groups is {groups.dtype} {list(groups.shape)}, but must be INT32 or INT64 "
-            f"[{matrices}]: a count for each matrix of the weights"
-        )
-    for name, tensor in (("groups", groups), ("out", out)):
-        if isinstance(tensor, Tensor) and tensor.device != data.device:
-            problem = f"{name} is on {tensor.device}, but x is on {data.device}"
+    elif isinstance(out, Tensor) and out.device != data.device:
+        problem = f"out is on {out.device}, but x is on {data.device}"
     if problem:
         raise InvalidArgumentError(f"tilecast.torch.grouped_gemm: {problem}")
 
-    rows = data.shape[0]
-    ends = groups.clamp(min=0).cumsum(0)
-    ids = torch.searchsorted(ends, torch.arange(rows, device=data.device), right=True)
-    routing = route(ids.unsqueeze(1), matrices)
+    routing = route_counts(groups, data.shape[0])
     dtype = result_dtype("grouped_gemm", x, dtype, out)
     plain_format("grouped_gemm", dtype)
     # With no `out`, the option stays, and is refused.
@@ -168,12 +157,43 @@ def grouped_gemm(
         "grouped_gemm", x, weights, routing, True, dtype, None, None, given, epilogue, False
     )
     assert isinstance(padded, Tensor)
-    ones = padded.new_ones((rows, 1))
-    result = combine_op(padded, routing.inverse_map, routing.route_map, ones, dtype, "grouped_gemm")
+    result = unpadded(padded, routing)
     if not isinstance(out, Tensor):
         return result
     check_out("grouped_gemm", "out", out, result.shape)
     return out.add_(result) if accumulate else out.copy_(result)
+
+
+def check_counts(
+    call: str, rows_name: str, rows: Tensor, name: str, counts: Tensor, matrices: int
+) -> None:
+    check_tensor(call, name, counts)
+    problem = None
+    if rows.ndim != 2:
+        problem = f"{rows_name} has {rows.ndim} dimensions, but must be [rows, k]"
+    elif counts.shape != (matrices,) or counts.dtype not in (torch.int32, torch.int64):
+        problem = (
+            f"{name} is {counts.dtype} {list(counts.shape)}, but must be INT32 or INT64 "
+            f"[{matrices}]: a count for each matrix of the weights"
+        )
+    elif counts.device != rows.device:
+        problem = f"{name} is on {counts.device}, but {rows_name} is on {rows.device}"
+    if problem:
+        raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
+
+
+def route_counts(counts: Tensor, rows: int, tile_size: int = 64) -> Routing:
+    """Each of the `rows`, which are sorted by expert, is a token with one slot."""
+    ends = counts.clamp(min=0).cumsum(0)
+    ids = torch.searchsorted(ends, torch.arange(rows, device=counts.device), right=True)
+    return route(ids.unsqueeze(1), int(counts.shape[0]), tile_size=tile_size)
+
+
+def unpadded(padded: Tensor, routing: Routing) -> Tensor:
+    """Takes what route_counts() gave. Rows past the last expert are zeros."""
+    ones = padded.new_ones(routing.inverse_map.shape)
+    maps = routing.inverse_map, routing.route_map
+    return combine_op(padded, *maps, ones, padded.dtype, "grouped_gemm")
 
 
 def _multiply(
@@ -320,5 +340,5 @@ def _ops(name: str, arguments: str, call: str) -> tuple[Op[list[Tensor]], Op[Non
 
 _DENSE = f"{operand_schema('x')}, {operand_schema('weights')}, str format"
 _GROUPED = f"{_DENSE}, Tensor[] tables, int tile_size, int experts, bool gather"
-_DENSE_OPS = _ops("gemm", _DENSE, "gemm (which Linear calls)")
+_DENSE_OPS = _ops("gemm", _DENSE, "gemm")
 _GROUPED_OPS = _ops("grouped_gemm", _GROUPED, "grouped_gemm")

@@ -18,6 +18,8 @@ _SCALE, _AMAX = _abi.SLOTS["scale"], _abi.SLOTS["amax"]
 
 
 def result_shape(x: Tensor, options: Options) -> Shape:
+    if "gather_rows" in options:
+        return options["gather_rows"].numel(), x.shape[-1]
     if is_gated(options) and "gradient" not in options:
         return (*x.shape[:-1], x.shape[-1] // 2)
     return x.shape
@@ -39,6 +41,8 @@ def check_arguments(x: Tensor, format: Format, options: Options) -> Options:
         format._scaling == "nvfp4" or computes_amax(format, options)
     ):
         problem = "amax_output is not for nvfp4, nor for fp8-tensor with no scale; see result.amax"
+    elif "gather_rows" in options and x.ndim != 2:
+        problem = f"gather_rows is given, so x must be a matrix, but has shape {list(x.shape)}"
     elif "random_state" in options and not format.stochastic:
         problem = "random_state is given, but needs Format(..., stochastic=True)"
     elif "amax" in options and options["amax"].numel() != 1 + format.hadamard:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -151,6 +152,19 @@ class QuantizedTensor:
         }
         return dataclasses.replace(self, **moved)
 
+    def transposed(self) -> "QuantizedTensor":
+        """The columnwise data, with no copy, as a matrix [width, rows] that a GEMM takes."""
+        if self.columnwise_data is None or not self.format.columnwise_transposed:
+            raise InvalidArgumentError(
+                f"tilecast.torch.QuantizedTensor.transposed: it is in {self.format}, but needs "
+                "transposed columnwise data; quantize with Format(..., columnwise=True)"
+            )
+        amax = self.amax if self.columnwise_amax is None else self.columnwise_amax
+        data = self.columnwise_data
+        data = data.flatten(1) if data.ndim > 2 else data
+        format = (_by_rows if is_dynamo_compiling() else _known_by_rows)(self.format)
+        return QuantizedTensor(format, self.dtype, data, self.columnwise_scale_inv, amax)
+
     def in_standard_order(self) -> "QuantizedTensor":
         """Undoes `repack`, in a copy. Any other tensor is returned itself."""
         if self.order == "standard":
@@ -268,6 +282,15 @@ def repacked(weight: QuantizedTensor, order: str) -> QuantizedTensor:
     format = rowwise_part(weight.format)
     codes, scales = repack_op(data, scale_inv, weight.zero_point, text, f"{format._text}@{order}")
     return QuantizedTensor(format, weight.dtype, codes, scales, _copy(weight.amax), order=order)
+
+
+def _by_rows(format: Format) -> Format:
+    return dataclasses.replace(
+        format, rowwise=True, columnwise=False, hadamard=False, hadamard_signs=0
+    )
+
+
+_known_by_rows = functools.lru_cache(maxsize=1024)(_by_rows)
 
 
 def _copy(amax: Tensor | None) -> Tensor | None:

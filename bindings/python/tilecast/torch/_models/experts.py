@@ -5,26 +5,33 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from ..._options import SWIGLU_NUMBERS
 from ...errors import UnsupportedError
+from .. import training
 from .._experts import moe
 from .._quantized import QuantizedTensor
-from ..modules._activations import SWIGLU_NUMBERS, find_activation
+from ..modules._activations import find_activation
+from ..training._function import needs_gradient
 
 
 def run_experts(
     module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
-    options = dict(_prepare(module))
+    options = {name: value for name, value in _prepare(module) if value is not None}
+    first = "gate_up_proj" if module.has_gate else "up_proj"
+    up, down = _weight(module, first), _weight(module, "down_proj")
+    options["bias"] = getattr(module, f"{first}_bias", None)
+    options["fc2_bias"] = getattr(module, "down_proj_bias", None)
+    in_bf16 = isinstance(up, Tensor) and isinstance(down, Tensor) and down.dtype == torch.bfloat16
+    if in_bf16 and needs_gradient(hidden_states, top_k_weights, *module.parameters()):
+        tensors: Any = hidden_states, top_k_index, top_k_weights, up, down
+        return training.moe(*tensors, recipe="bf16", **options)
     for name, default in SWIGLU_NUMBERS.items():
         if (value := options.pop(name, default)) != default:
             options[name] = hidden_states.new_full((1,), value, dtype=torch.float32)
-    first = "gate_up_proj" if module.has_gate else "up_proj"
-    up, down = _weight(module, first), _weight(module, "down_proj")
     x = hidden_states
     if isinstance(down, Tensor) or down.format.name == "mxfp4":
         x = x.to(down.dtype)
-    options["bias"] = getattr(module, f"{first}_bias", None)
-    options["fc2_bias"] = getattr(module, "down_proj_bias", None)
     return moe(x, top_k_index, top_k_weights, up, down, dtype=hidden_states.dtype, **options)
 
 

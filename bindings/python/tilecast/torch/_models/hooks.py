@@ -1,4 +1,4 @@
-"""Tells transformers of our experts and modules, as soon as both packages are imported."""
+"""Tells transformers and peft of our modules, as soon as each of them is imported."""
 
 import functools
 import importlib.util
@@ -12,8 +12,8 @@ from typing import Any
 from torch import nn
 
 from ..modules._weights import QuantizedModule
+from . import adapters
 
-_MODELS = "transformers.modeling_utils"
 #: To build a model, transformers changes PyTorch's default dtype and patches classes for a while.
 #: Two threads at once would each restore what the other had set.
 BUILDING = threading.RLock()
@@ -21,32 +21,33 @@ BUILDING = threading.RLock()
 
 def install() -> None:
     """transformers takes seconds to import, so this leaves that to whoever needs it."""
-    if _MODELS in sys.modules:
-        _extend(sys.modules[_MODELS])
-    else:
+    for name, extend in _EXTENSIONS.items():
+        if name in sys.modules:
+            extend(sys.modules[name])
+    if not sys.modules.keys() >= _EXTENSIONS.keys():
         sys.meta_path.insert(0, _Watcher())
 
 
 class _Watcher:
     def __init__(self) -> None:
-        self._searching = False
+        self._searching: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != _MODELS or self._searching:
+        if name not in _EXTENSIONS or name in self._searching:
             return None
-        self._searching = True
+        self._searching.add(name)
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            self._searching = False
+            self._searching.remove(name)
         if spec is not None and spec.loader is not None:
             run = spec.loader.exec_module
 
             def run_and_extend(module: ModuleType) -> None:
                 run(module)
-                _extend(module)
+                _EXTENSIONS[name](module)
 
             spec.loader.exec_module = run_and_extend  # type: ignore[method-assign]
         return spec
@@ -56,7 +57,7 @@ def _ours(model: nn.Module) -> list[QuantizedModule]:
     return [each for each in model.modules() if isinstance(each, QuantizedModule)]
 
 
-def _extend(models: ModuleType) -> None:
+def _extend_transformers(models: ModuleType) -> None:
     from .experts import run_experts  # It imports the compiler, which takes seconds too.
 
     for registry in ("ALL_EXPERTS_FUNCTIONS", "ALL_FP8_EXPERTS_FUNCTIONS"):
@@ -87,3 +88,10 @@ def _extend(models: ModuleType) -> None:
             return save_quantized(save, model, *arguments, **named)
 
     base.num_parameters, base.save_pretrained = num_parameters, save_pretrained
+
+
+_EXTENSIONS = {
+    "transformers.modeling_utils": _extend_transformers,
+    "peft.tuners.lora.model": adapters.extend_lora,
+    "peft.tuners.tuners_utils": adapters.extend_all_linear,
+}

@@ -1,4 +1,4 @@
-"""Modules for inference, which stand in for a model's own. docs/models.md is the manual."""
+"""Quantized modules, which stand in for a model's own. docs/models.md is the manual."""
 
 from ._experts import Experts
 from ._linear import Linear

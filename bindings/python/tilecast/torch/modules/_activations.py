@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, silu
 
 from ..._abi import ACTIVATIONS
+from ..._options import SWIGLU_NUMBERS
 
 #: Keyword arguments of `Experts`. With no "activation" among them, it is SwiGLU.
 Activation = dict[str, Any]
-#: Those that `moe` takes as tensors, and their defaults.
-SWIGLU_NUMBERS = {"swiglu_alpha": 1.0, "swiglu_beta": 0.0, "swiglu_limit": math.inf}
 
 
 def _soft_cap(x: Tensor, cap: float) -> Tensor:

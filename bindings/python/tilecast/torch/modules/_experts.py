@@ -7,14 +7,23 @@ import torch
 from torch import Tensor, nn
 
 from ..._abi import ACTIVATIONS
-from ..._options import DEFAULT_GATE_LAYOUT, Activation, GateLayout, Options, is_gated
+from ..._options import (
+    DEFAULT_GATE_LAYOUT,
+    SWIGLU_NUMBERS,
+    Activation,
+    GateLayout,
+    Options,
+    is_gated,
+)
 from ...errors import InvalidArgumentError
 from ...formats import Format
 from .._buffers import check_tensor
 from .._experts import moe
 from .._options import ACTIVATION
 from .._quantized import QuantizedTensor
-from ._activations import SWIGLU_NUMBERS
+from ..training._activation import activation_of
+from ..training._frozen import frozen
+from ..training._function import apply, needs_gradient
 from ._layouts import Layout, checked_layout
 from ._operands import Activations, ChosenActivations, choose_activations
 from ._reordering import column_order, gathered, row_order, run_experts
@@ -31,7 +40,7 @@ def experts_layout(call: str, module: nn.Module, format: Format) -> Layout:
 
 
 class Experts(QuantizedModule):
-    """Runs `moe` for inference, and is called as the experts modules of transformers are.
+    """Runs `moe` on frozen weights, and is called as the experts modules of transformers are.
 
     `gate_up_proj` is [experts, 2 * intermediate, hidden] and `down_proj` [experts, hidden,
     intermediate]. They may be a share of `all_experts`, from `first_expert` on. The activation is
@@ -190,6 +199,28 @@ class Experts(QuantizedModule):
     ) -> Tensor:
         first = self.WEIGHTS[0]
         bias = getattr(self, f"{first}_bias")
+        bias = None if bias is None else gathered(bias, row_order(self, first))
+        if not (isinstance(x, Tensor) and needs_gradient(x, weights, bias, self.down_proj_bias)):
+            return self._moe(x, ids, weights, bias, dtype)
+        with torch.no_grad():
+            output = self._moe(x, ids, weights, bias, dtype)
+        numbers = {name: getattr(self, name) for name in SWIGLU_NUMBERS}
+        options = {**self.activation_options, **numbers, "gate_layout": self.gate_layout}
+        tensors = x, ids, weights, bias, self.down_proj_bias
+        settings = self.first_expert, *activation_of(options)
+        fc1 = frozen(self._weight(first), getattr(self, f"{first}_row_amax"))
+        fc2 = frozen(self._weight("down_proj"), None)
+        return apply("FrozenExperts", output, *tensors, *settings, *fc1, *fc2)
+
+    def _moe(
+        self,
+        x: Tensor | QuantizedTensor,
+        ids: Tensor,
+        weights: Tensor,
+        bias: Tensor | None,
+        dtype: torch.dtype,
+    ) -> Tensor:
+        first = self.WEIGHTS[0]
         return moe(
             x,
             ids,
@@ -199,7 +230,7 @@ class Experts(QuantizedModule):
             dtype=dtype,
             moe_format=self._moe_format,
             channel_scales=getattr(self, f"{first}_row_amax"),
-            bias=None if bias is None else gathered(bias, row_order(self, first)),
+            bias=bias,
             fc2_bias=self.down_proj_bias,
             gate_layout=self.gate_layout,
             swiglu_alpha=self.swiglu_alpha,

@@ -13,6 +13,7 @@ from torch.nn.utils.parametrize import is_parametrized
 from ...errors import InvalidArgumentError
 from ...formats import Format
 from .._quantized import QuantizedTensor
+from ..training._modules import Trainable
 from ._activations import Activation, find_activation, probe
 from ._weights import Device, QuantizedModule, dtype_problem, quantize_weight, shape_problem
 
@@ -116,6 +117,11 @@ def layout_of(module: nn.Module) -> Layout | str | None:
     """None for a module that is neither a linear layer nor experts; else why it is of no use."""
     if isinstance(module, QuantizedModule):
         return None
+    if isinstance(module, Trainable):
+        # Its own class says what it computes.
+        plain: nn.Module = object.__new__(module.original_class)
+        vars(plain).update(vars(module))
+        return layout_of(plain)
     if is_linear(module):
         return _linear(module)
     classes = type(module).__mro__

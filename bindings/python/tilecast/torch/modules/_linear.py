@@ -11,6 +11,8 @@ from .._buffers import check_tensor
 from .._products import gemm, grouped_gemm
 from .._quantize import quantize
 from .._quantized import QuantizedTensor
+from ..training._frozen import frozen
+from ..training._function import apply, needs_gradient, result_dtype
 from ._layouts import Layout, checked_layout, is_linear
 from ._operands import Activations, choose_activations
 from ._reordering import column_order, gathered
@@ -18,12 +20,6 @@ from ._weights import Device, QuantizedModule, as_bias, weight_format
 
 #: With the scales as the product reads them fastest.
 _GROUPS = Format("fp8-group", scale_layout="column-major")
-
-
-def _result_dtype(input: Tensor) -> torch.dtype:
-    """That of `nn.Linear`."""
-    device = "cuda" if input.is_cuda else "cpu"
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else input.dtype
 
 
 class _OneWeight(QuantizedModule):
@@ -34,9 +30,12 @@ class _OneWeight(QuantizedModule):
     def weight(self) -> Tensor:
         return self._lazy("weight")
 
+    def _frozen(self) -> tuple[Any, ...]:
+        return frozen(self._weight("weight"), self.weight_row_amax)
+
 
 class Linear(_OneWeight):
-    """`nn.Linear` for inference, with a `weight` of [out_features, in_features]."""
+    """`nn.Linear` with a frozen `weight` of [out_features, in_features]."""
 
     def __init__(
         self,
@@ -91,12 +90,19 @@ class Linear(_OneWeight):
         if input.is_nested:
             return self._forward_nested(input)
         input = gathered(input, column_order(self, "weight"))
+        if not needs_gradient(input, self.bias):
+            return self._multiply(input)
+        with torch.no_grad():
+            output = self._multiply(input)
+        return apply("FrozenLinear", output, input, self.bias, *self._frozen())
+
+    def _multiply(self, input: Tensor) -> Tensor:
         in_groups = self._chosen == "fp8-group"
         x = quantize(input, _GROUPS) if in_groups else self._activations(input)
         return gemm(
             x,
             self._operand("weight"),
-            dtype=_result_dtype(input),
+            dtype=result_dtype(input),
             channel_scales=self.weight_row_amax,
             bias=self.bias,
         )
@@ -137,10 +143,18 @@ class GroupedLinear(_OneWeight):
         return linear
 
     def forward(self, input: Tensor, counts: Tensor | Sequence[int]) -> Tensor:
+        counts = torch.as_tensor(counts, device=input.device).long()
+        if not needs_gradient(input):
+            return self._multiply(input, counts)
+        with torch.no_grad():
+            output = self._multiply(input, counts)
+        return apply("FrozenGroupedLinear", output, input, counts, *self._frozen())
+
+    def _multiply(self, input: Tensor, counts: Tensor) -> Tensor:
         return grouped_gemm(
             self._activations(input),
             self._operand("weight"),
-            torch.as_tensor(counts, device=input.device).long(),
-            dtype=_result_dtype(input),
+            counts,
+            dtype=result_dtype(input),
             channel_scales=self.weight_row_amax,
         )

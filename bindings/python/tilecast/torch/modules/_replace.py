@@ -12,6 +12,7 @@ from ._layouts import UNKNOWN_EXPERTS, Kind, layout_of
 from ._linear import GroupedLinear, Linear
 from ._operands import Activations, choose_activations
 from ._selection import SKIPPED, Selection, Site, matches, select
+from ._training import recipe_of, train_modules
 from ._version_1 import accept_quantized, accept_unquantized
 from ._weights import Device, QuantizedModule, weight_format
 
@@ -38,6 +39,7 @@ def replace_modules(
     activations: Activations | None = None,
     skip: Iterable[str] = (),
     device: Device | None = None,
+    train: bool = False,
 ) -> list[str]:
     """Replaces each linear layer and experts module in `model`, and returns their names.
 
@@ -46,6 +48,9 @@ def replace_modules(
     that was left, and why. With `device`, each module moves there as it is quantized.
 
     `activations` is what the modules' inputs become. By default they are FP8 with FP8 weights.
+
+    With `train`, the modules keep their parameters, and `format` names the recipe by which each
+    step quantizes them; see docs/training.md.
     """
     format = weight_format("replace_modules", format)
     chosen = choose_activations("replace_modules", format, activations)
@@ -55,6 +60,11 @@ def replace_modules(
             "holds others; for a lone one, use Linear.from_module() or Experts.from_module()"
         )
     skip = [skip] if isinstance(skip, str) else list(skip)
+    if train:
+        names = train_modules(model, recipe_of("replace_modules", format, activations), skip)
+        for name in names if device is not None else ():
+            model.get_submodule(name).to(device)
+        return names
     selection = select(model, format, skip)
     others = _with_other_activations(model, chosen, skip) if activations else {}
     shown = Selection(left=selection.left | others, unused_patterns=selection.unused_patterns)

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..._options import SWIGLU_NUMBERS
 from ...formats import Format
 from .._quantized import QuantizedTensor
-from ._activations import SWIGLU_NUMBERS
 from ._layouts import Layout
 from ._weights import QuantizedModule, dtype_problem
 

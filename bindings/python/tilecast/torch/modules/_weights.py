@@ -21,6 +21,7 @@ from .._checkpoints.encoded import storable_amax
 from .._quantize import quantize
 from .._quantized import PARTS, QuantizedTensor
 from .._scaling import compute_amax
+from ..training._frozen import dequantized
 from ._buffers import alignment_of, as_buffer, needs_copy, overwrite
 from ._lazy import LazyWeight
 from ._operands import Activations, ChosenActivations, best_order, choose_activations
@@ -291,10 +292,7 @@ class QuantizedModule(StoredWeights):
     def _values(self, name: str) -> Tensor:
         """The weight as the replaced module had it."""
         weight, row_amax = self._weight(name), getattr(self, f"{name}_row_amax")
-        if row_amax is None:
-            values = weight.dequantize()
-        else:
-            values = (weight.dequantize(torch.float32) * row_amax[..., None]).to(weight.dtype)
+        values = dequantized(weight, row_amax)
         values = in_models_order(self, name, values)[(..., *self.real_part(name))]
         return values.mT if self.transposed else values
 

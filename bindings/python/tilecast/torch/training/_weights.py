@@ -1,0 +1,108 @@
+"""Quantizes weights for the forward GEMM, and transposed for that of the input's gradient."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ... import _abi, _native
+from ..._layout import layout_of
+from ..._options import computes_amax
+from ...errors import InvalidArgumentError
+from ...formats import Format
+from .._buffers import PLAIN_FORMATS, check_tensor, plain
+from .._ops import Op
+from .._parts import Allocation, allocate, describe, named_parts, plan
+from .._quantize import quantize
+from .._quantized import QuantizedTensor
+from .._work import Work
+from ._recipes import BF16, RECIPES, Operand, directed
+
+#: The codes and scales of a weight, and then those of its transpose. What it lacks is None.
+Parts = Sequence[Tensor | None]
+NO_PARTS: Parts = (None,) * 4
+
+
+def check_weight(call: str, name: str, weight: Tensor, rank: int, bias: Tensor | None) -> None:
+    check_tensor(call, name, weight)
+    problem = None
+    if weight.dtype not in PLAIN_FORMATS:
+        problem = f"{name} is {weight.dtype}, but must be FP32, FP16 or BF16"
+    elif weight.ndim != rank or 0 in weight.shape or weight.shape[-1] % 16 or weight.shape[-2] % 16:
+        problem = (
+            f"{name} has shape {list(weight.shape)}, but must be [{'experts, ' * (rank - 2)}n, k], "
+            "where n and k are multiples of 16"
+        )
+    elif bias is not None:
+        check_tensor(call, f"the bias of {name}", bias)
+        if bias.shape != weight.shape[:-1]:
+            problem = (
+                f"the bias of {name} has shape {list(bias.shape)}, but needs "
+                f"{list(weight.shape[:-1])}"
+            )
+    if problem:
+        raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
+
+
+def is_stored_transposed(weight: Tensor) -> bool:
+    return weight.stride(-1) != 1 and weight.stride(-2) == 1
+
+
+def quantize_weight(weight: Tensor, recipe: str, forward: bool, backward: bool) -> Parts:
+    """Takes [n, k] or [experts, n, k]."""
+    if is_stored_transposed(weight):
+        parts = quantize_weight(weight.mT, recipe, backward, forward)
+        return (*parts[2:], *parts[:2])
+    format = RECIPES[recipe].weights
+    as_it_is = forward and format == BF16 and weight.dtype == torch.bfloat16
+    if as_it_is and not backward:
+        return (weight, *NO_PARTS[1:])
+    format = directed(format, forward and not as_it_is, backward)
+    if weight.ndim == 2:
+        named = vars(quantize(weight, format))
+    else:
+        named = named_parts(format, _quantize_matrices_op(weight, format._text))
+    names = "scale_inv", "columnwise_data", "columnwise_scale_inv"
+    return (weight if as_it_is else named.get("data"), *map(named.get, names))
+
+
+def weight_operand(weight: Tensor, recipe: str, parts: Parts, transposed: bool = False) -> Operand:
+    """From the `parts`, if it has been quantized ahead."""
+    if parts[0] is None:
+        parts = quantize_weight(weight, recipe, not transposed, transposed)
+    data, scales = parts[2:] if transposed else parts[:2]
+    assert data is not None
+    format = RECIPES[recipe].weights
+    return data if scales is None else QuantizedTensor(format, weight.dtype, data, scales)
+
+
+def _has_amax(format: Format) -> bool:
+    return computes_amax(format, {})
+
+
+def _allocate(stack: Tensor, text: str) -> list[Tensor]:
+    each = plan(text, stack.shape[1:], _has_amax(layout_of(text).format))
+    return allocate(stack, (Allocation((len(stack), *shape), dtype) for shape, dtype, _ in each))
+
+
+def _quantize_matrices(work: Work, stack: Tensor, text: str) -> list[Tensor]:
+    layout, parts = layout_of(text), _allocate(stack, text)
+    outputs = [
+        describe(layout, named_parts(layout.format, [*each]), written=True)
+        for each in zip(*parts, strict=True)
+    ]
+    current_scaling = _abi.OPTIONS["current_scaling"], int(_has_amax(layout.format))
+    config = [*layout.options, current_scaling]
+    work.call(_native.quantize_list, [plain("weight", each) for each in stack], outputs, config)
+    return parts
+
+
+#: Each matrix has its own scales and its own transpose.
+_quantize_matrices_op = Op(
+    "quantize_matrices",
+    "Tensor stack, str format",
+    "Tensor[]",
+    _quantize_matrices,
+    _allocate,
+    call="training",
+)
