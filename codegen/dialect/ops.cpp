@@ -16,7 +16,7 @@ mlir::ParseResult parseOneNumber(  // NOLINT(readability-identifier-naming): ODS
 }
 void printOneNumber(auto&&... /*all*/) {}  // NOLINT(readability-identifier-naming)
 
-LogicalResult verify_activation(auto op) {
+mlir::LogicalResult verify_activation(auto op) {
   const std::optional<codegen::Activation> activation = activation_named(op.getActivation());
   if (!activation) return op.emitOpError("knows no activation called ") << op.getActivation();
   if (op.getUp() || info(*activation).always_gated == 0) return success();

@@ -25,16 +25,15 @@ class Fuser {
     Tile x = read(operands::input);
     if (steps_.gated) {
       x = gate(x);
+    } else if (steps_.backward && steps_.norm != Norm::none) {
+      x = norm_backward(x);
     } else if (steps_.backward) {
       const Tile gradient = read(operands::gradient);
       x = site_.gradient(steps_.activation, x, gradient);
     } else {
       x = site_.f(steps_.activation, add_and_normalize(x)).value;
     }
-    if (steps_.bias_gradient) {
-      const Extents block{bias_partial_rows, 1};
-      p_.store(sum(x, block), p_.view(operands::bias_partials, Format::fp32, {.per = block}));
-    }
+    if (steps_.bias_gradient) keep_partial_sums(x, operands::bias_partials);
     const bool rounds = spec_.recipe != Recipe::tensor &&
                         (steps_.norm != Norm::none || steps_.activation != Activation::none);
     return rounds ? round_to(x, spec_.input) : x;
@@ -77,9 +76,27 @@ class Fuser {
     }
     if (steps_.norm == Norm::none) return x;
 
-    const auto mean_of = [&](Tile values) {
-      return sum(values, {1, 0}) / static_cast<float>(spec_.width);
-    };
+    const Tile normalized = normalize(x).values;
+    const Tile y = factor_of(gamma) * normalized;
+    return steps_.beta ? y + beta : y;
+  }
+
+  Tile norm_backward(Tile x) {
+    const Tile gradient = read(operands::gradient);
+    const Tile scaled = factor_of(weights(operands::gamma)) * gradient;
+    const auto [normalized, rsigma] = normalize(x);
+    if (steps_.gamma_gradient) keep_partial_sums(gradient * normalized, operands::gamma_partials);
+    if (steps_.beta_gradient) keep_partial_sums(gradient, operands::beta_partials);
+    const Tile across = scaled - normalized * mean_of(scaled * normalized);
+    return rsigma * (steps_.norm == Norm::layer ? across - mean_of(scaled) : across);
+  }
+
+  struct Normalized {
+    Tile values;
+    Tile rsigma;
+  };
+
+  Normalized normalize(Tile x) {
     if (steps_.norm == Norm::layer) {
       const Tile mean = mean_of(x);
       if (steps_.mean) keep_statistic(mean, operands::mean);
@@ -87,9 +104,20 @@ class Fuser {
     }
     const Tile rsigma = rsqrt(mean_of(x * x) + p_.scalar(operands::norm_epsilon));
     if (steps_.rsigma) keep_statistic(rsigma, operands::rsigma);
-    const Tile normalized = rsigma * x;
-    const Tile y = (steps_.zero_centered ? gamma + 1.0F : gamma) * normalized;
-    return steps_.beta ? y + beta : y;
+    return {rsigma * x, rsigma};
+  }
+
+  [[nodiscard]] Tile mean_of(Tile values) const {
+    return sum(values, {1, 0}) / static_cast<float>(spec_.width);
+  }
+
+  [[nodiscard]] Tile factor_of(Tile gamma) const {
+    return steps_.zero_centered ? gamma + 1.0F : gamma;
+  }
+
+  void keep_partial_sums(Tile values, Operand operand) {
+    const Extents block{bias_partial_rows, 1};
+    p_.store(sum(values, block), p_.view(operand, Format::fp32, {.per = block}));
   }
 
   Tile gate(Tile first_half) {

@@ -44,7 +44,7 @@ Needs built_in_needs(const KernelSpec& spec) {
     if (needs.reduced.rows != 0) needs.reduced.rows = std::max(needs.reduced.rows, rows);
   };
   if (spec.hadamard) combine_rows(tile::hadamard_size);
-  if (spec.prologue.bias_gradient) combine_rows(bias_partial_rows);
+  if (spec.prologue.column_sums() != 0) combine_rows(bias_partial_rows);
   if (spec.operation == Operation::sum_rows) needs.reduced.rows = 0;
   if (spec.operation == Operation::update_scales || spec.prologue.norm != Norm::none) {
     needs.reduced.columns = 0;

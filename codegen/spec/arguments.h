@@ -50,6 +50,9 @@ inline constexpr Operand noop{8, "noop"}, random_state{9, "random_state"},
     gate{13, "gate"}, gradient{14, "gradient"}, bias_partials{15, "bias_partials"},
     residual{16, "residual"}, residual_output{17, "residual_output"}, gamma{18, "gamma"},
     beta{19, "beta"}, mean{20, "mean"}, rsigma{21, "rsigma"}, new_scale{22, "new_scale"};
+// A norm's backward form has no gate and no residual.
+inline constexpr Operand gamma_partials{gate.number, "gamma_partials"},
+    beta_partials{residual_output.number, "beta_partials"};
 // A kernel that gathers has no members.
 inline constexpr Operand gather_rows{offsets.number, "gather_rows"};
 // Of f32. `factor` is the FP8 maximum times 2^-margin.

@@ -123,10 +123,16 @@ struct Prologue {
   Activation activation = Activation::none;
   bool gated = false;
   bool backward = false;
-  bool bias_gradient = false;  ///< Stores the sums of each `bias_partial_rows` rows.
+  // These three store sums of each `bias_partial_rows` rows.
+  bool bias_gradient = false;
+  bool gamma_gradient = false;
+  bool beta_gradient = false;
 
   [[nodiscard]] constexpr bool any() const {
     return residual || norm != Norm::none || activation != Activation::none || bias_gradient;
+  }
+  [[nodiscard]] constexpr int column_sums() const {
+    return int{bias_gradient} + int{gamma_gradient} + int{beta_gradient};
   }
   bool operator==(const Prologue&) const = default;
 };
@@ -211,10 +217,16 @@ struct Gemm {
   bool repacked = false;
   std::uint8_t integer_group = 0;  ///< INT4: the k that share a scale, at most 128.
   bool fast_accumulation = false;
+  /// These 16-bit operands lie with k as their rows.
+  bool transposed_activations = false;
+  bool transposed_weights = false;
   bool restores = false;  ///< Operation::repack: back to the standard order.
 
   [[nodiscard]] constexpr bool has_row_batches() const {
     return batches == Batches::host || batches == Batches::device;
+  }
+  [[nodiscard]] constexpr bool has_transposed() const {
+    return transposed_activations || transposed_weights;
   }
   [[nodiscard]] constexpr bool has_decoder() const { return decoder_block != 0; }
   [[nodiscard]] constexpr bool expands() const {
@@ -309,7 +321,7 @@ struct KernelSpec {
   bool clamp = false;      ///< Groups and rows take their limits as arguments, not from the format.
   bool hides_nan = false;  ///< TILECAST_CONFIG_HIDE_NAN.
   Format integer_scales = Format::bf16;  ///< Of Recipe::int4.
-  std::uint8_t unused = 0;
+  std::array<std::uint8_t, 5> unused{};
 
   bool operator==(const KernelSpec&) const = default;
 };

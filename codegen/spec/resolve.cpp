@@ -55,6 +55,9 @@ Prologue used_part(const Prologue& from, bool writes) {
   to.gated = from.gated || info(from.activation).always_gated != 0;
   to.backward = from.backward;
   to.bias_gradient = writes && from.bias_gradient;
+  const bool has_weight_gradients = writes && from.backward && from.norm != Norm::none;
+  to.gamma_gradient = has_weight_gradients && from.gamma_gradient;
+  to.beta_gradient = has_weight_gradients && from.beta_gradient;
   return to;
 }
 

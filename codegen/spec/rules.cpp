@@ -46,11 +46,15 @@ void check_pairs(const KernelSpec& spec) {
 
 void check_prologue(const KernelSpec& spec) {
   const Prologue& prologue = spec.prologue;
-  const bool two_inputs = prologue.gated || prologue.backward;
-  require(!two_inputs || prologue.activation != Activation::none,
-          "gated and backward need an activation");
-  require(!two_inputs || (!prologue.residual && prologue.norm == Norm::none),
-          "gated and backward activations cannot follow a residual or a norm");
+  const bool activation = prologue.activation != Activation::none;
+  const bool norm = prologue.norm != Norm::none;
+  require(!prologue.gated || activation, "gated needs an activation");
+  require(!prologue.backward || activation != norm,
+          "backward needs an activation or a norm, but not both");
+  require(!prologue.gated || (!prologue.residual && !norm),
+          "a gated activation cannot follow a residual or a norm");
+  require(!prologue.backward || (!prologue.residual && !prologue.beta),
+          "backward cannot go with a residual or beta");
   require(!prologue.gated || !prologue.backward || spec.width % 2 == 0,
           "a gated backward activation needs an even width");
   require(!prologue.gated || !prologue.backward || spec.width <= max_indexed_width,

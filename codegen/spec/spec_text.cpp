@@ -80,6 +80,8 @@ void for_each_gemm_field(auto& spec, auto visit) {
   constexpr bool reads = !std::is_const_v<std::remove_reference_t<decltype(spec)>>;
   for_each_weights_field(spec, visit);
   option("channel-blocks", gemm.channel_blocks);
+  option("transposed-in", gemm.transposed_activations);
+  option("transposed-by", gemm.transposed_weights);
   option("repacked", gemm.repacked);
   option("fast-accumulation", gemm.fast_accumulation);
   visit("decoder", spec.decoder, gemm.has_decoder());
@@ -194,6 +196,8 @@ void for_each_field(Spec& spec, auto visit) {
   option("gated", prologue.gated);
   option("backward", prologue.backward);
   option("bias-gradient", prologue.bias_gradient);
+  option("gamma-gradient", prologue.gamma_gradient);
+  option("beta-gradient", prologue.beta_gradient);
   option("hadamard", spec.hadamard);
   option("sign-matrix", spec.sign_matrix);
   option("amax", spec.amax);

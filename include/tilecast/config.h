@@ -163,8 +163,8 @@ TILECAST_ENUM(tilecast_config_option){
     /** float, not NaN: the activation's limit, by default 7 unless it says otherwise. */
     TILECAST_CONFIG_LIMIT = 24,
     /**
-     * tensor, in the shape of the activation's result: selects the backward form, whose output is
-     * the input's gradient. Not with a residual or a norm.
+     * tensor, in the shape of the activation's or the norm's result: selects the backward form of
+     * that one, whose output is the input's gradient. Not with both, a residual or beta.
      */
     TILECAST_CONFIG_GRADIENT = 25,
     /**
@@ -174,6 +174,9 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_GATHER_ROWS = 57,
     /** tensor, [output width] in FP32, FP16 or BF16: gets the column sums of the result. */
     TILECAST_CONFIG_BIAS_GRADIENT = 26,
+    /** tensors, likewise: get the gradients of gamma and beta, in a norm's backward form. */
+    TILECAST_CONFIG_GAMMA_GRADIENT = 59,
+    TILECAST_CONFIG_BETA_GRADIENT = 60,
     /**
      * int, 0 (default) or 1: the columnwise direction is that of the 16-point Hadamard transform
      * down the columns. Rows must be a multiple of 16.
@@ -236,6 +239,9 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_FAST_ACCUMULATION = 56,
     /** int, 0 (default) or 1: tilecast_gemm() gives each batch of the tables its own range of k. */
     TILECAST_CONFIG_GROUPED_ALONG_K = 58,
+    /** ints, 0 (default) or 1: 16-bit activations are [k, m], and each batch's weights [k, n]. */
+    TILECAST_CONFIG_TRANSPOSED_ACTIVATIONS = 61,
+    TILECAST_CONFIG_TRANSPOSED_WEIGHTS = 62,
 
     /* The batches of tilecast_batched_gemm(). */
 

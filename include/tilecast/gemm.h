@@ -5,10 +5,12 @@
  * them, with rows that start at multiples of 16 bytes. n and k are multiples of 16, and k of 32
  * with 4-bit weights. The operands are one of:
  *
- * - Both BF16, or both FP16.
+ * - Both BF16, or both FP16. With no gate, TILECAST_CONFIG_TRANSPOSED_WEIGHTS takes weights of
+ *   [k, n], and TILECAST_CONFIG_TRANSPOSED_ACTIVATIONS, in tilecast_gemm() only, activations of
+ *   [k, m], where m is a multiple of 16.
  * - Both FP8, scaled by the inverse scales that their recipes give them: each per-tensor (optional)
  *   or per-row, or else activations in groups or blocks of 1x128 with weights in those or in blocks
- * of 128x128.
+ *   of 128x128.
  * - MX, NVFP4 or INT4 weights with E4M3 activations per-tensor, per-row, or in groups or blocks of
  *   1x128 (W4A8).
  * - Those weights, or FP8 ones in the recipes above, with BF16, FP16, MX or NVFP4 activations. The

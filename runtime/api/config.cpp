@@ -136,8 +136,12 @@ constexpr auto options = std::to_array<Option>({
     {"fast_accumulation", FlagOption{&Config::fast_accumulation}},
     {"gather_rows", TensorOption{&Config::gather_rows}},
     {"grouped_along_k", FlagOption{&Config::grouped_along_k}},
+    {"gamma_gradient", TensorOption{&Config::gamma_gradient}},
+    {"beta_gradient", TensorOption{&Config::beta_gradient}},
+    {"transposed_activations", FlagOption{&Config::transposed_activations}},
+    {"transposed_weights", FlagOption{&Config::transposed_weights}},
 });
-static_assert(options.size() == TILECAST_CONFIG_GROUPED_ALONG_K + 1);
+static_assert(options.size() == TILECAST_CONFIG_TRANSPOSED_WEIGHTS + 1);
 
 /// Likewise, from TILECAST_CONFIG_FIRST_EXPERT on.
 constexpr auto moe_options = std::to_array<Option>({

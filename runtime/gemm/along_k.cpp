@@ -33,7 +33,7 @@ void bind_batches_along_k(GemmCall& gemm) {
   const Config& config = gemm.config;
   const NamedSlot activations = gemm.activations[TILECAST_SLOT_DATA];
   const NamedSlot output = gemm.output[TILECAST_SLOT_DATA];
-  const std::int64_t m = activations->rows;
+  const std::int64_t m = gemm.sizes.source_rows;
   if (m % 16 != 0) {
     refuse("{} has {} rows, but {} needs a multiple of 16", activations.name(), m, along_k);
   }
@@ -46,11 +46,10 @@ void bind_batches_along_k(GemmCall& gemm) {
   }
   const Tables tables = tables_of(config, "with config.grouped_along_k");
   const std::int64_t tiles = tables.tile_batches->elements();
-  if (activations->width != tiles * config.tile_size) {
-    refuse(
-        "{} has shape {}, but needs config.tile_size = {} columns for each of the {} tiles of {}",
-        activations.name(), activations.shape_text(), config.tile_size, tiles,
-        tables.tile_batches.name());
+  if (gemm.sizes.k_bytes != bytes_of(dtype_of(gemm.spec.input), tiles * config.tile_size)) {
+    refuse("{} has shape {}, but needs config.tile_size = {} of k for each of the {} tiles of {}",
+           activations.name(), activations.shape_text(), config.tile_size, tiles,
+           tables.tile_batches.name());
   }
   gemm.bind_vector(operands::tile_batches, tables.tile_batches, TILECAST_DTYPE_INT32, tiles);
   gemm.bind_vector(operands::live_tiles, tables.live_tiles, TILECAST_DTYPE_INT32, 1);

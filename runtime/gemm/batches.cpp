@@ -14,11 +14,11 @@ using codegen::Batches;
 std::int64_t describe_one_batch(const GemmCall& gemm) {
   const NamedSlot activations = gemm.activations[TILECAST_SLOT_DATA];
   const NamedSlot output = gemm.output[TILECAST_SLOT_DATA];
-  if (output->rows != activations->rows) {
+  if (output->rows != gemm.sizes.source_rows) {
     refuse("{} has shape {}, but needs the {} rows of {}", output.name(), output.shape_text(),
-           activations->rows, activations.name());
+           gemm.sizes.source_rows, activations.name());
   }
-  check_same_row_axes(output, activations);
+  if (!gemm.spec.gemm.transposed_activations) check_same_row_axes(output, activations);
   return output->rows;
 }
 

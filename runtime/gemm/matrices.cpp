@@ -112,9 +112,54 @@ Matrix matrix_of(NamedSlot data) {
   return {data, data->rows, data->width, data->dense() ? data->width : data->row_stride()};
 }
 
+/// Where an operand has k as its rows.
+void measure_transposed(GemmCall& gemm, NamedSlot activations, NamedSlot weights, bool batched) {
+  codegen::Gemm& kernel = gemm.spec.gemm;
+  const bool by_k = kernel.transposed_weights;
+  const char* option = by_k ? "config.transposed_weights" : "config.transposed_activations";
+  if (kernel.expands() || is_quantized(gemm.spec.input) || kernel.gated) {
+    fail(TILECAST_ERROR_UNSUPPORTED, "{} needs two BF16 or two FP16 operands, and no gate", option);
+  }
+  if (kernel.transposed_activations &&
+      (batched || activations->shape.size() != 2 || gemm.config.token_scales != nullptr)) {
+    refuse(
+        "config.transposed_activations needs tilecast_gemm, activations of [k, m], and no "
+        "token_scales");
+  }
+  const std::int64_t rows = check_weights_shape(weights, batched, by_k);
+  const auto [n, k] = by_k ? std::pair(weights->width, rows) : std::pair(rows, weights->width);
+  const auto [m, own_k] = kernel.transposed_activations
+                              ? std::pair(activations->width, activations->rows)
+                              : std::pair(activations->rows, activations->width);
+  if (own_k != k) {
+    refuse("{} has shape {}, but with {} needs the k = {} of {}, which has shape {}",
+           activations.name(), activations.shape_text(), option, k, weights.name(),
+           weights.shape_text());
+  }
+  if (kernel.transposed_activations) check_extent(activations, "m", m, 16);
+  gemm.sizes.source_rows = static_cast<std::uint32_t>(m);
+  gemm.sizes.n = static_cast<std::uint32_t>(n);
+  gemm.sizes.k_bytes = static_cast<std::uint32_t>(2 * k);
+  gemm.sizes.batches = static_cast<std::uint32_t>(weights->rows / rows);
+}
+
+void measure_operands(GemmCall& gemm, NamedSlot activations, NamedSlot weights, bool batched) {
+  const std::int64_t n = check_weights_shape(weights, batched);
+  if (activations->width != weights->width) {
+    refuse("{} has shape {}, but needs the width k = {} of {}, which has shape {}",
+           activations.name(), activations.shape_text(), weights->width, weights.name(),
+           weights.shape_text());
+  }
+  codegen::GemmSizes& sizes = gemm.sizes;
+  sizes.source_rows = static_cast<std::uint32_t>(activations->rows);
+  sizes.n = static_cast<std::uint32_t>(n);
+  sizes.k_bytes = static_cast<std::uint32_t>(bytes_of(dtype_of(gemm.spec.input), weights->width));
+  sizes.batches = static_cast<std::uint32_t>(weights->rows / n);
+}
+
 }  // namespace
 
-std::int64_t check_weights_shape(NamedSlot weights, bool batched) {
+std::int64_t check_weights_shape(NamedSlot weights, bool batched, bool transposed) {
   const std::size_t rank = batched ? 3 : 2;
   if (weights->shape.size() != rank) {
     refuse("{} has shape {}, but must be {}", weights.name(), weights.shape_text(),
@@ -122,8 +167,9 @@ std::int64_t check_weights_shape(NamedSlot weights, bool batched) {
                    : "[n, k]; tilecast_batched_gemm takes [batches, n, k]");
   }
   const std::int64_t n = weights->shape[rank - 2];
-  check_extent(weights, "n", n, 16);
-  check_extent(weights, "k", weights->width, std::max<std::int64_t>(row_unit(weights), 16));
+  check_extent(weights, transposed ? "k" : "n", n, 16);
+  check_extent(weights, transposed ? "n" : "k", weights->width,
+               std::max<std::int64_t>(row_unit(weights), 16));
   if (weights->rows == 0) {
     refuse("{} has shape {}, but needs at least one batch", weights.name(), weights.shape_text());
   }
@@ -160,19 +206,12 @@ void bind_operands(GemmCall& gemm, bool batched) {
   } else {
     describe_native_formats(gemm, activations, weights);
   }
-  const std::int64_t n = check_weights_shape(weights, batched);
-  if (activations->width != weights->width) {
-    refuse("{} has shape {}, but needs the width k = {} of {}, which has shape {}",
-           activations.name(), activations.shape_text(), weights->width, weights.name(),
-           weights.shape_text());
-  }
+  codegen::Gemm& kernel = gemm.spec.gemm;
+  kernel.transposed_activations = gemm.config.transposed_activations;
+  kernel.transposed_weights = gemm.config.transposed_weights;
+  (kernel.has_transposed() ? measure_transposed : measure_operands)(gemm, activations, weights,
+                                                                    batched);
   check_rows(activations);
-
-  codegen::GemmSizes& sizes = gemm.sizes;
-  sizes.source_rows = static_cast<std::uint32_t>(activations->rows);
-  sizes.n = static_cast<std::uint32_t>(n);
-  sizes.k_bytes = static_cast<std::uint32_t>(bytes_of(dtype_of(gemm.spec.input), weights->width));
-  sizes.batches = static_cast<std::uint32_t>(weights->rows / n);
   if (!has_byte_scales(gemm.activations)) {
     bind_operand(gemm.call, operands::activations, activations);
   }

@@ -8,7 +8,7 @@
 namespace tilecast::runtime {
 
 /// Refuses weights that are not [n, k] or [batches, n, k] as `batched` says. Returns n.
-std::int64_t check_weights_shape(NamedSlot weights, bool batched);
+std::int64_t check_weights_shape(NamedSlot weights, bool batched, bool transposed = false);
 
 /// Binds the rows of activations or weights, which start at multiples of 16 bytes.
 void bind_operand(Call& call, codegen::Operand operand, NamedSlot data,

@@ -83,7 +83,18 @@ void check_programs(const GemmPrograms& programs) {
   }
 }
 
+/// Square weights would pass for their own transposes.
+void check_no_gemm_options(const Config& config) {
+  for (const auto& [is_set, option] : {std::pair{config.transposed_weights, "transposed_weights"},
+                                       {config.transposed_activations, "transposed_activations"},
+                                       {config.grouped_along_k, "grouped_along_k"},
+                                       {config.gather_rows != nullptr, "gather_rows"}}) {
+    if (is_set) refuse("config.{} is set, but is not for a layer", option);
+  }
+}
+
 codegen::Gemm activation_of(Config config) {
+  check_no_gemm_options(config);
   if (config.programs) {
     check_programs(*config.programs);
   } else if (config.activation == TILECAST_ACTIVATION_NONE) {

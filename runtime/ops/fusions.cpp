@@ -27,12 +27,22 @@ codegen::Prologue read_prologue(const Config& config) {
   const bool activation = prologue.activation != codegen::Activation::none;
   prologue.zero_centered = norm && config.zero_centered_gamma;
   check_needs(config.gated, "gated", activation, "config.activation");
-  check_needs(prologue.backward, "gradient", activation, "config.activation");
-  if ((prologue.gated || prologue.backward) && (prologue.residual || norm)) {
+  check_needs(prologue.backward, "gradient", activation || norm,
+              "config.activation or config.norm");
+  if (activation && (prologue.gated || prologue.backward) && (prologue.residual || norm)) {
     refuse("config.{} cannot go with {}", prologue.residual ? "residual" : "norm",
            prologue.backward ? (prologue.gated ? "a gated backward activation (config.gradient)"
                                                : "a backward activation (config.gradient)")
                              : "a gated activation");
+  }
+  if (prologue.backward && (prologue.residual || prologue.beta)) {
+    refuse("config.{} cannot go with a backward norm (config.gradient)",
+           prologue.residual ? "residual" : "beta");
+  }
+  for (const auto& [sums, name] : {std::pair{config.gamma_gradient, "gamma_gradient"},
+                                   {config.beta_gradient, "beta_gradient"}}) {
+    check_needs(sums != nullptr, name, norm && prologue.backward,
+                "config.norm and config.gradient");
   }
   check_needs(config.residual_output != nullptr, "residual_output", prologue.residual,
               "config.residual");
@@ -125,6 +135,8 @@ const char* first_fusion(const Config& config, bool beside_activation) {
   if (config.rsigma != nullptr) return "rsigma";
   if (config.gated && !beside_activation) return "gated";
   if (config.gradient != nullptr) return "gradient";
+  if (config.gamma_gradient != nullptr) return "gamma_gradient";
+  if (config.beta_gradient != nullptr) return "beta_gradient";
   if (config.gather_rows != nullptr) return "gather_rows";
   return nullptr;
 }
@@ -178,12 +190,23 @@ void bind_prologue_outputs(Job& job, NamedSlot source, const Config& config) {
   }
   prologue.mean = bind_statistic(job, operands::mean, config.mean, "config.mean", source);
   prologue.rsigma = bind_statistic(job, operands::rsigma, config.rsigma, "config.rsigma", source);
-  if (config.bias_gradient != nullptr && job.domain.whole.columns != 0) {
-    prologue.bias_gradient = true;
-    const NamedSlot sums = data_of(config.bias_gradient, "config.bias_gradient");
+  for (const ColumnSums& each : column_sums(config)) {
+    if (each.tensor == nullptr || job.domain.whole.columns == 0) continue;
+    prologue.*each.flag = true;
+    const NamedSlot sums = data_of(each.tensor, each.name);
     check_vector(sums, dtype_of(plain_format(sums)), job.domain.whole.columns);
     job.call.include(Matrix(sums), Access::write, bytes_of(sums->dtype, 1));
   }
+}
+
+std::array<ColumnSums, 3> column_sums(const Config& config) {
+  using codegen::Prologue;
+  return {{{config.bias_gradient, "config.bias_gradient", &Prologue::bias_gradient,
+            operands::bias_partials},
+           {config.gamma_gradient, "config.gamma_gradient", &Prologue::gamma_gradient,
+            operands::gamma_partials},
+           {config.beta_gradient, "config.beta_gradient", &Prologue::beta_gradient,
+            operands::beta_partials}}};
 }
 
 void bind_hadamard(Job& job, NamedSlot source, const Config& config) {

@@ -21,4 +21,14 @@ void check_no_prologue(const Config& config, const char* what);
 /// Checks the rows of a job that has the transform, and binds its signs.
 void bind_hadamard(Job& job, NamedSlot source, const Config& config);
 
+/// A sum over all rows that a prologue can give.
+struct ColumnSums {
+  tilecast_tensor tensor;
+  const char* name;
+  bool codegen::Prologue::* flag;
+  codegen::Operand partials;
+};
+
+std::array<ColumnSums, 3> column_sums(const Config& config);
+
 }  // namespace tilecast::runtime

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "runtime/ops/checks.h"
+#include "runtime/ops/fusions.h"
 #include "runtime/ops/jobs.h"
 #include "runtime/ops/operations.h"
 #include "runtime/ops/row_sum.h"
@@ -21,11 +22,15 @@ bool overwrites_halves(const Job& job) {
          output == job.call.place(operands::input).address;
 }
 
+std::size_t bytes_of_one_sum(const Job& job) {
+  const auto [rows, width] = job.domain.whole;
+  return padded_part(partial_rows(rows) * width * sizeof(float));
+}
+
 /// The workspace starts with these, and then has the result of a prologue that is staged.
 std::size_t partials_bytes(const Job& job) {
-  const auto [rows, width] = job.domain.whole;
-  return job.spec.prologue.bias_gradient ? padded_part(partial_rows(rows) * width * sizeof(float))
-                                         : 0;
+  const int sums = job.spec.prologue.column_sums();
+  return sums == 0 ? 0 : sums * bytes_of_one_sum(job);
 }
 
 /// Writes the prologue's result in the input's format.
@@ -86,9 +91,16 @@ void quantize(NamedTensor input, NamedTensor output, const Config& config, tilec
   Job job;
   prepare_quantize(job, input, output, config);
   const KernelSpec& spec = job.spec;
-  const bool sums = spec.prologue.bias_gradient;
-  const Place partials = dense_place(workspace_start, codegen::Format::fp32, spec.width);
-  if (sums) job.call.bind(operands::bias_partials, partials);
+  const auto for_each_sum = [&](const auto& visit) {
+    std::uint64_t address = workspace_start;
+    for (const ColumnSums& each : column_sums(config)) {
+      if (!(spec.prologue.*each.flag)) continue;
+      visit(each, dense_place(address, codegen::Format::fp32, spec.width));
+      address += bytes_of_one_sum(job);
+    }
+  };
+  for_each_sum(
+      [&](const ColumnSums& each, Place partials) { job.call.bind(each.partials, partials); });
   Plan plan;
   plan.need_workspace(workspace_size(job), config, job.call);
   if (!job.empty()) {
@@ -96,14 +108,13 @@ void quantize(NamedTensor input, NamedTensor output, const Config& config, tilec
   } else if (clears_only(job)) {
     add_step(plan, job, clear_kernel(spec));
   }
-  if (sums) {
+  for_each_sum([&](const ColumnSums& each, Place partials) {
     // Summing a row of zeros, unlike filling the result, obeys the no-op flag.
     if (job.empty())
       plan.add_fill(partials, 1, static_cast<std::int64_t>(partials.pitch), job.call);
-    add_row_sum(
-        plan, job, partials, {partial_rows(job.domain.whole.rows), spec.width},
-        Matrix(data_of(config.bias_gradient, "config.bias_gradient"), 1, spec.width, spec.width));
-  }
+    add_row_sum(plan, job, partials, {partial_rows(job.domain.whole.rows), spec.width},
+                Matrix(data_of(each.tensor, each.name), 1, spec.width, spec.width));
+  });
   if (!plan.steps.empty()) run(plan, job.call.device(stream), stream);
 }
 

@@ -47,6 +47,8 @@ struct Config {
   tilecast_tensor gather_rows = nullptr;
   tilecast_tensor gradient = nullptr;
   tilecast_tensor bias_gradient = nullptr;
+  tilecast_tensor gamma_gradient = nullptr;
+  tilecast_tensor beta_gradient = nullptr;
   bool hadamard = false;
   std::int64_t hadamard_signs = 0;
   tilecast_tensor hadamard_matrix = nullptr;
@@ -68,6 +70,8 @@ struct Config {
   bool accumulate = false;
   bool fast_accumulation = false;
   bool grouped_along_k = false;
+  bool transposed_activations = false;
+  bool transposed_weights = false;
   /// Null if there is neither an epilogue nor a decoder.
   std::shared_ptr<const GemmPrograms> programs;
 

@@ -83,8 +83,11 @@ void RandomOperands::bind_gemm(Step& step) {
   const std::int64_t rows = sizes.rows;
   const std::int64_t channels = std::int64_t{sizes.batches} * sizes.n;
   // These fail first if the sizes are too large for the device.
-  bind(step, operands::weights, gemm.weights, {channels, k});
-  bind(step, operands::activations, spec.input, {rows, k});
+  using tile::Extents;
+  bind(step, operands::weights, gemm.weights,
+       gemm.transposed_weights ? Extents{sizes.batches * k, sizes.n} : Extents{channels, k});
+  bind(step, operands::activations, spec.input,
+       gemm.transposed_activations ? Extents{k, ceil_div(rows, 16) * 16} : Extents{rows, k});
   bind(step, operands::output, spec.output, {rows, sizes.width}, Access::write);
   if (gemm.batches != codegen::Batches::one) bind_tables(step);
   if (gemm.block_scaled) {

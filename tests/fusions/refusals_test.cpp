@@ -28,6 +28,17 @@ TEST(FusionRefusals, GatedOrBackwardWithoutAnActivation) {
   EXPECT_TRUE(refuses(FusedJob(groups, {.backward = true}), {"gradient", "activation"}));
 }
 
+TEST(FusionRefusals, WhatABackwardNormHasNoUseFor) {
+  constexpr Fusion backward{.norm = TILECAST_NORM_LAYER, .backward = true};
+  Fusion with_beta = backward;
+  with_beta.beta = true;
+  EXPECT_TRUE(refuses(FusedJob(groups, with_beta), {"config.beta", "backward norm"}));
+  FusedJob forward(groups, whole_norm);
+  forward.config.set_tensor(TILECAST_CONFIG_GAMMA_GRADIENT,
+                            forward.fused.tensor(TILECAST_CONFIG_GAMMA));
+  EXPECT_TRUE(refuses(forward, {"gamma_gradient", "config.gradient"}));
+}
+
 TEST(FusionRefusals, AMissingTensor) {
   for (const auto& [option, name] :
        {std::pair{TILECAST_CONFIG_GAMMA, "gamma"}, {TILECAST_CONFIG_RESIDUAL, "residual"}}) {

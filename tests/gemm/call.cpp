@@ -79,6 +79,16 @@ Call::Call(const Product& description)
   if (scheme.global_amax) output.set_slot(TILECAST_SLOT_AMAX, {nullptr, fp32, {1}});
   if (product.repacked) weights = repacked_like(weights, product.order());
   if (product.fast_accumulation) config.set_int(TILECAST_CONFIG_FAST_ACCUMULATION, 1);
+  const auto transpose = [&](Tensor& operand, tilecast_config_option option) {
+    const Buffer data = operand.slot(TILECAST_SLOT_DATA);
+    std::vector<int64_t> shape = data.extents();
+    std::swap(shape.back(), shape[shape.size() - 2]);
+    operand.set_data(nullptr, data.dtype, shape);
+    config.set_int(option, 1);
+  };
+  if (product.transposed_activations)
+    transpose(activations, TILECAST_CONFIG_TRANSPOSED_ACTIVATIONS);
+  if (product.transposed_weights) transpose(weights, TILECAST_CONFIG_TRANSPOSED_WEIGHTS);
   add_epilogue();
   add_batches();
   use(product.variant, product.schedule);

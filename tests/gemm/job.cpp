@@ -41,6 +41,17 @@ Matrix complement(Matrix matrix) {
   return matrix;
 }
 
+/// Of each of so many matrices, which lie one after another.
+Matrix transposes(const Matrix& stack, int64_t matrices) {
+  const int64_t rows = stack.rows / matrices;
+  Matrix result{stack.dtype, matrices * stack.width, rows, stack.codes};
+  for (int64_t i = 0; i < std::ssize(stack.codes); ++i) {
+    const int64_t row = i / stack.width;
+    result.codes[(row / rows * stack.width + i % stack.width) * rows + row % rows] = stack.codes[i];
+  }
+  return result;
+}
+
 /// How a grid of scales lies in memory. All else there is 0xFF, which is NaN.
 struct ScaleStorage {
   tilecast_scale_layout layout;
@@ -119,6 +130,13 @@ LoadedCall::LoadedCall(const Product& description, Operands values)
     const Tensor standard = std::exchange(weights, repacked_like(weights, product.order()));
     for (DeviceMatrix& memory : fill_repacked(weights, standard))
       inputs_.push_back(std::move(memory));
+  }
+  if (product.transposed_activations) {
+    load(activations.handle(), TILECAST_SLOT_DATA, transposes(operands.activations.data, 1));
+  }
+  if (product.transposed_weights) {
+    load(weights.handle(), TILECAST_SLOT_DATA,
+         transposes(operands.weights.data, product.batch_count()));
   }
   if (product.output.global_amax) {
     load(output.handle(), TILECAST_SLOT_AMAX, Matrix::scalar(*product.output.global_amax));

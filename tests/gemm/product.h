@@ -153,6 +153,8 @@ struct Product {
   /// The weights are repacked for the activations before the call.
   bool repacked = false;
   bool fast_accumulation = false;
+  bool transposed_activations = false;
+  bool transposed_weights = false;
   /// Small integers and powers of two, whose sums no order of addition rounds.
   bool exact = false;
   uint64_t seed = 1;
@@ -172,7 +174,10 @@ struct Product {
     return inputs.weights.has_row_blocks() ||
            (reference::is_fp8(inputs.weights.dtype) && !has_fp8_operands());
   }
-  bool has_one_orientation() const { return decodes_weights() || output.dtype == e2m1; }
+  bool has_one_orientation() const {
+    return decodes_weights() || output.dtype == e2m1 || transposed_activations ||
+           transposed_weights;
+  }
   int64_t batch_count() const { return std::ssize(rows); }
   int64_t width() const { return epilogue.swiglu ? n / 2 : n; }
   /// A dense product is one tile.

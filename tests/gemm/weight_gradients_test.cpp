@@ -111,6 +111,8 @@ INSTANTIATE_TEST_SUITE_P(
         // Three tiles, which a cluster's two blocks do not divide.
         {"Groups", {.inputs = both_in_groups, .n = 48, .rows = {272}}},
         {"Bf16", {.n = 272, .rows = {48}}},
+        {"Transposed",
+         {.n = 272, .rows = {144}, .transposed_activations = true, .transposed_weights = true}},
         {"PerTensor", {.inputs = {{e5m2, Scaled::tensor}, {e4m3, Scaled::tensor}}, .rows = {16}}},
         {"DeepSeek", {.inputs = deepseek, .n = 144, .rows = {32}}},
     }),
@@ -156,7 +158,7 @@ TEST(GemmAlongKRefusals, NameTheirCause) {
   const Product plain{.rows = {16}};
   EXPECT_TRUE(is_refused({}, nothing, "multiple of 16"));
   EXPECT_TRUE(is_refused(plain, tile_size(64), "128 or 256"));
-  EXPECT_TRUE(is_refused(plain, tile_size(256), "columns for each of the 4 tiles"));
+  EXPECT_TRUE(is_refused(plain, tile_size(256), "of k for each of the 4 tiles"));
   const auto flatten = [](Call& call) {
     call.output.set_data(call.output.slot(TILECAST_SLOT_DATA).data, fp32, {32, 80});
   };

@@ -151,7 +151,7 @@ TEST(ProgramReductions, TotalsSumAllTheRows) {
 
 TEST(ProgramReductions, AFreeTileNeedNotHoldAPartialSum) {
   const Matrix x = matrix_of(70, 3, [](int64_t row, int64_t column) { return row * column; });
-  const Matrix sums = matrix_of(1, 3, [](int64_t, int64_t column) { return 69 * 35 * column; });
+  const Matrix sums = matrix_of(1, 3, [](int64_t, int64_t column) { return column * 69 * 35; });
   for (const int64_t block_rows : {1, 32}) {
     expect_results(
         free_text("%in: !data, %sums: !columns",

@@ -5,11 +5,14 @@ import torch
 from torch.nn import functional
 from torch_support import assert_same_bytes, randn, relative_error
 from training_support import (
+    ACTIVATIONS,
     TOLERANCES,
     assert_close_to_fp64,
+    in_fp64,
     layer_formula,
     layer_tensors,
     leaf,
+    linear_tensors,
     result_and_gradients,
     uneven_ids,
 )
@@ -19,14 +22,6 @@ import tilecast.torch as tc
 from tilecast.torch import training
 
 COLUMNS = tc.Format("fp8-1x128", rowwise=False, columnwise=True)
-
-
-def linear_tensors(device, rows=(3, 50), **dtype):
-    return {
-        "input": leaf(*rows, 144, device=device, **dtype),
-        "weight": leaf(80, 144, device=device, scale=1 / 12, **dtype),
-        "bias": leaf(80, device=device, **dtype),
-    }
 
 
 def layer(x, ids, weights, fc1, fc2, **options):
@@ -117,38 +112,14 @@ def test_the_layers_gradients(device, recipe):
         assert_same_bytes(ours(**tensors), found["result"])
 
 
-def gpt_oss(h):
-    gate, up = h[:, ::2].clamp(max=1.5), h[:, 1::2].clamp(-1.5, 1.5)
-    return (up + 1) * gate * torch.sigmoid(1.702 * gate)
-
-
-ACTIVATIONS = [
-    (
-        {
-            "swiglu_alpha": 1.702,
-            "swiglu_beta": 1,
-            "swiglu_limit": 1.5,
-            "gate_layout": "interleaved-gate-first",
-        },
-        gpt_oss,
-    ),
-    (
-        {"activation": "gelu-exact", "gated": True, "gate_layout": "halves-up-first"},
-        lambda h: h.chunk(2, -1)[0] * functional.gelu(h.chunk(2, -1)[1]),
-    ),
-    ({"activation": "srelu"}, lambda h: h.relu().square()),
-]
-
-
-@pytest.mark.parametrize(("options", "activation"), ACTIVATIONS)
-def test_other_activations_gradients(device, options, activation):
+@pytest.mark.parametrize(("options", "activation", "tolerance"), ACTIVATIONS)
+def test_other_activations_gradients(device, options, activation, tolerance):
     tensors = layer_tensors(device, tokens=37, halves=1 + ("gate_layout" in options))
     assert_close_to_fp64(
         lambda **each: layer(**each, recipe="bf16", **options),
         lambda **each: layer_formula(**each, activation=activation),
         tensors,
-        # Rounding to BF16 moves a few values across a clamp.
-        0.06 if activation is gpt_oss else 0.008,
+        tolerance,
     )
 
 
@@ -226,6 +197,43 @@ def test_a_weight_gradient_is_added_to_fp32(device, main_loop):
     for expert, found in enumerate(total):
         rows = slice(*starts[expert : expert + 2])
         assert relative_error(found, 1 + left[rows].T @ right[rows]) < 1e-3
+
+
+@pytest.mark.parametrize("main_loop", ["hopper", "portable"])
+def test_transposed_views_are_read_in_place(device, main_loop, monkeypatch):
+    monkeypatch.delattr("tilecast.torch._buffers.dense_copy")
+    x, w = randn(144, 80, device=device), randn(3, 144, 272, device=device)
+    counts = torch.tensor([3, 0, 77], device=device)
+    rows = x.T.contiguous()
+    for found, expected in [
+        (tc.gemm(x.T, w[0].T, main_loop=main_loop), x.double().T @ w[0].double()),
+        (tc.weight_gradient(x, w[1], main_loop=main_loop), x.double().T @ w[1].double()),
+        (
+            tc.grouped_gemm(rows, w.mT, counts, main_loop=main_loop),
+            grouped_formula(rows.double(), w.mT.double(), counts),
+        ),
+    ]:
+        assert relative_error(found, expected) < 0.003
+
+
+@pytest.mark.parametrize("norm", ["rms", "layer"])
+def test_a_norms_backward_pass(device, norm):
+    tensors = {"x": leaf(301, 272, device=device), "gamma": leaf(272, device=device, seed=1)}
+    tensors["beta"] = leaf(272, device=device, seed=2)
+
+    def formula(x, gamma, beta):
+        x = x - x.mean(-1, keepdim=True) if norm == "layer" else x
+        return functional.rms_norm(x, [272], 1 + gamma, eps=1e-5) + beta
+
+    expected = result_and_gradients(formula, in_fp64(tensors))
+    sums = {f"{name}_gradient": torch.empty(272, device=device) for name in ("gamma", "beta")}
+    with torch.no_grad():
+        options = {"gamma": tensors["gamma"], "zero_centered_gamma": True, "norm_epsilon": 1e-5}
+        gradient = randn(301, 272, device=device, seed=9)
+        found = tc.quantize(tensors["x"], "fp32", norm=norm, gradient=gradient, **options, **sums)
+    assert relative_error(found.data, expected["x"]) < 1e-6
+    for name in ("gamma", "beta"):
+        assert relative_error(sums[f"{name}_gradient"], expected[name]) < 1e-6
 
 
 def test_columnwise_data_is_an_operand(device):

@@ -77,3 +77,37 @@ def layer_tensors(
         for name, (shape, scale) in shapes.items()
     }
     return {**tensors, "ids": uneven_ids(tokens, device, first)}
+
+
+def linear_tensors(device, rows=(3, 50), n=80, k=144, **dtype):
+    return {
+        "input": leaf(*rows, k, device=device, **dtype),
+        "weight": leaf(n, k, device=device, scale=1 / 12, **dtype),
+        "bias": leaf(n, device=device, **dtype),
+    }
+
+
+def gpt_oss(h):
+    gate, up = h[:, ::2].clamp(max=1.5), h[:, 1::2].clamp(-1.5, 1.5)
+    return (up + 1) * gate * torch.sigmoid(1.702 * gate)
+
+
+ACTIVATIONS = [
+    (
+        {
+            "swiglu_alpha": 1.702,
+            "swiglu_beta": 1,
+            "swiglu_limit": 1.5,
+            "gate_layout": "interleaved-gate-first",
+        },
+        gpt_oss,
+        # Rounding to BF16 moves a few values across a clamp.
+        0.06,
+    ),
+    (
+        {"activation": "gelu-exact", "gated": True, "gate_layout": "halves-up-first"},
+        lambda h: h.chunk(2, -1)[0] * functional.gelu(h.chunk(2, -1)[1]),
+        0.008,
+    ),
+    ({"activation": "srelu"}, lambda h: h.relu().square(), 0.008),
+]

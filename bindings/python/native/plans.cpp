@@ -102,6 +102,7 @@ class Plans {
         alike->second, [&](const auto& plan) { return plan->numbers.suit(signature.numbers); });
     if (found == alike->second.end()) return nb::none();
     // Allocating runs Python, and so other threads, which may empty the table.
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
     const std::shared_ptr<const OpPlan> kept = *found;
     if (!kept->current_gpu.is_none() && nb::cast<int>(kept->current_gpu()) != kept->device) {
       return nb::none();

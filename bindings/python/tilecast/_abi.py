@@ -77,7 +77,8 @@ OPTIONS = _numbered("""
     tile_size route_map tile_batches tile_limits live_tiles padded_rows scales_follow_padded_rows
     main_loop orientation gemm_schedule
     hadamard_matrix hide_nan nvfp4_prescaled accumulate fast_accumulation
-    gather_rows grouped_along_k
+    gather_rows grouped_along_k gamma_gradient beta_gradient
+    transposed_activations transposed_weights
 """) | _numbered(
     "first_expert all_experts moe_tile_size moe_format fc1_calibration fc2_calibration fc2_bias "
     "fc2_schedule",

@@ -18,6 +18,8 @@ GateLayout = Literal[
 ]
 #: As PyTorch's models keep their weights. The C API's default is TensorRT-LLM's.
 DEFAULT_GATE_LAYOUT: GateLayout = "halves-gate-first"
+#: A quantizer's sums over all rows.
+COLUMN_SUMS = ("bias_gradient", "gamma_gradient", "beta_gradient")
 #: Those that `moe` takes as tensors, and their defaults.
 SWIGLU_NUMBERS = {"swiglu_alpha": 1.0, "swiglu_beta": 0.0, "swiglu_limit": math.inf}
 _NUMBERS = {"alpha", "limit", "gate_scale", *SWIGLU_NUMBERS}
@@ -40,7 +42,7 @@ class Fusions(Activation, Generic[Array], total=False):
     gamma: Array | None
     beta: Array | None
     zero_centered_gamma: bool | None
-    #: Selects the activation's backward form.
+    #: Selects the backward form of the activation or the norm.
     gradient: Array | None
 
 
@@ -69,6 +71,15 @@ class Moe(Gemm[Array, Factor], total=False):
     )
     fc1_calibration: Factor | None
     fc2_calibration: Factor | None
+
+
+class LayerActivation(Activation, total=False):
+    """That of a layer with gradients, where SwiGLU's numbers are the same for all experts."""
+
+    gate_layout: GateLayout | None
+    swiglu_limit: float | None
+    swiglu_alpha: float | None
+    swiglu_beta: float | None
 
 
 class Table:

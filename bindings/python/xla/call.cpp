@@ -115,6 +115,12 @@ void Call::run(std::string_view operation, tilecast_stream stream) const {
     check(tilecast_batched_gemm(argument(0), argument(1), argument(2), nullptr, config, stream));
   } else if (operation == "moe_tables_from_offsets") {
     check(tilecast_moe_tables_from_offsets(argument(0), config, stream));
+  } else if (operation == "moe_route") {
+    std::int64_t experts = 0;
+    check(tilecast_config_get_int(config, TILECAST_CONFIG_ALL_EXPERTS, &experts));
+    check(tilecast_moe_route(argument(0), experts, argument(1), config, stream));
+  } else if (operation == "moe_combine") {
+    check(tilecast_moe_combine(argument(0), argument(1), argument(2), argument(3), config, stream));
   } else if (operation == "moe") {
     check(tilecast_moe(argument(0), argument(1), argument(2), argument(3), argument(4), argument(5),
                        config, stream));

@@ -65,7 +65,9 @@ Geometry::Geometry(const KernelSpec& spec, bool with_table)
   const int tokens = spec.gemm.schedule.tokens;
   divide_tile(*this, spec.gemm);
   // Small boxes let an expert's last tile leave out most of its padding.
-  box_tokens = spec.gemm.has_row_batches() ? std::min(tokens, part_rows) : tokens;
+  box_tokens = spec.gemm.has_row_batches() || spec.gemm.transposed_activations
+                   ? std::min(tokens, part_rows)
+                   : tokens;
   scale_span = scale_span_of(*this, spec.gemm);
   divide_epilogue(*this, spec);
 }

@@ -112,17 +112,31 @@ TensorMapShape matrix_map(const Strided& matrix, uint64_t row_bytes, uint64_t ro
           .pitches = {1, matrix.pitch, 0, 0}};
 }
 
+uint64_t weight_matrices(const KernelSpec& spec, const GemmArguments& p) {
+  return spec.gemm.has_row_batches() ? uint64_t{p.first_batch} + p.batches : 1;
+}
+
 /// [expert, up or gate, column of the output, k], so that a box holds one half wherever it lies.
 TensorMapShape weight_map(const KernelSpec& spec, const GemmArguments& p, const Geometry& g) {
   const uint64_t pitch = p.operands[operands::weights].pitch;
-  return {
-      .address = p.operands[operands::weights].address,
-      .rank = 4,
-      .box = {static_cast<uint32_t>(g.weight_bytes), static_cast<uint32_t>(g.columns), 1, 1},
-      .extents = {p.k_bytes / (g.panels * swizzle_bytes / g.weight_bytes), p.width, p.n / p.width,
-                  spec.gemm.has_row_batches() ? uint64_t{p.first_batch} + p.batches : 1},
-      .pitches = {1, spec.gemm.interleaved ? 2 * pitch : pitch,
-                  spec.gemm.interleaved ? pitch : p.width * pitch, p.n * pitch}};
+  return {.address = p.operands[operands::weights].address,
+          .rank = 4,
+          .box = {static_cast<uint32_t>(g.weight_bytes), static_cast<uint32_t>(g.columns), 1, 1},
+          .extents = {p.k_bytes / (g.panels * swizzle_bytes / g.weight_bytes), p.width,
+                      p.n / p.width, weight_matrices(spec, p)},
+          .pitches = {1, spec.gemm.interleaved ? 2 * pitch : pitch,
+                      spec.gemm.interleaved ? pitch : p.width * pitch, p.n * pitch}};
+}
+
+/// [expert, k, the operand's other side]. A box has a slice of k, and 64 of the other.
+TensorMapShape transposed_map(const Strided& matrix, uint64_t extent, uint64_t k_bytes,
+                              uint64_t matrices) {
+  const uint64_t k = k_bytes / 2;
+  return {.address = matrix.address,
+          .rank = 4,
+          .box = {swizzle_bytes, swizzle_bytes / 2, 1, 1},
+          .extents = {2 * extent, k, 1, matrices},
+          .pitches = {1, matrix.pitch, matrix.pitch, k * matrix.pitch}};
 }
 
 /// [expert, chunk, eight rows, their bytes]. A box has a slice of a run of rows.
@@ -153,11 +167,18 @@ GemmLaunch hopper_launch(const KernelSpec& spec, const Geometry& geometry,
   launch.blocks = schedule.splits != 1
                       ? tiles * schedule.splits
                       : std::min(ceil_div(tiles, schedule.cluster), clusters) * schedule.cluster;
-  if (!spec.gemm.routed) {
-    launch.maps[0] = matrix_map(arguments.operands[operands::activations], arguments.k_bytes,
-                                arguments.source_rows, geometry.box_tokens);
+  const Strided& activations = arguments.operands[operands::activations];
+  if (spec.gemm.transposed_activations) {
+    launch.maps[0] = transposed_map(activations, arguments.source_rows, arguments.k_bytes, 1);
+  } else if (!spec.gemm.routed) {
+    launch.maps[0] =
+        matrix_map(activations, arguments.k_bytes, arguments.source_rows, geometry.box_tokens);
   }
-  launch.maps[1] = (spec.gemm.repacked ? repacked_map : weight_map)(spec, arguments, geometry);
+  launch.maps[1] =
+      spec.gemm.transposed_weights
+          ? transposed_map(arguments.operands[operands::weights], arguments.n, arguments.k_bytes,
+                           weight_matrices(spec, arguments))
+          : (spec.gemm.repacked ? repacked_map : weight_map)(spec, arguments, geometry);
   if (geometry.staging_buffers != 0) {
     const uint64_t matrices = spec.gemm.batches == Batches::along_k ? arguments.batches : 1;
     launch.maps[2] = matrix_map(arguments.operands[operands::output],
@@ -175,9 +196,11 @@ std::string hopper_instructions(const Gemm& gemm, const Geometry& g, const std::
         "#define MULTIPLY_QUARTER wgmma_{3}_held_{0}\n#define MULTIPLY_IN_WARP mma_{0}\n",
         types, g.mma_n, narrower(2), narrower(4));
   }
+  std::string form = gemm.expands() ? "held_" : "";
+  if (gemm.transposed_activations) form += "mt_";
+  if (gemm.transposed_weights) form += "nt_";
   return fmt::format("#define MULTIPLY wgmma_{0}_{2}{3}\n#define MULTIPLY_TWICE wgmma_{1}_{2}{3}\n",
-                     g.mma_n, g.overlaps ? 2 * g.mma_n : g.mma_n, gemm.expands() ? "held_" : "",
-                     types);
+                     g.mma_n, g.overlaps ? 2 * g.mma_n : g.mma_n, form, types);
 }
 
 }  // namespace

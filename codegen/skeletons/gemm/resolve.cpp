@@ -39,6 +39,10 @@ void check_operands(const KernelSpec& spec) {
   require(!gemm.block_scaled || !halves, "block-scaled needs FP8 operands");
   require(!gemm.channel_blocks || (gemm.block_scaled && !gemm.expands()),
           "channel-blocks needs block-scaled, and weights that are not expanded");
+  require(!gemm.has_transposed() || (halves && !gemm.expands() && !gemm.gated),
+          "transposed operands need in and by of 16 bits, and no gate");
+  require(!gemm.transposed_activations || !gemm.has_row_batches(),
+          "transposed-in needs batches=one or k");
   require(!gemm.routed || gemm.has_row_batches(), "routed needs batches=host or device");
   require(gemm.batches != Batches::along_k ||
               (!gemm.expands() && !has_epilogue(spec) && gemm.activation == Activation::none &&

@@ -102,8 +102,9 @@ GemmProblem usual_problem(const Gemm& gemm) {
 /// a store must not reach into the next batch's output, so it has few rows.
 Orientation needed_orientation(const KernelSpec& spec) {
   if (spec.gemm.expands()) return Orientation::channels;
-  return is_paired(spec.output) || spec.gemm.batches == Batches::along_k ? Orientation::tokens
-                                                                         : Orientation::any;
+  const bool tokens =
+      is_paired(spec.output) || spec.gemm.batches == Batches::along_k || spec.gemm.has_transposed();
+  return tokens ? Orientation::tokens : Orientation::any;
 }
 
 const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size) {
@@ -116,8 +117,12 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
   }
   if (const Orientation needed = needed_orientation(spec);
       needed != Orientation::any && needed != schedule.orientation) {
-    return "decoded weights take the M side, and with other weights tokens do if the output is FP4 "
-           "or the batches lie along k";
+    return "decoded weights take the M side, and with other weights tokens do if the output is "
+           "FP4, the batches lie along k or an operand is transposed";
+  }
+  if ((spec.gemm.transposed_activations && schedule.tokens < part_rows) ||
+      (spec.gemm.transposed_weights && schedule.channels < part_rows)) {
+    return "a tile needs at least 64 columns of a transposed operand";
   }
   if (spec.gemm.batches == Batches::along_k && schedule.slices != 1) {
     return "batches along k need stages of one slice";

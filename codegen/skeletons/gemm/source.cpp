@@ -30,6 +30,8 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"rows_on_device", gemm.batches == Batches::device},
       {"along_k", gemm.batches == Batches::along_k},
       {"routed", gemm.routed},
+      {"transposed_tokens", gemm.transposed_activations},
+      {"transposed_weights", gemm.transposed_weights},
       {"block_scaled", gemm.block_scaled},
       {"gated", gemm.gated},
       {"decodes", gemm.expands()},

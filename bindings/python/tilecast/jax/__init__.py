@@ -1,6 +1,7 @@
 """tilecast for JAX; see docs/python.md. Arrays on the CPU run on the emulator."""
 
 from ..formats import Format
+from . import training
 from ._array import QuantizedArray, dequantize
 from ._experts import moe
 from ._grouped import grouped_gemm
@@ -23,4 +24,5 @@ __all__ = [
     "quantize",
     "repack",
     "rht_amax",
+    "training",
 ]

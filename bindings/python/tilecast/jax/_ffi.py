@@ -142,6 +142,9 @@ _QUERIES: dict[str, Callable[..., int]] = {
     "gemm": _native.gemm_workspace_size,
     "batched_gemm": _native.gemm_workspace_size,
     "moe": _native.moe_workspace_size,
+    "moe_route": lambda device, ids, _, config: _native.moe_route_workspace_size(
+        device, ids, dict(config)[_abi.OPTIONS["all_experts"]]
+    ),
 }
 
 
@@ -241,7 +244,7 @@ def _register() -> None:
     }
     # The same handlers under each operation's name, which HLO and profiles then show.
     others = ("dequantize", "compute_amax", "compute_scale", "convert_scales", "repack")
-    for operation in (*_QUERIES, *others, "moe_tables_from_offsets", "program"):
+    for operation in (*_QUERIES, *others, "moe_tables_from_offsets", "moe_combine", "program"):
         jax.ffi.register_ffi_target(f"tilecast_{operation}", on_cpu, platform="cpu")
         jax.ffi.register_ffi_target(f"tilecast_{operation}", on_gpu, platform="CUDA")
 

@@ -52,6 +52,7 @@ class _Table(_options.Table):
 
 
 FUSIONS, EPILOGUE, MOE_OPTIONS = map(_Table, (Fusions, Epilogue, MoeOptions))
+LAYER_ACTIVATION = _Table(_options.LayerActivation)
 
 
 def as_factor(call: str, name: str, value: ArrayLike) -> jax.Array:

@@ -20,6 +20,7 @@ from jax.experimental.custom_partitioning import (
     custom_partitioning,
 )
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 
 from ..errors import UnsupportedError
 
@@ -61,6 +62,10 @@ class Shard:
     def sum(self, arrays: Tree, names: Iterable[str]) -> Tree:
         axes = self.axes(names)
         return jax.lax.psum(arrays, axes) if axes else arrays
+
+    def dtype_of_terms(self, like: jax.Array, names: Iterable[str]) -> DTypeLike:
+        """Shards add up in FP32."""
+        return jnp.float32 if self.axes(names) else like.dtype
 
     def spec(self, names: Names) -> PartitionSpec:
         return PartitionSpec(*(self.axes([name]) or None for name in names))

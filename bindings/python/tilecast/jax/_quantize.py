@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from .. import _abi
 from .._layout import Part, Shape
-from .._options import computes_amax, is_gated
+from .._options import COLUMN_SUMS, computes_amax, is_gated
 from ..errors import InvalidArgumentError
 from ..formats import Format, _as_format
 from . import _ffi, _options, _scaling
@@ -21,7 +21,9 @@ from ._options import Factor, Fusions
 from ._partition import Arrays, Names, Operation, Shard, apply, largest_amax
 from ._storage import AMAXES, CELL, Storage
 
-Extra = Literal["residual_output", "mean", "rsigma", "bias_gradient"]
+Extra = Literal[
+    "residual_output", "mean", "rsigma", "bias_gradient", "gamma_gradient", "beta_gradient"
+]
 _CALL = "tilecast.jax.quantize"
 
 
@@ -149,9 +151,8 @@ class _Job:
 
     def result_names(self, arrays: Arrays) -> dict[str, Names]:
         axes = _axes_of(arrays["x"])
-        extras = dict(
-            residual_output=axes, mean=axes[:-1], rsigma=axes[:-1], bias_gradient=axes[-1:]
-        )
+        extras = dict(residual_output=axes, mean=axes[:-1], rsigma=axes[:-1])
+        extras |= dict.fromkeys(COLUMN_SUMS, axes[-1:])
         cells = () if "amax" in arrays else self.amaxes
         return {
             **self.storage.names(axes),
@@ -165,7 +166,7 @@ class _Job:
         if self.gated or "gamma" in arrays:
             cuts[-1] = 1
         matrices = frozenset(arrays.keys() & {"x", "residual", "gradient"})
-        spans_rows = "bits" in arrays or results.keys() & {"bias_gradient", *AMAXES}
+        spans_rows = "bits" in arrays or results.keys() & {*COLUMN_SUMS, *AMAXES}
         return Operation(
             _CALL,
             run,
@@ -213,8 +214,8 @@ class _Job:
         )
         if "scale" in arrays:
             results["amax"] = shard.max(results["amax"], axes)
-        if "bias_gradient" in results:
-            results["bias_gradient"] = shard.sum(results["bias_gradient"], axes[:-1])
+        for name in filter(results.__contains__, COLUMN_SUMS):
+            results[name] = shard.sum(results[name], axes[:-1])
         return results | found
 
     def _extra_results(self, x: jax.Array, shape: Shape) -> _ffi.Options:
@@ -222,7 +223,7 @@ class _Job:
             "residual_output": Part(_ffi.dtype_name(_CALL, "x", x.dtype), x.shape),
             "mean": Part("fp32", shape[:-1]),
             "rsigma": Part("fp32", shape[:-1]),
-            "bias_gradient": Part("fp32", shape[-1:]),
+            **dict.fromkeys(COLUMN_SUMS, Part("fp32", shape[-1:])),
         }
         empty = not math.prod(shape)
         return _ffi.options(**{name: _ffi.Result(name, parts[name], empty) for name in self.extras})

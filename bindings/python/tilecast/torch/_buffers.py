@@ -40,6 +40,10 @@ def row_stride(tensor: Tensor) -> int | None:
     return pitch if pitch >= width else None
 
 
+def is_stored_transposed(matrices: Tensor) -> bool:
+    return matrices.stride(-1) != 1 and matrices.stride(-2) == 1
+
+
 def has_own_memory(tensor: Tensor) -> bool:
     """False for a subclass that handles ops itself, whose values may be in other tensors."""
     return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__

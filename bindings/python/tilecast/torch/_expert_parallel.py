@@ -81,12 +81,13 @@ class ExpertParallel(nn.Module):
 
         They agree in top_k, in dtypes, and in what requires a gradient.
         """
-        self._check(hidden_states, top_k_index, top_k_weights)
+        arguments = hidden_states, top_k_index, top_k_weights
+        self._check(*arguments)
         trip, experts = self._plan(top_k_index), self.experts
         differentiated = needs_gradient(hidden_states, top_k_weights, *experts.parameters())
         if differentiated or not isinstance(experts, Experts):
-            sums = experts(*_Dispatch.apply(trip, hidden_states, top_k_index, top_k_weights))
-            return _Collect.apply(trip, sums)  # type: ignore[no-any-return]
+            sums = experts(*_Dispatch.apply(trip, *arguments))  # type: ignore[no-untyped-call]
+            return _Collect.apply(trip, sums)  # type: ignore[no-any-return, no-untyped-call]
 
         # FP8 travels as FP8. Each token has its own scales, so the result is the same.
         x = experts._activations(hidden_states)

@@ -1,10 +1,14 @@
 """Describes the operands of GEMMs, from the four arguments that operand_schema() names."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from .. import _abi
 from .._layout import Layout, layout_of
 from ..errors import InvalidArgumentError, UnsupportedError
+from ._buffers import is_stored_transposed
 from ._custom_formats import describe_decoded
 from ._dequantize import row_major_scales
 from ._parts import COLUMN_MAJOR, describe_operand, logical_shape
@@ -58,3 +62,17 @@ def describe_weights(
         # This tells the library that the padding follows the last matrix, and not each.
         scale_inv = scale_inv[None]
     return describe_operand(data, scale_inv, extra, text)
+
+
+def read_in_place(operands: tuple[Any, ...], x_too: bool) -> tuple[tuple[Any, ...], _abi.Config]:
+    """Takes both operands' arguments. Turns back 16-bit transposed views, which need no copy."""
+    x, weights = operands[0], operands[4]
+    turned = list(operands)
+    config: _abi.Config = []
+    if x.dtype == weights.dtype and x.dtype in (torch.bfloat16, torch.float16):
+        for at, name in ((4, "weights"), (0, "activations"))[: 1 + (x_too and x.ndim == 2)]:
+            data = operands[at]
+            if is_stored_transposed(data) and data.numel() and data.shape[-2] % 16 == 0:
+                turned[at] = data.mT
+                config.append((_abi.OPTIONS[f"transposed_{name}"], 1))
+    return tuple(turned), config

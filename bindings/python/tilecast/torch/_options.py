@@ -38,6 +38,8 @@ class QuantizeOptions(_QuantizeInputs, total=False):
     mean: Tensor | None
     rsigma: Tensor | None
     bias_gradient: Tensor | None
+    gamma_gradient: Tensor | None
+    beta_gradient: Tensor | None
     #: One FP32, which is raised to the amax of what is quantized.
     amax_output: Tensor | None
 
@@ -75,16 +77,7 @@ class MoeOptions(_options.Moe[Tensor, Tensor], _Product, total=False):
     fc2_schedule: int | None
 
 
-class LayerActivation(_options.Activation, total=False):
-    """That of a layer with gradients, where SwiGLU's numbers are the same for all experts."""
-
-    gate_layout: _options.GateLayout | None
-    swiglu_limit: float | None
-    swiglu_alpha: float | None
-    swiglu_beta: float | None
-
-
-WRITTEN = ("residual_output", "mean", "rsigma", "bias_gradient", "amax_output")
+WRITTEN = ("residual_output", "mean", "rsigma", *_options.COLUMN_SUMS, "amax_output")
 #: Read tensors whose rows may be strided. The library needs the others dense.
 _MATRICES = ("residual", "gradient")
 #: The options that have Format's names, and what C calls them.
@@ -143,5 +136,5 @@ QUANTIZE_INPUTS = OptionTable(_QuantizeInputs)
 QUANTIZE_OPTIONS = OptionTable(QuantizeOptions)
 EPILOGUE = OptionTable(Epilogue)
 KERNEL_CHOICE = OptionTable(KernelChoice)
-LAYER_ACTIVATION = OptionTable(LayerActivation)
+LAYER_ACTIVATION = OptionTable(_options.LayerActivation)
 MOE_OPTIONS = OptionTable(MoeOptions)

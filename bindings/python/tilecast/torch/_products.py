@@ -24,7 +24,7 @@ from ._experts import (
     route,
     table_options,
 )
-from ._operands import describe_activations, describe_weights
+from ._operands import describe_activations, describe_weights, read_in_place
 from ._ops import Op, no_result
 from ._options import EPILOGUE, Epilogue
 from ._parts import allocate, describe, logical_shape, named_parts, new_result, operand_schema, plan
@@ -304,9 +304,13 @@ def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> 
         check_out(call, f"out.{name}" if layout.scale_dtype else "out", part, shape)
     output = describe(layout, result, written=True)
     add_scaling_slots(work, output, layout, options)
-    weights = describe_weights(call, *arguments[4:8])
-    tensors = describe_activations(work, *arguments[:4]), weights, output
+    operands = arguments[:8]
     config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(call, options)]
+    if not (is_gated(options) or options.keys() & {"orientation", "gemm_schedule"}):
+        operands, turned = read_in_place(operands, not routing and "token_scales" not in options)
+        config += turned
+    weights = describe_weights(call, *operands[4:])
+    tensors = describe_activations(work, *operands[:4]), weights, output
     config += decoder_option(layout_of(arguments[7]))
     shape = logical_shape(arguments[4], layout_of(arguments[7]))
     if not routing and len(shape) != 2:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from .. import _abi, _native
 from ..errors import InvalidArgumentError
-from ._buffers import check_out, check_type, plain, plain_format
+from ._buffers import check_out, check_tensor, check_type, plain, plain_format
 from ._experts import TABLES, Routing, table_options
-from ._operands import describe_activations, describe_weights
+from ._operands import describe_activations, describe_weights, read_in_place
 from ._ops import Op, no_result
 from ._options import KERNEL_CHOICE, KernelChoice
 from ._parts import operand_schema
@@ -20,8 +20,8 @@ _CALL = "weight_gradient"
 
 
 def weight_gradient(
-    gradient: QuantizedTensor,
-    input: QuantizedTensor,
+    gradient: Tensor | QuantizedTensor,
+    input: Tensor | QuantizedTensor,
     routing: Routing | None = None,
     *,
     dtype: torch.dtype | None = None,
@@ -31,15 +31,15 @@ def weight_gradient(
 ) -> Tensor:
     """Multiplies the transpose of `gradient` [tokens, n] by `input` [tokens, k].
 
-    It reads the columnwise data of both. With a `routing`, whose tile size is 128 or 256, they have
-    its padded rows with zeros as padding, as `quantize` gives with `gather_rows=routing.tokens()`.
-    The result is then [experts, n, k], and zero for an expert with no tokens. It has `dtype`, by
-    default that of the gradient's values; or it is written to `out`, or added to that.
+    Each is a 16-bit tensor, or is quantized with columnwise data. With a `routing`, whose tile size
+    is 128 or 256, they have its padded rows with zeros as padding, as `quantize` gives with
+    `gather_rows=routing.tokens()`. The result is then [experts, n, k], and zero for an expert with
+    no tokens. It has `dtype`, by default that of the gradient's values; or it is written to `out`,
+    or added to that.
     """
     operands: tuple[Any, ...] = ()
     for name, operand in (("gradient", gradient), ("input", input)):
-        check_type(_CALL, name, operand, QuantizedTensor)
-        operands += as_operand(_CALL, name, operand.transposed())
+        operands += as_operand(_CALL, name, _transposed(name, operand))
     if operands[0].shape[1] != operands[4].shape[1]:
         raise InvalidArgumentError(
             f"tilecast.torch.{_CALL}: gradient has shape {list(gradient.shape)} and input "
@@ -62,6 +62,13 @@ def weight_gradient(
             f"tilecast.torch.{_CALL}: accumulate needs out, to which it adds"
         )
     return _op(*arguments)
+
+
+def _transposed(name: str, operand: Tensor | QuantizedTensor) -> Tensor | QuantizedTensor:
+    if isinstance(operand, QuantizedTensor):
+        return operand.transposed()
+    check_tensor(_CALL, name, operand, rank=2)
+    return operand.flatten(0, -2).T
 
 
 def _shape(arguments: tuple[Any, ...]) -> tuple[int, ...]:
@@ -87,9 +94,10 @@ def _call(work: Work, out: Tensor, accumulate: bool, arguments: tuple[Any, ...])
     tables, tile_size, experts, _, options = arguments[8:]
     if arguments[0].shape[1] == 0:
         return out if accumulate else out.zero_()
-    gradient = describe_activations(work, *arguments[:4])
-    tensors = gradient, describe_weights(_CALL, *arguments[4:8]), plain("out", out, written=True)
-    config = [(_abi.OPTIONS["accumulate"], int(accumulate)), *KERNEL_CHOICE.config(_CALL, options)]
+    operands, config = read_in_place(arguments[:8], x_too=True)
+    gradient = describe_activations(work, *operands[:4])
+    tensors = gradient, describe_weights(_CALL, *operands[4:]), plain("out", out, written=True)
+    config += [(_abi.OPTIONS["accumulate"], int(accumulate)), *KERNEL_CHOICE.config(_CALL, options)]
     if experts:
         config.append((_abi.OPTIONS["grouped_along_k"], 1))
         config += table_options(tile_size, dict(zip(TABLES, tables, strict=True)))

@@ -21,7 +21,8 @@ def extend_lora(lora: ModuleType) -> None:
 
         named["config"].fan_in_fan_out = base.transposed
         named.pop("parameter_name", None)
-        return Adapted(target, *arguments, is_target_conv_1d_layer=base.transposed, **named)
+        named["is_target_conv_1d_layer"] = base.transposed
+        return Adapted(target, *arguments, **named)
 
     vars(lora)["dispatch_default"] = dispatch
 

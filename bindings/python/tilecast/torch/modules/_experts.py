@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._abi import ACTIVATIONS
+from ..._layer_kernels import activation_of
 from ..._options import (
     DEFAULT_GATE_LAYOUT,
     SWIGLU_NUMBERS,
@@ -21,7 +22,6 @@ from .._buffers import check_tensor
 from .._experts import moe
 from .._options import ACTIVATION
 from .._quantized import QuantizedTensor
-from ..training._activation import activation_of
 from ..training._frozen import frozen
 from ..training._function import apply, needs_gradient
 from ._layouts import Layout, checked_layout

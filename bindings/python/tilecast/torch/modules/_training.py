@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from torch import nn
 
+from ..._recipes import RECIPES
 from ...errors import InvalidArgumentError
 from ...formats import Format
 from ..training._modules import (
@@ -14,7 +15,6 @@ from ..training._modules import (
     Training,
     make_trainable,
 )
-from ..training._recipes import RECIPES
 from ._layouts import Kind, Layout
 from ._operands import Activations
 from ._selection import select

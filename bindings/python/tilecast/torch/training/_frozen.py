@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._layer_kernels import Activation
 from ..._layout import layout_of
 from .._products import grouped_gemm
 from .._quantized import QuantizedTensor
-from ._activation import Activation
 from ._function import Function, refuse_second_derivatives
 from ._layer import Layer
 

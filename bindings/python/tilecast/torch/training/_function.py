@@ -1,6 +1,6 @@
 """What our autograd functions share."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -20,14 +20,11 @@ class Function(torch.autograd.Function):
 
 
 def apply(name: str, *arguments: Any) -> Tensor:
-    result: Tensor
     if is_dynamo_compiling():
         from ._graphs import apply_in_graph
 
-        result = apply_in_graph(name, *arguments)
-    else:
-        result = Function.ALL[name].apply(*arguments)
-    return result
+        return cast(Tensor, apply_in_graph(name, *arguments))
+    return cast(Tensor, Function.ALL[name].apply(*arguments))
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:

@@ -11,4 +11,4 @@ def apply_in_graph(name: str, *arguments: Any) -> Any:
     return Function.ALL[name].apply(*arguments)
 
 
-allow_in_graph(apply_in_graph)  # type: ignore[no-untyped-call]
+allow_in_graph(apply_in_graph)

@@ -10,26 +10,23 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
-from ..._options import Options
-from ...errors import InvalidArgumentError
+from ..._layer_kernels import (
+    Activation,
+    activate,
+    activate_gated,
+    activation_backward,
+    activation_of,
+)
+from ..._options import LayerActivation, Options
+from ..._recipes import BF16, BLOCKS, RECIPES, TILE_SIZE, check_layer_shapes
 from .._buffers import check_tensor, plain_format
 from .._experts import combine, route
-from .._options import LAYER_ACTIVATION, LayerActivation
+from .._options import LAYER_ACTIVATION
 from .._products import grouped_gemm
 from .._weight_gradient import weight_gradient
-from ._activation import Activation, activate, activate_gated, activation_backward, activation_of
 from ._function import Function, apply, needs_gradient, refuse_second_derivatives
-from ._linear import TILE_SIZE, gradient_of
-from ._recipes import (
-    BF16,
-    BLOCKS,
-    RECIPES,
-    Operand,
-    by_columns,
-    by_rows,
-    check_recipe,
-    in_directions,
-)
+from ._linear import gradient_of
+from ._operands import Operand, by_columns, by_rows, check_recipe, in_directions
 from ._weights import NO_PARTS, Parts, check_weight, weight_operand
 
 _CALL = "training.moe"
@@ -76,19 +73,7 @@ def _check(*tensors: Any, gated: bool) -> None:
     for name, value in (("x", x), ("expert_ids", ids), ("routing_weights", weights)):
         check_tensor(_CALL, name, value, rank=2)
     plain_format(_CALL, x.dtype)
-    experts, hidden, intermediate = fc2.shape
-    wanted, problem = [experts, intermediate * (1 + gated), hidden], None
-    if list(fc1.shape) != wanted:
-        problem = (
-            f"fc1_weights is {list(fc1.shape)}, but fc2_weights and the activation need {wanted}"
-        )
-    elif x.shape[1:] != (hidden,) or ids.shape[:-1] != x.shape[:1] or weights.shape != ids.shape:
-        problem = (
-            f"x, expert_ids and routing_weights are {list(x.shape)}, {list(ids.shape)} and "
-            f"{list(weights.shape)}, but must be [tokens, {hidden}] and two of [tokens, top_k]"
-        )
-    if problem:
-        raise InvalidArgumentError(f"tilecast.torch.{_CALL}: {problem}")
+    check_layer_shapes(f"tilecast.torch.{_CALL}", [each.shape for each in tensors[:5]], gated)
 
 
 def _between(dtype: torch.dtype) -> torch.dtype:
@@ -129,11 +114,11 @@ class Layer:
         """FC2's input. Also writes `kept`, unless that is empty."""
         name, alpha, limit, gate_layout, *_ = self.activation
         options: dict[str, Any]
+        gate, up, *_ = *kept, None, None
         if gate_layout is None:
-            options = {"epilogue": activate(self._slots, *kept or [None], name, alpha, limit)}
+            options = {"epilogue": activate(self._slots, gate, name, alpha, limit)}
         else:
-            halves = kept or [None, None]
-            epilogue = activate_gated(self._slots, *halves, *self.activation)
+            epilogue = activate_gated(self._slots, gate, up, *self.activation)
             options = {"epilogue": epilogue, "gated": True, "gate_layout": gate_layout}
         format = self._formats.expert_rows
         options |= {"format": format} if format == BLOCKS else {"dtype": torch.bfloat16}
@@ -221,8 +206,8 @@ class Experts(Function):
             arguments[7:10],
             arguments[10:18],
         )
-        ctx.settings = recipe, Activation(*arguments[18:]), first_expert
-        layer = Layer(*(*tensors, *ctx.settings, parts))
+        settings: tuple[Any, ...] = recipe, Activation(*arguments[18:]), first_expert
+        ctx.settings, layer = settings, Layer(*(*tensors, *settings, parts))
         kept = layer.room_to_keep() if keeps else []
         output = layer.forward(kept)
         ctx.save_for_backward(*tensors, *parts, *kept)

@@ -5,20 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import InvalidArgumentError
-from .._buffers import check_tensor, plain_format
+from ..._recipes import RECIPES, TILE_SIZE, TOKEN_UNIT, check_input_shape, directed
+from .._buffers import check_tensor, is_stored_transposed, plain_format
 from .._experts import Routing
 from .._products import check_counts, gemm, grouped_gemm, route_counts, unpadded
 from .._quantized import QuantizedTensor
 from .._weight_gradient import weight_gradient
 from ._function import Function, apply, needs_gradient, refuse_second_derivatives, result_dtype
-from ._recipes import RECIPES, by_columns, by_rows, check_recipe, directed, in_directions
-from ._weights import NO_PARTS, Parts, check_weight, is_stored_transposed, weight_operand
-
-#: Of experts' rows. No block of scales along the tokens then spans two experts.
-TILE_SIZE = 128
-#: A GEMM's k is a multiple of this, and the weight gradient's k is the tokens.
-_TOKEN_UNIT = 16
+from ._operands import Operand, by_columns, by_rows, check_recipe, in_directions
+from ._weights import NO_PARTS, Parts, check_weight, weight_operand
 
 
 def linear(
@@ -46,8 +41,8 @@ def run_linear(
     keeps_input = needs_gradient(weight)
     rows = input.reshape(-1, weight.shape[1])
     count = rows.shape[0]
-    if keeps_input and count % _TOKEN_UNIT != 0:
-        rows = torch.nn.functional.pad(rows, (0, 0, 0, -count % _TOKEN_UNIT))
+    if keeps_input and count % TOKEN_UNIT != 0:
+        rows = torch.nn.functional.pad(rows, (0, 0, 0, -count % TOKEN_UNIT))
     output = apply("Linear", rows, weight, bias, recipe, result_dtype(input), keeps_input, *parts)
     # The gradient of even a whole slice would be a copy.
     output = output[:count] if output.shape[0] != count else output
@@ -72,18 +67,11 @@ def _check(
     check_weight(call, "weight", weight, rank, bias)
     check_tensor(call, "input", input, rank=1)
     plain_format(call, input.dtype)
-    if input.shape[-1] != weight.shape[-1]:
-        raise InvalidArgumentError(
-            f"tilecast.torch.{call}: input has shape {list(input.shape)}, but needs the width of "
-            f"weight, which has shape {list(weight.shape)}"
-        )
+    check_input_shape(f"tilecast.torch.{call}", input.shape, weight.shape)
 
 
 def gradient_of(
-    weight: Tensor,
-    gradient: QuantizedTensor,
-    input: QuantizedTensor,
-    routing: Routing | None = None,
+    weight: Tensor, gradient: Operand, input: Operand, routing: Routing | None = None
 ) -> Tensor:
     """It lies as the weight does, so that autograd need not copy it."""
     if is_stored_transposed(weight):
@@ -91,10 +79,10 @@ def gradient_of(
     return weight_gradient(gradient, input, routing, dtype=weight.dtype)
 
 
-def _keep(ctx: Any, columns: QuantizedTensor | None, *others: Tensor | None) -> None:
+def _keep(ctx: Any, columns: Operand | None, *others: Tensor | None) -> None:
     """The weight is saved as it is, since a quantized copy would undo FSDP's sharding."""
-    if columns is None:
-        ctx.save_for_backward(None, None, *others)
+    if not isinstance(columns, QuantizedTensor):
+        ctx.save_for_backward(columns, None, *others)
     else:
         ctx.format = directed(columns.format, False, True)
         ctx.save_for_backward(columns.columnwise_data, columns.columnwise_scale_inv, *others)
@@ -102,8 +90,8 @@ def _keep(ctx: Any, columns: QuantizedTensor | None, *others: Tensor | None) -> 
 
 def _kept(ctx: Any) -> tuple[Any, ...]:
     data, scales, *others = ctx.saved_tensors
-    if data is None:
-        return None, *others
+    if scales is None:
+        return data, *others
     parts = {"columnwise_data": data, "columnwise_scale_inv": scales}
     return QuantizedTensor(ctx.format, ctx.dtype, **parts), *others
 

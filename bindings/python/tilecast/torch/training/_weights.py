@@ -8,15 +8,16 @@ from torch import Tensor
 from ... import _abi, _native
 from ..._layout import layout_of
 from ..._options import computes_amax
+from ..._recipes import BF16, RECIPES, check_weight_shape, directed
 from ...errors import InvalidArgumentError
 from ...formats import Format
-from .._buffers import PLAIN_FORMATS, check_tensor, plain
+from .._buffers import PLAIN_FORMATS, check_tensor, is_stored_transposed, plain
 from .._ops import Op
 from .._parts import Allocation, allocate, describe, named_parts, plan
 from .._quantize import quantize
 from .._quantized import QuantizedTensor
 from .._work import Work
-from ._recipes import BF16, RECIPES, Operand, directed
+from ._operands import Operand
 
 #: The codes and scales of a weight, and then those of its transpose. What it lacks is None.
 Parts = Sequence[Tensor | None]
@@ -25,45 +26,35 @@ NO_PARTS: Parts = (None,) * 4
 
 def check_weight(call: str, name: str, weight: Tensor, rank: int, bias: Tensor | None) -> None:
     check_tensor(call, name, weight)
-    problem = None
+    whole_name = f"tilecast.torch.{call}"
     if weight.dtype not in PLAIN_FORMATS:
-        problem = f"{name} is {weight.dtype}, but must be FP32, FP16 or BF16"
-    elif weight.ndim != rank or 0 in weight.shape or weight.shape[-1] % 16 or weight.shape[-2] % 16:
-        problem = (
-            f"{name} has shape {list(weight.shape)}, but must be [{'experts, ' * (rank - 2)}n, k], "
-            "where n and k are multiples of 16"
+        raise InvalidArgumentError(
+            f"{whole_name}: {name} is {weight.dtype}, but must be FP32, FP16 or BF16"
         )
-    elif bias is not None:
+    if bias is not None:
         check_tensor(call, f"the bias of {name}", bias)
-        if bias.shape != weight.shape[:-1]:
-            problem = (
-                f"the bias of {name} has shape {list(bias.shape)}, but needs "
-                f"{list(weight.shape[:-1])}"
-            )
-    if problem:
-        raise InvalidArgumentError(f"tilecast.torch.{call}: {problem}")
-
-
-def is_stored_transposed(weight: Tensor) -> bool:
-    return weight.stride(-1) != 1 and weight.stride(-2) == 1
+    check_weight_shape(whole_name, name, weight.shape, rank, None if bias is None else bias.shape)
 
 
 def quantize_weight(weight: Tensor, recipe: str, forward: bool, backward: bool) -> Parts:
     """Takes [n, k] or [experts, n, k]."""
-    if is_stored_transposed(weight):
-        parts = quantize_weight(weight.mT, recipe, backward, forward)
-        return (*parts[2:], *parts[:2])
-    format = RECIPES[recipe].weights
-    as_it_is = forward and format == BF16 and weight.dtype == torch.bfloat16
-    if as_it_is and not backward:
-        return (weight, *NO_PARTS[1:])
-    format = directed(format, forward and not as_it_is, backward)
+    format, transposed = RECIPES[recipe].weights, is_stored_transposed(weight)
+    # A GEMM reads BF16 in either direction, unless it has a gate.
+    if format == BF16 and not (transposed and forward):
+        values = weight.to(torch.bfloat16)
+        return values, None, values.mT, None
+    if not transposed:
+        return _parts_in(directed(format, forward, backward), weight)
+    parts = _parts_in(directed(format, backward, forward), weight.mT)
+    return (*parts[2:], *parts[:2])
+
+
+def _parts_in(format: Format, weight: Tensor) -> Parts:
     if weight.ndim == 2:
         named = vars(quantize(weight, format))
     else:
         named = named_parts(format, _quantize_matrices_op(weight, format._text))
-    names = "scale_inv", "columnwise_data", "columnwise_scale_inv"
-    return (weight if as_it_is else named.get("data"), *map(named.get, names))
+    return [*map(named.get, ("data", "scale_inv", "columnwise_data", "columnwise_scale_inv"))]
 
 
 def weight_operand(weight: Tensor, recipe: str, parts: Parts, transposed: bool = False) -> Operand:
@@ -92,7 +83,7 @@ def _quantize_matrices(work: Work, stack: Tensor, text: str) -> list[Tensor]:
         for each in zip(*parts, strict=True)
     ]
     current_scaling = _abi.OPTIONS["current_scaling"], int(_has_amax(layout.format))
-    config = [*layout.options, current_scaling]
+    config: _abi.Config = [*layout.options, current_scaling]
     work.call(_native.quantize_list, [plain("weight", each) for each in stack], outputs, config)
     return parts
 

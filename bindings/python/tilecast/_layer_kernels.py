@@ -5,12 +5,10 @@ A *slot* is one of a token's top_k experts. `slots` has the slot of each padded 
 
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
-from ... import language as tl
-from ..._options import DEFAULT_GATE_LAYOUT, SWIGLU_NUMBERS, GateLayout, Options, is_gated
-from ...language._gemm import epilogue
-from ...language._kernel import kernel
+from . import language as tl
+from ._options import DEFAULT_GATE_LAYOUT, SWIGLU_NUMBERS, GateLayout, Options, is_gated
+from .language._gemm import epilogue
+from .language._kernel import kernel
 
 
 class Activation(NamedTuple):
@@ -39,7 +37,9 @@ def activation_of(options: Options) -> Activation:
         for x, default in zip(numbers, SWIGLU_NUMBERS.values(), strict=True)
     )
     numbers = (
-        [] if is_plain else [x.view(()) if isinstance(x, Tensor) else float(x) for x in numbers]
+        []
+        if is_plain
+        else [float(x) if isinstance(x, int | float) else x.reshape(()) for x in numbers]
     )
     name = options.get("activation", "silu")
     return Activation(name, options.get("alpha"), options.get("limit"), layout, *numbers)
@@ -103,6 +103,24 @@ def activate_gated(
     if kept_gate is not None and kept_up is not None:
         kept_gate[slots], kept_up[slots] = gate, up
     return _value(gate, up, own)
+
+
+@kernel
+def activate_kept(
+    slots: tl.Value,
+    kept_gate: tl.Value,
+    kept_up: tl.Value | None,
+    name: str,
+    alpha: tl.Constant[float | None],
+    limit: tl.Constant[float | None],
+    gate_layout: GateLayout | None,
+    swiglu_alpha: tl.Value | None,
+    swiglu_beta: tl.Value | None,
+    swiglu_limit: tl.Value | None,
+) -> tl.Value:
+    """For JAX, whose GEMMs take no epilogue."""
+    own = Activation(name, alpha, limit, gate_layout, swiglu_alpha, swiglu_beta, swiglu_limit)
+    return _value(kept_gate[slots], None if kept_up is None else kept_up[slots], own).to("bf16")
 
 
 def _as_weight_rows(gate: tl.Value, up: tl.Value, gate_layout: str) -> tl.Value:
