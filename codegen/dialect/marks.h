@@ -17,6 +17,10 @@ inline constexpr const char* free_name = "tile.free";
 /// on what the caches still hold, and one down the rows fetches ahead.
 inline constexpr const char* any_order_name = "tile.any_order";
 
+/// Of a function that gathers each row several times: its tiles go down one band of columns after
+/// another, so that L2 holds what they read.
+inline constexpr const char* in_bands_name = "tile.in_bands";
+
 /// In a user's epilogue or decoder: the GEMM supplies the view's values, or takes them.
 inline constexpr const char* accumulator_name = "tile.accumulator";
 inline constexpr const char* result_name = "tile.result";

@@ -212,6 +212,12 @@ LogicalResult QuantizeOp::verify() {
                 row.block_columns == 0 ? tile.columns : row.block_columns};
   if (codegen::has_group_size(*recipe))
     block.columns = tile.columns / shape_of(getScales()).columns;
+  if (getColumnwise()) {
+    if (codegen::has_group_size(*recipe) || row.block_columns == 0 || info(*codes).bits != 8) {
+      return emitOpError("is columnwise only for FP8 in blocks of a fixed size");
+    }
+    std::swap(block.rows, block.columns);
+  }
   const auto scales = format_of(getElementTypeOrSelf(getScales()));
   const bool may_choose = *recipe == codegen::Recipe::int4 && scales && is_plain(*scales);
   if (!divides(block, tile) ||

@@ -153,16 +153,18 @@ def Tile_SwapOp : Tile_Op<"swap", [Pure, AllTypesMatch<["input", "result"]>]> {
 }
 
 def Tile_QuantizeOp : Tile_Op<"quantize", [Pure]> {
-  let summary = "Applies a built-in recipe, with its default options, along rows";
+  let summary = "Applies a built-in recipe, with its default options, along rows or columns";
   let description = [{
     The recipes that follow the tensor's amax take it as an operand. The shape of a group's scales
-    gives its size. The recipe's program is inlined as the text is read.
+    gives its size. `columnwise` turns the recipe's blocks, for FP8 in blocks of a fixed size. The
+    recipe's program is inlined as the text is read.
   }];
   let arguments = (ins FlatSymbolRefAttr:$recipe, Tile_FloatTile:$input,
-                       Optional<Tile_FloatTile>:$amax);
+                       Optional<Tile_FloatTile>:$amax, UnitAttr:$columnwise);
   let results = (outs Tile_Tile:$codes, Tile_Tile:$scales);
   let assemblyFormat = [{
-    $recipe $input (`amax` $amax^)? attr-dict `:` type($input) `` custom<OneNumber>(ref($amax), type($amax))
+    $recipe $input (`amax` $amax^)? (`columnwise` $columnwise^)? attr-dict
+    `:` type($input) `` custom<OneNumber>(ref($amax), type($amax))
     `->` type($codes) `,` type($scales)
   }];
   let hasVerifier = 1;

@@ -1,5 +1,7 @@
 #include "codegen/programs/fusions.h"
 
+#include "codegen/dialect/marks.h"
+
 namespace tilecast::codegen {
 namespace {
 
@@ -51,6 +53,7 @@ class Fuser {
     if (spec_.operation == Operation::amax || is_current(spec_.scale))
       p_.mark(matrix(operand), tile::settled_name);
     if (!steps_.gathered) return p_.load_f32(matrix(operand));
+    p_.mark_kernel(tile::in_bands_name);
     const ViewShape adjacent{.per = {1, 0}, .transposed = true};
     const Tile rows = p_.load(p_.view(operands::gather_rows, Format::int32, adjacent));
     return convert(p_.gather(matrix(operand), rows, p_.integer(operands::count)), Format::fp32);

@@ -26,7 +26,8 @@ Values inline_call(Program& p, tile::QuantizeOp op) {
   if (spec.amax) p.give(operands::amax, {&p, op.getAmax()});
   const bool groups = info(spec.recipe).scaling == TILECAST_SCALING_GROUP;
   p.give(operands::epsilon, p.constant(groups ? default_group_epsilon : 0));
-  const Scaled scaled = quantize_tile({&p, op.getInput()}, spec, Direction::rowwise);
+  const Scaled scaled = quantize_tile(
+      {&p, op.getInput()}, spec, op.getColumnwise() ? Direction::columnwise : Direction::rowwise);
   return {scaled.codes.value, convert(scaled.scale_inv, scale_format(spec)).value};
 }
 

@@ -67,10 +67,8 @@ void check_marks(FuncOp kernel, mlir::BlockArgument argument) {
   }
   if (first) {
     auto view = llvm::dyn_cast<tile::ViewType>(argument.getType());
-    require(view && !view.getTransposed() && view.getPacking() == tile::Packing::none &&
-                view.getPer() != Extents{0, 0},
-            argument.getLoc(),
-            "tile.first_column needs a view that is not transposed or packed, nor one entry");
+    require(view && view.getPacking() == tile::Packing::none && view.getPer() != Extents{0, 0},
+            argument.getLoc(), "tile.first_column needs a view that is not packed, nor one entry");
     require(first.getType().isSignlessInteger(64) && first.getInt() >= 0 &&
                 first.getInt() < max_elements &&
                 first.getInt() * tile::stored_bits(view.getElement()) % 8 == 0,
@@ -165,8 +163,8 @@ bool is_allowed(llvm::StringRef operation, mlir::NamedAttribute attribute) {
     return flags.getValue() == arith::IntegerOverflowFlags::none;
   }
   return llvm::is_contained<llvm::StringRef>(
-      {"activation", "alpha", "axis", "block", "combiner", "distance", "limit", "of_up",
-       "predicate", "recipe", "table", "value"},
+      {"activation", "alpha", "axis", "block", "columnwise", "combiner", "distance", "limit",
+       "of_up", "predicate", "recipe", "table", "value"},
       attribute.getName().strref());
 }
 

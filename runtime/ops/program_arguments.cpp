@@ -27,15 +27,18 @@ Matrix matrix_of(NamedSlot slot, const Parameter& view, tile::Extents domain) {
   }
   const auto [rows, width] = codegen::stored_shape(view.view, domain);
   if (view.first_column >= 0) {
-    if (slot->rows != rows || slot->width - view.first_column < width) {
+    const bool transposed = view.view.transposed;
+    if (transposed ? slot->width != width || slot->rows - view.first_column < rows
+                   : slot->rows != rows || slot->width - view.first_column < width) {
       refuse(
           "{} has shape {}, but over a domain of [{}, {}] its view needs {} rows, and {} columns "
-          "from column {}",
+          "from {} {}",
           slot.name(), slot.shape_text(), domain.rows, domain.columns, rows, width,
-          view.first_column);
+          transposed ? "row" : "column", view.first_column);
     }
     Matrix columns(slot, rows, width, slot->row_stride());
-    columns.offset = bytes_of(slot->dtype, view.first_column);
+    columns.offset =
+        bytes_of(slot->dtype, view.first_column * (transposed ? slot->row_stride() : 1));
     return columns;
   }
   if (slot->rows == rows && slot->width == width) return Matrix(slot);

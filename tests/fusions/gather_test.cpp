@@ -68,6 +68,16 @@ TEST(GatherRows, EqualsQuantizingTheGatheredMatrix) {
   }
 }
 
+TEST(GatherRows, CoversEveryBandOfColumns) {
+  for (const Scheme& scheme :
+       {Scheme{.dtype = bf16}, Scheme{.recipe = TILECAST_RECIPE_BLOCK_1X128,
+                                      .columnwise = reference::Columnwise::transposed}}) {
+    const GatherJob job({.scheme = scheme, .shape = {131, 720}});
+    check(job.run());
+    EXPECT_TRUE(job.holds(job.expected_for(job.gathered()))) << job.description;
+  }
+}
+
 TEST(GatherRows, RefusesOtherFusionsAndWorkInPlace) {
   GatherJob fused({.shape = {16, 160}});
   fused.config.set_int(TILECAST_CONFIG_ACTIVATION, TILECAST_ACTIVATION_RELU);

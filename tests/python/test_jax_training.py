@@ -1,6 +1,8 @@
 """JAX's differentiable calls, against FP64 autograd in PyTorch."""
 
 import functools
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -81,6 +83,10 @@ def test_other_activations_gradients(options, activation, tolerance):
     )
 
 
+def test_an_activation_that_quantizes_its_own_gradient():
+    assert_close_to_fp64(layer, layer_formula, layer_tensors("cpu", tokens=37, inner=128), 0.07)
+
+
 def test_no_tokens_give_zero_gradients():
     for function, tensors, weight in [
         (training.linear, linear_tensors("cpu", rows=(0,)), "weight"),
@@ -141,6 +147,11 @@ def test_a_shard_maps_shared_weights_get_the_whole_gradient():
     assert_close_to_fp64(linear, torch.nn.functional.linear, tensors, 0.045, place)
     experts, tensors = mapped(layer, "x", "ids", "weights"), layer_tensors("cpu", tokens=38)
     assert_close_to_fp64(experts, layer_formula, tensors, 0.07, place)
+
+
+def test_it_is_imported_after_pytorch_without_our_package_for_that():
+    script = "import sys, torch, tilecast.jax; assert 'tilecast.torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_second_derivative_is_refused():

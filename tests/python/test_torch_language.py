@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch_support
 from language_support import WithNumpy, WithTilecast, random_kernel
 from torch.testing import assert_close
 
@@ -284,6 +285,28 @@ def test_quantize_gives_the_bytes_of_the_call(format, device):
     for name in ("data", "scale_inv", "amax"):
         if getattr(expected, name) is not None:
             assert_same_bytes(getattr(found, name), getattr(expected, name))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "first"),
+    [
+        ("fp8-1x128", {"scale_layout": "column-major"}, 128),
+        ("fp8-1x128", {"rowwise": False}, 256),
+        ("fp8-block", {"scale_layout": "column-major"}, 128),
+        ("mxfp8", {}, 40),
+    ],
+)
+def test_both_directions_have_the_bytes_of_the_call(name, options, first, device):
+    format = tilecast.Format(name, columnwise=True, **options)
+
+    @tilecast.kernel
+    def joined(a, b):
+        # Rows past the last would have the largest values.
+        return tl.quantize(tl.concatenate([9 - abs(a), 9 - abs(b)]), format)
+
+    x = randn(device, 133, first + 130)
+    found = joined(*x.split([first, 130], 1))
+    torch_support.assert_same_bytes(found, tc.quantize(9 - x.abs(), format))
 
 
 @pytest.mark.parametrize("format", ["fp8-tensor", "nvfp4"])

@@ -112,6 +112,15 @@ def test_the_layers_gradients(device, recipe):
         assert_same_bytes(ours(**tensors), found["result"])
 
 
+def test_the_activation_quantizes_its_gradient_as_a_pass_of_its_own_does(device):
+    tensors = layer_tensors(device, inner=256)
+    fused = assert_close_to_fp64(layer, layer_formula, tensors, 0.07)
+    # The gradient of a bias needs the values.
+    zeros = torch.zeros(4, 512, device=device, requires_grad=True)
+    apart = result_and_gradients(layer, tensors | {"bias": zeros})
+    assert_same_bytes((*fused.values(),), tuple(apart[name] for name in fused))
+
+
 @pytest.mark.parametrize(("options", "activation", "tolerance"), ACTIVATIONS)
 def test_other_activations_gradients(device, options, activation, tolerance):
     tensors = layer_tensors(device, tokens=37, halves=1 + ("gate_layout" in options))

@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 
 from . import language as tl
 from ._options import DEFAULT_GATE_LAYOUT, SWIGLU_NUMBERS, GateLayout, Options, is_gated
+from ._recipes import BF16, Recipe, directed
+from .formats import Format
 from .language._gemm import epilogue
 from .language._kernel import kernel
+
+#: A tile that quantizes down the columns is too tall to hold whole rows.
+SUMMED = 128
 
 
 class Activation(NamedTuple):
@@ -131,6 +136,17 @@ def _as_weight_rows(gate: tl.Value, up: tl.Value, gate_layout: str) -> tl.Value:
     return tl.where(tl.column_index(first) % 2 == 0, first, second)
 
 
+def backward_formats(
+    recipe: Recipe, own: Activation, width: int, needs_values: bool
+) -> tuple[Format | None, Format | None]:
+    """Those that activation_backward can write at once. `width` is the gate's."""
+    if (columns := recipe.expert_columns) == BF16:
+        return None, None
+    spans_halves = (own.gate_layout or "").startswith("halves") and width % SUMMED != 0
+    fuses = recipe.expert_rows == columns and not (needs_values or spans_halves)
+    return directed(columns, True, True) if fuses else None, directed(columns, False, True)
+
+
 @kernel
 def activation_backward(
     unweighted: tl.Value,
@@ -139,6 +155,8 @@ def activation_backward(
     kept_up: tl.Value | None,
     weights: tl.Value,
     weights_gradient: tl.Value,
+    result_format: Format | None,
+    input_format: Format | None,
     name: str,
     alpha: tl.Constant[float | None],
     limit: tl.Constant[float | None],
@@ -146,8 +164,10 @@ def activation_backward(
     swiglu_alpha: tl.Value | None,
     swiglu_beta: tl.Value | None,
     swiglu_limit: tl.Value | None,
-) -> tuple[tl.Value, tl.Value]:
+) -> tuple[tl.Value | tl.Quantized, ...]:
     """Gives the gradient of FC1's result, and FC2's input times the routing weights.
+
+    They are in their formats, or else BF16. `weights_gradient` gets sums of each SUMMED columns.
 
     `unweighted` is the output's gradient times FC2's weights. Its product with FC2's input equals
     that of the output's gradient with FC2's result, which therefore need not be kept.
@@ -156,7 +176,9 @@ def activation_backward(
     gate, up = kept_gate[slots], None if kept_up is None else kept_up[slots]
     unweighted, weight = tl.where(slots[..., None] >= 0, unweighted, 0), weights[slots]
     value = _value(gate, up, own)
-    weights_gradient[slots] = (unweighted * value).sum(-1)
+    weights_gradient[slots] = (unweighted * value).sum(-1, block=SUMMED)
     of_gate, *of_up = _gradients(gate, up, unweighted * weight, own)
     result = _as_weight_rows(of_gate, of_up[0], gate_layout) if gate_layout else of_gate
-    return result.to("bf16"), (value * weight).to("bf16")
+    results = result.to("bf16"), (value * weight).to("bf16")
+    formats = result_format, input_format
+    return tuple(tl.quantize(x, to) if to else x for x, to in zip(results, formats, strict=True))

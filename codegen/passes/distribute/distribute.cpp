@@ -69,7 +69,8 @@ class Distributor {
 
  private:
   void lower_for(const Matrix& matrix) {
-    const Position position = locate_tile(b_, domain_of(program_), schedule_of(program_), matrix);
+    const Position position = locate_tile(b_, domain_of(program_), schedule_of(program_), matrix,
+                                          program_->hasAttr(in_bands_name));
     // Read first, so that the input's latency hides it.
     if (sign_matrix_) sign_byte_ = read_first_column(b_, position, sign_matrix_);
     lower_block(program_.front(), position);

@@ -1,9 +1,24 @@
 #include "codegen/passes/distribute/position.h"
 
+#include "codegen/spec/rounding.h"
+
 namespace tilecast::tile {
+namespace {
+
+/// The tiles across a band, or 0 if no band of 64 to 256 columns divides the width.
+std::int64_t tiles_of_a_band(DomainAttr domain) {
+  const std::int64_t columns = domain.getTile().columns;
+  const std::int64_t across = codegen::ceil_div(domain.getWidth(), columns);
+  for (std::int64_t tiles = 256 / columns; tiles * columns >= 64; --tiles) {
+    if (tiles < across && across % tiles == 0) return tiles;
+  }
+  return 0;
+}
+
+}  // namespace
 
 Position locate_tile(ThreadBuilder& b, DomainAttr domain, ScheduleAttr schedule,
-                     const Matrix& matrix) {
+                     const Matrix& matrix, bool in_bands) {
   const Extents tile = domain.getTile();
   const std::int64_t team = schedule.getWalk().getValue().team();
   const std::int64_t teams = schedule.getThreads() / team;
@@ -18,8 +33,15 @@ Position locate_tile(ThreadBuilder& b, DomainAttr domain, ScheduleAttr schedule,
 
   Value number = b.mul(matrix.block, teams);
   if (teams > 1) number = b.add(number, b.resize(b.div(position.thread, team), number.getType()));
-  position.origin = {b.mul(b.div(number, tiles_per_row), tile.rows),
-                     b.mul(b.rem(number, tiles_per_row), tile.columns)};
+  Point place{b.div(number, tiles_per_row), b.rem(number, tiles_per_row)};
+  if (const std::int64_t band = in_bands ? tiles_of_a_band(domain) : 0) {
+    const Value down = b.ceil_div(matrix.shape[row_axis], tile.rows);
+    const Value run = b.div(number, band);
+    const Value column = b.add(b.mul(b.div(run, down), band), b.rem(number, band));
+    place = {b.select(b.less(column, tiles_per_row), b.rem(run, down), down),
+             b.min(column, b.sub(tiles_per_row, 1))};
+  }
+  position.origin = {b.mul(place[row_axis], tile.rows), b.mul(place[column_axis], tile.columns)};
   position.end = matrix.shape;
   position.whole_columns = domain.getWidth() != 0 && domain.getWidth() % tile.columns == 0;
   return position;

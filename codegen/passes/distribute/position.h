@@ -36,7 +36,7 @@ struct Position {
 
 /// Finds the running thread's tile.
 Position locate_tile(ThreadBuilder& b, DomainAttr domain, ScheduleAttr schedule,
-                     const Matrix& matrix);
+                     const Matrix& matrix, bool in_bands);
 
 /// The strip of `length` along `axis` that starts `offset` into the tile at `position`.
 Position locate_strip(ThreadBuilder& b, const Position& position, int axis, Value offset,

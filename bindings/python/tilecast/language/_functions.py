@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .. import _abi, _native
 from .._layout import Layout, ceil_div
@@ -238,46 +238,99 @@ class Quantized:
     """Returned from a kernel, it becomes a QuantizedTensor or QuantizedArray."""
 
     format: Format
-    data: Value
-    scale_inv: Value
-    amax: Value | None
+    #: By the names that they have there.
+    parts: dict[str, Value]
     #: The dtype of the values, if they had one of their own.
     dtype: str | None
+
+    @property
+    def data(self) -> Value:
+        return self._rowwise("data")
+
+    @property
+    def scale_inv(self) -> Value:
+        return self._rowwise("scale_inv")
+
+    @property
+    def amax(self) -> Value | None:
+        return self.parts.get("amax")
+
+    def _rowwise(self, name: str) -> Value:
+        if name not in self.parts:
+            refuse(
+                f"{self.format} has no rowwise {name}, and columnwise parts can only be returned"
+            )
+        return self.parts[name]
 
 
 def quantize(x: Value, format: Format | str, *, amax: Value | float | None = None) -> Quantized:
     """Applies a built-in recipe. fp8-tensor and nvfp4 first find the `amax`, unless it is given."""
+    layout = _layout_to_write(format)
+    format, node = layout.format, graph.as_kind(x.with_columns(), FLOAT)
+    parts: dict[str, Value] = {}
+    cell = None
+    if format._scaling in _AMAX_SCALINGS:
+        cell = (x.absmax() if amax is None else as_value(amax)).to("fp32")
+        if cell.node.in_each_row or cell.node.columns > 1:
+            refuse(f"amax is {cell}, but must be one number, and not a gathered one")
+    elif amax is not None:
+        refuse(f"amax is given, but is for fp8-tensor and nvfp4, not {format.name}")
+    if format.columnwise and not node.by_row:
+        refuse(f"x has one row for all, but {format} quantizes down the columns")
+
+    symbol = _native.RECIPE_SPEC_NAMES[format.name]
+    symbol = "block_" + symbol if symbol[0].isdigit() else symbol
+    for columnwise in (False,) * format.rowwise + (True,) * format.columnwise:
+        rows, columns = layout.block[:: -1 if columnwise else 1]
+        recipe = Recipe(symbol, layout.dtype, layout.scale_dtype or "", rows, columns, columnwise)
+        pieces = [_codes_and_scales(each, recipe, cell) for each in _pieces(node, layout)]
+        codes, scales = map(graph.concat, zip(*pieces, strict=True))
+        prefix = "columnwise_" * columnwise
+        parts[f"{prefix}data"] = x.holding(codes, recipe.codes)
+        parts[f"{prefix}scale_inv"] = x.per_block(scales, columns or node.columns, recipe.scales)
+    dtype = x.stored if x.stored in _abi.PLAIN else None
+    return Quantized(format, parts if cell is None else parts | {"amax": cell}, dtype)
+
+
+_COLUMNWISE = ("fp8-1x128", "fp8-block", "mxfp8")
+_UNTILED = ("row-major", "column-major")
+
+
+def _layout_to_write(format: Format | str) -> Layout:
     try:
         format = _as_format("quantize", format)
     except InvalidArgumentError as error:
         refuse(str(error))
     layout, name = Layout(format), format.name
-    plain = Format(name, dtype=format.dtype, group_size=format.group_size)
-    if not layout.scale_dtype or replace(plain, scale_layout=format.scale_layout) != format:
+    options = ("dtype", "group_size", "scale_layout", "rowwise", "columnwise")
+    plain = Format(name, **{option: getattr(format, option) for option in options})
+    if not layout.scale_dtype or plain != format:
         refuse(
-            f"the format is {format}, but must have scales, and no options other than dtype, "
-            "group_size and scale_layout"
+            f"the format is {format}, but must have scales, and no options other than "
+            + ", ".join(options)
         )
     byte_layouts = ("packed-ue8m0", "swizzled-128x4", "swizzled-8x4")
     if format.scale_layout in byte_layouts[: {"fp32": 3, "e8m0": 0}.get(layout.scale_dtype, 1)]:
         refuse(f"a kernel cannot write the scales of {name} as {format.scale_layout}")
-    node = graph.as_kind(x.with_columns(), FLOAT)
-    columns, inputs, cell = node.columns, [node], None
-    if format._scaling in _AMAX_SCALINGS:
-        cell = (x.absmax() if amax is None else as_value(amax)).to("fp32")
-        if cell.node.in_each_row or cell.node.columns > 1:
-            refuse(f"amax is {cell}, but must be one number, and not a gathered one")
-        inputs.append(cell.node)
-    elif amax is not None:
-        refuse(f"amax is given, but is for fp8-tensor and nvfp4, not {name}")
+    if format.columnwise and not (name in _COLUMNWISE and format.scale_layout in _UNTILED):
+        refuse(
+            f"the format is {format}, but a kernel writes columns only in "
+            f"{', '.join(_COLUMNWISE)}, with {' or '.join(_UNTILED)} scales"
+        )
+    return layout
 
-    symbol = _native.RECIPE_SPEC_NAMES[name]
-    symbol = "block_" + symbol if symbol[0].isdigit() else symbol
-    recipe = Recipe(symbol, layout.dtype, layout.scale_dtype, *layout.block)
-    codes = Node("codes", FLOAT, columns, node.by_row, tuple(inputs), recipe, columns)
-    block = recipe.columns or columns
-    by_row = node.by_row and recipe.rows != 0
-    scales = Node("scales", FLOAT, ceil_div(columns, block), by_row, (codes,), None, columns, block)
-    scale_inv = x.per_block(scales, block, recipe.scales)
-    dtype = x.stored if x.stored in _abi.PLAIN else None
-    return Quantized(format, x.holding(codes, recipe.codes), scale_inv, cell, dtype)
+
+def _pieces(node: Node, layout: Layout) -> list[Node]:
+    """What was concatenated is quantized where it is computed, if no block spans two parts."""
+    starts, parts = zip(*graph.parts_of(node), strict=True)
+    rows, columns = layout.block
+    apart = rows == 1 and columns > 0 and not any(start % math.lcm(columns, 4) for start in starts)
+    return [*parts] if apart and layout.format.scale_layout in _UNTILED else [node]
+
+
+def _codes_and_scales(node: Node, recipe: Recipe, amax: Value | None) -> tuple[Node, Node]:
+    columns, inputs = node.columns, (node,) if amax is None else (node, amax.node)
+    codes = Node("codes", FLOAT, columns, node.by_row, inputs, recipe, columns)
+    block, by_row = recipe.columns or columns, node.by_row and recipe.rows != 0
+    count = ceil_div(columns, block)
+    return codes, Node("scales", FLOAT, count, by_row, (codes,), None, columns, block)

@@ -33,8 +33,9 @@ class Memory:
     scratch: bool = False
     #: An attribute of its view, such as tile.accumulator.
     mark: str = ""
-    #: For the scales of a quantized result, which have that format's layout.
+    #: For the scales or the columnwise data of a quantized result, which have that format's layout.
     format: Format | None = None
+    part: str = "scale_inv"
 
     @property
     def has_cells(self) -> bool:

@@ -60,8 +60,8 @@ class Kernel:
         self._forget()
         self.key = next(_keys)
         KERNELS[self.key] = self
-        if "torch" in sys.modules:
-            # With the program's other imports, and not in its first call.
+        if "torch" in sys.modules and not str(self.__module__).startswith("tilecast._"):
+            # With the program's other imports, and not in its first call. Ours are part of those.
             importlib.import_module("tilecast.torch._kernel")
 
     def _forget(self) -> None:

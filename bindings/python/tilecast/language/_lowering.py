@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._layout import Layout, ceil_div
+from ..formats import Format
 from . import _graph as graph
 from ._dtypes import BOOL, ELEMENTS, EXACT, FLOAT, INT, kind_of
 from ._graph import FLOAT_TO_INT, INT_TO_FLOAT, Memory, Node, Number, Store
@@ -35,6 +36,7 @@ class Recipe(NamedTuple):
     #: The block that shares a scale. 0 is a whole axis.
     rows: int
     columns: int
+    columnwise: bool = False
 
 
 class Columns(NamedTuple):
@@ -330,9 +332,9 @@ class Section:
             return None
         operands = [self._fit(self._lower(node.inputs[0], columns), 1, 1)]
         operands += map(self._amax, node.inputs[1:])
-        amax = " amax {1}" if len(operands) > 1 else ""
-        text = f"tile.quantize @{recipe.symbol} {{0}}{amax} : {{t0}} -> {{t}}, {{second}}"
-        scales = Operation("", (), self._place, ELEMENTS[recipe.scales], *recipe[3:])
+        words = " amax {1}" * (len(operands) > 1) + " columnwise" * recipe.columnwise
+        text = f"tile.quantize @{recipe.symbol} {{0}}{words} : {{t0}} -> {{t}}, {{second}}"
+        scales = Operation("", (), self._place, ELEMENTS[recipe.scales], *recipe[3:5])
         # Groups of two sizes differ only in their scales.
         key = text, *operands, recipe
         made = Operation(text, tuple(operands), self._place, ELEMENTS[recipe.codes], 1, 1, scales)
@@ -383,7 +385,7 @@ class Section:
                     "slice, column_index, argmax or quantize; compute it in a kernel of its own",
                     store.place,
                 )
-            rows = Layout(memory.format).block[0] if memory.format else rows
+            rows = _rows_of_an_entry(memory.format, memory.part) if memory.format else rows
             value = self._narrowed(self._fit(value, rows, columns.per), memory.dtype)
             # One scale for a row that is no longer than its block.
             columns, rows = Columns(0, value.per), value.rows
@@ -426,7 +428,13 @@ class Section:
         pairs = zip(writes, self.written, strict=True)
         last = [write for write, view in pairs if view.memory.argument is not None]
         rest = [each for each in needed_by(writes) if each not in last]
-        return list(dict.fromkeys([*needed_by(exits), *needed_by(loads), *rest, *last]))
+        # A tile that crosses to the columns is large, so registers hold only what is left to do.
+        crossing = [each for each in rest if " columnwise " in each.text]
+        early = [
+            o for each in (*crossing, *last) for o in each.operands if isinstance(o, Operation)
+        ]
+        first = [*needed_by(exits), *needed_by(loads), *needed_by(early if crossing else [])]
+        return list(dict.fromkeys([*first, *rest, *last]))
 
     def render(
         self,
@@ -487,10 +495,20 @@ def _loaded_element(dtype: str) -> str:
     return INT if dtype == "int64" else ELEMENTS[dtype]
 
 
+def _rows_of_an_entry(format: Format, part: str) -> int:
+    return 1 if part == "columnwise_data" else Layout(format).block[part != "scale_inv"]
+
+
 def _view_type(view: View) -> str:
     memory, (_, per, wrap) = view.memory, view.columns
     fields = "" if (view.rows, per) == (1, 1) else f", per = [{view.rows}, {per}]"
-    if memory.format:
+    if memory.format and memory.part != "scale_inv":
+        # Turning column-major scales twice leaves them as the domain lies.
+        lies_flat = (
+            memory.part != "columnwise_data" and memory.format.scale_layout == "column-major"
+        )
+        fields += ", pad = [1, 4]" if lies_flat else ", transposed = true"
+    elif memory.format:
         layout = _SCALE_FIELDS.get(memory.format.scale_layout, "")
         fields += layout.format(rows=1 if memory.dtype == "fp32" else 128)
     return f"!tile.view<{ELEMENTS[memory.dtype]}{fields}{f', wrap = {wrap}' if wrap else ''}>"

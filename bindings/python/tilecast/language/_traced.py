@@ -25,7 +25,7 @@ Given = Mapping[int, Any]
 class Result(NamedTuple):
     """What the caller gets for one returned value."""
 
-    #: One, or the parts of a quantized tensor: data, inverse scales and perhaps the amax.
+    #: One, or the parts of a quantized tensor: each direction's data and scales, and any amax.
     memories: tuple[Memory, ...]
     #: Whether its last axis is dropped.
     flat: bool = False
@@ -98,7 +98,7 @@ class Traced:
         """The dtype and shape that the library is told."""
         if memory.format:
             width = next(r.memories[0].columns for r in self.results if memory in r.memories)
-            dtype, shape = Layout(memory.format).parts((rows, width))["scale_inv"]
+            dtype, shape = Layout(memory.format).parts((rows, width))[memory.part]
             # Packed scales are words to the caller, and bytes to their view.
             return Part(memory.dtype, (*shape[:-1], shape[-1] * (4 if dtype == "int32" else 1)))
         if memory.indexed:
@@ -149,7 +149,8 @@ class Traced:
         for memory in self.tensors:
             rows = "ROWS" if memory.by_row else "1"
             rows = self.names[memory.rows] if memory.indexed else rows
-            shape = f"scales of {memory.format}" if memory.format else f"[{rows}, {memory.columns}]"
+            shape = f"[{rows}, {memory.columns}]"
+            shape = f"{memory.part} of {memory.format}" if memory.format else shape
             written = memory in self.changed or memory.argument is None
             use = "scratch" if memory.scratch else "written" if written else "read"
             lines.append(f"//   tensor {self.names[memory]}: {memory.dtype} {shape}, {use}")

@@ -102,10 +102,10 @@ class _Trace:
                 "results of quantize(), a tuple of those, or nothing",
                 self.place,
             )
+        laid_out = {part: {"format": value.format, "part": part} for part in value.parts}
+        laid_out |= {"data": {}, "amax": {}}
         parts = [
-            self.output(f"{name}_data", value.data),
-            self.output(f"{name}_scale_inv", value.scale_inv, format=value.format),
-            *([] if value.amax is None else [self.output(f"{name}_amax", value.amax)]),
+            self.output(f"{name}_{part}", x, **laid_out[part]) for part, x in value.parts.items()
         ]
         return Result(tuple(parts), False, value.format, value.dtype or self.default_dtype)
 

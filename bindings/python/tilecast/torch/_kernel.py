@@ -21,7 +21,7 @@ from ..language._graph import Memory
 from ..language._kernel import CALLERS, Kernel
 from ..language._places import refuse
 from ..language._traced import Given, Traced, leading_of, stored_shape
-from . import _work
+from . import _quantized, _work
 from ._buffers import DATA, DTYPES, buffer, has_own_memory
 from ._gradients import in_forward_mode, may_be_differentiated
 from ._ops import Op, _memory_problem, copy_e8m0_back, is_eager, no_result, without_e8m0
@@ -136,19 +136,23 @@ def assembler(form: _Form, returns_tuple: bool) -> Callable[[list[Tensor]], Any]
         results: list[Any] = []
         at = 0
         for kind, (_, _, count) in zip(kinds, form, strict=True):
-            results.append(QuantizedTensor(*kind, *parts[at : at + count]) if kind else parts[at])
+            results.append(
+                _quantized.assemble(*kind, parts[at : at + count]) if kind else parts[at]
+            )
             at += count
         return tuple(results) if returns_tuple else results[0]
 
     only = kinds[0]
-    return assemble if returns_tuple or not only else lambda parts: QuantizedTensor(*only, *parts)
+    if returns_tuple or not only or only[0].columnwise:
+        return assemble
+    return lambda parts: QuantizedTensor(*only, *parts)
 
 
 def _allocations(traced: Traced, leading: Sequence[int]) -> list[Allocation]:
     allocations: list[Allocation] = []
     for memories, flat, format, _ in traced.results:
         if format:
-            allocations += plan(format._text, (*leading, memories[0].columns), len(memories) > 2)
+            allocations += plan(format._text, (*leading, memories[0].columns), len(memories) == 3)
         else:
             pairs = bits_of(memories[0].dtype) == 4
             shape = stored_shape(memories[0], leading, flat, memories[0].columns // (1 + pairs))

@@ -1,15 +1,22 @@
 """The mixture-of-experts layer with gradients. It takes the same steps as PyTorch's."""
 
 import functools
-from typing import Unpack
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from ..._abi import check_choice
-from ..._layer_kernels import Activation, activate_kept, activation_backward, activation_of
-from ..._layout import Part
+from ..._layer_kernels import (
+    SUMMED,
+    Activation,
+    activate_kept,
+    activation_backward,
+    activation_of,
+    backward_formats,
+)
+from ..._layout import Part, ceil_div
 from ..._options import LayerActivation
 from ..._recipes import BF16, RECIPES, TILE_SIZE, Recipe, check_layer_shapes, check_weight_shape
 from .. import _ffi
@@ -192,17 +199,19 @@ class _Layer:
         width = self._fc2.shape[2]
         return [kept[name].reshape(-1, width) if name in kept else None for name in ("gate", "up")]
 
-    def _through_fc2(self, gradient: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def _through_fc2(self, gradient: jax.Array) -> tuple[Any, Any, jax.Array]:
         rows = by_rows(gradient, self._recipe.expert_rows)
         fc2 = each_matrix(self._fc2, self._recipe.weights, transposed=True)
         width, routing = self._fc2.shape[2], self._routing
         unweighted = routing.multiply(rows, fc2, width, jnp.bfloat16, gather=True)
         weights = self._weights.reshape(-1, 1)
-        arrays = *self._by_slot(self._arrays), weights, jnp.zeros_like(weights, jnp.float32)
-        of_result, weighted, of_weights = activation_backward(
-            unweighted, routing.slots, *arrays, *self._activation
+        sums = jnp.zeros_like(weights, jnp.float32, (len(weights), ceil_div(width, SUMMED)))
+        arrays = *self._by_slot(self._arrays), weights, sums
+        formats = backward_formats(self._recipe, self._activation, width, "bias" in self._arrays)
+        of_result, weighted, sums = activation_backward(
+            unweighted, routing.slots, *arrays, *formats, *self._activation
         )
-        return of_result, weighted, of_weights.reshape(self._weights.shape)
+        return of_result, weighted, sums.sum(1).reshape(self._weights.shape)
 
     def _through_fc2_bias(self, gradient: jax.Array) -> jax.Array:
         bias = self._arrays["fc2_bias"]

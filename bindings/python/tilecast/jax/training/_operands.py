@@ -12,6 +12,7 @@ from ..._options import computes_amax
 from ..._recipes import BF16, directed
 from ...formats import Format
 from .. import _ffi
+from .._array import QuantizedArray
 from .._partition import Arrays
 from .._storage import CELL, Storage
 
@@ -50,17 +51,26 @@ def by_rows(x: jax.Array, format: Format) -> Operand:
     return _plain(x, False) if format == BF16 else _operand(_quantize(x, format), format, False)
 
 
-def by_columns(x: jax.Array, format: Format, rows: jax.Array | None = None) -> Operand:
+def by_columns(
+    x: jax.Array | QuantizedArray, format: Format, rows: jax.Array | None = None
+) -> Operand:
     """The transpose of `x`, or of those `rows` of it, where -1 gives zeros."""
+    if isinstance(x, QuantizedArray):
+        return _operand(vars(x), format, True)
     if format == BF16:
         return _plain(x if rows is None else _quantize(x, format, rows)["data"], True)
     return _operand(_quantize(x, directed(format, False, True), rows), format, True)
 
 
-def in_both_directions(x: jax.Array, rows: Format, columns: Format) -> tuple[Operand, Operand]:
-    if rows != columns or rows == BF16:
+def in_both_directions(
+    x: jax.Array | QuantizedArray, rows: Format, columns: Format
+) -> tuple[Operand, Operand]:
+    if isinstance(x, QuantizedArray):
+        parts = vars(x)
+    elif rows == columns != BF16:
+        parts = _quantize(x, directed(rows, True, True))
+    else:
         return by_rows(x, rows), by_columns(x, columns)
-    parts = _quantize(x, directed(rows, True, True))
     return _operand(parts, rows, False), _operand(parts, rows, True)
 
 

@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 
 from ..._layer_kernels import (
+    SUMMED,
     Activation,
     activate,
     activate_gated,
     activation_backward,
     activation_of,
+    backward_formats,
 )
+from ..._layout import ceil_div
 from ..._options import LayerActivation, Options
 from ..._recipes import BF16, BLOCKS, RECIPES, TILE_SIZE, check_layer_shapes
 from .._buffers import check_tensor, plain_format
@@ -139,7 +142,7 @@ class Layer:
         for_x, _, for_weights, for_fc1, for_fc2, for_bias, for_fc2_bias = needed
         rows, columns = self._formats.expert_rows, self._formats.expert_columns
         routing, tokens = self._routing, self._slots // self.ids.shape[1]
-        of_result, weighted, of_weights = self._through_fc2(gradient, kept)
+        of_result, weighted, of_weights = self._through_fc2(gradient, kept, for_bias)
         gradients: list[Tensor | None] = [None] * len(needed)
         if for_fc2:
             operands = by_columns(gradient, columns, tokens), by_columns(weighted, columns)
@@ -167,20 +170,22 @@ class Layer:
         return gradients
 
     def _through_fc2(
-        self, gradient: Tensor, kept: Sequence[Tensor]
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, gradient: Tensor, kept: Sequence[Tensor], needs_values: bool
+    ) -> tuple[Operand, Operand, Tensor]:
         """What activation_backward gives, and the routing weights' gradient."""
         rows = by_rows(gradient, self._formats.expert_rows)
         fc2 = weight_operand(self.fc2, self.recipe, self.parts[4:], transposed=True)
         unweighted = grouped_gemm(rows, fc2, self._routing, gather=True, dtype=torch.bfloat16)
         weights = self.weights.reshape(-1, 1)
+        width = int(self.fc2.shape[2])
         # Skipped slots are not written.
-        of_weights = weights.new_zeros(weights.shape, dtype=torch.float32)
+        sums = weights.new_zeros((weights.shape[0], ceil_div(width, SUMMED)), dtype=torch.float32)
         gate, up, *_ = *kept, None
+        formats = backward_formats(self._formats, self.activation, width, needs_values)
         of_result, weighted = activation_backward(
-            unweighted, self._slots, gate, up, weights, of_weights, *self.activation
+            unweighted, self._slots, gate, up, weights, sums, *formats, *self.activation
         )
-        return of_result, weighted, of_weights.view(self.ids.shape)
+        return of_result, weighted, sums.sum(1).view(self.ids.shape)
 
     def _with_fc2_bias(self, of_weights: Tensor, gradient: Tensor) -> Tensor:
         if self.fc2_bias is None:
@@ -190,7 +195,7 @@ class Layer:
         own = (self.ids.long() - self.first_expert).clamp(0, products.shape[1] - 1)
         return of_weights + products.gather(1, own).where(self._routing.inverse_map >= 0, 0)
 
-    def _sum_by_expert(self, values: Tensor, rows: Tensor | None, factors: Tensor) -> Tensor:
+    def _sum_by_expert(self, values: Operand, rows: Tensor | None, factors: Tensor) -> Tensor:
         """Over each expert's padded rows, times their slots' `factors`, in a fixed order."""
         # A GEMM's least width.
         factors = factors.reshape(-1, 1).expand(-1, 16).contiguous()

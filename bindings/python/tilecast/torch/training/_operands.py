@@ -20,8 +20,10 @@ def by_rows(x: Tensor, format: Format) -> Operand:
     return x.to(torch.bfloat16) if format == BF16 else quantize(x, format)
 
 
-def by_columns(x: Tensor, format: Format, rows: Tensor | None = None) -> Operand:
+def by_columns(x: Operand, format: Format, rows: Tensor | None = None) -> Operand:
     """A GEMM reads BF16 in either direction."""
+    if isinstance(x, QuantizedTensor):
+        return x
     if format != BF16:
         return quantize(x, directed(format, False, True), gather_rows=rows)
     if rows is None:
@@ -32,10 +34,11 @@ def by_columns(x: Tensor, format: Format, rows: Tensor | None = None) -> Operand
 
 
 def in_directions(
-    x: Tensor, rows: Format | None, columns: Format | None
+    x: Operand, rows: Format | None, columns: Format | None
 ) -> tuple[Operand | None, Operand | None]:
     """Those that have a format, from one read if they can be."""
-    if rows is not None and rows == columns != BF16:
-        both = quantize(x, directed(rows, True, True))
-        return both, both
+    if isinstance(x, Tensor) and rows is not None and rows == columns != BF16:
+        x = quantize(x, directed(rows, True, True))
+    if isinstance(x, QuantizedTensor):
+        return x if rows else None, x if columns else None
     return by_rows(x, rows) if rows else None, by_columns(x, columns) if columns else None
