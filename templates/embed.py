@@ -1,4 +1,4 @@
-"""Renders the device primitives, the GEMM main loops, routing and repacking into a C++ source file."""
+"""Renders the device primitives, GEMM main loops, routing and repacking into a C++ source file."""
 
 import argparse
 import hashlib
@@ -37,7 +37,9 @@ def gemm_templates() -> str:
         name = f"{path.parent.name}/{path.stem}"
         for weights in ("native", "standard", "repacked"):
             text = render(f"gemm/{name}.j2", weights=weights)
-            statements += f'if (name == "{name}" && weights == "{weights}") return R"j2({text})j2";\n'
+            statements += (
+                f'if (name == "{name}" && weights == "{weights}") return R"j2({text})j2";\n'
+            )
     return statements
 
 

@@ -179,3 +179,21 @@ func.func @gradient_of_no_up(%x: tensor<2x64xf32>) attributes {
   %y = tile.backward @silu %x [1.0, 7.0] from %x of_up : tensor<2x64xf32>
   return
 }
+
+// -----
+
+func.func @columns_of_4_bit_codes(%x: tensor<32x64xf32>) attributes {
+    tile.domain = #tile.domain<tile = [32, 64], width = 64>} {
+  // expected-error @+1 {{is columnwise only for FP8 in blocks of a fixed size}}
+  %q, %s = tile.quantize @mxfp4 %x columnwise : tensor<32x64xf32> -> tensor<32x64xf4E2M1FN>, tensor<1x64xf8E8M0FNU>
+  return
+}
+
+// -----
+
+func.func @columnwise_with_rowwise_scales(%x: tensor<32x64xf32>) attributes {
+    tile.domain = #tile.domain<tile = [32, 64], width = 64>} {
+  // expected-error @+1 {{gives one f8E8M0FNU for each block of 32x1}}
+  %q, %s = tile.quantize @mxfp8 %x columnwise : tensor<32x64xf32> -> tensor<32x64xf8E4M3FN>, tensor<32x2xf8E8M0FNU>
+  return
+}

@@ -211,8 +211,9 @@ class Experts(Function):
             arguments[7:10],
             arguments[10:18],
         )
-        settings: tuple[Any, ...] = recipe, Activation(*arguments[18:]), first_expert
-        ctx.settings, layer = settings, Layer(*(*tensors, *settings, parts))
+        settings = recipe, Activation(*arguments[18:]), first_expert
+        fields: tuple[Any, ...] = (*tensors, *settings, parts)
+        ctx.settings, layer = settings, Layer(*fields)
         kept = layer.room_to_keep() if keeps else []
         output = layer.forward(kept)
         ctx.save_for_backward(*tensors, *parts, *kept)
