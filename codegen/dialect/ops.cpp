@@ -19,7 +19,7 @@ void printOneNumber(auto&&... /*all*/) {}  // NOLINT(readability-identifier-nami
 mlir::LogicalResult verify_activation(auto op) {
   const std::optional<codegen::Activation> activation = activation_named(op.getActivation());
   if (!activation) return op.emitOpError("knows no activation called ") << op.getActivation();
-  if (op.getUp() || info(*activation).always_gated == 0) return success();
+  if (op.getUp() || info(*activation).always_gated == 0) return mlir::success();
   return op.emitOpError("needs `times`, as this activation is always gated");
 }
 

@@ -3,6 +3,7 @@
 #define TILECAST_MANIFEST_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "tilecast/device.h"
 #include "tilecast/kernels.h"
@@ -24,6 +25,16 @@ TILECAST_API tilecast_status tilecast_manifest_compile(const char* text, size_t 
 /** The same for a file. Gives TILECAST_ERROR_FILE if it cannot be read. */
 TILECAST_API tilecast_status tilecast_manifest_compile_file(const char* path,
                                                             tilecast_device device, int threads);
+
+/** From now on, this thread's calls are also listed, as with TILECAST_RECORD. It does not nest. */
+TILECAST_API tilecast_status tilecast_manifest_begin_recording(void);
+
+/**
+ * Ends that, even if it fails. `*text` gets the calls' manifest, and a terminating zero; free it
+ * with tilecast_bytes_free(). Each line stands for 1 to `most_rows` rows, or a layer's tokens, and
+ * with 0 for all.
+ */
+TILECAST_API tilecast_status tilecast_manifest_end_recording(int64_t most_rows, char** text);
 
 /**
  * Lists the kernels that a manifest stands for on `target`, such as "sm_90a" or "emulator", without

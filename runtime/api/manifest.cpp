@@ -51,6 +51,15 @@ tilecast_status tilecast_manifest_compile_file(const char* path, tilecast_device
   });
 }
 
+tilecast_status tilecast_manifest_begin_recording() { return guard(__func__, begin_recording); }
+
+tilecast_status tilecast_manifest_end_recording(int64_t most_rows, char** text) {
+  return guard(__func__, [&] {
+    const std::string manifest = end_recording(most_rows);
+    hand_over(manifest, &required(text, "text"), nullptr);
+  });
+}
+
 tilecast_status tilecast_manifest_expand(const char* text, size_t size, const char* target,
                                          char** specs) {
   return guard(__func__, [&] {

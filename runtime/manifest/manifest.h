@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -37,6 +38,10 @@ ManifestKernels expand_manifest(std::string_view text, std::string_view name,
 /// The kernels that they would take on `device`, in this process.
 ManifestKernels expand_manifest(std::string_view text, std::string_view name, Device& device,
                                 int threads);
+
+/// Lists the calls that this thread makes between the two. A `most_rows` of 0 stands for all.
+void begin_recording();
+std::string end_recording(std::int64_t most_rows);
 
 /// For a thread that is tuning: runs each line's plan on random operands, once for each bucket of
 /// its rows.

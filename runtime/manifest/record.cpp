@@ -1,4 +1,4 @@
-// TILECAST_RECORD: collects the lines of the calls that a process makes.
+// Collects the lines of the calls that a thread makes, or for TILECAST_RECORD a process.
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,7 +7,10 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <map>
+#include <memory>
 #include <system_error>
+#include <utility>
 
 #include "runtime/manifest/entry.h"
 #include "runtime/manifest/lines.h"
@@ -112,9 +115,48 @@ void record_once(std::uint64_t call, const auto& make_lines) {
   }
 }
 
+ManifestLines lines_of(const Plan& plan) {
+  if (const std::string line = layer_line(plan); !line.empty()) return {line};
+  ManifestLines lines;
+  for (const Step& step : plan.steps) lines.push_back(step_line(step, plan));
+  return lines;
+}
+
+/// Each line, and whether it counts its call's rows: a step of a layer has more than its tokens.
+using Recording = std::map<std::string, bool>;
+thread_local std::unique_ptr<Recording> recording;
+
 }  // namespace
 
+void begin_recording() {
+  if (recording) refuse("this thread is recording already");
+  recording = std::make_unique<Recording>();
+}
+
+std::string end_recording(std::int64_t most_rows) {
+  const std::unique_ptr<Recording> ended = std::exchange(recording, nullptr);
+  if (!ended) refuse("this thread is not recording");
+  if (most_rows < 0) refuse("most_rows is {}, but must be positive, or 0 for all", most_rows);
+  std::string text = fmt::format("{} {}\n", manifest_heading, manifest_version);
+  for (const auto& [line, counts_rows] : *ended) {
+    const std::string_view head = std::string_view(line).substr(0, line.find('\n'));
+    if (most_rows == 0 || !counts_rows || !head.ends_with("=all")) {
+      text += line + '\n';
+    } else {
+      text += fmt::format("{}1..{}{}\n", head.substr(0, head.rfind('=') + 1), most_rows,
+                          line.substr(head.size()));
+    }
+  }
+  return text;
+}
+
 void record(const Plan& plan) {
+  if (recording) {
+    const ManifestLines lines = lines_of(plan);
+    for (const std::string& line : lines) {
+      recording->try_emplace(line, true).first->second &= !plan.layer || lines.size() == 1;
+    }
+  }
   if (!is_recording()) return;
   std::uint64_t call = plan.layer ? hash_of(*plan.layer) : 0;
   for (const Step& step : plan.steps) {
@@ -124,12 +166,7 @@ void record(const Plan& plan) {
     problem.tiles = 0;
     call = hash_of(problem, call);
   }
-  record_once(call, [&] {
-    if (const std::string line = layer_line(plan); !line.empty()) return ManifestLines{line};
-    ManifestLines lines;
-    for (const Step& step : plan.steps) lines.push_back(step_line(step, plan));
-    return lines;
-  });
+  record_once(call, [&] { return lines_of(plan); });
 }
 
 }  // namespace tilecast::runtime

@@ -1,5 +1,5 @@
 // What running a plan asks of tuning and manifests, which define these functions. With no tuning
-// results, no thread tuning and nothing recorded, they cost a call three loads.
+// results, no thread tuning and nothing recorded, they cost a call four loads.
 #pragma once
 
 #include <atomic>
@@ -25,7 +25,8 @@ bool take_tuned_schedule(const Step& step, const DeviceInfo& device, codegen::Ke
 void tune(std::span<const Step> bound, Device& device, const Relocation& relocation,
           tilecast_stream stream);
 
-/// For TILECAST_RECORD. A known call takes no lock and allocates nothing, and none ever fails.
+/// For a thread that is recording, and for TILECAST_RECORD, with which a known call takes no lock
+/// and allocates nothing, and none ever fails.
 void record(const Plan& plan);
 
 /// Why the loaded packs lack some of `specs`, and last the manifest lines to add. `plan` may be

@@ -122,6 +122,10 @@ def test_two_ranks_train_as_one(tmp_path):
         joined = [torch.cat(pair) for pair in zip(*(each[name] for each in results), strict=True)]
         for found, wanted in zip(joined, expected[:count], strict=True):
             assert relative_error(found, wanted) < 2**-8
+    for under_ddp, under_fsdp, *unchanged in (each["mixed"] for each in results):
+        assert "exclude_from_ddp" in under_ddp
+        assert "ignored_params" in under_fsdp
+        assert unchanged == [True, True]
 
 
 def test_a_group_of_one_changes_nothing(tmp_path, device, monkeypatch):

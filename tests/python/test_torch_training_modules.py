@@ -1,6 +1,7 @@
 """Models that train: in FP8, and with adapters over frozen weights."""
 
 import copy
+import functools
 import pickle
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import torch
 import transformers
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch_models import SIZES, build, gpt_oss, qwen3_moe
 from torch_support import assert_same_bytes, draw_routing, randn, relative_error
 from training_support import result_and_gradients
@@ -127,6 +128,7 @@ def test_reused_weights_follow_the_optimizer(device, compiled):
         for _ in range(2):
             assert_same(step(model, run), step(copy.deepcopy(model)))
             optimizer.step()
+            model[0].weight.data.mul_(2)  # As from an FP32 copy.
     model[0].weight.data.neg_()
     assert_same(step(model, run), step(copy.deepcopy(model)))
 
@@ -156,6 +158,53 @@ def test_another_change_to_reused_weights_raises(device):
         with pytest.raises(tilecast.InvalidArgumentError, match="changed inside the block"):
             step(model)
     assert not step(model)["0.weight"].any()
+
+
+def test_a_change_that_compiled_calls_missed_raises_before_the_step(device):
+    model = two_layers(device)
+    with pytest.raises(tilecast.InvalidArgumentError, match="changed inside"), reuse_weights(model):
+        nn.init.zeros_(model[2].weight)
+        torch.optim.SGD(model.parameters()).step()
+        pytest.fail("the optimizer has stepped")
+
+
+@pytest.mark.gpu
+def test_a_graph_does_not_keep_reused_weights(device):
+    model, x = two_layers(device), randn(16, 256, device=device)
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        model(x)
+        with reuse_weights(model), torch.cuda.graph(graph):
+            found = model(x)
+        model[0].weight.neg_()
+        graph.replay()
+        assert_same_bytes(found, model(x))
+
+
+def test_bf16_gives_linear_layers_back(device):
+    model = two_layers(device)
+    tc.replace_modules(model, "bf16", train=True)
+    assert type(model[0]) is nn.Linear
+
+
+def test_a_quantized_model_is_refused(device):
+    model = qwen3_moe(device)
+    tc.replace_modules(model, "fp8-block")
+    with pytest.raises(tilecast.InvalidArgumentError, match="q_proj is quantized already"):
+        tc.replace_modules(model, "fp8-block", train=True)
+
+
+def test_selective_checkpointing_may_save_any_op(device):
+    model = qwen3_moe(device).requires_grad_()
+    tc.replace_modules(model, "fp8-block", train=True)
+    expected = gradients(model)
+
+    def policy(_, op, *__, **___):
+        return op.namespace == "tilecast" and "quantize" not in op.name()
+
+    contexts = functools.partial(create_selective_checkpoint_contexts, policy)
+    model.train().gradient_checkpointing_enable({"use_reentrant": False, "context_fn": contexts})
+    assert_same(gradients(model), expected)
 
 
 def test_a_format_with_no_recipe_is_refused(device):
@@ -236,8 +285,46 @@ def test_lora_trains_over_a_quantized_base_whichever_comes_first(device, make, f
     tokens = torch.arange(13, device=device)[None]
     with torch.no_grad():
         expected = replaced_first(tokens).logits
+        replaced_first.merge_adapter()
+        replaced_first.unmerge_adapter()
+        assert_same_bytes(replaced_first(tokens).logits, expected)
         merged = replaced_first.merge_and_unload()(tokens).logits
-    assert relative_error(merged, expected) < (0.3 if format == "nvfp4" else 0.1)
+    assert relative_error(merged, expected) < (0.02 if format == "nvfp4" else 0.1)
+
+
+def test_what_peft_trains_whole_gets_gradients(device):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(
+        target_modules=["c_attn"], fan_in_fan_out=True, bias="all", modules_to_save=["c_fc"]
+    )
+    adapted_first, replaced_first = peft.get_peft_model(gpt2(device), config), gpt2(device)
+    expected = gradients(adapted_first).keys()
+    tc.replace_modules(adapted_first, "nvfp4")
+    tc.replace_modules(replaced_first, "nvfp4")
+    assert gradients(adapted_first).keys() == expected
+    assert gradients(peft.get_peft_model(replaced_first, config)).keys() == expected
+
+
+def test_lora_on_experts_needs_their_parameters(device, tmp_path):
+    peft = pytest.importorskip("peft")
+
+    def adapted(format, **options):
+        model = qwen3_moe(device, num_hidden_layers=2, mlp_only_layers=[0])
+        tc.replace_modules(model, format, **options)
+        return peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
+
+    trained = adapted("fp8-block", train=True)
+    with reuse_weights(trained):
+        names = gradients(trained).keys()
+    with pytest.warns(UserWarning, match="leaves out the quantized experts"):
+        frozen = adapted("nvfp4")
+    assert gradients(frozen).keys() == {each for each in names if "experts" not in each} != names
+    for model, name in ((trained, "all"), (frozen, "dense")):
+        model.save_pretrained(tmp_path / name)
+    base = frozen.unload()
+    with pytest.raises(tilecast.UnsupportedError, match="quantized and has no parameters"):
+        peft.PeftModel.from_pretrained(base, tmp_path / "all")
+    assert peft.PeftModel.from_pretrained(base, tmp_path / "dense").base_model.targeted_module_names
 
 
 def test_transformers_own_experts_train_on_the_layer(device):

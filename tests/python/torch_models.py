@@ -41,8 +41,8 @@ def qwen3_moe(device, **changes):
     return build(transformers.Qwen3MoeConfig(**sizes), device)
 
 
-def gpt_oss(device):
-    return build(transformers.GptOssConfig(**SIZES, num_local_experts=5), device)
+def gpt_oss(device, experts=5):
+    return build(transformers.GptOssConfig(**SIZES, num_local_experts=experts), device)
 
 
 def assorted_layers(seed=0):

@@ -53,7 +53,44 @@ def train(job):
         output = experts(leaves[0], ids, leaves[1])
         leaves += [each for each in experts.parameters() if each.requires_grad]
         results[name] = [output.detach(), *torch.autograd.grad(output, leaves, gradient)]
-    return results
+    return results | {"mixed": mix_experts(job, mesh)}
+
+
+def mix_experts(job, mesh):
+    """What DDP and FSDP2 make of ranks' own experts: an error, or whether those are unchanged."""
+    from torch.distributed.fsdp import fully_shard
+
+    def excluding(model):
+        distributed.ExpertParallel.exclude_from_ddp(model)
+        return torch.nn.parallel.DistributedDataParallel(model)
+
+    even, found = copy.deepcopy(job["experts"]), []
+    for parameter in even.parameters():
+        parameter.data = parameter[:4]
+    for wrap in (
+        torch.nn.parallel.DistributedDataParallel,
+        lambda model: fully_shard(model, mesh=mesh),
+        excluding,
+        lambda model: fully_shard(model, mesh=mesh, ignored_params={*model.experts.parameters()}),
+    ):
+        model = distributed.ExpertParallel.from_module(even, "bf16", train=True)
+        before = model.experts.down_proj.clone()
+        model = Block(model)
+        try:
+            wrap(model)(*job["inputs"][:3])
+            found.append(torch.equal(model.experts.experts.down_proj, before))
+        except tilecast.InvalidArgumentError as error:
+            found.append(str(error))
+    return found
+
+
+class Block(torch.nn.Module):
+    def __init__(self, experts):
+        super().__init__()
+        self.experts, self.gain = experts, torch.nn.Parameter(torch.ones(2).bfloat16())
+
+    def forward(self, *inputs):
+        return self.experts(*inputs) * self.gain[0]
 
 
 if __name__ == "__main__":

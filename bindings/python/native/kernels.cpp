@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -48,6 +49,15 @@ void define_kernels(nb::module_& module) {
   });
   module.def("compile_manifest", [](const nb::bytes& path, tilecast_device device, int threads) {
     check(call_unlocked(tilecast_manifest_compile_file, path.c_str(), device, threads));
+  });
+  module.def("begin_recording", [] { check(tilecast_manifest_begin_recording()); });
+  module.def("end_recording", [](std::int64_t most_rows) {
+    char* text = nullptr;
+    check(tilecast_manifest_end_recording(most_rows, &text));
+    return std::string(std::unique_ptr<char, void (*)(char*)>(text, tilecast_bytes_free).get());
+  });
+  module.def("compile_lines", [](const std::string& text, tilecast_device device, int threads) {
+    check(call_unlocked(tilecast_manifest_compile, text.data(), text.size(), device, threads));
   });
   module.def("load_tuning", [](const nb::bytes& path) {
     check(call_unlocked(tilecast_tuning_load, path.c_str()));

@@ -16,7 +16,16 @@ from .errors import (
     UnsupportedError,
 )
 from .formats import Format
-from .kernels import Counters, TuningResult, counters, load_pack, load_tuning, precompile, tuning
+from .kernels import (
+    Counters,
+    TuningResult,
+    counters,
+    load_pack,
+    load_tuning,
+    precompile,
+    preparing,
+    tuning,
+)
 from .language._gemm import custom_format, epilogue
 from .language._kernel import kernel
 
@@ -41,5 +50,6 @@ __all__ = [
     "load_pack",
     "load_tuning",
     "precompile",
+    "preparing",
     "tuning",
 ]

@@ -61,10 +61,27 @@ def precompile(
 
     `device` is a GPU's number or "cpu". By default it is the current GPU.
     """
-    if not isinstance(device, int | None):
-        _abi.check_choice("tilecast.precompile", "device, unless a number,", device, ("cpu",))
-    number = _abi.EMULATOR if isinstance(device, str) else _abi.AUTO if device is None else device
+    number = _device_number("precompile", device)
     _native.compile_manifest(_encode("precompile", manifest), number, threads)
+
+
+@contextlib.contextmanager
+def preparing(
+    rows: int, *, device: int | Literal["cpu"] | None = None, threads: int = 0
+) -> Iterator[None]:
+    """As it ends, readies the kernels that this thread's calls would take with 1 to `rows` rows.
+
+    For a layer those are tokens. The other arguments are as in `precompile`.
+    """
+    number = _device_number("preparing", device)
+    if not (isinstance(rows, int) and 0 < rows < 2**63):
+        raise InvalidArgumentError(f"tilecast.preparing: rows is {rows!r}, but must be positive")
+    _native.begin_recording()
+    try:
+        yield
+    finally:
+        manifest = _native.end_recording(rows)
+    _native.compile_lines(manifest, number, threads)
 
 
 @contextlib.contextmanager
@@ -89,6 +106,12 @@ def tuning(
 def load_tuning(file: _Path) -> None:
     """Makes the results in `file` apply to all threads from now on."""
     _native.load_tuning(_encode("load_tuning", file))
+
+
+def _device_number(call: str, device: int | str | None) -> int:
+    if not isinstance(device, int | None):
+        _abi.check_choice(f"tilecast.{call}", "device, unless a number,", device, ("cpu",))
+    return _abi.EMULATOR if isinstance(device, str) else _abi.AUTO if device is None else device
 
 
 def _encode(call: str, path: _Path) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import InvalidArgumentError
 from ..formats import Format
@@ -26,6 +27,8 @@ class ExpertParallel(nn.Module):
     `experts` holds this rank's share: of E experts on W ranks, rank r has those from r * E // W on.
     A call waits once for the device, to learn how many tokens go to each rank.
     """
+
+    _safe_under = 0
 
     def __init__(
         self, experts: Experts | TrainableExperts, *, group: dist.ProcessGroup | None = None
@@ -73,7 +76,8 @@ class ExpertParallel(nn.Module):
             for whole in module.parameters()
         }
         experts: Any = copy.deepcopy(module, shares)
-        train_module(experts, layout, recipe, share.start)
+        train_module(experts, layout, recipe, share.start, _RanksExperts)
+        experts._peers = _peers_in(group)
         return ExpertParallel(experts, group=group)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
@@ -83,6 +87,7 @@ class ExpertParallel(nn.Module):
         """
         arguments = hidden_states, top_k_index, top_k_weights
         self._check(*arguments)
+        self._check_not_replicated()
         trip, experts = self._plan(top_k_index), self.experts
         differentiated = needs_gradient(hidden_states, top_k_weights, *experts.parameters())
         if differentiated or not isinstance(experts, Experts):
@@ -108,6 +113,34 @@ class ExpertParallel(nn.Module):
                 f"{list(weights.shape)}, but must be [tokens, {hidden}] and two of [tokens, top_k]"
             )
 
+    @staticmethod
+    def exclude_from_ddp(model: nn.Module) -> None:
+        """Has a later DistributedDataParallel(model) leave each rank its own experts."""
+        names = [
+            name
+            for prefix, module in model.named_modules()
+            if isinstance(module, ExpertParallel)
+            for name, _ in (*module.named_parameters(prefix), *module.named_buffers(prefix))
+        ]
+        names += getattr(model, "_ddp_params_and_buffers_to_ignore", ())
+        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, names)  # type: ignore[no-untyped-call]
+
+    def _check_not_replicated(self) -> None:
+        ddp: Any = DistributedDataParallel._get_active_ddp_module()  # type: ignore[no-untyped-call]
+        if ddp is None or id(ddp) == self._safe_under:
+            return
+        own = {*self.parameters(), *self.buffers()}
+        tensors = (*ddp.module.named_parameters(), *ddp.module.named_buffers())
+        if _peers_in(ddp.process_group) & _peers_in(self.group) and any(
+            each in own and name not in ddp.parameters_to_ignore for name, each in tensors
+        ):
+            raise InvalidArgumentError(
+                "tilecast.torch.distributed.ExpertParallel: DistributedDataParallel has given all "
+                "ranks the experts of one; build the model again, and call "
+                "ExpertParallel.exclude_from_ddp(model) before wrapping it"
+            )
+        self._safe_under = id(ddp)
+
     def _plan(self, ids: Tensor) -> "_Trip":
         """A token goes once to each rank that has any of its experts."""
         ranks = dist.get_world_size(self.group)
@@ -121,6 +154,24 @@ class ExpertParallel(nn.Module):
             len(ids), 1
         )
         return _Trip(len(ids), tokens, sent, received, self.group)
+
+
+class _RanksExperts(TrainableExperts):
+    #: The ranks that have other experts.
+    _peers: set[int]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        mesh = getattr(value, "device_mesh", None)
+        if mesh is not None and self._peers.intersection(mesh.mesh.flatten().tolist()):
+            raise InvalidArgumentError(
+                f"tilecast.torch.distributed.ExpertParallel: {name} is sharded over ranks that "
+                "have other experts; give fully_shard these parameters as ignored_params"
+            )
+        super().__setattr__(name, value)
+
+
+def _peers_in(group: dist.ProcessGroup | None) -> set[int]:
+    return set(dist.get_process_group_ranks(group)) - {dist.get_rank()}
 
 
 def _sizes_of(experts: Experts | TrainableExperts) -> tuple[range, int, int]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
+from torch.utils.checkpoint import SAC_IGNORED_OPS
 
 from ..errors import Error, InvalidArgumentError
 from ..formats import Format, _recipe_of
@@ -58,6 +59,7 @@ class Op(Generic[Result]):
     `run` and `fake` take the `arguments`, and then, if there is a table, a dict of its options.
     `run` takes a Work before them, and is skipped once it has a plan. Errors name the op's
     argument `call` if it has one, and else the `call` given here, which by default is `name`.
+    One called empty_* allocates results for another to write.
     """
 
     def __init__(
@@ -90,6 +92,9 @@ class Op(Generic[Result]):
         library.impl(name, self._autograd_kernel, "Autograd", with_keyset=True)
         torch.library.register_fake(f"tilecast::{name}", self._fake_kernel, lib=library)
         self._overload = getattr(torch.ops.tilecast, name).default
+        if self._written_at or name.startswith("empty_"):
+            # Selective checkpointing would repeat such a call from its results, and write nothing.
+            SAC_IGNORED_OPS.add(self._overload)
 
     def __call__(self, *arguments: Any) -> Result:
         if (results := self.run_eagerly(arguments)) is not None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _abi, _native
+from .._recipes import TOKEN_UNIT
 from ..errors import InvalidArgumentError
 from ._buffers import check_out, check_tensor, check_type, plain, plain_format
 from ._experts import TABLES, Routing, table_options
@@ -31,19 +32,19 @@ def weight_gradient(
 ) -> Tensor:
     """Multiplies the transpose of `gradient` [tokens, n] by `input` [tokens, k].
 
-    Each is a 16-bit tensor, or is quantized with columnwise data. With a `routing`, whose tile size
-    is 128 or 256, they have its padded rows with zeros as padding, as `quantize` gives with
-    `gather_rows=routing.tokens()`. The result is then [experts, n, k], and zero for an expert with
-    no tokens. It has `dtype`, by default that of the gradient's values; or it is written to `out`,
-    or added to that.
+    Each is a 16-bit tensor, or is quantized with columnwise data, and has a multiple of 16 tokens.
+    With a `routing`, whose tile size is 128 or 256, they have its padded rows with zeros as
+    padding, as `quantize` gives with `gather_rows=routing.tokens()`. The result is then [experts,
+    n, k], and zero for an expert with no tokens. It has `dtype`, by default that of the gradient's
+    values; or it is written to `out`, or added to that.
     """
     operands: tuple[Any, ...] = ()
     for name, operand in (("gradient", gradient), ("input", input)):
         operands += as_operand(_CALL, name, _transposed(name, operand))
-    if operands[0].shape[1] != operands[4].shape[1]:
+    if operands[0].shape[1] != operands[4].shape[1] or operands[0].shape[1] % TOKEN_UNIT:
         raise InvalidArgumentError(
             f"tilecast.torch.{_CALL}: gradient has shape {list(gradient.shape)} and input "
-            f"{list(input.shape)}, but they need the same tokens"
+            f"{list(input.shape)}, but they need the same tokens, a multiple of {TOKEN_UNIT}"
         )
     tables, tile_size, experts = [], 0, 0
     if routing is not None:

@@ -32,6 +32,11 @@ def from_pretrained(
     `activations` is as in `replace_modules`. In a checkpoint of several formats, it applies to the
     modules that can take it.
     """
+    if "train" in options:
+        raise TypeError(
+            "tilecast.torch.from_pretrained: it has no option train; load the model with "
+            "transformers, and call replace_modules(model, recipe, train=True)"
+        )
     try:
         from .load import load
     except ModuleNotFoundError as error:

@@ -94,4 +94,6 @@ _EXTENSIONS = {
     "transformers.modeling_utils": _extend_transformers,
     "peft.tuners.lora.model": adapters.extend_lora,
     "peft.tuners.tuners_utils": adapters.extend_all_linear,
+    "peft.utils.other": adapters.extend_modules_to_save,
+    "peft.utils.transformers_weight_conversion": adapters.extend_experts,
 }

@@ -219,6 +219,7 @@ class Experts(QuantizedModule):
         weights: Tensor,
         bias: Tensor | None,
         dtype: torch.dtype,
+        out: Tensor | None = None,
     ) -> Tensor:
         first = self.WEIGHTS[0]
         return moe(
@@ -228,6 +229,7 @@ class Experts(QuantizedModule):
             self._operand(first),
             self._operand("down_proj"),
             dtype=dtype,
+            out=out,
             moe_format=self._moe_format,
             channel_scales=getattr(self, f"{first}_row_amax"),
             bias=bias,

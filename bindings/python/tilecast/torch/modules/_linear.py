@@ -91,12 +91,12 @@ class Linear(_OneWeight):
             return self._forward_nested(input)
         input = gathered(input, column_order(self, "weight"))
         if not needs_gradient(input, self.bias):
-            return self._multiply(input)
+            return self._multiply(input, self.bias)
         with torch.no_grad():
-            output = self._multiply(input)
+            output = self._multiply(input, self.bias)
         return apply("FrozenLinear", output, input, self.bias, *self._frozen())
 
-    def _multiply(self, input: Tensor) -> Tensor:
+    def _multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:
         in_groups = self._chosen == "fp8-group"
         x = quantize(input, _GROUPS) if in_groups else self._activations(input)
         return gemm(
@@ -104,7 +104,7 @@ class Linear(_OneWeight):
             self._operand("weight"),
             dtype=result_dtype(input),
             channel_scales=self.weight_row_amax,
-            bias=self.bias,
+            bias=bias,
         )
 
     def _forward_nested(self, input: Any) -> Tensor:

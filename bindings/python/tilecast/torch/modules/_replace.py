@@ -52,16 +52,18 @@ def replace_modules(
     With `train`, the modules keep their parameters, and `format` names the recipe by which each
     step quantizes them; see docs/training.md.
     """
+    recipe = recipe_of("replace_modules", format, activations) if train else None
     format = weight_format("replace_modules", format)
     chosen = choose_activations("replace_modules", format, activations)
     if not isinstance(model, nn.Module) or layout_of(model) not in (None, UNKNOWN_EXPERTS):
         raise TypeError(
             f"tilecast.torch.replace_modules: model is {type(model)}, but must be a module that "
-            "holds others; for a lone one, use Linear.from_module() or Experts.from_module()"
+            "holds others; for a lone one, use "
+            + ("nn.Sequential(model)" if train else "Linear.from_module() or Experts.from_module()")
         )
     skip = [skip] if isinstance(skip, str) else list(skip)
-    if train:
-        names = train_modules(model, recipe_of("replace_modules", format, activations), skip)
+    if recipe:
+        names = train_modules(model, recipe, skip)
         for name in names if device is not None else ():
             model.get_submodule(name).to(device)
         return names
@@ -106,6 +108,11 @@ def swap(
     old = model.get_submodule(site.name)
     new = _CLASSES[site.layout.kind].like(old, site.layout, weights, activations=activations)
     new.train(old.training)
+    if not any(old.get_parameter(each.parameter).requires_grad for each in site.layout.stacks):
+        # Someone chose to train the biases alone, as peft can.
+        trained = {name for name, each in old.named_parameters() if each.requires_grad}
+        for name, bias in new.named_parameters():
+            bias.requires_grad_(name in trained)
     new.weight_count = sum(old.get_parameter(each.parameter).numel() for each in site.layout.stacks)
     for name, value in vars(old).items():
         # The same tables of hooks, so that their handles can still remove them.

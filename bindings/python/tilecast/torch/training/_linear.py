@@ -29,7 +29,7 @@ def grouped_linear(
     """Multiplies each expert's rows of `input` [rows, k] by the transpose of its `weight` [n, k].
 
     They lie back to back, and `counts` [experts] has their numbers, on the device. Rows past the
-    last expert give zeros.
+    last expert give zeros. A negative count is 0, and counts end where the rows do.
     """
     return run_grouped_linear(input, weight, counts, recipe, NO_PARTS)
 

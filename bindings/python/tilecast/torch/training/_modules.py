@@ -10,7 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from ...errors import InvalidArgumentError
 from .._buffers import check_type
@@ -38,6 +41,12 @@ class _Reused:
     parts: Parts
     #: The address and version of each parameter that they were made from.
     sources: list[tuple[int, int]]
+    #: Whether a CUDA graph makes them, so that they are fresh in each replay.
+    captured: bool
+
+
+def _is_capturing(weight: Tensor) -> bool:
+    return weight.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 class Trainable(nn.Module):
@@ -45,10 +54,11 @@ class Trainable(nn.Module):
 
     _training: Training
     original_class: type[nn.Module]
+    _reuses = False
     _reused: _Reused | None = None
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        state = {name: value for name, value in vars(self).items() if name != "_reused"}
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_reuse")}
         return _blank, (type(self).__bases__,), state
 
     def extra_repr(self) -> str:
@@ -62,12 +72,11 @@ class Trainable(nn.Module):
         return [(each.data_ptr(), each._version) for each in self._matrices()]
 
     def _quantize_ahead(self) -> None:
-        """Not where FSDP has sharded the weights, whose gathered copies are soon freed."""
-        self._reused = None
         if all(map(is_eager, matrices := self._matrices())):
             recipe = self._training.recipe
             quantized = (quantize_weight(each.detach(), recipe, True, True) for each in matrices)
-            self._reused = _Reused([part for each in quantized for part in each], self._sources())
+            parts = [part for each in quantized for part in each]
+            self._reused = _Reused(parts, self._sources(), _is_capturing(matrices[0]))
 
     def _check_reused(self) -> None:
         if self._reused is not None and self._reused.sources != self._sources():
@@ -77,10 +86,18 @@ class Trainable(nn.Module):
             )
 
     def _parts(self) -> Parts:
+        none = (*NO_PARTS,) * len(self._training.weights)
+        if "parametrizations" in self._modules:  # An adapter gives other weights in each call.
+            self._reuses, self._reused = False, None
+        if not self._reuses:
+            return none
+        if is_dynamo_compiling():
+            return none if self._reused is None else self._reused.parts
         if self._reused is None:
-            return (*NO_PARTS,) * len(self._training.weights)
-        if not is_dynamo_compiling():
-            self._check_reused()
+            self._quantize_ahead()
+        self._check_reused()
+        if self._reused is None or self._reused.captured != _is_capturing(self._matrices()[0]):
+            return none
         return self._reused.parts
 
 
@@ -122,28 +139,43 @@ def make_trainable(module: nn.Module, kind: type[Trainable], training: Training)
         vars(module)["_old_forward"] = MethodType(kind.forward, module)
 
 
+def restore(module: nn.Module) -> None:
+    """Undoes make_trainable(), if that was called."""
+    if isinstance(module, Trainable):
+        original = module.__class__ = module.original_class  # type: ignore[assignment]
+        if "_old_forward" in vars(module):
+            vars(module)["_old_forward"] = MethodType(original.forward, module)
+
+
 @contextlib.contextmanager
 def reuse_weights(model: nn.Module) -> Iterator[None]:
     """Quantizes the weights of `model`'s trainable modules once, for all the calls in the block.
 
-    An optimizer's step quantizes them again. Any other change that autograd can see raises: in the
-    next eager call, or as the block ends.
+    After an optimizer's step, the next eager call quantizes them again, and compiled calls each
+    do. Any other change raises, if autograd can see it: it cannot see a write to `.data`.
     """
     check_type("training.reuse_weights", "model", model, nn.Module)
-    modules = [m for m in model.modules() if isinstance(m, Trainable) and m._reused is None]
+    modules = [m for m in model.modules() if isinstance(m, Trainable) and not m._reuses]
 
-    def quantize_all(*_: Any) -> None:
-        for module in modules:
-            module._quantize_ahead()
-
-    # Fused optimizers leave the parameters' versions alone.
-    hook = register_optimizer_step_post_hook(quantize_all)
-    try:
-        quantize_all()
-        yield
+    def check(*_: Any) -> None:
         for module in modules:
             module._check_reused()
-    finally:
-        hook.remove()
+
+    def forget(*_: Any) -> None:
         for module in modules:
             module._reused = None
+
+    # Fused optimizers leave the parameters' versions alone.
+    hooks = register_optimizer_step_pre_hook(check), register_optimizer_step_post_hook(forget)
+    try:
+        for module in modules:
+            module._quantize_ahead()
+            # Not where FSDP has sharded the weights, whose gathered copies are soon freed.
+            module._reuses = module._reused is not None
+        yield
+        check()
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for module in modules:
+            module._reuses, module._reused = False, None

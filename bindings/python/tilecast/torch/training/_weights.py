@@ -10,7 +10,7 @@ from ..._layout import layout_of
 from ..._options import computes_amax
 from ..._recipes import BF16, RECIPES, check_weight_shape, directed
 from ...errors import InvalidArgumentError
-from ...formats import Format
+from ...formats import Format, _recipe_of
 from .._buffers import PLAIN_FORMATS, check_tensor, is_stored_transposed, plain
 from .._ops import Op
 from .._parts import Allocation, allocate, describe, named_parts, plan
@@ -52,6 +52,14 @@ def quantize_weight(weight: Tensor, recipe: str, forward: bool, backward: bool) 
 def _parts_in(format: Format, weight: Tensor) -> Parts:
     if weight.ndim == 2:
         named = vars(quantize(weight, format))
+    elif not (format.columnwise or _has_amax(format) or weight.shape[1] % _block_rows(format)):
+        # As one matrix, which costs the host far less than a list.
+        whole = vars(quantize(weight.flatten(0, 1), format))
+        named = {
+            key: whole[key].unflatten(0, (len(weight), -1))
+            for key in ("data", "scale_inv")
+            if whole[key] is not None
+        }
     else:
         named = named_parts(format, _quantize_matrices_op(weight, format._text))
     return [*map(named.get, ("data", "scale_inv", "columnwise_data", "columnwise_scale_inv"))]
@@ -65,6 +73,10 @@ def weight_operand(weight: Tensor, recipe: str, parts: Parts, transposed: bool =
     assert data is not None
     format = RECIPES[recipe].weights
     return data if scales is None else QuantizedTensor(format, weight.dtype, data, scales)
+
+
+def _block_rows(format: Format) -> int:
+    return _recipe_of(format).block[0] or 1
 
 
 def _has_amax(format: Format) -> bool:
