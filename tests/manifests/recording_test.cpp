@@ -92,6 +92,25 @@ TEST_F(Recording, ManyRanksWriteEachLineOnceForAnyTarget) {
   EXPECT_THAT(expanded(varied_lines, "sm_120"), HasSubstr("target=sm_120"));
 }
 
+std::string recorded_by_thread(int64_t most_rows) {
+  check(tilecast_manifest_begin_recording());
+  EXPECT_EQ(tilecast_manifest_begin_recording(), TILECAST_ERROR_INVALID_ARGUMENT);
+  for (const int32_t rows : {4, 40}) QuantizeJob(group_case(rows)).run();
+  char* bytes = nullptr;
+  check(tilecast_manifest_end_recording(most_rows, &bytes));
+  const std::string text = bytes;
+  tilecast_bytes_free(bytes);
+  return text;
+}
+
+TEST(ThreadsRecording, ListsEachCallOnceForTheRowsThatAreAsked) {
+  EXPECT_EQ(recorded_by_thread(0), heading + group_line);
+  EXPECT_EQ(recorded_by_thread(64),
+            heading + group_line.substr(0, group_line.rfind('=')) + "=1..64\n");
+  char* bytes = nullptr;
+  EXPECT_EQ(tilecast_manifest_end_recording(0, &bytes), TILECAST_ERROR_INVALID_ARGUMENT);
+}
+
 const Scenario integer_calls("integer_calls", [] {
   Scheme scheme{.recipe = TILECAST_RECIPE_INT4, .dtype = uint4, .integer_scales = fp16};
   QuantizeJob({.scheme = scheme, .shape = {4, 256}}).run();

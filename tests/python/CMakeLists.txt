@@ -9,9 +9,10 @@ set_tests_properties(Python.WheelInstalls PROPERTIES FIXTURES_SETUP wheel TIMEOU
 # One process for each framework, since each takes seconds to import.
 file(GLOB Torch CONFIGURE_DEPENDS test_torch_*.py)
 file(GLOB Jax CONFIGURE_DEPENDS test_jax_*.py)
+file(GLOB Vllm CONFIGURE_DEPENDS test_vllm*.py)
 file(GLOB Package CONFIGURE_DEPENDS test_*.py)
-list(REMOVE_ITEM Package ${Torch} ${Jax})
-foreach(group Torch Jax Package)
+list(REMOVE_ITEM Package ${Torch} ${Jax} ${Vllm})
+foreach(group Torch Jax Vllm Package)
   add_test(NAME Python.${group} COMMAND ${Python_EXECUTABLE} -m pytest ${${group}})
   set_tests_properties(Python.${group} PROPERTIES
     FIXTURES_REQUIRED wheel TIMEOUT 1800 COST 100

@@ -45,6 +45,28 @@ def test_a_precompiled_call_loads_nothing(device, tmp_path):
     assert tilecast.counters() == before
 
 
+def test_one_prepared_call_stands_for_all_row_counts(device):
+    place = "cpu" if device == "cpu" else 0
+    linear = tc.Linear.from_module(torch.nn.Linear(272, 48, device=device), "fp8-row")
+    x = torch.randn(70, 272, device=device)
+    with torch.no_grad():
+        with tilecast.preparing(len(x), device=place):
+            linear(x[:1])
+        before = tilecast.counters()
+        for count in range(1, len(x) + 1):
+            linear(x[:count])
+    assert tilecast.counters() == before
+
+
+def test_preparing_ends_after_an_error():
+    for _ in range(2):
+        outer, inner = (tilecast.preparing(1, device="cpu") for _ in range(2))
+        with pytest.raises(tilecast.InvalidArgumentError, match="recording already"), outer, inner:
+            pass
+    with pytest.raises(tilecast.InvalidArgumentError, match="rows is 0"), tilecast.preparing(0):
+        pass
+
+
 def test_tuning_reports_and_stores_its_results(device, tmp_path):
     file = tmp_path / "tuning.txt"
     with tilecast.tuning(file, schedules=2) as results:

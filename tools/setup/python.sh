@@ -17,6 +17,19 @@ install_python_packages() {
   cp "$requirements" "$installed"
 }
 
+# Only vLLM's Python, without what it requires, since the tests run its layers and no server.
+install_vllm() {
+  local release
+  for release in 0.26.0 0.36.0; do
+    [[ -d $deps/vllm/$release ]] && continue
+    say "installing vLLM $release in $deps/vllm, for the plug-in's tests"
+    "$deps/venv/bin/uv" pip install --quiet --no-cache --system-certs --only-binary :all: \
+      --python "$deps/venv/bin/python" --no-deps --target "$deps/vllm/partial" "vllm==$release"
+    find "$deps/vllm/partial" -name '*.so' -delete
+    mv "$deps/vllm/partial" "$deps/vllm/$release"
+  done
+}
+
 # Sets cmake_options, so that the build has the package and its tests.
 provide_python() {
   if wants_python; then

@@ -123,10 +123,10 @@ class ExpertParallel(nn.Module):
             for name, _ in (*module.named_parameters(prefix), *module.named_buffers(prefix))
         ]
         names += getattr(model, "_ddp_params_and_buffers_to_ignore", ())
-        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, names)  # type: ignore[no-untyped-call]
+        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, names)
 
     def _check_not_replicated(self) -> None:
-        ddp: Any = DistributedDataParallel._get_active_ddp_module()  # type: ignore[no-untyped-call]
+        ddp: Any = DistributedDataParallel._get_active_ddp_module()
         if ddp is None or id(ddp) == self._safe_under:
             return
         own = {*self.parameters(), *self.buffers()}

@@ -13,8 +13,8 @@ from ...errors import FileError, UnsupportedError
 from ...formats import _RECIPES, Format
 from .._checkpoints.encoded import PACKED, Encoded
 from .._models.naming import Part
-from .._models.origins import Rows
 from .._models.plan import Job, Plan
+from .._models.rows import Rows
 from ..modules._selection import Site
 from .gptq import Problem, solve
 from .hessians import Hessian, Hessians

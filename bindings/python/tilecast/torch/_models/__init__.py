@@ -1,6 +1,6 @@
 """The model layer: loading, saving and converting, by asking transformers what a model is.
 
-Only this file, `hooks.py` and `experts.py` can be imported without transformers.
+This file, `hooks.py`, `experts.py` and `placement.py` can be imported without transformers.
 """
 
 import os

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...formats import Format
 from ..modules._selection import SKIPPED, Selection, Site, matches, select
-from .origins import SiteRows, pieces_of
+from .rows import SiteRows, pieces_of
 from .source import Source
 
 TOWER = "outside the language model"

@@ -6,7 +6,7 @@ from torch import Tensor
 from ...formats import Format
 from .._checkpoints.encoded import GROUP_SIZES, ROW, dividing_group, int4_format
 from ..modules._layouts import Layout
-from .origins import Piece, SiteRows, pieces_of
+from .rows import Piece, SiteRows, pieces_of
 
 
 def integer_format(layout: Layout, rows: SiteRows) -> Format | str:

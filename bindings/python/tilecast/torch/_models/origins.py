@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,63 +28,10 @@ from transformers.core_model_loading import (
 from transformers.pytorch_utils import Conv1D
 
 from ...errors import FileError
-from .._checkpoints.encoded import Encoded
 from .._checkpoints.stored import Stored
 from ..modules._layouts import Layout, Stack, layout_of
 from ..modules._selection import Site
-
-
-class Piece(NamedTuple):
-    """Rows of one matrix of a checkpoint's weight."""
-
-    name: str
-    stored: Stored
-    start: int
-    stop: int
-
-
-@dataclass
-class Rows:
-    """A matrix, or its transpose: the pieces' rows, back to back or in another `order`."""
-
-    pieces: list[Piece]
-    order: Tensor | None = None
-    transposed: bool = False
-
-    @property
-    def is_plain_sequence(self) -> bool:
-        return self.order is None and not self.transposed
-
-    @property
-    def streams(self) -> bool:
-        """Whether some rows can be read without the others."""
-        return self.is_plain_sequence and not any(each.stored.flipped for each in self.pieces)
-
-    @property
-    def has_encoded(self) -> bool:
-        return not self.transposed and all(each.stored.has_encoded_rows for each in self.pieces)
-
-    def encoded(self, *, codes: bool = True) -> Encoded:
-        parts = [stored.encoded(start, stop, codes=codes) for _, stored, start, stop in self.pieces]
-        return Encoded.join(parts) if self.order is None else Encoded.join(parts)[self.order]
-
-    def values(self, dtype: torch.dtype, device: torch.device) -> Tensor:
-        parts = [
-            each.values(start, stop, dtype, device).to(dtype)
-            for _, each, start, stop in self.pieces
-        ]
-        whole = torch.cat(parts) if parts[1:] else parts[0]
-        whole = whole if self.order is None else whole[self.order]
-        return whole.T if self.transposed else whole
-
-
-#: For each weight of a site and each expert, the matrices whose rows it joins.
-SiteRows = dict[str, list[list[Rows]]]
-
-
-def pieces_of(rows: SiteRows) -> list[Piece]:
-    matrices = itertools.chain.from_iterable(rows.values())
-    return [piece for matrix in matrices for part in matrix for piece in part.pieces]
+from .rows import Piece, Rows, SiteRows
 
 
 def row_numbers(shape: Iterable[int], first: int = 0) -> Tensor:

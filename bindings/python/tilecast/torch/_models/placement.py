@@ -13,7 +13,7 @@ from ..modules._layouts import Layout
 from ..modules._reordering import of_expert, row_order
 from ..modules._weights import QuantizedModule, quantize_weight
 from .integer_placement import column_order_of, integer_format, scale_dtype
-from .origins import Rows, SiteRows, pieces_of
+from .rows import Rows, SiteRows, pieces_of
 
 
 @dataclass

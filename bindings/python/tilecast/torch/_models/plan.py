@@ -31,8 +31,8 @@ from .naming import (
     separate_parts,
     takes_gpt_oss_convention,
 )
-from .origins import Piece, Rows, pieces_of
 from .rehearsal import meta_model, weights_that_parents_read
+from .rows import Piece, Rows, pieces_of
 from .source import Source
 
 _FORMATS = ("fp8-block", "fp8-row", "nvfp4", "mxfp4", "int4")

@@ -25,8 +25,9 @@ from .._checkpoints.stored import Stored
 from ..modules._operands import Activations, takes_activations
 from ..modules._replace import swap
 from ..modules._selection import UNQUANTIZED, Site, select
-from .origins import Origins, Piece, Rows, SiteRows, conversions_for, pieces_of
+from .origins import Origins, conversions_for
 from .placement import Placement, place
+from .rows import Piece, Rows, SiteRows, pieces_of
 
 _HIDDEN = "read_by_tilecast"
 

@@ -20,9 +20,9 @@ from .._quantize import quantize
 from .._scaling import compute_amax
 from .choice import fused_name
 from .naming import layout_of_weight
-from .origins import Rows
 from .plan import Job, Plan, copy_of
 from .rounded_rows import quantize_rows, with_fp16_scales
+from .rows import Rows
 
 _CHUNK_ELEMENTS = 1 << 22
 

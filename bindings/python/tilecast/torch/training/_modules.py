@@ -127,13 +127,14 @@ def _joined(bases: tuple[type, type]) -> type[Trainable]:
     return type(f"Trainable{bases[1].__name__}", bases, {"original_class": bases[1]})
 
 
-def _blank(bases: tuple[type[Trainable], type[nn.Module]]) -> Trainable:
+def _blank(bases: tuple[type, type]) -> Trainable:
     return object.__new__(_joined(bases))
 
 
 def make_trainable(module: nn.Module, kind: type[Trainable], training: Training) -> None:
     original = module.original_class if isinstance(module, Trainable) else type(module)
-    module.__class__ = _joined((kind, original))
+    bases: tuple[type, type] = kind, original
+    module.__class__ = _joined(bases)
     vars(module).update(_training=training, _reused=None)
     if "_old_forward" in vars(module):  # accelerate's hook calls it.
         vars(module)["_old_forward"] = MethodType(kind.forward, module)

@@ -1,0 +1,258 @@
+"""vLLM's own layers and loaders, on one or two ranks, compute what transformers does."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from checkpoint_support import PEERS, READABLE_PEERS, edited, values_of
+from int4_checkpoint_support import pack
+from model_support import convert, error_of, settings_of
+from torch_models import gpt_oss, qwen3_moe
+from torch_support import randn
+
+import tilecast.torch as tc
+from tilecast import Format
+
+#: Each folder in it has one release of vLLM.
+RELEASES = Path(__file__).parents[2] / ".deps" / "vllm"
+OLDEST, NEWEST = "0.26.0", "0.36.0"
+WORLDS = [(OLDEST, 2), (NEWEST, 1)]
+EXPERT_PARALLEL = {"enable_expert_parallel": True}
+ROUND_ROBIN = {**EXPERT_PARALLEL, "expert_placement_strategy": "round_robin"}
+GROUPS = {"use_grouped_topk": True, "num_expert_group": 2, "topk_group": 1}
+LAYERS = {
+    **{name: {"activation": name} for name in ("gelu", "gelu_tanh", "swigluoai", "swiglustep")},
+    **{name: {"activation": name} for name in ("silu_no_mul", "relu2_no_mul")},
+    "limit": {"numbers": {"swiglu_limit": 3.0}},
+    "halves": {
+        "activation": "swigluoai_uninterleave",
+        "numbers": {"swiglu_limit": 5.0, "swiglu_alpha": 1.5, "swiglu_beta": 1.0},
+    },
+    "situ": {
+        "activation": "situ",
+        "numbers": {"activation_situ_beta": 4.0, "activation_situ_linear_beta": 6.0},
+    },
+    "weight on input": {"apply_router_weight_on_input": True},
+    "round robin": {"parallel": ROUND_ROBIN, **GROUPS},
+    "batched": {"parallel": EXPERT_PARALLEL, "batched": True},
+}
+#: A rank's share of these ends inside a block of 128, and so do the key and the value.
+ODD = {"head_dim": 96, "moe_intermediate_size": 192, "num_experts": 4}
+CONVERTED = {
+    "fp8-block": ("fp8-block", "vllm"),
+    "fp8-small-blocks": ("fp8-block", "transformers"),
+    "own-int4": (Format("int4", group_size=64, zero_point=True), "tilecast"),
+    "nvfp4": ("nvfp4", "tilecast"),
+}
+#: Gate and up have one input, and so one order; so do the query, key and value.
+ORDER = functools.partial(re.sub, r"(gate|up|q|k|v)_proj", "")
+PACKED = {"awq": {"size": 64}, "gptq": {"size": 64, "symmetric": True, "order": ORDER}}
+MODELS = {
+    **{name: (name, {}) for name in (*READABLE_PEERS, *CONVERTED, *PACKED, "gpt-oss")},
+    "expert parallel": ("fp8-block", {"parallel": EXPERT_PARALLEL}),
+    "expert-parallel stacks": ("own-int4", {"parallel": EXPERT_PARALLEL}),
+    "expert-parallel gpt-oss": ("gpt-oss", {"parallel": EXPERT_PARALLEL}),
+    "w4a8": ("awq", {"additional_config": {"tilecast": {"activations": "fp8-row"}}}),
+}
+BAD = {
+    "no scale": ({}, "down_proj.weight .* its scales are missing|w2.weight .* scales are missing"),
+    "no key": ({}, "the checkpoint lacks all or part of .*qkv_proj"),
+    "no expert": ({}, r"the checkpoint lacks .*experts\.1\.w3"),
+    "awq": (
+        {"additional_config": {"tilecast": {"activation": 1}}},
+        'only a table with "activations"',
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("checkpoints")
+    found = {name: PEERS / name for name in READABLE_PEERS}
+    model = qwen3_moe("cpu", **ODD)
+    model._weight_conversions = None  # With the names that published checkpoints have.
+    model.save_pretrained(source := root / "bf16")
+    for name, (format, engine) in CONVERTED.items():
+        convert(source, root / name, format, engine=engine)
+        assert ("tilecast" in settings_of(root / name)) == name.startswith("own")
+    for method, options in PACKED.items():
+        pack(source, root / method, method, **options)
+        found[method] = root / method / "int4"
+    gpt_oss("cpu", experts=4).save_pretrained(root / "plain-gpt-oss")
+    convert(root / "plain-gpt-oss", root / "gpt-oss", "mxfp4", engine="vllm")
+    for name, lost in (
+        ("no scale", "experts.0.down_proj.weight_scale"),
+        ("no key", "k_proj"),
+        ("no expert", "experts.1.up_proj"),
+    ):
+        with edited(root / "fp8-block", root / name) as (tensors, _):
+            for key in [each for each in tensors if lost in each]:
+                del tensors[key]
+    with edited(found["llmcompressor-fp8-dynamic"], root / "int8") as (_, config):
+        config["quantization_config"]["config_groups"]["group_0"]["weights"]["type"] = "int"
+    return {path.name: path for path in root.iterdir()} | found
+
+
+@functools.cache
+def plain_model(folder):
+    """transformers' own, in FP32, with the checkpoint's values."""
+    ours = tc.from_pretrained(folder, dtype=torch.float32)
+    config = transformers.AutoConfig.from_pretrained(folder)
+    vars(config).pop("quantization_config", None)
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, dtype=torch.float32, experts_implementation="eager"
+    )
+    model.load_state_dict({name: values_of(ours, name) for name in model.state_dict()})
+    return model.requires_grad_(False)
+
+
+def input_of(folder):
+    dtype = torch.float16 if folder.parent.name == "gptq" else torch.bfloat16
+    hidden = transformers.AutoConfig.from_pretrained(folder).hidden_size
+    return randn(5, hidden, device="cpu", dtype=dtype)
+
+
+def takes(world, folder):
+    """Whether vLLM can divide its heads."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    heads = (
+        config.num_key_value_heads if config.model_type == "gpt_oss" else config.num_attention_heads
+    )
+    return heads % world[1] == 0
+
+
+def jobs_of(world, folders):
+    jobs = {
+        name: ("run_model", {"folder": folders[own], "x": input_of(folders[own]), **options})
+        for name, (own, options) in MODELS.items()
+        if takes(world, folders[own])
+    }
+    for name in ("fp8-block", "gptq"):
+        jobs[name][1]["compiles"] = world[1] == 1
+    for name, (options, _) in BAD.items():
+        inputs = {"folder": folders[name], "x": input_of(folders[name])}
+        jobs["bad", name] = "run_model", inputs | options
+    jobs["bf16"] = (
+        "run_model",
+        {"folder": folders["bf16"], "x": input_of(folders["bf16"]), "runs": False},
+    )
+    for name, asked in (("fp8-block", None), ("awq", None), ("int8", "tilecast")):
+        jobs["method", name] = "method_of", {"folder": folders[name], "asked": asked}
+    return jobs | {("layer", name): ("run_experts", each) for name, each in LAYERS.items()}
+
+
+@pytest.fixture(scope="module", params=WORLDS, ids=lambda world: "{}-{}".format(*world))
+def world(request):
+    if not (RELEASES / request.param[0]).exists():
+        pytest.skip(f"needs vLLM in {RELEASES / request.param[0]}")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def results(world, folders, tmp_path_factory):
+    """Gives each rank's results of a job."""
+    (release, ranks), folder = world, tmp_path_factory.mktemp("ranks")
+    torch.save(jobs_of(world, folders), folder / "jobs")
+    environment = {
+        **os.environ,
+        "PYTHONPATH": f"{os.environ.get('PYTHONPATH', '')}:{RELEASES / release}",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_CACHE_ROOT": str(folder),
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "1",
+    }
+    words = [sys.executable, Path(__file__).with_name("vllm_rank.py"), folder]
+    processes = [
+        subprocess.Popen([*words, str(rank), str(ranks)], env=environment) for rank in range(ranks)
+    ]
+    try:
+        assert [process.wait() for process in processes] == [0] * ranks
+    finally:
+        for process in processes:
+            process.kill()
+    paths = (folder / f"results{rank}" for rank in range(ranks))
+    found = [torch.load(path, "cpu", weights_only=False) for path in paths]
+
+    def of(job, fails=False):
+        own = [each[job] for each in found]
+        for each in own:
+            assert ("error" in each) == fails, each.get("trace")
+        return own
+
+    return of
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_layer_matches_transformers(world, results, folders, name):
+    folder = folders[MODELS[name][0]]
+    if not takes(world, folder):
+        pytest.skip("it has one head")
+    layer, x = plain_model(folder).model.layers[0], input_of(folder).float()
+    attention, mlp = layer.self_attn, getattr(layer, "mlp", None) or layer.feed_forward
+    query, key, value = (getattr(attention, f"{each}_proj")(x) for each in "qkv")
+    wanted = mlp(x[None])
+    wanted = (wanted[0] if isinstance(wanted, tuple) else wanted).view_as(x)
+    tolerance = 0.09 if "fp8" in name or name in ("w4a8", "expert parallel") else 0.015
+    ranks = results(name)
+    for rank, found in enumerate(ranks):
+        parts = [query.chunk(len(ranks), 1)[rank]]
+        for each in (key, value):
+            heads = min(len(ranks), attention.config.num_key_value_heads)
+            parts.append(each.chunk(heads, 1)[rank % heads])
+        if "llama4" not in name:  # vLLM reorders its rows for another rotary embedding.
+            assert error_of(found["qkv"], torch.cat(parts, 1)) < tolerance
+            assert error_of(found["o"], attention.o_proj(query)) < tolerance
+        assert error_of(found["mlp"], wanted) < tolerance
+        assert (
+            error_of(found["o_weight"], attention.o_proj.weight.chunk(len(ranks), 1)[rank]) < 0.004
+        )
+        assert not found["finds_kernels"]
+        for way in ("compiled", "in_graph"):
+            for other, own in zip(found.get(way, ()), ("qkv", "o", "mlp"), strict=False):
+                assert torch.equal(other, found[own])
+        left = [line for line in found["log"] if "tilecast runs" not in line]
+        assert all("not quantized" in line for line in left)
+        assert left != found["log"]
+        assert "reloads" not in found or any("o_proj to vLLM" in line for line in left)
+
+
+def test_the_log_names_formats_and_what_stays(results):
+    log = results("w4a8")[0]["log"]
+    assert "tilecast runs model.layers.*.mlp.experts in int4, with fp8-row activations" in log
+    assert "tilecast leaves model.layers.*.mlp.gate to vLLM's kernels: it is not quantized" in log
+    log = results("bf16")[0]["log"]
+    assert len(log) == 4 and all("the checkpoint is not quantized" in line for line in log)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_modular_interface(world, results, name):
+    if (name, world[0]) == ("situ", OLDEST):
+        pytest.skip("that release lacks it")
+    ranks = results(("layer", name))
+    assert error_of(sum(each["found"].float() for each in ranks), ranks[0]["wanted"]) < 0.01
+    if name == "round robin" and world[1] == 2:
+        assert ranks[1]["expert_map"].tolist() == [-1, 0, -1, 1]
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_what_is_wrong_is_named(results, name):
+    assert re.search(BAD[name][1], results(("bad", name), fails=True)[0]["error"])
+
+
+def test_unless_it_is_asked_for_nothing_changes(results):
+    assert not results("start")[0]["loads_kernels"]
+    assert results(("method", "fp8-block"))[0] == {"method": "fp8", "log": []}
+    assert "awq" in results(("method", "awq"))[0]["method"]
+
+
+def test_a_checkpoint_that_no_reader_takes_stays_with_vllm(results):
+    found = results(("method", "int8"))[0]
+    assert found["method"] == "compressed-tensors"
+    assert "has weights of int8" in found["log"][0]
