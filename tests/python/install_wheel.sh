@@ -11,12 +11,14 @@ rm -rf "$site"
 "$python" -m pip wheel --no-build-isolation --no-deps --wheel-dir "$site/wheel" "$source"
 wheel=$(echo "$site"/wheel/tilecast-*.whl)
 bytes=$(stat --format=%s "$wheel")
-((bytes < 15000000)) || fail "the wheel has $bytes bytes, but must stay under 15 MB"
+((bytes < 6000000)) || fail "the wheel has $bytes bytes, but must stay under 6 MB"
 "$python" -m pip install --no-index --target "$site" "$wheel"
 
 cd "$site/wheel"
 export PYTHONPATH=$site
 [[ -f $site/tilecast/py.typed ]] || fail "the package is not marked as typed"
+[[ -f $(echo "$site"/tilecast-*.dist-info)/licenses/third-party/nanobind.txt ]] ||
+  fail "the wheel lacks its notices"
 "$site/bin/tilecast" emit quantize width=256 --stage ptx | grep '^\.target' ||
   fail "the command did not compile a kernel"
 needed=$(ldd "$site"/tilecast/{*.so,lib/*,bin/*})

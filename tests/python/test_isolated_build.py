@@ -5,6 +5,7 @@ The wheel that the other tests use is built among the frameworks, and beside ign
 
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tomllib
 import venv
@@ -54,6 +55,7 @@ def test_a_clone_configures_with_the_declared_packages_alone(tmp_path):
     site = Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     link_packages(project["build-system"]["requires"], site)
+    link_packages(project["tool"]["scikit-build"]["build"]["requires"], site)
     copy_what_git_takes(source)
     subprocess.run([environment / "bin/python", "-I", "-c", BUILD], cwd=source, check=True)
 
@@ -61,3 +63,18 @@ def test_a_clone_configures_with_the_declared_packages_alone(tmp_path):
     package = ROOT / "bindings/python"
     modules = {str(path.relative_to(package)) for path in package.glob("tilecast/**/*.py")}
     assert modules | {"tilecast/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+def test_with_no_mlir_it_stops_at_once_and_names_the_remedy(tmp_path):
+    pytest.importorskip("scikit_build_core")
+    clone, git = tmp_path / "pip-req-build-1", shutil.which("git")
+    subprocess.run([git, "init", "--quiet", clone], check=True)
+    subprocess.run([git, "remote", "add", "origin", "/a repository"], cwd=clone, check=True)
+    (tmp_path / "git").symlink_to(git)
+    script = "import build_backend; build_backend.get_requires_for_build_wheel()"
+    environment = {"PATH": tmp_path, "PYTHONPATH": ROOT / "tools/setup"}
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, cwd=clone, env=environment, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "git clone '/a repository' tilecast && tilecast/tools/run build" in result.stderr

@@ -14,6 +14,7 @@ list(REMOVE_ITEM cli_sources ${shared_sources})
 add_executable(tilecast_cli ${cli_sources})
 unite_by_folder(tilecast_cli)
 target_link_libraries(tilecast_cli PRIVATE tilecast_cli_support tilecast_xxhash CLI11::CLI11)
+target_link_options(tilecast_cli PRIVATE LINKER:--gc-sections)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(tilecast_cli PROPERTIES OUTPUT_NAME tilecast BUILD_WITH_INSTALL_RPATH ON

@@ -55,7 +55,11 @@ add_llvm_repository() {
     die "cannot fetch the key of apt.llvm.org; no source was added"
   write_system_file "$keyring" <<<"$key"
   write_system_file "$list" <<<"deb [signed-by=$keyring] $url/ $suite main"
-  update_package_lists
+  if ! apt_get update -o "Dir::Etc::SourceList=$list" -o Dir::Etc::SourceParts=- \
+    -o APT::Get::List-Cleanup=0 -o APT::Update::Error-Mode=any; then
+    as_root rm -f "$list" "$keyring"
+    die "apt cannot use $url, so it was removed again. See docs/install.md."
+  fi
 }
 
 # Installs those of its arguments that are missing. On other systems CMake names what is missing.

@@ -39,7 +39,7 @@ bool Signature::add(nb::handle value, int depth) {
     return true;
   }
   if (PyFloat_CheckExact(object)) {
-    append('f', PyFloat_AS_DOUBLE(object));
+    append('f', PyFloat_AsDouble(object));
     return true;
   }
   if (PyLong_CheckExact(object)) {
@@ -58,7 +58,7 @@ bool Signature::add(nb::handle value, int depth) {
   // No op's arguments nest deeper, but a wrong option could hold itself.
   if (depth == 2) return false;
   if (PyDict_CheckExact(object)) {
-    append('d', PyDict_GET_SIZE(object));
+    append('d', PyDict_Size(object));
     PyObject* name = nullptr;
     PyObject* option = nullptr;
     for (Py_ssize_t at = 0; PyDict_Next(object, &at, &name, &option) != 0;) {
@@ -66,11 +66,16 @@ bool Signature::add(nb::handle value, int depth) {
     }
     return true;
   }
-  if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) return false;
-  const Py_ssize_t size = PySequence_Fast_GET_SIZE(object);
-  PyObject** const items = PySequence_Fast_ITEMS(object);
+  const bool is_tuple = PyTuple_CheckExact(object);
+  if (!is_tuple && !PyList_CheckExact(object)) return false;
+  const Py_ssize_t size = Py_SIZE(object);
   append('l', size);
-  return std::all_of(items, items + size, [&](PyObject* item) { return add(item, depth + 1); });
+  for (Py_ssize_t at = 0; at < size; ++at) {
+    if (!add(is_tuple ? PyTuple_GetItem(object, at) : PyList_GetItem(object, at), depth + 1)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 bool Signature::add_operands(nb::handle args, nb::handle kwargs) {
@@ -88,7 +93,7 @@ bool Signature::add_operands(nb::handle args, nb::handle kwargs) {
 bool Signature::add_operand(nb::handle value) {
   if (PyFloat_CheckExact(value.ptr())) {
     append('F');
-    numbers.push_back(PyFloat_AS_DOUBLE(value.ptr()));
+    numbers.push_back(PyFloat_AsDouble(value.ptr()));
     return true;
   }
   if (!PyLong_CheckExact(value.ptr())) return add(value, 1);
