@@ -15,7 +15,11 @@ from ._program import Program
 from ._quantize import quantize
 from ._quantized import QuantizedTensor, repack
 from ._scaling import compute_amax, update_scales
-from ._sglang import sgl_per_token_group_quant_fp8
+from ._sglang import (
+    sgl_per_token_group_quant_8bit,
+    sgl_per_token_group_quant_fp8,
+    sgl_per_token_group_quant_int8,
+)
 from ._weight_gradient import weight_gradient
 from .modules import Experts, Linear, replace_modules
 
@@ -40,7 +44,9 @@ __all__ = [
     "repack",
     "replace_modules",
     "route",
+    "sgl_per_token_group_quant_8bit",
     "sgl_per_token_group_quant_fp8",
+    "sgl_per_token_group_quant_int8",
     "training",
     "update_scales",
     "weight_gradient",
