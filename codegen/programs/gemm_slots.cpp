@@ -51,6 +51,8 @@ Tile biased_accumulator(Program& p, const Gemm& gemm, EpilogueRole half) {
   }
   if (gemm.channel_scales) include(per_channel(operands::channel_scales, Format::fp32));
   if (scale) x = x * *scale;
+  // A select, since the padding's codes and scales may be NaN.
+  if (gemm.padded_n) x = select(p.column_index() < p.splat(p.integer("valid_width")), x, 0.0F);
   return gemm.bias == Vector::none ? x : x + per_channel(operands::bias, format_of(gemm.bias));
 }
 

@@ -221,6 +221,8 @@ struct Gemm {
   bool transposed_activations = false;
   bool transposed_weights = false;
   bool restores = false;  ///< Operation::repack: back to the standard order.
+  bool padded_n = false;  ///< The accumulator's last columns count as zeros.
+  std::uint8_t unused = 0;
 
   [[nodiscard]] constexpr bool has_row_batches() const {
     return batches == Batches::host || batches == Batches::device;
@@ -321,7 +323,7 @@ struct KernelSpec {
   bool clamp = false;      ///< Groups and rows take their limits as arguments, not from the format.
   bool hides_nan = false;  ///< TILECAST_CONFIG_HIDE_NAN.
   Format integer_scales = Format::bf16;  ///< Of Recipe::int4.
-  std::array<std::uint8_t, 5> unused{};
+  std::array<std::uint8_t, 3> unused{};
 
   bool operator==(const KernelSpec&) const = default;
 };

@@ -109,6 +109,7 @@ void for_each_gemm_field(auto& spec, auto visit) {
   option("epilogue-exchanges", gemm.epilogue_exchanges);
   option("odd-operands", gemm.odd_operands);
   option("accumulate", gemm.accumulate);
+  option("padded-n", gemm.padded_n);
   visit("out", spec.output, true);
   option("recipe", spec.recipe);
   option("group", spec.group);

@@ -299,6 +299,19 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_FC2_BIAS = 70,
     /** int, like TILECAST_CONFIG_GEMM_SCHEDULE, which is the first product's. */
     TILECAST_CONFIG_FC2_SCHEDULE = 71,
+
+    /*
+     * A GEMM's padded operands, whose shapes stay n and k. The padding and its scales may hold
+     * anything. Not for transposed or repacked operands, grouping along k, or users' programs.
+     */
+
+    /**
+     * int: the weights' rows from this one on count as zeros; 0 (default) means n. All of the
+     * output is still written. With a gate it is even, and up and gate have half each.
+     */
+    TILECAST_CONFIG_VALID_N = 72,
+    /** int, a multiple of what k is: only so much of k is summed; 0 (default) means k. */
+    TILECAST_CONFIG_VALID_K = 73,
 };
 
 TILECAST_API tilecast_status tilecast_config_create(tilecast_config* config);

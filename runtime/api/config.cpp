@@ -144,7 +144,7 @@ constexpr auto options = std::to_array<Option>({
 static_assert(options.size() == TILECAST_CONFIG_TRANSPOSED_WEIGHTS + 1);
 
 /// Likewise, from TILECAST_CONFIG_FIRST_EXPERT on.
-constexpr auto moe_options = std::to_array<Option>({
+constexpr auto later_options = std::to_array<Option>({
     {"first_expert", IntOption{&Config::first_expert, INT32_MAX}},
     {"all_experts", IntOption{&Config::all_experts, INT32_MAX}},
     {"moe_tile_size", IntOption{.field = &Config::moe_tile_size, .max = 256, .unit = 8}},
@@ -153,18 +153,19 @@ constexpr auto moe_options = std::to_array<Option>({
     {"fc2_calibration", TensorOption{&Config::fc2_calibration}},
     {"fc2_bias", TensorOption{&Config::fc2_bias}},
     {"fc2_schedule", IntOption{.field = &Config::fc2_schedule, .max = INT64_MAX, .min = -1}},
+    {"valid_n", IntOption{&Config::valid_n, INT32_MAX}},
+    {"valid_k", IntOption{&Config::valid_k, INT32_MAX}},
 });
-static_assert(TILECAST_CONFIG_FIRST_EXPERT + moe_options.size() ==
-              TILECAST_CONFIG_FC2_SCHEDULE + 1);
+static_assert(TILECAST_CONFIG_FIRST_EXPERT + later_options.size() == TILECAST_CONFIG_VALID_K + 1);
 
 const Option& find_option(int option) {
-  constexpr int first_moe = TILECAST_CONFIG_FIRST_EXPERT;
+  constexpr int first_later = TILECAST_CONFIG_FIRST_EXPERT;
   if (has_row(options, option)) return options[option];
-  if (option < first_moe || !has_row(moe_options, option - first_moe)) {
-    refuse("option is {}, but must be 0 to {} or {} to {}", option, options.size() - 1, first_moe,
-           first_moe + moe_options.size() - 1);
+  if (option < first_later || !has_row(later_options, option - first_later)) {
+    refuse("option is {}, but must be 0 to {} or {} to {}", option, options.size() - 1, first_later,
+           first_later + later_options.size() - 1);
   }
-  return moe_options[option - first_moe];
+  return later_options[option - first_later];
 }
 
 /// Calls `use(storage, name)` if the option holds a `Value`.

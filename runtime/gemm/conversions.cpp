@@ -40,6 +40,8 @@ void plan_dequantization(GemmCall& gemm) {
 void plan_repacking(GemmCall& gemm) {
   if (!gemm.spec.gemm.repacked || !repacks_first(gemm.weights, gemm.spec.input)) return;
   prepare_repack(gemm.repacking.emplace(), gemm.weights, gemm.spec.input, false);
+  // Scales in the padding must not count among a row's largest.
+  gemm.repacking->call.bind(operands::weight_width, static_cast<std::uint32_t>(gemm.valid_k()));
   for (const tilecast_slot which : {TILECAST_SLOT_SCALE_INV, TILECAST_SLOT_ZERO_POINT}) {
     const NamedSlot slot = gemm.weights[which];
     gemm.call.include(Matrix(slot), Access::read, bytes_of(slot->dtype, 1));
@@ -56,16 +58,17 @@ std::size_t GemmCall::workspace_size() const {
 void GemmCall::place_converted(std::uint64_t address) {
   const NamedSlot codes = weights[TILECAST_SLOT_DATA];
   if (dequantization) {
-    const Place place{address, sizes.k_bytes};
+    const Place place{address,
+                      static_cast<std::uint64_t>(bytes_of(TILECAST_DTYPE_BF16, codes->width))};
     dequantization->call.bind(operands::output, place);
     call.bind(operands::activations, place);
     address += dequantized_bytes(dequantization->domain.whole.rows, codes->width);
   }
   if (!repacking) return;
-  const Place rows{address, static_cast<std::uint64_t>(bytes_of(codes->dtype, codes->width))};
+  const Place rows{address, static_cast<std::uint64_t>(bytes_of(codes->dtype, valid_k()))};
   const Place records{
       address + padded_part(rows.pitch * codes->rows),
-      static_cast<std::uint64_t>(repacked_scale_bytes(spec.gemm, sizes.n, codes->width))};
+      static_cast<std::uint64_t>(repacked_scale_bytes(spec.gemm, sizes.n, valid_k()))};
   repacking->call.bind(operands::output, rows);
   repacking->call.bind(operands::records, records);
   call.bind(operands::weights, rows);

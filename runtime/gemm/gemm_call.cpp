@@ -32,6 +32,7 @@ GemmCall::GemmCall(const GemmRequest& request, bool batched) : GemmRequest(reque
   bind_operand_scales(*this);
   bind_output_scales(*this);
   bind_epilogue(*this);
+  leave_out_padding(*this);
   plan_dequantization(*this);
   plan_repacking(*this);
   sizes.has_claims = tables != nullptr && tables->has_claims ? 1 : 0;

@@ -91,6 +91,11 @@ struct GemmCall : GemmRequest {
 
   [[nodiscard]] bool empty() const { return sizes.rows == 0 || sizes.source_rows == 0; }
 
+  /// The k that is summed.
+  [[nodiscard]] std::int64_t valid_k() const {
+    return config.valid_k != 0 ? config.valid_k : weights[TILECAST_SLOT_DATA]->width;
+  }
+
   /// Binds a slot that must be a vector.
   void bind_vector(codegen::Operand operand, NamedSlot slot, tilecast_dtype dtype,
                    std::int64_t count, Access access = Access::read);
@@ -120,6 +125,7 @@ void bind_batches(GemmCall& gemm, bool batched);
 void bind_operand_scales(GemmCall& gemm);
 void bind_output_scales(GemmCall& gemm);
 void bind_epilogue(GemmCall& gemm);
+void leave_out_padding(GemmCall& gemm);
 void plan_dequantization(GemmCall& gemm);
 void plan_repacking(GemmCall& gemm);
 

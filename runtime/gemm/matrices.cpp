@@ -96,6 +96,8 @@ codegen::Format output_format(NamedSlot data) {
 /// The elements in 16 bytes.
 std::int64_t row_unit(NamedSlot data) { return row_alignment * 8 / dtype_bits(data->dtype); }
 
+std::int64_t k_unit(NamedSlot weights) { return std::max<std::int64_t>(row_unit(weights), 16); }
+
 void check_extent(NamedSlot weights, const char* name, std::int64_t extent, std::int64_t unit) {
   if (extent == 0 || extent % unit != 0) {
     refuse("{} has shape {}, but {} must be a positive multiple of {}, not {}", weights.name(),
@@ -168,8 +170,7 @@ std::int64_t check_weights_shape(NamedSlot weights, bool batched, bool transpose
   }
   const std::int64_t n = weights->shape[rank - 2];
   check_extent(weights, transposed ? "k" : "n", n, 16);
-  check_extent(weights, transposed ? "n" : "k", weights->width,
-               std::max<std::int64_t>(row_unit(weights), 16));
+  check_extent(weights, transposed ? "n" : "k", weights->width, k_unit(weights));
   if (weights->rows == 0) {
     refuse("{} has shape {}, but needs at least one batch", weights.name(), weights.shape_text());
   }
@@ -247,6 +248,39 @@ void bind_output(GemmCall& gemm) {
   gemm.call.bind(operands::output, matrix, Access::write);
   gemm.spec.align = alignment_of(matrix);
   describe_output_width(gemm.spec, data->width);
+}
+
+void leave_out_padding(GemmCall& gemm) {
+  const Config& config = gemm.config;
+  if (config.valid_n == 0 && config.valid_k == 0) return;
+  codegen::Gemm& kernel = gemm.spec.gemm;
+  if (kernel.has_transposed() || config.grouped_along_k || config.programs ||
+      gemm.weights->weight_order != codegen::WeightOrder::standard) {
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "config.{} is set, but is not for transposed or repacked operands, grouped_along_k, an "
+         "epilogue or a decoder; fill the padding with zeros instead",
+         config.valid_n != 0 ? "valid_n" : "valid_k");
+  }
+  const NamedSlot weights = gemm.weights[TILECAST_SLOT_DATA];
+  codegen::GemmSizes& sizes = gemm.sizes;
+  const auto check = [&](char axis, std::int64_t valid, std::int64_t extent, std::int64_t unit) {
+    if (valid > extent) {
+      refuse("config.valid_{0} is {1}, but must be at most {0} = {2}", axis, valid, extent);
+    }
+    if (valid % unit != 0) {
+      refuse("config.valid_{} is {}, but must be a multiple of {}", axis, valid, unit);
+    }
+  };
+  const std::int64_t rows_per_column = kernel.gated ? 2 : 1;
+  check('n', config.valid_n, sizes.n, rows_per_column);
+  check('k', config.valid_k, weights->width, k_unit(weights));
+  if (config.valid_n != 0) {
+    sizes.padding_columns =
+        sizes.width - static_cast<std::uint32_t>(config.valid_n / rows_per_column);
+    kernel.padded_n = sizes.padding_columns != 0;
+  }
+  // Kernels find rows and scales by their pitches, so to them this is only a shorter k.
+  sizes.k_bytes = static_cast<std::uint32_t>(bytes_of(dtype_of(gemm.spec.input), gemm.valid_k()));
 }
 
 void describe_output_width(codegen::KernelSpec& spec, std::int64_t width) {

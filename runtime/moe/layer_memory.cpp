@@ -88,6 +88,8 @@ void check_no_gemm_options(const Config& config) {
   for (const auto& [is_set, option] : {std::pair{config.transposed_weights, "transposed_weights"},
                                        {config.transposed_activations, "transposed_activations"},
                                        {config.grouped_along_k, "grouped_along_k"},
+                                       {config.valid_n != 0, "valid_n"},
+                                       {config.valid_k != 0, "valid_k"},
                                        {config.gather_rows != nullptr, "gather_rows"}}) {
     if (is_set) refuse("config.{} is set, but is not for a layer", option);
   }

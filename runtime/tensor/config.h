@@ -72,6 +72,8 @@ struct Config {
   bool grouped_along_k = false;
   bool transposed_activations = false;
   bool transposed_weights = false;
+  std::int64_t valid_n = 0;
+  std::int64_t valid_k = 0;
   /// Null if there is neither an epilogue nor a decoder.
   std::shared_ptr<const GemmPrograms> programs;
 

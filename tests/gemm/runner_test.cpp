@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <set>
 #include <thread>
 
 #include "tests/gemm/runner.h"
@@ -188,6 +189,27 @@ TEST(Runner, QueriesAgreeAndCompileNothing) {
     }
   }
   EXPECT_EQ(compiles(), before);
+}
+
+TEST(Runner, NamesEachConfig) {
+  for (const Options& options :
+       {routed, static_deepseek, {.dtypeB = Dtype::MxE2m1, .fusedAct = true, .tileSize = 128}}) {
+    const BatchedGemmRunner runner(options_for(options));
+    const std::vector<int64_t> passing = runner.getPassingConfigIndices();
+    std::set<std::string> names;
+    for (const int32_t index : passing) names.insert(runner.getKernelNameFromConfigIndex(index));
+    EXPECT_EQ(names.size(), passing.size());
+  }
+
+  const BatchedGemmRunner runner(options_for(routed));
+  const int32_t index = runner.getDefaultValidConfigIndex(0, 80, 272, {}, 10, 3, 5);
+  Call call(ten_tokens);
+  call.use({}, index);
+  const std::string spec = call.spec();
+  EXPECT_EQ(runner.getKernelNameFromConfigIndex(index),
+            "gemm in=bf16 by=bf16 out=bf16" + spec.substr(spec.find(" loop=")));
+  EXPECT_THAT([&] { return runner.getKernelNameFromConfigIndex(-1); }, throws("configIndex is -1"));
+  EXPECT_THAT([&] { return runner.getKernelNameFromConfigIndex(0); }, throws("gemm_schedule is 0"));
 }
 
 TEST(Runner, RefusesOptionsThatNoKernelHas) {

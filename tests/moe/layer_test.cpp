@@ -218,6 +218,8 @@ TEST(MoeLayer, ARejectedCallWritesNothing) {
                  set(TILECAST_CONFIG_MOE_FORMAT, TILECAST_MOE_FORMAT_FP8_PER_TENSOR),
                  {"config.fc1_calibration is not set"});
   expect_refused({}, set(TILECAST_CONFIG_TRANSPOSED_WEIGHTS, 1), {"config.transposed_weights"});
+  expect_refused({}, set(TILECAST_CONFIG_VALID_N, 16), {"config.valid_n"});
+  expect_refused({}, set(TILECAST_CONFIG_VALID_K, 16), {"config.valid_k"});
   expect_refused(deepseek, set(TILECAST_CONFIG_GEMM_SCHEDULE, 7), {"config.gemm_schedule is 7"});
   expect_refused(deepseek, set(TILECAST_CONFIG_FC2_SCHEDULE, 7), {"config.fc2_schedule is 7"});
   expect_refused(deepseek, set(TILECAST_CONFIG_FC2_SCHEDULE, 21870102),

@@ -81,7 +81,7 @@ OPTIONS = _numbered("""
     transposed_activations transposed_weights
 """) | _numbered(
     "first_expert all_experts moe_tile_size moe_format fc1_calibration fc2_calibration fc2_bias "
-    "fc2_schedule",
+    "fc2_schedule valid_n valid_k",
     first=64,
 )
 

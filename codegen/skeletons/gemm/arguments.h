@@ -61,7 +61,7 @@ TILECAST_SHARED_WITH_KERNELS(gemm_types_source,
     uint32_t source_rows;  // Of the activations.
     uint32_t width;        // Of the output.
     uint32_t n;
-    uint32_t k_bytes;      // In a row of the activations.
+    uint32_t k_bytes;      // Those of a row of the activations that are summed.
     uint32_t batches;      // In this launch.
     uint32_t first_batch;  // These two are 0, except in later launches of Batches::host.
     uint32_t first_tile;
@@ -76,7 +76,7 @@ TILECAST_SHARED_WITH_KERNELS(gemm_types_source,
     uint32_t output_scales_follow;
     // Whether the word after `live_tiles` is a counter at 0, from which blocks may claim their tiles.
     uint32_t has_claims;
-    uint32_t unused;
+    uint32_t padding_columns;  // The output's last, with Gemm::padded_n.
     // From an FP32 scale to that of the next 128 of k.
     uint64_t activation_block_pitch;
     uint64_t weight_block_pitch;

@@ -2,6 +2,7 @@
 #ifndef TILECAST_DETAIL_BATCHED_GEMM_CALL_HPP
 #define TILECAST_DETAIL_BATCHED_GEMM_CALL_HPP
 
+#include <algorithm>
 #include <array>
 #include <initializer_list>
 #include <optional>
@@ -57,6 +58,25 @@ struct BatchedShape {
   int32_t numTokens;
   int32_t numBatches;
   int32_t maxNumCtasInBatchDim;
+  /** 0 stands for the whole extent. */
+  int32_t validN = 0;
+  int32_t validK = 0;
+
+  /** Takes the caller's numbers, where all that are not positive stand for the whole extent. */
+  [[nodiscard]] BatchedShape valid(int32_t m, int32_t ofM, int32_t ofN, int32_t ofK) const {
+    const auto checked = [](int32_t given, const char* name, int32_t extent, const char* axis) {
+      if (given > 0 && given > extent) {
+        refuse_runner(std::string(name) + " is " + std::to_string(given) +
+                      ", but must be at most " + axis + " = " + std::to_string(extent));
+      }
+      return std::max(given, 0);
+    };
+    checked(ofM, "validM", m, "m");
+    BatchedShape shape = *this;
+    shape.validN = checked(ofN, "validN", n, "n");
+    shape.validK = checked(ofK, "validK", k, "k");
+    return shape;
+  }
 };
 
 /** In the order of run(). */
@@ -79,6 +99,8 @@ class BatchedCall {
         device_(device) {
     config.set_int(TILECAST_CONFIG_TILE_SIZE, options.tileSize)
         .set_int(TILECAST_CONFIG_MAIN_LOOP, options.mainLoop)
+        .set_int(TILECAST_CONFIG_VALID_N, shape.validN)
+        .set_int(TILECAST_CONFIG_VALID_K, shape.validK)
         .set_int(TILECAST_CONFIG_NVFP4_PRESCALED, 1);  // By scaleC.
     if (!options.anyOrientation) {
       config.set_int(TILECAST_CONFIG_ORIENTATION, options.transposeMmaOutput
