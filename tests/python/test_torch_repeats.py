@@ -30,11 +30,11 @@ def with_amax(format):
     return lambda x: tc.quantize(x, format, amax=tc.compute_amax(x, format))
 
 
-def sglang(order):
+def sglang(order, **options):
     def run(x):
         codes = torch.empty_like(x, dtype=torch.float8_e4m3fn)
         scales = x.new_empty_strided((16, 2), order, dtype=torch.float32)
-        tc.sgl_per_token_group_quant_fp8(x, codes, scales, 128, 1e-10, -448.0, 448.0)
+        tc.sgl_per_token_group_quant_fp8(x, codes, scales, 128, 1e-10, -448.0, 448.0, **options)
         return codes, scales
 
     return run
@@ -81,6 +81,7 @@ REPEATED = {
     "two calls": with_amax("fp8-tensor"),
     "slots within a tensor": with_amax(HADAMARD),
     "sglang": sglang((2, 1)),
+    "sglang v2": sglang((4, 2), enable_v2=True),
     "product": product(None),
     "layer": layer,
 }

@@ -116,7 +116,7 @@ def test_silu_and_mul_is_fused(device, dtype, ue8m0):
 @pytest.mark.parametrize(("fused", "groups"), [(True, 5), (False, 4)])
 def test_masked_rows_are_not_written(device, fused, groups):
     shape = 4, 6, groups * 32
-    # The later calls run the first one's plan.
+    # The second call runs the first one's plan.
     for seed, counts in enumerate([[6, 0, 1, 4], [2, 9, -1, 5]]):
         x = gated_input(4, 6, shape[2] * (1 + fused), device=device, seed=seed)
         expected, scales = formula(silu_and_mul(x) if fused else x, 32, ue8m0=True)
