@@ -62,6 +62,7 @@ MODELS = {
 }
 BAD = {
     "no scale": ({}, "down_proj.weight .* its scales are missing|w2.weight .* scales are missing"),
+    "llama4": ({}, "vLLM would reorder the rows of .*q_proj but not"),
     "no key": ({}, "the checkpoint lacks all or part of .*qkv_proj"),
     "no expert": ({}, r"the checkpoint lacks .*experts\.1\.w3"),
     "awq": (
@@ -94,6 +95,10 @@ def folders(tmp_path_factory):
         with edited(root / "fp8-block", root / name) as (tensors, _):
             for key in [each for each in tensors if lost in each]:
                 del tensors[key]
+    with edited(found["llmcompressor-llama4-fp8-dynamic"], root / "llama4") as (tensors, config):
+        config["quantization_config"] = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+        scales = "model.layers.0.self_attn.q_proj.weight_scale"
+        tensors[f"{scales}_inv"] = tensors.pop(scales)
     with edited(found["llmcompressor-fp8-dynamic"], root / "int8") as (_, config):
         config["quantization_config"]["config_groups"]["group_0"]["weights"]["type"] = "int"
     return {path.name: path for path in root.iterdir()} | found
@@ -142,6 +147,7 @@ def jobs_of(world, folders):
         "run_model",
         {"folder": folders["bf16"], "x": input_of(folders["bf16"]), "runs": False},
     )
+    jobs["own loaders"] = "run_with_own_loaders", {}
     for name, asked in (("fp8-block", None), ("awq", None), ("int8", "tilecast")):
         jobs["method", name] = "method_of", {"folder": folders[name], "asked": asked}
     return jobs | {("layer", name): ("run_experts", each) for name, each in LAYERS.items()}
@@ -197,6 +203,9 @@ def test_a_layer_matches_transformers(world, results, folders, name):
     layer, x = plain_model(folder).model.layers[0], input_of(folder).float()
     attention, mlp = layer.self_attn, getattr(layer, "mlp", None) or layer.feed_forward
     query, key, value = (getattr(attention, f"{each}_proj")(x) for each in "qkv")
+    if "llama4" in name:  # vLLM has another rotary embedding, which pairs a head's halves.
+        pairs = -1, attention.head_dim // 2, 2
+        query, key = (each.unflatten(1, pairs).mT.flatten(1) for each in (query, key))
     wanted = mlp(x[None])
     wanted = (wanted[0] if isinstance(wanted, tuple) else wanted).view_as(x)
     tolerance = 0.09 if "fp8" in name or name in ("w4a8", "expert parallel") else 0.015
@@ -206,9 +215,8 @@ def test_a_layer_matches_transformers(world, results, folders, name):
         for each in (key, value):
             heads = min(len(ranks), attention.config.num_key_value_heads)
             parts.append(each.chunk(heads, 1)[rank % heads])
-        if "llama4" not in name:  # vLLM reorders its rows for another rotary embedding.
-            assert error_of(found["qkv"], torch.cat(parts, 1)) < tolerance
-            assert error_of(found["o"], attention.o_proj(query)) < tolerance
+        assert error_of(found["qkv"], torch.cat(parts, 1)) < tolerance
+        assert error_of(found["o"], attention.o_proj(query)) < tolerance
         assert error_of(found["mlp"], wanted) < tolerance
         assert (
             error_of(found["o_weight"], attention.o_proj.weight.chunk(len(ranks), 1)[rank]) < 0.004
@@ -226,7 +234,8 @@ def test_a_layer_matches_transformers(world, results, folders, name):
 def test_the_log_names_formats_and_what_stays(results):
     log = results("w4a8")[0]["log"]
     assert "tilecast runs model.layers.*.mlp.experts in int4, with fp8-row activations" in log
-    assert "tilecast leaves model.layers.*.mlp.gate to vLLM's kernels: it is not quantized" in log
+    log = results("gpt-oss")[0]["log"]
+    assert any(line.endswith("o_proj to vLLM's kernels: it is not quantized") for line in log)
     log = results("bf16")[0]["log"]
     assert len(log) == 4 and all("the checkpoint is not quantized" in line for line in log)
 
@@ -244,6 +253,13 @@ def test_the_modular_interface(world, results, name):
 @pytest.mark.parametrize("name", BAD)
 def test_what_is_wrong_is_named(results, name):
     assert re.search(BAD[name][1], results(("bad", name), fails=True)[0]["error"])
+
+
+def test_a_model_may_replace_or_wrap_a_layers_loader(world, results):
+    found = results("own loaders")[0]
+    assert torch.equal(found["replaced"], found["values"].flip(0))
+    if world[0] == NEWEST:
+        assert all(torch.equal(found[each], found["values"]) for each in ("codes", "plain"))
 
 
 def test_unless_it_is_asked_for_nothing_changes(results):

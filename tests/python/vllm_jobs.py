@@ -1,6 +1,7 @@
 """What vllm_rank.py runs."""
 
 import contextlib
+import functools
 import gc
 import logging.handlers
 import pickle
@@ -16,6 +17,7 @@ from vllm.model_executor.layers import activation as activations
 from vllm.model_executor.layers.fused_moe import layer as moe_layers
 from vllm.model_executor.layers.fused_moe.modular_kernel import FusedMoEKernel
 from vllm.model_executor.layers.fused_moe.prepare_finalize.batched import BatchedPrepareAndFinalize
+from vllm.model_executor.layers.linear import ReplicatedLinear
 from vllm.model_executor.layers.quantization import get_quantization_config
 from vllm.model_executor.model_loader import get_model
 from vllm.model_executor.models import ModelRegistry
@@ -151,6 +153,33 @@ def run_model(folder, x, parallel=(), runs=True, compiles=False, load_format="au
         model.load_weights([("model.layers.0.self_attn.o_proj.weight", whole)])
         found["reloads"] = True
     return found | {"log": log}
+
+
+def run_with_own_loaders():
+    """As Mamba-2 replaces a loader, and as DeepSeek-V3.2 has a layer dequantized."""
+    codes = randn(32, 128, device="cpu").to(torch.float8_e4m3fn)
+    found = {"values": codes.bfloat16() * 2}
+    quantized = {"weight": codes, "weight_scale": torch.tensor(2.0)}
+
+    def loaded(layer, tensors):
+        for name, tensor in tensors.items():
+            getattr(layer, name).weight_loader(getattr(layer, name), tensor)
+        layer.quant_method.process_weights_after_loading(layer)
+        return layer.weight.detach().clone()
+
+    with configs.set_current_vllm_config(_config()), torch.device(DEVICE):
+        config = get_quantization_config("tilecast").from_config({"quant_method": "fp8"})
+        build = functools.partial(ReplicatedLinear, 128, 32, False, params_dtype=torch.bfloat16)
+        layer = build(quant_config=config)
+        for part in (layer.weight, layer.weight_scale):
+            part.weight_loader = lambda parameter, rows: parameter.data.copy_(rows.flip(0))
+        found["replaced"] = loaded(layer, quantized)
+        with contextlib.suppress(ModuleNotFoundError):
+            from vllm.model_executor.layers.quantization.dequant_linear import bf16_linear
+
+            found["codes"] = loaded(bf16_linear(build, config), quantized)
+            found["plain"] = loaded(bf16_linear(build, config), {"weight": found["values"]})
+    return found
 
 
 def _activation(name, swiglu_limit=None, swiglu_alpha=1.0, swiglu_beta=0.0, **situ):

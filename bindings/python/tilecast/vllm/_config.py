@@ -21,7 +21,6 @@ LOGGER = logging.getLogger("vllm.tilecast")
 #: vLLM rewrites these in the checkpoint's settings.
 _RENAMED = {
     "gpt_oss_mxfp4": "mxfp4",
-    "deepseek_v4_fp8": "fp8",
     **dict.fromkeys(("modelopt_fp4", "modelopt_mixed"), "modelopt"),
 }
 
@@ -80,6 +79,8 @@ class TilecastConfig(QuantizationConfig):  # type: ignore[misc]
             return None
         try:
             _convention(hf_quant_cfg)
+            if str(getattr(hf_config, "model_type", "")).startswith("deepseek_v4"):
+                raise UnsupportedError("this model multiplies by its layers' codes itself")
         except UnsupportedError as error:
             if not (own := _vllms_method(hf_quant_cfg, hf_config)):
                 raise
@@ -106,6 +107,11 @@ class TilecastConfig(QuantizationConfig):  # type: ignore[misc]
 
     def get_kv_cache_dtype(self, prefix: str) -> Any:
         return self.vllms_own and self.vllms_own.get_kv_cache_dtype(prefix)
+
+    @property
+    def weight_block_size(self) -> list[int] | None:
+        """Some models read it."""
+        return self.settings.get("weight_block_size")
 
     @functools.cached_property
     def vllms_own(self) -> Any:

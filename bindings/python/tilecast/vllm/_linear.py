@@ -1,11 +1,11 @@
 """vLLM's linear layers on tilecast's GEMM."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from vllm.model_executor.layers.linear import (
     LinearMethodBase,
     UnquantizedLinearMethod,
@@ -13,13 +13,14 @@ from vllm.model_executor.layers.linear import (
 )
 from vllm.model_executor.parameter import ModelWeightParameter
 
-from ..errors import FileError
+from ..errors import FileError, UnsupportedError
 from ..torch._buffers import PLAIN_FORMATS
 from ..torch._checkpoints.encoded import Encoded
 from ..torch._models.rows import Piece
 from ..torch.modules._lazy import LazyWeight
 from ..torch.modules._linear import Linear
 from ._loading import PARTS, Loading, refuse_reloading
+from ._sharded_linear import ShardedLinear
 from ._shards import COLUMN_UNIT, ROW_UNIT, Target, allocated, in_runs, picked
 
 #: The arguments with which a model tells vLLM's loader which part of a fused layer a tensor is.
@@ -28,38 +29,19 @@ Shard = tuple[Any, ...]
 _MATRIX = 1 << 32
 
 
-class ShardedLinear(nn.Module):
-    """A Linear whose rows and columns may be padded or reordered."""
+class _Collector(ModelWeightParameter):  # type: ignore[misc]
+    """Keeps its loader when a model gives it one of its own, unless `replace` agrees."""
 
-    inputs: Tensor | None
-    outputs: Tensor | None
+    replace: Callable[[Any], bool]
 
-    def __init__(self, linear: Linear, rows: Tensor, columns: Tensor) -> None:
-        """Takes which of the layer's each row and column is, or -1."""
-        super().__init__()
-        self.linear, self._pads = linear, bool((columns < 0).any())
-        inputs = columns.where(columns >= 0, int(columns.max()) + 1)
-        for name, numbers, places in (
-            ("inputs", columns, inputs),
-            ("outputs", rows, (rows >= 0).nonzero().flatten()),
-        ):
-            is_plain = torch.equal(numbers, torch.arange(len(numbers), device="cpu"))
-            places = places.to(linear.weight.device)
-            self.register_buffer(name, None if is_plain else places, persistent=False)
+    @property
+    def weight_loader(self) -> Any:
+        return self._weight_loader
 
-    def forward(self, input: Tensor, bias: Tensor | None) -> Tensor:
-        if self.inputs is not None:
-            input = nn.functional.pad(input, (0, 1)) if self._pads else input
-            input = input.index_select(-1, self.inputs)
-        if self.outputs is None:
-            return self.linear._multiply(input, bias)
-        output = self.linear._multiply(input, None).index_select(-1, self.outputs)
-        return output if bias is None else output + bias
-
-    def values(self, like: Tensor) -> Tensor:
-        values = self.linear.weight.to(like.dtype, copy=True)
-        values = values if self.outputs is None else values[self.outputs]
-        return values if self.inputs is None else values[:, self.inputs.argsort()[: like.shape[1]]]
+    @weight_loader.setter
+    def weight_loader(self, loader: Any) -> None:
+        if self.replace(loader):
+            self._weight_loader = loader
 
 
 @register_weight_loader_v2_supported_method
@@ -86,15 +68,24 @@ class TilecastLinearMethod(LinearMethodBase):  # type: ignore[misc]
         self._shape = sum(output_partition_sizes), input_size_per_partition
         self._width, self._dtype = input_size, params_dtype
         for part, row_axis in PARTS.items():
-            collect = functools.partial(self._collect, part)
+            data = torch.empty(0)
             if part == "weight":
                 # It takes no memory, and a model that reads it too early gets no plausible number.
                 data = torch.full((1, 1), torch.nan).to(torch.float8_e4m3fn).expand(self._shape)
-                parameter = _parameter(data, collect)
-            else:
-                parameter = nn.Parameter(torch.empty(0), requires_grad=False)
-                vars(parameter).update(weight_loader=collect, output_dim=row_axis)
+            collect = functools.partial(self._collect, part)
+            parameter = _Collector(
+                data=data, input_dim=1, output_dim=row_axis, weight_loader=collect
+            )
+            parameter.replace = functools.partial(self._replace_loader, layer)
             layer.register_parameter(part, parameter)
+
+    def _replace_loader(self, layer: Any, loader: Callable[..., None]) -> bool:
+        if layer.quant_method is self:  # The model has its own way to shard, as Mamba-2 does.
+            self._load = loader
+            return False
+        # vLLM has wrapped this method and its loader, and will ask only for dequantize_weight().
+        self._loading.finish(self)
+        return True
 
     def _collect(
         self,
@@ -122,7 +113,7 @@ class TilecastLinearMethod(LinearMethodBase):  # type: ignore[misc]
         weight = layer.weight
         for part in PARTS:
             delattr(layer, part)
-        pieces = {shard: self._read(shard, parts) for shard, parts in arrived.items()}
+        pieces = self._read(layer, arrived)
         is_plain = weight.dtype == self._dtype
         module = "a part is not quantized" if is_plain else self._module(weight, pieces)
         if isinstance(module, str):
@@ -131,27 +122,44 @@ class TilecastLinearMethod(LinearMethodBase):  # type: ignore[misc]
             self._adopt(layer, module)
         self._loading.finish(self)
 
-    def _read(self, shard: Shard, parts: Mapping[str, Tensor]) -> Piece:
-        name = self._name_of(shard)
-        tensors = {f"{name}.{part}": each for part, each in parts.items()}
-        stored = self._loading.read(tensors, [f"{name}.weight"])[f"{name}.weight"]
-        if stored.shape[1:] != (self._width,):
-            raise FileError(f"{name} is {list(stored.shape)}, but needs {self._width} columns")
-        return Piece(name, stored, 0, stored.shape[0])
+    def dequantize_weight(self, layer: Any) -> Tensor:
+        weight = _like(layer.weight, layer.weight.data, None)
+        arrived, self._arrived = self._arrived, None
+        return self._values(layer, weight, self._read(layer, arrived or {}))
 
-    def _name_of(self, shard: Shard) -> str:
-        """As the checkpoint has it."""
+    def _read(self, layer: Any, arrived: Mapping[Shard, dict[str, Tensor]]) -> dict[Shard, Piece]:
+        pieces = {}
+        for shard, name in self._names_of(arrived).items():
+            tensors = {f"{name}.{part}": each for part, each in arrived[shard].items()}
+            stored = self._loading.read(tensors, [f"{name}.weight"])[f"{name}.weight"]
+            if stored.shape[1:] != (self._width,):
+                raise FileError(f"{name} is {list(stored.shape)}, but needs {self._width} columns")
+            pieces[shard] = Piece(name, stored, 0, stored.shape[0])
+            if self._loading.model_type.startswith("llama4") and shard in (("q",), ("k",)):
+                _check_reordered_rows(pieces[shard], arrived[shard], layer.head_size)
+        return pieces
+
+    def _names_of(self, shards: Collection[Shard]) -> dict[Shard, str]:
+        """As the checkpoint has them."""
         parent, dot, own = self._prefix.rpartition(".")
         names = self._fused_names.get(own, ())
-        at: Any = {"q": 0, "k": 1, "v": 2}.get(shard[0], shard[0]) if shard else None
-        return parent + dot + (names[at] if at in range(len(names)) else own)
+        if len(names) != len(shards) or () in shards:
+            return dict.fromkeys(shards, self._prefix)
+
+        def place(shard: Shard) -> Any:
+            first = shard[0][0] if isinstance(shard[0], tuple) else shard[0]
+            return "qkv".find(first) % 4 if isinstance(first, str) else first
+
+        pairs = zip(sorted(shards, key=place), names, strict=True)
+        return {shard: parent + dot + name for shard, name in pairs}
 
     def _share(self, weight: Any, pieces: Mapping[Shard, Piece]) -> tuple[Tensor, Tensor]:
         """This rank's rows and columns, found by having vLLM's loader load their numbers."""
         (n, k), arange = self._shape, functools.partial(torch.arange, device="cpu")
         cuts_columns = k != self._width
-        found = _parameter(torch.full((1, k) if cuts_columns else (n, 1), -1, device="cpu"), None)
-        found.tp_rank, found.tp_size = weight.tp_rank, weight.tp_size
+        found = _like(
+            weight, torch.full((1, k) if cuts_columns else (n, 1), -1, device="cpu"), None
+        )
         for at, (shard, piece) in enumerate(pieces.items()):
             if cuts_columns and piece.stop != n:
                 raise FileError(f"{piece.name} has {piece.stop} rows, but needs {n}")
@@ -213,19 +221,23 @@ class TilecastLinearMethod(LinearMethodBase):  # type: ignore[misc]
         call = functools.partial(module, row, bias)
         self._loading.prepare(module, call, [bias is None], self._loading.most_tokens)
 
+    def _values(self, layer: Any, weight: Any, pieces: Mapping[Shard, Piece]) -> Tensor:
+        for shard, piece in pieces.items():
+            self._load_values(weight, piece.stored.whole(self._dtype, weight.device), shard)
+        values: Tensor = weight.data
+        if padding := getattr(layer, "padding_size", 0):
+            values[-padding:] = 0
+        if values.dtype != self._dtype or values[:, 0].isnan().any():
+            raise FileError(f"the checkpoint lacks all or part of {self._prefix}")
+        return values
+
     def _leave_to_vllm(
         self, layer: Any, weight: Any, pieces: Mapping[Shard, Piece], reason: str
     ) -> None:
-        for shard, piece in pieces.items():
-            self._load_values(weight, piece.stored.whole(self._dtype, weight.device), shard)
-        if padding := getattr(layer, "padding_size", 0):
-            weight.data[-padding:] = 0
-        if weight.dtype != self._dtype or weight.data[:, 0].isnan().any():
-            raise FileError(f"the checkpoint lacks all or part of {self._prefix}")
+        weight = _like(weight, self._values(layer, weight, pieces), self._load)
         why = f"dequantized, as {reason}" if pieces else "it is not quantized"
         message = f"tilecast leaves {self._prefix} to vLLM's kernels: {why}"
         self._loading.report(message, warns=bool(pieces))
-        weight.weight_loader = self._load
         layer.weight, layer.quant_method = weight, UnquantizedLinearMethod()
         layer.quant_method.process_weights_after_loading(layer)
 
@@ -234,5 +246,19 @@ class TilecastLinearMethod(LinearMethodBase):  # type: ignore[misc]
         return output
 
 
-def _parameter(data: Tensor, loader: Callable[..., None] | None) -> Any:
-    return ModelWeightParameter(data=data, input_dim=1, output_dim=0, weight_loader=loader)
+def _like(weight: Any, data: Tensor, loader: Callable[..., None] | None) -> Any:
+    """A parameter of the same rank."""
+    parameter = ModelWeightParameter(data=data, input_dim=1, output_dim=0, weight_loader=loader)
+    parameter.tp_rank, parameter.tp_size = weight.tp_rank, weight.tp_size
+    return parameter
+
+
+def _check_reordered_rows(piece: Piece, parts: Mapping[str, Tensor], head_size: int) -> None:
+    """vLLM's Llama 4 reorders the rows of each head, but only in tensors of three names."""
+    missed = {part for part, each in parts.items() if PARTS[part] is not None and each.numel() > 1}
+    missed -= {"weight", "weight_packed", "weight_scale"}
+    if (block := piece.stored.block[0]) % head_size and (missed or block > 1):
+        raise UnsupportedError(
+            f"vLLM would reorder the rows of {piece.name} but not those of all its scales and zero "
+            "points; convert the model to another format with `tilecast quantize --engine vllm`"
+        )

@@ -45,6 +45,16 @@ class Loading:
                 formats, int4 = mapper.apply_dict(own.formats), mapper.apply_dict(own.int4)
                 self.convention = dataclasses.replace(own, formats=formats, int4=int4)
         self.load_format = str(config.load_config.load_format)
+        self.model_type: str = (
+            config.model_config.hf_config.model_type if config.model_config else ""
+        )
+        offload = config.offload_config
+        self.prefetches = (
+            offload.offload_backend == "prefetch" or offload.prefetch.offload_group_size > 0
+        )
+        if self.load_format not in (*HELD_FORMATS, *COPIED_FORMATS):
+            # The layers will be vLLM's, but the key of its compile cache lacks the load format.
+            config.additional_config[f"{NAME}-load-format"] = self.load_format
         self._activations = _activations_in(config.additional_config)
         self.most_tokens: int = config.scheduler_config.max_num_batched_tokens
         self._unloaded: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -20,6 +20,11 @@ def method_for(config: TilecastConfig, loading: Loading, layer: Any, prefix: str
         # Attention's method loads the KV cache's scales, and a head may be quantized.
         return config.vllms_own and config.vllms_own.get_quant_method(layer, prefix)
     is_linear = isinstance(layer, LinearBase)
+    if type(layer).__name__ == "GateLinear" and config.vllms_own:
+        # A router chooses its kernel by its method, before any weight has come.
+        own = config.vllms_own.get_quant_method(layer, prefix)
+        if isinstance(own, UnquantizedLinearMethod):
+            return own
     problem = _model_problem(config, loading) or (not is_linear and _experts_problem(layer))
     if not problem and is_linear:
         return TilecastLinearMethod(loading, config.packed_modules_mapping)
@@ -41,6 +46,8 @@ def _model_problem(config: TilecastConfig, loading: Loading) -> str | None:
         return "the checkpoint is not quantized, which `tilecast quantize --engine vllm` mends"
     if loading.load_format not in (*HELD_FORMATS, *COPIED_FORMATS):
         return f"the load format {loading.load_format} does not give the checkpoint's tensors"
+    if loading.prefetches:
+        return "weights are offloaded in groups"
     if envs.VLLM_BATCH_INVARIANT:
         return "VLLM_BATCH_INVARIANT is set, and our sums' order follows the batch size"
     return None
