@@ -211,11 +211,12 @@ std::string entry_name(const KernelSpec& spec) {
   return name;
 }
 
-void mark_members(mlir::func::FuncOp kernel) {
+void mark_members(mlir::func::FuncOp kernel, const KernelSpec& spec) {
+  const bool has_data = spec.operation != Operation::convert_scales;
   for (const mlir::BlockArgument argument : kernel.getArguments()) {
     const std::size_t operand = tile::operand_of(argument);
-    if (operand == operands::input || operand == operands::output ||
-        operand == operands::columnwise_data)
+    if (has_data && (operand == operands::input || operand == operands::output ||
+                     operand == operands::columnwise_data))
       continue;
     kernel.setArgAttr(argument.getArgNumber(),
                       operand < member_operands ? tile::back_to_back_name : tile::shared_name,
@@ -265,7 +266,7 @@ void build_program(const KernelSpec& spec, mlir::ModuleOp module) {
   program_for(spec.operation)(p, spec);
   p.finish();
   auto kernel = llvm::cast<mlir::func::FuncOp>(module.getBody()->back());
-  if (spec.members != Members::one) mark_members(kernel);
+  if (spec.members != Members::one) mark_members(kernel, spec);
   check_needs(spec, kernel);
 }
 

@@ -140,6 +140,7 @@ KernelSpec used_part(const KernelSpec& from) {
         to.from_columnwise = given ? from.from_columnwise : Columnwise::transposed;
       }
       to.align = 1;
+      to.offsets = false;
       break;
     case Operation::sum_rows:
       to.input = Format::fp32;

@@ -112,7 +112,8 @@ void check_combination(const KernelSpec& spec) {
   require(spec.members == Members::one || operation == Operation::quantize ||
               operation == Operation::dequantize || operation == Operation::amax ||
               operation == Operation::clear_amax ||
-              (operation == Operation::program && spec.members == Members::grouped),
+              ((operation == Operation::program || operation == Operation::convert_scales) &&
+               spec.members == Members::grouped),
           "this operation cannot have members");
   if (operation == Operation::quantize || operation == Operation::amax) {
     require(!is_quantized(spec.input), "this operation needs in=fp32, fp16 or bf16");

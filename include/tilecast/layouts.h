@@ -20,7 +20,7 @@ TILECAST_API tilecast_status tilecast_transpose(tilecast_tensor input, tilecast_
  *
  * Both have the same block recipe. `input`'s data slots give the shape, but are not read; those of
  * `output` are unset or agree. The packed layout holds only powers of two: any other FP32 scale
- * becomes NaN there.
+ * becomes NaN there. The tensors may be grouped.
  */
 TILECAST_API tilecast_status tilecast_convert_scales(tilecast_tensor input, tilecast_tensor output,
                                                      tilecast_stream stream);

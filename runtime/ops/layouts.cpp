@@ -22,8 +22,6 @@ Format format_to_move(NamedSlot data) {
 }
 
 void check_convertible(NamedTensor input, NamedTensor output) {
-  check_not_grouped(input);
-  check_not_grouped(output);
   if (input->recipe == TILECAST_RECIPE_PER_TENSOR) {
     refuse("{} has the per-tensor recipe, which has no scale layout", input.name);
   }
@@ -62,8 +60,10 @@ void add_conversion(Plan& plan, Job& job, NamedTensor input, NamedTensor output,
   // Each direction has operands of its own, so that all four buffers are checked together.
   const Operand source = spec.rowwise ? operands::input : operands::columnwise_data;
   const Operand target = spec.rowwise ? operands::output : operands::columnwise_scale_inv;
-  check_scales_are_flat(input[which], input, from);
-  check_scales_are_flat(output[which], input, spec);
+  if (!job.domain.grouped()) {
+    check_scales_are_flat(input[which], input, from);
+    check_scales_are_flat(output[which], input, spec);
+  }
   bind_block_scales(job, source, input[which], from, Access::read);
   bind_block_scales(job, target, output[which], spec, Access::write);
   spec.wide = job.spec.wide;
@@ -97,8 +97,9 @@ void convert_scales(NamedTensor input, NamedTensor output, tilecast_stream strea
   check_convertible(input, output);
   Job job;
   job.spec.operation = codegen::Operation::convert_scales;
+  job.domain = bind_domain(job.call, leading_data(input), output);
   job.domain.whole = logical_matrix(input);
-  check_size(leading_data(input));
+  job.domain.has_offsets = false;  // They place data, and scales lie back to back.
   job.describe_domain();
   if (job.empty()) return;
 

@@ -57,8 +57,10 @@ std::int64_t Domain::entries(const codegen::ViewShape& view) const {
   }
   const int varying = rows_vary ? tile::row_axis : tile::column_axis;
   const int fixed = rows_vary ? tile::column_axis : tile::row_axis;
-  const std::int64_t along =
-      view.per[varying] == 0 ? members : most_pieces(size[varying], members, unit[varying]);
+  const std::int64_t step = std::gcd(promise, unit[varying]);
+  const std::int64_t along = view.per[varying] == 0
+                                 ? members
+                                 : most_pieces(size[varying] / step, members, unit[varying] / step);
   return piece * along * most_pieces(size[fixed], 1, unit[fixed]);
 }
 

@@ -15,8 +15,11 @@ class MemberFinder {
  public:
   MemberFinder(ThreadBuilder& b, mlir::func::FuncOp kernel, const Group& group)
       : b_(b), kernel_(kernel), group_(group), index_(group.bound[0].getType()) {
-    const BoundView& first = **llvm::find_if(group.views, std::mem_fn(&BoundView::follows_offsets));
-    capacity_ = b.div(b.mul(first.pitch, 8), stored_bits(first.type.getElement()));
+    const auto first = llvm::find_if(group.views, std::mem_fn(&BoundView::follows_offsets));
+    // A kernel on scales alone has no offsets, so it needs the capacity only if both dims vary.
+    capacity_ = first == group.views.end()
+                    ? b.wide(group.bound[0])
+                    : b.div(b.mul((*first)->pitch, 8), stored_bits((*first)->type.getElement()));
   }
 
   /// A member, and the sums of sizes() over those before it.
