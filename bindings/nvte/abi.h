@@ -10,6 +10,7 @@
 #include "transformer_engine/cast_transpose_noop.h"
 #include "transformer_engine/hadamard_transform.h"
 #include "transformer_engine/normalization.h"
+#include "transformer_engine/padding.h"
 #include "transformer_engine/recipe.h"
 #include "transformer_engine/swizzle.h"
 #include "transformer_engine/transformer_engine.h"

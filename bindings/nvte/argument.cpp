@@ -5,9 +5,10 @@
 namespace tilecast::nvte {
 
 std::string NamedSlot::name() const {
-  static constexpr std::array<const char*, kNVTENumTensorParams> names{
-      "data",      "columnwise_data",      "scale",          "amax",
-      "scale_inv", "columnwise_scale_inv", "columnwise_amax"};
+  static constexpr std::array<const char*, kNVTEGroupedTensorOffsets + 1> names{
+      "data",      "columnwise_data",      "scale",           "amax",
+      "scale_inv", "columnwise_scale_inv", "columnwise_amax", "first_dims",
+      "last_dims", "tensor_offsets"};
   return fmt::format("{}.{}", tensor_, names[param_]);
 }
 
@@ -46,6 +47,11 @@ Matrix NamedSlot::corner(Extents needed, NVTEDType as) const {
     refuse_shape(needed, "at least ");
   }
   return {pointer(), native(as), needed, size().width};
+}
+
+Matrix NamedSlot::leading(Extents needed) const {
+  if (size().elements() < needed.elements()) refuse_shape(needed, "at least ");
+  return {pointer(), native(dtype()), needed};
 }
 
 Matrix NamedSlot::optional_number() const {

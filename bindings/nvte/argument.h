@@ -13,7 +13,7 @@ inline bool is_fp8(NVTEDType dtype) { return dtype == kNVTEFloat8E4M3 || dtype =
 /// Each function that gives a matrix first checks that the slot can be one.
 class NamedSlot {
  public:
-  NamedSlot(const Slot& slot, const char* tensor, NVTETensorParam param)
+  NamedSlot(const Slot& slot, const char* tensor, int param)
       : slot_(&slot), tensor_(tensor), param_(param) {}
 
   [[nodiscard]] bool has_data() const { return nvte::has_data(slot_->given); }
@@ -50,6 +50,8 @@ class NamedSlot {
   [[nodiscard]] Matrix vector(NVTEDType needed, std::int64_t count) const;
   /// The first `needed` entries of a padded grid, taken as `as` whatever they are declared as.
   [[nodiscard]] Matrix corner(Extents needed, NVTEDType as) const;
+  /// The start of a buffer that may have more elements, in any shape.
+  [[nodiscard]] Matrix leading(Extents needed) const;
   /// One Float32, or an empty slot if the pointer is null.
   [[nodiscard]] Matrix optional_number() const;
 
@@ -59,7 +61,7 @@ class NamedSlot {
 
   const Slot* slot_;
   const char* tensor_;
-  NVTETensorParam param_;
+  int param_;  ///< Of a plain or a grouped tensor.
 };
 
 /// A live tensor in a valid mode.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bindings/nvte/activation.h"
 #include "bindings/nvte/describe.h"
 #include "bindings/nvte/list.h"
 
@@ -67,6 +68,10 @@ bool discards_inverse(Argument output, const Description& described) {
          discards(TILECAST_SLOT_COLUMNWISE_SCALE_INV, kNVTEColumnwiseScaleInv);
 }
 
+bool has_square_mx(Argument output, const Settings& settings) {
+  return settings.mxfp8_2d != 0 && output->mode == NVTE_MXFP8_1D_SCALING;
+}
+
 bool is_query(const BiasGradient& bias) {
   return Argument(bias.workspace, "workspace").data().pointer() == nullptr;
 }
@@ -104,6 +109,16 @@ void quantize(NVTETensor input_handle, NVTETensor output_handle, const Settings&
                             ? output.stage(Role::planned, describe_planned(output, result.size))
                             : stage_output(output, result, settings, fusion.gated);
 
+  if (const bool square = has_square_mx(output, settings); square || !fusion.is_native()) {
+    Activation job{.fusion = fusion, .input = values, .noop = noop_flag(settings.noop)};
+    if (fusion.gradient) {
+      const NamedSlot grad = Argument(*fusion.gradient, "grad").data();
+      grad.check_dtype({input.data().dtype()});
+      job.gradient = grad.exactly({values.size.rows, values.size.width / 2});
+    }
+    return job.quantize(target->described(), square, stream);
+  }
+  check_numbers(fusion);
   CallOptions options(settings);
   if (lacks_padding(target->described()) && fusion.activation == TILECAST_ACTIVATION_NONE &&
       !fusion.bias) {
@@ -111,9 +126,9 @@ void quantize(NVTETensor input_handle, NVTETensor output_handle, const Settings&
   }
   options.set_int(TILECAST_CONFIG_ACTIVATION, fusion.activation);
   options.set_int(TILECAST_CONFIG_GATED, fusion.gated);
-  if (fusion.clamp) {
-    options.set_float(TILECAST_CONFIG_LIMIT, fusion.clamp->limit);
-    options.set_float(TILECAST_CONFIG_ALPHA, fusion.clamp->alpha);
+  if (fusion.numbers) {
+    options.set_float(TILECAST_CONFIG_LIMIT, fusion.numbers->limit);
+    options.set_float(TILECAST_CONFIG_ALPHA, fusion.numbers->alpha);
   }
   const Staged gradient = fusion.gradient ? Argument(*fusion.gradient, "grad").stage() : Staged();
   options.set_tensor(TILECAST_CONFIG_GRADIENT, gradient.handle());
@@ -138,8 +153,8 @@ void quantize_many(const NVTETensor* inputs, const NVTETensor* outputs, std::siz
     Staged target = stage_output(output, values, settings, false);
     if (values.size.elements() == 0) return;
     // A native list gives each member other random bits than a call of its own would.
-    if (settings.stochastic != 0 || lacks_padding(target->described()) ||
-        discards_inverse(output, target->described())) {
+    if (settings.stochastic != 0 || has_square_mx(output, settings) ||
+        lacks_padding(target->described()) || discards_inverse(output, target->described())) {
       return singles.push_back(i);
     }
     list.add(input.stage(), values.dtype, std::move(target), i);

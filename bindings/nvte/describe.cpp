@@ -7,8 +7,6 @@
 namespace tilecast::nvte {
 namespace {
 
-using transformer_engine::Float8BlockScaleTensorFormat;
-
 constexpr tilecast_slot data = TILECAST_SLOT_DATA;
 constexpr tilecast_slot columnwise_data = TILECAST_SLOT_COLUMNWISE_DATA;
 constexpr tilecast_slot scale_inv = TILECAST_SLOT_SCALE_INV;
@@ -73,25 +71,25 @@ void describe_mxfp8(Description& described, Argument tensor, Extents size) {
   described.recipe = TILECAST_RECIPE_MXFP8;
   described.transposed = false;
   describe_data(described, tensor, size);
-  describe_scales(described, tensor, kNVTEFloat8E8M0, row_blocks(size, mx_block),
-                  column_blocks(size, mx_block));
+  described.layout = byte_scale_layout(tensor);
+  if (!tensor->swizzled) {
+    return describe_scales(described, tensor, kNVTEFloat8E8M0, row_blocks(size, mx_block),
+                           column_blocks(size, mx_block));
+  }
+  const auto describe = [&](NVTETensorParam param, Extents stored) {
+    return swizzled_scales(tensor[param], row_blocks(stored, mx_block), TILECAST_DTYPE_E8M0);
+  };
+  if (described[data].present()) described[scale_inv] = describe(kNVTERowwiseScaleInv, size);
+  if (described[columnwise_data].present())
+    described[columnwise_scale_inv] = describe(kNVTEColumnwiseScaleInv, size.transposed());
 }
 
-void describe_1x128(Description& described, Argument output, Extents size,
-                    Float8BlockScaleTensorFormat format) {
-  const bool compact = format == Float8BlockScaleTensorFormat::COMPACT;
-  if (!compact && format != Float8BlockScaleTensorFormat::GEMM_READY) {
-    refuse("the config's block scale format is {}, but must be 0 (GEMM_READY) or 1 (COMPACT)",
-           static_cast<int>(format));
-  }
+void describe_1x128(Description& described, Argument output, Extents size) {
   described.recipe = TILECAST_RECIPE_BLOCK_1X128;
-  described.layout = compact ? TILECAST_SCALES_ROW_MAJOR : TILECAST_SCALES_COLUMN_MAJOR;
-  described.transposed = !compact;
+  described.layout = TILECAST_SCALES_COLUMN_MAJOR;
   describe_data(described, output, size);
-  const Extents rowwise = row_blocks(size, fp8_block);
-  describe_scales(described, output, kNVTEFloat32, compact ? rowwise : rowwise.transposed(),
+  describe_scales(described, output, kNVTEFloat32, row_blocks(size, fp8_block).transposed(),
                   column_blocks(size, fp8_block));
-  if (compact) return;
   for (const tilecast_slot slot : {scale_inv, columnwise_scale_inv}) {
     Matrix& scales = described[slot];
     const std::int64_t padded = round_up(scales.size.width, 4);
@@ -106,36 +104,76 @@ void describe_128x128(Description& described, Argument output, Extents size) {
   describe_scales(described, output, kNVTEFloat32, grid, grid.transposed());
 }
 
-void describe_nvfp4(Description& described, Argument tensor, Extents size) {
-  described.recipe = TILECAST_RECIPE_NVFP4;
-  describe_data(described, tensor, size);
-  describe_scales(described, tensor, kNVTEFloat8E4M3, row_blocks(size, nvfp4_block),
-                  row_blocks(size.transposed(), nvfp4_block));
-  described[TILECAST_SLOT_AMAX] = tensor[kNVTEAmax].optional_number();
-  described[TILECAST_SLOT_COLUMNWISE_AMAX] = tensor[kNVTEColumnwiseAmax].optional_number();
-}
-
-/// Only for aligned BF16 with rowwise data does Transformer Engine give each direction its own.
-void choose_global_amaxes(Description& described, Argument output, const Matrix& values) {
+/// Only for aligned BF16, with rowwise data or square blocks, does Transformer Engine give each
+/// direction its own.
+void choose_global_amaxes(Description& described, const Matrix& values, const Settings& settings) {
   const auto [rows, width] = values.size;
   if (values.dtype == TILECAST_DTYPE_BF16 && rows % 32 == 0 && width % 32 == 0 &&
-      described[data].present()) {
+      (described[data].present() || settings.nvfp4_2d != 0)) {
     return;
   }
   Matrix& amax = described[TILECAST_SLOT_AMAX];
   const Matrix columnwise = std::exchange(described[TILECAST_SLOT_COLUMNWISE_AMAX], {});
   if (!amax.present()) amax = columnwise;
-  if (!amax.present() && values.size.elements() != 0) {
-    refuse("{} and {} are both null, but NVFP4 needs one of them for this input",
-           output[kNVTEAmax].name(), output[kNVTEColumnwiseAmax].name());
-  }
 }
 
 }  // namespace
 
-Matrix nvfp4_scales(NamedSlot scales, Extents stored) {
-  if (stored.elements() != 0) scales.check_dtype({kNVTEFloat8E4M3});
-  return scales.corner(row_blocks(stored, nvfp4_block), kNVTEFloat8E4M3);
+Matrix swizzled_scales(NamedSlot slot, Extents grid, tilecast_dtype dtype) {
+  Matrix matrix = slot.reshaped({round_up(grid.rows, 128), round_up(grid.width, 4)});
+  matrix.dtype = dtype;
+  return matrix;
+}
+
+void check_nvfp4_scales(NamedSlot scales) {
+  if (scales.dtype() == kNVTEFloat8UE5M3) refuse_blackwell(scales.name() + " of Float8UE5M3");
+  scales.check_dtype({kNVTEFloat8E4M3});
+}
+
+void check_scale_dtype(NVTEDType scale_dtype) {
+  if (scale_dtype == kNVTEFloat8UE5M3) refuse_blackwell("a scale_dtype of Float8UE5M3");
+  if (scale_dtype != kNVTEFloat8E4M3)
+    refuse("scale_dtype is {}, but must be Float8E4M3", dtype_name(scale_dtype));
+}
+
+void check_one_global_scale(Argument tensor) {
+  if (tensor->row_scaled)
+    refuse_blackwell(fmt::format("{} with kNVTERowScaledNVFP4", tensor.name()));
+  if (tensor->e4m3_max != 0 && tensor->e4m3_max != 448) {
+    refuse_blackwell(
+        fmt::format("{} with a kNVTENVFP4E4M3Max of {}", tensor.name(), tensor->e4m3_max));
+  }
+}
+
+Matrix nvfp4_scales(Argument tensor, NVTETensorParam param, Extents stored) {
+  if (stored.elements() != 0) check_nvfp4_scales(tensor[param]);
+  check_one_global_scale(tensor);
+  const Extents grid = row_blocks(stored, nvfp4_block);
+  return tensor->swizzled ? swizzled_scales(tensor[param], grid, TILECAST_DTYPE_E4M3)
+                          : tensor[param].corner(grid, kNVTEFloat8E4M3);
+}
+
+Description describe_nvfp4(Argument tensor, Extents size) {
+  Description described{
+      .recipe = TILECAST_RECIPE_NVFP4, .layout = byte_scale_layout(tensor), .slots = {}};
+  describe_data(described, tensor, size);
+  if (described[data].present())
+    described[scale_inv] = nvfp4_scales(tensor, kNVTERowwiseScaleInv, size);
+  if (described[columnwise_data].present()) {
+    described[columnwise_scale_inv] =
+        nvfp4_scales(tensor, kNVTEColumnwiseScaleInv, size.transposed());
+  }
+  described[TILECAST_SLOT_AMAX] = tensor[kNVTEAmax].optional_number();
+  described[TILECAST_SLOT_COLUMNWISE_AMAX] = tensor[kNVTEColumnwiseAmax].optional_number();
+  return described;
+}
+
+void check_settings(const Settings& settings, NVTEScalingMode mode) {
+  if (mode == NVTE_NVFP4_1D_SCALING) {
+    if (settings.four_over_six != 0) refuse_blackwell("NVFP4 with a 4over6 mode");
+  } else if (settings.stochastic != 0) {
+    refuse("stochastic rounding is for NVFP4, but output has scaling mode {}", int{mode});
+  }
 }
 
 void check_unscaled(Argument tensor) {
@@ -148,10 +186,7 @@ void check_unscaled(Argument tensor) {
 }
 
 Description describe_output(Argument output, const Matrix& values, const Settings& settings) {
-  if (settings.stochastic != 0 && output->mode != NVTE_NVFP4_1D_SCALING) {
-    refuse("stochastic rounding is for NVFP4, but {} has scaling mode {}", output.name(),
-           int{output->mode});
-  }
+  check_settings(settings, output->mode);
   Description described;
   if (output->mode == NVTE_DELAYED_TENSOR_SCALING) {
     describe_per_tensor(described, output, values.size);
@@ -159,12 +194,12 @@ Description describe_output(Argument output, const Matrix& values, const Setting
     describe_mxfp8(described, output, values.size);
     described[TILECAST_SLOT_AMAX] = output[kNVTEAmax].optional_number();
   } else if (output->mode == NVTE_BLOCK_SCALING_1D) {
-    describe_1x128(described, output, values.size, settings.block_format);
+    describe_1x128(described, output, values.size);
   } else if (output->mode == NVTE_BLOCK_SCALING_2D) {
     describe_128x128(described, output, values.size);
   } else {
-    describe_nvfp4(described, output, values.size);
-    choose_global_amaxes(described, output, values);
+    described = describe_nvfp4(output, values.size);
+    choose_global_amaxes(described, values, settings);
   }
   return described;
 }
@@ -194,11 +229,12 @@ Description describe_input(Argument input, Extents size) {
         input[rowwise ? kNVTERowwiseScaleInv : kNVTEColumnwiseScaleInv].vector(kNVTEFloat32, 1);
   } else if (input->mode == NVTE_MXFP8_1D_SCALING) {
     describe_mxfp8(described, input, size);
-  } else if (input->mode == NVTE_NVFP4_1D_SCALING) {
-    describe_nvfp4(described, input, size);
+  } else if (input->mode == NVTE_BLOCK_SCALING_1D) {
+    describe_1x128(described, input, size);
+  } else if (input->mode == NVTE_BLOCK_SCALING_2D) {
+    describe_128x128(described, input, size);
   } else {
-    refuse("{} has block scaling, whose layout a tensor does not record; use tilecast_dequantize",
-           input.name());
+    described = describe_nvfp4(input, size);
   }
   return described;
 }

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <stdexcept>
+#include <string_view>
 
 #include "tilecast/status.h"
 
@@ -13,6 +14,11 @@ template <class... Arguments>
 [[noreturn, gnu::cold]] void refuse(fmt::format_string<Arguments...> format,
                                     Arguments&&... arguments) {
   throw std::runtime_error(fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+/// For what the original runs only on Blackwell, and tilecast has no kernel for.
+[[noreturn]] inline void refuse_blackwell(std::string_view what) {
+  refuse("{} is not implemented; in Transformer Engine it needs Blackwell", what);
 }
 
 inline void check(tilecast_status status) {

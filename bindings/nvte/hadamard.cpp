@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "bindings/nvte/describe.h"
+#include "bindings/nvte/grouped_tensor.h"
 #include "bindings/nvte/list.h"
+#include "bindings/nvte/program.h"
 
 using namespace tilecast::nvte;
 
@@ -57,20 +59,27 @@ class Splits {
     return {outputs_[i], "the first output"};
   }
 
-  /// Runs `operation` on what `stage` makes of the output of each split that has rows.
-  template <class Stage>
-  void run(List::Operation operation, const Options& options, cudaStream_t stream,
-           Stage stage) const {
-    List list;
+  /// Calls `visit(split, i)` for each split that has rows.
+  template <class Visit>
+  void for_each(Visit visit) const {
     const std::int64_t width = values_.size.width;
     std::int64_t first_row = 0;
     for_each_member(count_, [&](size_t i) {
       const auto rows = static_cast<std::int64_t>(rows_[i]);
       if (rows == 0) return;
-      const Split split{
-          {outputs_[i], "output"}, values_.at(first_row * width, {rows, width}), first_row};
-      list.add(split.output.stage(Role::source, split.values), values_.dtype, stage(split), i);
+      visit(Split{{outputs_[i], "output"}, values_.at(first_row * width, {rows, width}), first_row},
+            i);
       first_row += rows;
+    });
+  }
+
+  /// Runs `operation` on what `stage` makes of the output of each split that has rows.
+  template <class Stage>
+  void run(List::Operation operation, const Options& options, cudaStream_t stream,
+           Stage stage) const {
+    List list;
+    for_each([&](const Split& split, size_t i) {
+      list.add(split.output.stage(Role::source, split.values), values_.dtype, stage(split), i);
     });
     list.run(operation, options, stream);
   }
@@ -102,11 +111,12 @@ Staged stage_amaxes(Argument output, bool rowwise, bool columnwise) {
 /// The transposed direction of a matrix of `size`, in the slots that `output` has for `direction`.
 Description transposed_nvfp4(Argument output, NVTETensorParam direction, Extents size) {
   const bool rowwise = direction == kNVTERowwiseData;
-  Description described{.recipe = TILECAST_RECIPE_NVFP4, .slots = {}};
+  Description described{
+      .recipe = TILECAST_RECIPE_NVFP4, .layout = byte_scale_layout(output), .slots = {}};
   if (!rowwise && !output[direction].has_data()) return described;
   described[TILECAST_SLOT_COLUMNWISE_DATA] = output[direction].reshaped(size.transposed());
   described[TILECAST_SLOT_COLUMNWISE_SCALE_INV] = nvfp4_scales(
-      output[rowwise ? kNVTERowwiseScaleInv : kNVTEColumnwiseScaleInv], size.transposed());
+      output, rowwise ? kNVTERowwiseScaleInv : kNVTEColumnwiseScaleInv, size.transposed());
   described[TILECAST_SLOT_COLUMNWISE_AMAX] =
       output[rowwise ? kNVTEAmax : kNVTEColumnwiseAmax].optional_number();
   return described;
@@ -121,13 +131,24 @@ Description split_nvfp4(const Split& split, Argument leader, bool scales_follow)
   if (!leader.data().has_data()) return described;
   described[TILECAST_SLOT_DATA] = leader.data().matrix().at(split.first_row * size.width, size);
   Matrix& scales = described[TILECAST_SLOT_SCALE_INV];
-  if (scales_follow) {
-    const NamedSlot first = leader[kNVTERowwiseScaleInv];
-    const Matrix all{first.pointer(), native(first.dtype()), {}, first.size().width};
-    scales = all.at(split.first_row * all.stride, row_blocks(size, nvfp4_block));
-  } else {
-    scales = nvfp4_scales(split.output[kNVTERowwiseScaleInv], size);
+  if (!scales_follow) {
+    scales = nvfp4_scales(split.output, kNVTERowwiseScaleInv, size);
+    return described;
   }
+  const NamedSlot first = leader[kNVTERowwiseScaleInv];
+  check_nvfp4_scales(first);
+  check_one_global_scale(split.output);
+  if (leader->swizzled != split.output->swizzled)
+    refuse("output and the first output differ in whether their scales are swizzled");
+  Extents grid = row_blocks(size, nvfp4_block);
+  if (leader->swizzled) {
+    if (size.rows % 128 != 0)
+      refuse("the split has {} rows, but swizzled scales need a multiple of 128", size.rows);
+    grid.width = round_up(grid.width, 4);
+  }
+  const Matrix all{
+      first.pointer(), TILECAST_DTYPE_E4M3, {}, leader->swizzled ? grid.width : first.size().width};
+  scales = all.at(split.first_row * all.stride, grid);
   return described;
 }
 
@@ -149,6 +170,7 @@ Staged stage_transposed(Argument output, Extents size) {
 /// The ABI's fused transforms have no 16x16 blocks.
 Settings for_transform(NVTEQuantizationConfig config) {
   Settings settings = settings_of(config);
+  check_settings(settings, NVTE_NVFP4_1D_SCALING);
   settings.nvfp4_2d = 0;
   return settings;
 }
@@ -158,6 +180,22 @@ Staged stage_matrix(NVTETensor handle) {
   matrix.data().check_dtype({kNVTEBFloat16});
   (void)matrix.data().exactly({16, 16});
   return matrix.stage();
+}
+
+/// The amax of each row of `values`, or of each column.
+void compute_line_amaxes(const Matrix& values, const Matrix& amaxes, bool of_rows,
+                         cudaStream_t stream) {
+  const auto length = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(values.size.width));
+  const Extents tile = of_rows ? Extents{1, length} : tile_of_whole_columns(values.size.rows);
+  Program(programs::line_amax, {{"in", element_type(values.dtype)},
+                                {"widen", conversion(values.dtype)},
+                                {"rows", tile.rows},
+                                {"columns", tile.width},
+                                {"per", of_rows ? "[1, 0]" : "[0, 1]"},
+                                {"line", of_rows ? fmt::format("[1, {}]", tile.width)
+                                                 : fmt::format("[{}, 1]", tile.rows)},
+                                {"result", fmt::format("1x{}", of_rows ? 1 : tile.width)}})
+      .run(values.size, {values, amaxes}, {}, stream);
 }
 
 }  // namespace
@@ -239,8 +277,15 @@ void nvte_group_hadamard_transform_cast_fusion_columnwise(NVTETensor input, NVTE
 void nvte_group_hadamard_transform_cast_fusion(NVTETensor input, NVTETensor* outputs,
                                                NVTETensor matrix, const size_t* splits,
                                                size_t count, NVTEQuantizationConfig config,
-                                               cudaStream_t stream) {
+                                               NVTETensor workspace, cudaStream_t stream) {
   guard(__func__, [&] {
+    // In 2.11 the stream had this place, so such a caller's last argument is garbage.
+    if (tensors.find(workspace) == nullptr) {
+      refuse(
+          "workspace is {}, which is no tensor. This call's arguments have changed, so compile "
+          "against Transformer Engine 2.21's headers",
+          workspace);
+    }
     const Splits all(input, outputs, splits, count);
     if (count == 0) return;
     const Argument leader = all.leader();
@@ -259,7 +304,80 @@ void nvte_group_nvfp4_quantize_with_amax(NVTETensor input, NVTETensor* outputs,
     const Splits all(input, outputs, splits, count);
     if (count == 0) return;
     const Argument leader = all.leader();
+    check_settings(settings_of(config), NVTE_NVFP4_1D_SCALING);
     all.run(tilecast_quantize_list, CallOptions(settings_of(config)), stream,
             [&](const Split& split) { return stage_split(split, leader, false); });
+  });
+}
+
+void nvte_group_nvfp4_compute_amax(NVTETensor input, NVTETensor* outputs, const size_t* splits,
+                                   size_t count, cudaStream_t stream) {
+  guard(__func__, [&] {
+    std::vector<std::tuple<Matrix, Matrix, bool>> steps;
+    Splits(input, outputs, splits, count).for_each([&](const Split& split, size_t) {
+      const auto [rows, width] = split.values.size;
+      for (const bool of_rows : {true, false}) {
+        const NamedSlot amaxes = split.output[of_rows ? kNVTEAmax : kNVTEColumnwiseAmax];
+        if (amaxes.pointer() == nullptr) continue;
+        steps.emplace_back(split.values, amaxes.vector(kNVTEFloat32, of_rows ? rows : width),
+                           of_rows);
+      }
+    });
+    all_or_none(steps.size(), [&](size_t i) {
+      const auto& [values, amaxes, of_rows] = steps[i];
+      compute_line_amaxes(values, amaxes, of_rows, stream);
+    });
+  });
+}
+
+void nvte_quantize_with_hadamard_transform(NVTETensor input, NVTETensor output, NVTETensor matrix,
+                                           NVTEQuantizationConfig config, cudaStream_t stream) {
+  guard(__func__, [&] {
+    const Argument from(input, "input");
+    const Argument to(output, "output");
+    const Staged source = from.stage();
+    const Staged target = to.stage(Role::quantized, describe_nvfp4(to, from.data().size()));
+    const Staged transform = stage_matrix(matrix);
+    CallOptions options(for_transform(config));
+    if (to[kNVTEColumnwiseData].has_data()) options.set_transform(transform.handle());
+    check(tilecast_quantize(source.handle(), target.handle(), target.config(options), stream));
+  });
+}
+
+void nvte_group_hadamard_transform_amax_graph_safe(NVTEGroupedTensor input,
+                                                   NVTEGroupedTensor output, int /*mask*/,
+                                                   int mask_t, cudaStream_t stream) {
+  guard(__func__, [&] {
+    const Group from(input, "input");
+    const Group to(output, "output");
+    const Members members = members_of({to, from});
+    Description described;
+    described[TILECAST_SLOT_AMAX] = to.numbers(kNVTEGroupedAmax);
+    described[TILECAST_SLOT_COLUMNWISE_AMAX] = to.numbers(kNVTEGroupedColumnwiseAmax);
+    const bool transforms = described[TILECAST_SLOT_COLUMNWISE_AMAX].present();
+    const Native source(Description::of(from.values(to.capacity())), members);
+    Native target(described, members);
+    check(tilecast_compute_amax(source.handle(), target.handle(),
+                                transforms ? target.configure(transform_with(mask_t)) : nullptr,
+                                stream));
+  });
+}
+
+void nvte_group_hadamard_transform_cast_fusion_graph_safe(
+    NVTEGroupedTensor input, NVTEGroupedTensor output, NVTETensor matrix,
+    NVTEQuantizationConfig config, NVTETensor /*workspace*/, cudaStream_t stream) {
+  guard(__func__, [&] {
+    const Group from(input, "input");
+    const Group to(output, "output");
+    if (to->mode != NVTE_NVFP4_1D_SCALING)
+      refuse("output has scaling mode {}, but must be NVFP4 (4)", int{to->mode});
+    const Members members = members_of({to, from});
+    const Staged transform = stage_matrix(matrix);
+    CallOptions options(for_transform(config));
+    if (to.capacity().elements() == 0) return;
+    if (to[kNVTEGroupedColumnwiseData].has_data()) options.set_transform(transform.handle());
+    const Native source(Description::of(from.values(to.capacity())), members);
+    Native target(to.describe(), members);
+    check(tilecast_quantize(source.handle(), target.handle(), target.configure(options), stream));
   });
 }

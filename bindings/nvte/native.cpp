@@ -17,6 +17,12 @@ std::uint64_t kind_of(const Description& described) {
   return kind;
 }
 
+void point(tilecast_tensor tensor, tilecast_slot slot, const Matrix& matrix) {
+  const tilecast_buffer buffer{
+      matrix.data, matrix.dtype, 2, {matrix.size.rows, matrix.size.width}, matrix.stride};
+  check(tilecast_tensor_set_slot(tensor, slot, matrix.present() ? &buffer : nullptr));
+}
+
 }  // namespace
 
 Matrix Matrix::at(std::int64_t offset, Extents part) const {
@@ -46,6 +52,17 @@ void Options::apply_to(tilecast_config config) const {
 
 Native::Native() { check(tilecast_tensor_create(described_.recipe, &tensor_)); }
 
+Native::Native(const Description& description, const Members& members) : Native() {
+  describe(description, {});
+  if (members.count == 0) return;
+  check(tilecast_tensor_set_attribute(tensor_, TILECAST_TENSOR_MEMBERS, members.count));
+  check(
+      tilecast_tensor_set_attribute(tensor_, TILECAST_TENSOR_MEMBER_ALIGNMENT, members.alignment));
+  point(tensor_, TILECAST_SLOT_FIRST_DIMS, members.first_dims);
+  point(tensor_, TILECAST_SLOT_LAST_DIMS, members.last_dims);
+  point(tensor_, TILECAST_SLOT_OFFSETS, members.offsets);
+}
+
 Native::~Native() {
   tilecast_tensor_destroy(tensor_);
   tilecast_config_destroy(config_);
@@ -53,10 +70,7 @@ Native::~Native() {
 
 void Native::set_slot(std::size_t slot, const Matrix& matrix) {
   if (described_.slots[slot] == matrix) return;
-  const tilecast_buffer buffer{
-      matrix.data, matrix.dtype, 2, {matrix.size.rows, matrix.size.width}, matrix.stride};
-  check(tilecast_tensor_set_slot(tensor_, static_cast<tilecast_slot>(slot),
-                                 matrix.present() ? &buffer : nullptr));
+  point(tensor_, static_cast<tilecast_slot>(slot), matrix);
   described_.slots[slot] = matrix;
 }
 

@@ -51,6 +51,19 @@ struct Description {
 
   Matrix& operator[](tilecast_slot slot) { return slots[slot]; }
   const Matrix& operator[](tilecast_slot slot) const { return slots[slot]; }
+
+  static Description of(const Matrix& data) { return {.slots = {data}}; }
+};
+
+/// What makes native tensors grouped. By default they are plain.
+struct Members {
+  std::int64_t count = 0;
+  Matrix first_dims = {};
+  Matrix last_dims = {};
+  Matrix offsets = {};
+  std::int64_t alignment = 1;
+
+  [[nodiscard]] bool vary() const { return first_dims.present() || last_dims.present(); }
 };
 
 /// The options of a native config that are not at their defaults.
@@ -86,7 +99,7 @@ class Options {
     bool operator==(const Entry&) const = default;
   };
 
-  boost::container::static_vector<Entry, 12> entries_;
+  boost::container::static_vector<Entry, 16> entries_;
 };
 
 /// What a tensor is to a call. Each role has its own handles, so that calls which take turns do not
@@ -124,6 +137,8 @@ struct Origin {
 class Native {
  public:
   Native();
+  /// For one call, and not for a shelf.
+  Native(const Description& description, const Members& members);
   Native(const Native&) = delete;
   Native& operator=(const Native&) = delete;
   ~Native();

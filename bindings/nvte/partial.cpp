@@ -1,5 +1,6 @@
 // Amaxes and casts of a shard: a run of a matrix's elements that may start and end anywhere.
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "bindings/nvte/describe.h"
@@ -42,6 +43,7 @@ class Shard {
     end_ = start_ + length;
   }
 
+  [[nodiscard]] std::int64_t start() const { return start_; }
   [[nodiscard]] bool empty() const { return start_ == end_; }
 
   /// The first row of blocks that has any of its elements, and the one after the last.
@@ -73,13 +75,20 @@ class Shard {
   std::int64_t end_ = 0;
 };
 
-/// A Float32 for each 128x128 block, with a stride along each axis.
+struct Spacing {
+  size_t stride_h;
+  size_t stride_w;
+  size_t block_len;
+};
+
+/// A Float32 for each square block, with a stride along each axis.
 class BlockGrid {
  public:
-  BlockGrid(Argument tensor, Extents matrix, size_t stride_h, size_t stride_w, size_t block_len)
-      : tensor_(tensor), size_(square_blocks(matrix)) {
-    if (std::cmp_not_equal(block_len, fp8_block))
-      refuse("block_len is {}, but must be {}", block_len, fp8_block);
+  BlockGrid(Argument tensor, Extents matrix, std::int64_t block, const Spacing& given)
+      : tensor_(tensor), size_(column_blocks(row_blocks(matrix, block), block)), block_(block) {
+    const auto [stride_h, stride_w, block_len] = given;
+    if (std::cmp_not_equal(block_len, block))
+      refuse("block_len is {}, but must be {}", block_len, block);
     tensor.data().check_dtype({kNVTEFloat32});
     if (tensor.data().size().elements() < size_.elements()) (void)tensor.data().exactly(size_);
     // The stride of an axis with one block is never used, and may be anything.
@@ -93,6 +102,13 @@ class BlockGrid {
   }
 
   [[nodiscard]] std::int64_t rows() const { return size_.rows; }
+  [[nodiscard]] Extents strides() const { return {down_, across_}; }
+
+  /// All from the first block to the last, as a column.
+  [[nodiscard]] Matrix span() const {
+    return tensor_.data().matrix().at(
+        0, {(size_.rows - 1) * down_ + (size_.width - 1) * across_ + 1, 1});
+  }
 
   /// Calls `use(band, blocks, transposed)` so as to cover these rows of blocks. A view has a stride
   /// along one axis only, so if neither is 1, each row is a launch.
@@ -107,14 +123,15 @@ class BlockGrid {
       const Extents part{step, size_.width};
       Matrix blocks = tensor_.data().matrix().at(row * down_, by_rows ? part : part.transposed());
       blocks.stride = by_rows ? down_ : across_;
-      use(shard.band(row * fp8_block, (row + step) * fp8_block),
-          tensor_.stage(Role::statistic, blocks), by_rows ? "false" : "true");
+      use(shard.band(row * block_, (row + step) * block_), tensor_.stage(Role::statistic, blocks),
+          by_rows ? "false" : "true");
     });
   }
 
  private:
   Argument tensor_;
   Extents size_;
+  std::int64_t block_;
   std::int64_t down_ = 0;
   std::int64_t across_ = 0;
 };
@@ -125,6 +142,54 @@ Shard mx_shard(Argument input, int rows, int cols, size_t start) {
   return {input, static_cast<size_t>(rows), static_cast<size_t>(cols), start};
 }
 
+void compute_block_amaxes(Argument input, const Shard& shard, Argument amax, std::int64_t block,
+                          const Spacing& spacing, cudaStream_t stream) {
+  const BlockGrid grid(amax, shard.size, block, spacing);
+  const tilecast_dtype dtype = shard.values.dtype;
+  grid.cover(shard, 0, grid.rows(),
+             [&](const Band& band, const Staged& blocks, const char* transposed) {
+               Program(programs::block_amax, {{"in", element_type(dtype)},
+                                              {"widen", conversion(dtype)},
+                                              {"block", block},
+                                              {"blocks", fp8_block / block},
+                                              {"transposed", transposed}})
+                   .launch(band.domain, {band.stage(input, shard.values).handle(), blocks.handle()},
+                           {static_cast<double>(band.start)}, stream);
+             });
+}
+
+void cast_to_nvfp4(const Shard& shard, Argument output, Argument scale, Argument global_scale,
+                   const Spacing& spacing, cudaStream_t stream) {
+  const BlockGrid grid(scale, shard.size, nvfp4_block, spacing);
+  if (shard.empty()) return;
+  const std::int64_t length = shard.values.size.elements();
+  const std::int64_t width = shard.size.width;
+  // A slice cannot be of 4-bit codes, so the domain is runs that no block's edge cuts.
+  const std::int64_t run = std::gcd(std::gcd(shard.start(), length), std::gcd(width, nvfp4_block));
+  if (run == 1) {
+    refuse(
+        "input has {} elements from {} on, in rows of {}, but two codes share a byte, so all three "
+        "must be even",
+        length, shard.start(), width);
+  }
+  const Matrix scales = grid.span();
+  if (std::max({(length + width) / run, shard.size.rows, scales.size.rows}) > UINT32_MAX) {
+    refuse("the shard or its grid of scales is too long for indices of 32 bits");
+  }
+  output.data().check_dtype({kNVTEByte});
+  const Extents domain{length / run, run};
+  const Matrix codes{output.data().leading({1, length / 2}).data, TILECAST_DTYPE_E2M1, domain};
+  const auto number = [](std::int64_t value) { return static_cast<double>(value); };
+  const tilecast_dtype dtype = shard.values.dtype;
+  Program(programs::nvfp4_cast, {{"in", element_type(dtype)}, {"widen", conversion(dtype)}})
+      .run(domain,
+           {shard.values.at(0, domain), scales, global_scale.data().vector(kNVTEFloat32, 1), codes},
+           {number(shard.start() / width), number(shard.start() % width / run), number(width / run),
+            number(nvfp4_block / run), number(grid.strides().rows), number(grid.strides().width),
+            number(scales.size.rows)},
+           stream);
+}
+
 }  // namespace
 
 void nvte_fp8_block_scaling_compute_partial_amax(NVTETensor input, NVTETensor amax, size_t h,
@@ -133,17 +198,39 @@ void nvte_fp8_block_scaling_compute_partial_amax(NVTETensor input, NVTETensor am
                                                  cudaStream_t stream) {
   guard(__func__, [&] {
     const Argument from(input, "input");
-    const Shard shard(from, h, w, start);
-    const BlockGrid grid({amax, "amax"}, shard.size, stride_h, stride_w, block_len);
-    const tilecast_dtype dtype = shard.values.dtype;
-    grid.cover(
-        shard, 0, grid.rows(), [&](const Band& band, const Staged& blocks, const char* transposed) {
-          Program(programs::block_amax, {{"in", element_type(dtype)},
-                                         {"widen", conversion(dtype)},
-                                         {"transposed", transposed}})
-              .launch(band.domain, {band.stage(from, shard.values).handle(), blocks.handle()},
-                      {static_cast<double>(band.start)}, stream);
-        });
+    compute_block_amaxes(from, {from, h, w, start}, {amax, "amax"}, fp8_block,
+                         {stride_h, stride_w, block_len}, stream);
+  });
+}
+
+void nvte_nvfp4_2d_compute_partial_amax(NVTETensor input, NVTETensor amax, size_t h, size_t w,
+                                        size_t stride_h, size_t stride_w, size_t start,
+                                        size_t block_len, cudaStream_t stream) {
+  guard(__func__, [&] {
+    const Argument from(input, "input");
+    compute_block_amaxes(from, {from, h, w, start}, {amax, "amax"}, nvfp4_block,
+                         {stride_h, stride_w, block_len}, stream);
+  });
+}
+
+void nvte_nvfp4_2d_partial_cast(NVTETensor input, NVTETensor output, NVTETensor scale,
+                                NVTETensor global_scale, size_t h, size_t w, size_t stride_h,
+                                size_t stride_w, size_t start, size_t block_len,
+                                cudaStream_t stream) {
+  guard(__func__, [&] {
+    cast_to_nvfp4({{input, "input"}, h, w, start}, {output, "output"}, {scale, "scale"},
+                  {global_scale, "global_scale"}, {stride_h, stride_w, block_len}, stream);
+  });
+}
+
+void nvte_nvfp4_2d_partial_cast_v2(NVTETensor input, NVTETensor output, NVTETensor scale,
+                                   NVTETensor global_scale, size_t h, size_t w, size_t stride_h,
+                                   size_t stride_w, size_t start, size_t block_len,
+                                   NVTEDType scale_dtype, cudaStream_t stream) {
+  guard(__func__, [&] {
+    check_scale_dtype(scale_dtype);
+    cast_to_nvfp4({{input, "input"}, h, w, start}, {output, "output"}, {scale, "scale"},
+                  {global_scale, "global_scale"}, {stride_h, stride_w, block_len}, stream);
   });
 }
 
@@ -155,7 +242,7 @@ void nvte_fp8_block_scaling_partial_cast(NVTETensor input, NVTETensor output, NV
     const Argument from(input, "input");
     const Argument to(output, "output");
     const Shard shard(from, h, w, start);
-    const BlockGrid grid({scale, "scale"}, shard.size, stride_h, stride_w, block_len);
+    const BlockGrid grid({scale, "scale"}, shard.size, fp8_block, {stride_h, stride_w, block_len});
     if (!is_fp8(out_dtype))
       refuse("out_dtype is {}, but must be Float8E4M3 or Float8E5M2", dtype_name(out_dtype));
     const Matrix codes = shard.codes(to, out_dtype);

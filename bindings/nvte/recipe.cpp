@@ -1,6 +1,8 @@
 // The steps of current and delayed scaling, and the factor of an NVFP4 product.
 #include <optional>
 
+#include "bindings/nvte/describe.h"
+#include "bindings/nvte/grouped_tensor.h"
 #include "bindings/nvte/list.h"
 #include "bindings/nvte/program.h"
 #include "bindings/nvte/settings.h"
@@ -42,6 +44,42 @@ Description describe_scaling(Argument tensor) {
   described[TILECAST_SLOT_AMAX] = required_number(tensor[kNVTEAmax]);
   described[TILECAST_SLOT_SCALE] = required_number(tensor[kNVTEScale]);
   return described;
+}
+
+Matrix required_numbers(Group group, NVTEGroupedTensorParam param) {
+  const Matrix numbers = group.numbers(param);
+  if (!numbers.present()) refuse("{} is null", group[param].name());
+  return numbers;
+}
+
+void compute_member_scales(Group output, const Settings& settings, cudaStream_t stream) {
+  if (output->mode != NVTE_DELAYED_TENSOR_SCALING) {
+    refuse("output has scaling mode {}, but only per-tensor scaling has a scale",
+           int{output->mode});
+  }
+  const NamedSlot data =
+      output[output[kNVTEGroupedRowwiseData].has_data() ? kNVTEGroupedRowwiseData
+                                                        : kNVTEGroupedColumnwiseData];
+  data.check_dtype({kNVTEFloat8E4M3, kNVTEFloat8E5M2});
+  Description described = Description::of({nullptr, native(data.dtype()), {0, 0}});
+  described[TILECAST_SLOT_AMAX] = required_numbers(output, kNVTEGroupedAmax);
+  const Matrix scales = described[TILECAST_SLOT_SCALE] =
+      required_numbers(output, kNVTEGroupedScale);
+  std::vector<Matrix> inverses;
+  for (const auto param : {kNVTEGroupedRowwiseScaleInv, kNVTEGroupedColumnwiseScaleInv}) {
+    const Matrix inverse = output.numbers(param);
+    if (inverse.present() && (inverses.empty() || inverses[0] != inverse))
+      inverses.push_back(inverse);
+  }
+  const CallOptions options(settings);
+  const Matrix noop = noop_flag(settings.noop);
+  Native target(described, {.count = output.count()});
+  all_or_none(1 + inverses.size(), [&](size_t step) {
+    if (step == 0)
+      return check(tilecast_compute_scale(target.handle(), target.configure(options), stream));
+    Program(programs::invert_scales, {lines("if_noop", noop.present())})
+        .run(scales.size, {scales, noop, inverses[step - 1]}, {}, stream);
+  });
 }
 
 Options update_options(const char* algorithm, float margin) {
@@ -95,6 +133,27 @@ void nvte_compute_scale_from_amax(NVTETensor output, NVTEQuantizationConfig conf
     const CallOptions options(settings_of(config));
     check(tilecast_compute_scale(target.handle(), target.config(options), stream));
   });
+}
+
+void nvte_group_compute_amax_with_config(NVTEGroupedTensor input, NVTEGroupedTensor output,
+                                         NVTEQuantizationConfig config, cudaStream_t stream) {
+  guard(__func__, [&] {
+    const Group from(input, "input");
+    const Group to(output, "output");
+    const Members members = members_of({to, from});
+    Description described;
+    described[TILECAST_SLOT_AMAX] = required_numbers(to, kNVTEGroupedAmax);
+    const Native source(Description::of(from.values(to.capacity())), members);
+    Native target(described, members);
+    const CallOptions options(settings_of(config).noop);
+    check(
+        tilecast_compute_amax(source.handle(), target.handle(), target.configure(options), stream));
+  });
+}
+
+void nvte_group_compute_scale_from_amax(NVTEGroupedTensor output, NVTEQuantizationConfig config,
+                                        cudaStream_t stream) {
+  guard(__func__, [&] { compute_member_scales({output, "output"}, settings_of(config), stream); });
 }
 
 void nvte_delayed_scaling_recipe_amax_and_scale_update(NVTETensor history, NVTETensor scale,
@@ -159,16 +218,22 @@ void nvte_delayed_scaling_recipe_amax_and_scale_update_after_reduction(
 void nvte_nvfp4_compute_per_tensor_scale(NVTETensor a, bool rowwise_a, NVTETensor b, bool rowwise_b,
                                          float alpha, NVTETensor output, cudaStream_t stream) {
   guard(__func__, [&] {
-    const auto amax_of = [](Argument operand, bool rowwise) {
-      const NamedSlot slot = operand[rowwise ? kNVTEAmax : kNVTEColumnwiseAmax];
-      if (slot.pointer() == nullptr) refuse("{} is null", slot.name());
-      return operand.stage(Role::statistic, slot.optional_number());
+    // An amax stands for 6 times the largest scale. With none, the factor is 1.
+    double range = 1;
+    const auto amax_of = [&](Argument operand, bool rowwise) {
+      const Matrix amax = operand[rowwise ? kNVTEAmax : kNVTEColumnwiseAmax].optional_number();
+      const NamedSlot scales = operand[rowwise ? kNVTERowwiseScaleInv : kNVTEColumnwiseScaleInv];
+      if (scales.dtype() == kNVTEFloat8UE5M3) check_nvfp4_scales(scales);
+      if (operand->row_scaled)
+        refuse("{} has an amax for each row, and so no one factor", operand.name());
+      if (amax.present()) range *= 6.0 * (operand->e4m3_max == 0 ? 448 : operand->e4m3_max);
+      return amax;
     };
-    const Staged first = amax_of({a, "a"}, rowwise_a);
-    const Staged second = amax_of({b, "b"}, rowwise_b);
-    const Argument result(output, "output");
-    const Staged factor = result.stage(Role::data, required_number(result.data()));
-    Program(programs::nvfp4_factor, {})
-        .launch({1, 1}, {first.handle(), second.handle(), factor.handle()}, {alpha}, stream);
+    const Matrix first = amax_of({a, "a"}, rowwise_a);
+    const Matrix second = amax_of({b, "b"}, rowwise_b);
+    Program(programs::nvfp4_factor,
+            {lines("if_a", first.present()), lines("if_b", second.present())})
+        .run({1, 1}, {first, second, required_number(Argument(output, "output").data())},
+             {alpha, 1 / range}, stream);
   });
 }

@@ -21,10 +21,16 @@ struct Settings {
   std::uint8_t nvfp4_2d = 0;
   std::uint8_t stochastic = 0;
   std::uint8_t fast_math = 0;
+  std::uint8_t four_over_six = 0;
+  std::uint8_t four_over_six_fast_math = 0;
+  std::uint8_t mxfp8_2d = 0;
 };
 
 /// The defaults for null.
 const Settings& settings_of(NVTEQuantizationConfig handle);
+
+/// The no-op flag as a program takes it, or an empty slot.
+Matrix noop_flag(NVTETensor noop);
 
 /// Native options, with the tensors that those of a config need.
 class CallOptions : public Options {

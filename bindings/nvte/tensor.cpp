@@ -40,7 +40,7 @@ NVTEShape shape_of(const char* call, NVTETensor handle) {
 }
 
 std::size_t bits_of(NVTEDType dtype) {
-  const int bits = tilecast_dtype_bits(native(dtype));
+  const int bits = dtype == kNVTEFloat8UE5M3 ? 8 : tilecast_dtype_bits(native(dtype));
   if (bits == 0) refuse("the dtype is {}, which has no size", int{dtype});
   return bits;
 }
@@ -84,12 +84,14 @@ void Tensor::reset() {
   for (Slot& slot : slots) {
     if (has_data(slot.given) || slot.given.dtype != kNVTEFloat32) slot = Slot();
   }
+  swizzled = row_scaled = false;
+  e4m3_max = 0;
   ++version;
   shelf.reset();
 }
 
 void Tensor::set(NVTETensorParam param, const NVTEBasicTensor& value) {
-  check_param(param, kNVTENumTensorParams);
+  check_param(param, slot_count);
   const Extents size = extents_of(value.shape, "the slot");
   if (param == kNVTERowwiseData) shelf.declare({value.data_ptr, native(value.dtype), size});
   ++version;
@@ -123,6 +125,14 @@ NVTETensor nvte_create_tensor(NVTEScalingMode scaling_mode) {
   return handle;
 }
 
+void nvte_create_tensors(NVTEScalingMode scaling_mode, NVTETensor* handles, size_t count) {
+  guard(__func__, [&] {
+    if (count == 0) return;
+    for (NVTETensor& handle : std::span(&required(handles, "handles"), count))
+      handle = nvte_create_tensor(scaling_mode);
+  });
+}
+
 void nvte_destroy_tensor(NVTETensor tensor) {
   guard(__func__, [&] { tensors.destroy(tensor, "tensor"); });
 }
@@ -140,9 +150,8 @@ void nvte_destroy_tensors(NVTETensor* handles, size_t count) {
 
 void nvte_tensor_pack_create(NVTETensorPack* pack) {
   guard(__func__, [&] {
-    for (NVTETensor& handle : required(pack, "pack").tensors) {
-      handle = nvte_create_tensor(NVTE_DELAYED_TENSOR_SCALING);
-    }
+    nvte_create_tensors(NVTE_DELAYED_TENSOR_SCALING, required(pack, "pack").tensors,
+                        NVTETensorPack::MAX_SIZE);
   });
 }
 
@@ -161,8 +170,37 @@ void nvte_set_tensor_param(NVTETensor* tensor, NVTETensorParam param,
 NVTEBasicTensor nvte_get_tensor_param(NVTETensor tensor, NVTETensorParam param) {
   if (tensor == nullptr) return empty_slot;
   return guard(__func__, [&] {
-    check_param(param, kNVTENumTensorParams);
+    check_param(param, slot_count);
     return tensors.get(tensor, "tensor").slots[param].given;
+  });
+}
+
+void nvte_set_tensor_param_v2(NVTETensor tensor, NVTETensorParam param, const void* buffer,
+                              size_t size) {
+  guard(__func__, [&] {
+    Tensor& changed = tensors.get(tensor, "tensor");
+    check_param(param, kNVTENumTensorParams);
+    if (param < slot_count) return changed.set(param, value_in<NVTEBasicTensor>(buffer, size));
+    if (param == kNVTENVFP4E4M3Max) {
+      changed.e4m3_max = value_in<int>(buffer, size);
+    } else {
+      bool& flag = param == kNVTERowScaledNVFP4 ? changed.row_scaled : changed.swizzled;
+      flag = value_in<std::uint8_t>(buffer, size) != 0;
+    }
+    ++changed.version;
+  });
+}
+
+void nvte_get_tensor_param_v2(NVTETensor tensor, NVTETensorParam param, void* buffer, size_t size,
+                              size_t* size_written) {
+  guard(__func__, [&] {
+    static const Tensor& none = *new Tensor;
+    const Tensor& asked = tensor == nullptr ? none : tensors.get(tensor, "tensor");
+    check_param(param, kNVTENumTensorParams);
+    const auto give = [&](const auto& value) { give_value(value, buffer, size, size_written); };
+    if (param < slot_count) return give(asked.slots[param].given);
+    if (param == kNVTENVFP4E4M3Max) return give(asked.e4m3_max);
+    give(param == kNVTERowScaledNVFP4 ? asked.row_scaled : asked.swizzled);
   });
 }
 
@@ -178,10 +216,6 @@ float* nvte_tensor_scale(NVTETensor tensor) { return floats_of(__func__, tensor,
 
 float* nvte_tensor_scale_inv(NVTETensor tensor) {
   return static_cast<float*>(slot_of(tensor, kNVTERowwiseScaleInv).data_ptr);
-}
-
-void* nvte_tensor_columnwise_scale_inv(NVTETensor tensor) {
-  return slot_of(tensor, kNVTEColumnwiseScaleInv).data_ptr;
 }
 
 NVTEShape nvte_tensor_shape(NVTETensor tensor) { return shape_of(__func__, tensor); }

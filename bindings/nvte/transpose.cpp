@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <boost/container/small_vector.hpp>
 
-#include "bindings/nvte/argument.h"
+#include "bindings/nvte/describe.h"
 #include "bindings/nvte/native.h"
 #include "bindings/nvte/program.h"
 #include "bindings/nvte/settings.h"
@@ -38,7 +38,7 @@ void transpose_cells(Argument input, Argument output, Extents grid, std::int64_t
       output.stage(Role::data, Matrix{output.data().pointer(), TILECAST_DTYPE_UINT8, size});
   const auto tile = std::bit_ceil<std::uint64_t>(std::min<std::int64_t>(cell_bytes, 1024));
   Program(programs::transpose_cells,
-          {{"width", std::to_string(tile)}, {"if_noop", options.noop() != nullptr ? "" : "//"}})
+          {{"width", std::to_string(tile)}, lines("if_noop", options.noop() != nullptr)})
       .launch(size, {source.handle(), target.handle(), options.noop()},
               {static_cast<double>(grid.rows), static_cast<double>(grid.width),
                static_cast<double>(size.rows)},
@@ -152,6 +152,37 @@ void transpose_and_sum(Argument input, Argument output, Argument dbias, Argument
   });
 }
 
+void transpose_fp4(Argument input, Argument output, cudaStream_t stream) {
+  input.data().check_dtype({kNVTEByte});
+  output.data().check_dtype({kNVTEByte});
+  const Extents size{input.data().size().rows, 2 * input.data().size().width};
+  if (size.rows % 2 != 0) {
+    refuse("{} has {} rows, but two codes share a byte, so it needs an even number",
+           input.data().name(), size.rows);
+  }
+  void* target = output.data().exactly({size.width, size.rows / 2}).data;
+  transpose_natively(input, {input.data().pointer(), TILECAST_DTYPE_E2M1, size}, output,
+                     {target, TILECAST_DTYPE_E2M1, size.transposed()}, {}, stream);
+}
+
+void transpose_block_scales(NamedSlot input, NamedSlot output, Extents grid, cudaStream_t stream) {
+  for (const NamedSlot& slot : {input, output})
+    slot.check_dtype({kNVTEByte, kNVTEFloat8E4M3, kNVTEFloat8UE5M3});
+  if (grid.elements() == 0) return;
+  const Matrix to = output.corner({output.size().rows, grid.rows}, kNVTEByte);
+  const Extents filled{std::min(to.size.rows, grid.width * nvfp4_block), grid.rows};
+  // The first row of each block has its scale.
+  Matrix from = input.corner({(grid.rows - 1) * nvfp4_block + 1, grid.width}, kNVTEByte);
+  from.size = {grid.rows, ceil_div(filled.rows, nvfp4_block)};
+  from.stride *= nvfp4_block;
+  const Native rest(
+      Description::of(to.at(filled.rows * to.stride, {to.size.rows - filled.rows, grid.rows})), {});
+  all_or_none(2, [&](std::size_t step) {
+    if (step == 1) return check(tilecast_tensor_zero(rest.handle(), stream));
+    Program(programs::transpose_block_scales, {}).run(filled, {from, to.at(0, filled)}, {}, stream);
+  });
+}
+
 }  // namespace
 
 void nvte_transpose(NVTETensor input, NVTETensor output, cudaStream_t stream) {
@@ -172,5 +203,17 @@ void nvte_fp8_transpose_dbias(NVTETensor input, NVTETensor output, NVTETensor db
   guard(__func__, [&] {
     transpose_and_sum({input, "input"}, {output, "output"}, {dbias, "dbias"},
                       {workspace, "workspace"}, stream);
+  });
+}
+
+void nvte_nvfp4_data_transpose(NVTETensor input, NVTETensor output, cudaStream_t stream) {
+  guard(__func__, [&] { transpose_fp4({input, "input"}, {output, "output"}, stream); });
+}
+
+void nvte_nvfp4_scale_transpose(NVTETensor input, NVTETensor output, size_t m_tiles, size_t k_tiles,
+                                cudaStream_t stream) {
+  guard(__func__, [&] {
+    transpose_block_scales(Argument(input, "input").data(), Argument(output, "output").data(),
+                           extents_of({{m_tiles, k_tiles}, 2}, "the grid"), stream);
   });
 }

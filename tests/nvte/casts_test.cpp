@@ -18,17 +18,12 @@
 namespace tilecast::test {
 namespace {
 
-using transformer_engine::Float8BlockScaleTensorFormat;
-
 QuantizationConfigWrapper config_for(const Scheme& scheme) {
   QuantizationConfigWrapper config;
   config.set_force_pow_2_scales(scheme.power_of_two);
   config.set_amax_epsilon(scheme.amax_epsilon);
   config.set_nvfp4_2d_quantization(scheme.nvfp4_2d);
   config.set_stochastic_rounding(scheme.stochastic);
-  if (scheme.recipe == compact.recipe && scheme.layout == compact.layout) {
-    config.set_float8_block_scale_tensor_format(Float8BlockScaleTensorFormat::COMPACT);
-  }
   return config;
 }
 
@@ -41,7 +36,8 @@ TEST(NvteQuantize, EveryMode) {
   const Matrix x = draw(bf16, rows, width);
   Scheme tiles = nvfp4;
   tiles.nvfp4_2d = true;
-  for (const Scheme& scheme : {per_tensor, mxfp8, gemm_ready, compact, squares, nvfp4, tiles}) {
+  for (const Scheme& scheme :
+       {per_tensor, mxfp8, gemm_ready, squares, nvfp4, tiles, swizzled(mxfp8), swizzled(nvfp4)}) {
     EXPECT_TRUE(quantizes(x, output_for(x, scheme), scheme)) << name_of(scheme.recipe);
   }
   Handle output = output_for(x, per_tensor);
@@ -55,7 +51,7 @@ TEST(NvteQuantize, NanAndInfinityGetTheOriginalsBytes) {
   Matrix x = draw(bf16, rows, width);
   x.set(3, 5, NAN);
   x.set(20, 140, -INFINITY);
-  for (Scheme scheme : {per_tensor, mxfp8, gemm_ready, compact, squares, nvfp4}) {
+  for (Scheme scheme : {per_tensor, mxfp8, gemm_ready, squares, nvfp4}) {
     scheme.hides_nan = true;
     EXPECT_TRUE(quantizes(x, output_for(x, scheme), scheme)) << name_of(scheme.recipe);
   }
@@ -97,7 +93,9 @@ TEST(NvteQuantize, AHandleFollowsItsSlotsItsInputAndTheConfig) {
   const Matrix x = draw(bf16, rows, width);
   Handle output = output_for(x, gemm_ready);
   EXPECT_TRUE(quantizes(x, output, gemm_ready));
-  EXPECT_TRUE(throws([&] { quantizes(x, output, compact); }, {"output.scale_inv"}));
+  Scheme stochastic = gemm_ready;
+  stochastic.stochastic = true;
+  EXPECT_TRUE(throws([&] { quantizes(x, output, stochastic); }, {"stochastic"}));
   EXPECT_TRUE(
       throws([&] { quantizes(draw(bf16, 16, width), output, gemm_ready); }, {"output.data"}));
   EXPECT_TRUE(quantizes(x, output, gemm_ready));
@@ -132,8 +130,79 @@ TEST(NvteQuantize, Nvfp4SharesOneAmaxUnlessTheInputIsAlignedBf16) {
   output.declare(kNVTEColumnwiseAmax, output.pointer(kNVTEAmax), fp32, {1})
       .declare(kNVTEAmax, nullptr, fp32, {0});
   EXPECT_TRUE(quantizes(x, output, shared));
-  output.declare(kNVTEColumnwiseAmax, nullptr, fp32, {0});
-  EXPECT_TRUE(throws([&] { nvte_quantize(Handle(x), output, nullptr); }, {"output.amax", "null"}));
+
+  // With neither, the global scale is 1.
+  shared.global_amax = 2688;
+  output = output_for(x, shared);
+  EXPECT_TRUE(quantizes(x, output.declare(kNVTEAmax, nullptr, fp32, {0}), shared));
+  const Handle values =
+      Handle::expecting(reference::dequantize(reference::quantize(x, shared), shared, bf16));
+  nvte_dequantize(output, values, nullptr);
+  EXPECT_TRUE(values.as_expected());
+}
+
+TEST(NvteQuantize, Nvfp4ScalesTakeASixthOfTheGlobalScale) {
+  Scheme scheme = nvfp4_rows;
+  Scheme divided = scheme;
+  divided.nvfp4_reciprocal = false;
+  // Search for an amax under which the two orders of arithmetic part.
+  const Matrix x = draw(bf16, rows, width);
+  for (float global = 9; global < 40; global += 0.25F) {
+    scheme.global_amax = divided.global_amax = global;
+    if (reference::quantize(x, scheme).scale_inv.codes ==
+        reference::quantize(x, divided).scale_inv.codes)
+      continue;
+    EXPECT_TRUE(quantizes(x, output_for(x, scheme), scheme));
+    return;
+  }
+  FAIL() << "the orders never differ";
+}
+
+TEST(NvteQuantize, Mxfp8InSquares) {
+  const Matrix x = draw(bf16, 80, width + 16);
+  QuantizationConfigWrapper config;
+  config.set_mxfp8_2d_quantization(true);
+  for (const Scheme& scheme : {mxfp8, swizzled(mxfp8)}) {
+    // Squares of different sizes, so that each has a scale of its own.
+    Matrix varied = x;
+    for (int64_t i = 0; i < x.rows * x.width; ++i) {
+      varied.set(
+          i / x.width, i % x.width,
+          std::ldexp(x.value(i / x.width, i % x.width), int(i / x.width / 24 - i % x.width / 20)));
+    }
+    const Result result = quantize_in_squares(varied, scheme);
+    Handle output = output_for(varied, scheme);
+    output.ends_with(kNVTERowwiseData, result.rowwise.data)
+        .ends_with(kNVTERowwiseScaleInv, result.rowwise.scale_inv)
+        .ends_with(kNVTEColumnwiseData, result.columnwise.data)
+        .ends_with(kNVTEColumnwiseScaleInv, result.columnwise.scale_inv);
+    const Handle input(varied);
+    NVTETensor from = input;
+    NVTETensor to = output;
+    nvte_multi_tensor_quantize(&from, &to, config, 1, nullptr);
+    EXPECT_TRUE(output.as_expected());
+  }
+}
+
+TEST(NvteQuantize, RefusesTheKindsOfNvfp4ThatItLacks) {
+  const Matrix x = draw(bf16, rows, width);
+  const auto refuses = [&](std::string_view word, bool also_back, auto spoil) {
+    Handle output = output_for(x, nvfp4);
+    QuantizationConfigWrapper config;
+    spoil(output, config);
+    EXPECT_TRUE(
+        throws([&] { nvte_quantize_v2(Handle(x), output, config, nullptr); }, {word, "Blackwell"}));
+    EXPECT_TRUE(output.untouched());
+    EXPECT_TRUE(!also_back || throws([&] { nvte_dequantize(output, Handle(x), nullptr); }, {word}));
+  };
+  refuses("4over6", false,
+          [](Handle&, auto& config) { config.set_nvfp4_4over6_mode(kNVTENVFP44Over6MinMSE); });
+  refuses("RowScaled", true, [](Handle& y, auto&) { y.wrapper.set_row_scaled_nvfp4(true); });
+  refuses("E4M3Max of 256", true, [](Handle& y, auto&) { y.wrapper.set_nvfp4_e4m3_max(256); });
+  refuses("UE5M3", true, [](Handle& y, auto&) {
+    y.wrapper.set_rowwise_scale_inv(y.pointer(kNVTERowwiseScaleInv), DType::kFloat8UE5M3,
+                                    Shape{128, 12});
+  });
 }
 
 TEST(NvteQuantize, StochasticRoundingFollowsTheState) {
@@ -308,12 +377,13 @@ TEST(NvteQuantize, RefusesBeforeItWrites) {
   EXPECT_TRUE(throws([&] { nvte_quantize_noop(input, output, input, nullptr); }, {"noop.data"}));
 }
 
-TEST(NvteDequantize, EveryModeThatHasIt) {
+TEST(NvteDequantize, EveryMode) {
   const Matrix x = draw(bf16, rows, width);
   Scheme columns = mxfp8;
   columns.rowwise = false;
-  for (const Scheme& scheme : {per_tensor, mxfp8, columns, nvfp4}) {
-    Handle codes = output_for(x, mxfp8.recipe == scheme.recipe ? mxfp8 : scheme);
+  for (const Scheme& scheme :
+       {per_tensor, mxfp8, columns, nvfp4, gemm_ready, squares, swizzled(mxfp8), swizzled(nvfp4)}) {
+    Handle codes = output_for(x, scheme.rowwise ? scheme : mxfp8);
     nvte_quantize(Handle(x), codes, nullptr);
     if (!scheme.rowwise) codes.declare(kNVTERowwiseData, nullptr, fp32, {0});
     const Handle values =
@@ -321,8 +391,6 @@ TEST(NvteDequantize, EveryModeThatHasIt) {
     nvte_dequantize(codes, values, nullptr);
     EXPECT_TRUE(values.as_expected()) << name_of(scheme.recipe);
   }
-  EXPECT_TRUE(
-      throws([&] { nvte_dequantize(output_for(x, squares), Handle(x), nullptr); }, {"block"}));
 }
 
 using NvteGolden = GoldenTest;

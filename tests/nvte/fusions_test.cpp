@@ -253,6 +253,87 @@ TEST(NvteNorms, MatchWhateverTheSwitchesSay) {
   }
 }
 
+struct NormBackward {
+  bool layer;
+  bool adds;
+  tilecast_dtype dtype;
+  int64_t rows;
+  int64_t width;
+};
+
+void expect_norm_gradients(const NormBackward& c) {
+  const bool zero_centered = c.adds;
+  const Matrix x = draw(c.dtype, c.rows, c.width);
+  const Matrix dy = draw(c.dtype, c.rows, c.width, 2);
+  const Matrix add = draw(c.dtype, c.rows, c.width, 3);
+  const Matrix gamma = draw(fp32, 1, c.width, 4);
+  // Not those of x, so that a kernel which computed its own would fail.
+  const Matrix mu = c.layer ? draw(fp32, 1, c.rows, 5) : Matrix::zeros(fp32, 1, c.rows);
+  const Matrix rsigma = draw(fp32, 1, c.rows, 6);
+
+  Estimates of_x;
+  Estimates of_gamma(c.width, {0, 0});
+  const auto add_term = [](Estimate& sum, double term) {
+    sum = {sum.value + term, sum.error + 2e-6 * std::abs(term)};
+  };
+  for (int64_t i = 0; i < c.rows; ++i) {
+    const double scale = rsigma.value(0, i);
+    const auto z = [&](int64_t j) { return scale * (double{x.value(i, j)} - mu.value(0, i)); };
+    const auto g = [&](int64_t j) {
+      return (gamma.value(0, j) + (zero_centered ? 1.0 : 0.0)) * dy.value(i, j);
+    };
+    Estimate along{0, 0};
+    Estimate mean{0, 0};
+    for (int64_t j = 0; j < c.width; ++j) {
+      add_term(along, g(j) * z(j) / double(c.width));
+      if (c.layer) add_term(mean, g(j) / double(c.width));
+      add_term(of_gamma[j], dy.value(i, j) * z(j));
+    }
+    for (int64_t j = 0; j < c.width; ++j) {
+      Estimate dx{0, std::abs(scale) * (std::abs(z(j)) * along.error + mean.error +
+                                        1e-6 * std::abs(dy.value(i, j)))};
+      for (const double term : {g(j), -z(j) * along.value, -mean.value}) add_term(dx, scale * term);
+      if (c.adds) add_term(dx, add.value(i, j));
+      of_x.push_back(dx);
+    }
+  }
+
+  const Handle dx = Handle::expecting(x);
+  const Handle dgamma = Handle::expecting(gamma, {size_t(c.width)});
+  const Handle dbeta = Handle::expecting(gamma, {size_t(c.width)});
+  TensorWrapper workspace;
+  const auto run = [&] {
+    if (c.layer) {
+      nvte_layernorm_bwd(Handle(dy), Handle(x), Handle(mu), Handle(rsigma), Handle(gamma), dx,
+                         dgamma, dbeta, workspace.data(), 132, zero_centered, nullptr);
+    } else if (c.adds) {
+      nvte_rmsnorm_bwd_add(Handle(dy), Handle(x), Handle(add), Handle(rsigma), Handle(gamma), dx,
+                           dgamma, workspace.data(), 132, zero_centered, nullptr);
+    } else {
+      nvte_rmsnorm_bwd(Handle(dy), Handle(x), Handle(rsigma), Handle(gamma), dx, dgamma,
+                       workspace.data(), 132, zero_centered, nullptr);
+    }
+  };
+  run();
+  EXPECT_TRUE(dx.untouched() && dgamma.untouched());
+  const Memory memory = provide(workspace);
+  run();
+  EXPECT_TRUE(within_bounds(dx.read(), of_x));
+  EXPECT_TRUE(within_bounds(dgamma.read(), of_gamma));
+  EXPECT_TRUE(c.layer ? within_bounds(dbeta.read(), estimate_column_sums(dy)) : dbeta.untouched());
+}
+
+TEST(NvteNorms, BackwardFromTheGivenStatistics) {
+  nvte_enable_cudnn_norm_bwd(true);
+  for (const NormBackward& c : {NormBackward{true, false, bf16, 300, width},
+                                {true, false, bf16, 0, width},
+                                {false, false, fp32, 7, 45},
+                                {false, true, fp16, 35, 7168}}) {
+    SCOPED_TRACE(c.width);
+    expect_norm_gradients(c);
+  }
+}
+
 TEST(NvteNorms, AnInfiniteEpsilonLeavesOnlyBeta) {
   expect_norm({.norm = TILECAST_NORM_LAYER, .epsilon = INFINITY, .beta = true}, per_tensor);
 }

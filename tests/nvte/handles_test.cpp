@@ -10,10 +10,6 @@
 
 #include "tests/nvte/harness.h"
 
-// NVIDIA's library exports these, but its headers leave them out.
-extern "C" void nvte_destroy_tensors(NVTETensor* handles, size_t count);
-extern "C" void* nvte_tensor_columnwise_scale_inv(NVTETensor tensor);
-
 namespace tilecast::test {
 namespace {
 
@@ -30,13 +26,15 @@ constexpr bool counts_from_zero(std::initializer_list<Enum> members) {
 
 static_assert(counts_from_zero({kNVTEByte, kNVTEInt16, kNVTEInt32, kNVTEInt64, kNVTEFloat32,
                                 kNVTEFloat16, kNVTEBFloat16, kNVTEFloat8E4M3, kNVTEFloat8E5M2,
-                                kNVTEFloat8E8M0, kNVTEFloat4E2M1, kNVTENumTypes}));
+                                kNVTEFloat8E8M0, kNVTEFloat4E2M1, kNVTEFloat8UE5M3,
+                                kNVTENumTypes}));
 static_assert(counts_from_zero({DType::kByte, DType::kInt16, DType::kInt32, DType::kInt64,
                                 DType::kFloat32, DType::kFloat16, DType::kBFloat16,
                                 DType::kFloat8E4M3, DType::kFloat8E5M2, DType::kFloat8E8M0,
-                                DType::kFloat4E2M1, DType::kNumTypes}));
+                                DType::kFloat4E2M1, DType::kFloat8UE5M3, DType::kNumTypes}));
 static_assert(counts_from_zero({kNVTERowwiseData, kNVTEColumnwiseData, kNVTEScale, kNVTEAmax,
                                 kNVTERowwiseScaleInv, kNVTEColumnwiseScaleInv, kNVTEColumnwiseAmax,
+                                kNVTEWithGEMMSwizzledScales, kNVTERowScaledNVFP4, kNVTENVFP4E4M3Max,
                                 kNVTENumTensorParams}));
 static_assert(counts_from_zero({NVTE_DELAYED_TENSOR_SCALING, NVTE_MXFP8_1D_SCALING,
                                 NVTE_BLOCK_SCALING_1D, NVTE_BLOCK_SCALING_2D,
@@ -46,18 +44,23 @@ static_assert(counts_from_zero({kNVTEGroupedRowwiseData, kNVTEGroupedColumnwiseD
                                 kNVTEGroupedScale, kNVTEGroupedAmax, kNVTEGroupedRowwiseScaleInv,
                                 kNVTEGroupedColumnwiseScaleInv, kNVTEGroupedColumnwiseAmax,
                                 kNVTEGroupedFirstDims, kNVTEGroupedLastDims,
-                                kNVTEGroupedTensorOffsets, kNVTENumGroupedTensorParams}));
+                                kNVTEGroupedTensorOffsets, kNVTEGroupedWithGEMMSwizzledScales,
+                                kNVTENumGroupedTensorParams}));
 static_assert(counts_from_zero(
     {kNVTEQuantizationConfigForcePow2Scales, kNVTEQuantizationConfigAmaxEpsilon,
      kNVTEQuantizationConfigNoopTensor, kNVTEQuantizationConfigFloat8BlockScaleTensorFormat,
      kNVTEQuantizationConfigRNGState, kNVTEQuantizationConfigNVFP42DQuantization,
      kNVTEQuantizationConfigStochasticRounding, kNVTEQuantizationConfigUseFastMath,
-     kNVTEQuantizationConfigNumAttributes}));
+     kNVTEQuantizationConfigNVFP44Over6Mode, kNVTEQuantizationConfigNVFP44Over6ErrUseFastMath,
+     kNVTEQuantizationConfigMXFP82DQuantization, kNVTEQuantizationConfigNumAttributes}));
+static_assert(counts_from_zero({kNVTENVFP44Over6Disabled, kNVTENVFP44Over6MinMAE,
+                                kNVTENVFP44Over6MinMSE}));
 using Activation = NVTE_Activation_Type;
-static_assert(counts_from_zero({Activation::GELU, Activation::GEGLU, Activation::SILU,
-                                Activation::SWIGLU, Activation::RELU, Activation::REGLU,
-                                Activation::QGELU, Activation::QGEGLU, Activation::SRELU,
-                                Activation::SREGLU, Activation::CLAMPED_SWIGLU}));
+static_assert(counts_from_zero({Activation::GELU, Activation::GEGLU, Activation::GLU,
+                                Activation::SILU, Activation::SWIGLU, Activation::RELU,
+                                Activation::REGLU, Activation::QGELU, Activation::QGEGLU,
+                                Activation::SRELU, Activation::SREGLU,
+                                Activation::CLAMPED_SWIGLU}));
 static_assert(counts_from_zero({NVTE_Norm_Type::LayerNorm, NVTE_Norm_Type::RMSNorm}));
 static_assert(counts_from_zero({Float8BlockScaleTensorFormat::GEMM_READY,
                                 Float8BlockScaleTensorFormat::COMPACT}));
@@ -94,7 +97,6 @@ TEST(NvteTensor, KeepsEachSlot) {
   EXPECT_EQ(nvte_tensor_scale(tensor), &places[2]);
   EXPECT_EQ(nvte_tensor_amax(tensor), &places[3]);
   EXPECT_EQ(nvte_tensor_scale_inv(tensor), &places[4]);
-  EXPECT_EQ(nvte_tensor_columnwise_scale_inv(tensor), &places[5]);
   EXPECT_EQ(shape_of(nvte_tensor_shape(tensor)), (Shape{2, 3, 4}));
   EXPECT_EQ(shape_of(nvte_tensor_columnwise_shape(tensor)), (Shape{2, 3, 5}));
   EXPECT_EQ(shape_of(nvte_tensor_scale_inv_shape(tensor)), (Shape{2, 3, 8}));
@@ -112,14 +114,14 @@ TEST(NvteTensor, KeepsEachSlot) {
   EXPECT_TRUE(throws([&] { nvte_tensor_amax(tensor); }, {"nvte_tensor_amax", "Float16"}));
   EXPECT_TRUE(throws([&] { nvte_tensor_scale(tensor); }));
   EXPECT_TRUE(throws([&] { nvte_tensor_size(tensor, 3); }, {"dim is 3", "[2, 3, 4]"}));
-  EXPECT_TRUE(throws([&] { nvte_get_tensor_param(tensor, kNVTENumTensorParams); }));
-  EXPECT_TRUE(throws([&] { nvte_set_tensor_param(&tensor, kNVTENumTensorParams, &half); }));
+  EXPECT_TRUE(throws([&] { nvte_get_tensor_param(tensor, kNVTEWithGEMMSwizzledScales); }));
+  EXPECT_TRUE(throws([&] { nvte_set_tensor_param(&tensor, kNVTEWithGEMMSwizzledScales, &half); }));
   EXPECT_TRUE(throws([&] { nvte_set_tensor_param(&tensor, kNVTEAmax, nullptr); }));
   EXPECT_TRUE(throws([&] { nvte_set_tensor_param(&tensor, kNVTEAmax, &huge); }, {"limit"}));
   nvte_destroy_tensor(tensor);
 
   const TensorWrapper recycled;
-  for (int i = 0; i < kNVTENumTensorParams; ++i) {
+  for (int i = 0; i <= kNVTEColumnwiseAmax; ++i) {
     EXPECT_TRUE(is_empty(recycled.get_parameter(static_cast<NVTETensorParam>(i))));
   }
 }
@@ -154,7 +156,6 @@ TEST(NvteTensor, NullUnknownAndDestroyedHandles) {
     EXPECT_EQ(nvte_tensor_amax(handle), nullptr);
     EXPECT_EQ(nvte_tensor_scale(handle), nullptr);
     EXPECT_EQ(nvte_tensor_scale_inv(handle), nullptr);
-    EXPECT_EQ(nvte_tensor_columnwise_scale_inv(handle), nullptr);
     EXPECT_EQ(shape_of(nvte_tensor_scale_inv_shape(handle)), Shape{0});
     EXPECT_EQ(nvte_tensor_element_size(handle), 4);
     EXPECT_EQ(nvte_tensor_element_size_bits(handle), 32);
@@ -268,8 +269,52 @@ TEST(NvteWrappers, Tensor) {
   EXPECT_TRUE(is_fp4_dtype(DType::kFloat4E2M1) && is_high_precision_dtype(DType::kFloat16));
 }
 
+TEST(NvteTensor, KeepsItsFlagsUntilItIsDestroyed) {
+  const auto flags = [](const TensorWrapper& it) {
+    return std::tuple(it.get_with_gemm_swizzled_scales(), it.get_row_scaled_nvfp4(),
+                      it.get_nvfp4_e4m3_max());
+  };
+  for (const bool swizzle : {true, false}) {
+    TensorWrapper tensor(NVTE_NVFP4_1D_SCALING);
+    EXPECT_EQ(flags(tensor), std::tuple(false, false, 0));
+    tensor.set_with_gemm_swizzled_scales(swizzle);
+    tensor.set_row_scaled_nvfp4(!swizzle);
+    tensor.set_nvfp4_e4m3_max(256);
+    EXPECT_EQ(flags(tensor), std::tuple(swizzle, !swizzle, 256));
+    size_t size = 0;
+    nvte_get_tensor_param_v2(tensor.data(), kNVTENVFP4E4M3Max, nullptr, 0, &size);
+    EXPECT_EQ(size, sizeof(int));
+    EXPECT_TRUE(
+        throws([&] { nvte_get_tensor_param_v2(tensor.data(), kNVTEAmax, &size, 8, nullptr); },
+               {"size is 8"}));
+    EXPECT_TRUE(
+        throws([&] { nvte_set_tensor_param_v2(tensor.data(), kNVTENumTensorParams, &size, 8); },
+               {"param is 10"}));
+  }
+}
+
+TEST(NvteTensor, WrappersOfManyOwnTheirHandles) {
+  transformer_engine::MultiTensorWrapper many(3, NVTE_MXFP8_1D_SCALING);
+  const std::vector<NVTETensor> handles(many.begin(), many.end());
+  ASSERT_EQ(handles.size(), 3);
+  EXPECT_NE(many[0], many[2]);
+  for (NVTETensor handle : handles)
+    EXPECT_EQ(nvte_tensor_scaling_mode(handle), NVTE_MXFP8_1D_SCALING);
+  many = {};
+  EXPECT_TRUE(throws([&] { nvte_tensor_scaling_mode(handles[2]); }, {"destroyed"}));
+
+  GroupedTensorWrapper first(2, Shape{0, 64});
+  first.set_with_gemm_swizzled_scales(true);
+  NVTEGroupedTensor handle = first.data();
+  GroupedTensorWrapper second = std::move(first);
+  EXPECT_TRUE(second.get_with_gemm_swizzled_scales());
+  EXPECT_EQ(shape_of(second.logical_shape()), (Shape{0, 64}));
+  second = GroupedTensorWrapper(1, Shape{1, 1});
+  EXPECT_TRUE(throws([&] { nvte_grouped_tensor_num_tensors(handle); }, {"destroyed"}));
+}
+
 TEST(NvteConfig, KeepsEachAttribute) {
-  constexpr std::array<size_t, 8> sizes{1, 4, 8, 4, 8, 1, 1, 1};
+  constexpr std::array<size_t, 11> sizes{1, 4, 8, 4, 8, 1, 1, 1, 1, 1, 1};
   NVTEQuantizationConfig config = nvte_create_quantization_config();
   for (size_t i = 0; i < sizes.size(); ++i) {
     const auto attribute = static_cast<NVTEQuantizationConfigAttribute>(i);
@@ -280,7 +325,8 @@ TEST(NvteConfig, KeepsEachAttribute) {
     std::memset(&value, 0xFF, size);
     nvte_get_quantization_config_attribute(config, attribute, &value, size, nullptr);
     EXPECT_EQ(value, 0);
-    const uint64_t ones = 0x0101010101010101;
+    const uint64_t ones =
+        attribute == kNVTEQuantizationConfigFloat8BlockScaleTensorFormat ? 0 : 0x0101010101010101;
     nvte_set_quantization_config_attribute(config, attribute, &ones, sizeof ones);
     nvte_get_quantization_config_attribute(config, attribute, &value, sizeof value, &size);
     EXPECT_EQ(value, ones >> (64 - 8 * size));
@@ -312,17 +358,26 @@ TEST(NvteGroupedTensor, KeepsWhatItIsGiven) {
   EXPECT_EQ(shape_of(nvte_get_grouped_tensor_logical_shape(group)), (Shape{96, 64}));
   const NVTEBasicTensor codes{&places[0], kNVTEFloat8E5M2, {{6144}, 1}};
   const NVTEBasicTensor dims{&places[1], kNVTEInt64, {{3}, 1}};
-  nvte_set_grouped_tensor_param(&group, kNVTEGroupedColumnwiseData, &codes);
-  nvte_set_grouped_tensor_param(&group, kNVTEGroupedTensorOffsets, &dims);
+  const auto set = [&](NVTEGroupedTensorParam param, const NVTEBasicTensor* slot,
+                       size_t size = sizeof(NVTEBasicTensor)) {
+    nvte_set_grouped_tensor_param(group, param, slot, size);
+  };
+  const auto get = [](NVTEGroupedTensor from, NVTEGroupedTensorParam param) {
+    NVTEBasicTensor slot{};
+    size_t size = 0;
+    nvte_get_grouped_tensor_param(from, param, &slot, sizeof slot, &size);
+    EXPECT_EQ(size, sizeof slot);
+    return slot;
+  };
+  set(kNVTEGroupedColumnwiseData, &codes);
+  set(kNVTEGroupedTensorOffsets, &dims);
   EXPECT_EQ(nvte_grouped_tensor_type(group), kNVTEFloat8E5M2);
-  EXPECT_EQ(nvte_get_grouped_tensor_param(group, kNVTEGroupedTensorOffsets).data_ptr, &places[1]);
-  EXPECT_TRUE(is_empty(nvte_get_grouped_tensor_param(group, kNVTEGroupedFirstDims)));
-  EXPECT_TRUE(throws([&] { nvte_set_grouped_tensor_param(&group, kNVTEGroupedFirstDims, &codes); },
-                     {"Int64"}));
-  EXPECT_TRUE(
-      throws([&] { nvte_set_grouped_tensor_param(&group, kNVTENumGroupedTensorParams, &dims); }));
-  EXPECT_TRUE(throws([&] { nvte_set_grouped_tensor_param(&group, kNVTEGroupedAmax, nullptr); }));
-  EXPECT_TRUE(throws([&] { nvte_set_grouped_tensor_param(nullptr, kNVTEGroupedAmax, &dims); }));
+  EXPECT_EQ(get(group, kNVTEGroupedTensorOffsets).data_ptr, &places[1]);
+  EXPECT_TRUE(is_empty(get(group, kNVTEGroupedFirstDims)));
+  EXPECT_TRUE(throws([&] { set(kNVTEGroupedFirstDims, &codes); }, {"Int64"}));
+  EXPECT_TRUE(throws([&] { set(kNVTENumGroupedTensorParams, &dims); }));
+  EXPECT_TRUE(throws([&] { set(kNVTEGroupedAmax, nullptr); }, {"buffer is null"}));
+  EXPECT_TRUE(throws([&] { set(kNVTEGroupedAmax, &dims, 8); }, {"size is 8"}));
   nvte_destroy_grouped_tensor(group);
   EXPECT_TRUE(throws([&] { nvte_grouped_tensor_num_tensors(group); }, {"destroyed"}));
 
@@ -330,9 +385,8 @@ TEST(NvteGroupedTensor, KeepsWhatItIsGiven) {
   EXPECT_EQ(nvte_grouped_tensor_type(nullptr), kNVTEFloat32);
   EXPECT_EQ(nvte_grouped_tensor_scaling_mode(nullptr), 0);
   EXPECT_EQ(shape_of(nvte_get_grouped_tensor_logical_shape(nullptr)), Shape{0});
-  EXPECT_TRUE(is_empty(nvte_get_grouped_tensor_param(nullptr, kNVTEGroupedAmax)));
+  EXPECT_TRUE(is_empty(get(nullptr, kNVTEGroupedAmax)));
   EXPECT_TRUE(throws([] { nvte_create_grouped_tensor(NVTE_MXFP8_1D_SCALING, 0, {{2, 2}, 2}); }));
-  EXPECT_TRUE(throws([] { nvte_create_grouped_tensor(NVTE_MXFP8_1D_SCALING, 1, {{2, 0}, 2}); }));
   EXPECT_TRUE(throws([] { nvte_create_grouped_tensor(NVTE_MXFP8_1D_SCALING, 1, {{2}, 1}); }));
 }
 

@@ -1,5 +1,6 @@
 #include "tests/nvte/harness.h"
 
+#include <cmath>
 #include <cstdlib>
 
 namespace tilecast::test {
@@ -83,6 +84,38 @@ testing::AssertionResult Handle::untouched() const {
   return testing::AssertionSuccess();
 }
 
+Result quantize_in_squares(const Matrix& values, const Scheme& scheme) {
+  Matrix peaks = values;
+  for (int64_t i = 0; i < values.rows * values.width; ++i) {
+    const int64_t row = i / values.width / 32 * 32;
+    const int64_t column = i % values.width / 32 * 32;
+    peaks.set(row, column,
+              std::max(std::abs(peaks.value(row, column)),
+                       std::abs(values.value(i / values.width, i % values.width))));
+  }
+  for (int64_t i = 0; i < values.rows * values.width; ++i)
+    peaks.codes[i] = peaks.code(i / values.width / 32 * 32, i % values.width / 32 * 32);
+  Result result = reference::quantize_fully(peaks, values.dtype, scheme);
+  const Matrix scales = reference::quantize(peaks, mxfp8).scale_inv;
+  for (int64_t row = 0; row < values.rows; ++row) {
+    for (int64_t column = 0; column < values.width; ++column) {
+      result.rowwise.data.set(row, column,
+                              values.value(row, column) / scales.value(row, column / 32));
+    }
+  }
+  result.columnwise.data = result.rowwise.data;
+  return result;
+}
+
+Handle transform_matrix(uint16_t mask) {
+  Matrix matrix = Matrix::zeros(bf16, 16, 16);
+  for (unsigned i = 0; i < 256; ++i) {
+    const int negations = std::popcount(i / 16 & i % 16) + (mask >> i / 16 & 1);
+    matrix.set(i / 16, i % 16, negations % 2 == 0 ? 0.25F : -0.25F);
+  }
+  return Handle(matrix);
+}
+
 NVTEScalingMode mode_of(const Scheme& scheme) {
   return std::map<tilecast_recipe, NVTEScalingMode>{
       {TILECAST_RECIPE_PER_TENSOR, NVTE_DELAYED_TENSOR_SCALING},
@@ -114,9 +147,10 @@ Handle output_for(const Matrix& values, const Scheme& scheme, int64_t member) {
     output.declare(kNVTEColumnwiseScaleInv, output.pointer(kNVTERowwiseScaleInv), fp32, {1});
     return output;
   }
-  const int64_t rows = scheme.is_mx() || scheme.is_nvfp4() ? 128 : 1;
-  const bool is_compact = scheme.recipe == compact.recipe && scheme.layout == compact.layout;
-  const int64_t width = is_compact ? 1 : 4;
+  output.wrapper.set_with_gemm_swizzled_scales(scheme.layout == TILECAST_SCALES_SWIZZLED_128X4);
+  const bool padded = scheme.layout == TILECAST_SCALES_SWIZZLED_128X4;
+  const int64_t rows = !padded && (scheme.is_mx() || scheme.is_nvfp4()) ? 128 : 1;
+  const int64_t width = 4;
   if (scheme.rowwise)
     expect_scales(output, kNVTERowwiseScaleInv, result.rowwise.scale_inv, rows, width);
   if (scheme.has_columnwise()) {

@@ -14,6 +14,7 @@
 namespace tilecast::test {
 
 using transformer_engine::DType;
+using transformer_engine::GroupedTensorWrapper;
 using transformer_engine::QuantizationConfigWrapper;
 using transformer_engine::TensorWrapper;
 using Shape = std::vector<size_t>;
@@ -88,15 +89,29 @@ inline constexpr Scheme mxfp8{.recipe = TILECAST_RECIPE_MXFP8,
 inline constexpr Scheme gemm_ready{.recipe = TILECAST_RECIPE_BLOCK_1X128,
                                    .layout = TILECAST_SCALES_COLUMN_MAJOR,
                                    .columnwise = Columnwise::transposed};
-inline constexpr Scheme compact{.recipe = TILECAST_RECIPE_BLOCK_1X128,
-                                .columnwise = Columnwise::untransposed};
 inline constexpr Scheme squares{.recipe = TILECAST_RECIPE_BLOCK_128X128,
                                 .columnwise = Columnwise::transposed};
 inline constexpr Scheme nvfp4{.recipe = TILECAST_RECIPE_NVFP4,
                               .dtype = e2m1,
                               .columnwise = Columnwise::transposed,
+                              .nvfp4_reciprocal = true,
                               .global_amax = 7,
                               .columnwise_global_amax = 11};
+
+inline constexpr Scheme nvfp4_rows{
+    .recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .nvfp4_reciprocal = true, .global_amax = 7};
+
+inline Scheme swizzled(Scheme scheme) {
+  scheme.layout = TILECAST_SCALES_SWIZZLED_128X4;
+  return scheme;
+}
+
+/// MXFP8 in 32x32 blocks, in the scheme's layout.
+Result quantize_in_squares(const Matrix& values, const Scheme& scheme);
+
+inline constexpr uint16_t signs = 0xD7E8;
+/// The Hadamard transform with the signs of `mask`.
+Handle transform_matrix(uint16_t mask);
 
 NVTEScalingMode mode_of(const Scheme& scheme);
 

@@ -1,11 +1,13 @@
-// Transposes and swizzles.
+// Transposes, swizzles, padding and offsets.
 #include <transformer_engine/cast_transpose_noop.h>
+#include <transformer_engine/padding.h>
 #include <transformer_engine/swizzle.h>
 #include <transformer_engine/transpose.h>
 
 #include "tests/fusions/reference.h"
 #include "tests/nvte/harness.h"
 #include "tests/reference/scale_layouts.h"
+#include "tests/support/integers.h"
 
 namespace tilecast::test {
 namespace {
@@ -93,7 +95,7 @@ TEST(NvteTranspose, Fp8WithColumnSums) {
 /// A tensor of [144, 160] with scales in one direction, and the tensor that they are swizzled into.
 struct SwizzleJob {
   SwizzleJob(NVTEScalingMode mode, bool rowwise, const Shape& declared)
-      : input(mode), output(mode) {
+      : input(mode), output(mode), restored(mode), whole(mode) {
     const bool mx = mode == NVTE_MXFP8_1D_SCALING;
     const int64_t rows = rowwise ? 144 : 160;
     const int64_t blocks = divide_up(rowwise ? 160 : 144, mx ? 32 : 16);
@@ -106,10 +108,19 @@ struct SwizzleJob {
     input.give(param, stored);
     output.expect(param, reference::store_scales(grid, TILECAST_SCALES_SWIZZLED_128X4),
                   shape_of(stored.rows, stored.width));
+    output.wrapper.set_with_gemm_swizzled_scales(true);
+    const NVTETensorParam data = rowwise ? kNVTERowwiseData : kNVTEColumnwiseData;
+    output.declare(data, nullptr, mx ? e4m3 : e2m1, declared);
+    restored.expect(param, reference::store_scales(grid, TILECAST_SCALES_PADDED, mx && !rowwise));
+    whole.expect(param, reference::store_scales(padded, TILECAST_SCALES_SWIZZLED_128X4));
+    whole.wrapper.set_with_gemm_swizzled_scales(true);
   }
 
   Handle input;
   Handle output;
+  Handle restored;
+  /// Gets the input's padding too.
+  Handle whole;
 };
 
 TEST(NvteSwizzle, EachDirectionOfEachMode) {
@@ -117,6 +128,14 @@ TEST(NvteSwizzle, EachDirectionOfEachMode) {
     SwizzleJob job(NVTE_MXFP8_1D_SCALING, rowwise, {144, 160});
     nvte_swizzle_scaling_factors(job.input, job.output, nullptr);
     EXPECT_TRUE(job.output.as_expected()) << rowwise;
+    nvte_unswizzle_scaling_factors(job.output, job.restored, nullptr);
+    EXPECT_TRUE(job.restored.as_expected()) << rowwise;
+    NVTETensor from = job.input;
+    NVTETensor to = job.whole;
+    nvte_multi_tensor_swizzle_scaling_factors_unchecked(&from, &to, 1, nullptr);
+    EXPECT_TRUE(job.whole.as_expected()) << rowwise;
+    EXPECT_TRUE(throws([&] { nvte_swizzle_scaling_factors(job.output, job.whole, nullptr); },
+                       {"input must have with_gemm_swizzled_scales cleared"}));
     job.input.give(rowwise ? kNVTEColumnwiseScaleInv : kNVTERowwiseScaleInv, noise(e8m0, 4, 4));
     EXPECT_TRUE(throws([&] { nvte_swizzle_scaling_factors(job.input, job.output, nullptr); },
                        {"each direction"}));
@@ -126,6 +145,7 @@ TEST(NvteSwizzle, EachDirectionOfEachMode) {
   const std::array<NVTETensor, 2> from{jobs[0].input, jobs[1].input};
   Handle nowhere(NVTE_NVFP4_1D_SCALING);
   nowhere.declare(kNVTEColumnwiseScaleInv, nullptr, e4m3, {256, 12});
+  nowhere.wrapper.set_with_gemm_swizzled_scales(true);
   std::array<NVTETensor, 2> to{jobs[0].output, nowhere};
   EXPECT_TRUE(
       throws([&] { nvte_multi_tensor_swizzle_scaling_factors(from.data(), to.data(), 2, nullptr); },
@@ -134,6 +154,9 @@ TEST(NvteSwizzle, EachDirectionOfEachMode) {
   to[1] = jobs[1].output;
   nvte_multi_tensor_swizzle_scaling_factors(from.data(), to.data(), 2, nullptr);
   for (const SwizzleJob& job : jobs) EXPECT_TRUE(job.output.as_expected());
+  std::array<NVTETensor, 2> back{jobs[0].restored, jobs[1].restored};
+  nvte_multi_tensor_unswizzle_scaling_factors(to.data(), back.data(), 2, nullptr);
+  for (const SwizzleJob& job : jobs) EXPECT_TRUE(job.restored.as_expected());
 }
 
 TEST(NvteSwizzle, Nvfp4ColumnsMayBeDeclaredUntransposed) {
@@ -144,6 +167,7 @@ TEST(NvteSwizzle, Nvfp4ColumnsMayBeDeclaredUntransposed) {
       .give(kNVTEColumnwiseScaleInv, scales);
   output.expect(kNVTEColumnwiseScaleInv,
                 reference::store_scales(scales, TILECAST_SCALES_SWIZZLED_128X4));
+  output.wrapper.set_with_gemm_swizzled_scales(true);
   nvte_swizzle_scaling_factors(input, output, nullptr);
   EXPECT_TRUE(output.as_expected());
 }
@@ -167,6 +191,101 @@ TEST(NvteSwizzle, BlockScalesBecomeMxfp8) {
     nvte_swizzle_block_scaling_to_mxfp8_scaling_factors(input, output, nullptr);
     EXPECT_TRUE(output.as_expected() && input.untouched()) << square;
   }
+}
+
+TEST(NvteTranspose, Nvfp4CodesAndTheScalesOfSquares) {
+  const Matrix codes = noise(e2m1, 48, 160);
+  Handle from(codes);
+  Handle to = Handle::expecting(codes.transposed());
+  from.declare(kNVTERowwiseData, from.pointer(), bytes, {48, 80});
+  to.declare(kNVTERowwiseData, to.pointer(), bytes, {160, 24});
+  nvte_nvfp4_data_transpose(from, to, nullptr);
+  EXPECT_TRUE(to.as_expected());
+
+  const Matrix scales = noise(bytes, 128, 12);
+  Matrix turned = Matrix::zeros(bytes, 256, 3);
+  for (int64_t i = 0; i < int64_t{160} * 3; ++i)
+    turned.codes[i] = scales.code(i % 3 * 16, i / 3 / 16);
+  Handle output;
+  expect_scales(output, kNVTERowwiseData, turned, 128, 4);
+  nvte_nvfp4_scale_transpose(Handle(scales), output, 3, 10, nullptr);
+  EXPECT_TRUE(output.as_expected());
+  EXPECT_TRUE(throws([&] { nvte_nvfp4_scale_transpose(Handle(scales), output, 3, 13, nullptr); },
+                     {"input.data", "at least [33, 13]"}));
+}
+
+TEST(NvtePadding, AddsAndDropsRows) {
+  const std::array<int, 4> given{5, 0, 32, 131};
+  std::array<int, 4> padded{16, 3, 32, 144};
+  std::vector<Handle> handles;
+  std::array<std::vector<NVTETensor>, 3> lists;
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Matrix x = i == 3 ? noise(e4m3, given[i], 45) : draw(bf16, given[i], width);
+    Matrix longer = x;
+    longer.codes.resize((longer.rows = padded[i]) * x.width);
+    lists[0].push_back(handles.emplace_back(x));
+    lists[1].push_back(handles.emplace_back(Handle::expecting(longer)));
+    lists[2].push_back(handles.emplace_back(Handle::expecting(x)));
+  }
+  const auto pad = [&] {
+    nvte_multi_padding(4, lists[0].data(), lists[1].data(), padded.data(), nullptr);
+  };
+  padded[3] = 130;
+  EXPECT_TRUE(throws(pad, {"member 3: rows is 130", "at least"}));
+  padded[3] = 145;
+  EXPECT_TRUE(throws(pad, {"member 3: ", "needs [145, 45]"}));
+  EXPECT_TRUE(handles[1].untouched());
+  padded[3] = 144;
+  pad();
+  nvte_multi_unpadding(4, lists[1].data(), lists[2].data(), given.data(), nullptr);
+  for (const Handle& handle : handles) EXPECT_TRUE(handle.as_expected());
+}
+
+TEST(NvteOffsets, AreExactPast32Bits) {
+  for (const size_t count : {1, 300}) {
+    Random random(count);
+    std::vector<int64_t> sizes(count);
+    for (int64_t& size : sizes) size = random.between(0, 1 << 20);
+    sizes[count / 2] = 6'000'000'001;
+    std::vector<int64_t> expected{0};
+    for (const int64_t size : sizes) expected.push_back(expected.back() + size * 7169);
+    const Integers from(sizes);
+    const Integers to(std::vector<int64_t>(count + 1, -1));
+    nvte_splits_to_offsets(static_cast<int64_t*>(from.buffer().data),
+                           static_cast<int64_t*>(to.buffer().data), count, 7169, nullptr);
+    EXPECT_EQ(to.read(), expected) << count;
+  }
+  EXPECT_TRUE(
+      throws([] { nvte_splits_to_offsets(nullptr, nullptr, 8193, 1, nullptr); }, {"8193", "8192"}));
+}
+
+TEST(NvteOffsets, OfEitherDtypeAndSeveralStrides) {
+  const auto ints = [](std::vector<uint32_t> values) {
+    return Matrix{TILECAST_DTYPE_INT32, 1, int64_t(values.size()), std::move(values)};
+  };
+  const Handle sizes(ints({3, 0, 100'000}));
+  const Integers widths({5, 7, 100'000});
+  const Integers longs({-1, -1, -1, -1});
+  const TensorWrapper long_offsets(longs.buffer().data, Shape{4}, DType::kInt64);
+  nvte_splits_to_offsets_2d(sizes,
+                            TensorWrapper(widths.buffer().data, Shape{3}, DType::kInt64).data(),
+                            long_offsets.data(), nullptr);
+  EXPECT_EQ(longs.read(), (std::vector<int64_t>{0, 15, 15, 10'000'000'015}));
+
+  const Handle ends = Handle::expecting(ints({6, 6, 200'006}));
+  std::array<NVTETensor, 2> outputs{ends, long_offsets.data()};
+  const std::array<int64_t, 2> strides{2, 65'536};
+  std::array<int, 2> with_zero{0, 0};
+  const auto run = [&] {
+    nvte_splits_to_offsets_multi(sizes, outputs.data(), strides.data(), with_zero.data(), 2,
+                                 nullptr);
+  };
+  EXPECT_TRUE(throws(run, {"member 1: ", "needs [3]"}));
+  EXPECT_TRUE(ends.untouched());
+  with_zero[1] = 1;
+  run();
+  EXPECT_TRUE(ends.as_expected());
+  EXPECT_EQ(longs.read(), (std::vector<int64_t>{0, 196'608, 196'608, 6'553'796'608}));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <transformer_engine/recipe.h>
 
 #include <bit>
+#include <cfloat>
 #include <cmath>
 
 #include <cfloat>
@@ -113,6 +114,11 @@ TEST(NvteRecipe, TheFactorOfAnNvfp4Product) {
     nvte_nvfp4_compute_per_tensor_scale(a, true, a, rowwise, 0.7F, factor, nullptr);
     EXPECT_TRUE(factor.as_expected());
   }
+  a.wrapper.set_nvfp4_e4m3_max(256);
+  const Handle factor = Handle::expecting(Matrix::scalar(0.7F * 3.3F * (1.0F / (6 * 256))));
+  nvte_nvfp4_compute_per_tensor_scale(a, true, Handle(NVTE_NVFP4_1D_SCALING), true, 0.7F, factor,
+                                      nullptr);
+  EXPECT_TRUE(factor.as_expected());
 }
 
 /// Some elements of a matrix of 300 rows, between guards that would spoil any amax.
@@ -209,6 +215,92 @@ TEST(NvtePartial, Fp8Blocks) {
   EXPECT_TRUE(throws([&] { run(0, 64); }, {"block_len is 64"}));
 }
 
+// With the steps between them, the shards' casts are that of the whole matrix in 16x16 blocks.
+TEST(NvtePartial, Nvfp4Blocks) {
+  constexpr int64_t height = 48;
+  const Matrix x = draw(bf16, height, width);
+  Scheme scheme = nvfp4_rows;
+  scheme.nvfp4_2d = true;
+  scheme.global_amax = amax(x);
+  const Quantized whole = reference::quantize(x, scheme);
+  Matrix largest = Matrix::zeros(fp32, 3, 10);
+  Matrix wanted = largest;
+  for (int64_t i = 0; i < height * width; ++i) {
+    const int64_t row = i / width / 16;
+    const int64_t column = i % width / 16;
+    largest.set(row, column,
+                std::max(largest.value(row, column), std::abs(x.value(i / width, i % width))));
+    wanted.set(row, column, largest.value(row, column) * (2688 / amax(x) * (1.0F / 6)));
+  }
+  Matrix stored = relabelled(whole.scale_inv, bytes);
+  stored.codes.resize((stored.rows = 128) * stored.width);
+  const Handle block_amax(largest);
+  const Handle global_amax(Matrix::scalar(amax(x)));
+  const auto e4m3_scales = kNVTEFloat8E4M3;
+
+  for (const bool v2 : {false, true}) {
+    const Handle globals = Handle::expecting(floats(1, {2688 / 3.3F, 1, FLT_MAX}));
+    const Handle amaxes(floats(1, {3.3F, 0, 1e-40F}));
+    const std::array scales{Handle::expecting(wanted), Handle::expecting(wanted)};
+    const std::array rounded{Handle::expecting(stored), Handle::expecting(stored)};
+    const Handle copy = Handle::expecting(global_amax.read());
+    if (v2) {
+      nvte_nvfp4_compute_global_scale_v2(amaxes, globals, e4m3_scales, nullptr);
+      nvte_nvfp4_compute_per_block_scale_v2(block_amax, scales[0], global_amax, e4m3_scales,
+                                            nullptr);
+      nvte_nvfp4_expand_scale_to_fp8_v2(scales[0], rounded[0], 3, 10, 128, 16, e4m3_scales,
+                                        nullptr);
+      nvte_nvfp4_fused_scale_v2(block_amax, global_amax, scales[1], rounded[1], copy, 3, 10, 128,
+                                16, e4m3_scales, nullptr);
+    } else {
+      nvte_nvfp4_compute_global_scale(amaxes, globals, nullptr);
+      nvte_nvfp4_compute_per_block_scale(block_amax, scales[0], global_amax, nullptr);
+      nvte_nvfp4_expand_scale_to_fp8(scales[0], rounded[0], 3, 10, 128, 16, nullptr);
+      nvte_nvfp4_fused_scale(block_amax, global_amax, scales[1], rounded[1], copy, 3, 10, 128, 16,
+                             nullptr);
+    }
+    for (const Handle* tensor : {&globals, &scales[0], &scales[1], &rounded[0], &rounded[1], &copy})
+      EXPECT_TRUE(tensor->as_expected()) << v2;
+    EXPECT_TRUE(throws(
+        [&] { nvte_nvfp4_compute_global_scale_v2(amaxes, globals, kNVTEFloat8UE5M3, nullptr); },
+        {"Float8UE5M3", "Blackwell"}));
+  }
+
+  const Handle global_scale(Matrix::scalar(2688 / amax(x)));
+  const auto part = [](const Matrix& all, int64_t start, int64_t length) {
+    return Matrix{
+        all.dtype, 1, length, {all.codes.begin() + start, all.codes.begin() + start + length}};
+  };
+  for (const auto& [start, length] :
+       {std::pair<int64_t, int64_t>(15 * width + 48, 3216), {4974, 2702}}) {
+    const Handle shard(part(x, start, length));
+    Handle codes = Handle::expecting(part(whole.data, start, length));
+    codes.declare(kNVTERowwiseData, codes.pointer(), bytes, {size_t(length / 2)});
+    if (length % 16 == 0) {
+      nvte_nvfp4_2d_partial_cast(shard, codes, Handle(wanted), global_scale, height, width, 10, 1,
+                                 start, 16, nullptr);
+    } else {
+      nvte_nvfp4_2d_partial_cast_v2(shard, codes, Handle(wanted.transposed()), global_scale, height,
+                                    width, 1, 3, start, 16, e4m3_scales, nullptr);
+    }
+    EXPECT_TRUE(codes.as_expected()) << start;
+  }
+  EXPECT_TRUE(throws(
+      [&] {
+        nvte_nvfp4_2d_partial_cast(Handle(part(x, 1, 4)), Handle(noise(bytes, 1, 2)),
+                                   Handle(wanted), global_scale, height, width, 10, 1, 1, 16,
+                                   nullptr);
+      },
+      {"must be even"}));
+
+  for (const Shard& shard : shards()) {
+    const Handle amaxes = Handle::expecting(shard.amaxes(fp32, 16, 16));
+    nvte_nvfp4_2d_compute_partial_amax(shard.tensor.data(), amaxes, Shard::rows, width, 10, 1,
+                                       shard.start, 16, nullptr);
+    EXPECT_TRUE(amaxes.as_expected()) << shard.start;
+  }
+}
+
 TEST(NvtePartial, Mxfp8) {
   for (const Shard& shard : shards()) {
     Handle across;
@@ -239,17 +331,6 @@ TEST(NvtePartial, Mxfp8) {
   }
 }
 
-constexpr uint16_t signs = 0xD7E8;
-
-Handle transform_matrix(uint16_t mask) {
-  Matrix matrix = Matrix::zeros(bf16, 16, 16);
-  for (unsigned i = 0; i < 256; ++i) {
-    const int negations = std::popcount(i / 16 & i % 16) + (mask >> i / 16 & 1);
-    matrix.set(i / 16, i % 16, negations % 2 == 0 ? 0.25F : -0.25F);
-  }
-  return Handle(matrix);
-}
-
 Handle amaxes_of(const Matrix& x) {
   Handle output;
   output.expect(kNVTEAmax, Matrix::scalar(amax(x)));
@@ -260,7 +341,10 @@ Handle amaxes_of(const Matrix& x) {
 /// The transformed matrix as a rowwise NVFP4 output.
 Handle transformed_nvfp4(const Matrix& x, uint16_t mask, float global_amax) {
   return output_for(reference::hadamard(x, mask, bf16).transposed(),
-                    {.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1, .global_amax = global_amax});
+                    {.recipe = TILECAST_RECIPE_NVFP4,
+                     .dtype = e2m1,
+                     .nvfp4_reciprocal = true,
+                     .global_amax = global_amax});
 }
 
 TEST(NvteHadamard, OneTensor) {
@@ -295,6 +379,25 @@ TEST(NvteHadamard, OneTensor) {
           nvte_hadamard_transform_cast_fusion_columnwise(input, codes, input, nullptr, nullptr);
         },
         {"matrix.data", "[16, 16]"}));
+  }
+}
+
+TEST(NvteHadamard, PlainRowsAndTransformedColumnsOfOneTensor) {
+  const Matrix x = draw(bf16, 128, width);
+  for (Scheme scheme : {nvfp4, swizzled(nvfp4)}) {
+    scheme.hadamard = true;
+    scheme.hadamard_signs = signs;
+    const Handle whole = output_for(x, scheme);
+    nvte_quantize_with_hadamard_transform(Handle(x), whole, transform_matrix(signs), nullptr,
+                                          nullptr);
+    EXPECT_TRUE(whole.as_expected());
+
+    const Handle split = output_for(x, scheme);
+    NVTETensor only = split;
+    const size_t all_rows = 128;
+    nvte_group_hadamard_transform_cast_fusion(Handle(x), &only, transform_matrix(signs), &all_rows,
+                                              1, nullptr, Handle(Matrix::scalar(0)), nullptr);
+    EXPECT_TRUE(split.as_expected());
   }
 }
 
@@ -387,11 +490,27 @@ TEST_F(NvteSplits, PlainRowsAndTransformedColumns) {
   outputs[0].declare(kNVTERowwiseData, outputs[1].pointer(), e2m1, {0, width});
   outputs[0].declare(kNVTERowwiseScaleInv, outputs[1].pointer(kNVTERowwiseScaleInv), e4m3, {0, 12});
   outputs[0].declare(kNVTEColumnwiseData, nullptr, fp32, {0});
-  nvte_group_hadamard_transform_cast_fusion(input, all, matrix, splits.data(), 4, nullptr, nullptr);
+  nvte_group_hadamard_transform_cast_fusion(input, all, matrix, splits.data(), 4, nullptr,
+                                            Handle(Matrix::scalar(0)), nullptr);
+}
+
+TEST_F(NvteSplits, AnAmaxForEachRowAndColumn) {
+  const auto amaxes = [](const Matrix& part) {
+    Matrix each = Matrix::zeros(fp32, 1, part.rows);
+    for (int64_t row = 0; row < part.rows; ++row) each.set(0, row, amax(rows_of(part, row, 1)));
+    return each;
+  };
+  NVTETensor* all = make_outputs([&](const Matrix& part, size_t i) {
+    Handle output(NVTE_NVFP4_1D_SCALING);
+    output.expect(kNVTEAmax, amaxes(part));
+    if (i == 3) output.expect(kNVTEColumnwiseAmax, amaxes(part.transposed()));
+    return output;
+  });
+  nvte_group_nvfp4_compute_amax(input, all, splits.data(), 4, nullptr);
 }
 
 TEST_F(NvteSplits, PlainRows) {
-  NVTETensor* all = make_nvfp4_outputs({.recipe = TILECAST_RECIPE_NVFP4, .dtype = e2m1}, false);
+  NVTETensor* all = make_nvfp4_outputs(nvfp4_rows, false);
   nvte_group_nvfp4_quantize_with_amax(input, all, splits.data(), 4, nullptr, nullptr);
 }
 

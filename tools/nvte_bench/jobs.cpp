@@ -71,6 +71,7 @@ struct Cast : Set {
         y(outputs.emplace_back(quantized(recipe, columnwise, rows, width))),
         input(inputs[0].native.handle()),
         output(outputs[0].native.handle()) {
+    config->set_int(TILECAST_CONFIG_NVFP4_RECIPROCAL_ORDER, 1);
     through_abi = [x = x, y = y](cudaStream_t stream) { nvte_quantize(x, y, stream); };
     natively = [input = input, output = output, config = config](cudaStream_t stream) {
       check(tilecast_quantize(input, output, config->handle(), stream));
@@ -151,7 +152,7 @@ Set layer_norm(int64_t rows, int64_t width) {
   return set;
 }
 
-/// The ABI has this only as a grouped call, which is a native list.
+/// A call with splits is a native list.
 Set transformed_nvfp4(int64_t rows, int64_t width) {
   Cast set(TILECAST_RECIPE_NVFP4, true, rows, width, width);
   std::vector<uint16_t> weights(256);
@@ -160,9 +161,10 @@ Set transformed_nvfp4(int64_t rows, int64_t width) {
   }
   NVTETensor matrix = add_plain(set.inputs, bf16, {16, 16}, weights);
   set.config->set_int(TILECAST_CONFIG_HADAMARD, 1).set_int(TILECAST_CONFIG_HADAMARD_SIGNS, signs);
-  set.through_abi = [matrix, x = set.x, y = set.y,
+  NVTETensor workspace = add_plain(set.inputs, TILECAST_DTYPE_INT32, {1});
+  set.through_abi = [matrix, workspace, x = set.x, y = set.y,
                      split = size_t(rows)](cudaStream_t stream) mutable {
-    nvte_group_hadamard_transform_cast_fusion(x, &y, matrix, &split, 1, nullptr, stream);
+    nvte_group_hadamard_transform_cast_fusion(x, &y, matrix, &split, 1, nullptr, workspace, stream);
   };
   check(tilecast_config_set_tensor(set.config->handle(), TILECAST_CONFIG_HADAMARD_MATRIX,
                                    set.inputs[1].native.handle()));

@@ -32,7 +32,7 @@ void nvte_quantize_dbias_dqgelu(NVTETensor grad, NVTETensor input, NVTETensor ou
 void nvte_quantize_dbias_dsrelu(NVTETensor grad, NVTETensor input, NVTETensor output,
                                 NVTETensor dbias, NVTETensor workspace, cudaStream_t stream);
 
-/** For per-tensor FP8, MXFP8 and NVFP4. Reads the rowwise data if there is any. */
+/** Reads the rowwise data if there is any. */
 void nvte_dequantize(NVTETensor input, NVTETensor output, cudaStream_t stream);
 
 /** nvte_quantize_v2() for each pair. */
@@ -46,6 +46,49 @@ void nvte_multi_tensor_quantize(const NVTETensor* inputs, NVTETensor* outputs,
 void nvte_group_nvfp4_quantize_with_amax(NVTETensor input, NVTETensor* outputs,
                                          const size_t* splits, size_t count,
                                          NVTEQuantizationConfig config, cudaStream_t stream);
+
+/**
+ * Overwrites the amax of `outputs[i]` with one for each row of its split, and the columnwise amax
+ * with one for each column, where their pointers are set.
+ */
+void nvte_group_nvfp4_compute_amax(NVTETensor input, NVTETensor* outputs, const size_t* splits,
+                                   size_t count, cudaStream_t stream);
+
+/** For each member. NVFP4 reads the amaxes, and other modes leave them alone. */
+void nvte_group_quantize(NVTEGroupedTensor input, NVTEGroupedTensor output,
+                         NVTEQuantizationConfig config, cudaStream_t stream);
+void nvte_group_dequantize(NVTEGroupedTensor input, NVTEGroupedTensor output, cudaStream_t stream);
+
+/**
+ * As nvte_quantize_dbias() and its family, with `dbias` of [members, N]. Last dims cannot vary.
+ * With an activation, the output is per-tensor or MXFP8.
+ */
+void nvte_group_quantize_dbias(NVTEGroupedTensor input, NVTEGroupedTensor output,
+                               NVTEGroupedTensor dbias, NVTETensor workspace,
+                               NVTEQuantizationConfig config, cudaStream_t stream);
+void nvte_group_quantize_dbias_dgelu(NVTEGroupedTensor grad, NVTEGroupedTensor input,
+                                     NVTEGroupedTensor output, NVTEGroupedTensor dbias,
+                                     NVTETensor workspace, cudaStream_t stream);
+void nvte_group_quantize_dbias_dsilu(NVTEGroupedTensor grad, NVTEGroupedTensor input,
+                                     NVTEGroupedTensor output, NVTEGroupedTensor dbias,
+                                     NVTETensor workspace, cudaStream_t stream);
+void nvte_group_quantize_dbias_drelu(NVTEGroupedTensor grad, NVTEGroupedTensor input,
+                                     NVTEGroupedTensor output, NVTEGroupedTensor dbias,
+                                     NVTETensor workspace, cudaStream_t stream);
+void nvte_group_quantize_dbias_dqgelu(NVTEGroupedTensor grad, NVTEGroupedTensor input,
+                                      NVTEGroupedTensor output, NVTEGroupedTensor dbias,
+                                      NVTETensor workspace, cudaStream_t stream);
+void nvte_group_quantize_dbias_dsrelu(NVTEGroupedTensor grad, NVTEGroupedTensor input,
+                                      NVTEGroupedTensor output, NVTEGroupedTensor dbias,
+                                      NVTETensor workspace, cudaStream_t stream);
+
+/**
+ * Always refused; the original needs Blackwell for it. nvte_group_dequantize(),
+ * nvte_group_quantize() and nvte_swizzle_grouped_scaling_factors() do its three steps.
+ */
+void nvte_group_requantize(NVTETensor input, NVTETensor output, NVTETensor offsets,
+                           NVTETensor dequantized, NVTEQuantizationConfig config,
+                           cudaStream_t stream);
 
 }  // extern "C"
 

@@ -38,12 +38,24 @@ void nvte_group_hadamard_transform_cast_fusion_columnwise(NVTETensor input, NVTE
 
 /**
  * NVFP4 of the input in the rowwise slots, and of the result in the columnwise ones. All rowwise
- * data and scales follow those of the first output.
+ * data and scales follow those of the first output. `workspace` must be a tensor, but is not used.
  */
 void nvte_group_hadamard_transform_cast_fusion(NVTETensor input, NVTETensor* outputs,
                                                NVTETensor matrix, const size_t* splits,
                                                size_t count, NVTEQuantizationConfig config,
-                                               cudaStream_t stream);
+                                               NVTETensor workspace, cudaStream_t stream);
+
+/** The same for one matrix. */
+void nvte_quantize_with_hadamard_transform(NVTETensor input, NVTETensor output, NVTETensor matrix,
+                                           NVTEQuantizationConfig config, cudaStream_t stream);
+
+/** For grouped tensors, whose sizes are on the device. */
+void nvte_group_hadamard_transform_amax_graph_safe(NVTEGroupedTensor input,
+                                                   NVTEGroupedTensor output, int mask, int mask_t,
+                                                   cudaStream_t stream);
+void nvte_group_hadamard_transform_cast_fusion_graph_safe(
+    NVTEGroupedTensor input, NVTEGroupedTensor output, NVTETensor matrix,
+    NVTEQuantizationConfig config, NVTETensor workspace, cudaStream_t stream);
 
 }  // extern "C"
 

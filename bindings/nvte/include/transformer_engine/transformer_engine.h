@@ -1,6 +1,6 @@
 /**
- * Tensors and configs of Transformer Engine's C ABI, as tilecast implements it. This is not
- * NVIDIA's header. docs/training.md says what is covered and what differs.
+ * Tensors and configs of Transformer Engine 2.21's C ABI, as tilecast implements it. This is
+ * not NVIDIA's header. docs/training.md says what is covered and what differs.
  *
  * Failures are thrown as std::runtime_error. Operations enqueue work on their stream and return.
  * They see a tensor as a matrix: N is its last dimension, and M the product of the others.
@@ -37,9 +37,12 @@ enum NVTEDType : int {
   kNVTEFloat8E8M0 = 9,
   /** Two to a byte. Shapes count elements. */
   kNVTEFloat4E2M1 = 10,
-  kNVTENumTypes = 11,
+  /** For NVFP4's scales. It needs Blackwell, so operations refuse it. */
+  kNVTEFloat8UE5M3 = 11,
+  kNVTENumTypes = 12,
 };
 
+/** The first seven are slots, each an NVTEBasicTensor. */
 enum NVTETensorParam : int {
   kNVTERowwiseData = 0,
   kNVTEColumnwiseData = 1,
@@ -48,7 +51,13 @@ enum NVTETensorParam : int {
   kNVTERowwiseScaleInv = 4,
   kNVTEColumnwiseScaleInv = 5,
   kNVTEColumnwiseAmax = 6,
-  kNVTENumTensorParams = 7,
+  /** uint8_t: the scales of MXFP8 or NVFP4 lie as swizzle.h leaves them. Other modes ignore it. */
+  kNVTEWithGEMMSwizzledScales = 7,
+  /** uint8_t: NVFP4 has an amax for each row. Quantizing and dequantizing refuse it. */
+  kNVTERowScaledNVFP4 = 8,
+  /** int: the scale that NVFP4's amax gets; 0 means 448. Quantizing and dequantizing need that. */
+  kNVTENVFP4E4M3Max = 9,
+  kNVTENumTensorParams = 10,
 };
 
 enum NVTEScalingMode : int {
@@ -73,7 +82,7 @@ struct NVTEBasicTensor {
   NVTEShape shape;
 };
 
-/** A scaling mode and seven slots, whose memory is the caller's. Not an address. */
+/** A scaling mode and params. The slots' memory is the caller's. Not an address. */
 typedef void* NVTETensor;
 
 struct NVTETensorPack {
@@ -87,6 +96,7 @@ NVTEShape nvte_make_shape(const size_t* data, size_t ndim);
 
 /** Creating and destroying are thread-safe. Destroying null does nothing. */
 NVTETensor nvte_create_tensor(NVTEScalingMode scaling_mode);
+void nvte_create_tensors(NVTEScalingMode scaling_mode, NVTETensor* handles, size_t count);
 void nvte_destroy_tensor(NVTETensor tensor);
 void nvte_destroy_tensors(NVTETensor* handles, size_t count);
 
@@ -94,6 +104,13 @@ void nvte_destroy_tensors(NVTETensor* handles, size_t count);
 void nvte_tensor_pack_create(NVTETensorPack* pack);
 void nvte_tensor_pack_destroy(NVTETensorPack* pack);
 
+/** With a null `buffer`, the getter only stores the param's size in `size_written`. */
+void nvte_set_tensor_param_v2(NVTETensor tensor, NVTETensorParam param, const void* buffer,
+                              size_t size);
+void nvte_get_tensor_param_v2(NVTETensor tensor, NVTETensorParam param, void* buffer, size_t size,
+                              size_t* size_written);
+
+/** The same for slots alone. */
 void nvte_set_tensor_param(NVTETensor* tensor, NVTETensorParam param, const NVTEBasicTensor* value);
 /** A null tensor gives an empty slot. */
 NVTEBasicTensor nvte_get_tensor_param(NVTETensor tensor, NVTETensorParam param);
@@ -104,7 +121,6 @@ void* nvte_tensor_columnwise_data(NVTETensor tensor);
 float* nvte_tensor_amax(NVTETensor tensor);
 float* nvte_tensor_scale(NVTETensor tensor);
 float* nvte_tensor_scale_inv(NVTETensor tensor);
-void* nvte_tensor_columnwise_scale_inv(NVTETensor tensor);
 
 /**
  * The rowwise shape. With only columnwise data, its [a, b, ...] as [b, ..., a], or in MXFP8 as it
@@ -131,9 +147,32 @@ void nvte_memset(void* memory, int value, size_t bytes, cudaStream_t stream);
 /** 1 if the current GPU's compute capability is 10.x, 11.x, or 13.0 or more. */
 int nvte_is_non_tn_fp8_gemm_supported();
 
+/*
+ * Running sums of up to 8,192 sizes on the device, which are exact below 2^48. Tensors are vectors
+ * of Int32 or Int64.
+ */
+
+/** Entry i of the `count` + 1 offsets is `stride` times the sum of the sizes before size i. */
+void nvte_splits_to_offsets(const int64_t* sizes, int64_t* offsets, size_t count, int64_t stride,
+                            cudaStream_t stream);
+/** The same, where each size is a first dim times a last dim. */
+void nvte_splits_to_offsets_2d(NVTETensor first_dims, NVTETensor last_dims, NVTETensor offsets,
+                               cudaStream_t stream);
+/** The same for each of `count` strides. An output lacks the first entry if its flag is 0. */
+void nvte_splits_to_offsets_multi(NVTETensor sizes, NVTETensor* outputs, const int64_t* strides,
+                                  const int* with_leading_zero, size_t count, cudaStream_t stream);
+
 /** Options of a quantization, all zero at first. Where it is optional, null means those. */
 typedef void* NVTEQuantizationConfig;
 
+/** How to choose between mapping an NVFP4 block's amax to 4 and to 6. */
+enum NVTENVFP44Over6Mode : int {
+  kNVTENVFP44Over6Disabled = 0,
+  kNVTENVFP44Over6MinMAE = 1,
+  kNVTENVFP44Over6MinMSE = 2,
+};
+
+/** A bool here is one byte. */
 enum NVTEQuantizationConfigAttribute : int {
   /** bool */
   kNVTEQuantizationConfigForcePow2Scales = 0,
@@ -141,7 +180,7 @@ enum NVTEQuantizationConfigAttribute : int {
   kNVTEQuantizationConfigAmaxEpsilon = 1,
   /** NVTETensor of one Float32: if that is 1 on the device, a call writes nothing. */
   kNVTEQuantizationConfigNoopTensor = 2,
-  /** transformer_engine::Float8BlockScaleTensorFormat */
+  /** transformer_engine::Float8BlockScaleTensorFormat, which can only be GEMM_READY. */
   kNVTEQuantizationConfigFloat8BlockScaleTensorFormat = 3,
   /** NVTETensor of Int64 [seed, offset], which is only read. */
   kNVTEQuantizationConfigRNGState = 4,
@@ -151,7 +190,13 @@ enum NVTEQuantizationConfigAttribute : int {
   kNVTEQuantizationConfigStochasticRounding = 6,
   /** bool: allows approximations, of which tilecast makes none. */
   kNVTEQuantizationConfigUseFastMath = 7,
-  kNVTEQuantizationConfigNumAttributes = 8,
+  /** An NVTENVFP44Over6Mode in one byte. Quantizing to NVFP4 refuses all but the first. */
+  kNVTEQuantizationConfigNVFP44Over6Mode = 8,
+  /** bool: allows approximations in that choice. */
+  kNVTEQuantizationConfigNVFP44Over6ErrUseFastMath = 9,
+  /** bool: 32x32 blocks, whose scale each row or column stores. */
+  kNVTEQuantizationConfigMXFP82DQuantization = 10,
+  kNVTEQuantizationConfigNumAttributes = 11,
 };
 
 NVTEQuantizationConfig nvte_create_quantization_config();
@@ -164,7 +209,15 @@ void nvte_get_quantization_config_attribute(NVTEQuantizationConfig config,
                                             NVTEQuantizationConfigAttribute attribute, void* buffer,
                                             size_t size, size_t* size_written);
 
-/** Several matrices in one buffer. No operation of this version of the ABI takes one. */
+/**
+ * Up to 4,096 matrices, its members, in one buffer. The logical shape is their capacity: [all rows,
+ * N]; [M, all widths] if only last dims are set; [1, all elements] if both dims are. Scales lie
+ * back to back, each member's padded by itself, and per-tensor scales and amaxes are [members].
+ *
+ * The tensors of a call share their dims and offsets, so only one needs to have them. With block
+ * scales, dims and offsets must be multiples of 128. The host cannot check that, and a member that
+ * breaks the rule or does not fit its slots may be skipped.
+ */
 typedef void* NVTEGroupedTensor;
 
 enum NVTEGroupedTensorParam : int {
@@ -175,23 +228,27 @@ enum NVTEGroupedTensorParam : int {
   kNVTEGroupedRowwiseScaleInv = 4,
   kNVTEGroupedColumnwiseScaleInv = 5,
   kNVTEGroupedColumnwiseAmax = 6,
-  /** These three are Int64 [num_tensors] on the device, or empty where members are alike. */
+  /** Int64 [num_tensors] on the device, or empty where members are alike. */
   kNVTEGroupedFirstDims = 7,
   kNVTEGroupedLastDims = 8,
+  /** Likewise the element where each member starts. An entry for the end may follow. */
   kNVTEGroupedTensorOffsets = 9,
-  kNVTENumGroupedTensorParams = 10,
+  /** uint8_t. The others are slots. */
+  kNVTEGroupedWithGEMMSwizzledScales = 10,
+  kNVTENumGroupedTensorParams = 11,
 };
 
-/** Needs at least one member, and a shape of two positive dimensions. */
+/** Needs at least one member, and a shape of two dimensions. */
 NVTEGroupedTensor nvte_create_grouped_tensor(NVTEScalingMode scaling_mode, size_t num_tensors,
                                              NVTEShape logical_shape);
 void nvte_destroy_grouped_tensor(NVTEGroupedTensor tensor);
-void nvte_set_grouped_tensor_param(NVTEGroupedTensor* tensor, NVTEGroupedTensorParam param,
-                                   const NVTEBasicTensor* value);
+/** As nvte_set_tensor_param_v2() and its getter. */
+void nvte_set_grouped_tensor_param(NVTEGroupedTensor tensor, NVTEGroupedTensorParam param,
+                                   const void* buffer, size_t size);
+void nvte_get_grouped_tensor_param(NVTEGroupedTensor tensor, NVTEGroupedTensorParam param,
+                                   void* buffer, size_t size, size_t* size_written);
 
-/** A null tensor gives an empty slot, 0, Float32, per-tensor mode and [0]. */
-NVTEBasicTensor nvte_get_grouped_tensor_param(NVTEGroupedTensor tensor,
-                                              NVTEGroupedTensorParam param);
+/** A null tensor gives 0, Float32, per-tensor mode and [0]. */
 size_t nvte_grouped_tensor_num_tensors(NVTEGroupedTensor tensor);
 NVTEDType nvte_grouped_tensor_type(NVTEGroupedTensor tensor);
 NVTEScalingMode nvte_grouped_tensor_scaling_mode(NVTEGroupedTensor tensor);

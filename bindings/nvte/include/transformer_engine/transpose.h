@@ -49,6 +49,16 @@ void nvte_fp8_transpose_dbias(NVTETensor input, NVTETensor output, NVTETensor db
 /** From [a, b, ...] to [b, a, ...]. */
 void nvte_swap_first_dims(NVTETensor input, NVTETensor output, cudaStream_t stream);
 
+/** FP4 codes that are declared as bytes, from [M, K / 2] to [K, M / 2]. */
+void nvte_nvfp4_data_transpose(NVTETensor input, NVTETensor output, cudaStream_t stream);
+
+/**
+ * From the rowwise scales of `m_tiles` x `k_tiles` blocks of 16x16 to the columnwise ones. The
+ * output's further rows get zeros, and its further columns are not touched.
+ */
+void nvte_nvfp4_scale_transpose(NVTETensor input, NVTETensor output, size_t m_tiles, size_t k_tiles,
+                                cudaStream_t stream);
+
 }  // extern "C"
 
 #endif
