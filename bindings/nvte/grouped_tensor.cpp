@@ -83,7 +83,10 @@ Description Group::describe() const {
   const auto add = [&](NVTEGroupedTensorParam data, NVTEGroupedTensorParam inverse) {
     const NamedSlot codes = (*this)[data];
     codes.check_has_data();
-    described.slots[data] = codes.leading(capacity());
+    // The original's own callers count the bytes of flat FP4 data.
+    const bool in_bytes =
+        codes.dtype() == kNVTEFloat4E2M1 && 2 * codes.size().elements() == capacity().elements();
+    described.slots[data] = in_bytes ? codes.matrix().at(0, capacity()) : codes.leading(capacity());
     if (tensor_->mode != NVTE_DELAYED_TENSOR_SCALING) {
       described.slots[inverse] = scales(inverse);
     } else if (is_fp8(codes.dtype())) {

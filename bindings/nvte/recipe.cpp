@@ -1,7 +1,6 @@
 // The steps of current and delayed scaling, and the factor of an NVFP4 product.
 #include <optional>
 
-#include "bindings/nvte/describe.h"
 #include "bindings/nvte/grouped_tensor.h"
 #include "bindings/nvte/list.h"
 #include "bindings/nvte/program.h"
@@ -222,11 +221,10 @@ void nvte_nvfp4_compute_per_tensor_scale(NVTETensor a, bool rowwise_a, NVTETenso
     double range = 1;
     const auto amax_of = [&](Argument operand, bool rowwise) {
       const Matrix amax = operand[rowwise ? kNVTEAmax : kNVTEColumnwiseAmax].optional_number();
-      const NamedSlot scales = operand[rowwise ? kNVTERowwiseScaleInv : kNVTEColumnwiseScaleInv];
-      if (scales.dtype() == kNVTEFloat8UE5M3) check_nvfp4_scales(scales);
       if (operand->row_scaled)
         refuse("{} has an amax for each row, and so no one factor", operand.name());
-      if (amax.present()) range *= 6.0 * (operand->e4m3_max == 0 ? 448 : operand->e4m3_max);
+      if (amax.present())
+        range *= 6.0 * (operand->largest_scale() == 0 ? 448 : operand->largest_scale());
       return amax;
     };
     const Matrix first = amax_of({a, "a"}, rowwise_a);

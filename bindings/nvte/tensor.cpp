@@ -99,6 +99,15 @@ void Tensor::set(NVTETensorParam param, const NVTEBasicTensor& value) {
   slots[param].given = value;
 }
 
+int Tensor::largest_scale() const {
+  if (mode != NVTE_NVFP4_1D_SCALING) return 0;
+  if (e4m3_max != 0) return e4m3_max;
+  const NVTEBasicTensor& rowwise = slots[kNVTERowwiseScaleInv].given;
+  const NVTEBasicTensor& scales =
+      has_data(rowwise) ? rowwise : slots[kNVTEColumnwiseScaleInv].given;
+  return scales.dtype == kNVTEFloat8UE5M3 ? 114688 : 448;
+}
+
 NVTEShape Tensor::shape() const {
   check_mode(mode, "the tensor");
   NVTEShape shape = slots[leading()].given.shape;
@@ -199,7 +208,7 @@ void nvte_get_tensor_param_v2(NVTETensor tensor, NVTETensorParam param, void* bu
     check_param(param, kNVTENumTensorParams);
     const auto give = [&](const auto& value) { give_value(value, buffer, size, size_written); };
     if (param < slot_count) return give(asked.slots[param].given);
-    if (param == kNVTENVFP4E4M3Max) return give(asked.e4m3_max);
+    if (param == kNVTENVFP4E4M3Max) return give(asked.largest_scale());
     give(param == kNVTERowScaledNVFP4 ? asked.row_scaled : asked.swizzled);
   });
 }

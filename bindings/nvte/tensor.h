@@ -102,6 +102,8 @@ struct Tensor {
   }
   /// Refuses an invalid mode.
   [[nodiscard]] NVTEShape shape() const;
+  /// The scale that NVFP4's amax gets, or 0 in other modes.
+  [[nodiscard]] int largest_scale() const;
 
   NVTEScalingMode mode = NVTE_DELAYED_TENSOR_SCALING;
   std::uint64_t version = 1;  ///< Grows with each change.

@@ -176,6 +176,21 @@ TEST(NvteGroups, EveryModeWithRowsThatVary) {
     expect_round_trip(ragged(), scheme);
 }
 
+TEST(NvteGroups, ColumnwiseSquaresNeedRoomForAnyCut) {
+  const Cut cut = ragged();
+  const Parts x = cut.drawn(bf16);
+  Grouped codes = grouped_output(cut, x, squares);
+  EXPECT_TRUE(throws([&] { nvte_group_quantize(*Grouped(cut, x), *codes, nullptr, nullptr); },
+                     {"columnwise_scale_inv", "may need 32"}));
+  Matrix roomy = joined(4, [&](size_t i) {
+    return reference::quantize_fully(x[i], bf16, padded(squares)).columnwise.scale_inv;
+  });
+  roomy.codes.resize(roomy.width = 32, UINT32_MAX);
+  codes.expect(kNVTEColumnwiseScaleInv, roomy);
+  nvte_group_quantize(*Grouped(cut, x), *codes, nullptr, nullptr);
+  EXPECT_TRUE(codes.as_expected());
+}
+
 TEST(NvteGroups, EveryWayToCut) {
   expect_round_trip({2, {128}, {width}}, squares);
   expect_round_trip({3, {5, 0, 33}, {45}}, per_tensor);
@@ -339,6 +354,7 @@ TEST(NvteGroups, TheHadamardTransform) {
   scheme.hadamard = true;
   scheme.hadamard_signs = signs;
   Grouped output = grouped_output(cut, x, scheme);
+  output.declare(kNVTERowwiseData, output.pointer(), e2m1, {512 * width / 2});
   nvte_group_hadamard_transform_cast_fusion_graph_safe(*Grouped(cut, x), *output,
                                                        transform_matrix(signs), nullptr,
                                                        Handle(Matrix::scalar(0)), nullptr);

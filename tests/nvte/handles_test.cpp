@@ -276,7 +276,7 @@ TEST(NvteTensor, KeepsItsFlagsUntilItIsDestroyed) {
   };
   for (const bool swizzle : {true, false}) {
     TensorWrapper tensor(NVTE_NVFP4_1D_SCALING);
-    EXPECT_EQ(flags(tensor), std::tuple(false, false, 0));
+    EXPECT_EQ(flags(tensor), std::tuple(false, false, 448));
     tensor.set_with_gemm_swizzled_scales(swizzle);
     tensor.set_row_scaled_nvfp4(!swizzle);
     tensor.set_nvfp4_e4m3_max(256);

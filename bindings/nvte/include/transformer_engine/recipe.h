@@ -40,7 +40,8 @@ void nvte_delayed_scaling_recipe_amax_and_scale_update_after_reduction(
 
 /**
  * Writes alpha * amax(a) * amax(b) / 2688^2, from each operand's rowwise or columnwise amax. An
- * operand with no amax has no global scale, as if that were 2688.
+ * operand with no amax has no global scale, as if that were 2688. With another kNVTENVFP4E4M3Max, 6
+ * times that takes the place of 2688.
  */
 void nvte_nvfp4_compute_per_tensor_scale(NVTETensor a, bool rowwise_a, NVTETensor b, bool rowwise_b,
                                          float alpha, NVTETensor output, cudaStream_t stream);

@@ -55,7 +55,7 @@ enum NVTETensorParam : int {
   kNVTEWithGEMMSwizzledScales = 7,
   /** uint8_t: NVFP4 has an amax for each row. Quantizing and dequantizing refuse it. */
   kNVTERowScaledNVFP4 = 8,
-  /** int: the scale that NVFP4's amax gets; 0 means 448. Quantizing and dequantizing need that. */
+  /** int: the scale that NVFP4's amax gets. Quantizing and dequantizing need the default, 448. */
   kNVTENVFP4E4M3Max = 9,
   kNVTENumTensorParams = 10,
 };
