@@ -1,4 +1,7 @@
 // LayerNorm and RMSNorm.
+#include <algorithm>
+#include <optional>
+
 #include "bindings/nvte/describe.h"
 #include "bindings/nvte/native.h"
 #include "bindings/nvte/program.h"

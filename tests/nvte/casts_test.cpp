@@ -147,8 +147,8 @@ TEST(NvteQuantize, Nvfp4ScalesTakeASixthOfTheGlobalScale) {
   divided.nvfp4_reciprocal = false;
   // Search for an amax under which the two orders of arithmetic part.
   const Matrix x = draw(bf16, rows, width);
-  for (float global = 9; global < 40; global += 0.25F) {
-    scheme.global_amax = divided.global_amax = global;
+  for (int quarters = 36; quarters < 160; ++quarters) {
+    scheme.global_amax = divided.global_amax = float(quarters) / 4;
     if (reference::quantize(x, scheme).scale_inv.codes ==
         reference::quantize(x, divided).scale_inv.codes)
       continue;

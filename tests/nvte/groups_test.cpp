@@ -114,6 +114,7 @@ Scheme for_member(Scheme scheme, size_t i) {
 Grouped grouped_output(const Cut& cut, const Parts& values, const Scheme& scheme,
                        bool square = false) {
   std::vector<Result> results;
+  results.reserve(cut.count);
   for (size_t i = 0; i < cut.count; ++i) {
     results.push_back(
         square ? quantize_in_squares(values[i], padded(scheme))

@@ -7,8 +7,6 @@
 #include <cfloat>
 #include <cmath>
 
-#include <cfloat>
-
 #include "tests/nvte/harness.h"
 #include "tests/reference/hadamard.h"
 

@@ -52,7 +52,6 @@ class Slots {
   static constexpr NVTEShape defaultShape = {{defaultData}, 1};
   static constexpr NVTEShape emptyShape = {{0}, 1};
 
-  Slots(Slots&& other) noexcept : tensor_(std::exchange(other.tensor_, nullptr)) {}
   Slots& operator=(Slots&& other) noexcept {
     destroy(std::exchange(tensor_, std::exchange(other.tensor_, nullptr)));
     return *this;
@@ -90,6 +89,7 @@ class Slots {
   friend Wrapper;
 
   explicit Slots(void* tensor) : tensor_(tensor) {}
+  Slots(Slots&& other) noexcept : tensor_(std::exchange(other.tensor_, nullptr)) {}
 
   template <class Value>
   void set(Param param, const Value& value) {
