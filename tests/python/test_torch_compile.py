@@ -175,6 +175,8 @@ def calls(device):
         tc.grouped_gemm(x, weights, routing, gather=True, out=padded, accumulate=True)
         for function, arguments in inputs:
             function(*arguments)
+        tc.weight_gradient(x, x, out=tc.weight_gradient(x, x), accumulate=True)
+        torch.ops.tilecast.quantize_matrices(weights, "fp8-block columnwise=True")
         tc.repack(tc.quantize(weights, Format("int4", zero_point=True))).in_standard_order()
         torch.ops.tilecast.no_gradient([x * 0], [3, 2], torch.float32, "gemm")
     return recorder.calls
