@@ -13,6 +13,8 @@ wheel=$(echo "$site"/wheel/tilecast-*.whl)
 bytes=$(stat --format=%s "$wheel")
 ((bytes < 6000000)) || fail "the wheel has $bytes bytes, but must stay under 6 MB"
 "$python" -m pip install --no-index --target "$site" "$wheel"
+# With no toolkit, NVRTC is in NVIDIA's wheel, which a user's package lies beside.
+ln -s "$("$python" -c 'import nvidia; print(nvidia.__path__[0])')" "$site/nvidia"
 
 cd "$site/wheel"
 export PYTHONPATH=$site
