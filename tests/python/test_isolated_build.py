@@ -45,7 +45,7 @@ def copy_what_git_takes(folder):
 
 
 @pytest.mark.skipif(
-    not ((ROOT / ".git").exists() and shutil.which("llvm-config-22")),
+    not ((ROOT / ".git").exists() and shutil.which("git") and shutil.which("llvm-config-22")),
     reason="needs a git checkout and MLIR",
 )
 def test_a_clone_configures_with_the_declared_packages_alone(tmp_path):
@@ -65,7 +65,7 @@ def test_a_clone_configures_with_the_declared_packages_alone(tmp_path):
     assert modules | {"tilecast/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_with_no_mlir_it_stops_at_once_and_names_the_remedy(tmp_path):
     pytest.importorskip("scikit_build_core")
     clone, git = tmp_path / "pip-req-build-1", shutil.which("git")

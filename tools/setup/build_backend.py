@@ -19,7 +19,9 @@ def _remedy() -> str:
     if not os.path.basename(os.getcwd()).startswith(("pip-", "tilecast_")):
         return shlex.join([os.path.abspath("tools/run"), "build"])
     query = ["git", "remote", "get-url", "origin"]
-    url = subprocess.run(query, capture_output=True, text=True).stdout.strip()
+    url = (
+        shutil.which("git") and subprocess.run(query, capture_output=True, text=True).stdout.strip()
+    )
     return f"git clone {shlex.quote(url or 'URL')} tilecast && tilecast/tools/run build"
 
 
