@@ -17,6 +17,7 @@ from ..formats import Format
 from ..torch._buffers import PLAIN_FORMATS
 from ..torch._checkpoints.encoded import Encoded
 from ..torch._checkpoints.stored import Stored
+from ..torch._models.integer_placement import same_order
 from ..torch._models.rows import Piece
 from ..torch._quantized import QuantizedTensor
 from ..torch.modules._experts import Experts
@@ -114,8 +115,7 @@ def _check_shapes(experts: list[list[Matrix]], hidden: int, width: int, interlea
 
 def _target(experts: list[list[Matrix]], dtype: torch.dtype) -> Target | str:
     for gate, *up, _ in experts:
-        orders = (each.order for each in (gate, *up))
-        if len({None if each is None else each.numpy().tobytes() for each in orders}) > 1:
+        if not all(same_order(gate.piece, each.piece) for each in up):
             return "gate and up each have their own g_idx"
     pieces = [matrix.piece for each in experts for matrix in each]
     if not any(each.stored.scaling for each in pieces):

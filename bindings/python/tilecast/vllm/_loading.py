@@ -52,7 +52,8 @@ class Loading:
         self.prefetches = (
             offload.offload_backend == "prefetch" or offload.prefetch.offload_group_size > 0
         )
-        if self.load_format not in (*HELD_FORMATS, *COPIED_FORMATS):
+        self.knows_load_format = self.load_format in (*HELD_FORMATS, *COPIED_FORMATS)
+        if not self.knows_load_format:
             # The layers will be vLLM's, but the key of its compile cache lacks the load format.
             config.additional_config[f"{NAME}-load-format"] = self.load_format
         self._activations = _activations_in(config.additional_config)

@@ -10,7 +10,7 @@ from ..errors import UnsupportedError
 from ._config import TilecastConfig
 from ._experts import TilecastExpertsMethod
 from ._linear import TilecastLinearMethod
-from ._loading import COPIED_FORMATS, HELD_FORMATS, Loading
+from ._loading import Loading
 from ._modular import activation_options
 from ._shards import COLUMN_UNIT
 
@@ -44,7 +44,7 @@ def method_for(config: TilecastConfig, loading: Loading, layer: Any, prefix: str
 def _model_problem(config: TilecastConfig, loading: Loading) -> str | None:
     if not config.settings:
         return "the checkpoint is not quantized, which `tilecast quantize --engine vllm` mends"
-    if loading.load_format not in (*HELD_FORMATS, *COPIED_FORMATS):
+    if not loading.knows_load_format:
         return f"the load format {loading.load_format} does not give the checkpoint's tensors"
     if loading.prefetches:
         return "weights are offloaded in groups"

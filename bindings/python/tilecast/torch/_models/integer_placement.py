@@ -16,7 +16,7 @@ def integer_format(layout: Layout, rows: SiteRows) -> Format | str:
             first, *others = pieces_of({name: [matrix]})
             if any(each.stored.block != first.stored.block for each in others):
                 return "its matrices are not all in one format"
-            if not all(_same_order(first, each) for each in others):
+            if not all(same_order(first, each) for each in others):
                 return "parts of one matrix, such as gate and up, each have their own g_idx"
             if layout.kind == "grouped" and first.stored.order(first.start) is not None:
                 return "its experts have a g_idx"
@@ -34,7 +34,7 @@ def integer_format(layout: Layout, rows: SiteRows) -> Format | str:
     return int4_format(next(larger, size), zero_point)
 
 
-def _same_order(first: Piece, second: Piece) -> bool:
+def same_order(first: Piece, second: Piece) -> bool:
     one, other = (each.stored.order(each.start) for each in (first, second))
     return one is other if one is None or other is None else torch.equal(one, other)
 
@@ -57,7 +57,7 @@ def column_order_of(rows: SiteRows, name: str) -> Tensor | None:
     """As a module has it: one for all the weight's matrices, if they agree."""
     firsts = [matrix[0].pieces[0] for matrix in rows[name]]
     orders = [each.stored.order(each.start) for each in firsts]
-    if all(_same_order(firsts[0], each) for each in firsts):
+    if all(same_order(firsts[0], each) for each in firsts):
         return orders[0]
     plain = torch.arange(firsts[0].stored.shape[-1], dtype=torch.int32, device="cpu")
     return torch.stack([plain if each is None else each for each in orders])
