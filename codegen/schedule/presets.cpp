@@ -131,9 +131,11 @@ Aim aim_over_rows(const KernelSpec& spec, Extents needed) {
 /// For a user's program that leaves its tile to the scheduler.
 Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
   int narrowest = 32;
+  int matrices = 0;
   bool wraps = false;
   for (const Parameter& view : find_program(spec.program)->views) {
     wraps = wraps || view.view.wrap != 0;
+    matrices += has_each_element(view.view) ? 1 : 0;
     if (has_vector_accesses(view.view) && view.view.per.rows == 1)
       narrowest = std::min<int>(narrowest, info(view.format).bits);
   }
@@ -142,26 +144,32 @@ Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
   const std::int64_t widest = std::clamp(128 / narrowest, 4, whole_rows ? 8 : 16);
   const std::int64_t vector =
       std::min(widest, std::max<std::int64_t>(spec.align, needs.pairs ? 2 : 1));
-  // A short row goes to one warp. A thread's elements share what they read of a table that wraps.
-  const std::int64_t of_a_warp = std::clamp<std::int64_t>(spec.width / tile::warp_size, 8, 16);
-  const std::int64_t elements = wraps        ? 32
-                                : whole_rows ? of_a_warp
+  // A short row goes to one warp, or to half of one where latency does not count. A thread's
+  // elements share the cost of a long row's reductions, and what they read of a table that wraps.
+  const std::int64_t lanes = tile::warp_size / (spec.size == JobSize::small ? 1 : 2);
+  const bool long_rows =
+      whole_rows && needs.stays_in_rows() && spec.width >= 4096 && spec.width <= 16384;
+  const std::int64_t elements = wraps || long_rows ? 32
+                                : whole_rows ? std::clamp<std::int64_t>(spec.width / lanes, 8, 16)
                                              : std::max<std::int64_t>(vector, 8);
   // So few long rows are then in flight that L2 still has each when it is read again.
   Aim along_rows{.vector = vector, .elements = elements, .sweeping_team = 1024};
   if (wraps && !whole_rows) along_rows.tile.columns = std::min<std::int64_t>(spec.width, 4096);
   if (wraps || (whole_rows && spec.width <= 512)) along_rows.threads = 128;
+  if (whole_rows && spec.width <= 512) along_rows.line = 1024 / narrowest;
   if (needs.reduced.rows != 1 && spec.width > 2048) along_rows.threads = 512;
   const auto length = [&](int axis, std::int64_t least) {
     return std::clamp<std::int64_t>(power_of_two_above(needs.longest_block(axis)), least, 128);
   };
   const Extents tile{length(tile::row_axis, needs.transposes ? 128 : 32),
                      length(tile::column_axis, 64)};
-  const Aim over_rows{std::min<std::int64_t>(vector, 8),
-                      32,
-                      0,
-                      {tile.rows, std::max(tile.columns, 4096 / tile.rows)},
-                      16};
+  Aim over_rows{std::min<std::int64_t>(vector, 8),
+                32,
+                0,
+                {tile.rows, std::max(tile.columns, 4096 / tile.rows)},
+                16};
+  // So many leave no registers for more elements, nor room for a second block.
+  if (needs.transposes && matrices >= 6 && vector == 16) over_rows = {16, 16, 0, over_rows.tile, 8};
   // A team that holds a whole row goes down the rows, and reads each once.
   const bool goes_along = needs.stays_in_rows() || (whole_rows && !needs.transposes);
   const Aim& first = goes_along ? along_rows : over_rows;

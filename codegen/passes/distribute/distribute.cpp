@@ -8,6 +8,7 @@
 #include "codegen/passes/distribute/exchange.h"
 #include "codegen/passes/distribute/members.h"
 #include "codegen/passes/distribute/random.h"
+#include "codegen/passes/distribute/read_ahead.h"
 #include "codegen/passes/distribute/reduction.h"
 #include "codegen/passes/passes.h"
 #include "codegen/spec/arguments.h"
@@ -69,8 +70,16 @@ class Distributor {
 
  private:
   void lower_for(const Matrix& matrix) {
-    const Position position = locate_tile(b_, domain_of(program_), schedule_of(program_), matrix,
-                                          program_->hasAttr(in_bands_name));
+    const auto locate = [&](const Matrix& own) {
+      return locate_tile(b_, domain_of(program_), schedule_of(program_), own,
+                         program_->hasAttr(in_bands_name));
+    };
+    const Position position = locate(matrix);
+    if (program_->hasAttr(any_order_name) && fills_an_sm(schedule_of(program_), position)) {
+      ahead_ = locate(half_a_wave_later(b_, matrix));
+    }
+    if (schedule_of(program_).getCross())
+      prefetch_scattered(b_, position, views_, program_.front());
     // Read first, so that the input's latency hides it.
     if (sign_matrix_) sign_byte_ = read_first_column(b_, position, sign_matrix_);
     lower_block(program_.front(), position);
@@ -136,8 +145,11 @@ class Distributor {
 
   Registers lower(LoadOp op, const Position& position) {
     const BoundView& view = *views_.at(op.getView());
-    return view.space == Space::registers ? load_sums(b_, view, op)
-                                          : load_share(b_, position, view, op);
+    if (view.space == Space::registers) return load_sums(b_, view, op);
+    if (fetched_.contains(op)) return fetched_.at(op);
+    Registers elements = load_share(b_, position, view, op);
+    if (ahead_ && view.type.getPer().rows == 1) prefetch_share(b_, *ahead_, view, op);
+    return elements;
   }
 
   Registers lower(LoadColumnOp op, const Position& position) {
@@ -281,21 +293,34 @@ class Distributor {
     const bool any_order = program_->hasAttr(any_order_name);
     const bool goes_back = any_order && sweeps_++ % 2 == 1;
     const Value length = b_.min(position.matrix.shape[axis], position.tile[axis]);
+    const auto strip_at = [&](Value offset) {
+      return locate_strip(b_, position, axis, offset, strip);
+    };
+    const bool reads_ahead = any_order && axis == row_axis && sweeps_ == 1;
+    EarlyLoads early(b_, views_, reads_ahead ? op.getBody() : nullptr);
+    Registers carried = zeros;
+    carried.append(early.fetch(strip_at(b_.integer(0, index))));
     Registers parts =
-        b_.loop(b_.integer(0, index), length, b_.integer(strip, index), zeros,
-                [&](Value offset, mlir::ValueRange totals) {
+        b_.loop(b_.integer(0, index), length, b_.integer(strip, index), carried,
+                [&](Value offset, mlir::ValueRange before) {
                   if (goes_back) offset = b_.sub(b_.sub(b_.round_up(length, strip), strip), offset);
-                  Position inner = locate_strip(b_, position, axis, offset, strip);
-                  if (any_order && axis == row_axis && sweeps_ == 1) inner.rows_ahead = strip;
+                  const Position inner = strip_at(offset);
+                  early.take(before.drop_front(zeros.size()), fetched_);
+                  const Position later = strip_at(b_.add(offset, strip));
+                  const Registers words = early.fetch(later);
+                  if (reads_ahead && words.empty()) ahead_ = later;
                   lower_block(*op.getBody(), inner);
-                  if (!result) return Registers();
+                  ahead_.reset();
                   b_.setLoc(location);
-                  Registers next =
-                      reduce_registers(b_, inner, combiner, yielded, values_.at(yielded), result);
-                  for (auto [part, total] : llvm::zip(next, totals))
+                  Registers next = result ? reduce_registers(b_, inner, combiner, yielded,
+                                                             values_.at(yielded), result)
+                                          : Registers();
+                  for (auto [part, total] : llvm::zip(next, before))
                     part = combine(b_, combiner, total, part);
+                  next.append(words);
                   return next;
                 });
+    parts.resize(zeros.size());
     return result ? reduce_threads(b_, position, combiner, yielded, parts, result) : parts;
   }
 
@@ -327,7 +352,10 @@ class Distributor {
   FuncOp program_;
   ThreadBuilder b_;
   llvm::DenseMap<Value, Registers> values_;
-  llvm::DenseMap<Value, const BoundView*> views_;
+  BoundViews views_;
+  /// The tile or strip that loads also ask L2 for.
+  std::optional<Position> ahead_;
+  llvm::DenseMap<Value, Registers> fetched_;  ///< What loads read a strip ago.
   int sweeps_ = 0;
   Value sign_matrix_;
   Value sign_byte_;

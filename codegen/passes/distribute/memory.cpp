@@ -102,21 +102,6 @@ Registers read_entries(ThreadBuilder& b, const BoundView& view, const Access& ac
   });
 }
 
-void prefetch(ThreadBuilder& b, const Position& position, const BoundView& view, Share& share,
-              llvm::ArrayRef<Access> accesses) {
-  if (view.type.getPer().rows != 1 || view.type.getTransposed() ||
-      view.type.getPacking() != Packing::none || view.length) {
-    return;
-  }
-  const Value start = b.add(view.address, b.mul(view.pitch, position.rows_ahead));
-  for (const Access& access : accesses) {
-    const Extents step = share.registers[access.registers.front()];
-    const Value row = b.add(share.place(step, row_axis), position.rows_ahead);
-    const Value inside = b.both(access.inside, b.less(row, position.end[row_axis]));
-    b.run("prefetch", {}, {b.add(start, access.offset), inside});
-  }
-}
-
 }  // namespace
 
 Point entries_of(ThreadBuilder& b, ViewType view, Point matrix, bool padded) {
@@ -151,10 +136,16 @@ Registers load_share(ThreadBuilder& b, const Position& position, const BoundView
     for (const auto [number, element] : llvm::zip(access.registers, run))
       elements[number] = element;
   }
-  if (position.rows_ahead != 0 && gathered == nullptr) prefetch(b, position, view, share, accesses);
   // A shifted view may be updated in place, by other threads than those that read each entry.
   if (view.type.getShift() != 0) b.run("barrier", {});
   return elements;
+}
+
+void prefetch_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile) {
+  Share share(b, position, tile);
+  for (const Access& access : plan_accesses(b, position, view, share)) {
+    b.run("prefetch", {}, {b.add(view.address, access.offset), access.inside});
+  }
 }
 
 void store_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,

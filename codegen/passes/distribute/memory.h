@@ -35,6 +35,9 @@ Point entries_of(ThreadBuilder& b, ViewType view, Point matrix, bool padded);
 Registers load_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
                      const GatheredRows* gathered = nullptr);
 
+/// Asks L2 for the entries that the thread's share of `tile` has in the view.
+void prefetch_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile);
+
 void store_share(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
                  const Registers& elements, const GatheredRows* scattered = nullptr);
 /// For each of a thread's rows of `tile`, the element in that row's one of `columns`.

@@ -27,9 +27,8 @@ struct Position {
   Value thread;              ///< In the block.
   /// The tile's first element. The last block's spare teams start past the last row.
   Point origin;
-  Point end;                    ///< Elements from here on are outside.
-  bool whole_columns = false;   ///< No tile crosses `end` in columns.
-  std::int64_t rows_ahead = 0;  ///< If not 0, loads also ask L2 for the row this far down.
+  Point end;                   ///< Elements from here on are outside.
+  bool whole_columns = false;  ///< No tile crosses `end` in columns.
 
   [[nodiscard]] mlir::Type index_type() const { return matrix.block.getType(); }
 };

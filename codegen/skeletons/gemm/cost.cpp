@@ -98,6 +98,7 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
            among({{s.tokens, wide ? 256 : 128, slices, 1}});
   }
   if (spec.gemm.expands()) {
+    if (g.has_table && among({{16, 128, 4, 1}})) return !light;
     return among({{16, 64, 2, 1}, {64, 64, 1, 1}, {128, 128, 1, 1}, {128, 256, 1, 1}});
   }
   if (g.swapped)
