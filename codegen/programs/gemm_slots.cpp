@@ -116,14 +116,17 @@ void build_promote(const KernelSpec& spec, mlir::ModuleOp module) {
     return p.load(p.view(name, Format::fp32, {.per = per}));
   };
   const Tile accumulator = load("accumulator", {1, 1});
-  const Tile partial = load("partial", {1, 1});
+  Tile partial = load("partial", {1, 1});
   std::optional<Tile> scale;
   if (spec.gemm.repacked ? promotes_weight_scales(spec) : spec.gemm.block_scaled) {
     scale = load("row_scale", {1, 0});
   }
   if (spec.gemm.block_scaled) {
     const Tile column_scale = load("column_scale", {0, 1});
-    scale = scale ? *scale * column_scale : column_scale;
+    // Where each element has its own product of scales, this order needs no register for it, and
+    // starts before the columns' scales have arrived.
+    if (scale && spec.gemm.channel_blocks) partial = partial * *scale;
+    scale = scale && !spec.gemm.channel_blocks ? *scale * column_scale : column_scale;
   }
   p.store(scale ? fma(partial, *scale, accumulator) : accumulator + partial,
           p.view("accumulator", Format::fp32, {}));

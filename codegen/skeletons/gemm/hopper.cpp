@@ -39,7 +39,8 @@ void add_loaders(Geometry& g, const Gemm& gemm) {
   if (g.warpgroups == 2 &&
       g.accumulators >= (g.promotes || gemm.expands() ? 64 : max_accumulators)) {
     const bool crowded = gemm.repacked;
-    g.loader_registers = g.overlaps ? 24 : (gemm.routed && !crowded) || copies_scales ? 56 : 40;
+    const bool needs_all = g.overlaps || (gemm.channel_blocks && !gemm.routed);
+    g.loader_registers = needs_all ? 24 : (gemm.routed && !crowded) || copies_scales ? 56 : 40;
   }
   // Only a whole warpgroup can give up registers.
   g.threads += g.loader_registers != 0 ? warpgroup_threads : box_loaders + g.copiers;
