@@ -131,8 +131,7 @@ void KeptPlan::find_pieces(std::span<const tilecast_region> regions) {
   }
 }
 
-Move KeptPlan::move_of(const Piece& piece, std::span<const void* const> addresses,
-                       tilecast_stream stream) const {
+Move KeptPlan::move_of(const Piece& piece, std::span<const void* const> addresses) const {
   const auto distance_of = [&](std::size_t region) {
     return std::bit_cast<std::uintptr_t>(addresses[region]) - region_starts_[region];
   };
@@ -148,11 +147,6 @@ Move KeptPlan::move_of(const Piece& piece, std::span<const void* const> addresse
   if (distance % piece.alignment != 0) {
     refuse("addresses[{}] is {}, which leaves {} less aligned than the plan's {} bytes", first,
            addresses[first], buffer.name(), piece.alignment);
-  }
-  if (distance != 0 &&
-      !is_on(buffer.device, std::bit_cast<void*>(piece.start + distance), stream)) {
-    refuse("addresses[{}] is {}, but the plan needs {} in the memory of {}", first,
-           addresses[first], buffer.name(), device_text(buffer.device));
   }
   return {piece.start, piece.bytes, distance};
 }
@@ -176,9 +170,19 @@ void KeptPlan::run(std::span<const void* const> addresses,
   }
   boost::container::small_vector<Move, unallocated_pieces> moves;
   boost::container::small_vector<std::pair<std::uint64_t, const Piece*>, unallocated_pieces> placed;
+  std::optional<std::size_t> previous;
   for (const Piece& piece : pieces_) {
-    placed.emplace_back(
-        piece.start + moves.emplace_back(move_of(piece, addresses, stream)).distance, &piece);
+    const std::uint64_t start =
+        piece.start + moves.emplace_back(move_of(piece, addresses)).distance;
+    placed.emplace_back(start, &piece);
+    const std::size_t region = piece.regions.front();
+    const Buffer& buffer = piece.buffers.front();
+    // Asking the driver takes long, and a list's region may have hundreds of pieces.
+    if (std::exchange(previous, region) != region && start != piece.start &&
+        !is_on(buffer.device, std::bit_cast<void*>(start), stream)) {
+      refuse("addresses[{}] is {}, but the plan needs {} in the memory of {}", region,
+             addresses[region], buffer.name(), device_text(buffer.device));
+    }
   }
   std::ranges::sort(placed);
   // The piece so far that ends last, and the written one that does.

@@ -67,8 +67,7 @@ class KeptPlan {
   /// The one operation that has scalars, or null.
   [[nodiscard]] const Operation* taker_of_scalars() const;
   void find_pieces(std::span<const tilecast_region> regions);
-  [[nodiscard]] Move move_of(const Piece& piece, std::span<const void* const> addresses,
-                             tilecast_stream stream) const;
+  [[nodiscard]] Move move_of(const Piece& piece, std::span<const void* const> addresses) const;
 
   std::deque<Operation> operations_;
   StepStorage storage_;
