@@ -284,3 +284,21 @@ def test_bad_calls_name_their_cause(device):
     for cause, call in bad_calls(device).items():
         with pytest.raises(tilecast.InvalidArgumentError, match=cause):
             call()
+
+
+@pytest.mark.parametrize("recipe", TOLERANCES)
+def test_tiny_gradients_are_not_flushed(device, recipe):
+    """A power of two moves every scale, and changes no code."""
+    for function, tensors in (
+        (training.linear, linear_tensors(device)),
+        (layer, layer_tensors(device)),
+    ):
+        result = function(**tensors, recipe=recipe)
+        leaves = [each for each in tensors.values() if each.requires_grad]
+        gradient = randn(*result.shape, device=device, seed=9).to(result.dtype)
+        usual, tiny = (
+            torch.autograd.grad(result, leaves, gradient * factor, retain_graph=True)
+            for factor in (1, 2.0**-70)
+        )
+        for found, expected in zip(tiny, usual, strict=True):
+            assert relative_error(found.double() * 2.0**70, expected) < 1e-3

@@ -16,7 +16,9 @@ TOKEN_UNIT = 16
 #: With the scales as a GEMM reads them fastest.
 BLOCKS = Format("fp8-1x128", scale_layout="column-major")
 BF16 = Format("bf16")
-_ROWS, _TENSOR = Format("fp8-row"), Format("fp8-tensor")
+#: The usual floor, 1e-10, would flush small gradients to zero.
+_ROWS = Format("fp8-row", amax_floor=1e-35)
+_TENSOR = Format("fp8-tensor")
 
 
 class Recipe(NamedTuple):
