@@ -5,9 +5,9 @@ It fails unless the loss falls, and the two smoothed losses end within 1% of eac
 
 import argparse
 import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import torch
 import transformers
@@ -38,6 +38,13 @@ def make_model(tiny: bool, seed: int) -> nn.Module:
     )
     model: nn.Module = transformers.Qwen3MoeForCausalLM(config)
     return model.to(DEVICE)
+
+
+def standard_library() -> bytes:
+    """About as much text as a run sees, so that the model cannot learn it by heart."""
+    folder = Path(sysconfig.get_path("stdlib"))
+    paths = sorted([*folder.glob("*.py"), *folder.glob("*/*.py")])
+    return b"".join(path.read_bytes() for path in paths if path.parent.name != "test")
 
 
 def train(model: nn.Module, batches: Tensor) -> Tensor:
@@ -78,15 +85,15 @@ def plot(curves: dict[str, Tensor], steps: int, path: Path) -> None:
 def main(words: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--text", type=Path, help="default: the language reference that comes with Python")
+    add("--text", type=Path, help="default: the source of Python's standard library")
     add("--recipe", default="fp8-block", choices=["fp8-block", "fp8-row", "fp8-tensor"])
     add("--steps", type=int, default=1000)
     add("--seed", type=int, default=0)
     add("--tiny", action="store_true", help="a model and batches that the emulator has time for")
     add("--plot", type=Path, metavar="FILE", help="draws both curves; needs matplotlib")
     options = parser.parse_args(words)
-    sequences, length = (2, 32) if options.tiny else (16, 256)
-    text = options.text.read_bytes() if options.text else "".join(topics.values()).encode()
+    sequences, length = (2, 32) if options.tiny else (32, 256)
+    text = options.text.read_bytes() if options.text else standard_library()
     if len(text) <= length or options.steps < 10:
         parser.error(f"it needs a text of over {length} bytes, and at least 10 steps")
 

@@ -170,7 +170,7 @@ def test_a_change_that_compiled_calls_missed_raises_before_the_step(device):
 
 @pytest.mark.gpu
 def test_a_graph_does_not_keep_reused_weights(device):
-    model, x = two_layers(device), randn(16, 256, device=device)
+    model, x = two_layers(device), randn(16, 144, device=device)
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad():
         model(x)
