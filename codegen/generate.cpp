@@ -137,7 +137,9 @@ std::string primitives_used_by(StringRef source, const Target& target) {
   std::string text;
   for (const Primitive& primitive : llvm::reverse(primitives())) {
     if (!used.contains(primitive.name)) continue;
-    const std::string_view definition = target.is_emulator() ? primitive.host : primitive.cuda;
+    const std::string_view definition = target.is_emulator() ? primitive.host
+                                        : target.has_fp8()   ? primitive.cuda
+                                                             : primitive.ampere;
     for_each_token(definition, note);
     text.insert(0, std::string(definition) + "\n\n");
   }

@@ -9,7 +9,8 @@ namespace tilecast::codegen {
 struct Primitive {
   std::string_view name;
   std::string_view cuda;
-  std::string_view host;  ///< The emulator's version.
+  std::string_view ampere;  ///< For the cards before sm_89.
+  std::string_view host;    ///< The emulator's version.
 };
 
 /// Each comes after those that it uses.

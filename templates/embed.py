@@ -23,9 +23,9 @@ def render(template: str, **flags: bool | str) -> str:
     return environment.get_template(template).render()
 
 
-def primitives(*, host: bool) -> dict[str, str]:
+def primitives(*, host: bool = False, ampere: bool = False) -> dict[str, str]:
     """Maps each primitive's name to its definition, in the order of the templates."""
-    _, *parts = MARKER.split(render("primitives.j2", host=host))
+    _, *parts = MARKER.split(render("primitives.j2", host=host, ampere=ampere))
     return {name: text.strip() for name, text in zip(parts[::2], parts[1::2], strict=True)}
 
 
@@ -52,10 +52,11 @@ def main() -> None:
     identity = hashlib.sha256()
     for source in arguments.sources:
         identity.update(source.read_bytes())
-    host = primitives(host=True)
+    host, ampere = primitives(host=True), primitives(ampere=True)
     entries = "".join(
-        f'    {{"{name}", R"cuda({cuda})cuda", R"host({host[name]})host"}},\n'
-        for name, cuda in primitives(host=False).items()
+        f'    {{"{name}", R"cuda({cuda})cuda", R"cuda({ampere[name]})cuda",'
+        f' R"host({host[name]})host"}},\n'
+        for name, cuda in primitives().items()
     )
     arguments.output.write_text(
         '#include "codegen/codegen.h"\n'

@@ -6,7 +6,7 @@
 namespace tilecast::tile {
 namespace {
 
-/// What a block can have on every supported card; sm_89 and sm_120 set the limit.
+/// What a block can have on every supported card; sm_86, sm_89 and sm_120 set the limit.
 constexpr std::int64_t max_shared_bytes = std::int64_t{99} * 1024;
 
 void place_barrier(mlir::Operation& before) {

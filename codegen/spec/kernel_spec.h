@@ -75,8 +75,12 @@ struct Target {
   std::uint8_t sm = 90;  ///< 10 * major + minor, or 0 for the emulator.
   char suffix = 'a';     ///< 'a', 'f' or 0.
 
+  static constexpr int oldest_sm = 80;
+
   static constexpr Target emulator() { return {0, 0}; }
   [[nodiscard]] bool is_emulator() const { return sm == 0; }
+  /// Conversions and MMAs, which Ampere lacks.
+  [[nodiscard]] bool has_fp8() const { return is_emulator() || sm >= 89; }
   /// "sm_90a" or "emulator".
   [[nodiscard]] std::string name() const;
   bool operator==(const Target&) const = default;

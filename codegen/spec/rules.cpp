@@ -104,7 +104,8 @@ void check_ranges(const KernelSpec& spec) {
     require(std::has_single_bit(align) && align <= 16,
             "align and row-align must be 1, 2, 4, 8 or 16");
   }
-  require(spec.target.is_emulator() || spec.target.sm >= 89, "the target must be sm_89 or newer");
+  require(spec.target.is_emulator() || spec.target.sm >= Target::oldest_sm,
+          "the target must be sm_80 or newer");
 }
 
 void check_combination(const KernelSpec& spec) {

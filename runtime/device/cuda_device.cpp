@@ -26,6 +26,19 @@ bool uses_dependent_launch(int sm, int driver_version) {
   return wanted && sm >= 90 && driver_version >= 12030;
 }
 
+/// The card's own compute capability, or the older one that the environment has it run as.
+int capability_to_use(int own) {
+  static const std::string asked = environment_keyword("TILECAST_PTX_TARGET");
+  if (asked.empty()) return own;
+  for (const int sm : {80, 86, 89}) {
+    if (asked == fmt::format("compute_{}", sm) && sm <= own) return sm;
+  }
+  refuse(
+      "TILECAST_PTX_TARGET is '{:.64}', but must be compute_80, compute_86 or compute_89, and no "
+      "newer than the GPU's compute capability of {}.{}",
+      asked, own / 10, own % 10);
+}
+
 /// A CUkernel serves every context, unlike a CUfunction.
 class CudaKernel final : public LoadedKernel {
  public:
@@ -83,8 +96,10 @@ class CudaDevice final : public Device {
     api_.check(api_.cuDeviceGetName(name.data(), name.size() - 1, device), "read the GPU's name");
     std::size_t memory_bytes = 0;
     api_.check(api_.cuDeviceTotalMem(&memory_bytes, device), "read the GPU's memory size");
-    const int sm = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    const int own = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    const int sm = capability_to_use(own);
+    output_ = sm == own ? NvrtcOutput::cubin : NvrtcOutput::ptx;
     const int sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     info_ = {.id = ordinal,
              .name = name.data(),
@@ -96,11 +111,13 @@ class CudaDevice final : public Device {
     dependent_launch_ = uses_dependent_launch(sm, api_.version);
   }
 
-  std::string compiler_identity() override { return nvrtc_identity(); }
+  std::string compiler_identity() override {
+    return nvrtc_identity() + (output_ == NvrtcOutput::ptx ? " ptx" : "");
+  }
 
   std::string compile(const codegen::GeneratedKernel& kernel) override {
     require_loadable_cubins(info_.target, api_.version);
-    return nvrtc_compile(kernel, info_.target, NvrtcOutput::cubin);
+    return nvrtc_compile(kernel, info_.target, output_);
   }
 
   std::unique_ptr<LoadedKernel> load(std::string_view binary,
@@ -272,6 +289,7 @@ class CudaDevice final : public Device {
   const Driver& api_;
   GpuContext gpu_;
   CudaChains chains_;
+  NvrtcOutput output_ = NvrtcOutput::cubin;  ///< The driver compiles PTX for a newer card.
   bool dependent_launch_ = false;
   std::mutex pool_mutex_;
   std::atomic<CUmemoryPool> pool_{nullptr};

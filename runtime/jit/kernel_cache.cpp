@@ -71,10 +71,9 @@ KernelBuild& build_for(Device& device, const KernelSpec& spec) {
 }
 
 void require_supported(const DeviceInfo& info) {
-  constexpr int first_with_fp8 = 89;
-  if (info.target.is_emulator() || info.target.sm >= first_with_fp8) return;
+  if (info.target.is_emulator() || info.target.sm >= codegen::Target::oldest_sm) return;
   fail(TILECAST_ERROR_UNSUPPORTED,
-       "GPU {} ({}) has compute capability {}.{}, but 8.9 or newer is needed", info.id, info.name,
+       "GPU {} ({}) has compute capability {}.{}, but 8.0 or newer is needed", info.id, info.name,
        info.target.sm / 10, info.target.sm % 10);
 }
 

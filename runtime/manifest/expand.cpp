@@ -39,6 +39,8 @@ struct Destination {
 };
 
 std::int64_t usual_sm_count(codegen::Target target) {
+  if (target.sm == 80) return 108;
+  if (target.sm == 86) return 84;
   if (target.sm == 89) return 142;
   if (target.sm / 10 == 10) return 148;
   return target.sm == 120 ? 188 : GemmProblem().sm_count;

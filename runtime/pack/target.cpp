@@ -20,8 +20,8 @@ codegen::Target parse_card_target(std::string_view text) {
     refuse("the target '{}' is a family, but each card takes its own kernels; name each, as sm_{}",
            text, sm);
   }
-  if (sm < 89 || !(suffix.empty() || suffix == "a")) {
-    refuse("the target is '{:.64}', but must be emulator, or a GPU from sm_89 on, such as sm_90a",
+  if (sm < codegen::Target::oldest_sm || !(suffix.empty() || suffix == "a")) {
+    refuse("the target is '{:.64}', but must be emulator, or a GPU from sm_80 on, such as sm_90a",
            text);
   }
   return {sm, sm == 90 ? 'a' : '\0'};

@@ -52,6 +52,16 @@ GemmSchedule automatic_schedule(const Step& gemm, const DeviceInfo& device) {
   return best;
 }
 
+void check_has_mma(const Step& gemm, const DeviceInfo& device) {
+  const codegen::Target target = device.target;
+  if (target.has_fp8() || !is_fp8(gemm.spec.input)) return;
+  fail(TILECAST_ERROR_UNSUPPORTED,
+       "a GEMM of FP8 activations needs compute capability 8.9, but {} has {}.{}; keep the "
+       "activations in BF16 or FP16, which FP8 weights also take (in a layer, set moe_format to "
+       "unquantized)",
+       device_text(device.id), target.sm / 10, target.sm % 10);
+}
+
 }  // namespace
 
 codegen::GemmProblem problem_of(const Step& gemm) {
@@ -76,6 +86,7 @@ void check_has_loop(codegen::MainLoop loop, const DeviceInfo& device, const char
 
 std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& device) {
   const auto [spec, problem] = Question(gemm, device);
+  check_has_mma(gemm, device);
   check_has_loop(spec.gemm.schedule.loop, device, "main_loop");
   std::vector<GemmSchedule> ranked = ranked_gemm_schedules(spec, problem);
   if (ranked.empty()) {
@@ -88,6 +99,7 @@ std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& 
 }
 
 GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device) {
+  check_has_mma(gemm, device);
   codegen::KernelSpec spec = gemm.spec;
   GemmSchedule& schedule = spec.gemm.schedule;
   if (!has_schedule(spec)) schedule = automatic_schedule(gemm, device);

@@ -123,7 +123,7 @@ TEST_F(PackCommand, AFailureLeavesTheFilesAsTheyWere) {
   EXPECT_TRUE(
       failed(build("bad.txt", "emulator"), 1, "bad.txt:1: a pack needs the program's text"));
   EXPECT_TRUE(failed(build("none.txt", "emulator"), 1, "none.txt"));
-  EXPECT_TRUE(failed(build("a.txt", "sm_80"), 1, "from sm_89 on"));
+  EXPECT_TRUE(failed(build("a.txt", "sm_75"), 1, "from sm_80 on"));
   EXPECT_TRUE(failed(build("a.txt", "sm_100f"), 1, "is a family"));
   EXPECT_TRUE(failed(build("a.txt", "emulator", "./a.txt"), 1, "./a.txt exists and is not a pack"));
   EXPECT_TRUE(failed(build("a.txt", "emulator", "none/a.pack"), 1, "cannot create a file in none"));

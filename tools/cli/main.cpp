@@ -161,7 +161,7 @@ void add_emit(CLI::App& app) {
       ->type_name("FILE");
   command->add_option("--stage", arguments->stage_name, "How far to take it (default: cuda)")
       ->transform(one_of(stages));
-  command->add_option("--target", arguments->target, "Such as sm_89, sm_90a (default) or sm_120");
+  command->add_option("--target", arguments->target, "Such as sm_80, sm_90a (default) or sm_120");
   command
       ->add_option("-o,--output", arguments->output,
                    "Write to a new file, or replace an earlier output")

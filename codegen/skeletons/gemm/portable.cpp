@@ -6,7 +6,7 @@ namespace tilecast::codegen {
 constinit const Architecture portable_architecture{
     .loop = MainLoop::portable,
     .loop_template = "loops/portable",
-    .shared_limit = 99 * 1024,  // That of sm_89 and sm_120.
+    .shared_limit = 99 * 1024,  // That of sm_86, sm_89 and sm_120.
     .least_stages = 2,
     .most_stages = 6,
     .target_defect = [](const Target&) -> const char* { return nullptr; },

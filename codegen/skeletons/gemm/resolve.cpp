@@ -36,6 +36,7 @@ void check_operands(const KernelSpec& spec) {
             "in and by must be both bf16, both fp16, or each e4m3 or e5m2; other weights need "
             "their recipe, as in expanded=int4 repacked=yes");
   }
+  require(halves || spec.target.has_fp8(), "a GEMM of FP8 activations needs sm_89 or newer");
   require(!gemm.block_scaled || !halves, "block-scaled needs FP8 operands");
   require(!gemm.channel_blocks || (gemm.block_scaled && !gemm.expands()),
           "channel-blocks needs block-scaled, and weights that are not expanded");

@@ -14,7 +14,7 @@ constexpr int batches = 201;
 
 constexpr const char* empty_kernel = R"(
 .version 7.8
-.target sm_89
+.target sm_80
 .address_size 64
 .visible .entry empty(.param .u64 a, .param .u64 b, .param .u64 c, .param .u64 d,
                       .param .u64 e, .param .u64 f, .param .u64 g, .param .u64 h) { ret; }
