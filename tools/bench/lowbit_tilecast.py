@@ -11,6 +11,7 @@ from lowbit_weights import CACHED_WEIGHTS, INT4_GROUP, Weights
 
 import tilecast.torch as tc
 from tilecast import Format
+from tilecast.torch.modules._operands import multiplies_fp8
 
 OURS = "tilecast"
 OWN_FP8 = "FP8"
@@ -58,5 +59,6 @@ def entrants(case: Case, problem: Problem, accumulations: Collection[str]) -> It
         if form.has_fp8_activations and "fast" in accumulations:
             options = {"fast_accumulation": True}
             yield Entrant(OURS, "fast", form, partial(_load, problem, form, options))
-    if case.subject.kind == "linear" or case.forms[0].has_fp8_activations:
+    compares = case.subject.kind == "linear" or case.forms[0].has_fp8_activations
+    if compares and multiplies_fp8(problem.input.device):
         yield Entrant(OWN_FP8, "", FP8, partial(_load, problem, FP8, {}))

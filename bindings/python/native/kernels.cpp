@@ -41,6 +41,11 @@ void define_kernels(nb::module_& module) {
     check(tilecast_get_counter(tilecast_counter(counter), &value));
     return value;
   });
+  module.def("compute_capability", [](tilecast_device device) {
+    std::int64_t value = 0;
+    check(tilecast_device_get_attribute(device, TILECAST_DEVICE_COMPUTE_CAPABILITY, &value));
+    return value;
+  });
   module.def("load_pack_file", [](const nb::bytes& path) {
     check(call_unlocked(tilecast_pack_load_file, path.c_str()));
   });

@@ -61,7 +61,7 @@ class TilecastConfig(QuantizationConfig):  # type: ignore[misc]
 
     @classmethod
     def get_min_capability(cls) -> int:
-        return 89
+        return 80
 
     @staticmethod
     def get_config_filenames() -> list[str]:

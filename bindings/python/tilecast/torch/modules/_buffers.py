@@ -16,7 +16,7 @@ from .._quantized import QuantizedTensor, repacked
 
 #: On the emulator it would take long, and the weights are mostly on their way to a GPU or a file.
 REPACKING_DEVICES = ("cuda",)
-_FIRST_CALLS = threading.Lock()
+FIRST_CALLS = threading.Lock()
 
 
 def alignment_of(buffer: str) -> int:
@@ -148,7 +148,7 @@ class WeightBuffers(nn.Module):
             if is_eager(codes) and codes.is_cuda and torch.cuda.is_current_stream_capturing():
                 self._captured = True
             elif is_eager(codes):
-                with _FIRST_CALLS:
+                with FIRST_CALLS:
                     self._repack()
         return self._weight(name)
 

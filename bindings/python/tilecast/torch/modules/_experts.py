@@ -177,15 +177,16 @@ class Experts(QuantizedModule):
         """Takes [tokens, hidden] and two of [tokens, top_k]. Others' ids, and -1, add nothing."""
         check_tensor("Experts", "hidden_states", hidden_states, rank=2)
         # The layer quantizes them itself, while it routes.
-        in_fp8 = self._chosen != "unquantized"
+        in_fp8 = self.activations != "unquantized"
         x = hidden_states if in_fp8 else self._activations(hidden_states)
         return self._run(x, top_k_index, top_k_weights, hidden_states.dtype)
 
     @property
     def _moe_format(self) -> Literal[ChosenActivations, "mxfp8"] | None:
+        chosen = self.activations
         if self._order == "standard":
             return None
-        return "mxfp8" if self._asked is None and self.format.name == "mxfp8" else self._chosen
+        return "mxfp8" if self._asked is None and self.format.name == "mxfp8" else chosen
 
     def _run(
         self, x: Tensor | QuantizedTensor, ids: Tensor, weights: Tensor, dtype: torch.dtype

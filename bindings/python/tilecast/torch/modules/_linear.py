@@ -97,7 +97,7 @@ class Linear(_OneWeight):
         return apply("FrozenLinear", output, input, self.bias, *self._frozen())
 
     def _multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:
-        in_groups = self._chosen == "fp8-group"
+        in_groups = self.activations == "fp8-group"
         x = quantize(input, _GROUPS) if in_groups else self._activations(input)
         return gemm(
             x,

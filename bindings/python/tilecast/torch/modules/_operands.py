@@ -1,7 +1,11 @@
 """Which activations go with a module's weights, and the order that those then take."""
 
+import functools
 from typing import Literal, get_args
 
+import torch
+
+from ... import _native
 from ..._abi import check_choice
 from ..._layout import order_for, orders_of
 from ...errors import InvalidArgumentError
@@ -10,6 +14,12 @@ from ...formats import Format, _recipe_of
 ChosenActivations = Literal["unquantized", "fp8-row", "fp8-group"]
 #: As in repack(), the last two are other names for "unquantized".
 Activations = Literal[ChosenActivations, "bf16", "fp16"]
+
+
+@functools.cache
+def multiplies_fp8(device: torch.device) -> bool:
+    """Ampere has no tensor cores for it."""
+    return device.type != "cuda" or _native.compute_capability(device.index) >= 89
 
 
 def _canonical(activations: Activations) -> ChosenActivations:

@@ -47,7 +47,8 @@ def replace_modules(
     name matches a glob of `skip`. So does what the kernels cannot take; then one warning names all
     that was left, and why. With `device`, each module moves there as it is quantized.
 
-    `activations` is what the modules' inputs become. By default they are FP8 with FP8 weights.
+    `activations` is what the modules' inputs become. By default they are FP8 with FP8 weights,
+    except on Ampere, where they stay in 16 bits.
 
     With `train`, the modules keep their parameters, and `format` names the recipe by which each
     step quantizes them; see docs/training.md.

@@ -18,13 +18,20 @@ from .._buffers import (
     dense_copy,
 )
 from .._checkpoints.encoded import storable_amax
+from .._ops import is_eager
 from .._quantize import quantize
 from .._quantized import PARTS, QuantizedTensor
 from .._scaling import compute_amax
 from ..training._frozen import dequantized
-from ._buffers import alignment_of, as_buffer, needs_copy, overwrite
+from ._buffers import FIRST_CALLS, alignment_of, as_buffer, needs_copy, overwrite
 from ._lazy import LazyWeight
-from ._operands import Activations, ChosenActivations, best_order, choose_activations
+from ._operands import (
+    Activations,
+    ChosenActivations,
+    best_order,
+    choose_activations,
+    multiplies_fp8,
+)
 from ._reordering import in_models_order, in_stored_order
 from ._state_dicts import StoredWeights
 
@@ -147,7 +154,25 @@ class QuantizedModule(StoredWeights):
     @property
     def activations(self) -> ChosenActivations:
         """What the input becomes for the GEMMs."""
+        # Unpickling, and accelerate's moves, do not tell a module of its new device.
+        if self._default_is_unusable():
+            with FIRST_CALLS:
+                self._repack()
         return self._chosen
+
+    def _default_is_unusable(self) -> bool:
+        if self._chosen == "unquantized" or self._asked is not None or self._loading:
+            return False
+        codes: Any = self._buffers[f"{self.WEIGHTS[0]}_codes"]
+        return is_eager(codes) and not multiplies_fp8(codes.device)
+
+    def _repack(self) -> None:
+        if self._default_is_unusable():
+            self._order = best_order(self.format, "unquantized")
+            for name in self.WEIGHTS if self._has_own_scales else ():
+                self._hold(name, _with_own_scales(self._weight(name)))
+            self._chosen = "unquantized"
+        super()._repack()
 
     def add_placeholder(self) -> None:
         """An empty parameter, for a parent that asks `next(self.parameters())` for its dtype."""
@@ -215,7 +240,7 @@ class QuantizedModule(StoredWeights):
             self.register_buffer(key, part, persistent=False)
 
     def _activations(self, x: Tensor) -> Tensor | QuantizedTensor:
-        if self._chosen != "unquantized":
+        if self.activations != "unquantized":
             return quantize(x, self._chosen)
         if not self.format._scaling:
             return x.to(self._codes_dtype)
