@@ -70,6 +70,7 @@ Call::Call(const Product& description)
       weights(make_weights(product)),
       output(make_tensor(product.output)),
       config(make_config(product.output)) {
+  if (product.has_fp8_operands()) end_without_fp8_mma();
   const Scheme& scheme = product.output;
   output.set_data(nullptr, scheme.dtype, {product.output_rows(), product.width()});
   if (!reference::is_wide(scheme.dtype) && (!scheme.is_per_tensor() || product.keeps_scale_inv)) {

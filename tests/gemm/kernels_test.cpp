@@ -233,6 +233,43 @@ TEST(GemmKernels, OfThePortableLoopDoNotSpillOnAda) {
   }
 }
 
+using GemmAmpereKernels = testing::TestWithParam<std::string>;
+INSTANTIATE_TEST_SUITE_P(, GemmAmpereKernels, testing::Values("sm_80", "sm_86"),
+                         [](const auto& target) { return target.param; });
+
+TEST_P(GemmAmpereKernels, OfEveryKindCompile) {
+  TILECAST_SKIP_WITHOUT_NVRTC();
+  const std::string tile = " loop=portable tokens=64 channels=64 stages=2 m-side=";
+  for (const std::string& spec : std::initializer_list<std::string>{
+           "gemm in=bf16 out=e4m3 recipe=tensor activation=gelu" + tile + "tokens",
+           "gemm in=fp16 batches=k transposed-in=yes transposed-by=yes" + tile + "tokens",
+           "gemm in=bf16 expanded=nvfp4 out=e2m1 recipe=nvfp4" + tile + "channels",
+           "gemm in=bf16 expanded=mxfp8 batches=host" + tile + "channels",
+           "gemm in=fp16 expanded=128x128 repacked=yes" + tile + "channels",
+           "gemm in=fp16 expanded=int4 repacked=yes" + tile + "channels",
+           "repack in=bf16 expanded=nvfp4", "route experts=256", "combine width=7168 top-k=8"}) {
+    EXPECT_THAT(emit(spec + " target=" + GetParam(), TILECAST_STAGE_CUBIN), StartsWith("\177ELF"))
+        << spec;
+  }
+}
+
+TEST_P(GemmAmpereKernels, OfFp8ActivationsAreRefused) {
+  EXPECT_THAT([] { emit("gemm in=e4m3 target=" + GetParam(), TILECAST_STAGE_SPEC); },
+              testing::ThrowsMessage<Error>(HasSubstr("FP8 activations needs sm_89")));
+}
+
+TEST(GemmKernels, OfAFourBitLayerDoNotSpillOnAmpere) {
+  TILECAST_SKIP_WITHOUT_NVRTC();
+  for (const char* tile : {"tokens=8 channels=128 stages=3", "tokens=32 channels=256 stages=3",
+                           "tokens=128 channels=256 stages=3"}) {
+    const std::string spec = fmt::format(
+        "gemm in=bf16 expanded=mxfp4 repacked=yes batches=device routed=yes swiglu=yes "
+        "loop=portable m-side=channels {} target=sm_80",
+        tile);
+    EXPECT_THAT(compile_for("sm_80", spec).log, HasSubstr(" 0 bytes spill stores")) << spec;
+  }
+}
+
 TEST(GemmKernels, AHandfulServeEveryTokenCount) {
   for (const Inputs& inputs : {deepseek, both_bf16}) {
     for (const auto& [n, k] : {std::pair{7168, 2048}, {4096, 7168}, {576, 7168}}) {

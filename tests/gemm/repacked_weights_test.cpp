@@ -63,6 +63,7 @@ Product portable(Product product) {
 }
 
 void expect_correct(Product product) {
+  if (product.has_fp8_operands() && !has_fp8_mma_or_skips()) return;
   for (const bool exact : {true, false}) {
     product.exact = exact;
     ASSERT_TRUE(Job(product).runs_correctly());
@@ -109,6 +110,7 @@ TEST_P(GemmRepackedSweep, MatchTheReferenceWithAllActivations) {
     for (const Product& setting :
          {random.pick({decode, prefill, on_host, grouped(128)}), random.pick(fused)}) {
       Product product = of(activations, weights, setting);
+      if (product.has_fp8_operands() && !has_fp8_mma_or_skips()) continue;
       if (random.one_in(6)) product = portable(product);
       const std::vector<int64_t> schedules = Call(product).schedules();
       product.schedule = random.one_in(3) ? schedules.front() : random.pick(schedules);
@@ -137,6 +139,27 @@ TEST(GemmRepackedTiles, AnExpertsLastMayHaveAnyRows) {
       product.schedule = schedule_with(Call(product), {fmt::format("tokens={}", tokens)});
       expect_correct(product);
     }
+  }
+}
+
+TEST(GemmRepackedTiles, OfThePortableLoopTakeFewerInstructionsForFewRows) {
+  std::vector<Product> all{of({bf16}, mxfp4_weights, fc1(32, TILECAST_GATE_HALVES_UP_FIRST))};
+  if (has_time_for_more_kernels()) {
+    all.insert(
+        all.end(),
+        {of({bf16}, integer_weights(int4, 128), fc1(8, TILECAST_GATE_HALVES_GATE_FIRST)),
+         of({fp16}, integer_weights(uint4, 32, fp32),
+            fc1(64, TILECAST_GATE_INTERLEAVED_GATE_FIRST)),
+         of({bf16}, {e4m3, Scaled::blocks}, grouped(32)),
+         of({fp16}, {e4m3, Scaled::row}, grouped(64)), of({bf16}, mxfp4_weights, grouped(128))});
+  }
+  for (Product& product : all) {
+    const int32_t tokens = product.tile_size;
+    product.rows = {1, tokens / 4, tokens / 4 + 1, 0, tokens / 2, tokens / 2 + 1, tokens + 1};
+    product.variant.loop = TILECAST_MAIN_LOOP_PORTABLE;
+    product.schedule =
+        schedule_with(Call(product), {fmt::format("tokens={}", tokens), "channels=256"});
+    expect_correct(product);
   }
 }
 

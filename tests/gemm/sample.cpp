@@ -49,6 +49,7 @@ std::vector<Variant> variants(const Product& product, size_t turn) {
 }
 
 void expect_correct_in_sampled_kernels(Product product, size_t turn) {
+  if (product.has_fp8_operands() && !has_fp8_mma_or_skips()) return;
   Job ordinary(product);
   product.exact = true;
   Job exact(product);
@@ -88,6 +89,7 @@ void SharedKernels::choose_for(Call& call) {
 
 testing::AssertionResult SharedKernels::run_correctly(const Product& product,
                                                       const Operands& operands) {
+  if (product.has_fp8_operands() && !has_fp8_mma_or_skips()) return testing::AssertionSuccess();
   Job job(product, operands);
   choose_for(job);
   return job.runs_correctly();

@@ -61,6 +61,7 @@ Layer::Layer(const LayerCase& description)
       output(DeviceMatrix::output(c.dtype, c.tokens, c.hidden)),
       fc1_weights(make_tensor(c.formats.weights)),
       fc2_weights(make_tensor(c.second().weights)) {
+  if (c.formats.has_fp8_operands() || c.second().has_fp8_operands()) end_without_fp8_mma();
   fc1_values_ = load_weights(fc1_weights, c.formats, c.fc1_rows(), c.hidden);
   fc2_values_ = load_weights(fc2_weights, c.second(), c.hidden, c.intermediate);
   config.set_int(TILECAST_CONFIG_GATE_LAYOUT, c.gate_layout)

@@ -290,7 +290,7 @@ TEST(MoeTables, CountsOnTheHostAreRefused) {
 
 TEST(MoeKernels, CompileForEachKindOfGpu) {
   TILECAST_SKIP_WITHOUT_NVRTC();
-  for (const std::string spec : {"route experts=256 target=sm_89", "route int64=yes step=place",
+  for (const std::string spec : {"route experts=256 target=sm_80", "route int64=yes step=place",
                                  "route from=counts experts=1024", "combine width=2880 top-k=4"}) {
     EXPECT_FALSE(emit(spec, TILECAST_STAGE_CUBIN).empty()) << spec;
   }

@@ -65,7 +65,8 @@ tilecast_status try_emit(const std::string& spec) {
 }
 
 using Targets = testing::TestWithParam<std::string>;
-INSTANTIATE_TEST_SUITE_P(, Targets, testing::Values("sm_89", "sm_90a", "sm_100", "sm_120"),
+INSTANTIATE_TEST_SUITE_P(, Targets,
+                         testing::Values("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"),
                          [](const auto& target) { return target.param; });
 
 TEST_P(Targets, KernelsCompileToCubins) {

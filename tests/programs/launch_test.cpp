@@ -281,7 +281,7 @@ TEST(Programs, EmitTakesFieldsButNoUnfitScheduleOrUnknownHash) {
 TEST(Programs, TheExampleCompilesForEachGpu) {
   TILECAST_SKIP_WITHOUT_NVRTC();
   const Program program(int8_example);
-  for (const std::string target : {"sm_89", "sm_90a", "sm_100a", "sm_120"}) {
+  for (const std::string target : {"sm_80", "sm_90a", "sm_100a", "sm_120"}) {
     EXPECT_THAT(program.emit("width=7168 target=" + target, TILECAST_STAGE_CUBIN),
                 testing::StartsWith("\177ELF"));
   }

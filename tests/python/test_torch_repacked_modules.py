@@ -14,7 +14,7 @@ from torch_support import assert_same_bytes, draw_routing, layer_formula, randn,
 import tilecast
 import tilecast.torch as tc
 from tilecast import Format
-from tilecast.torch.modules import _buffers
+from tilecast.torch.modules import _buffers, _weights
 
 ASYMMETRIC = Format("int4", group_size=32, zero_point=True)
 KINDS = [(ASYMMETRIC, None), ("nvfp4", "fp8-group"), ("fp8-tensor", "unquantized")]
@@ -297,3 +297,30 @@ def test_errors_name_the_call(device, tmp_path):
         tc.from_pretrained(tmp_path, format="nvfp4")
     with pytest.raises(tilecast.Error, match=r"Format\(name, group_size="):
         tc.from_pretrained(tmp_path, format="int4", group_size=64)
+
+
+@pytest.mark.parametrize("format", ["fp8-tensor", "fp8-block"])
+@pytest.mark.parametrize("arrival", ["made there", "moved", "unpickled"])
+def test_fp8_weights_take_16_bits_by_default_on_ampere(monkeypatch, device, format, arrival):
+    def make(activations):
+        return nn.ModuleList(
+            each(device, format, activations)[0] for each in (make_linear, make_experts)
+        )
+
+    modules, expected = make(None), make("unquantized")
+    monkeypatch.setattr(_weights, "multiplies_fp8", lambda device: False)
+    if arrival == "made there":
+        modules = make(None)
+    elif arrival == "moved":
+        modules.to(device)
+    else:
+        modules = pickle.loads(pickle.dumps(modules))
+    calls = [
+        (randn(3, 160, device=device),),
+        (randn(3, 128, device=device), *draw_routing(3, 2, device)),
+    ]
+    for module, other, arguments in zip(modules, expected, calls, strict=True):
+        assert_same_bytes(module(*arguments), other(*arguments))
+        assert module.activations == "unquantized" and is_repacked(module)
+    asked = "fp8-row" if format == "fp8-tensor" else "fp8-group"
+    assert [each.activations for each in make(asked)] == [asked] * 2

@@ -242,6 +242,39 @@ TEST_F(MockDriver, APackedCubinThatItRefusesIsPassedOverOrElseNamed) {
   EXPECT_THAT(run(run_on_first), FailedWith(TILECAST_ERROR_DEVICE, "kernels.pack does not load"));
 }
 
+const Scenario as_ampere("as_ampere", [] {
+  int64_t capability = 0;
+  check(tilecast_device_get_attribute(0, TILECAST_DEVICE_COMPUTE_CAPABILITY, &capability));
+  EXPECT_EQ(capability, 80);
+  const std::array memory{Memory(1 << 16, 0), Memory(1 << 16, 0), Memory(1 << 16, 0)};
+  Tensor activations;
+  Tensor weights;
+  Tensor output;
+  weights.set_data(memory[1].data(), e4m3, {64, 128});
+  output.set_data(memory[2].data(), bf16, {4, 64});
+  const auto multiply = [&](tilecast_dtype dtype) {
+    activations.set_data(memory[0].data(), dtype, {4, 128});
+    return tilecast_gemm(activations.handle(), weights.handle(), output.handle(), nullptr, nullptr);
+  };
+  take_state();
+  EXPECT_TRUE(refused(multiply(e4m3), {"FP8 activations", "GPU 0 has 8.0", "BF16"},
+                      TILECAST_ERROR_UNSUPPORTED));
+  EXPECT_EQ(take_state().launches, 0);
+  check(multiply(bf16));
+  // Ampere's kernels do not wait for their predecessors.
+  const MockState state = take_state();
+  EXPECT_EQ(state.launches, 2);
+  EXPECT_EQ(state.dependent_launches, 0);
+});
+
+TEST_F(MockDriver, RunningAsAmpereTakesFp8WeightsButNotFp8Activations) {
+  environment_["TILECAST_PTX_TARGET"] = "compute_80";
+  EXPECT_THAT(run(as_ampere), SucceededWith(2, 0));
+  EXPECT_THAT(run(as_ampere), SucceededWith(0, 2));
+  environment_["TILECAST_PTX_TARGET"] = "compute_75";
+  EXPECT_THAT(run(run_on_first), FailedWith(TILECAST_ERROR_INVALID_ARGUMENT, "must be compute_80"));
+}
+
 TEST_F(MockDriver, OneThatIsTooOldIsNamed) {
   environment_["MOCK_DRIVER_VERSION"] = "11080";
   EXPECT_THAT(run(run_on_first), FailedWith(TILECAST_ERROR_UNAVAILABLE, "CUDA 11.8, but 12.0"));
@@ -296,6 +329,7 @@ const Scenario with_old_nvrtc("with_old_nvrtc", [] {
   };
   EXPECT_TRUE(needs(0, "", "quantize width=256 target=sm_90a"));
   EXPECT_TRUE(needs(0, "", "quantize recipe=mxfp4 width=256 target=sm_89"));
+  EXPECT_TRUE(needs(0, "", "quantize width=256 target=sm_80"));
   EXPECT_TRUE(needs(1, "sm_89, FP8 conversions", "quantize width=256 target=sm_89"));
   EXPECT_TRUE(needs(1, "sm_89, FP8 conversions", "dequantize in=e5m2 width=256 target=sm_89"));
   EXPECT_TRUE(needs(1, "lists", "quantize width=256 members=list"));

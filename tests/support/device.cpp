@@ -27,6 +27,18 @@ bool has_nvrtc() {
   return attribute_of(TILECAST_DEVICE_EMULATOR, TILECAST_DEVICE_NVRTC_VERSION) != 0;
 }
 
+bool has_fp8_mma_or_skips() {
+  if (!on_gpu() || attribute_of(device(), TILECAST_DEVICE_COMPUTE_CAPABILITY) >= 89) return true;
+  if (!testing::Test::IsSkipped()) [] { GTEST_SKIP() << "FP8 activations need sm_89"; }();
+  return false;
+}
+
+void end_without_fp8_mma() {
+  if (has_fp8_mma_or_skips()) return;
+  // GoogleTest takes this for a result that is reported already.
+  throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+}
+
 Tensor make_tensor(tilecast_recipe recipe) {
   Tensor tensor(recipe);
   // On a GPU the default stays, so that the library finds the device as it does for users.

@@ -14,6 +14,12 @@ inline bool on_gpu() { return device() != TILECAST_DEVICE_EMULATOR; }
 
 bool has_nvrtc();
 
+/// Whether device() multiplies FP8, as Ampere does not. If not, the test shows as skipped, and may
+/// go on with its other cases.
+bool has_fp8_mma_or_skips();
+/// Likewise, but ends the test, from any depth.
+void end_without_fp8_mma();
+
 /// An empty tensor on device().
 Tensor make_tensor(tilecast_recipe recipe = TILECAST_RECIPE_PER_TENSOR);
 
