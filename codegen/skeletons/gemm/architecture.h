@@ -14,7 +14,7 @@ namespace tilecast::codegen {
 struct Architecture {
   MainLoop loop;
   const char* loop_template;
-  int shared_limit;  ///< In bytes, for a block.
+  int (*shared_limit)(const Target&);  ///< In bytes, for a block.
   /// The depths of the rings that are candidates.
   int least_stages;
   int most_stages;
@@ -34,6 +34,9 @@ struct Architecture {
 /// `slowdown` multiplies the time spent computing.
 double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& problem,
                  double slowdown);
+
+/// The rows that are likely to be in use, with their tiles' padding.
+double likely_rows(const KernelSpec& spec, const GemmProblem& problem);
 
 extern const Architecture hopper_architecture, portable_architecture;
 /// A target's default is the first that serves it. The last serves all.

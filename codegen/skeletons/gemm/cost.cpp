@@ -112,16 +112,20 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
 
 }  // namespace
 
-double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& problem,
-                 double slowdown) {
-  const GemmSchedule& schedule = spec.gemm.schedule;
-  const auto real = [](std::int64_t number) { return static_cast<double>(number); };
+double likely_rows(const KernelSpec& spec, const GemmProblem& problem) {
   // A table's length allows each expert a tile of padding, and about half of them need it.
   const std::int64_t tiles =
       spec.gemm.batches == Batches::device
           ? std::max(std::min(problem.tiles, problem.batches), problem.tiles - problem.batches / 2)
           : problem.tiles;
-  const double rows = std::max(real(tiles * problem.tile_size), 1.0);
+  return std::max(static_cast<double>(tiles * problem.tile_size), 1.0);
+}
+
+double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& problem,
+                 double slowdown) {
+  const GemmSchedule& schedule = spec.gemm.schedule;
+  const auto real = [](std::int64_t number) { return static_cast<double>(number); };
+  const double rows = likely_rows(spec, problem);
   const double k_bytes = real(problem.k * bytes_of(spec.input));
   const double token_tiles = ceil_ratio(rows, schedule.tokens);
   const double items =

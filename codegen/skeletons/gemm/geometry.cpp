@@ -61,6 +61,7 @@ Geometry::Geometry(const KernelSpec& spec, bool with_table)
       weight_block(spec.gemm.expands() ? spec.gemm.weight_block() : 32),
       slice_size(spec.gemm.schedule.tokens * panels * swizzle_bytes +
                  spec.gemm.schedule.channels * weight_bytes),
+      slots(spec.gemm.schedule.stages + 1),
       has_table(with_table) {
   const int tokens = spec.gemm.schedule.tokens;
   divide_tile(*this, spec.gemm);
@@ -101,7 +102,7 @@ void Geometry::map_shared_memory(const Gemm& gemm) {
   slots_offset = scales_offset + slices * slice_scale_bytes;
   slot_bytes = (gemm.repacked ? schedule.channels * header_bytes : 0) +
                (scales_tokens ? schedule.tokens * 4 : 0);
-  claims_offset = slots_offset + (schedule.stages + 1) * slot_bytes;
+  claims_offset = slots_offset + slots * slot_bytes;
   table_offset = claims_offset + (shrinks ? 16 : 0);
   shares_offset = table_offset + (has_table ? 256 * tile::warp_size * 4 : 0);
   control_offset = shares_offset + (k_shares - 1) * threads_each * accumulators * 4;

@@ -92,7 +92,8 @@ struct Geometry {
   int slice_scale_bytes;
   int weight_scales_offset;  ///< In a slice's scales.
   /// What a tile needs once its stages are gone: the headers of repacked weights, then its tokens'
-  /// scales. The loaders are at most `stages` tiles ahead, so there is one slot more than that.
+  /// scales. Loaders are at most `stages` tiles ahead, so they need one slot more than that.
+  int slots;
   int slots_offset;
   int slot_bytes;
   int claims_offset;
@@ -105,7 +106,8 @@ struct Geometry {
   int table_offset;
   int shares_offset;
   int shared_bytes;
-  /// Blocks that fit on an SM. A second is the next kernel's, which can then start early.
+  /// Blocks that fit on an SM. In the Hopper loop a second is the next kernel's, which can then
+  /// start early.
   int resident_blocks = 1;
 };
 

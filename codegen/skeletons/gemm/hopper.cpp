@@ -209,7 +209,7 @@ std::string hopper_instructions(const Gemm& gemm, const Geometry& g, const std::
 constinit const Architecture hopper_architecture{
     .loop = MainLoop::hopper,
     .loop_template = "loops/hopper",
-    .shared_limit = hopper_shared_bytes,
+    .shared_limit = [](const Target&) { return hopper_shared_bytes; },
     .least_stages = 3,
     .most_stages = 16,
     .target_defect = [](const Target& target) -> const char* {

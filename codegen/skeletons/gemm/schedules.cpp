@@ -153,7 +153,7 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
       return "its stages have no room for the sums that splits exchange";
   }
   if (spec.gemm.routed && schedule.tokens > 128) return "a tile gathers at most 128 tokens";
-  if (geometry.shared_bytes > architecture.shared_limit) {
+  if (geometry.shared_bytes > architecture.shared_limit(spec.target)) {
     return "its stages do not fit in shared memory";
   }
   return nullptr;
