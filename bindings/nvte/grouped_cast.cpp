@@ -101,6 +101,7 @@ void quantize_group(NVTEGroupedTensor input_handle, NVTEGroupedTensor output_han
     Native target(output.describe(), members);
     check(tilecast_quantize(source.handle(), target.handle(), target.configure(options), stream));
   });
+  check_on_device(members, stream);
 }
 
 // A grouped view cannot take half of each row. But members of whole tiles have the scales of one
@@ -140,6 +141,7 @@ void quantize_scaled_group(NVTEGroupedTensor input_handle, NVTETensor scales_han
              .input = input.values({rows, 2 * width}),
              .scales = scales.leading({rows, 1})}
       .quantize(described, false, stream);
+  check_on_device(members, stream);
 }
 
 }  // namespace tilecast::nvte
@@ -155,6 +157,7 @@ void nvte_group_dequantize(NVTEGroupedTensor input, NVTEGroupedTensor output, cu
     const Native source(from.describe(), members);
     const Native target(Description::of(to.values(from.capacity())), members);
     check(tilecast_dequantize(source.handle(), target.handle(), stream));
+    check_on_device(members, stream);
   });
 }
 

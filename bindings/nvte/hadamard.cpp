@@ -4,6 +4,7 @@
 #include "bindings/nvte/describe.h"
 #include "bindings/nvte/grouped_tensor.h"
 #include "bindings/nvte/list.h"
+#include "bindings/nvte/offsets.h"
 #include "bindings/nvte/program.h"
 
 using namespace tilecast::nvte;
@@ -360,6 +361,7 @@ void nvte_group_hadamard_transform_amax_graph_safe(NVTEGroupedTensor input,
     check(tilecast_compute_amax(source.handle(), target.handle(),
                                 transforms ? target.configure(transform_with(mask_t)) : nullptr,
                                 stream));
+    check_on_device(members, stream);
   });
 }
 
@@ -379,5 +381,6 @@ void nvte_group_hadamard_transform_cast_fusion_graph_safe(
     const Native source(Description::of(from.values(to.capacity())), members);
     Native target(to.describe(), members);
     check(tilecast_quantize(source.handle(), target.handle(), target.configure(options), stream));
+    check_on_device(members, stream);
   });
 }

@@ -43,6 +43,20 @@ void RunningSums::run(cudaStream_t stream) const {
            stream);
 }
 
+void check_on_device(const Members& members, cudaStream_t stream) {
+  if (members.alignment == 1 || !members.vary()) return;
+  const auto low_words = [](const Matrix& table) {
+    return table.present() ? words_of(table, false) : Matrix();
+  };
+  Program(programs::check_members, {lines("if_rows", members.first_dims.present()),
+                                    lines("if_widths", members.last_dims.present()),
+                                    lines("if_offsets", members.offsets.present())})
+      .run(
+          {members.count, 1},
+          {low_words(members.first_dims), low_words(members.last_dims), low_words(members.offsets)},
+          {}, stream);
+}
+
 }  // namespace tilecast::nvte
 
 using namespace tilecast::nvte;

@@ -1,4 +1,4 @@
-// Running sums of sizes that are on the device.
+// Sizes that are on the device: their running sums, and their check.
 #pragma once
 
 #include "bindings/nvte/abi.h"
@@ -17,5 +17,10 @@ struct RunningSums {
 
   void run(cudaStream_t stream) const;
 };
+
+/// Traps, as the original does, if members with block scales are not whole tiles: callers leave no
+/// room for such a member's scales, so a native kernel may skip it. Those kernels stay inside their
+/// buffers, so this can follow them, and a refused call still launches nothing.
+void check_on_device(const Members& members, cudaStream_t stream);
 
 }  // namespace tilecast::nvte

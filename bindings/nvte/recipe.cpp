@@ -3,6 +3,7 @@
 
 #include "bindings/nvte/grouped_tensor.h"
 #include "bindings/nvte/list.h"
+#include "bindings/nvte/offsets.h"
 #include "bindings/nvte/program.h"
 #include "bindings/nvte/settings.h"
 #include "tilecast/state.h"
@@ -147,6 +148,7 @@ void nvte_group_compute_amax_with_config(NVTEGroupedTensor input, NVTEGroupedTen
     const CallOptions options(settings_of(config).noop);
     check(
         tilecast_compute_amax(source.handle(), target.handle(), target.configure(options), stream));
+    check_on_device(members, stream);
   });
 }
 

@@ -2,6 +2,7 @@
 #include "bindings/nvte/describe.h"
 #include "bindings/nvte/grouped_tensor.h"
 #include "bindings/nvte/list.h"
+#include "bindings/nvte/offsets.h"
 #include "bindings/nvte/program.h"
 #include "tilecast/layouts.h"
 
@@ -195,6 +196,7 @@ void swizzle_group(Group input, Group output, Way way, cudaStream_t stream) {
   if (steps.empty()) refuse("input has scales in no direction");
   all_or_none(steps.size(),
               [&](size_t i) { directions[steps[i].first].run(steps[i].second, stream); });
+  check_on_device(directions.front().members, stream);
 }
 
 }  // namespace

@@ -175,6 +175,13 @@ LogicalResult ExitUnlessOp::verify() {
   return fits ? success() : emitOpError("needs an i1 for each row of the tile");
 }
 
+LogicalResult AssertOp::verify() {
+  if (!getElementTypeOrSelf(getMask()).isSignlessInteger(1)) return emitOpError("needs an i1");
+  // It becomes a literal in the kernel's source.
+  const bool plain = llvm::all_of(getRule(), [](char c) { return llvm::isAlnum(c) || c == '_'; });
+  return plain ? success() : emitOpError("needs a name of letters, digits and underscores");
+}
+
 LogicalResult LookupOp::verify() {
   if (getTable().empty() || getTable().size() > warp_size) {
     return emitOpError("needs a table of 1 to ") << warp_size << " entries";

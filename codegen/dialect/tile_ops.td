@@ -266,6 +266,18 @@ def Tile_ExitUnlessOp : Tile_Op<"exit_unless"> {
   let hasVerifier = 1;
 }
 
+def Tile_AssertOp : Tile_Op<"assert", [MemoryEffects<[MemWrite]>, AllTypesMatch<["mask", "result"]>]> {
+  let summary = "Traps, and prints its name, if an i1 is false anywhere, and otherwise gives it back";
+  let description = [{
+    Elements past the domain's edge count too. On a GPU a trap spoils the context, so this is for
+    what the host cannot check.
+  }];
+  let arguments = (ins AnyType:$mask, SymbolNameAttr:$rule);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$rule $mask attr-dict `:` type($mask)";
+  let hasVerifier = 1;
+}
+
 def Tile_SweepOp : Tile_Op<"sweep", [RecursiveMemoryEffects, SingleBlock]> {
   let summary = "Runs its body for each strip of a tile that is too wide for registers";
   let description = [{

@@ -144,8 +144,8 @@ class Lowering {
       comment_on(op);
       const std::optional<Values> results =
           llvm::TypeSwitch<Operation*, std::optional<Values>>(&op)
-              .Case<ReadOp, WriteOp, RunOp, ReturnIfOp, mlir::scf::IfOp, mlir::scf::ForOp>(
-                  [&](auto it) { return lower(it); })
+              .Case<ReadOp, WriteOp, RunOp, ReturnIfOp, AssertOp, mlir::scf::IfOp,
+                    mlir::scf::ForOp>([&](auto it) { return lower(it); })
               .Default([&](Operation* it) -> std::optional<Values> {
                 if (const Value value = lower_expression(it)) return Values{value};
                 it->emitOpError("is not supported in a kernel");
@@ -240,6 +240,12 @@ class Lowering {
     const Value result = call(op.getPrimitive(), llvm::map_to_vector(op->getResultTypes(), c_type),
                               lookup(op.getInputs()));
     return result ? Values{result} : Values();
+  }
+
+  Values lower(AssertOp op) {
+    const Values mask = lookup(op.getMask());
+    emitc::VerbatimOp::create(b_, "assert_that({}, \"" + op.getRule().str() + "\");", mask);
+    return mask;
   }
 
   Values lower(ReturnIfOp op) {

@@ -52,7 +52,13 @@ class StripMiner {
     for (Operation* write : writes) {
       for (const Value operand : write->getOperands()) recompute(operand);
     }
-    for (Operation* write : writes) builder_.clone(*write, in_strip_);
+    for (Operation* write : writes) {
+      if (llvm::isa<AssertOp>(write)) {
+        recompute(write->getResult(0));
+      } else {
+        builder_.clone(*write, in_strip_);
+      }
+    }
   }
 
   void enter(SweepOp sweep) {
@@ -114,7 +120,7 @@ mlir::LogicalResult strip_mine(mlir::func::FuncOp kernel) {
     replaced.push_back(&op);
     // A strip cannot speak for the whole tile, and it is only a hint.
     if (llvm::isa<ExitUnlessOp>(op)) continue;
-    if (op.getNumResults() == 0) {
+    if (op.getNumResults() == 0 || llvm::isa<AssertOp>(op)) {
       writes.push_back(&op);
     } else if (auto reduce = llvm::dyn_cast<ReduceOp>(op); reduce && !varies(reduce)) {
       reductions.push_back(reduce);

@@ -9,6 +9,7 @@ namespace {
 constexpr auto operations = std::to_array<UserOperation>({
     {"func.return"},
     {"tile.activate"},
+    {"tile.assert"},
     {"tile.backward"},
     {"tile.broadcast"},
     {"tile.convert"},

@@ -164,7 +164,7 @@ bool is_allowed(llvm::StringRef operation, mlir::NamedAttribute attribute) {
   }
   return llvm::is_contained<llvm::StringRef>(
       {"activation", "alpha", "axis", "block", "columnwise", "combiner", "distance", "limit",
-       "of_up", "predicate", "recipe", "table", "value"},
+       "of_up", "predicate", "recipe", "rule", "table", "value"},
       attribute.getName().strref());
 }
 
@@ -306,7 +306,7 @@ void check_uses(FuncOp kernel) {
             "this chain of dependent operations is over the limit of ", max_depth);
     require(!writes || !llvm::isa<tile::ExitIfOp, tile::ExitUnlessOp>(op), op.getLoc(),
             op.getName().getStringRef(), " must come before all writes");
-    writes = writes || tile::writes_view(&op);
+    writes = writes || tile::writes_view(&op) || llvm::isa<tile::AssertOp>(op);
   }
   require(writes, kernel.getLoc(),
           "the program has no tile.store or tile.raise, nor any other write");

@@ -53,7 +53,7 @@ std::uint8_t check_epilogue(FuncOp kernel, std::size_t accumulators) {
   for (mlir::Operation& op : kernel.front()) {
     const mlir::Location at = op.getLoc();
     require(!llvm::isa<tile::RaiseOp, tile::ExitIfOp, tile::ExitUnlessOp, tile::HadamardOp,
-                       tile::RandomOp>(op),
+                       tile::RandomOp, tile::AssertOp>(op),
             at, "an epilogue cannot use " + op.getName().getStringRef().str());
     const Extents block = tile::block_of(op);
     require(block.columns == nominal.columns || std::has_single_bit<std::uint64_t>(block.columns),

@@ -49,6 +49,9 @@ struct UserProgram : Signature {
   ProgramHash hash{};
   std::string text;
   TextPlace start;  ///< Of the function.
+
+  /// The text has no comments.
+  [[nodiscard]] bool asserts() const { return text.find("tile.assert") != std::string::npos; }
 };
 
 /// Parses and verifies `text`. While the result lives, specs with its hash can be generated.

@@ -242,7 +242,7 @@ void add_section(Plan& plan, Job& job, const Program::Section& section, tile::Ex
                                 .whole = true,
                                 .locates = true});
   }
-  if (writes && !job.empty()) {
+  if ((writes || kernel.asserts()) && !job.empty()) {
     add_step(plan, job).scalars = {job.call.scalars.data(), job.call.scalars.size()};
   }
   for (const auto& [partials, shape, sums] : totals) {

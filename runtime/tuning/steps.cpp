@@ -56,7 +56,7 @@ bool take_tuned_schedule(const Step& step, const DeviceInfo& device, KernelSpec&
 void tune(std::span<const Step> bound, Device& device, const Relocation& relocation,
           tilecast_stream stream) {
   TuningSession* session = TuningSession::current();
-  if (session == nullptr) return;
+  if (session == nullptr || std::ranges::any_of(bound, may_trap, &Step::spec)) return;
   const DeviceInfo& info = device.info();
   StepStorage storage;
   std::vector<Step> steps(bound.begin(), bound.end());

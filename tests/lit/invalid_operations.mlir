@@ -232,3 +232,19 @@ func.func @gather_of_elements(%v: !tile.view<f32>, %n: i32) attributes {
   %x = tile.gather %v[%rows below %n] : !tile.view<f32>, tensor<2x64xi32> -> tensor<2x64xf32>
   return
 }
+
+// -----
+
+func.func @assert_of_a_number(%x: i32) {
+  // expected-error @+1 {{needs an i1}}
+  tile.assert @x_is_set %x : i32
+  return
+}
+
+// -----
+
+func.func @assert_with_a_quote(%x: i1) {
+  // expected-error @+1 {{needs a name of letters}}
+  tile.assert @"a \"quote\"" %x : i1
+  return
+}

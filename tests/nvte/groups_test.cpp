@@ -5,6 +5,7 @@
 #include <transformer_engine/recipe.h>
 #include <transformer_engine/swizzle.h>
 
+#include <cstdlib>
 #include <numeric>
 
 #include "tests/fusions/reference.h"
@@ -197,6 +198,35 @@ TEST(NvteGroups, EveryWayToCut) {
   expect_round_trip({3, {5, 0, 33}, {45}}, per_tensor);
   expect_round_trip({2, {128}, {256, 128}}, mxfp8);
   expect_round_trip({2, {128, 256}, {256, 128}}, mxfp8);
+}
+
+/// Whether `call` traps with `words`. On a GPU that spoils the context, so it runs in a child.
+void expect_trap(const auto& call, const char* words) {
+  if (!on_gpu()) {
+    EXPECT_TRUE(throws(call, {"trapped", words}));
+    return;
+  }
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto finish = [&] {
+    call();
+    std::_Exit(tilecast_stream_synchronize(device(), nullptr));
+  };
+  EXPECT_EXIT(finish(), testing::ExitedWithCode(TILECAST_ERROR_DEVICE), words);
+}
+
+TEST(NvteGroups, AMemberThatIsNotWholeTilesTraps) {
+  const auto expect_traps = [](const Cut& whole, const Cut& odd, const char* words) {
+    // The slots are those that a caller makes for any cut of this capacity.
+    const Parts x = whole.drawn(bf16);
+    Grouped codes = grouped_output(whole, x, mxfp8);
+    odd.describe(codes.group);
+    Grouped values(whole, x);
+    expect_trap([&] { nvte_group_quantize(*values, *codes, nullptr, nullptr); }, words);
+    expect_trap([&] { nvte_group_dequantize(*codes, *values, nullptr); }, words);
+  };
+  expect_traps({2, {128, 128}, {width}}, {2, {160, 96}, {width}},
+               "first_dims_must_be_multiples_of_128");
+  expect_traps({2, {128}, {128, 128}}, {2, {128}, {96, 160}}, "last_dims_must_be_multiples_of_128");
 }
 
 TEST(NvteGroups, Mxfp8InSquares) {

@@ -215,8 +215,8 @@ void nvte_get_quantization_config_attribute(NVTEQuantizationConfig config,
  * back to back, each member's padded by itself, and per-tensor scales and amaxes are [members].
  *
  * The tensors of a call share their dims and offsets, so only one needs to have them. With block
- * scales, dims and offsets must be multiples of 128. The host cannot check that, and a member that
- * breaks the rule or does not fit its slots may be skipped.
+ * scales, dims and offsets must be multiples of 128. The host cannot check that, so a kernel does,
+ * and traps. A member that does not fit its slots is skipped.
  */
 typedef void* NVTEGroupedTensor;
 
