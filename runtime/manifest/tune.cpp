@@ -26,10 +26,8 @@ const char* obstacle(const ManifestEntry& entry, const DeviceInfo& device) {
     return "only quantize, dequantize, amax, transpose, program, gemm and moe are tuned, and no "
            "lists";
   }
-  if (entry.spec.members == codegen::Members::grouped) {
-    return "grouped tensors are tuned through the API, which knows their members";
-  }
-  return may_trap(entry.spec) ? "its tile.assert could trap on made-up operands" : nullptr;
+  const bool grouped = entry.spec.members == codegen::Members::grouped;
+  return grouped ? "grouped tensors are tuned through the API, which knows their members" : nullptr;
 }
 
 Plan plan_of(const ManifestEntry& entry, std::int64_t count) {

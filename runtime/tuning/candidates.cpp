@@ -6,7 +6,6 @@
 #include <mutex>
 
 #include "codegen/schedule/presets.h"
-#include "codegen/user/user_program.h"
 #include "runtime/jit/kernel_build.h"
 #include "runtime/support/error.h"
 #include "runtime/support/log.h"
@@ -104,10 +103,6 @@ bool is_tunable(const KernelSpec& spec) {
   return spec.operation == Operation::quantize || spec.operation == Operation::dequantize ||
          spec.operation == Operation::amax || spec.operation == Operation::transpose ||
          spec.operation == Operation::program;
-}
-
-bool may_trap(const KernelSpec& spec) {
-  return spec.operation == Operation::program && codegen::find_program(spec.program)->asserts();
 }
 
 std::vector<KernelSpec> quantizer_candidates(const KernelSpec& spec) {

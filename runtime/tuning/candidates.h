@@ -14,8 +14,6 @@ bool schedule_builds(const std::function<void()>& step);
 
 /// Whether tuning chooses the schedule of this kernel, which is no GEMM.
 bool is_tunable(const codegen::KernelSpec& spec);
-/// Such a kernel must not run on made-up operands.
-bool may_trap(const codegen::KernelSpec& spec);
 
 /// `spec`, which has no schedule, with each that is worth trying: its default first.
 std::vector<codegen::KernelSpec> quantizer_candidates(const codegen::KernelSpec& spec);

@@ -1,4 +1,5 @@
 // Where a plan's steps meet tuning.
+#include "codegen/user/user_program.h"
 #include "runtime/plan/gemm_choice.h"
 #include "runtime/plan/hooks.h"
 #include "runtime/plan/plan.h"
@@ -16,6 +17,12 @@ bool is_tunable(const Step& step) {
   return !has_schedule(step.spec) && step.members.empty() &&
          step.spec.gemm.batches != codegen::Batches::along_k &&
          (step.is_gemm() || runtime::is_tunable(step.spec));
+}
+
+/// It must not run on made-up operands.
+bool may_trap(const Step& step) {
+  return step.spec.operation == codegen::Operation::program &&
+         codegen::find_program(step.spec.program)->asserts();
 }
 
 TuningSizes sizes_of(const Step& step) {
@@ -56,7 +63,7 @@ bool take_tuned_schedule(const Step& step, const DeviceInfo& device, KernelSpec&
 void tune(std::span<const Step> bound, Device& device, const Relocation& relocation,
           tilecast_stream stream) {
   TuningSession* session = TuningSession::current();
-  if (session == nullptr || std::ranges::any_of(bound, may_trap, &Step::spec)) return;
+  if (session == nullptr || std::ranges::any_of(bound, may_trap)) return;
   const DeviceInfo& info = device.info();
   StepStorage storage;
   std::vector<Step> steps(bound.begin(), bound.end());

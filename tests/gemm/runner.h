@@ -9,6 +9,8 @@ namespace tilecast::test::products {
 using Options = BatchedGemmRunnerOptions;
 
 inline Options options_for(Options options) {
+  const auto is_fp8 = [](Dtype dtype) { return dtype == Dtype::E4m3 || dtype == Dtype::E5m2; };
+  if (is_fp8(options.dtypeA) && is_fp8(options.dtypeB)) end_without_fp8_mma();
   options.queryDevice = device();
   return options;
 }

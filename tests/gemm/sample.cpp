@@ -16,12 +16,6 @@ std::vector<int64_t> sampled_schedules(const std::vector<int64_t>& all, Random& 
 
 }  // namespace
 
-bool has_hopper_loop() {
-  int64_t capability = 0;
-  check(tilecast_device_get_attribute(device(), TILECAST_DEVICE_COMPUTE_CAPABILITY, &capability));
-  return !on_gpu() || capability == 90;
-}
-
 bool has_time_for_more_kernels() {
   return on_gpu() || std::getenv("TILECAST_TEST_MORE_KERNELS") != nullptr;
 }

@@ -11,8 +11,6 @@ namespace tilecast::test::products {
 /// The place value of the splits along k in a schedule's number.
 inline constexpr int64_t splits_digit = 100'000'000;
 
-bool has_hopper_loop();
-
 /// On a GPU, or if TILECAST_TEST_MORE_KERNELS is set.
 bool has_time_for_more_kernels();
 

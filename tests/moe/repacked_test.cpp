@@ -81,7 +81,7 @@ TEST_P(MoeRepackedSweep, MatchesTheReferenceInEachFormat) {
 }
 
 TEST(MoeRepacked, BlocksClaimTilesOfAnyRowsInCallAfterCall) {
-  if (!products::has_hopper_loop()) GTEST_SKIP() << "needs the Hopper loop";
+  if (!has_hopper_loop()) GTEST_SKIP() << "needs the Hopper loop";
   // Several times the blocks that the device runs at once.
   const int64_t count = on_gpu() ? 500 : 10;
   Random random(1);

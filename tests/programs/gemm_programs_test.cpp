@@ -73,6 +73,7 @@ void check_rotary(Gemm& gemm, int64_t distance, const std::function<void()>& cho
 
 TEST(GemmEpilogue, RotatesPairsAndHalvesInEveryLoopAndOrientation) {
   for (const Kernel kernel : kernels) {
+    if (kernel.loop == TILECAST_MAIN_LOOP_HOPPER && !has_hopper_loop()) continue;
     for (const int64_t distance : {1, 64}) {
       SCOPED_TRACE(fmt::format("{} {} by {}", int{kernel.loop}, int{kernel.orientation}, distance));
       Gemm gemm(21, distance == 1 ? 80 : 384, 48);
@@ -117,6 +118,7 @@ tile.store %peak, %peaks : !b -> !blocks
 tile.store %x, %each : !x -> !data)",
       32);
   for (int64_t odd = 0; const Kernel kernel : kernels) {
+    if (kernel.loop == TILECAST_MAIN_LOOP_HOPPER && !has_hopper_loop()) continue;
     Gemm gemm(13, 80, 32);
     choose(gemm, kernel);
     const Matrix each = drawn(fp32, 13, 80, 3);
@@ -246,6 +248,7 @@ TEST(GemmDecoder, DecodesEveryKindOfCodeAndScaleInBothLoops) {
            {{"i8", TILECAST_DTYPE_UINT8, "f32", fp32, 16}, 33, 144, false},
            {{"i8", TILECAST_DTYPE_UINT8, "f8E4M3FN", TILECAST_DTYPE_E4M3, 128}, 2, 1280, false}}) {
     for (const auto loop : {TILECAST_MAIN_LOOP_HOPPER, TILECAST_MAIN_LOOP_PORTABLE}) {
+      if (loop == TILECAST_MAIN_LOOP_HOPPER && !has_hopper_loop()) continue;
       SCOPED_TRACE(fmt::format("{} {} {} in {}", storage.codes, storage.scales, k, int{loop}));
       Gemm gemm(rows, 80, k);
       gemm.config.set_int(TILECAST_CONFIG_MAIN_LOOP, loop);

@@ -27,6 +27,10 @@ bool has_nvrtc() {
   return attribute_of(TILECAST_DEVICE_EMULATOR, TILECAST_DEVICE_NVRTC_VERSION) != 0;
 }
 
+bool has_hopper_loop() {
+  return !on_gpu() || attribute_of(device(), TILECAST_DEVICE_COMPUTE_CAPABILITY) == 90;
+}
+
 bool has_fp8_mma_or_skips() {
   if (!on_gpu() || attribute_of(device(), TILECAST_DEVICE_COMPUTE_CAPABILITY) >= 89) return true;
   if (!testing::Test::IsSkipped()) [] { GTEST_SKIP() << "FP8 activations need sm_89"; }();

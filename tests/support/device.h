@@ -13,6 +13,7 @@ tilecast_device device();
 inline bool on_gpu() { return device() != TILECAST_DEVICE_EMULATOR; }
 
 bool has_nvrtc();
+bool has_hopper_loop();
 
 /// Whether device() multiplies FP8, as Ampere does not. If not, the test shows as skipped, and may
 /// go on with its other cases.

@@ -424,6 +424,7 @@ const Scenario layer("layer", [] {
 });
 
 TEST_F(Tuning, ALayerTunesBothProducts) {
+  end_without_fp8_mma();
   use_suite();
   EXPECT_THAT(run(layer), Passed());
 }
@@ -469,6 +470,7 @@ const Scenario claiming_layer("claiming_layer", [] {
 });
 
 TEST_F(Tuning, RepackedWeightsAreTunedByAManifestOrACall) {
+  end_without_fp8_mma();
   use_suite();
   EXPECT_THAT(run(repacked_lines), Passed());
   EXPECT_THAT(run(rounding_schedules), Passed());
