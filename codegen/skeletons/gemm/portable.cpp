@@ -71,8 +71,9 @@ double folding_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem
 
 double portable_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& problem) {
   if (folds_16_bits(spec)) return folding_cost(spec, g, problem);
-  // Promoting or decoding leaves no registers to spare for the largest accumulator.
-  const bool crowded = g.accumulators == max_accumulators && (g.promotes || spec.gemm.expands());
+  // The largest accumulator spills beside promoting, decoding, or an N side of 256.
+  const bool crowded =
+      g.accumulators == max_accumulators && (g.promotes || spec.gemm.expands() || !g.swapped);
   return ring_cost(spec, g, problem, crowded ? 2 : 1);
 }
 

@@ -113,6 +113,7 @@ class QuantizedModule(StoredWeights):
     #: The elements of the parameters that the weights replace.
     weight_count = 0
     _asked: Activations | None = None
+    _chosen: ChosenActivations
 
     def __init__(self, activations: Activations | None = None) -> None:
         super().__init__()
