@@ -108,6 +108,8 @@ class Loading:
 
         def compile_all() -> None:
             number: Any = device.index if device.type == "cuda" else "cpu"
+            if device.type == "cuda":  # A new thread starts on the first GPU, another rank's.
+                torch.cuda.set_device(device)
             with torch.no_grad(), preparing(most_tokens, device=number):
                 call()
 
