@@ -22,7 +22,11 @@ from tilecast import Format
 #: Each folder in it has one release of vLLM.
 RELEASES = Path(__file__).parents[2] / ".deps" / "vllm"
 OLDEST, NEWEST = "0.26.0", "0.36.0"
-WORLDS = [(OLDEST, 2), (NEWEST, 1)]
+#: One rank can be captured in a graph, and runs on vLLM's own platform if that has its libraries.
+GPU_WORLD = OLDEST, 1
+WORLDS = [(OLDEST, 2), (NEWEST, 1), pytest.param(GPU_WORLD, marks=pytest.mark.gpu)]
+#: How many copies of a world share its jobs. On a GPU those mostly wait for the compiler.
+COPIES = 4 if torch.cuda.is_available() else 1
 EXPERT_PARALLEL = {"enable_expert_parallel": True}
 ROUND_ROBIN = {**EXPERT_PARALLEL, "expert_placement_strategy": "round_robin"}
 GROUPS = {"use_grouped_topk": True, "num_expert_group": 2, "topk_group": 1}
@@ -154,17 +158,16 @@ def jobs_of(world, folders):
 
 
 @pytest.fixture(scope="module", params=WORLDS, ids=lambda world: "{}-{}".format(*world))
-def world(request):
+def world(request, device):
+    if request.param == GPU_WORLD and device == "cpu":
+        pytest.skip("needs a GPU")
     if not (RELEASES / request.param[0]).exists():
         pytest.skip(f"needs vLLM in {RELEASES / request.param[0]}")
     return request.param
 
 
-@pytest.fixture(scope="module")
-def results(world, folders, tmp_path_factory):
-    """Gives each rank's results of a job."""
-    (release, ranks), folder = world, tmp_path_factory.mktemp("ranks")
-    torch.save(jobs_of(world, folders), folder / "jobs")
+def start_ranks(release, ranks, folder, jobs):
+    torch.save(jobs, folder / "jobs")
     environment = {
         **os.environ,
         "PYTHONPATH": f"{os.environ.get('PYTHONPATH', '')}:{RELEASES / release}",
@@ -175,24 +178,37 @@ def results(world, folders, tmp_path_factory):
         "OMP_NUM_THREADS": "1",
     }
     words = [sys.executable, Path(__file__).with_name("vllm_rank.py"), folder]
-    processes = [
+    return [
         subprocess.Popen([*words, str(rank), str(ranks)], env=environment) for rank in range(ranks)
     ]
+
+
+@pytest.fixture(scope="module")
+def results(world, folders, tmp_path_factory):
+    """Gives each rank's results of a job."""
+    jobs = [*jobs_of(world, folders).items()]
+    shares = {tmp_path_factory.mktemp("ranks"): dict(jobs[at::COPIES]) for at in range(COPIES)}
+    processes = [each for share in shares.items() for each in start_ranks(*world, *share)]
     try:
-        assert [process.wait() for process in processes] == [0] * ranks
+        statuses = [process.wait() for process in processes]
     finally:
         for process in processes:
             process.kill()
-    paths = (folder / f"results{rank}" for rank in range(ranks))
-    found = [torch.load(path, "cpu", weights_only=False) for path in paths]
+    found = [{} for _ in range(world[1])]
+    for rank, own in enumerate(found):
+        for path in filter(Path.exists, (folder / f"results{rank}" for folder in shares)):
+            own |= torch.load(path, weights_only=False)
 
     def of(job, fails=False):
+        assert all(job in each for each in found), f"the ranks ended early, with {statuses}"
         own = [each[job] for each in found]
         for each in own:
-            assert ("error" in each) == fails, each.get("trace")
+            if ("error" in each) != fails:
+                pytest.fail(each.get("trace", "it raised no error"), pytrace=False)
         return own
 
-    return of
+    yield of
+    assert not any(statuses)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -222,13 +238,29 @@ def test_a_layer_matches_transformers(world, results, folders, name):
             error_of(found["o_weight"], attention.o_proj.weight.chunk(len(ranks), 1)[rank]) < 0.004
         )
         assert not found["finds_kernels"]
-        for way in ("compiled", "in_graph"):
-            for other, own in zip(found.get(way, ()), ("qkv", "o", "mlp"), strict=False):
-                assert torch.equal(other, found[own])
+        for other, own in zip(found.get("compiled", ()), ("qkv", "o"), strict=False):
+            assert torch.equal(other, found[own])
         left = [line for line in found["log"] if "tilecast runs" not in line]
         assert all("not quantized" in line for line in left)
         assert left != found["log"]
         assert "reloads" not in found or any("o_proj to vLLM" in line for line in left)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "job", [*MODELS, *(("layer", name) for name in LAYERS if name != "batched")], ids=str
+)
+def test_a_cuda_graph_gives_the_same_bytes(world, results, job):
+    if job in MODELS and world[1] > 1:
+        pytest.skip("gloo cannot be captured")
+    if (job, world[0]) == (("layer", "situ"), OLDEST):
+        pytest.skip("that release lacks it")
+    for found in results(job):
+        if isinstance(found["in_graph"], str):
+            pytest.fail(found["in_graph"], pytrace=False)
+        names = ("qkv", "o", "mlp") if job in MODELS else ("found",)
+        for replayed, name in zip(found["in_graph"], names, strict=True):
+            assert torch.equal(replayed, found[name]), name
 
 
 def test_the_log_names_formats_and_what_stays(results):

@@ -1,10 +1,10 @@
 """What vllm_rank.py runs."""
 
 import contextlib
-import functools
 import gc
 import logging.handlers
 import pickle
+import traceback
 from unittest import mock
 
 import torch
@@ -48,6 +48,8 @@ def _config(model=None, ranks=1, parallel=(), **options):
     }
     return configs.VllmConfig(
         **{"model_config": model} if model else {},
+        # FlashAttention takes neither every head size nor, before version 3, gpt-oss's sinks.
+        attention_config=configs.AttentionConfig(backend="TRITON_ATTN"),
         device_config=configs.DeviceConfig(DEVICE),
         parallel_config=configs.ParallelConfig(**parallel),
         scheduler_config=configs.SchedulerConfig(
@@ -70,7 +72,8 @@ def _model_config(folder, **options):
 def start(folder, rank, ranks):
     logging.getLogger("vllm.tilecast").addHandler(LOG)
     logging.getLogger("vllm").setLevel(logging.INFO)  # As its command does.
-    _custom_ops.topk_softmax = _top_k
+    if not current_platform.is_cuda():
+        _custom_ops.topk_softmax = _top_k
     _buffers.REPACKING_DEVICES = (DEVICE,)
     # Otherwise it starts a process to look at each.
     for name in (
@@ -97,12 +100,19 @@ def _without_bias(result):
     return result[0] if isinstance(result, tuple) else result
 
 
-def _in_graph(call):
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = call()
+def _in_graph(call, *inputs):
+    """Captures with other inputs, and so with other experts, than it replays with."""
+    graph, held = torch.cuda.CUDAGraph(), [each.flip(0) for each in inputs]
+    try:
+        with torch.cuda.graph(graph):
+            results = call(*held)
+    except RuntimeError:  # The eager results still count.
+        return traceback.format_exc()
     graph.replay()
-    return result
+    for each, values in zip(held, inputs, strict=True):
+        each.copy_(values)
+    graph.replay()
+    return [each.clone() for each in results]
 
 
 def run_model(folder, x, parallel=(), runs=True, compiles=False, load_format="auto", **options):
@@ -140,7 +150,7 @@ def run_model(folder, x, parallel=(), runs=True, compiles=False, load_format="au
         found["finds_kernels"] = tilecast.counters() != before
         found["o_weight"] = attention.o_proj.weight.clone()
         if DEVICE == "cuda" and ranks == 1:
-            found["in_graph"] = _in_graph(lambda: run(x))
+            found["in_graph"] = _in_graph(run, x)
         if compiles:
             # vLLM traces once, and then drops all guards.
             torch._dynamo.mark_dynamic(traced := x.repeat(2, 1), 0)
@@ -167,9 +177,12 @@ def run_with_own_loaders():
         layer.quant_method.process_weights_after_loading(layer)
         return layer.weight.detach().clone()
 
-    with configs.set_current_vllm_config(_config()), torch.device(DEVICE):
+    def build(**options):
+        with torch.device(DEVICE):
+            return ReplicatedLinear(128, 32, False, params_dtype=torch.bfloat16, **options)
+
+    with configs.set_current_vllm_config(_config()):
         config = get_quantization_config("tilecast").from_config({"quant_method": "fp8"})
-        build = functools.partial(ReplicatedLinear, 128, 32, False, params_dtype=torch.bfloat16)
         layer = build(quant_config=config)
         for part in (layer.weight, layer.weight_scale):
             part.weight_loader = lambda parameter, rows: parameter.data.copy_(rows.flip(0))
@@ -229,6 +242,7 @@ def run_experts(activation="silu", numbers=(), parallel=(), batched=False, **opt
             **dict(numbers),
             **options,
         ).routed_experts
+    with configs.set_current_vllm_config(config):
         stacks = [("gate_up_proj" if gated else "up_proj", first), ("down_proj", down)]
         list(layer.load_weights(stacks))
         method = layer.quant_method
@@ -246,10 +260,17 @@ def run_experts(activation="silu", numbers=(), parallel=(), batched=False, **opt
             method.moe_kernel = FusedMoEKernel(dispatcher, ours)
         function = _activation(activation, **dict(numbers))
         function = getattr(function, "forward_native", function)
-    with set_forward_context(None, config):
-        found = layer.forward_modular(x.clone(), shares, ids.int())
+
+    def run(x, shares, ids):
+        with set_forward_context(None, config):
+            return [layer.forward_modular(x.clone(), shares, ids.int())]
+
+    with torch.inference_mode():
+        found = {"found": run(x, shares, ids)[0], "expert_map": layer.expert_map}
+        if DEVICE == "cuda" and not batched:  # That dispatcher waits for the GPU.
+            found["in_graph"] = _in_graph(run, x, shares, ids)
     inputs = x.float()[:, None] * (shares[..., None] if on_input else 1)
     first, down = (each.to(DEVICE)[ids].float() for each in (first, down))
     rows = (down @ function((first @ inputs[..., None])[..., 0])[..., None])[..., 0]
     wanted = (rows * ((1 if on_input else shares) * (ids >= 0))[..., None]).sum(1)
-    return {"found": found, "wanted": wanted, "expert_map": layer.expert_map}
+    return found | {"wanted": wanted}
