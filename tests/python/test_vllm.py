@@ -74,6 +74,14 @@ BAD = {
         'only a table with "activations"',
     ),
 }
+#: The options, who then runs a linear layer and the experts, and the reason in the log.
+FALLBACKS = {
+    "none": ({}, ["tilecast", "tilecast"], None),
+    "dummy": ({"load_format": "dummy"}, ["vllm", "vllm"], "the load format dummy"),
+    "offloading": ({"offload_group_size": 2}, ["vllm", "vllm"], "offloaded in groups"),
+    "lora": ({"lora": True}, ["tilecast", "vllm"], "LoRA is enabled"),
+    "eplb": ({"eplb": True}, ["tilecast", "vllm"], "the load balancer"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -154,6 +162,8 @@ def jobs_of(world, folders):
     jobs["own loaders"] = "run_with_own_loaders", {}
     for name, asked in (("fp8-block", None), ("awq", None), ("int8", "tilecast")):
         jobs["method", name] = "method_of", {"folder": folders[name], "asked": asked}
+    for name, (options, *_) in FALLBACKS.items():
+        jobs["fallback", name] = "build_layers", options
     return jobs | {("layer", name): ("run_experts", each) for name, each in LAYERS.items()}
 
 
@@ -285,6 +295,14 @@ def test_the_modular_interface(world, results, name):
 @pytest.mark.parametrize("name", BAD)
 def test_what_is_wrong_is_named(results, name):
     assert re.search(BAD[name][1], results(("bad", name), fails=True)[0]["error"])
+
+
+@pytest.mark.parametrize("name", FALLBACKS)
+def test_what_we_cannot_run_stays_with_vllm(results, name):
+    _, owners, reason = FALLBACKS[name]
+    found = results(("fallback", name))[0]
+    assert found["owners"] == owners
+    assert [reason in line for line in found["log"]] == [True] * owners.count("vllm")
 
 
 def test_a_model_may_replace_or_wrap_a_layers_loader(world, results):

@@ -29,6 +29,7 @@ from tilecast.torch.modules import _buffers
 
 DEVICE = current_platform.device_type
 MOST_TOKENS = 24
+FusedMoE = getattr(moe_layers, "FusedMoEFactory", None) or moe_layers.FusedMoE
 LOG = logging.handlers.BufferingHandler(1000)
 
 
@@ -115,12 +116,12 @@ def _in_graph(call, *inputs):
     return [each.clone() for each in results]
 
 
-def run_model(folder, x, parallel=(), runs=True, compiles=False, load_format="auto", **options):
+def run_model(folder, x, parallel=(), runs=True, compiles=False, **options):
     """The results of the first layer's projections and of its MLP."""
     LOG.flush()
     ranks = distributed.get_tensor_model_parallel_world_size()
     model = _model_config(folder, quantization="tilecast", dtype=x.dtype)
-    config = _config(model, ranks, parallel, load_config=configs.LoadConfig(load_format), **options)
+    config = _config(model, ranks, parallel, **options)
     config.quant_config = pickle.loads(pickle.dumps(config.quant_config))  # As workers get it.
     with configs.set_current_vllm_config(config):
         model = get_model(vllm_config=config)
@@ -195,6 +196,34 @@ def run_with_own_loaders():
     return found
 
 
+def build_layers(load_format="auto", offload_group_size=0, lora=False, eplb=False):
+    """Whose methods a linear layer and experts get. vLLM's own need no GPU, as it ignores both."""
+    LOG.flush()
+    config = _config(
+        ranks=distributed.get_tensor_model_parallel_world_size(),
+        load_config=configs.LoadConfig(load_format),
+    )
+    # Afterwards, since vLLM allows these only with a model or on a GPU.
+    config.offload_config.prefetch.offload_group_size = offload_group_size
+    config.lora_config = configs.LoRAConfig() if lora else None
+    config.parallel_config.enable_eplb = eplb
+    settings = {
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "ignored_layers": ["linear", "mlp.experts"],
+    }
+    with configs.set_current_vllm_config(config), torch.device(DEVICE):
+        quant_config = get_quantization_config("tilecast").from_config(settings)
+        common = {"params_dtype": torch.bfloat16, "quant_config": quant_config}
+        linear = ReplicatedLinear(64, 32, prefix="linear", **common)
+        experts = FusedMoE(4, 2, 64, 64, prefix="mlp.experts", enable_eplb=eplb, **common)
+    methods = (each.quant_method for each in (linear, experts.routed_experts))
+    return {
+        "owners": [type(each).__module__.partition(".")[0] for each in methods],
+        "log": [each.getMessage() for each in LOG.buffer],
+    }
+
+
 def _activation(name, swiglu_limit=None, swiglu_alpha=1.0, swiglu_beta=0.0, **situ):
     """vLLM's own, in PyTorch."""
     if name.endswith("_no_mul"):
@@ -233,7 +262,7 @@ def run_experts(activation="silu", numbers=(), parallel=(), batched=False, **opt
     as_on_a_gpu = mock.patch("vllm.model_executor.layers.fused_moe.config.current_platform", gpu)
     with configs.set_current_vllm_config(config), torch.device(DEVICE), as_on_a_gpu:
         quant_config = get_quantization_config("tilecast").from_config({"quant_method": "fp8"})
-        layer = (getattr(moe_layers, "FusedMoEFactory", None) or moe_layers.FusedMoE)(
+        layer = FusedMoE(
             *(experts, top_k, hidden, width),
             params_dtype=torch.bfloat16,
             quant_config=quant_config,

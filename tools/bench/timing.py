@@ -154,3 +154,12 @@ def host_microseconds(calls: Sequence[Callable[[], object]], bursts: int = 101) 
                 call()
             times.append(1e6 * (time.perf_counter() - start) / count)
     return [statistics.median(times) for times in samples]
+
+
+def wall_seconds(call: Callable[[], object]) -> float:
+    """Of work that happens only once, such as compiling."""
+    start = time.perf_counter()
+    call()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
