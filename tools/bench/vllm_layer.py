@@ -159,7 +159,7 @@ class Layers(Benchmark):
         again = wall_seconds(second.finish_loading)
         kernels, cores = after.compiles - before.compiles, len(os.sched_getaffinity(0))
         compiling = (after.compile_microseconds - before.compile_microseconds) / 1e6
-        if not kernels or (after.disk_hits, after.pack_hits) != (0, 0):
+        if before.compiles or not kernels or after.pack_hits:
             raise ValueError(f"some kernels had been compiled before: {after}")
         record |= {"seconds": seconds, "seconds_again": again, "cores": cores}
         record |= {"kernels": kernels, "compiler_seconds": compiling}

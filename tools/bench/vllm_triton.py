@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import triton
+import triton  # type: ignore[import-untyped]
 from moe_problem import LayerCase
 from vllm.model_executor.layers import fused_moe
 from vllm.model_executor.layers.fused_moe.fused_moe import fused_moe_kernel
