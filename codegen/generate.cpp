@@ -31,14 +31,18 @@ using llvm::StringRef;
 /// between threads and nothing outlives the call.
 class Compilation {
  public:
-  explicit Compilation(const KernelSpec& spec)
+  /// With `build`, it has only the program that this makes.
+  explicit Compilation(const KernelSpec& spec,
+                       void (*build)(const KernelSpec&, mlir::ModuleOp) = nullptr)
       : context_(mlir::MLIRContext::Threading::DISABLED),
         handler_(&context_, [this](mlir::Diagnostic& it) { diagnostics_ += "\n" + it.str(); }),
         module_(mlir::ModuleOp::create(mlir::UnknownLoc::get(&context_))),
         name_(to_text(spec)) {
     context_.loadDialect<tile::TileDialect>();
     context_.printOpOnDiagnostic(false);
-    if (spec.operation == Operation::program) {
+    if (build != nullptr) {
+      build(spec, *module_);
+    } else if (spec.operation == Operation::program) {
       const std::shared_ptr<const UserProgram> program = find_program(spec.program);
       build_user_program(*program, spec, *module_);
       program_diagnostics_.emplace(context_, program->start);
@@ -181,6 +185,24 @@ llvm::StringMap<EpilogueParameter> roles_of(mlir::func::FuncOp program) {
   return roles;
 }
 
+/// Defines `quantize_rows`, which templates/gemm/hopper/feeders.j2 calls.
+std::string lower_feed(const KernelSpec& spec) {
+  constexpr std::string_view layout = R"({}
+static __device__ __forceinline__ void quantize_rows(const float* values, float epsilon, uint32_t* codes, uint32_t* scale) {{
+  const uint32_t thread = thread_index() % 32, first_row = 0, first_column = 0, rows = 4, width = 128;
+  {}
+}}
+)";
+  if (spec.gemm.quantizes == Vector::none) return fmt::format(layout, "", "");
+  Compilation compilation(spec, build_feed);
+  compilation.run(tile::add_thread_lowering);
+  compilation.run(tile::add_emitc_lowering);
+  mlir::emitc::FuncOp function = compilation.function();
+  return fmt::format(
+      layout, with_parameter_names(compilation.cpp(), function),
+      "feed(" + llvm::join(llvm::map_range(function.getArguments(), parameter_name), ", ") + ");");
+}
+
 GeneratedKernel lower_program(const KernelSpec& spec) {
   Compilation compilation(spec);
   const bool is_epilogue = spec.operation == Operation::gemm;
@@ -206,7 +228,7 @@ GeneratedKernel lower_program(const KernelSpec& spec) {
   const auto lower_decode = spec.gemm.has_decoder() ? tile::lower_user_decoder
                             : spec.gemm.repacked    ? tile::lower_repacked_decode
                                                     : tile::lower_decode;
-  std::string loop_programs;
+  std::string loop_programs = spec.gemm.is_fed() ? lower_feed(spec) : "";
   for (mlir::func::FuncOp program : compilation.loop_programs()) {
     const bool decodes = spec.gemm.has_decoder() || program.getName() == "decode";
     loop_programs += (decodes ? lower_decode : tile::lower_promote)(program);

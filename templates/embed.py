@@ -36,10 +36,10 @@ def gemm_templates() -> str:
     for path in sorted([*folder.glob("loops/*.j2"), *folder.glob("work/*.j2")]):
         name = f"{path.parent.name}/{path.stem}"
         for weights in ("native", "standard", "repacked"):
-            text = render(f"gemm/{name}.j2", weights=weights)
-            statements += (
-                f'if (name == "{name}" && weights == "{weights}") return R"j2({text})j2";\n'
-            )
+            for fed in (True, False) if name == "loops/hopper" else (False,):
+                text = render(f"gemm/{name}.j2", weights=weights, fed=fed)
+                test = f'name == "{name}" && weights == "{weights}" && {"" if fed else "!"}fed'
+                statements += f'if ({test}) return R"j2({text})j2";\n'
     return statements
 
 
@@ -64,9 +64,11 @@ def main() -> None:
         "namespace tilecast::codegen {\n\n"
         f"static constexpr Primitive table[] = {{\n{entries}}};\n\n"
         "std::span<const Primitive> primitives() { return table; }\n"
-        "std::string_view gemm_template(std::string_view name, std::string_view weights) {\n"
+        "std::string_view gemm_template(std::string_view name, std::string_view weights,"
+        " bool fed) {\n"
         f'{gemm_templates()}throw GenerationError("no template " + std::string(name));\n}}\n'
         f'std::string_view route_body() {{ return R"body({render("moe/route.j2")})body"; }}\n'
+        f'std::string_view top_k_body() {{ return R"body({render("moe/top_k.j2")})body"; }}\n'
         f'std::string_view repack_body() {{ return R"body({render("repack.j2")})body"; }}\n'
         f'std::string_view generator_identity() {{ return "{identity.hexdigest()[:32]}"; }}\n\n'
         "}\n",

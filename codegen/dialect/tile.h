@@ -47,6 +47,8 @@ inline constexpr llvm::StringLiteral argument_name = "tile.argument";
 inline constexpr llvm::StringLiteral settled_name = "tile.settled";
 /// In an epilogue: the view is the caller's registers, which hold the tile in the schedule's walk.
 inline constexpr llvm::StringLiteral sums_name = "tile.sums";
+/// Likewise for a view that is written, whose elements the caller gets packed into words.
+inline constexpr llvm::StringLiteral words_name = "tile.words";
 /// In an epilogue: the view is one whole tile in shared memory, in swizzled rows of 128 bytes.
 inline constexpr llvm::StringLiteral staged_name = "tile.staged";
 

@@ -132,6 +132,32 @@ void build_promote(const KernelSpec& spec, mlir::ModuleOp module) {
           p.view("accumulator", Format::fp32, {}));
 }
 
+void build_feed(const KernelSpec& spec, mlir::ModuleOp module) {
+  mlir::MLIRContext* context = module.getContext();
+  const Extents rows{4, fp8_block};
+  tile::Layout walk;
+  Extents stride{1, 1};
+  tile::append_digits(walk.reg, tile::column_axis, stride.columns, 16);
+  tile::append_digits(walk.lane, tile::column_axis, stride.columns, 8);
+  tile::append_digits(walk.lane, tile::row_axis, stride.rows, rows.rows);
+  Program p(module, "feed",
+            tile::DomainAttr::get(context, rows, 0, rows, tile::Members::one, false, false),
+            tile::ScheduleAttr::get(context, tile::LayoutAttr::get(context, walk), nullptr,
+                                    tile::warp_size, 0, tile::Axis::columns, false, false));
+  p.mark_kernel(tile::epilogue_name);
+  KernelSpec groups;
+  groups.recipe = Recipe::group;
+  groups.group = fp8_block;
+  groups.output = spec.input;
+  groups.power_of_two = spec.gemm.quantizes_to_powers;
+  const Tile x = p.load(p.mark(p.view("values", Format::fp32, {}), tile::sums_name));
+  const Scaled result = quantize_tile(x, groups, Direction::rowwise);
+  p.store(result.codes, p.mark(p.view("codes", spec.input, {}), tile::words_name));
+  p.store(result.scale_inv,
+          p.mark(p.view("scale", Format::fp32, {.per = {1, fp8_block}}), tile::words_name));
+  p.finish();
+}
+
 void build_epilogue(const KernelSpec& spec, mlir::ModuleOp module) {
   mlir::MLIRContext* context = module.getContext();
   const Gemm& gemm = spec.gemm;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codegen/primitives.h"
+#include "codegen/skeletons/top_k.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/words.h"
 
@@ -29,11 +30,17 @@ KernelSpec resolve_route(const KernelSpec& spec) {
                   .source = moe.source,
                   .step = moe.step,
                   .int64 = moe.int64};
+  if (moe.source == RouteSource::logits) {
+    require(moe.experts <= max_router_experts, "with from=logits, experts must be at most 1024");
+    require(is_plain(moe.weights), "in must be fp32, fp16 or bf16");
+    resolved.moe.weights = moe.weights;
+  }
   return resolved;
 }
 
 GeneratedKernel route_kernel(const KernelSpec& spec) {
   const Moe& moe = spec.moe;
+  if (moe.source == RouteSource::logits) return top_k_kernel(spec);
   LaunchDescription launch;
   launch.entry =
       moe.step == RouteStep::whole ? "tilecast_route" : "tilecast_route_" + show(moe.step);

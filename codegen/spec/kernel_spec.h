@@ -143,8 +143,9 @@ struct Prologue {
 
 inline constexpr std::int64_t bias_partial_rows = 32;
 
-/// Where a GEMM learns its batches' rows; or that tables on the device give each a range of k.
-enum class Batches : std::uint8_t { one, host, device, along_k };
+/// Where a GEMM learns its batches' rows; or that tables on the device give each a range of k. With
+/// `few` it is one of a layer's two, and routes the tokens itself, as the spec's `moe` says.
+enum class Batches : std::uint8_t { one, host, device, along_k, few };
 enum class MainLoop : std::uint8_t {
   any = TILECAST_MAIN_LOOP_AUTO,
   hopper = TILECAST_MAIN_LOOP_HOPPER,
@@ -226,10 +227,19 @@ struct Gemm {
   bool transposed_weights = false;
   bool restores = false;  ///< Operation::repack: back to the standard order.
   bool padded_n = false;  ///< The accumulator's last columns count as zeros.
-  std::uint8_t unused = 0;
+  /// The activations lie in this format, and the kernel quantizes them: in groups if it is
+  /// block-scaled, and else by rows.
+  Vector quantizes = Vector::none;
+  bool quantizes_to_powers = false;  ///< With scales that are powers of two.
+  /// Batches::few: it is the second GEMM, and also writes the layer's output, in this format.
+  Vector combines = Vector::none;
 
   [[nodiscard]] constexpr bool has_row_batches() const {
-    return batches == Batches::host || batches == Batches::device;
+    return batches != Batches::one && batches != Batches::along_k;
+  }
+  /// Whether warps of their own bring the activations, of which there are then few rows.
+  [[nodiscard]] constexpr bool is_fed() const {
+    return batches == Batches::few || quantizes != Vector::none;
   }
   [[nodiscard]] constexpr bool has_transposed() const {
     return transposed_activations || transposed_weights;
@@ -257,19 +267,20 @@ struct Gemm {
   bool operator==(const Gemm&) const = default;
 };
 
-/// Where routing learns each expert's rows.
-enum class RouteSource : std::uint8_t { ids, counts, offsets };
+/// Where routing learns each expert's rows. From logits, a route kernel writes only ids and
+/// weights.
+enum class RouteSource : std::uint8_t { ids, counts, offsets, logits };
 /// Very many ids are first counted by one kernel, and then placed by another.
 enum class RouteStep : std::uint8_t { whole, count, place };
 
-/// What Operation::route and Operation::combine add to a spec.
+/// What Operation::route, Operation::combine and Batches::few add to a spec.
 struct Moe {
   std::uint16_t experts = 0;  ///< Route: the most that the kernel has room for.
   RouteSource source = RouteSource::ids;
   RouteStep step = RouteStep::whole;
   bool int64 = false;             ///< Route: its source is INT64, not INT32.
   std::uint8_t top_k = 0;         ///< Combine.
-  Format weights = Format::fp32;  ///< Combine: of the routing weights.
+  Format weights = Format::fp32;  ///< Of the routing weights, or else the logits.
   /// Quantize: the kernel before it has waited for all earlier ones, and shares no memory with it.
   bool independent = false;
 
@@ -327,7 +338,7 @@ struct KernelSpec {
   bool clamp = false;      ///< Groups and rows take their limits as arguments, not from the format.
   bool hides_nan = false;  ///< TILECAST_CONFIG_HIDE_NAN.
   Format integer_scales = Format::bf16;  ///< Of Recipe::int4.
-  std::array<std::uint8_t, 3> unused{};
+  std::uint8_t unused = 0;
 
   bool operator==(const KernelSpec&) const = default;
 };

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "codegen/skeletons/route.h"
+#include "codegen/skeletons/top_k.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/views.h"
 #include "codegen/spec/words.h"
@@ -36,6 +37,7 @@ void for_each_layer_field(auto visit) {
   option("gate", &LayerSpec::gate);
   visit("in", &LayerSpec::input, true, Bounds());
   visit("out", &LayerSpec::output, true, Bounds());
+  option("logits", &LayerSpec::logits);
   option("routing-weights", &LayerSpec::routing_weights);
   option("int64", &LayerSpec::int64_ids);
   option("bias", &LayerSpec::bias);
@@ -122,6 +124,10 @@ LayerSpec read_layer_spec(std::span<const std::string> words) {
   if (layer.repacked && layer.format == LayerFormat::automatic) {
     layer.format = LayerFormat::unquantized;
   }
+  require(layer.logits == Vector::none ||
+              (std::max(layer.all_experts, layer.experts) <= max_router_experts &&
+               !layer.int64_ids && layer.routing_weights == Format::fp32),
+          "logits take the place of int64 and routing-weights, and have at most 1024 experts");
   require(layer.activation != Activation::none, "a layer needs an activation");
   return layer;
 }

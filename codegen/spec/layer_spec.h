@@ -60,7 +60,8 @@ struct LayerSpec {
   std::uint8_t weight_group = 128;  ///< 128 also stands for whole rows.
   Format weight_scales = Format::bf16;
   bool zero_points = false;
-  std::array<std::uint8_t, 4> unused{};
+  Vector logits = Vector::none;  ///< If the layer starts from those; `all_experts` is their width.
+  std::array<std::uint8_t, 3> unused{};
 };
 static_assert(std::has_unique_object_representations_v<LayerSpec>);
 

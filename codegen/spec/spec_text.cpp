@@ -91,6 +91,14 @@ void for_each_gemm_field(auto& spec, auto visit) {
   option("odd-scales", gemm.odd_scales);
   option("batches", gemm.batches);
   option("routed", gemm.routed);
+  const bool few = gemm.batches == Batches::few;
+  visit("from", spec.moe.source, few);
+  option("int64", spec.moe.int64);
+  visit("experts", spec.moe.experts, few);
+  visit("routing-weights", spec.moe.weights, few);
+  option("combines", gemm.combines);
+  option("quantizes", gemm.quantizes);
+  option("quantizes-pow2", gemm.quantizes_to_powers);
   option("token-scales", gemm.token_scales);
   option("channel-scales", gemm.channel_scales);
   option("bias", gemm.bias);
@@ -138,6 +146,7 @@ void for_each_route_field(auto& spec, auto visit) {
   auto& moe = spec.moe;
   visit("from", moe.source, true);
   visit("int64", moe.int64, moe.int64);
+  visit("in", moe.weights, moe.source == RouteSource::logits);
   visit("experts", moe.experts, true);
   visit("step", moe.step, moe.step != RouteStep::whole);
   visit("target", spec.target, true);

@@ -68,12 +68,12 @@ inline Words<Norm> words(Norm /*tag*/)               { using enum Norm;        r
 inline Words<Columnwise> words(Columnwise /*tag*/)   { using enum Columnwise;  return {{no, "no"}, {transposed, "transposed"}, {untransposed, "untransposed"}}; }
 inline Words<Members> words(Members /*tag*/)         { using enum Members;     return {{one, "one"}, {grouped, "grouped"}, {list, "list"}}; }
 inline Words<JobSize> words(JobSize /*tag*/)         { using enum JobSize;     return {{large, "large"}, {small, "small"}}; }
-inline Words<Batches> words(Batches /*tag*/)         { using enum Batches;     return {{one, "one"}, {host, "host"}, {device, "device"}, {along_k, "k"}}; }
+inline Words<Batches> words(Batches /*tag*/)         { using enum Batches;     return {{one, "one"}, {host, "host"}, {device, "device"}, {along_k, "k"}, {few, "few"}}; }
 inline Words<MainLoop> words(MainLoop /*tag*/)       { using enum MainLoop;    return {{any, "any"}, {hopper, "hopper"}, {portable, "portable"}}; }
 inline Words<Orientation> words(Orientation /*tag*/) { using enum Orientation; return {{any, "any"}, {tokens, "tokens"}, {channels, "channels"}}; }
 inline Words<Vector> words(Vector /*tag*/)           { using enum Vector;      return {{none, "none"}, {fp32, "fp32"}, {fp16, "fp16"}, {bf16, "bf16"}}; }
 inline Words<GateRows> words(GateRows /*tag*/)       { using enum GateRows;    return {{interleaved, "interleaved"}, {halves, "halves"}}; }
-inline Words<RouteSource> words(RouteSource /*tag*/) { using enum RouteSource; return {{ids, "ids"}, {counts, "counts"}, {offsets, "offsets"}}; }
+inline Words<RouteSource> words(RouteSource /*tag*/) { using enum RouteSource; return {{ids, "ids"}, {counts, "counts"}, {offsets, "offsets"}, {logits, "logits"}}; }
 inline Words<RouteStep> words(RouteStep /*tag*/)     { using enum RouteStep;   return {{whole, "whole"}, {count, "count"}, {place, "place"}}; }
 // clang-format on
 inline Words<bool> words(bool /*tag*/) { return {{false, "no"}, {true, "yes"}}; }

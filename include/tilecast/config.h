@@ -87,6 +87,12 @@ TILECAST_ENUM(tilecast_moe_format){
     TILECAST_MOE_FORMAT_NVFP4 = 6,
 };
 
+/** What a router makes of its logits. */
+TILECAST_ENUM(tilecast_scoring){
+    TILECAST_SCORING_SOFTMAX = 0,
+    TILECAST_SCORING_SIGMOID = 1,
+};
+
 /** Each option has one type, and only that type's setter and getter accept it. */
 TILECAST_ENUM(tilecast_config_option){
     /** int, 0 (default) or 1: round inverse scales up to powers of two. */
@@ -312,6 +318,36 @@ TILECAST_ENUM(tilecast_config_option){
     TILECAST_CONFIG_VALID_N = 72,
     /** int, a multiple of what k is: only so much of k is summed; 0 (default) means k. */
     TILECAST_CONFIG_VALID_K = 73,
+
+    /**
+     * int, a tilecast_moe_format: with FP8_PER_ROW or FP8_PER_GROUP, tilecast_gemm() first
+     * quantizes its FP32, FP16 or BF16 activations, as tilecast_quantize() would. On compute
+     * capability 9.0, up to 16 rows then still take one launch.
+     */
+    TILECAST_CONFIG_ACTIVATION_FORMAT = 74,
+
+    /* A router, for tilecast_moe_top_k() and tilecast_moe_from_logits(). */
+
+    /** int, a tilecast_scoring. */
+    TILECAST_CONFIG_SCORING = 75,
+    /** int, 0 or 1 (default): divide a token's routing weights by their sum. */
+    TILECAST_CONFIG_RENORMALIZE = 76,
+    /** float, finite, 1 by default: then multiplies them. */
+    TILECAST_CONFIG_ROUTING_SCALE = 77,
+    /** tensor, FP32 [experts]: is added to the scores for the choice, but not for the weights. */
+    TILECAST_CONFIG_SCORE_BIAS = 78,
+    /** int, 1 (default) to 32: the equal runs that the experts fall into. */
+    TILECAST_CONFIG_EXPERT_GROUPS = 79,
+    /**
+     * int: experts are chosen from only so many groups; 0 (default) means all. A group counts by
+     * its best score, or with a bias by the sum of its best two.
+     */
+    TILECAST_CONFIG_TOP_GROUPS = 80,
+    /** int: so many more experts, whose ids follow the router's, take every token with weight 1. */
+    TILECAST_CONFIG_SHARED_EXPERTS = 81,
+    /** int, 0 (default) or 1: their weights are instead the sigmoids of the logits' last columns.
+     */
+    TILECAST_CONFIG_GATED_SHARED_EXPERTS = 82,
 };
 
 TILECAST_API tilecast_status tilecast_config_create(tilecast_config* config);

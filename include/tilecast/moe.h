@@ -29,6 +29,9 @@
  *
  * The weights are in any format and order that gemm.h lists. Those from tilecast_repack() decide an
  * automatic TILECAST_CONFIG_MOE_FORMAT: FP8 per row, or unquantized.
+ *
+ * On compute capability 9.0, up to 8 tokens take two launches, if there are at most 512 experts,
+ * the activations are unquantized or FP8 in groups or rows, and weights that can be repacked are.
  */
 TILECAST_API tilecast_status tilecast_moe(tilecast_tensor input, tilecast_tensor expert_ids,
                                           tilecast_tensor routing_weights,
@@ -41,6 +44,33 @@ TILECAST_API tilecast_status tilecast_moe_workspace_size(
     tilecast_tensor input, tilecast_tensor expert_ids, tilecast_tensor routing_weights,
     tilecast_tensor fc1_weights, tilecast_tensor fc2_weights, tilecast_tensor output,
     tilecast_config config, size_t* bytes);
+
+/**
+ * The same layer, with the ids and weights that tilecast_moe_top_k() would give. Shared experts are
+ * the last of the weights. If those are only a share of the router's experts, there can be none,
+ * and TILECAST_CONFIG_ALL_EXPERTS gives the router's count.
+ */
+TILECAST_API tilecast_status tilecast_moe_from_logits(tilecast_tensor input, tilecast_tensor logits,
+                                                      int64_t top_k, tilecast_tensor fc1_weights,
+                                                      tilecast_tensor fc2_weights,
+                                                      tilecast_tensor output,
+                                                      tilecast_config config,
+                                                      tilecast_stream stream);
+
+TILECAST_API tilecast_status tilecast_moe_from_logits_workspace_size(
+    tilecast_tensor input, tilecast_tensor logits, int64_t top_k, tilecast_tensor fc1_weights,
+    tilecast_tensor fc2_weights, tilecast_tensor output, tilecast_config config, size_t* bytes);
+
+/**
+ * Chooses each token's `top_k` experts by the config's router, from FP32, FP16 or BF16 `logits`
+ * [tokens, experts]. The best comes first, the lower id wins a tie, and NaN counts as the best.
+ * `expert_ids` are INT32 or INT64, and `routing_weights` FP32. Their last slots are those of the
+ * shared experts. There are at most 1024 experts, and 32 slots.
+ */
+TILECAST_API tilecast_status tilecast_moe_top_k(tilecast_tensor logits, int64_t top_k,
+                                                tilecast_tensor expert_ids,
+                                                tilecast_tensor routing_weights,
+                                                tilecast_config config, tilecast_stream stream);
 
 /** Gives the tile size that the layer chooses, where `experts` are those of all ranks. */
 TILECAST_API tilecast_status tilecast_moe_tile_size(int64_t tokens, int64_t top_k, int64_t experts,

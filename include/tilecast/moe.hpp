@@ -25,6 +25,32 @@ inline size_t moe_workspace_size(const Tensor& input, const Tensor& expert_ids,
   return bytes;
 }
 
+inline void moe_from_logits(const Tensor& input, const Tensor& logits, int64_t top_k,
+                            const Tensor& fc1_weights, const Tensor& fc2_weights,
+                            const Tensor& output, const Config& config,
+                            tilecast_stream stream = nullptr) {
+  check(tilecast_moe_from_logits(input.handle(), logits.handle(), top_k, fc1_weights.handle(),
+                                 fc2_weights.handle(), output.handle(), config.handle(), stream));
+}
+
+inline size_t moe_from_logits_workspace_size(const Tensor& input, const Tensor& logits,
+                                             int64_t top_k, const Tensor& fc1_weights,
+                                             const Tensor& fc2_weights, const Tensor& output,
+                                             const Config& config) {
+  size_t bytes = 0;
+  check(tilecast_moe_from_logits_workspace_size(input.handle(), logits.handle(), top_k,
+                                                fc1_weights.handle(), fc2_weights.handle(),
+                                                output.handle(), config.handle(), &bytes));
+  return bytes;
+}
+
+inline void moe_top_k(const Tensor& logits, int64_t top_k, const Tensor& expert_ids,
+                      const Tensor& routing_weights, const Config& config,
+                      tilecast_stream stream = nullptr) {
+  check(tilecast_moe_top_k(logits.handle(), top_k, expert_ids.handle(), routing_weights.handle(),
+                           config.handle(), stream));
+}
+
 inline int64_t moe_tile_size(int64_t tokens, int64_t top_k, int64_t experts) {
   int64_t tile_size = 0;
   check(tilecast_moe_tile_size(tokens, top_k, experts, &tile_size));

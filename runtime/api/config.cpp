@@ -5,6 +5,8 @@
 #include <variant>
 
 #include "codegen/programs/activations.h"
+#include "codegen/skeletons/route.h"
+#include "codegen/skeletons/top_k.h"
 #include "runtime/support/error.h"
 #include "runtime/tensor/tensor.h"
 
@@ -155,8 +157,18 @@ constexpr auto later_options = std::to_array<Option>({
     {"fc2_schedule", IntOption{.field = &Config::fc2_schedule, .max = INT64_MAX, .min = -1}},
     {"valid_n", IntOption{&Config::valid_n, INT32_MAX}},
     {"valid_k", IntOption{&Config::valid_k, INT32_MAX}},
+    {"activation_format", IntOption{&Config::activation_format, TILECAST_MOE_FORMAT_NVFP4}},
+    {"scoring", IntOption{&Config::scoring, TILECAST_SCORING_SIGMOID}},
+    {"renormalize", FlagOption{&Config::renormalize}},
+    {"routing_scale", FloatOption{&Config::routing_scale, -largest, largest, "finite"}},
+    {"score_bias", TensorOption{&Config::score_bias}},
+    {"expert_groups", IntOption{&Config::expert_groups, codegen::max_expert_groups, 1}},
+    {"top_groups", IntOption{&Config::top_groups, codegen::max_expert_groups}},
+    {"shared_experts", IntOption{&Config::shared_experts, codegen::max_top_k - 1}},
+    {"gated_shared_experts", FlagOption{&Config::gated_shared_experts}},
 });
-static_assert(TILECAST_CONFIG_FIRST_EXPERT + later_options.size() == TILECAST_CONFIG_VALID_K + 1);
+static_assert(TILECAST_CONFIG_FIRST_EXPERT + later_options.size() ==
+              TILECAST_CONFIG_GATED_SHARED_EXPERTS + 1);
 
 const Option& find_option(int option) {
   constexpr int first_later = TILECAST_CONFIG_FIRST_EXPERT;

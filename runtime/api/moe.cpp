@@ -24,11 +24,23 @@ LayerRequest request_of(tilecast_tensor input, tilecast_tensor expert_ids,
           find_config(config)};
 }
 
+LayerRequest request_of(tilecast_tensor input, const Choices& choices, tilecast_tensor fc1_weights,
+                        tilecast_tensor fc2_weights, tilecast_tensor output, const Config& config) {
+  return {{input, "input"},
+          {&choices.ids[TILECAST_SLOT_DATA], "logits"},
+          {&choices.weights[TILECAST_SLOT_DATA], "routing_weights"},
+          NamedTensor::in_any_order(fc1_weights, "fc1_weights"),
+          NamedTensor::in_any_order(fc2_weights, "fc2_weights"),
+          data_of(output, "output"),
+          config,
+          &choices};
+}
+
 void write_tables(Routing& routing, const Config& config, tilecast_stream stream) {
   routing.bind_tables(tables_of(config, "to be written"), config.tile_size);
   Plan plan;
   plan.need_workspace(workspace_bytes(routing.scratch_bytes()), config, routing.call);
-  routing.add_steps(plan);
+  routing.add_steps(plan, workspace_start);
   run(plan, routing.call.device(stream), stream);
 }
 
@@ -54,6 +66,42 @@ tilecast_status tilecast_moe_workspace_size(tilecast_tensor input, tilecast_tens
     const LayerMemory memory(
         request_of(input, expert_ids, routing_weights, fc1_weights, fc2_weights, output, config));
     required(bytes, "bytes") = memory.workspace_size();
+  });
+}
+
+tilecast_status tilecast_moe_from_logits(tilecast_tensor input, tilecast_tensor logits,
+                                         int64_t top_k, tilecast_tensor fc1_weights,
+                                         tilecast_tensor fc2_weights, tilecast_tensor output,
+                                         tilecast_config config, tilecast_stream stream) {
+  return guard(__func__, [&] {
+    const Config& options = find_config(config);
+    const Choices choices(data_of(logits, "logits"), top_k, options);
+    run_layer(request_of(input, choices, fc1_weights, fc2_weights, output, options), stream);
+  });
+}
+
+tilecast_status tilecast_moe_from_logits_workspace_size(
+    tilecast_tensor input, tilecast_tensor logits, int64_t top_k, tilecast_tensor fc1_weights,
+    tilecast_tensor fc2_weights, tilecast_tensor output, tilecast_config config, size_t* bytes) {
+  return guard(__func__, [&] {
+    const Config& options = find_config(config);
+    const Choices choices(data_of(logits, "logits"), top_k, options);
+    const LayerMemory memory(request_of(input, choices, fc1_weights, fc2_weights, output, options));
+    required(bytes, "bytes") = memory.workspace_size();
+  });
+}
+
+tilecast_status tilecast_moe_top_k(tilecast_tensor logits, int64_t top_k,
+                                   tilecast_tensor expert_ids, tilecast_tensor routing_weights,
+                                   tilecast_config config, tilecast_stream stream) {
+  return guard(__func__, [&] {
+    TopK choice(data_of(logits, "logits"), top_k, find_config(config));
+    choice.bind_results(data_of(expert_ids, "expert_ids"),
+                        data_of(routing_weights, "routing_weights"));
+    if (choice.logits->rows == 0) return;
+    Plan plan;
+    choice.add_step(plan);
+    run(plan, choice.call.device(stream), stream);
   });
 }
 

@@ -51,12 +51,14 @@ void plan_repacking(GemmCall& gemm) {
 std::size_t GemmCall::workspace_size() const {
   if (empty()) return 0;
   const auto [rows, k] = dequantization ? dequantization->domain.whole : tile::Extents{0, 0};
-  return workspace_bytes(dequantized_bytes(rows, k) +
+  return workspace_bytes((quantization ? quantization->memory.bytes : 0) +
+                         dequantized_bytes(rows, k) +
                          (repacking ? repacked_bytes(weights, spec.input) : 0));
 }
 
 void GemmCall::place_converted(std::uint64_t address) {
   const NamedSlot codes = weights[TILECAST_SLOT_DATA];
+  if (quantization) address += quantization->memory.bytes;
   if (dequantization) {
     const Place place{address,
                       static_cast<std::uint64_t>(bytes_of(TILECAST_DTYPE_BF16, codes->width))};

@@ -26,6 +26,7 @@ GemmCall::GemmCall(const GemmRequest& request, bool batched) : GemmRequest(reque
   spec.operation = codegen::Operation::gemm;
   check_no_quantizer_options(config);
   describe_activation(spec.gemm, config);
+  plan_quantization(*this, batched);
   bind_operands(*this, batched);
   bind_output(*this);
   bind_batches(*this, batched);

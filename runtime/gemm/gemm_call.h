@@ -8,6 +8,7 @@
 #include "codegen/spec/layer_spec.h"
 #include "codegen/spec/rounding.h"
 #include "runtime/ops/job.h"
+#include "runtime/ops/workspace_tensors.h"
 #include "runtime/tensor/config.h"
 
 namespace tilecast::runtime {
@@ -112,6 +113,14 @@ struct GemmCall : GemmRequest {
   codegen::GemmSizes sizes{};
   codegen::KernelSpec spec;
   Call call;
+  /// What config.activation_format asks for. It lies at the start of the workspace.
+  struct Quantization {
+    Quantization() {}  // NOLINT(modernize-use-equals-default): optional needs it declared.
+    Tensor tensor;
+    Job job;
+    WorkspaceTensors memory;
+  };
+  std::optional<Quantization> quantization;
   /// Of MX or NVFP4 activations, to run just before. `call` has its slots too.
   std::optional<Job> dequantization;
   /// Likewise of weights for which repacks_first() holds.
@@ -119,6 +128,7 @@ struct GemmCall : GemmRequest {
 };
 
 // The steps of the constructor, in order.
+void plan_quantization(GemmCall& gemm, bool batched);
 void bind_operands(GemmCall& gemm, bool batched);
 void bind_output(GemmCall& gemm);
 void bind_batches(GemmCall& gemm, bool batched);
@@ -143,6 +153,11 @@ codegen::Vector vector_format(NamedSlot slot);
 void describe_activation(codegen::Gemm& kernel, const Config& config);
 /// Sets what follows from the width of the output.
 void describe_output_width(codegen::KernelSpec& spec, std::int64_t width);
+
+/// Whether a fed kernel can take the GEMM's operands, and do the work of its `quantizer`, if any.
+bool can_feed(const Step& gemm, const Step* quantizer);
+/// Has it do that.
+void feed_from(Step& gemm, const Step& quantizer);
 
 /// The device of a query, whose addresses may be null.
 Device& queried_device(const GemmCall& gemm);

@@ -49,7 +49,8 @@ Device& queried_device(const GemmCall& gemm) {
   }
   for (const NamedTensor tensor : tensors) {
     const void* address = tensor[TILECAST_SLOT_DATA]->data;
-    if (address == nullptr || emulator_requested()) continue;
+    const bool is_own = std::bit_cast<std::uintptr_t>(address) >= workspace_start;
+    if (address == nullptr || is_own || emulator_requested()) continue;
     if (const std::optional<tilecast_device> gpu = gpu_holding(address)) return get_device(*gpu);
   }
   return get_device(TILECAST_DEVICE_AUTO);
@@ -57,6 +58,7 @@ Device& queried_device(const GemmCall& gemm) {
 
 Step& add_steps(Plan& plan, const GemmCall& gemm, const DeviceInfo& device,
                 const char* schedule_option) {
+  if (gemm.quantization) add_step(plan, gemm.quantization->job);
   if (gemm.dequantization) add_step(plan, *gemm.dequantization);
   if (gemm.repacking) add_step(plan, *gemm.repacking);
   Step& step = plan.add(gemm.spec, {}, gemm.call);
@@ -85,7 +87,11 @@ void launch(GemmCall& gemm, tilecast_stream stream) {
   plan.need_workspace(gemm.workspace_size(), gemm.config, gemm.call);
   Device& device = gemm.call.device(stream);
   gemm.place_converted(workspace_start);
-  add_steps(plan, gemm, device.info(), "gemm_schedule");
+  const Step& step = add_steps(plan, gemm, device.info(), "gemm_schedule");
+  if (gemm.quantization && !gemm.repacking && !is_paired(step.spec.output) &&
+      step.scalars.empty() && can_feed(step, &plan.steps.front())) {
+    feed_from(plan.fused.emplace_back(step), plan.steps.front());
+  }
   run(plan, device, stream);
 }
 

@@ -32,6 +32,9 @@ codegen::KernelSpec resolve_or_substitute(Device& device, const codegen::KernelS
 codegen::GemmSchedule first_usable_schedule(Device& device, const codegen::KernelSpec& gemm,
                                             std::span<const codegen::GemmSchedule> ranked);
 
+/// False if packs are loaded, but none has the kernel and it cannot be compiled.
+bool is_available(Device& device, const codegen::KernelSpec& spec);
+
 /// Grows whenever a new pack or tuning result may change which kernel a call takes.
 inline constinit std::atomic<std::uint64_t> choice_generation{0};
 

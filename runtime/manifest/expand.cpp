@@ -117,7 +117,14 @@ class Expansion {
   }
 
   void add_steps(const Plan& plan) {
-    for (const Step& step : plan.steps) add_step(step);
+    const auto fits = [&](const Step& step) { return fused_step_fits(step, destination_.target); };
+    if (!plan.fused.empty() && std::ranges::all_of(plan.fused, fits)) {
+      for (const Step& step : plan.fused) add_step(step);
+      return;
+    }
+    for (const Step& step : plan.steps) {
+      if (!step.spec.gemm.is_fed() || fits(step)) add_step(step);
+    }
   }
 
   void add_step(const Step& step) {

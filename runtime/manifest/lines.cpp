@@ -81,7 +81,8 @@ std::string line_of(const KernelSpec& spec) {
 
 std::string step_line(const Step& step, const Plan& plan) {
   if (!step.is_gemm()) return line_of(step.spec);
-  return gemm_line(step, plan.layer && plan.layer->tile_size == 0 ? "8,16,32,64,128" : "");
+  const bool any_tile = plan.layer && plan.layer->tile_size == 0 && !step.spec.gemm.is_fed();
+  return gemm_line(step, any_tile ? "8,16,32,64,128" : "");
 }
 
 std::string layer_line(const Plan& plan) try {

@@ -28,9 +28,12 @@ std::string advice_on_miss(std::span<const codegen::KernelSpec> specs, const Pla
   const std::string layer = plan == nullptr ? "" : layer_line(*plan);
   for (std::size_t i = 0; i < specs.size(); ++i) {
     if (is_packed(codegen::resolve(specs[i]))) continue;
-    std::string line = plan == nullptr ? kernel_line(specs[i])
-                       : layer.empty() ? step_line(plan->steps[i], *plan)
-                                       : layer;
+    std::string line = layer;
+    if (plan == nullptr) {
+      line = kernel_line(specs[i]);
+    } else if (layer.empty()) {
+      line = step_line(specs[i].gemm.is_fed() ? plan->fused[i] : plan->steps[i], *plan);
+    }
     if (std::ranges::count(lines, line) == 0) lines.push_back(std::move(line));
   }
   return fmt::format(

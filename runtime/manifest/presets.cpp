@@ -2,8 +2,10 @@
 
 #include "runtime/gemm/gemm_call.h"
 #include "runtime/gemm/repack.h"
+#include "runtime/moe/few_tokens.h"
 #include "runtime/moe/formats.h"
 #include "runtime/moe/routing.h"
+#include "runtime/moe/top_k.h"
 #include "runtime/ops/jobs.h"
 #include "runtime/support/error.h"
 
@@ -51,6 +53,10 @@ class LayerPreset {
     problem_.batches = layer.experts;
     const std::int64_t rows = problem_.tiles * problem_.tile_size;
 
+    if (layer.logits != codegen::Vector::none) {
+      const std::int64_t experts = std::max(layer.all_experts, layer.experts);
+      plan.add(top_k_spec(format_of(layer.logits), experts, false), {{tokens, 1}}, Call());
+    }
     add_routing(plan, route_spec(codegen::RouteSource::ids, layer.experts, layer.int64_ids),
                 tokens * layer.top_k, Call());
     if (format_.quantized())
@@ -65,6 +71,7 @@ class LayerPreset {
     combine.input = result_.codes;
     combine.moe = {.top_k = static_cast<std::uint8_t>(layer.top_k),
                    .weights = layer.routing_weights};
+    fuse_layer(plan, {}, layer.tile_size);
   }
 
  private:

@@ -119,6 +119,7 @@ ManifestLines lines_of(const Plan& plan) {
   if (const std::string line = layer_line(plan); !line.empty()) return {line};
   ManifestLines lines;
   for (const Step& step : plan.steps) lines.push_back(step_line(step, plan));
+  for (const Step& step : plan.fused) lines.push_back(step_line(step, plan));
   return lines;
 }
 
@@ -158,7 +159,7 @@ void record(const Plan& plan) {
     }
   }
   if (!is_recording()) return;
-  std::uint64_t call = plan.layer ? hash_of(*plan.layer) : 0;
+  std::uint64_t call = plan.layer ? hash_of(*plan.layer) : plan.fused.size();
   for (const Step& step : plan.steps) {
     call = hash_of(step.spec, call);
     if (!step.is_gemm()) continue;

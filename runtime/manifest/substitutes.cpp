@@ -44,6 +44,10 @@ codegen::GemmSchedule first_usable_schedule(Device& device, const KernelSpec& ge
   return substitute.value_or(best).gemm.schedule;
 }
 
+bool is_available(Device& device, const KernelSpec& spec) {
+  return loaded_packs().empty() || is_packed(codegen::resolve(spec)) || may_compile(device);
+}
+
 KernelSpec resolve_or_substitute(Device& device, const KernelSpec& spec) {
   const KernelSpec resolved = codegen::resolve(spec);
   // These are launched as their specs say.

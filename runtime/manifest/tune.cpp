@@ -31,6 +31,7 @@ const char* obstacle(const ManifestEntry& entry, const DeviceInfo& device) {
 }
 
 Plan plan_of(const ManifestEntry& entry, std::int64_t count) {
+  if (entry.spec.gemm.is_fed()) return {};
   if (entry.layer) {
     // The quantizers in a layer are too short to gain.
     Plan plan = preset_plan(*entry.layer, count);

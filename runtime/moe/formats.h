@@ -2,20 +2,10 @@
 #pragma once
 
 #include "codegen/spec/layer_spec.h"
-#include "runtime/plan/call.h"
+#include "runtime/ops/workspace_tensors.h"
 #include "runtime/tensor/config.h"
 
 namespace tilecast::runtime {
-
-struct ActivationFormat {
-  codegen::Format codes;
-  codegen::Recipe recipe = codegen::Recipe::tensor;
-  codegen::ScaleLayout layout = codegen::ScaleLayout::row_major;
-  /// The caller's scale or amax, if the recipe takes one.
-  NamedSlot calibration = {};
-
-  [[nodiscard]] bool quantized() const { return is_quantized(codes); }
-};
 
 /// Repacked weights decide an automatic format, and refuse one that is not for their order.
 codegen::LayerFormat format_for(codegen::WeightOrder order, codegen::LayerFormat asked,

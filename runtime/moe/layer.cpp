@@ -27,6 +27,12 @@ void include_tensors(Call& call, const LayerRequest& request) {
         request.fc2_weights[TILECAST_SLOT_DATA]}) {
     read(slot);
   }
+  if (request.choices != nullptr) {
+    const TopK& top_k = request.choices->top_k;
+    top_k.call.check_addresses();
+    read(top_k.logits);
+    if (top_k.bias.slot != nullptr) read(top_k.bias);
+  }
   for (const NamedTensor tensor : {request.input, request.fc1_weights, request.fc2_weights}) {
     read(tensor[TILECAST_SLOT_SCALE_INV]);
     read(tensor[TILECAST_SLOT_ZERO_POINT]);
@@ -98,7 +104,7 @@ codegen::LayerSpec spec_of(const LayerRequest& request, const codegen::Gemm& act
   return {.hidden = weights->shape[1],
           .intermediate = weights->width,
           .experts = weights->shape[0],
-          .all_experts = config.all_experts,
+          .all_experts = request.all_experts(),
           .top_k = request.expert_ids->width,
           .tile_size = static_cast<std::int32_t>(config.moe_tile_size),
           .weights = {recipe,
@@ -131,7 +137,9 @@ codegen::LayerSpec spec_of(const LayerRequest& request, const codegen::Gemm& act
               integers && codegen::is_integer_group(fc2->group_size) ? fc2->group_size : 128),
           .weight_scales =
               integers ? format_of(fc2[TILECAST_SLOT_SCALE_INV]->dtype) : codegen::Format::bf16,
-          .zero_points = weights->dtype == TILECAST_DTYPE_UINT4};
+          .zero_points = weights->dtype == TILECAST_DTYPE_UINT4,
+          .logits = request.choices != nullptr ? vector_format(request.choices->top_k.logits)
+                                               : codegen::Vector::none};
 }
 
 }  // namespace
@@ -166,7 +174,8 @@ void run_layer(const LayerRequest& request, tilecast_stream stream) {
   memory.routing.bind_inverse_map(inverse_map);
 
   memory.routing.call.check_addresses();
-  memory.routing.add_steps(plan);
+  if (request.choices != nullptr) request.choices->top_k.add_step(plan);
+  memory.routing.add_steps(plan, memory.routing_scratch);
 
   const Config common = common_config(request.config, memory.tile_size);
   NamedTensor activations = request.input;
@@ -202,6 +211,7 @@ void run_layer(const LayerRequest& request, tilecast_stream stream) {
   prepare_combine(combine, expert_outputs[TILECAST_SLOT_DATA], inverse_map, request.routing_weights,
                   request.output);
   add_job(combine);
+  fuse_layer(plan, memory.few_tokens, request.config.moe_tile_size);
   plan.layer = spec_of(request, memory.activation);
   run(plan, device, stream);
 }

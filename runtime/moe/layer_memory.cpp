@@ -1,13 +1,10 @@
 #include "runtime/moe/layer_memory.h"
 
-#include <bit>
-
 #include "runtime/gemm/programs.h"
 #include "runtime/gemm/repack.h"
 #include "runtime/moe/routing.h"
 #include "runtime/ops/axes.h"
 #include "runtime/ops/checks.h"
-#include "runtime/ops/operations.h"
 #include "runtime/support/error.h"
 
 namespace tilecast::runtime {
@@ -33,6 +30,7 @@ std::int64_t check_shapes(const LayerRequest& request, bool gated) {
   }
   const std::int64_t experts = fc1->shape[0];
   const std::int64_t hidden = fc1->width;
+  if (request.choices != nullptr) request.choices->top_k.check_experts(experts, request.config);
   if (fc2->shape != Shape{experts, hidden, fc1->shape[1] / halves}) {
     refuse("{} has shape {}, but must be [{}, {}, {}] to go with {}, which has shape {}",
            fc2.name(), fc2.shape_text(), experts, hidden, fc1->shape[1] / halves, fc1.name(),
@@ -44,8 +42,10 @@ std::int64_t check_shapes(const LayerRequest& request, bool gated) {
            slot.name(), slot.shape_text(), request.expert_ids->rows, request.expert_ids.name(),
            hidden, fc1.name());
   }
-  check_same_row_axes(input, request.expert_ids);
-  check_same_row_axes(request.output, request.expert_ids);
+  const NamedSlot tokens =
+      request.choices != nullptr ? request.choices->top_k.logits : request.expert_ids;
+  check_same_row_axes(input, tokens);
+  check_same_row_axes(request.output, tokens);
   if (request.config.fc2_bias != nullptr) {
     // The GEMM would refuse it under the name of its own option.
     const NamedSlot bias = data_of(request.config.fc2_bias, "config.fc2_bias");
@@ -85,12 +85,14 @@ void check_programs(const GemmPrograms& programs) {
 
 /// Square weights would pass for their own transposes.
 void check_no_gemm_options(const Config& config) {
-  for (const auto& [is_set, option] : {std::pair{config.transposed_weights, "transposed_weights"},
-                                       {config.transposed_activations, "transposed_activations"},
-                                       {config.grouped_along_k, "grouped_along_k"},
-                                       {config.valid_n != 0, "valid_n"},
-                                       {config.valid_k != 0, "valid_k"},
-                                       {config.gather_rows != nullptr, "gather_rows"}}) {
+  for (const auto& [is_set, option] :
+       {std::pair{config.transposed_weights, "transposed_weights"},
+        {config.transposed_activations, "transposed_activations"},
+        {config.grouped_along_k, "grouped_along_k"},
+        {config.valid_n != 0, "valid_n"},
+        {config.valid_k != 0, "valid_k"},
+        {config.activation_format != TILECAST_MOE_FORMAT_AUTO, "activation_format"},
+        {config.gather_rows != nullptr, "gather_rows"}}) {
     if (is_set) refuse("config.{} is set, but is not for a layer", option);
   }
 }
@@ -109,6 +111,14 @@ codegen::Gemm activation_of(Config config) {
 
 }  // namespace
 
+Choices::Choices(NamedSlot logits, std::int64_t count, const Config& config)
+    : top_k(logits, count, config) {
+  workspace.add(ids, {codegen::Format::int32}, logits->rows, top_k.slots());
+  workspace.add(weights, {codegen::Format::fp32}, logits->rows, top_k.slots());
+  top_k.bind_results({&ids[TILECAST_SLOT_DATA], "expert_ids"},
+                     {&weights[TILECAST_SLOT_DATA], "routing_weights"});
+}
+
 LayerMemory::LayerMemory(const LayerRequest& request)
     : activation(activation_of(request.config)),
       routing(request.expert_ids, check_shapes(request, activation.gated),
@@ -119,7 +129,8 @@ LayerMemory::LayerMemory(const LayerRequest& request)
   const std::int64_t hidden = fc2->shape[1];
   const std::int64_t tokens = request.expert_ids->rows;
   const std::int64_t top_k = request.expert_ids->width;
-  tile_size = layer_tile_size({tokens, top_k, experts}, config.all_experts, config.moe_tile_size);
+  tile_size =
+      layer_tile_size({tokens, top_k, experts}, request.all_experts(), config.moe_tile_size);
   const std::int64_t tiles = most_tiles({tokens, top_k, experts}, tile_size);
   const std::int64_t rows = tiles * tile_size;
   const ActivationFormat result{
@@ -142,51 +153,35 @@ LayerMemory::LayerMemory(const LayerRequest& request)
   };
   const codegen::Format input = format_of(request.input[TILECAST_SLOT_DATA]->dtype);
   const bool expands_intermediate = has_byte_scales(second.recipe);
-  converted = workspace_start + padded_part(routing.scratch_bytes());
-  bytes_ = padded_part(routing.scratch_bytes()) +
-           std::max(dequantized_bytes(expanded_tokens, hidden) +
-                        repacked(request.fc1_weights, expanded_tokens != 0,
-                                 first.quantized() ? first.codes : input),
-                    dequantized_bytes(expands_intermediate ? rows : 0, fc2->width) +
-                        repacked(request.fc2_weights, expands_intermediate, second.codes));
+  if (request.choices != nullptr) workspace_ = request.choices->workspace;
+  routing_scratch = workspace_.reserve(routing.scratch_bytes());
+  converted = workspace_.reserve(
+      std::max(dequantized_bytes(expanded_tokens, hidden) +
+                   repacked(request.fc1_weights, expanded_tokens != 0,
+                            first.quantized() ? first.codes : input),
+               dequantized_bytes(expands_intermediate ? rows : 0, fc2->width) +
+                   repacked(request.fc2_weights, expands_intermediate, second.codes)));
   const ActivationFormat indices{codegen::Format::int32};
-  add(route_map, indices, 1, rows);
+  workspace_.add(route_map, indices, 1, rows);
   for (Tensor* table : {&tile_batches, &tile_limits}) {
     // Room as for the smallest tiles, so that the workspace never shrinks as the tokens grow.
-    const std::size_t end = bytes_ + padded_part(bytes_of(TILECAST_DTYPE_INT32, rows / 8));
-    add(*table, indices, 1, tiles);
-    bytes_ = end;
+    const std::size_t end =
+        workspace_.bytes + padded_part(bytes_of(TILECAST_DTYPE_INT32, rows / 8));
+    workspace_.add(*table, indices, 1, tiles);
+    workspace_.bytes = end;
   }
-  add(live_tiles, indices, 1, 2);  // With the count of claimed tiles.
-  add(padded_rows, indices, 1, 1);
-  add(inverse_map, indices, tokens, top_k);
-  if (first.quantized()) add(quantized_input, first, tokens, hidden);
+  workspace_.add(live_tiles, indices, 1, 2);  // With the count of claimed tiles.
+  workspace_.add(padded_rows, indices, 1, 1);
+  workspace_.add(inverse_map, indices, tokens, top_k);
+  if (first.quantized()) workspace_.add(quantized_input, first, tokens, hidden);
   if (quantizes_apart(second.recipe, recipe_of(request.fc1_weights->recipe), tile_size)) {
-    add(unquantized_intermediate, result, rows, fc2->width);
+    workspace_.add(unquantized_intermediate, result, rows, fc2->width);
   }
-  add(intermediate, second, rows, fc2->width);
-  add(expert_outputs, result, rows, hidden);
+  workspace_.add(intermediate, second, rows, fc2->width);
+  workspace_.add(expert_outputs, result, rows, hidden);
+  few_tokens = {workspace_, {tokens, top_k, experts}, hidden, fc2->width, second.recipe};
 }
 
-void LayerMemory::add(Tensor& tensor, tilecast_slot slot, const tilecast_buffer& shape) {
-  set_slot(tensor, slot, shape);
-  tensor.slots[slot].data = std::bit_cast<void*>(workspace_start + bytes_);
-  bytes_ += padded_part(bytes_of(shape.dtype, tensor[slot].elements()));
-}
-
-void LayerMemory::add(Tensor& tensor, const ActivationFormat& format, std::int64_t rows,
-                      std::int64_t width) {
-  tensor.recipe = info(format.recipe).recipe;
-  tensor.scale_layout = static_cast<tilecast_scale_layout>(format.layout);
-  add(tensor, TILECAST_SLOT_DATA, {nullptr, dtype_of(format.codes), 2, {rows, width}, 0});
-  if (!format.quantized()) return;
-  add(tensor, TILECAST_SLOT_SCALE_INV, plan_slot({tensor, "workspace"}, TILECAST_SLOT_SCALE_INV));
-  if (format.calibration.slot == nullptr) return;
-  set_slot(tensor,
-           format.recipe == codegen::Recipe::nvfp4 ? TILECAST_SLOT_AMAX : TILECAST_SLOT_SCALE,
-           get_slot(format.calibration.tensor(), TILECAST_SLOT_DATA));
-}
-
-std::size_t LayerMemory::workspace_size() const { return workspace_bytes(bytes_); }
+std::size_t LayerMemory::workspace_size() const { return workspace_bytes(workspace_.bytes); }
 
 }  // namespace tilecast::runtime

@@ -1,10 +1,21 @@
 // A layer's sizes and formats, and the tensors that pass between its kernels.
 #pragma once
 
+#include "runtime/moe/few_tokens.h"
 #include "runtime/moe/formats.h"
 #include "runtime/moe/routing.h"
+#include "runtime/moe/top_k.h"
 
 namespace tilecast::runtime {
+
+/// The ids and routing weights that a layer works out from logits, at the start of its workspace.
+struct Choices {
+  Choices(NamedSlot logits, std::int64_t count, const Config& config);
+
+  TopK top_k;
+  Tensor ids, weights;
+  WorkspaceTensors workspace;
+};
 
 /// The arguments of tilecast_moe().
 struct LayerRequest {
@@ -15,6 +26,12 @@ struct LayerRequest {
   NamedTensor fc2_weights;
   NamedSlot output;
   const Config& config;
+  const Choices* choices = nullptr;  ///< If the ids and routing weights are those.
+
+  [[nodiscard]] std::int64_t all_experts() const {
+    if (choices == nullptr) return config.all_experts;
+    return choices->top_k.router.experts + choices->top_k.router.shared_experts;
+  }
 };
 
 /// Allocates nothing, and looks at no address. The tensors lie from `workspace_start`, and those
@@ -37,12 +54,11 @@ class LayerMemory {
   Tensor expert_outputs;
   /// For MX or NVFP4 activations as BF16, and weights that the call repacks. The GEMMs take turns.
   std::uint64_t converted = 0;
+  std::uint64_t routing_scratch = 0;
+  FewTokensMemory few_tokens;
 
  private:
-  void add(Tensor& tensor, tilecast_slot slot, const tilecast_buffer& shape);
-  void add(Tensor& tensor, const ActivationFormat& format, std::int64_t rows, std::int64_t width);
-
-  std::size_t bytes_ = 0;
+  WorkspaceTensors workspace_;
 };
 
 void run_layer(const LayerRequest& request, tilecast_stream stream);

@@ -142,8 +142,8 @@ void Routing::bind_inverse_map(NamedSlot map) {
   call.bind_dense(operands::inverse_map, map, Access::write);
 }
 
-void Routing::add_steps(Plan& plan) {
-  call.bind(operands::block_counts, Place{workspace_start});
+void Routing::add_steps(Plan& plan, std::uint64_t scratch) {
+  call.bind(operands::block_counts, Place{scratch});
   add_routing(plan, spec_, items_, call);
 }
 

@@ -29,8 +29,7 @@ class Routing {
   void bind_tables(const Tables& tables, std::int64_t tile_size);
   void bind_inverse_map(NamedSlot map);
 
-  /// The scratch memory is the start of the workspace.
-  void add_steps(Plan& plan);
+  void add_steps(Plan& plan, std::uint64_t scratch);
 
   Call call;
 

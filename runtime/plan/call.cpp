@@ -165,12 +165,15 @@ void Call::check_addresses() const {
 
 Device& Call::device(tilecast_stream stream) const {
   check_addresses();
-  const tilecast_device id = device_of(slots_.front(), stream);
-  for (const NamedSlot other : std::span(slots_.data(), slots_.size()).subspan(1)) {
-    if (const tilecast_device other_id = device_of(other, stream); other_id != id) {
-      refuse("{} is on {}, but {} is on {}", other.name(), device_text(other_id),
-             slots_.front().name(), device_text(id));
-    }
+  NamedSlot first;
+  tilecast_device id = TILECAST_DEVICE_AUTO;
+  for (const NamedSlot slot : slots_) {
+    if (std::bit_cast<std::uintptr_t>(slot->data) >= workspace_start) continue;
+    const tilecast_device own = device_of(slot, stream);
+    if (first.slot == nullptr) std::tie(first, id) = std::pair(slot, own);
+    if (own == id) continue;
+    refuse("{} is on {}, but {} is on {}", slot.name(), device_text(own), first.name(),
+           device_text(id));
   }
   return get_device(id);
 }

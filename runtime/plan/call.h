@@ -63,6 +63,10 @@ struct NamedTensor {
   [[noreturn]] static void refuse_zero_point(const Tensor& found, const char* argument);
 };
 
+/// Steps are bound to a workspace at this address, which no memory has, and are moved when they
+/// run.
+inline constexpr std::uint64_t workspace_start = std::uint64_t{1} << 62;
+
 /// `scratch` is for a workspace, whose contents mean nothing before or after.
 enum class Access : std::uint8_t { read, write, scratch };
 
@@ -110,6 +114,13 @@ struct Arguments {
   }
   [[nodiscard]] Place place(codegen::Operand operand) const {
     return {words[codegen::value_argument(operand)], words[codegen::pitch_argument(operand)]};
+  }
+
+  [[nodiscard]] std::uint32_t integer(std::size_t operand) const {
+    return static_cast<std::uint32_t>(words[codegen::value_argument(operand)]);
+  }
+  [[nodiscard]] float real(codegen::Operand operand) const {
+    return std::bit_cast<float>(integer(operand));
   }
 
   codegen::Arguments words;

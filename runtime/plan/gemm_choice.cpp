@@ -29,27 +29,35 @@ struct Question {
 };
 static_assert(std::has_unique_object_representations_v<Question>);
 
-GemmSchedule automatic_schedule(const Step& gemm, const DeviceInfo& device) {
+bool has_hopper_loop(const codegen::Target& target) {
+  return target.is_emulator() || target == codegen::Target{90, 'a'};
+}
+
+struct Answer {
+  XXH128_hash_t question{};
+  GemmSchedule schedule;
+  bool is_available = true;
+};
+
+Answer automatic_answer(const Step& gemm, const DeviceInfo& device) {
   Question question(gemm, device);
   if (any_choices() && take_tuned_schedule(gemm, device, question.spec)) {
-    return question.spec.gemm.schedule;
+    return {.schedule = question.spec.gemm.schedule};
   }
-  struct Answer {
-    XXH128_hash_t question{};
-    GemmSchedule schedule;
-  };
   // Each thread has its own, so that a warm call takes no lock. The newest of a set comes first.
   static constinit thread_local std::array<std::array<Answer, 4>, 64> answers{};
   const XXH128_hash_t hash = XXH3_128bits_withSeed(&question, sizeof question, choice_generation);
   auto& set = answers[hash.low64 % answers.size()];
   for (const Answer& answer : set) {
-    if (XXH128_isEqual(answer.question, hash) != 0) return answer.schedule;
+    if (XXH128_isEqual(answer.question, hash) != 0) return answer;
   }
-  const GemmSchedule best =
-      first_usable_schedule(get_device(device.id), question.spec, untuned_schedules(gemm, device));
+  Device& own = get_device(device.id);
+  GemmSchedule& best = question.spec.gemm.schedule;
+  if (!has_schedule(question.spec)) {
+    best = first_usable_schedule(own, question.spec, untuned_schedules(gemm, device));
+  }
   std::shift_right(set.begin(), set.end(), 1);
-  set.front() = {hash, best};
-  return best;
+  return set.front() = {hash, best, !gemm.spec.gemm.is_fed() || is_available(own, question.spec)};
 }
 
 void check_has_mma(const Step& gemm, const DeviceInfo& device) {
@@ -77,7 +85,7 @@ codegen::GemmProblem problem_of(const Step& gemm) {
 
 void check_has_loop(codegen::MainLoop loop, const DeviceInfo& device, const char* option) {
   const codegen::Target target = device.target;
-  if (loop != codegen::MainLoop::hopper || target.is_emulator() || target.sm == 90) return;
+  if (loop != codegen::MainLoop::hopper || has_hopper_loop(target)) return;
   fail(TILECAST_ERROR_UNSUPPORTED,
        "config.{} asks for the Hopper main loop, which needs compute capability 9.0, but GPU {} "
        "({}) has {}.{}",
@@ -98,11 +106,37 @@ std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& 
   return ranked;
 }
 
+bool fused_step_fits(const Step& gemm, const codegen::Target& target) {
+  // Each block reads a row twice to find its scale, which then takes longer than a launch.
+  constexpr std::int64_t most_elements_by_rows = 16384;
+  const codegen::Gemm& kernel = gemm.spec.gemm;
+  const codegen::GemmSizes& sizes = gemm.sizes;
+  const std::int64_t rows = sizes.rows;
+  const bool is_few =
+      kernel.batches == codegen::Batches::few
+          ? sizes.tokens <= codegen::max_few_tokens && sizes.tiles <= sizes.batches
+          : rows <= codegen::max_fed_rows &&
+                (kernel.block_scaled || rows * sizes.k_bytes <= most_elements_by_rows);
+  if (!is_few || !has_hopper_loop(target) || kernel.schedule.loop == codegen::MainLoop::portable ||
+      kernel.schedule.orientation == codegen::Orientation::tokens) {
+    return false;
+  }
+  codegen::KernelSpec spec = gemm.spec;
+  spec.target = target;
+  return !has_schedule(spec) || gemm_schedule_defect(spec, sizes.tile_size) == nullptr;
+}
+
+bool runs_fused(const Plan& plan, const DeviceInfo& device) {
+  return !plan.fused.empty() && std::ranges::all_of(plan.fused, [&](const Step& gemm) {
+    return fused_step_fits(gemm, device.target) && automatic_answer(gemm, device).is_available;
+  });
+}
+
 GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device) {
   check_has_mma(gemm, device);
   codegen::KernelSpec spec = gemm.spec;
   GemmSchedule& schedule = spec.gemm.schedule;
-  if (!has_schedule(spec)) schedule = automatic_schedule(gemm, device);
+  if (!has_schedule(spec)) schedule = automatic_answer(gemm, device).schedule;
   if (const std::int64_t tiles = count_tiles(spec, gemm.sizes);
       tiles > max_blocks / schedule.splits) {
     fail(TILECAST_ERROR_UNSUPPORTED, "the GEMM has {} tiles of {}x{}, over the limit of {}", tiles,

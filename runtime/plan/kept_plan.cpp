@@ -88,6 +88,7 @@ void KeptPlan::add(const Plan& plan, Device& device, const Kernels& kernels,
     buffers_.push_back(buffer);
   };
   for (const std::span steps : {std::span(copy.steps.data(), copy.steps.size()),
+                                std::span(copy.fused.data(), copy.fused.size()),
                                 std::span(copy.fills.data(), copy.fills.size())}) {
     for (Step& step : steps) {
       storage_.adopt(step, relocation);

@@ -83,7 +83,9 @@ Kernels find_kernels(std::span<const Step> steps, Device& device, const Plan* pl
 
 void run(const Plan& plan, Device& device, tilecast_stream stream, std::span<const Move> moves,
          const Kernels* known) {
-  const std::span steps(plan.steps.data(), plan.steps.size());
+  const bool fused = known != nullptr ? known->fused : runs_fused(plan, device.info());
+  const auto steps = fused ? std::span(plan.fused.data(), plan.fused.size())
+                           : std::span(plan.steps.data(), plan.steps.size());
   record(plan);
   Relocation relocation{moves};
   void* borrowed = nullptr;
@@ -99,7 +101,8 @@ void run(const Plan& plan, Device& device, tilecast_stream stream, std::span<con
   // Other kernels overlap, so they are timed together.
   if (any_tuning() && !tunes_gemms) tune(steps, device, relocation, stream);
   const bool finds = known == nullptr || any_tuning();
-  const Kernels found = finds ? find_kernels(steps, device, &plan) : Kernels();
+  Kernels found = finds ? find_kernels(steps, device, &plan) : Kernels();
+  found.fused = fused;
   const Kernels& kernels = finds ? found : *known;
 
   for (const Step& fill : plan.fills) {

@@ -12,12 +12,9 @@
 
 namespace tilecast::runtime {
 
-/// Those of an MoE layer: two for routing, four for each GEMM, and combine.
-inline constexpr std::size_t max_steps = 11;
+/// Those of an MoE layer: top-k, two for routing, four for each GEMM, and combine.
+inline constexpr std::size_t max_steps = 12;
 
-/// Steps are bound to a workspace at this address, which no memory has, and are moved when they
-/// run.
-inline constexpr std::uint64_t workspace_start = std::uint64_t{1} << 62;
 /// Rounds a part's size up, so that the next one is aligned too.
 std::size_t padded_part(std::size_t bytes);
 /// What a caller must supply, at any address, for padded parts of `bytes` in all.
@@ -33,6 +30,9 @@ struct Plan {
   void need_workspace(std::size_t bytes, const Config& config, Call& call);
 
   boost::container::static_vector<Step, max_steps> steps;
+  /// GEMMs that do all the work of `steps`. They run instead where the rows are few, the device has
+  /// their loop, and their kernels can be had.
+  boost::container::static_vector<Step, 2> fused;
   boost::container::static_vector<Step, max_steps> fills;
   std::size_t workspace_size = 0;
   /// The caller's. Without one, memory is borrowed from the device for each run.
@@ -47,6 +47,7 @@ struct Plan {
 struct Kernels {
   boost::container::static_vector<codegen::KernelSpec, max_steps> specs;
   boost::container::static_vector<const Kernel*, max_steps> loaded;
+  bool fused = false;  ///< They are for a plan's fused steps.
 };
 
 /// Gives each step its target and its tuned or default schedule, and finds the kernels, building

@@ -97,6 +97,16 @@ struct Config {
   tilecast_tensor fc2_calibration = nullptr;
   tilecast_tensor fc2_bias = nullptr;
   std::int64_t fc2_schedule = -1;
+  std::int64_t activation_format = TILECAST_MOE_FORMAT_AUTO;
+
+  std::int64_t scoring = TILECAST_SCORING_SOFTMAX;
+  bool renormalize = true;
+  float routing_scale = 1;
+  tilecast_tensor score_bias = nullptr;
+  std::int64_t expert_groups = 1;
+  std::int64_t top_groups = 0;
+  std::int64_t shared_experts = 0;
+  bool gated_shared_experts = false;
 
   /// With the activation's defaults.
   [[nodiscard]] float activation_alpha() const;

@@ -14,7 +14,7 @@ namespace {
 using codegen::KernelSpec;
 
 bool is_tunable(const Step& step) {
-  return !has_schedule(step.spec) && step.members.empty() &&
+  return !has_schedule(step.spec) && step.members.empty() && !step.spec.gemm.is_fed() &&
          step.spec.gemm.batches != codegen::Batches::along_k &&
          (step.is_gemm() || runtime::is_tunable(step.spec));
 }

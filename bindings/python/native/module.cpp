@@ -160,6 +160,10 @@ void define_products(nb::module_& module) {
         return tilecast_gemm_workspace_size(activations, weights, output, nullptr, config, bytes);
       });
   define(module, "moe", tilecast_moe);
+  define(module, "moe_from_logits", tilecast_moe_from_logits);
+  define(module, "moe_top_k", tilecast_moe_top_k);
+  define_size<T, T, std::int64_t, T, T, T, tilecast_config>(
+      module, "moe_from_logits_workspace_size", tilecast_moe_from_logits_workspace_size);
   define(module, "moe_route", tilecast_moe_route);
   define(module, "moe_combine", tilecast_moe_combine);
   define_size<T, T, T, T, T, T, tilecast_config>(module, "moe_workspace_size",

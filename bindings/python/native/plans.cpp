@@ -220,9 +220,9 @@ bool are_identical(const nb::tuple& reads) {
 void define_plans(nb::module_& module) {
   nb::class_<Plans>(module, "Plans")
       .def(nb::init<nb::handle, nb::callable, nb::callable>())
-      .def("run", &Plans::run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg() = nb::none(),
-           nb::arg() = nb::none())
-      .def("make", &Plans::make, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+      .def("run", &Plans::run, nb::arg().none(), nb::arg().none(), nb::arg(),
+           nb::arg() = nb::none(), nb::arg() = nb::none())
+      .def("make", &Plans::make, nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(),
            nb::arg() = nb::none(), nb::arg() = nb::none());
   module.def("are_identical", are_identical);
 }

@@ -64,7 +64,9 @@ CHOICES = {
     "main_loop": _numbered("auto hopper portable"),
     "orientation": _numbered("auto tokens-on-m channels-on-m"),
     "moe_format": _numbered("auto unquantized fp8-tensor fp8-row fp8-group mxfp8 nvfp4"),
+    "scoring": _numbered("softmax sigmoid"),
 }
+CHOICES["activation_format"] = CHOICES["moe_format"]
 
 OPTIONS = _numbered("""
     power_of_two_scales amax_epsilon noop current_scaling group_epsilon fp8_min fp8_max
@@ -81,7 +83,8 @@ OPTIONS = _numbered("""
     transposed_activations transposed_weights
 """) | _numbered(
     "first_expert all_experts moe_tile_size moe_format fc1_calibration fc2_calibration fc2_bias "
-    "fc2_schedule valid_n valid_k",
+    "fc2_schedule valid_n valid_k activation_format scoring renormalize routing_scale score_bias "
+    "expert_groups top_groups shared_experts gated_shared_experts",
     first=64,
 )
 

@@ -50,6 +50,9 @@ batched_gemm: _Call[Tensor, Tensor, Tensor]
 gemm_workspace_size: _Size[Tensor, Tensor, Tensor]
 moe: _Call[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 moe_workspace_size: _Size[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
+moe_from_logits: _Call[Tensor, Tensor, int, Tensor, Tensor, Tensor]
+moe_from_logits_workspace_size: _Size[Tensor, Tensor, int, Tensor, Tensor, Tensor]
+moe_top_k: _Call[Tensor, int, Tensor, Tensor]
 moe_route: _Call[Tensor, int, Tensor]
 moe_combine: _Call[Tensor, Tensor, Tensor, Tensor]
 
@@ -67,7 +70,7 @@ class Plans:
     ) -> None: ...
     def run(
         self,
-        op: str,
+        op: str | None,
         arguments: tuple[object, ...] | None,
         grad_enabled: bool,
         args: tuple[object, ...] = ...,
@@ -81,7 +84,7 @@ class Plans:
         """
     def make(
         self,
-        op: str,
+        op: str | None,
         arguments: tuple[object, ...] | None,
         work: Any,
         first: Callable[[], list[Any]],

@@ -168,7 +168,9 @@ class Distributor {
 
   Registers lower(StoreOp op, const Position& position) {
     const BoundView& view = *views_.at(op.getView());
-    if (view.space == Space::staging) {
+    if (view.space == Space::registers) {
+      store_words(b_, view, values_.at(op.getValue()));
+    } else if (view.space == Space::staging) {
       store_staged(b_, position, view, op.getValue(), values_.at(op.getValue()));
     } else {
       store_share(b_, position, view, op.getValue(), values_.at(op.getValue()));

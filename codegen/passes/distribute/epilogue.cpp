@@ -54,6 +54,9 @@ void bind_marked_view(ThreadBuilder& b, Launch& launch, const std::string& name,
   if (marks.contains(sums_name)) {
     view.space = Space::registers;
     view.address = launch.add_parameter(name, b.c_type("const float*"), 0);
+  } else if (marks.contains(words_name)) {
+    view.space = Space::registers;
+    view.address = launch.add_parameter(name, b.c_type("uint32_t*"), 0);
   } else if (marks.contains(staged_name)) {
     view.space = Space::staging;
     view.address = launch.add_parameter(name, b.getI32Type(), 0);
@@ -64,6 +67,12 @@ Registers load_sums(ThreadBuilder& b, const BoundView& view, Value tile) {
   return llvm::map_to_vector(llvm::seq(count(layout_of(tile).reg)), [&](std::int64_t number) {
     return b.call("sum_at", b.getF32Type(), {view.address, b.word(number)});
   });
+}
+
+void store_words(ThreadBuilder& b, const BoundView& view, const Registers& elements) {
+  for (const auto [number, word] : llvm::enumerate(b.pack(elements))) {
+    b.run("set_word", {}, {view.address, b.word(static_cast<std::int64_t>(number)), word});
+  }
 }
 
 void store_staged(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,

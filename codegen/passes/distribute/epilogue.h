@@ -14,6 +14,7 @@ void bind_marked_view(ThreadBuilder& b, Launch& launch, const std::string& name,
                       mlir::DictionaryAttr marks, BoundView& view);
 
 Registers load_sums(ThreadBuilder& b, const BoundView& view, Value tile);
+void store_words(ThreadBuilder& b, const BoundView& view, const Registers& elements);
 
 void store_staged(ThreadBuilder& b, const Position& position, const BoundView& view, Value tile,
                   const Registers& elements);

@@ -19,13 +19,19 @@ std::string gemm_operand_name(std::size_t operand) {
   return fmt::format("operand{}", operand);
 }
 
-std::string gemm_arguments_source() {
+std::string gemm_arguments_source(const Gemm& gemm) {
   // The preprocessor has put the types on one line.
-  std::string text;
+  std::string text = std::string(router_source) + "\n";
   for (const char c : gemm_types_source) text += c == ';' ? ";\n" : std::string(1, c);
   text += "struct GemmArguments : GemmSizes {\n";
   for (std::size_t operand = 0; operand < max_operands; ++operand) {
-    text += fmt::format("  Strided {};\n", gemm_operand_name(operand));
+    std::string names = gemm_operand_name(operand);
+    for (const Operand other :
+         {operands::choices, operands::routing_weights, operands::arrivals, operands::combined}) {
+      if (other == operand && gemm.batches == Batches::few)
+        names += fmt::format(", {}", other.name);
+    }
+    text += fmt::format("  union {{ Strided {}; }};\n", names);
   }
   return text +
          "  TensorMap activation_map, weight_map, output_map;\n"

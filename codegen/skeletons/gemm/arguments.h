@@ -15,6 +15,11 @@ namespace tilecast::codegen {
 using std::uint32_t;
 using std::uint64_t;
 
+/// The most rows of a GEMM that quantizes them, and the most tokens and experts of Batches::few.
+inline constexpr std::int64_t max_fed_rows = 16;
+inline constexpr std::int64_t max_few_tokens = 8;
+inline constexpr std::int64_t max_few_experts = 512;
+
 /// Kernels without Batches::host declare it as 1, and so take less of the parameter.
 inline constexpr uint32_t max_host_batches = 512;
 
@@ -29,6 +34,10 @@ inline constexpr Operand activations{0, "activations"}, weights{5, "weights"},
 // Routing writes these tables.
 inline constexpr Operand route_map{8, "route_map"}, tile_batches{9, "tile_batches"},
     tile_limits{10, "tile_limits"}, live_tiles{11, "live_tiles"}, padded_rows{12, "padded_rows"};
+// Batches::few has these in their place. The `choices` are ids or logits, and with logits the
+// `routing_weights` are the scores' bias. `arrivals` has a counter for each tile of columns.
+inline constexpr Operand choices{8, "choices"}, routing_weights{9, "routing_weights"},
+    arrivals{10, "arrivals"}, combined{11, "combined"};
 // Vectors.
 inline constexpr Operand token_scales{13, "token_scales"}, channel_scales{14, "channel_scales"},
     bias{15, "bias"};
@@ -48,6 +57,14 @@ inline constexpr std::array<Operand, 11> epilogue_operands{
 // Declares types, and keeps their text for the kernels, so that the two cannot disagree.
 #define TILECAST_SHARED_WITH_KERNELS(name, ...) \
   __VA_ARGS__ inline constexpr std::string_view name = #__VA_ARGS__
+
+// tilecast/config.h explains these. `experts` and `top_k` do not count the shared ones.
+TILECAST_SHARED_WITH_KERNELS(router_source,
+  struct Router {
+    uint32_t experts, top_k, shared_experts, gates_shared, sigmoid, renormalizes, groups, top_groups;
+    float scale;
+  };
+);
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): kernels have no std::array.
 TILECAST_SHARED_WITH_KERNELS(gemm_types_source,
@@ -77,6 +94,12 @@ TILECAST_SHARED_WITH_KERNELS(gemm_types_source,
     // Whether the word after `live_tiles` is a counter at 0, from which blocks may claim their tiles.
     uint32_t has_claims;
     uint32_t padding_columns;  // The output's last, with Gemm::padded_n.
+    float activation_epsilon;  // With Gemm::quantizes.
+    // These four are for Batches::few.
+    uint32_t tokens;
+    uint32_t slots;  // Of a token.
+    uint32_t first_expert;
+    Router router;
     // From an FP32 scale to that of the next 128 of k.
     uint64_t activation_block_pitch;
     uint64_t weight_block_pitch;
@@ -94,7 +117,7 @@ struct GemmArguments : GemmSizes {
 };
 
 /// The same for kernels, where each operand is a field.
-std::string gemm_arguments_source();
+std::string gemm_arguments_source(const Gemm& gemm);
 std::string gemm_operand_name(std::size_t operand);
 
 /// What a TensorMap is encoded from: an array of bytes, innermost axis first, that is copied in

@@ -71,6 +71,9 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
   const auto among = [&](std::initializer_list<Shape> shapes) {
     return std::ranges::count(shapes, Shape{s.tokens, s.channels, s.slices, s.cluster}) != 0;
   };
+  if (spec.gemm.batches == Batches::few && !spec.gemm.repacked) {
+    return light && among({{8, 128, 2, 1}});
+  }
   if (spec.gemm.repacked) {
     const bool dense = spec.gemm.batches == Batches::one;
     if (s.tokens <= 32) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "codegen/skeletons/gemm/arguments.h"
 #include "codegen/skeletons/repack.h"
 #include "codegen/spec/views.h"
 
@@ -63,6 +64,9 @@ Geometry::Geometry(const KernelSpec& spec, bool with_table)
                  spec.gemm.schedule.channels * weight_bytes),
       slots(spec.gemm.schedule.stages + 1),
       has_table(with_table) {
+  // Two words for each expert and each slot, and four more.
+  const int entries = spec.moe.experts + static_cast<int>(max_few_tokens) * tile::warp_size;
+  routing_bytes = spec.gemm.batches == Batches::few ? 8 * entries + 16 : 0;
   const int tokens = spec.gemm.schedule.tokens;
   divide_tile(*this, spec.gemm);
   // Small boxes let an expert's last tile leave out most of its padding.
@@ -103,7 +107,8 @@ void Geometry::map_shared_memory(const Gemm& gemm) {
   slot_bytes = (gemm.repacked ? schedule.channels * header_bytes : 0) +
                (scales_tokens ? schedule.tokens * 4 : 0);
   claims_offset = slots_offset + slots * slot_bytes;
-  table_offset = claims_offset + (shrinks ? 16 : 0);
+  routing_offset = claims_offset + (shrinks ? 16 : 0);
+  table_offset = routing_offset + routing_bytes;
   shares_offset = table_offset + (has_table ? 256 * tile::warp_size * 4 : 0);
   control_offset = shares_offset + (k_shares - 1) * threads_each * accumulators * 4;
   shared_bytes = control_offset + schedule.stages * stage_control_bytes;

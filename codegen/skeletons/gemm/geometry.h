@@ -72,8 +72,9 @@ struct Geometry {
   bool scales_tokens = false;  ///< The main loop applies their scales, and not the epilogue.
   bool in_warps = false;       ///< Each warp multiplies by itself, with mma.sync.
   bool shrinks =
-      false;    ///< Tiles with few rows take narrower instructions, and blocks claim tiles.
-  int copiers;  ///< Threads that copy what TMA cannot.
+      false;        ///< Tiles with few rows take narrower instructions, and blocks claim tiles.
+  int copiers;      ///< Threads that copy what TMA cannot.
+  int feeders = 0;  ///< Warps that take turns to bring a stage's activations.
   int loader_registers = 0;  ///< If not 0, the warpgroups get the rest.
   int threads;
   int box_tokens;  ///< Rows of activations that TMA takes at once.
@@ -97,6 +98,8 @@ struct Geometry {
   int slots_offset;
   int slot_bytes;
   int claims_offset;
+  int routing_offset;  ///< Of what Batches::few works out.
+  int routing_bytes;
   int control_offset;
   int stage_control_bytes = 0;
   /// 4-bit codes are decoded by a table, in half the instructions, where few tokens leave shared

@@ -32,6 +32,13 @@ void choose_wgmma(Geometry& g, const Gemm& gemm) {
 
 /// Many copies are spread over up to four warps, the first of which also loads the boxes.
 void add_loaders(Geometry& g, const Gemm& gemm) {
+  if (gemm.is_fed()) {
+    // With more feeders than stages, one could take an earlier phase of a barrier for its own.
+    g.feeders = std::min<int>(gemm.quantizes == Vector::none ? 3 : 4, gemm.schedule.stages);
+    g.copiers = tile::warp_size;
+    g.threads += (1 + g.feeders) * tile::warp_size;
+    return;
+  }
   const bool copies_scales = gemm.expands() && !gemm.repacked;
   const int least = copies_scales ? 2 * tile::warp_size : tile::warp_size;
   g.copiers = std::clamp(gemm.routed ? gemm.schedule.tokens * 4 : 0, least, warpgroup_threads);
@@ -171,7 +178,7 @@ GemmLaunch hopper_launch(const KernelSpec& spec, const Geometry& geometry,
   const Strided& activations = arguments.operands[operands::activations];
   if (spec.gemm.transposed_activations) {
     launch.maps[0] = transposed_map(activations, arguments.source_rows, arguments.k_bytes, 1);
-  } else if (!spec.gemm.routed) {
+  } else if (!spec.gemm.routed && !spec.gemm.is_fed()) {
     launch.maps[0] =
         matrix_map(activations, arguments.k_bytes, arguments.source_rows, geometry.box_tokens);
   }

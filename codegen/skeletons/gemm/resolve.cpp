@@ -5,6 +5,7 @@
 #include "codegen/skeletons/gemm/architecture.h"
 #include "codegen/skeletons/gemm/schedules.h"
 #include "codegen/skeletons/repack.h"
+#include "codegen/skeletons/route.h"
 #include "codegen/spec/request.h"
 #include "codegen/spec/rules.h"
 #include "codegen/spec/views.h"
@@ -50,6 +51,32 @@ void check_operands(const KernelSpec& spec) {
                gemm.bias == Vector::none && gemm.token_scales == Vector::none &&
                !gemm.channel_scales && is_plain(spec.output)),
           "batches=k takes no expanded weights, vectors, activation, epilogue or quantized output");
+}
+
+void check_feeding(const KernelSpec& spec) {
+  const Gemm& gemm = spec.gemm;
+  if (!gemm.is_fed()) return;
+  require(!gemm.routed && !gemm.has_transposed() && !gemm.channel_blocks &&
+              (gemm.repacked || !gemm.expands()) && !is_paired(spec.output),
+          "quantizes and batches=few go with no routed, transposed operand, channel-blocks, "
+          "weights that are expanded in the standard order, or FP4 output");
+  const bool by_rows = gemm.token_scales == Vector::fp32;
+  require(gemm.quantizes == Vector::none
+              ? is_plain(spec.input) && gemm.token_scales == Vector::none
+              : spec.input == Format::e4m3 &&
+                    (gemm.block_scaled ? gemm.token_scales == Vector::none : by_rows),
+          "quantizes needs in=e4m3, and either block-scaled or token-scales=fp32; batches=few "
+          "needs it for FP8");
+  if (gemm.batches != Batches::few) {
+    return require(gemm.batches == Batches::one, "quantizes needs batches=one or few");
+  }
+  const Moe& moe = spec.moe;
+  require(moe.source == RouteSource::ids || moe.source == RouteSource::logits,
+          "batches=few needs from=ids or from=logits");
+  require(moe.experts <= max_few_experts, "with batches=few, experts must be at most 512");
+  require(is_plain(moe.weights) && is_plain(spec.output) && !gemm.accumulate,
+          "with batches=few, routing-weights and out must be fp32, fp16 or bf16, and nothing "
+          "accumulates");
 }
 
 void check_output(const KernelSpec& spec) {
@@ -120,6 +147,18 @@ KernelSpec used_part_of_gemm(const KernelSpec& from) {
   to.align = from.align;
   to.gemm.gated = from.gemm.gated || info(from.gemm.activation).always_gated != 0;
   to.gemm.interleaved = to.gemm.gated && from.gemm.interleaved;
+  to.gemm.quantizes_to_powers =
+      from.gemm.quantizes_to_powers && from.gemm.quantizes != Vector::none;
+  if (from.gemm.batches == Batches::few) {
+    const bool from_ids = from.moe.source == RouteSource::ids;
+    const bool reads_numbers = !from_ids || from.gemm.combines != Vector::none;
+    to.moe = {.experts = expert_room(from.moe.experts),
+              .source = from.moe.source,
+              .int64 = from_ids && from.moe.int64,
+              .weights = reads_numbers ? from.moe.weights : Format::fp32};
+  } else {
+    to.gemm.combines = Vector::none;
+  }
   const bool integers = from.gemm.expanded == Recipe::int4;
   if (!integers) to.gemm.integer_group = 0;
   if (!integers && !from.gemm.has_decoder()) to.gemm.decoder_scales = {};
@@ -155,6 +194,7 @@ KernelSpec unscheduled_gemm(const KernelSpec& spec) {
 KernelSpec resolve_gemm(const KernelSpec& spec) {
   KernelSpec resolved = used_part_of_gemm(with_live_programs(spec));
   check_operands(resolved);
+  check_feeding(resolved);
   check_output(resolved);
   GemmSchedule& schedule = resolved.gemm.schedule;
   const GemmProblem problem = usual_problem(resolved.gemm);

@@ -101,7 +101,7 @@ GemmProblem usual_problem(const Gemm& gemm) {
 /// Only the M side can come from registers, and only its rows can then be paired for FP4. Along k,
 /// a store must not reach into the next batch's output, so it has few rows.
 Orientation needed_orientation(const KernelSpec& spec) {
-  if (spec.gemm.expands()) return Orientation::channels;
+  if (spec.gemm.expands() || spec.gemm.is_fed()) return Orientation::channels;
   const bool tokens =
       is_paired(spec.output) || spec.gemm.batches == Batches::along_k || spec.gemm.has_transposed();
   return tokens ? Orientation::tokens : Orientation::any;
@@ -123,6 +123,13 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
   if ((spec.gemm.transposed_activations && schedule.tokens < part_rows) ||
       (spec.gemm.transposed_weights && schedule.channels < part_rows)) {
     return "a tile needs at least 64 columns of a transposed operand";
+  }
+  const std::int64_t fed_rows = spec.gemm.batches == Batches::few ? max_few_tokens : max_fed_rows;
+  if (spec.gemm.is_fed() && (schedule.loop != MainLoop::hopper || schedule.tokens > fed_rows ||
+                             schedule.cluster != 1 || schedule.stages < 3)) {
+    return "a GEMM that quantizes or routes needs the Hopper loop, no cluster, at least 3 stages, "
+           "and at most 16 "
+           "tokens, or 8 if it routes";
   }
   if (spec.gemm.batches == Batches::along_k && schedule.slices != 1) {
     return "batches along k need stages of one slice";

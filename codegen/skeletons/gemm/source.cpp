@@ -7,6 +7,7 @@
 #include "codegen/primitives.h"
 #include "codegen/skeletons/gemm/architecture.h"
 #include "codegen/skeletons/repack.h"
+#include "codegen/skeletons/top_k.h"
 #include "codegen/spec/words.h"
 
 namespace tilecast::codegen {
@@ -30,6 +31,10 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"rows_on_device", gemm.batches == Batches::device},
       {"along_k", gemm.batches == Batches::along_k},
       {"routed", gemm.routed},
+      {"fed", gemm.is_fed()},
+      {"combines", gemm.combines != Vector::none},
+      {"prefetches",
+       gemm.batches == Batches::one && schedule.tokens <= 32 && !gemm.has_transposed()},
       {"transposed_tokens", gemm.transposed_activations},
       {"transposed_weights", gemm.transposed_weights},
       {"block_scaled", gemm.block_scaled},
@@ -83,6 +88,8 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
       {"m_parts", g.m_parts},
       {"mma_n", g.mma_n},
       {"copiers", g.copiers},
+      {"feeders", g.feeders},
+      {"routing_offset", g.routing_offset},
       {"loader_registers", g.loader_registers},
       {"scale_span", g.scale_span},
       {"team_threads", g.team_threads},
@@ -107,6 +114,19 @@ std::string constants(const KernelSpec& spec, const Geometry& g) {
                             weight_shift(gemm));
 }
 
+/// What the templates of a fed GEMM need beside those.
+std::string feeding_constants(const KernelSpec& spec) {
+  const Gemm& gemm = spec.gemm;
+  const auto name = [](Vector vector) { return vector == Vector::none ? "fp32" : show(vector); };
+  if (!gemm.is_fed()) return {};
+  std::string text = fmt::format("constexpr bool quantizes = {};\ntypedef {}_numbers Source;\n",
+                                 gemm.quantizes != Vector::none, name(gemm.quantizes));
+  if (gemm.batches != Batches::few) return text;
+  return text + router_constants(spec.moe) +
+         fmt::format("typedef {}_numbers Result;\ntypedef {}_numbers Combined;\n",
+                     show(spec.output), name(gemm.combines));
+}
+
 /// Of the M side and the N side.
 std::string mma_types(const KernelSpec& spec, const Geometry& g) {
   const Format weights = spec.gemm.expands() ? spec.input : spec.gemm.weights;
@@ -115,6 +135,7 @@ std::string mma_types(const KernelSpec& spec, const Geometry& g) {
 
 const char* work_template(Batches batches) {
   if (batches == Batches::one) return "work/dense";
+  if (batches == Batches::few) return "work/few_tokens";
   if (batches == Batches::along_k) return "work/grouped_along_k";
   return batches == Batches::host ? "work/grouped_on_host" : "work/grouped_on_device";
 }
@@ -145,7 +166,7 @@ GeneratedKernel gemm_kernel(const KernelSpec& spec, std::string_view loop_progra
                         : spec.gemm.expands() ? "standard"
                                               : "native";
   std::string loop(gemm_template(work_template(spec.gemm.batches), weights));
-  loop += gemm_template(architecture.loop_template, weights);
+  loop += gemm_template(architecture.loop_template, weights, spec.gemm.is_fed());
   loop.replace(loop.find(slot), slot.size(), epilogue_call(epilogue));
   constexpr std::string_view layout = R"({}{}
 {}
@@ -157,9 +178,9 @@ extern "C" __global__ __launch_bounds__({}, {}){} void {}(const __grid_constant_
 }}
 )";
   return {fmt::format(
-              layout, constants(spec, geometry),
+              layout, constants(spec, geometry) + feeding_constants(spec),
               architecture.instructions(spec.gemm, geometry, mma_types(spec, geometry)),
-              gemm_arguments_source(), loop_program, epilogue.source, loop, launch.threads,
+              gemm_arguments_source(spec.gemm), loop_program, epilogue.source, loop, launch.threads,
               geometry.resident_blocks,
               launch.cluster == 1 ? "" : fmt::format(" __cluster_dims__({}, 1, 1)", launch.cluster),
               launch.entry),

@@ -9,11 +9,12 @@ from ..formats import Format
 from . import training
 from ._experts import Routing, combine, moe, route
 from ._models import from_pretrained, hooks
-from ._options import Epilogue, Fusions, MoeOptions, QuantizeOptions
+from ._options import Epilogue, Fusions, MoeOptions, QuantizeOptions, RouterOptions
 from ._products import gemm, grouped_gemm
 from ._program import Program
 from ._quantize import quantize
 from ._quantized import QuantizedTensor, repack
+from ._router import moe_from_logits, top_k
 from ._scaling import compute_amax, update_scales
 from ._sglang import (
     sgl_per_token_group_quant_8bit,
@@ -33,6 +34,7 @@ __all__ = [
     "Program",
     "QuantizeOptions",
     "QuantizedTensor",
+    "RouterOptions",
     "Routing",
     "combine",
     "compute_amax",
@@ -40,6 +42,7 @@ __all__ = [
     "gemm",
     "grouped_gemm",
     "moe",
+    "moe_from_logits",
     "quantize",
     "repack",
     "replace_modules",
@@ -47,6 +50,7 @@ __all__ = [
     "sgl_per_token_group_quant_8bit",
     "sgl_per_token_group_quant_fp8",
     "sgl_per_token_group_quant_int8",
+    "top_k",
     "training",
     "update_scales",
     "weight_gradient",

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from .. import _abi, _native
-from .._options import DEFAULT_GATE_LAYOUT, check_calibrations
+from .._options import DEFAULT_GATE_LAYOUT, Options, check_calibrations
 from ..errors import InvalidArgumentError
 from ..language import BoundEpilogue, Epilogue
 from ._buffers import check_out, check_tensor, check_type, plain, plain_format
 from ._epilogues import Site, WithEpilogue, bound_epilogue
 from ._operands import describe_activations, describe_weights
-from ._ops import Op, no_result
+from ._ops import Op, Sources, no_result
 from ._options import MOE_OPTIONS, MoeOptions
 from ._parts import logical_shape, operand_schema
 from ._quantized import QuantizedTensor, as_operand, result_dtype
@@ -98,6 +98,20 @@ def moe(
     epilogue, to which an operand of [experts, 1, width] has a row for each expert. The result is
     new, or is written to `out`, which may be `x`.
     """
+    return run_moe(x, expert_ids, routing_weights, fc1_weights, fc2_weights, dtype, out, options)
+
+
+def run_moe(
+    x: Tensor | QuantizedTensor,
+    expert_ids: Tensor,
+    routing_weights: Tensor,
+    fc1_weights: Tensor | QuantizedTensor,
+    fc2_weights: Tensor | QuantizedTensor,
+    dtype: torch.dtype | None,
+    out: Tensor | None,
+    options: Options,
+    sources: Sources | None = None,
+) -> Tensor:
     operands = (
         *as_operand("moe", "x", x),
         *as_operand("moe", "fc1_weights", fc1_weights),
@@ -120,8 +134,8 @@ def moe(
         made = _moe_with_epilogue(bound, [] if out is None else [out], arguments, has_rows=False)
         return made[0] if out is None else out
     if out is None:
-        return _moe_op(*operands, expert_ids, routing_weights, dtype, given)
-    _moe_into_op(out, *operands, expert_ids, routing_weights, dtype, given)
+        return _moe_op(*operands, expert_ids, routing_weights, dtype, given, sources=sources)
+    _moe_into_op(out, *operands, expert_ids, routing_weights, dtype, given, sources=sources)
     return out
 
 

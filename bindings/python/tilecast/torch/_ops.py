@@ -18,6 +18,8 @@ from ._options import OptionTable
 from ._work import Work
 
 Result = TypeVar("Result")
+#: All that a module makes an op's arguments from: see repeated().
+Sources = tuple[Any, ...]
 
 _LIBRARY = torch.library.Library("tilecast", "FRAGMENT")
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
@@ -34,6 +36,11 @@ def is_eager(tensor: Tensor) -> bool:
         and not _is_tracing()
         and not _are_functorch_transforms_active()
     )
+
+
+def repeated(sources: Sources) -> list[Tensor] | None:
+    """Runs an op that was given such sources before, which spares making its arguments again."""
+    return None if in_forward_mode() else _work.plans.run(None, sources, is_grad_enabled())
 
 
 def _first_tensor(arguments: tuple[Any, ...]) -> Tensor:
@@ -96,8 +103,8 @@ class Op(Generic[Result]):
             # Selective checkpointing would repeat such a call from its results, and write nothing.
             SAC_IGNORED_OPS.add(self._overload)
 
-    def __call__(self, *arguments: Any) -> Result:
-        if (results := self.run_eagerly(arguments)) is not None:
+    def __call__(self, *arguments: Any, sources: Sources | None = None) -> Result:
+        if (results := self.run_eagerly(arguments, sources)) is not None:
             return self._unpack(results)
         result: Result
         if self._options is None:
@@ -106,19 +113,23 @@ class Op(Generic[Result]):
             result = self._overload(*arguments[:-1], **arguments[-1])
         return result
 
-    def run_eagerly(self, arguments: tuple[Any, ...]) -> list[Tensor] | None:
+    def run_eagerly(
+        self, arguments: tuple[Any, ...], sources: Sources | None = None
+    ) -> list[Tensor] | None:
         """Goes round the dispatcher; or gives None, having done nothing, if that is needed."""
         if not is_eager(_first_tensor(arguments)) or in_forward_mode():
             return None
-        results = _work.plans.run(self._name, arguments, is_grad_enabled())
+        results = None if sources else _work.plans.run(self._name, arguments, is_grad_enabled())
         if results is not None:
             return results
         tensors = _tensors_in(arguments)
         if may_be_differentiated(tensors) or not all(map(has_own_memory, tensors)):
             return None
-        return self._run_python(arguments, tensors)
+        return self._run_python(arguments, tensors, sources)
 
-    def _run_python(self, arguments: tuple[Any, ...], tensors: list[Tensor]) -> list[Tensor]:
+    def _run_python(
+        self, arguments: tuple[Any, ...], tensors: list[Tensor], sources: Sources | None = None
+    ) -> list[Tensor]:
         for tensor in tensors:
             if problem := _memory_problem(tensor):
                 raise InvalidArgumentError(
@@ -126,9 +137,10 @@ class Op(Generic[Result]):
                     "have its values in strided memory on cuda or cpu"
                 )
         work = Work(_first_tensor(arguments))
+        key = (None, sources) if sources else (self._name, arguments)
         try:
             return _work.plans.make(
-                self._name, arguments, work, lambda: self._pack(self._first_run(work, *arguments))
+                *key, work, lambda: self._pack(self._first_run(work, *arguments))
             )
         except Error as error:
             # Name the user's call, and not the query of its workspace.

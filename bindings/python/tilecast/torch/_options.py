@@ -61,6 +61,8 @@ class Epilogue(_options.Epilogue[Tensor, Tensor], _Product, _Scaling, total=Fals
     gate_scale: Tensor | None
     #: The result is added to `out`, in FP32.
     accumulate: bool | None
+    #: `gemm` first quantizes `x` to this; with few rows, in the same kernel.
+    activation_format: Literal["fp8-row", "fp8-group"] | None
 
 
 class MoeOptions(_options.Moe[Tensor, Tensor], _Product, total=False):
@@ -75,6 +77,31 @@ class MoeOptions(_options.Moe[Tensor, Tensor], _Product, total=False):
     floor_scales: bool | None
     reciprocal_order: bool | None
     fc2_schedule: int | None
+
+
+class RouterOptions(TypedDict, total=False):
+    """How logits become tokens' experts and routing weights."""
+
+    #: By default softmax.
+    scoring: Literal["softmax", "sigmoid"] | None
+    #: Whether a token's weights are divided by their sum, as they are by default.
+    renormalize: bool | None
+    #: Then multiplies them.
+    routing_scale: float | None
+    #: FP32 [experts]: is added to the scores for the choice, but not for the weights.
+    score_bias: Tensor | None
+    #: Experts are chosen from the best `top_groups` of so many runs. A group counts by its best
+    #: score, or with a bias by the sum of its best two.
+    expert_groups: int | None
+    top_groups: int | None
+    #: So many more, whose ids follow the router's, take every token with a weight of 1; or if they
+    #: are gated, with the sigmoids of as many more logits.
+    shared_experts: int | None
+    gated_shared_experts: bool | None
+
+
+class LogitsOptions(MoeOptions, RouterOptions, total=False):
+    """Those of a layer and its router."""
 
 
 WRITTEN = ("residual_output", "mean", "rsigma", *_options.COLUMN_SUMS, "amax_output")
@@ -138,3 +165,5 @@ EPILOGUE = OptionTable(Epilogue)
 KERNEL_CHOICE = OptionTable(KernelChoice)
 LAYER_ACTIVATION = OptionTable(_options.LayerActivation)
 MOE_OPTIONS = OptionTable(MoeOptions)
+ROUTER_OPTIONS = OptionTable(RouterOptions)
+LOGITS_OPTIONS = OptionTable(LogitsOptions)

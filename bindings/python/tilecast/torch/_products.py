@@ -25,7 +25,7 @@ from ._experts import (
     table_options,
 )
 from ._operands import describe_activations, describe_weights, read_in_place
-from ._ops import Op, no_result
+from ._ops import Op, Sources, no_result
 from ._options import EPILOGUE, Epilogue
 from ._parts import allocate, describe, logical_shape, named_parts, new_result, operand_schema, plan
 from ._quantize import write_to
@@ -164,6 +164,16 @@ def grouped_gemm(
     return out.add_(result) if accumulate else out.copy_(result)
 
 
+def module_gemm(
+    sources: Sources | None, x: Tensor, weights: Matrix, dtype: torch.dtype, options: Options
+) -> Tensor:
+    """`gemm`, which repeated() can then run from the `sources`."""
+    result: Tensor = _multiply(
+        "gemm", x, weights, None, False, dtype, None, None, options, None, sources=sources
+    )
+    return result
+
+
 def check_counts(
     call: str, rows_name: str, rows: Tensor, name: str, counts: Tensor, matrices: int
 ) -> None:
@@ -208,6 +218,7 @@ def _multiply(
     given: Options,
     epilogue: OwnEpilogue | BoundEpilogue | None,
     has_rows: bool = True,
+    sources: Sources | None = None,
 ) -> Any:
     operands = *as_operand(call, "x", x), *as_operand(call, "weights", weights)
     check_tensor(call, "weights", operands[4], rank=2)
@@ -241,7 +252,7 @@ def _multiply(
         write([out])
     else:
         if epilogue is None:
-            parts = op(*arguments, options)
+            parts = op(*arguments, options, sources=sources)
         else:
             write([])
             count = 2 if result._scaling else 1
@@ -306,7 +317,15 @@ def _call(work: Work, result: dict[str, Tensor], arguments: tuple[Any, ...]) -> 
     add_scaling_slots(work, output, layout, options)
     operands = arguments[:8]
     config = [GATE_LAYOUT, *layout.options, *EPILOGUE.config(call, options)]
-    if not (is_gated(options) or options.keys() & {"orientation", "gemm_schedule"}):
+    if "activation_format" in options and (routing or layout.scale_dtype):
+        # The result's format would also set the floor and the rounding of the activations' scales.
+        raise InvalidArgumentError(
+            f"tilecast.torch.{call}: activation_format is only for gemm with a result that is not "
+            "quantized; quantize x first"
+        )
+    if not (
+        is_gated(options) or options.keys() & {"orientation", "gemm_schedule", "activation_format"}
+    ):
         operands, turned = read_in_place(operands, not routing and "token_scales" not in options)
         config += turned
     weights = describe_weights(call, *operands[4:])

@@ -19,7 +19,8 @@ from ..._options import (
 from ...errors import InvalidArgumentError
 from ...formats import Format
 from .._buffers import check_tensor
-from .._experts import moe
+from .._experts import run_moe
+from .._ops import is_eager, repeated
 from .._options import ACTIVATION
 from .._quantized import QuantizedTensor
 from ..training._frozen import frozen
@@ -222,27 +223,28 @@ class Experts(QuantizedModule):
         dtype: torch.dtype,
         out: Tensor | None = None,
     ) -> Tensor:
+        sources = None
+        if isinstance(x, Tensor) and is_eager(x):
+            sources = self._sources(
+                *(x, ids, weights, bias, dtype, out, self._parameters, self._moe_format),
+                *(self.gate_layout, self.first_expert, self.all_experts, self.activation_options),
+            )
+            if (results := repeated(sources)) is not None:
+                return results[0] if out is None else out
         first = self.WEIGHTS[0]
-        return moe(
-            x,
-            ids,
-            weights,
-            self._operand(first),
-            self._operand("down_proj"),
-            dtype=dtype,
-            out=out,
-            moe_format=self._moe_format,
-            channel_scales=getattr(self, f"{first}_row_amax"),
-            bias=bias,
-            fc2_bias=self.down_proj_bias,
-            gate_layout=self.gate_layout,
-            swiglu_alpha=self.swiglu_alpha,
-            swiglu_beta=self.swiglu_beta,
-            swiglu_limit=self.swiglu_limit,
-            first_expert=self.first_expert,
-            all_experts=self.all_experts,
+        options = {
+            "moe_format": self._moe_format,
+            "channel_scales": getattr(self, f"{first}_row_amax"),
+            "bias": bias,
+            "fc2_bias": self.down_proj_bias,
+            "gate_layout": self.gate_layout,
+            **{name: getattr(self, name) for name in SWIGLU_NUMBERS},
+            "first_expert": self.first_expert,
+            "all_experts": self.all_experts,
             **self.activation_options,
-        )
+        }
+        operands = self._operand(first), self._operand("down_proj")
+        return run_moe(x, ids, weights, *operands, dtype, out, options, sources)
 
     def stored_activation(self) -> str:
         options = self.activation_options

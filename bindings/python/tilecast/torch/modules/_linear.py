@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ...formats import Format
 from .._buffers import check_tensor
-from .._products import gemm, grouped_gemm
-from .._quantize import quantize
+from .._ops import is_eager, repeated
+from .._products import grouped_gemm, module_gemm
 from .._quantized import QuantizedTensor
 from ..training._frozen import frozen
 from ..training._function import apply, needs_gradient, result_dtype
@@ -17,9 +17,6 @@ from ._layouts import Layout, checked_layout, is_linear
 from ._operands import Activations, choose_activations
 from ._reordering import column_order, gathered
 from ._weights import Device, QuantizedModule, as_bias, weight_format
-
-#: With the scales as the product reads them fastest.
-_GROUPS = Format("fp8-group", scale_layout="column-major")
 
 
 class _OneWeight(QuantizedModule):
@@ -97,15 +94,19 @@ class Linear(_OneWeight):
         return apply("FrozenLinear", output, input, self.bias, *self._frozen())
 
     def _multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:
-        in_groups = self.activations == "fp8-group"
-        x = quantize(input, _GROUPS) if in_groups else self._activations(input)
-        return gemm(
-            x,
-            self._operand("weight"),
-            dtype=result_dtype(input),
-            channel_scales=self.weight_row_amax,
-            bias=bias,
-        )
+        dtype = result_dtype(input)
+        sources = self._sources(input, bias, dtype) if is_eager(input) else None
+        if sources and (results := repeated(sources)) is not None:
+            return results[0]
+        in_fp8 = self.activations != "unquantized"
+        x = input if in_fp8 else self._unquantized(input)
+        options = {
+            "activation_format": self._chosen if in_fp8 else None,
+            "channel_scales": self.weight_row_amax,
+            "bias": bias,
+        }
+        weight = self._operand("weight")
+        return module_gemm(sources if x is input else None, x, weight, dtype, options)
 
     def _forward_nested(self, input: Any) -> Tensor:
         """nn.TransformerEncoder makes such an input of a padded batch."""

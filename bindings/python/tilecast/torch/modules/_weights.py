@@ -18,7 +18,7 @@ from .._buffers import (
     dense_copy,
 )
 from .._checkpoints.encoded import storable_amax
-from .._ops import is_eager
+from .._ops import Sources, is_eager
 from .._quantize import quantize
 from .._quantized import PARTS, QuantizedTensor
 from .._scaling import compute_amax
@@ -243,10 +243,28 @@ class QuantizedModule(StoredWeights):
     def _activations(self, x: Tensor) -> Tensor | QuantizedTensor:
         if self.activations != "unquantized":
             return quantize(x, self._chosen)
+        return self._unquantized(x)
+
+    def _unquantized(self, x: Tensor) -> Tensor:
         if not self.format._scaling:
             return x.to(self._codes_dtype)
         stays = x.dtype == torch.float16 and not self.format.definition
         return x if stays else x.to(torch.bfloat16)
+
+    def _sources(self, *given: Any) -> Sources:
+        """What is `given`, and all that the weights as operands follow from."""
+        return (
+            len(self.WEIGHTS),
+            *given,
+            self._buffers,
+            self.format._text,
+            self._chosen,
+            self._order,
+            self._captured,
+            self._codes_dtype,
+            self._scales_dtype,
+            self._repacked_dtypes,
+        )
 
     def real_part(self, name: str) -> tuple[slice | Tensor, slice]:
         """The rows and columns of a weight's matrices that are not padding."""
