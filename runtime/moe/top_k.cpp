@@ -27,7 +27,8 @@ codegen::Router router_for(NamedSlot logits, std::int64_t top_k, const Config& c
   }
   if (experts + config.shared_experts > codegen::max_router_experts ||
       logits->rows > max_gemm_rows) {
-    fail(TILECAST_ERROR_UNSUPPORTED, "{} has shape {}, over the limit of {} tokens or {} experts",
+    fail(TILECAST_ERROR_UNSUPPORTED,
+         "{} has shape {}, over the limit of {} tokens or {} experts, shared ones included",
          logits.name(), logits.shape_text(), max_gemm_rows, codegen::max_router_experts);
   }
   const std::int64_t groups = config.expert_groups;

@@ -260,7 +260,9 @@ TEST(ManifestRows, AProductGetsExactlyTheSchedulesOfItsCalls) {
 
 TEST(ManifestRows, ALayerGetsItsStepsOnAnyTarget) {
   const std::string line = "moe hidden=7168 intermediate=2048 experts=32 top-k=8 weights=128x128";
-  EXPECT_THAT(expand(line + " tokens=1"),
+  EXPECT_THAT(expand(line + " tokens=1..4"),
+              ElementsAre(HasSubstr("combines=bf16"), HasSubstr("batches=few")));
+  EXPECT_THAT(expand(line + " tokens=9"),
               ElementsAre(HasSubstr("combine in=bf16 out=bf16 width=7168 top-k=8"),
                           AllOf(HasSubstr("batches=device out=bf16"), HasSubstr("tokens=8 ")),
                           HasSubstr("routed=yes swiglu=yes interleaved=yes out=e4m3"),
@@ -278,7 +280,7 @@ TEST(ManifestRows, RepackedWeightsBringTheKernelThatRepacksThem) {
   EXPECT_THAT(expand("gemm in=e4m3 expanded=mxfp4 repacked=yes n=4096 k=14336 rows=1"),
               ElementsAre(HasSubstr("splits="), *repacking.begin(), *repacking.rbegin()));
   const std::string layer =
-      "moe hidden=256 intermediate=128 experts=8 top-k=2 weights=mxfp4 tokens=4";
+      "moe hidden=256 intermediate=128 experts=8 top-k=2 weights=mxfp4 tokens=9";
   const Specs w4a8 = expand(layer + " format=fp8-groups repacked=yes");
   EXPECT_THAT(w4a8, IsSupersetOf(repacking));
   EXPECT_EQ(expand(layer + " format=fp8-groups"), w4a8);

@@ -254,8 +254,9 @@ TEST(MoeLayer, AGraphFollowsNewIds) {
 
 TEST(MoeLayer, KeepsItsOrderAmongAnotherLibrarysDependentLaunches) {
   TILECAST_SKIP_WITHOUT_DEPENDENT_LAUNCH();
-  for (const Formats& formats : chains) {
-    Layer layer({.formats = formats, .tokens = 64, .top_k = 4, .experts = 16});
+  for (size_t turn = 0; turn < 2 * std::size(chains); ++turn) {
+    const int64_t tokens = turn % 2 == 0 ? 4 : 64;
+    Layer layer({.formats = chains[turn / 2], .tokens = tokens, .top_k = 4, .experts = 16});
     layer.supply_workspace();
     EXPECT_TRUE(keeps_order_with_neighbours(layer.input.memory.buffer(),
                                             layer.output.memory.buffer(),

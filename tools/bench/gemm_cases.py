@@ -46,6 +46,8 @@ class Case:
     quantized_activations: bool = False
     # With MX or NVFP4: scales are row-major, not swizzled 128x4.
     linear_scales: bool = False
+    # Both sides leave all sums to the tensor cores.
+    fast: bool = False
 
     @property
     def requantizes(self) -> bool:
@@ -75,10 +77,18 @@ class Case:
 
 def _dense_cases() -> Iterator[Case]:
     prefill = (4096, 7168, 16384), (4096, 4096, 7168), (4096, 7168, 2048)
-    for m, n, k in (*prefill, (64, 7168, 16384), (16, 4096, 7168)):
+    for m, n, k in (
+        *prefill,
+        (512, 4096, 7168),
+        (256, 7168, 2048),
+        (64, 7168, 16384),
+        (16, 4096, 7168),
+    ):
         yield Case(f"dense-{m}x{n}x{k}-fp8", m, n, k, Scaling.DEEPSEEK)
     for scaling in (Scaling.BF16, Scaling.TENSOR, Scaling.ROW):
         yield Case(f"dense-4096x4096x7168-{scaling.value}", 4096, 4096, 7168, scaling)
+    for m in (128, 512, 1024, 4096):
+        yield Case(f"dense-{m}x4096x7168-tensor-fast", m, 4096, 7168, Scaling.TENSOR, fast=True)
 
 
 # Experts, hidden size and intermediate size: a share of DeepSeek-V3's, and Qwen3-30B-A3B's.

@@ -51,7 +51,12 @@ class Peer:
         if rows.scales is not None and weights.scales is not None:
             # The scales' shapes and strides select the scaling.
             return torch._scaled_mm(
-                rows.data, weights.data.T, rows.scales, weights.scales.T, out_dtype=self._dtype
+                rows.data,
+                weights.data.T,
+                rows.scales,
+                weights.scales.T,
+                out_dtype=self._dtype,
+                use_fast_accum=self._problem.case.fast,
             )
         if self._dtype == rows.data.dtype:
             return torch.mm(rows.data, weights.data.T)

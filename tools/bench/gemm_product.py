@@ -67,7 +67,7 @@ class Product:
         operands, routing, options = self._operands[index], self._routing, self._options
         result: Matrix
         if routing is None:
-            result = tc.gemm(*operands, dtype=self._dtype)
+            result = tc.gemm(*operands, dtype=self._dtype, **options)
         elif self.problem.case.requantizes:
             result = tc.grouped_gemm(*operands, routing, gather=True, format=GROUPS, **options)
         else:
@@ -100,7 +100,7 @@ class Product:
 
     def _epilogue(self) -> tc.Epilogue:
         if not self.problem.case.fused:
-            return {}
+            return {"fast_accumulation": self.problem.case.fast}
         if (bias := self.problem.bias) is None:
             return {"swiglu": True, "gate_layout": "halves-up-first"}
         alpha, beta, limit = (

@@ -1,4 +1,4 @@
-"""Uniform random routing.
+"""Random routing.
 
 Each token gives a row to each of its experts. Rows are sorted by expert; PyTorch takes them so,
 and tilecast with each expert's padded to whole tiles. A dense GEMM has one expert.
@@ -23,6 +23,14 @@ SAMPLED_ROWS = 128
 def random_experts(tokens: int, experts: int, top_k: int) -> list[list[int]]:
     generator = random.Random(SEED)
     return [generator.sample(range(experts), top_k) if experts else [0] for _ in range(tokens)]
+
+
+@functools.cache
+def skewed_experts(tokens: int, experts: int, top_k: int) -> list[list[int]]:
+    """Each is drawn with a likelihood of 1 / rank."""
+    generator = torch.Generator().manual_seed(SEED)
+    ranks = torch.randperm(experts, generator=generator) + 1
+    return torch.multinomial(1 / ranks.expand(tokens, -1), top_k, generator=generator).tolist()
 
 
 def spread_over(count: int, most: int) -> list[int]:

@@ -3,6 +3,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from timing import host_microseconds
@@ -25,6 +26,12 @@ def make_calls() -> dict[str, Callable[[], object]]:
     fc2 = tc.quantize(values(8, WIDTH, 256), "fp8-block")
     weights = tc.quantize(values(512, WIDTH), "fp8-block")
     shares, ids = values(ROWS, 8).float().softmax(1).topk(2)
+    row, logits, experts = values(1, WIDTH), values(1, 8), tc.Experts(fc1, fc2)
+    plain = torch.nn.Linear(WIDTH, 512, bias=False, dtype=torch.bfloat16, device="cuda")
+    linears: dict[str, torch.nn.Module] = {
+        **{f"`Linear`, {x}": tc.Linear.from_module(plain, x) for x in ("fp8-block", "mxfp4")},
+        "PyTorch's `nn.Linear`": plain.requires_grad_(False),
+    }
 
     def quantize(format: str) -> Callable[[], object]:
         return lambda: tc.quantize(x, format)
@@ -50,6 +57,9 @@ def make_calls() -> dict[str, Callable[[], object]]:
         "`dequantize`": q.dequantize,
         "`gemm`, FP8": lambda: tc.gemm(q, weights),
         "`moe`, FP8": lambda: tc.moe(x, ids, shares, fc1, fc2),
+        "`moe_from_logits`, FP8, one token": lambda: tc.moe_from_logits(row, logits, 2, fc1, fc2),
+        "`Experts`, FP8": lambda: experts(x, ids, shares),
+        **{f"{name}, one row": partial(linear, row) for name, linear in linears.items()},
         "PyTorch's `x + x`": lambda: x + x,
     }
 

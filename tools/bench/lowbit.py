@@ -58,6 +58,15 @@ class Contender:
             output.fill_(torch.nan)
 
 
+def check(case: str, contender: Contender, index: int, record: Record) -> float:
+    """A wrong output counts as a failure, but is timed all the same."""
+    entrant, error = contender.entrant, contender.error(index)
+    with attempt(f"{case}, {entrant.name}, {entrant.form.name}", record):
+        if not error <= (FP8_TOLERANCE if entrant.form.has_fp8_activations else TOLERANCE):
+            raise ValueError(f"a token has a relative error of {error:.3g}")
+    return error
+
+
 @dataclass
 class Result:
     entrant: Entrant
@@ -115,7 +124,7 @@ class LowBit(Benchmark):
             with attempt(f"{case.name}, {entrant.name}, {entrant.form.name}", record):
                 contender = Contender(entrant, problem)
                 contender.launch(0)
-                self._check(case, contender, 0, record)
+                check(case.name, contender, 0, record)
                 graphs[contender] = Graph(
                     contender.launch, contender.sets, problem.device, launches
                 )
@@ -159,19 +168,10 @@ class LowBit(Benchmark):
                 contender.entrant,
                 time,
                 self.bench.share(contender.least_bytes, time),
-                self._check(case, contender, contender.sets - 1, record),
+                check(case.name, contender, contender.sets - 1, record),
             )
             for contender, time in zip(graphs, times, strict=True)
         ]
-
-    @staticmethod
-    def _check(case: Case, contender: Contender, index: int, record: Record) -> float:
-        """A wrong output counts as a failure, but is timed all the same."""
-        entrant, error = contender.entrant, contender.error(index)
-        with attempt(f"{case.name}, {entrant.name}, {entrant.form.name}", record):
-            if not error <= (FP8_TOLERANCE if entrant.form.has_fp8_activations else TOLERANCE):
-                raise ValueError(f"a token has a relative error of {error:.3g}")
-        return error
 
 
 def main() -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from gemm_cases import MODELS, TOP_K
 
@@ -45,11 +46,13 @@ class Subject:
     shapes: tuple[tuple[int, int], ...]
     experts: int = 0
     top_k: int = 0
+    #: From logits, it is uniform too.
+    routing: Literal["uniform", "skewed", "logits"] = "uniform"
 
     def tiny(self) -> "Subject":
         k = 192 if self.shapes[0][1] % 128 else 256
         shapes = ((256, k), (k, 128))[: len(self.shapes)]
-        return Subject(self.kind, shapes, min(self.experts, 4), min(self.top_k, 2))
+        return replace(self, shapes=shapes, experts=min(self.experts, 4), top_k=min(self.top_k, 2))
 
 
 def _layer(experts: int, hidden: int, intermediate: int, top_k: int) -> Subject:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from gemm_product import GROUPS
-from gemm_routing import random_experts, spread_over
+from gemm_routing import random_experts, skewed_experts, spread_over
 from inputs import random_values
 from lowbit_cases import Form, Subject
 from lowbit_weights import Weights, random_weights
@@ -44,7 +44,8 @@ class Problem(abc.ABC):
         # Apart from the weights' seeds, or a token could equal a row of them.
         torch.manual_seed(2**31 + tokens)
         self.input = random_values(tokens, subject.shapes[0][1], device=device)
-        self._ids = random_experts(tokens, subject.experts, subject.top_k)
+        draw = skewed_experts if subject.routing == "skewed" else random_experts
+        self._ids = draw(tokens, subject.experts, subject.top_k)
         self.ids = torch.tensor(self._ids, dtype=torch.int32, device=device)
         self.routing_weights = torch.randn(self.ids.shape, device=device).softmax(dim=1)
         self._sample = spread_over(tokens, SAMPLED_TOKENS)
@@ -89,6 +90,11 @@ class LinearProblem(Problem):
 
 class LayerProblem(Problem):
     """The first weights are [up; gate]."""
+
+    def logits(self) -> Tensor:
+        """Whose top k are the ids and the routing weights."""
+        others = self.routing_weights.new_full((self.tokens, self.subject.experts), -20)
+        return others.scatter(1, self.ids.long(), self.routing_weights.log())
 
     def _compute(self, form: Form) -> Tensor:
         fc1, fc2 = self.weights(form)

@@ -14,7 +14,7 @@ MOST_INT4_ROWS = 64
 INNER_K_TILES = 8
 
 
-def _load_bf16(problem: Problem, sets: int) -> list[Call]:
+def load_bf16(problem: Problem, sets: int) -> list[Call]:
     weight = problem.weights(BF16)[0].data
     linear = torch.nn.functional.linear
     return [partial(linear, problem.input.clone(), weight.clone()) for _ in range(sets)]
@@ -37,6 +37,6 @@ def _load_int4(problem: Problem, sets: int) -> list[Call]:
 def entrants(problem: Problem) -> Iterator[Entrant]:
     if not isinstance(problem, LinearProblem):
         return
-    yield Entrant("BF16", "", BF16, partial(_load_bf16, problem))
+    yield Entrant("BF16", "", BF16, partial(load_bf16, problem))
     if problem.tokens <= MOST_INT4_ROWS and problem.input.is_cuda:
         yield Entrant("int4pack", "", INT4, partial(_load_int4, problem))

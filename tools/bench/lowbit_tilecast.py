@@ -45,20 +45,23 @@ def _bind(problem: Problem, form: Form, options: dict[str, Any], shares: bool) -
         return partial(tc.grouped_gemm, rows, weights[0], problem.routing, **options)
     assert isinstance(problem, LayerProblem)
     options = {"gate_layout": "halves-up-first", "moe_format": form.activations, **options}
+    if problem.subject.routing == "logits":
+        router = problem.logits(), problem.subject.top_k
+        return partial(tc.moe_from_logits, x, *router, *weights, **options)
     return partial(tc.moe, x, problem.ids, problem.routing_weights, *weights, **options)
 
 
-def _load(problem: Problem, form: Form, options: dict[str, Any], sets: int) -> list[Call]:
+def load(problem: Problem, form: Form, options: dict[str, Any], sets: int) -> list[Call]:
     return [_bind(problem, form, options, shares=index == 0) for index in range(sets)]
 
 
 def entrants(case: Case, problem: Problem, accumulations: Collection[str]) -> Iterator[Entrant]:
     for form in case.forms:
         if not form.has_fp8_activations or "exact" in accumulations:
-            yield Entrant(OURS, "", form, partial(_load, problem, form, {}))
+            yield Entrant(OURS, "", form, partial(load, problem, form, {}))
         if form.has_fp8_activations and "fast" in accumulations:
             options = {"fast_accumulation": True}
-            yield Entrant(OURS, "fast", form, partial(_load, problem, form, options))
+            yield Entrant(OURS, "fast", form, partial(load, problem, form, options))
     compares = case.subject.kind == "linear" or case.forms[0].has_fp8_activations
     if compares and multiplies_fp8(problem.input.device):
-        yield Entrant(OWN_FP8, "", FP8, partial(_load, problem, FP8, {}))
+        yield Entrant(OWN_FP8, "", FP8, partial(load, problem, FP8, {}))

@@ -21,6 +21,10 @@ BLOCKS = {
 CACHED_WEIGHTS = 16
 
 
+def _block(format: str, matrix: Tensor) -> tuple[int, int]:
+    return (1, matrix.shape[-1]) if format == "fp8-row" else BLOCKS[format]
+
+
 @dataclass(frozen=True, eq=False)
 class Weights:
     """A matrix [n, k] or a stack [experts, n, k]. Four-bit codes and one-byte scales are bytes."""
@@ -54,7 +58,7 @@ class Weights:
             scales = scales.view(torch.float8_e4m3fn).float().double() * global_scale
         elif scales.dtype == torch.uint8:
             scales = torch.exp2(scales.double() - 127)
-        blocks = split(codes, BLOCKS[self.format]).double()
+        blocks = split(codes, _block(self.format, codes)).double()
         return join(blocks * scales.double()[:, None, :, None], codes)
 
 
@@ -66,8 +70,8 @@ def _quantize(values: Tensor, format: str) -> list[Tensor]:
         return [*quantize_nvfp4({"values": values, "amax": amax}, Layout.ROW_MAJOR).values(), amax]
     if format.startswith("mx"):
         return [*quantize_mx({"values": values}, Layout.ROW_MAJOR, format == "mxfp4").values()]
-    blocks = split(values, BLOCKS[format])
-    if format == "fp8-block":
+    blocks = split(values, _block(format, values))
+    if format.startswith("fp8"):
         scales = block_amax(blocks) / FP8_MAX
         return [join(to_fp8(blocks / scales), values), scales[:, 0, :, 0]]
     # All sixteen codes occur, as in checkpoints.
