@@ -144,19 +144,18 @@ Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
   const std::int64_t widest = std::clamp(128 / narrowest, 4, whole_rows ? 8 : 16);
   const std::int64_t vector =
       std::min(widest, std::max<std::int64_t>(spec.align, needs.pairs ? 2 : 1));
-  // A short row goes to one warp, or to half of one where latency does not count. A thread's
-  // elements share the cost of a long row's reductions, and what they read of a table that wraps.
-  const std::int64_t lanes = tile::warp_size / (spec.size == JobSize::small ? 1 : 2);
+  // A short row goes to one warp. A thread's elements share the cost of a long row's reductions,
+  // and what they read of a table that wraps.
+  const std::int64_t of_a_warp = std::clamp<std::int64_t>(spec.width / tile::warp_size, 8, 16);
   const bool long_rows =
       whole_rows && needs.stays_in_rows() && spec.width >= 4096 && spec.width <= 16384;
   const std::int64_t elements = wraps || long_rows ? 32
-                                : whole_rows ? std::clamp<std::int64_t>(spec.width / lanes, 8, 16)
+                                : whole_rows ? of_a_warp
                                              : std::max<std::int64_t>(vector, 8);
   // So few long rows are then in flight that L2 still has each when it is read again.
   Aim along_rows{.vector = vector, .elements = elements, .sweeping_team = 1024};
   if (wraps && !whole_rows) along_rows.tile.columns = std::min<std::int64_t>(spec.width, 4096);
   if (wraps || (whole_rows && spec.width <= 512)) along_rows.threads = 128;
-  if (whole_rows && spec.width <= 512) along_rows.line = 1024 / narrowest;
   if (needs.reduced.rows != 1 && spec.width > 2048) along_rows.threads = 512;
   const auto length = [&](int axis, std::int64_t least) {
     return std::clamp<std::int64_t>(power_of_two_above(needs.longest_block(axis)), least, 128);

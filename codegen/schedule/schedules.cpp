@@ -64,7 +64,8 @@ double cost_of(const Needs& needs, const Aim& aim, const Schedule& schedule, con
   const std::int64_t step = rereads ? tiling.strip : tile;
   const std::int64_t covered =
       (width + tile - 1) / tile * ((tile + step - 1) / step) * columns.extent();
-  const std::int64_t line = std::min({aim.line, width, tile});
+  // A run of lanes under 128 elements no longer fills a cache line of FP8.
+  const std::int64_t line = std::min<std::int64_t>({128, width, tile});
   const std::int64_t run = std::int64_t{columns.vector} * columns.lanes;
   if (rereads && aim.sweeping_team != 0) {
     return 4 + octaves(schedule.team(), aim.sweeping_team) + octaves(count(tiling.walk.reg), 32) +

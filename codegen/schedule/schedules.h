@@ -42,7 +42,6 @@ struct Aim {
   std::int64_t lanes = 32;   ///< The most along a row, where a tile has several.
   /// If not 0, the threads that should share a row which is too long to hold.
   std::int64_t sweeping_team = 0;
-  std::int64_t line = 128;  ///< The elements that fill a cache line; by default, of FP8.
 };
 
 /// For a given tile that nobody has measured. Throws SpecError if no team can hold its blocks.

@@ -16,7 +16,7 @@ using std::uint32_t;
 using std::uint64_t;
 
 /// The most rows of a GEMM that quantizes them, and the most tokens and experts of Batches::few.
-inline constexpr std::int64_t max_fed_rows = 16;
+inline constexpr std::int64_t max_fed_rows = 8;
 inline constexpr std::int64_t max_few_tokens = 8;
 inline constexpr std::int64_t max_few_experts = 512;
 
