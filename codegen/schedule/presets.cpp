@@ -150,8 +150,8 @@ Aim aim_of_free_program(const KernelSpec& spec, const Needs& needs) {
   const bool long_rows =
       whole_rows && needs.stays_in_rows() && spec.width >= 4096 && spec.width <= 16384;
   const std::int64_t elements = wraps || long_rows ? 32
-                                : whole_rows ? of_a_warp
-                                             : std::max<std::int64_t>(vector, 8);
+                                : whole_rows       ? of_a_warp
+                                                   : std::max<std::int64_t>(vector, 8);
   // So few long rows are then in flight that L2 still has each when it is read again.
   Aim along_rows{.vector = vector, .elements = elements, .sweeping_team = 1024};
   if (wraps && !whole_rows) along_rows.tile.columns = std::min<std::int64_t>(spec.width, 4096);

@@ -33,7 +33,8 @@ std::int64_t default_tile_size(const RoutingShape& shape) {
   std::int64_t size = 8;
   while (size < 128 && static_cast<double>(size) < rows) size *= 2;
   // Real routing gives a hot expert most tokens, and wide tiles pay little for their padding.
-  return size >= 32 && size < 128 && size < shape.tokens && shape.tokens <= 2 * size ? 2 * size : size;
+  return size >= 32 && size < 128 && size < shape.tokens && shape.tokens <= 2 * size ? 2 * size
+                                                                                     : size;
 }
 
 std::int64_t most_tiles(const RoutingShape& shape, std::int64_t tile_size) {

@@ -115,7 +115,7 @@ bool fused_step_fits(const Step& gemm, const codegen::Target& target) {
   const bool is_few =
       kernel.batches == codegen::Batches::few
           ? sizes.tokens <= codegen::max_few_tokens && sizes.tiles <= sizes.batches
-          : rows <= codegen::max_fed_rows &&
+          : rows <= codegen::max_few_tokens &&
                 (kernel.block_scaled || rows * sizes.k_bytes <= most_elements_by_rows);
   if (!is_few || !has_hopper_loop(target) || kernel.schedule.loop == codegen::MainLoop::portable ||
       kernel.schedule.orientation == codegen::Orientation::tokens) {

@@ -191,7 +191,7 @@ def test_a_graph_of_layers_follows_new_logits_with_the_same_bytes(layer):
         assert_same_bytes(result, layers(torch.cuda.synchronize))
 
 
-@pytest.mark.parametrize("rows", [1, 7, 16, 17])
+@pytest.mark.parametrize("rows", [1, 7, 9])
 @pytest.mark.parametrize(
     ("format", "activations"),
     [("fp8-block", "fp8-group"), ("fp8-row", "fp8-row"), ("mxfp4", "fp8-row")],

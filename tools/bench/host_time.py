@@ -59,6 +59,7 @@ def make_calls() -> dict[str, Callable[[], object]]:
         "`moe`, FP8": lambda: tc.moe(x, ids, shares, fc1, fc2),
         "`moe_from_logits`, FP8, one token": lambda: tc.moe_from_logits(row, logits, 2, fc1, fc2),
         "`Experts`, FP8": lambda: experts(x, ids, shares),
+        "`Experts`, FP8, one token": partial(experts, row, ids[:1], shares[:1]),
         **{f"{name}, one row": partial(linear, row) for name, linear in linears.items()},
         "PyTorch's `x + x`": lambda: x + x,
     }

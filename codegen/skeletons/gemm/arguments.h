@@ -15,8 +15,7 @@ namespace tilecast::codegen {
 using std::uint32_t;
 using std::uint64_t;
 
-/// The most rows of a GEMM that quantizes them, and the most tokens and experts of Batches::few.
-inline constexpr std::int64_t max_fed_rows = 8;
+/// The most rows of a GEMM that quantizes or routes them, and the most experts that it routes to.
 inline constexpr std::int64_t max_few_tokens = 8;
 inline constexpr std::int64_t max_few_experts = 512;
 

@@ -124,12 +124,11 @@ const char* gemm_schedule_defect(const KernelSpec& spec, std::int64_t tile_size)
       (spec.gemm.transposed_weights && schedule.channels < part_rows)) {
     return "a tile needs at least 64 columns of a transposed operand";
   }
-  const std::int64_t fed_rows = spec.gemm.batches == Batches::few ? max_few_tokens : max_fed_rows;
-  if (spec.gemm.is_fed() && (schedule.loop != MainLoop::hopper || schedule.tokens > fed_rows ||
-                             schedule.cluster != 1 || schedule.stages < 3)) {
-    return "a GEMM that quantizes or routes needs the Hopper loop, no cluster, at least 3 stages, "
-           "and at most 16 "
-           "tokens, or 8 if it routes";
+  if (spec.gemm.is_fed() &&
+      (schedule.loop != MainLoop::hopper || schedule.tokens > max_few_tokens ||
+       schedule.cluster != 1 || schedule.stages < 3)) {
+    return "a GEMM that quantizes or routes needs the Hopper loop, 8 tokens, no cluster, and at "
+           "least 3 stages";
   }
   if (spec.gemm.batches == Batches::along_k && schedule.slices != 1) {
     return "batches along k need stages of one slice";

@@ -155,7 +155,9 @@ GeneratedKernel gemm_kernel(const KernelSpec& spec, std::string_view loop_progra
       fmt::format("tilecast_gemm_{}_{}_{}_{}x{}", show(spec.input), info(spec.gemm.weights).name,
                   show(spec.output), schedule.tokens, schedule.channels);
   launch.threads = geometry.threads;
-  launch.shared_bytes = geometry.shared_bytes;
+  // A layer's two GEMMs share each SM. Two blocks of the first there would leave others idle.
+  const bool is_first = spec.gemm.batches == Batches::few && spec.gemm.combines == Vector::none;
+  launch.shared_bytes = std::max(geometry.shared_bytes, is_first ? half_sm_bytes + 128 : 0);
   launch.tile_rows = schedule.tokens;
   launch.tile_columns = geometry.columns;
   launch.cluster = schedule.cluster * schedule.splits;
