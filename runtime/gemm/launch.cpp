@@ -88,8 +88,8 @@ void launch(GemmCall& gemm, tilecast_stream stream) {
   Device& device = gemm.call.device(stream);
   gemm.place_converted(workspace_start);
   const Step& step = add_steps(plan, gemm, device.info(), "gemm_schedule");
-  if (gemm.quantization && !gemm.repacking && !is_paired(step.spec.output) &&
-      step.scalars.empty() && can_feed(step, &plan.steps.front())) {
+  if (gemm.quantization && !is_paired(step.spec.output) && step.scalars.empty() &&
+      can_feed(step, &plan.steps.front())) {
     feed_from(plan.fused.emplace_back(step), plan.steps.front());
   }
   run(plan, device, stream);

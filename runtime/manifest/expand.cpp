@@ -116,14 +116,18 @@ class Expansion {
     }
   }
 
-  void add_steps(const Plan& plan) {
+  /// Gives whether the plan has such steps, and they can run.
+  bool add_fused(const Plan& plan) {
     const auto fits = [&](const Step& step) { return fused_step_fits(step, destination_.target); };
-    if (!plan.fused.empty() && std::ranges::all_of(plan.fused, fits)) {
-      for (const Step& step : plan.fused) add_step(step);
-      return;
-    }
+    if (plan.fused.empty() || !std::ranges::all_of(plan.fused, fits)) return false;
+    for (const Step& step : plan.fused) add_step(step);
+    return true;
+  }
+
+  void add_steps(const Plan& plan) {
+    if (add_fused(plan)) return;
     for (const Step& step : plan.steps) {
-      if (!step.spec.gemm.is_fed() || fits(step)) add_step(step);
+      if (!step.spec.gemm.is_fed() || fused_step_fits(step, destination_.target)) add_step(step);
     }
   }
 
@@ -193,7 +197,15 @@ class Expansion {
     const CountRange counts{range.first, std::clamp(max_gemm_rows, range.first, range.last)};
     for (const std::int64_t tokens : sampled_counts(counts, exact_tokens)) {
       try {
-        add_steps(preset_plan(layer, tokens));
+        const Plan plan = preset_plan(layer, tokens);
+        add_steps(plan);
+        if (plan.fused.empty() && tokens <= codegen::max_few_tokens && !layer.repacked &&
+            plan.steps[plan.steps.size() - 2].spec.gemm.expands()) {
+          // As modules' weights are on a GPU.
+          codegen::LayerSpec repacked = layer;
+          repacked.repacked = true;
+          add_fused(preset_plan(repacked, tokens));
+        }
       } catch (const Error& error) {
         // All tokens are as many as a call can have.
         if (tokens == range.first || error.status != TILECAST_ERROR_UNSUPPORTED) throw;

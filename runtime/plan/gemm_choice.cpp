@@ -127,9 +127,16 @@ bool fused_step_fits(const Step& gemm, const codegen::Target& target) {
 }
 
 bool runs_fused(const Plan& plan, const DeviceInfo& device) {
-  return !plan.fused.empty() && std::ranges::all_of(plan.fused, [&](const Step& gemm) {
-    return fused_step_fits(gemm, device.target) && automatic_answer(gemm, device).is_available;
-  });
+  if (plan.fused.empty()) return false;
+  // Such a call has its fused step only to record it, for a GPU where the weights come repacked.
+  const auto repacks = [](const Step& step) {
+    return step.spec.operation == codegen::Operation::repack;
+  };
+  return std::ranges::none_of(plan.steps, repacks) &&
+         std::ranges::all_of(plan.fused, [&](const Step& gemm) {
+           return fused_step_fits(gemm, device.target) &&
+                  automatic_answer(gemm, device).is_available;
+         });
 }
 
 GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device) {

@@ -79,6 +79,8 @@ def products(x, operands):
         tc.grouped_gemm(x, weights, counts),
         tc.gemm(x, tc.quantize(weights[0], "mxfp6")),
         tc.moe(x, ids, shares, fc1, fc2, moe_tile_size=8),
+        tc.moe_from_logits(x, x[:, :4], 2, fc1, fc2, moe_tile_size=8),
+        *tc.top_k(x, 3, scoring="sigmoid"),
     )
 
 

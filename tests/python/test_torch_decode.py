@@ -218,16 +218,3 @@ def test_a_module_that_repeats_a_call_sees_what_changed(device):
     with torch.autocast(device, torch.float16):
         assert linear(x).dtype == torch.float16
     assert linear(x.requires_grad_()).grad_fn is not None
-
-
-@pytest.mark.parametrize("tokens", [2, 12])
-def test_the_router_compiles(tokens, device):
-    weights, _ = draw_weights("fp8-block", device)
-    logits, options = draw_router("deepseek-v3", tokens, EXPERTS, device)
-
-    def block(x, logits):
-        return *tc.top_k(logits, 2), tc.moe_from_logits(x, logits, 2, *weights, **options)
-
-    x = randn(tokens, HIDDEN, device=device)
-    compiled = torch.compile(block, fullgraph=True, backend="aot_eager")
-    assert_same_bytes(compiled(x, logits), block(x, logits))
