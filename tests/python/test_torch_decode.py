@@ -218,3 +218,13 @@ def test_a_module_that_repeats_a_call_sees_what_changed(device):
     with torch.autocast(device, torch.float16):
         assert linear(x).dtype == torch.float16
     assert linear(x.requires_grad_()).grad_fn is not None
+
+
+def test_experts_that_repeat_a_call_see_a_bias_that_is_no_parameter(device):
+    weights, _ = draw_weights("fp8-block", device, 4)
+    experts, bias = tc.Experts(*weights), randn(4, HIDDEN, device=device)
+    given = randn(2, HIDDEN, device=device), *tc.top_k(randn(2, 4, device=device), 2)
+    assert_same_bytes(experts(*given), experts(*given))
+    # As FSDP and DataParallel leave it.
+    vars(experts)["down_proj_bias"] = bias
+    assert_same_bytes(experts(*given), tc.moe(*given, *weights, fc2_bias=bias))

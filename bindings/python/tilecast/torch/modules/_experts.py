@@ -20,7 +20,7 @@ from ...errors import InvalidArgumentError
 from ...formats import Format
 from .._buffers import check_tensor
 from .._experts import run_moe
-from .._ops import is_eager, repeated
+from .._ops import Sources, is_eager, repeated
 from .._options import ACTIVATION
 from .._quantized import QuantizedTensor
 from ..training._frozen import frozen
@@ -177,6 +177,11 @@ class Experts(QuantizedModule):
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """Takes [tokens, hidden] and two of [tokens, top_k]. Others' ids, and -1, add nothing."""
         check_tensor("Experts", "hidden_states", hidden_states, rank=2)
+        first = self.WEIGHTS[0]
+        if is_eager(hidden_states) and column_order(self, first) is None:
+            given = hidden_states, top_k_index, top_k_weights, getattr(self, f"{first}_bias")
+            if results := repeated(self._layer_sources(*given, hidden_states.dtype, None)):
+                return results[0]
         # The layer quantizes them itself, while it routes.
         in_fp8 = self.activations != "unquantized"
         x = hidden_states if in_fp8 else self._activations(hidden_states)
@@ -214,6 +219,11 @@ class Experts(QuantizedModule):
         fc2 = frozen(self._weight("down_proj"), None)
         return apply("FrozenExperts", output, *tensors, *settings, *fc1, *fc2)
 
+    def _layer_sources(self, *given: Any) -> Sources:
+        share = self.first_expert, self.all_experts
+        activation = self.gate_layout, self.activation_options
+        return self._sources(*given, self.down_proj_bias, self._asked, *share, *activation)
+
     def _moe(
         self,
         x: Tensor | QuantizedTensor,
@@ -225,10 +235,7 @@ class Experts(QuantizedModule):
     ) -> Tensor:
         sources = None
         if isinstance(x, Tensor) and is_eager(x):
-            sources = self._sources(
-                *(x, ids, weights, bias, dtype, out, self._parameters, self._moe_format),
-                *(self.gate_layout, self.first_expert, self.all_experts, self.activation_options),
-            )
+            sources = self._layer_sources(x, ids, weights, bias, dtype, out)
             if (results := repeated(sources)) is not None:
                 return results[0] if out is None else out
         first = self.WEIGHTS[0]
