@@ -20,21 +20,27 @@ void check(const RoutingShape& shape) {
   check_range("experts", shape.experts, 1);
 }
 
+/// An expert with a second tile has its weights read twice. Few have more rows than two deviations
+/// over the mean.
+std::int64_t tile_for_uniform_routing(const RoutingShape& shape) {
+  const auto tokens = static_cast<double>(shape.tokens);
+  const double mean =
+      tokens * static_cast<double>(shape.top_k) / static_cast<double>(shape.experts);
+  const double rows = std::min(mean + 2 * std::sqrt(mean), tokens);
+  std::int64_t size = 8;
+  while (size < 128 && static_cast<double>(size) < rows) size *= 2;
+  return size;
+}
+
 }  // namespace
 
 std::int64_t default_tile_size(const RoutingShape& shape) {
   check(shape);
-  const auto tokens = static_cast<double>(shape.tokens);
-  const double mean =
-      tokens * static_cast<double>(shape.top_k) / static_cast<double>(shape.experts);
-  // An expert with a second tile has its weights read twice. Under uniform routing, few have more
-  // rows than two deviations over the mean.
-  const double rows = std::min(mean + 2 * std::sqrt(mean), tokens);
-  std::int64_t size = 8;
-  while (size < 128 && static_cast<double>(size) < rows) size *= 2;
-  // Real routing gives a hot expert most tokens, and wide tiles pay little for their padding.
-  return size >= 32 && size < 128 && size < shape.tokens && shape.tokens <= 2 * size ? 2 * size
-                                                                                     : size;
+  const std::int64_t size = tile_for_uniform_routing(shape);
+  if (size < 32 || size == 128 || size >= shape.tokens) return size;
+  // Real routing gives a hot expert most tokens. With few experts a tile of twice the size holds
+  // them, and its padding costs little. More tokens never get a smaller one, as workspaces need.
+  return tile_for_uniform_routing({2 * size, shape.top_k, shape.experts}) >= size ? 2 * size : size;
 }
 
 std::int64_t most_tiles(const RoutingShape& shape, std::int64_t tile_size) {

@@ -172,7 +172,12 @@ TEST(MoeRouting, MostTilesFitsEveryRouting) {
 TEST(MoeRouting, TheDefaultTileHoldsMostExperts) {
   EXPECT_EQ(moe_tile_size(4, 8, 32), 8);
   EXPECT_EQ(moe_tile_size(64, 8, 128), 8);
-  EXPECT_EQ(moe_tile_size(64, 8, 32), 32);
+  EXPECT_EQ(moe_tile_size(256, 8, 128), 32);
+  EXPECT_EQ(moe_tile_size(64, 8, 32), 64);  // It holds a hot expert.
+  for (const int64_t experts : {8, 24, 32, 128}) {
+    for (int64_t tokens = 1; tokens < 600; ++tokens)
+      ASSERT_LE(moe_tile_size(tokens, 8, experts), moe_tile_size(tokens + 1, 8, experts));
+  }
   EXPECT_EQ(moe_tile_size(16, 8, 8), 16);  // No expert has more rows than there are tokens.
   EXPECT_EQ(moe_tile_size(4096, 8, 32), 128);
 }

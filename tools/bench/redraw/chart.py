@@ -1,65 +1,55 @@
-"""The README's chart: tilecast's speed over its best peer's."""
+"""The README's chart: tilecast's speed over its strongest peers, from its worst case to its best.
 
+It is drawn from the performance page's tables, so it agrees with them whichever were redrawn.
+"""
+
+import re
 from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from redraw.manual_tables import TORCH
-from redraw.results import Results
+from redraw.manual_tables import span
+from redraw.pages import Page
 
-EXPERTS = {"large": "32 experts", "small": "128 experts"}
-JOBS = {
-    "group": "FP8 groups",
-    "row": "FP8 rows",
-    "nvfp4": "NVFP4",
-    "mxfp8-both": "MXFP8, both directions",
-    "swiglu-group": "SwiGLU into FP8 groups",
-    "add-rmsnorm-group": "Residual and RMSNorm into FP8",
+# A bar's label, and the table, rows and column that have its speedups.
+BARS = {
+    "Quantizers, over torch.compile": ("jobs", "", ""),
+    "Dense GEMMs, over cuBLASLt": ("dense", "", ""),
+    "FP8 MoE layer, over vLLM's Triton kernels": ("vllm", "", ""),
+    "W4A16 MoE layer, over Humming": ("low_bit_layers", "W4A16", ""),
+    "W4A8 MoE layer, over Humming": ("low_bit_layers", "W4A8", ""),
+    "W4A16 linear layer, over Humming": ("low_bit_linears", "", "Humming"),
+    "W4A16 linear layer, over cuBLAS in BF16": ("low_bit_linears", "", "BF16"),
+    "FP8 training step, over PyTorch in BF16": ("training", "(linear|experts).*fp8", ""),
+    "Kernels in Python, over tuned Triton": ("kernels", "", "Triton"),
 }
+# Only speedups have two decimals.
+SPEEDUP = re.compile(r"\d+\.\d\d")
 
 
-def groups(results: Results) -> dict[str, dict[str, float]]:
-    def dense(shape: str) -> float:
-        return float(results.products[f"dense-{shape}-fp8"]["speed"]["cuBLASLt"])
-
-    def experts(name: str) -> float:
-        return float(min(results.products[f"{name}-fp8"]["speed"][peer] for peer in TORCH))
-
-    def layer(name: str) -> float:
-        return float(results.layers[name]["speed"])
-
-    cases = [(model, tokens) for model in EXPERTS for tokens in (4096, 64)]
-    return {
-        "Quantizing, over torch.compile": {
-            label: results.speed_over_compiled(job) for job, label in JOBS.items()
-        },
-        "Dense FP8, over cuBLASLt": {
-            shape.replace("x", " x "): dense(shape) for shape in ("4096x4096x7168", "16x4096x7168")
-        },
-        "FP8 experts, over PyTorch's best grouped GEMM": {
-            f"FC1 of {EXPERTS[model]}, {tokens} tokens": experts(f"{model}-fc1-{tokens}")
-            for model, tokens in cases
-        },
-        "A whole layer, over torch.compile": {
-            f"Layer of {EXPERTS[model]}, {tokens} tokens": layer(f"{model}-{tokens}")
-            for model, tokens in cases
-        },
-    }
-
-
-def draw(results: Results, path: Path) -> None:
-    figure = Figure(figsize=(8.5, 4.8), layout="constrained")
+def draw(page: Page, device: str, path: Path) -> None:
+    found = {label: SPEEDUP.findall(page.cells(*where)) for label, where in BARS.items()}
+    bars = {label: [*map(float, texts)] for label, texts in found.items() if texts}
+    figure = Figure(figsize=(8.5, 0.8 + 0.3 * len(bars)), layout="constrained")
     axes = figure.subplots()
-    for title, bars in groups(results).items():
-        drawn = axes.barh(list(bars), list(bars.values()), label=title)
-        axes.bar_label(drawn, fmt="%.2f", padding=3)
+    for at, speedups in enumerate(bars.values()):
+        least, most = min(speedups), max(speedups)
+        for left, right, color in ((least, min(most, 1), "C1"), (max(least, 1), most, "C0")):
+            if left <= right:
+                axes.barh(at, right - left, 0.6, left, color=color, edgecolor=color)
+        axes.annotate(span(speedups), (most, at), (5, 0), textcoords="offset points", va="center")
+    ends = [each for speedups in bars.values() for each in speedups]
     axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log")
+    axes.minorticks_off()
+    ticks = (0.5, 0.75, 1, 1.5, 2, 3, 5)
+    axes.set_xticks(ticks, [*map(str, ticks)])
+    axes.set_xlim(0.85 * min(*ends, 1), 1.6 * max(ends))
+    axes.set_yticks(range(len(bars)), [*bars])
     axes.invert_yaxis()
-    axes.margins(x=0.08, y=0.02)
-    axes.set_xlabel(f"Times as fast as the peer, on an {results.device}")
+    axes.set_xlabel(f"Speedup, worst case to best, on an {device}")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False, fontsize="small")
-    # The same results then give the same bytes.
+    # The same tables then give the same bytes.
     with mpl.rc_context({"svg.hashsalt": "tilecast", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})

@@ -1,74 +1,207 @@
-"""The rows of the tables on the performance page. Their headings stand in the page."""
+"""The rows of the tables on the performance page. Their headings stand in the page.
 
-import re
-from collections.abc import Callable, Iterator
+A table has a row for each case that the reports have, whether tilecast wins or loses it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 
-from redraw.results import LARGE_ROWS, Record, Results
+from redraw.results import Cases, Record
 
-Rows = Iterator[list[object]]
+Rows = Iterator[list[str]]
 
-ROW_COUNTS = (LARGE_ROWS, 2048, 128)
-# Jobs that differ little from one that is shown. The README's ranges still cover them.
-VARIANTS = re.compile(r".*-(column-major|packed|swizzled)|dequantize-(?!group$|nvfp4$).*")
+# One of each kind, with the slowest. The others differ little from one of these.
+JOBS = (
+    *("group", "row", "128x128", "mxfp8", "nvfp4", "current", "1x128-both"),
+    *("mxfp8-transposed-both", "swiglu-group", "add-rmsnorm-group", "nvfp4-hadamard"),
+    *("nvfp4-stochastic", "dequantize-nvfp4"),
+)
 MODELS = {"large": "Large", "small": "Small", "oss": "gpt-oss"}
-OPERANDS = {"fp8": "Block FP8", "bf16": "BF16", "tensor": "Per-tensor FP8", "row": "Per-row FP8"}
-FORMS = ("fp8", "fused", "bf16", "mxfp4", "nvfp4")
-TORCH = ("PyTorch FP8", "PyTorch BF16")
+OPERANDS = {"fp8": "Block", "bf16": "BF16", "tensor": "Per-tensor", "row": "Per-row"}
+LOW_BIT_FORMS = ("mxfp4-bf16", "nvfp4-bf16", "int4-bf16", "mxfp4-row", "int4-row")
+BLOCK_FP8 = "fp8-block-group"
+OURS = "tilecast"
 
 
-def job_time(microseconds: float) -> str:
-    return format(microseconds, ".2f" if microseconds < 10 else ".1f")
+def span(values: Iterable[float], form: str = ".2f") -> str:
+    texts = [format(each, form) for each in sorted(values)]
+    return " to ".join(dict.fromkeys(texts[:1] + texts[-1:]))
 
 
-def jobs(results: Results) -> Rows:
-    names = [name for name, rows in results.jobs if rows == LARGE_ROWS]
-    copies = (job_time(results.jobs[names[0], rows]["copy_us"]) for rows in ROW_COUNTS)
-    yield ["Device copy", "100%", *copies, ""]
-    for name in names:
-        if VARIANTS.fullmatch(name):
-            continue
-        records = [results.jobs[name, rows] for rows in ROW_COUNTS]
-        times = (job_time(each["tilecast_us"]) for each in records)
-        speedups = (f"{results.speed_over_compiled(name, rows):.2f}" for rows in ROW_COUNTS)
-        compiled = ", ".join(speedups) if records[0]["compiled_us"] else ""
-        yield [f"`{name}`", f"{records[0]['share_of_copy_rate']:.1%}", *times, compiled]
+def _time(microseconds: float | None) -> str:
+    return format(microseconds, ".1f" if microseconds < 100 else ".0f") if microseconds else ""
 
 
-def gemm_time(record: Record | None, runner: str = "tilecast") -> str:
-    return f"{record['us'][runner]:.1f}" if record else ""
+def _speedup(ours: float | None, peer: float | None) -> str:
+    return f"{peer / ours:.2f}" if ours and peer else ""
 
 
-def dense(results: Results) -> Rows:
-    for name, record in results.products.items():
-        if name.startswith("dense-"):
-            _, shape, operands = name.split("-")
-            rates = [f"{record['tflops']:.0f}", f"{record['speed']['copy rate']:.0%}"]
-            peer = f"{gemm_time(record, 'cuBLASLt')} ({record['speed']['cuBLASLt']:.2f})"
-            yield [shape.replace("x", " x "), OPERANDS[operands], gemm_time(record), *rates, peer]
+def _race(ours: float | None, peer: float | None) -> str:
+    return f"{_time(ours)} ({_speedup(ours, peer)})" if ours and peer else _time(ours)
 
 
-def experts(results: Results) -> Rows:
-    for tokens, model, layer in product((4096, 64, 4), MODELS, ("fc1", "fc2")):
-        records = [results.products.get(f"{model}-{layer}-{tokens}-{form}") for form in FORMS]
-        if any(records):
-            peers = (gemm_time(records[0], name) for name in TORCH)
-            yield [f"{MODELS[model]} {layer.upper()}", tokens, *map(gemm_time, records), *peers]
+def _find(cases: Cases, case: str, *keys: str) -> Record:
+    found = cases.get(case, {})
+    for key in keys:
+        found = found.get(key, {})
+    return found
 
 
-def layers(results: Results) -> Rows:
-    for name, record in results.layers.items():
-        model, tokens = name.split("-")
-        steps = ("layer", "route", "quantize", "fc1", "fc2", "combine")
-        times = (f"{record['us'][step]:.1f}" for step in steps)
-        best, time = min(record["peer_layer_us"].items(), key=lambda item: item[1])
-        peer = f"{time:.1f} ({record['speed']:.2f}), {best.removeprefix('PyTorch ')}"
-        yield [MODELS[model], tokens, *times, peer]
+def _named(cases: Cases, prefix: str) -> Cases:
+    return {name.removeprefix(prefix): x for name, x in cases.items() if name.startswith(prefix)}
 
 
-TABLES: dict[str, Callable[[Results], Rows]] = {
-    "jobs": jobs,
-    "dense": dense,
-    "experts": experts,
-    "layers": layers,
+def jobs(cases: Cases) -> Rows:
+    for name in JOBS:
+        if many := cases.get(f"{name}/16384"):
+            records = many, cases[f"{name}/128"]
+            races = (_race(each["tilecast_us"], each["compiled_us"]) for each in records)
+            yield [f"`{name}`", f"{many['share_of_copy_rate']:.0%}", *races]
+
+
+def dense(cases: Cases) -> Rows:
+    for name, record in _named(cases, "dense-").items():
+        shape, operands, *options = name.split("-")
+        race = _race(record["us"][OURS], record["us"]["cuBLASLt"])
+        yield [shape, ", ".join([OPERANDS[operands], *options]), race, f"{record['tflops']:.0f}"]
+
+
+def experts(cases: Cases) -> Rows:
+    for tokens, model in product(("4096", "4"), MODELS):
+        stem = f"{model}-fc1-{tokens}"
+        if peers := _find(cases, f"{stem}-fp8", "us"):
+            forms = ("fp8", "bf16", "mxfp4", "nvfp4")
+            times = [_find(cases, f"{stem}-{form}", "us").get(OURS) for form in forms]
+            times += [peers["PyTorch FP8"], peers["PyTorch BF16"]]
+            yield [MODELS[model], tokens, *map(_time, times)]
+
+
+def layers(cases: Cases) -> Rows:
+    def race(record: Record | None) -> str:
+        return _race(record["us"]["layer"], min(record["peer_layer_us"].values())) if record else ""
+
+    for model, label in MODELS.items():
+        if own := _named(cases, f"{model}-"):
+            yield [label, *(race(own.get(tokens)) for tokens in ("4", "64", "4096"))]
+
+
+def _best_peer(times: Record) -> tuple[float | None, float | None]:
+    return times.get(OURS), min((x for name, x in times.items() if name != OURS), default=None)
+
+
+def vllm(cases: Cases) -> Rows:
+    for model, label in MODELS.items():
+        if own := _named(cases, f"{model}-"):
+            tokens = ("1", "8", "64", "512", "4096", "8192")
+            races = (_race(*_best_peer(_find(own, each, "rested", "us"))) for each in tokens)
+            yield [label, *races, _speedup(*_best_peer(_find(own, "8192", "unbroken", "us")))]
+
+
+def decode_layers(cases: Cases) -> Rows:
+    for model, (form, label) in product(MODELS, ((BLOCK_FP8, "FP8"), ("mxfp4-bf16", "MXFP4"))):
+        cells = []
+        for tokens in (1, 8):
+            times = _find(cases, f"logits-{model}-{tokens}", f"{form} logits")
+            cells.append(f"{_time(times['us'])}/{_time(times['weights_us'])}" if times else "")
+        for tokens in (64, 256):
+            case = f"skew-{model}-{tokens}"
+            pair = [_find(cases, case, f"{form} {x}").get("us") for x in ("skewed", "uniform")]
+            cells.append("/".join(map(_time, pair)) if all(pair) else "")
+        if any(cells):
+            yield [f"{MODELS[model]}, {label}", *cells]
+
+
+def decode_linears(cases: Cases) -> Rows:
+    own = _named(cases, "linear-")
+    for shape in dict.fromkeys(name.partition("-")[0] for name in own):
+        cells = []
+        for form in (BLOCK_FP8, "fp8-row-row", "int4-bf16", "bf16-bf16"):
+            times = [_find(own, f"{shape}-{rows}", form).get("us") for rows in (1, 16)]
+            cells.append("/".join(map(_time, times)) if any(times) else "")
+        yield [shape, *cells]
+
+
+def _low_bit(
+    record: Record, form: str, peer: str, mode: str = "rested", ours: str = OURS
+) -> tuple[float | None, float | None]:
+    """Our time and the best of `peer`'s. Only Humming runs in each of our forms."""
+    times = record.get(mode, {})
+    rivals = (
+        time
+        for (name, its_form), time in times.items()
+        if name.split()[0] == peer and (peer != "Humming" or its_form == form)
+    )
+    return times.get((ours, form)), min(rivals, default=None)
+
+
+def low_bit_layers(cases: Cases) -> Rows:
+    for model, form in product(MODELS, LOW_BIT_FORMS):
+        records = [_find(cases, f"layer-{model}-{tokens}") for tokens in (4, 64, 512, 4096)]
+        races = [_race(*_low_bit(each, form, "Humming")) for each in records]
+        if any(races):
+            weights, activations = form.split("-")
+            label = f"{MODELS[model]} {weights.upper()} {'W4A8' if activations == 'row' else 'W4A16'}"
+            yield [label, *races, _speedup(*_low_bit(records[-1], form, "Humming", "loaded"))]
+
+
+def low_bit_linears(cases: Cases) -> Rows:
+    own = _named(cases, "linear-")
+    for rows in ("1", "16", "256", "4096"):
+        records = [record for name, record in own.items() if name.endswith(f"-{rows}")]
+        cells = []
+        for peer in ("Humming", "int4pack", "BF16", "FP8"):
+            pairs = (_low_bit(*each, peer) for each in product(records, LOW_BIT_FORMS))
+            cells.append(span(theirs / ours for ours, theirs in pairs if ours and theirs))
+        if records:
+            yield [rows, *cells]
+
+
+def low_bit_fc1(cases: Cases) -> Rows:
+    if record := cases.get("fc1-large-4096"):
+        for label, ours in (("Default", OURS), ("`fast_accumulation`", f"{OURS} fast")):
+            forms = ("mxfp8-row", "mxfp4-row", "int4-row")
+            yield [label, *(_race(*_low_bit(record, x, "FP8", ours=ours)) for x in forms)]
+
+
+def training(cases: Cases) -> Rows:
+    peer = "BF16 peer"
+    for name, record in sorted(cases.items(), reverse=True):
+        rested, loaded = record["us"], record["loaded_us"]
+        for recipe in (each for each in rested if each != peer):
+            race = _race(rested[recipe], rested[peer])
+            yield [f"`{name}`", f"`{recipe}`", race, _speedup(loaded[recipe], loaded[peer])]
+
+
+def kernels(cases: Cases) -> Rows:
+    for name, record in cases.items():
+        times = record["microseconds"]
+        if "copy" in times:
+            speedups = (
+                _speedup(times[OURS], times.get(peer)) + "†" * record["late"].get(peer, False)
+                for peer in ("compile", "triton", "liger")
+            )
+            yield [f"`{name}`", _time(times[OURS]), f"{times['copy'] / times[OURS]:.0%}", *speedups]
+
+
+def custom_gemms(cases: Cases) -> Rows:
+    labels = {"nf4": "NF4, 16x28672x4096", "rope-epilogue": "Rotary epilogue, 4096x4096x7168"}
+    for name, label in labels.items():
+        if times := _find(cases, name, "microseconds"):
+            yield [label, _race(times[OURS], times["built-in"])]
+
+
+#: By the name in its mark: the script whose report a table shows, and its rows.
+TABLES: dict[str, tuple[str, Callable[[Cases], Rows]]] = {
+    rows.__name__: (script, rows)
+    for script, tables in {
+        "peers": [jobs],
+        "gemm": [dense, experts],
+        "moe": [layers],
+        "vllm_layer": [vllm],
+        "decode": [decode_layers, decode_linears],
+        "lowbit": [low_bit_layers, low_bit_linears, low_bit_fc1],
+        "training": [training],
+        "language": [kernels, custom_gemms],
+    }.items()
+    for rows in tables
 }
