@@ -12,25 +12,29 @@ from matplotlib.figure import Figure
 from redraw.manual_tables import span
 from redraw.pages import Page
 
-# A bar's label, and the table, rows and column that have its speedups.
+# A bar's label; its table, a pattern for its rows, and any column of speedups outside brackets.
 BARS = {
     "Quantizers, over torch.compile": ("jobs", "", ""),
     "Dense GEMMs, over cuBLASLt": ("dense", "", ""),
-    "FP8 MoE layer, over vLLM's Triton kernels": ("vllm", "", ""),
-    "W4A16 MoE layer, over Humming": ("low_bit_layers", "W4A16", ""),
-    "W4A8 MoE layer, over Humming": ("low_bit_layers", "W4A8", ""),
+    "FP8 MoE layer, over vLLM's Triton kernels": ("vllm", "", "Sustained"),
+    "W4A16 MoE layer, over Humming": ("low_bit_layers", "W4A16", "Sustained"),
+    "W4A8 MoE layer, over Humming": ("low_bit_layers", "W4A8", "Sustained"),
     "W4A16 linear layer, over Humming": ("low_bit_linears", "", "Humming"),
-    "W4A16 linear layer, over cuBLAS in BF16": ("low_bit_linears", "", "BF16"),
-    "FP8 training step, over PyTorch in BF16": ("training", "(linear|experts).*fp8", ""),
+    "W4A16 linear layer, over PyTorch in BF16": ("low_bit_linears", "", "BF16"),
+    "FP8 training step, over PyTorch in BF16": ("training", "(linear|experts).*fp8", "Sustained"),
     "Kernels in Python, over tuned Triton": ("kernels", "", "Triton"),
 }
-# Only speedups have two decimals.
-SPEEDUP = re.compile(r"\d+\.\d\d")
+
+
+def _speedups(page: Page, table: str, rows: str, column: str) -> list[float]:
+    texts = re.findall(r"\(([\d.]+)\)", page.cells(table, rows))
+    if column:
+        texts += re.findall(r"[\d.]+", page.cells(table, rows, column))
+    return [*map(float, texts)]
 
 
 def draw(page: Page, device: str, path: Path) -> None:
-    found = {label: SPEEDUP.findall(page.cells(*where)) for label, where in BARS.items()}
-    bars = {label: [*map(float, texts)] for label, texts in found.items() if texts}
+    bars = {label: found for label, where in BARS.items() if (found := _speedups(page, *where))}
     figure = Figure(figsize=(8.5, 0.8 + 0.3 * len(bars)), layout="constrained")
     axes = figure.subplots()
     for at, speedups in enumerate(bars.values()):

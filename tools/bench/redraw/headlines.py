@@ -7,10 +7,10 @@ from redraw.pages import Page
 
 
 def headlines(page: Page) -> Rows:
-    def whole_numbers(table: str, rows: str, column: str) -> str:
-        return span(map(float, re.findall(r"\d+", page.cells(table, rows, column))), ".0f")
+    def rounded(table: str, rows: str, column: str) -> str:
+        return span(map(float, re.findall(r"[\d.]+", page.cells(table, rows, column))), ".0f")
 
-    share = whole_numbers("jobs", r"`(group|row|128x128|mxfp8|nvfp4)`", "Of the copy rate")
-    yield ["Quantizing to FP8, MXFP8 or NVFP4", f"{share}% of a device copy's bandwidth"]
-    rate = whole_numbers("dense", r"\| 4096x.*Block", "TFLOPS")
+    share = rounded("jobs", r"`(group|row|1x128|128x128|mxfp8|nvfp4)`", "Of the copy rate")
+    yield ["Quantizing rows to FP8, MXFP8 or NVFP4", f"{share}% of a device copy's bandwidth"]
+    rate = rounded("dense", r"\| 4096x.*Block", "TFLOPS")
     yield ["Block FP8 GEMM, 4096 rows", f"{rate} TFLOPS"]

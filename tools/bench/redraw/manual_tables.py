@@ -3,7 +3,7 @@
 A table has a row for each case that the reports have, whether tilecast wins or loses it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 
 from redraw.results import Cases, Record
@@ -12,7 +12,7 @@ Rows = Iterator[list[str]]
 
 # One of each kind, with the slowest. The others differ little from one of these.
 JOBS = (
-    *("group", "row", "128x128", "mxfp8", "nvfp4", "current", "1x128-both"),
+    *("group", "row", "1x128", "128x128", "mxfp8", "nvfp4", "current", "1x128-both"),
     *("mxfp8-transposed-both", "swiglu-group", "add-rmsnorm-group", "nvfp4-hadamard"),
     *("nvfp4-stochastic", "dequantize-nvfp4"),
 )
@@ -29,7 +29,9 @@ def span(values: Iterable[float], form: str = ".2f") -> str:
 
 
 def _time(microseconds: float | None) -> str:
-    return format(microseconds, ".1f" if microseconds < 100 else ".0f") if microseconds else ""
+    if not microseconds:
+        return ""
+    return f"{microseconds:.{2 if microseconds < 10 else 1 if microseconds < 1000 else 0}f}"
 
 
 def _speedup(ours: float | None, peer: float | None) -> str:
@@ -56,7 +58,7 @@ def jobs(cases: Cases) -> Rows:
         if many := cases.get(f"{name}/16384"):
             records = many, cases[f"{name}/128"]
             races = (_race(each["tilecast_us"], each["compiled_us"]) for each in records)
-            yield [f"`{name}`", f"{many['share_of_copy_rate']:.0%}", *races]
+            yield [f"`{name}`", f"{many['share_of_copy_rate']:.1%}", *races]
 
 
 def dense(cases: Cases) -> Rows:
@@ -97,28 +99,31 @@ def vllm(cases: Cases) -> Rows:
             yield [label, *races, _speedup(*_best_peer(_find(own, "8192", "unbroken", "us")))]
 
 
-def decode_layers(cases: Cases) -> Rows:
+def _decode_layers(cases: Cases, kind: str, tokens: Sequence[int], *figures: Sequence[str]) -> Rows:
+    """A figure is a routing, and a key in its record."""
     for model, (form, label) in product(MODELS, ((BLOCK_FP8, "FP8"), ("mxfp4-bf16", "MXFP4"))):
-        cells = []
-        for tokens in (1, 8):
-            times = _find(cases, f"logits-{model}-{tokens}", f"{form} logits")
-            cells.append(f"{_time(times['us'])}/{_time(times['weights_us'])}" if times else "")
-        for tokens in (64, 256):
-            case = f"skew-{model}-{tokens}"
-            pair = [_find(cases, case, f"{form} {x}").get("us") for x in ("skewed", "uniform")]
-            cells.append("/".join(map(_time, pair)) if all(pair) else "")
+        cells = [
+            _time(_find(cases, f"{kind}-{model}-{count}", f"{form} {routing}").get(key))
+            for count, (routing, key) in product(tokens, figures)
+        ]
         if any(cells):
-            yield [f"{MODELS[model]}, {label}", *cells]
+            yield [f"{MODELS[model]} {label}", *cells]
+
+
+def decode_layers(cases: Cases) -> Rows:
+    return _decode_layers(cases, "logits", (1, 8), ("logits", "us"), ("logits", "weights_us"))
+
+
+def decode_skew(cases: Cases) -> Rows:
+    return _decode_layers(cases, "skew", (64, 256), ("uniform", "us"), ("skewed", "us"))
 
 
 def decode_linears(cases: Cases) -> Rows:
-    own = _named(cases, "linear-")
-    for shape in dict.fromkeys(name.partition("-")[0] for name in own):
-        cells = []
-        for form in (BLOCK_FP8, "fp8-row-row", "int4-bf16", "bf16-bf16"):
-            times = [_find(own, f"{shape}-{rows}", form).get("us") for rows in (1, 16)]
-            cells.append("/".join(map(_time, times)) if any(times) else "")
-        yield [shape, *cells]
+    for name, record in _named(cases, "linear-").items():
+        shape, rows = name.split("-")
+        if rows in ("1", "16"):
+            forms = BLOCK_FP8, "fp8-row-row", "int4-bf16", "bf16-bf16"
+            yield [f"{rows}x{shape}", *(_time(record.get(x, {}).get("us")) for x in forms)]
 
 
 def _low_bit(
@@ -140,13 +145,13 @@ def low_bit_layers(cases: Cases) -> Rows:
         races = [_race(*_low_bit(each, form, "Humming")) for each in records]
         if any(races):
             weights, activations = form.split("-")
-            label = f"{MODELS[model]} {weights.upper()} {'W4A8' if activations == 'row' else 'W4A16'}"
+            label = f"{MODELS[model]} {weights.upper()} W4A{8 if activations == 'row' else 16}"
             yield [label, *races, _speedup(*_low_bit(records[-1], form, "Humming", "loaded"))]
 
 
 def low_bit_linears(cases: Cases) -> Rows:
     own = _named(cases, "linear-")
-    for rows in ("1", "16", "256", "4096"):
+    for rows in ("1", "16", "64", "256", "1024", "4096"):
         records = [record for name, record in own.items() if name.endswith(f"-{rows}")]
         cells = []
         for peer in ("Humming", "int4pack", "BF16", "FP8"):
@@ -198,7 +203,7 @@ TABLES: dict[str, tuple[str, Callable[[Cases], Rows]]] = {
         "gemm": [dense, experts],
         "moe": [layers],
         "vllm_layer": [vllm],
-        "decode": [decode_layers, decode_linears],
+        "decode": [decode_layers, decode_skew, decode_linears],
         "lowbit": [low_bit_layers, low_bit_linears, low_bit_fc1],
         "training": [training],
         "language": [kernels, custom_gemms],
