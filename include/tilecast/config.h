@@ -322,7 +322,7 @@ TILECAST_ENUM(tilecast_config_option){
     /**
      * int, a tilecast_moe_format: with FP8_PER_ROW or FP8_PER_GROUP, tilecast_gemm() first
      * quantizes its FP32, FP16 or BF16 activations, as tilecast_quantize() would. On compute
-     * capability 9.0, up to 8 rows then still take one launch.
+     * capability 9.0, up to 4 rows then still take one launch.
      */
     TILECAST_CONFIG_ACTIVATION_FORMAT = 74,
 
@@ -339,8 +339,8 @@ TILECAST_ENUM(tilecast_config_option){
     /** int, 1 (default) to 32: the equal runs that the experts fall into. */
     TILECAST_CONFIG_EXPERT_GROUPS = 79,
     /**
-     * int: experts are chosen from only so many groups; 0 (default) means all. A group counts by
-     * its best score, or with a bias by the sum of its best two.
+     * int: experts are chosen from only so many groups; needed if there are several. A group counts
+     * by its best score, or with a bias by the sum of its best two.
      */
     TILECAST_CONFIG_TOP_GROUPS = 80,
     /** int: so many more experts, whose ids follow the router's, take every token with weight 1. */

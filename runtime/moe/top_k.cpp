@@ -32,7 +32,10 @@ codegen::Router router_for(NamedSlot logits, std::int64_t top_k, const Config& c
          logits.name(), logits.shape_text(), max_gemm_rows, codegen::max_router_experts);
   }
   const std::int64_t groups = config.expert_groups;
-  const std::int64_t top_groups = config.top_groups != 0 ? config.top_groups : groups;
+  if (groups > 1 && config.top_groups == 0) {
+    refuse("config.expert_groups is {}, but config.top_groups is not set", groups);
+  }
+  const std::int64_t top_groups = std::max<std::int64_t>(config.top_groups, 1);
   if (experts % groups != 0 || top_groups > groups) {
     refuse(
         "config.expert_groups is {}, but must divide the {} experts and be at least "
@@ -108,7 +111,13 @@ void TopK::check_experts(std::int64_t experts, const Config& config) const {
         "then the {} shared ones, as each rank would add those",
         experts, config.first_expert, router.experts, router.shared_experts);
   }
-  if (config.all_experts != all || config.first_expert + experts > all) {
+  if (config.first_expert + experts > all) {
+    refuse(
+        "the weights have {} experts from config.first_expert = {}, but {} has shape {}, with too "
+        "few columns for them",
+        experts, config.first_expert, logits.name(), logits.shape_text());
+  }
+  if (config.all_experts != all) {
     refuse(
         "the weights have {} experts from config.first_expert = {}, but {} has shape {}; for a "
         "share of those experts, set config.all_experts to {}",

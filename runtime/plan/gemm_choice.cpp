@@ -107,7 +107,9 @@ std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& 
 }
 
 bool fused_step_fits(const Step& gemm, const codegen::Target& target) {
-  // Each block reads a row twice to find its scale, which then takes longer than a launch.
+  // Each block quantizes all rows, and reads them twice if their scales are per row. Beyond these
+  // that takes longer than a launch.
+  constexpr std::int64_t most_dense_rows = 4;
   constexpr std::int64_t most_elements_by_rows = 16384;
   const codegen::Gemm& kernel = gemm.spec.gemm;
   const codegen::GemmSizes& sizes = gemm.sizes;
@@ -115,7 +117,7 @@ bool fused_step_fits(const Step& gemm, const codegen::Target& target) {
   const bool is_few =
       kernel.batches == codegen::Batches::few
           ? sizes.tokens <= codegen::max_few_tokens && sizes.tiles <= sizes.batches
-          : rows <= codegen::max_few_tokens &&
+          : rows <= most_dense_rows &&
                 (kernel.block_scaled || rows * sizes.k_bytes <= most_elements_by_rows);
   if (!is_few || !has_hopper_loop(target) || kernel.schedule.loop == codegen::MainLoop::portable ||
       kernel.schedule.orientation == codegen::Orientation::tokens) {

@@ -102,7 +102,8 @@ def test_top_k_takes_no_tokens_and_strided_logits(device):
         (8, 9, {}, "top_k is 9"),
         (8, 0, {}, "k is 0"),
         (1025, 2, {}, "1024"),
-        (8, 2, {"expert_groups": 3}, "expert_groups"),
+        (8, 2, {"expert_groups": 3, "top_groups": 1}, "expert_groups"),
+        (8, 2, {"expert_groups": 2}, "top_groups is not set"),
         (8, 2, {"expert_groups": 2, "top_groups": 3}, "top_groups"),
         (8, 3, {"expert_groups": 4, "top_groups": 1}, "top_k is 3"),
         (8, 2, {"scoring": "tanh"}, "scoring"),
@@ -191,7 +192,7 @@ def test_a_graph_of_layers_follows_new_logits_with_the_same_bytes(layer):
         assert_same_bytes(result, layers(torch.cuda.synchronize))
 
 
-@pytest.mark.parametrize("rows", [1, 7, 9])
+@pytest.mark.parametrize("rows", [1, 4, 5])
 @pytest.mark.parametrize(
     ("format", "activations"),
     [("fp8-block", "fp8-group"), ("fp8-row", "fp8-row"), ("mxfp4", "fp8-row")],
@@ -228,3 +229,13 @@ def test_experts_that_repeat_a_call_see_a_bias_that_is_no_parameter(device):
     # As FSDP and DataParallel leave it.
     vars(experts)["down_proj_bias"] = bias
     assert_same_bytes(experts(*given), tc.moe(*given, *weights, fc2_bias=bias))
+
+
+@pytest.mark.parametrize("reordered", ["gate_up_proj", "down_proj"])
+def test_reordered_experts_repeat_their_first_call(reordered, device):
+    weights = [tc.quantize(randn(4, n, 128, device=device) / 16, "int4") for n in (256, 128)]
+    experts = tc.Experts(*weights, gate_up_proj_bias=randn(4, 256, device=device))
+    order = randn(128, device=device, dtype=torch.float32).argsort().int()
+    experts.load_state_dict(experts.state_dict() | {f"{reordered}_column_order": order})
+    given = randn(2, 128, device=device), *tc.top_k(randn(2, 4, device=device), 2)
+    assert_same_bytes(experts(*given), experts(*given))

@@ -29,7 +29,9 @@ void prefetch_scattered(ThreadBuilder& b, const Position& position, const BoundV
     const BoundView& view = *views.at(store.getView());
     const int along = contiguous_axis(view.type);
     const Extents entries = shape_of(store.getValue());
-    if (view.type.getPacking() == Packing::none && view.type.getPer()[along] > 1 &&
+    // Scales of a byte are so many that asking costs more than it saves.
+    if (stored_bits(view.type.getElement()) == 32 && view.type.getPacking() == Packing::none &&
+        view.type.getPer()[along] > 1 &&
         entries[along] * stored_bits(view.type.getElement()) < sector_bits &&
         entries[1 - along] > 1) {
       prefetch_share(b, position, view, store.getValue());

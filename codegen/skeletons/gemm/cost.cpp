@@ -55,15 +55,17 @@ double multiplying_cycles(const GemmSchedule& schedule, const Geometry& g) {
 
 double slice_cycles(const Gemm& gemm, const Geometry& g) {
   const GemmSchedule& schedule = gemm.schedule;
-  return soft_max(gemm.repacked ? g.warpgroups * g.m_parts * folding_cycles(schedule, g)
-                                : multiplying_cycles(schedule, g),
-                  g.slice_size / sm_bytes_a_cycle,
-                  load_latency_cycles / ((schedule.stages - 1) * schedule.slices));
+  const double feeding = gemm.quantizes != Vector::none && gemm.batches == Batches::one ? 330 : 0;
+  return std::max(feeding,
+                  soft_max(gemm.repacked ? g.warpgroups * g.m_parts * folding_cycles(schedule, g)
+                                         : multiplying_cycles(schedule, g),
+                           g.slice_size / sm_bytes_a_cycle,
+                           load_latency_cycles / ((schedule.stages - 1) * schedule.slices)));
 }
 
 /// A GEMM takes one of these few unless another is far better, so that its row counts cause few
 /// compiles.
-bool is_staple(const KernelSpec& spec, const Geometry& g) {
+bool is_staple(const KernelSpec& spec, const Geometry& g, const GemmProblem& problem) {
   const GemmSchedule& s = spec.gemm.schedule;
   const bool light = g.resident_blocks == 2;
   // Tokens, channels, slices and cluster.
@@ -71,13 +73,21 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
   const auto among = [&](std::initializer_list<Shape> shapes) {
     return std::ranges::count(shapes, Shape{s.tokens, s.channels, s.slices, s.cluster}) != 0;
   };
-  if (spec.gemm.batches == Batches::few && !spec.gemm.repacked) {
-    return light && among({{8, 128, 2, 1}});
+  if (spec.gemm.batches == Batches::few) {
+    const bool is_second = spec.gemm.combines != Vector::none;
+    if (!spec.gemm.repacked) return light && among({{8, is_second ? 64 : 128, 2, 1}});
+    if (!is_second) return !light && among({{8, 128, 4, 1}});
+    return light && among({problem.k > 2048 ? Shape{8, 64, 4, 1} : Shape{8, 128, 2, 1}});
+  }
+  if (spec.gemm.is_fed() && !spec.gemm.repacked) {
+    if (s.splits > 2) return light && among({{8, 64, 2, 1}});
+    return !light && among({{8, 64, 4, 1}});
   }
   if (spec.gemm.repacked) {
     const bool dense = spec.gemm.batches == Batches::one;
     if (s.tokens <= 32) {
       if (dense && among({{s.tokens, 64, 4, 1}})) return light || s.tokens == 32;
+      if (dense && s.tokens <= 16) return false;
       return !light &&
              among({{s.tokens, 128, 4, 1}, {s.tokens, 256, s.tokens == 32 && !dense ? 1 : 2, 1}});
     }
@@ -106,11 +116,12 @@ bool is_staple(const KernelSpec& spec, const Geometry& g) {
   }
   if (g.swapped)
     return light && (among({{16, 64, 2, 1}}) || (s.splits != 1 && among({{32, 64, 2, 1}})));
-  return !light && among({{64, 32, 4, 1},
-                          {64, 64, 2, 2},
-                          {128, 64, 2, 1},
-                          {128, 128, 1, 1},
-                          {128, 256, 1, s.splits == 1 ? 2 : 1}});
+  return !light &&
+         among({{64, 32, 4, 1},
+                {64, 64, 2, 2},
+                {128, 64, 2, 1},
+                {128, 128, 1, s.splits == 1 && problem.tiles * problem.tile_size > 128 ? 2 : 1},
+                {128, 256, 1, s.splits == 1 ? 2 : 1}});
 }
 
 }  // namespace
@@ -165,7 +176,8 @@ double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& p
   const bool streams = problem.batches > 1 && schedule.tokens < 64;
   // Blocks that split a tile are not persistent, so each round starts with an empty ring.
   const double joining =
-      rounds * (0.1 + (0.016 + 0.004 * schedule.splits) * g.accumulators * g.warpgroups) +
+      rounds * ((spec.gemm.is_fed() ? 1.2 : 0.1) +
+                (0.016 + 0.004 * schedule.splits) * g.accumulators * g.warpgroups) +
       (rounds - 1) * 6;
   // The last tiles run with the card half empty.
   const double ending =
@@ -173,7 +185,7 @@ double ring_cost(const KernelSpec& spec, const Geometry& g, const GemmProblem& p
   const double microseconds =
       ending + soft_max(computing, loading, fetching) * (streams && !light ? 1.01 : 1) + 2.4 +
       (light ? 0 : 0.19) + (paired ? 0.7 : 0) + (schedule.splits == 1 ? 0 : joining);
-  return microseconds * (is_staple(spec, g) ? 1 : 1.3);
+  return microseconds * (is_staple(spec, g, problem) ? 1 : 1.3);
 }
 
 }  // namespace tilecast::codegen

@@ -137,10 +137,10 @@ class Op(Generic[Result]):
                     "have its values in strided memory on cuda or cpu"
                 )
         work = Work(_first_tensor(arguments))
-        key = (None, sources) if sources else (self._name, arguments)
+        name, key = (None, sources) if sources else (self._name, arguments)
         try:
             return _work.plans.make(
-                *key, work, lambda: self._pack(self._first_run(work, *arguments))
+                name, key, work, lambda: self._pack(self._first_run(work, *arguments))
             )
         except Error as error:
             # Name the user's call, and not the query of its workspace.

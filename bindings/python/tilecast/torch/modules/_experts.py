@@ -178,7 +178,9 @@ class Experts(QuantizedModule):
         """Takes [tokens, hidden] and two of [tokens, top_k]. Others' ids, and -1, add nothing."""
         check_tensor("Experts", "hidden_states", hidden_states, rank=2)
         first = self.WEIGHTS[0]
-        if is_eager(hidden_states) and column_order(self, first) is None:
+        # A reordered weight's call has a gathered input or bias, which its sources do not tell.
+        is_in_order = column_order(self, first) is None and column_order(self, "down_proj") is None
+        if is_in_order and is_eager(hidden_states):
             given = hidden_states, top_k_index, top_k_weights, getattr(self, f"{first}_bias")
             if results := repeated(self._layer_sources(*given, hidden_states.dtype, None)):
                 return results[0]
