@@ -12,7 +12,7 @@ build_wheels() {
   done
   for wheel in "$raw"/*.whl; do
     (($(stat --format=%s "$wheel") < 6000000)) || die "$wheel is over 6 MB"
-    auditwheel repair --plat "manylinux_2_34_$(uname -m)" --wheel-dir "$root/dist" "$wheel" ||
+    python -m auditwheel repair --plat "manylinux_2_34_$(uname -m)" --wheel-dir "$root/dist" "$wheel" ||
       die "this system's libraries are too new for manylinux_2_34; build on Debian 12"
   done
   say "the wheels are in $root/dist"
