@@ -322,7 +322,7 @@ TILECAST_ENUM(tilecast_config_option){
     /**
      * int, a tilecast_moe_format: with FP8_PER_ROW or FP8_PER_GROUP, tilecast_gemm() first
      * quantizes its FP32, FP16 or BF16 activations, as tilecast_quantize() would. On compute
-     * capability 9.0, up to 4 rows then still take one launch.
+     * capability 9.0, up to 4 rows then still take one launch, in groups with FP8 weights.
      */
     TILECAST_CONFIG_ACTIVATION_FORMAT = 74,
 

@@ -31,7 +31,7 @@
  * automatic TILECAST_CONFIG_MOE_FORMAT: FP8 per row, or unquantized.
  *
  * On compute capability 9.0, up to 8 tokens take two launches, if there are at most 512 experts,
- * the activations are unquantized or FP8 in groups or rows, and weights that can be repacked are.
+ * and the weights are in 16 bits, or FP8 blocks, or repacked for 16-bit activations.
  */
 TILECAST_API tilecast_status tilecast_moe(tilecast_tensor input, tilecast_tensor expert_ids,
                                           tilecast_tensor routing_weights,

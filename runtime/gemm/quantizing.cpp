@@ -47,14 +47,15 @@ void plan_quantization(GemmCall& gemm, bool batched) {
 
 bool can_feed(const Step& gemm, const Step* quantizer) {
   const codegen::Gemm& kernel = gemm.spec.gemm;
-  if (kernel.channel_blocks || kernel.has_transposed() || (kernel.expands() && !kernel.repacked)) {
+  if (kernel.channel_blocks || kernel.has_transposed() ||
+      kernel.token_scales != codegen::Vector::none) {
     return false;
   }
-  if (quantizer == nullptr) return true;
-  const codegen::KernelSpec& spec = quantizer->spec;
-  const bool by_rows = spec.recipe == Recipe::row;
-  return spec.align == 16 && (by_rows || (spec.recipe == Recipe::group &&
-                                          kernel.token_scales == codegen::Vector::none));
+  if (is_plain(gemm.spec.input)) return kernel.repacked || !kernel.expands();
+  // Finding a row's amax in each block, or quantizing beside decoding, costs more than a launch.
+  return kernel.block_scaled && !kernel.expands() &&
+         (quantizer == nullptr ||
+          (quantizer->spec.recipe == Recipe::group && quantizer->spec.align == 16));
 }
 
 void feed_from(Step& gemm, const Step& quantizer) {

@@ -34,17 +34,12 @@ struct LayerSteps {
     }
   }
 
-  [[nodiscard]] bool fc2_takes_groups() const { return fc2->spec.gemm.block_scaled; }
-
   [[nodiscard]] bool can_fuse() const {
-    const auto is_fed = [](const Step& gemm, const Step* quantizer) {
-      return quantizer != nullptr || is_plain(gemm.spec.input);
-    };
     return !converts &&
            (top_k != nullptr ? top_k : route)->spec.moe.experts <= codegen::max_few_experts &&
            can_feed(*fc1, fc1_quantizer) && can_feed(*fc2, fc2_quantizer) &&
-           is_fed(*fc1, fc1_quantizer) && (fc2_takes_groups() || is_fed(*fc2, fc2_quantizer)) &&
-           fc1->scalars.empty() && combine->spec.align >= 4;
+           (fc1_quantizer != nullptr || is_plain(fc1->spec.input)) && fc1->scalars.empty() &&
+           combine->spec.align >= 4;
   }
 
   const Step* top_k = nullptr;
@@ -73,9 +68,6 @@ void route_in_kernel(Step& gemm, const LayerSteps& steps, const FewTokensMemory&
 
   Arguments& arguments = gemm.arguments;
   arguments.set(operands::arrivals, Place{memory.arrivals});
-  if (gemm.spec.gemm.token_scales != Vector::none) {
-    arguments.set(operands::token_scales, Place{memory.row_scales, sizeof(float)});
-  }
   if (steps.top_k != nullptr) {
     gemm.spec.moe = steps.top_k->spec.moe;
     sizes.router = router_of(*steps.top_k);
@@ -109,11 +101,10 @@ void quantize_in_second(Step& fc1, Step& fc2, const LayerSteps& steps, Place bet
 
 FewTokensMemory::FewTokensMemory(WorkspaceTensors& workspace, const RoutingShape& shape,
                                  std::int64_t hidden, std::int64_t width, Recipe activations) {
-  const std::size_t column_bytes = most_few_tiles(shape) * tile_rows * sizeof(float);
   arrivals = workspace.reserve(ceil_div(hidden, 64) * sizeof(std::uint32_t));
-  row_scales = workspace.reserve(column_bytes);
   if (activations != Recipe::group) return;
-  intermediate = {workspace.reserve(column_bytes * width), width * sizeof(float)};
+  const std::size_t pitch = width * sizeof(float);
+  intermediate = {workspace.reserve(most_few_tiles(shape) * tile_rows * pitch), pitch};
 }
 
 void fuse_layer(Plan& plan, const FewTokensMemory& memory, std::int64_t given_tile_size) {
@@ -122,11 +113,7 @@ void fuse_layer(Plan& plan, const FewTokensMemory& memory, std::int64_t given_ti
   Step& fc1 = plan.fused.emplace_back(*steps.fc1);
   Step& fc2 = plan.fused.emplace_back(*steps.fc2);
   if (steps.fc1_quantizer != nullptr) feed_from(fc1, *steps.fc1_quantizer);
-  if (steps.fc2_takes_groups()) {
-    quantize_in_second(fc1, fc2, steps, memory.intermediate);
-  } else if (steps.fc2_quantizer != nullptr) {
-    feed_from(fc2, *steps.fc2_quantizer);
-  }
+  if (fc2.spec.gemm.block_scaled) quantize_in_second(fc1, fc2, steps, memory.intermediate);
   for (Step& gemm : plan.fused) route_in_kernel(gemm, steps, memory);
   fc2.spec.gemm.combines = static_cast<Vector>(steps.combine->spec.output);
   fc2.arguments.set(operands::combined, steps.combine->arguments.place(operands::output));

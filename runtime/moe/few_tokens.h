@@ -13,7 +13,6 @@ struct FewTokensMemory {
                   std::int64_t intermediate, codegen::Recipe activations);
 
   std::uint64_t arrivals = 0;
-  std::uint64_t row_scales = 0;
   /// The first GEMM's result in FP32, where the second quantizes it in groups.
   Place intermediate;
 };

@@ -107,18 +107,13 @@ std::vector<GemmSchedule> untuned_schedules(const Step& gemm, const DeviceInfo& 
 }
 
 bool fused_step_fits(const Step& gemm, const codegen::Target& target) {
-  // Each block quantizes all rows, and reads them twice if their scales are per row. Beyond these
-  // that takes longer than a launch.
+  // Each block quantizes all rows, which for more takes longer than a launch.
   constexpr std::int64_t most_dense_rows = 4;
-  constexpr std::int64_t most_elements_by_rows = 16384;
   const codegen::Gemm& kernel = gemm.spec.gemm;
   const codegen::GemmSizes& sizes = gemm.sizes;
-  const std::int64_t rows = sizes.rows;
-  const bool is_few =
-      kernel.batches == codegen::Batches::few
-          ? sizes.tokens <= codegen::max_few_tokens && sizes.tiles <= sizes.batches
-          : rows <= most_dense_rows &&
-                (kernel.block_scaled || rows * sizes.k_bytes <= most_elements_by_rows);
+  const bool is_few = kernel.batches == codegen::Batches::few
+                          ? sizes.tokens <= codegen::max_few_tokens && sizes.tiles <= sizes.batches
+                          : sizes.rows <= most_dense_rows;
   if (!is_few || !has_hopper_loop(target) || kernel.schedule.loop == codegen::MainLoop::portable ||
       kernel.schedule.orientation == codegen::Orientation::tokens) {
     return false;
@@ -129,16 +124,9 @@ bool fused_step_fits(const Step& gemm, const codegen::Target& target) {
 }
 
 bool runs_fused(const Plan& plan, const DeviceInfo& device) {
-  if (plan.fused.empty()) return false;
-  // Such a call has its fused step only to record it, for a GPU where the weights come repacked.
-  const auto repacks = [](const Step& step) {
-    return step.spec.operation == codegen::Operation::repack;
-  };
-  return std::ranges::none_of(plan.steps, repacks) &&
-         std::ranges::all_of(plan.fused, [&](const Step& gemm) {
-           return fused_step_fits(gemm, device.target) &&
-                  automatic_answer(gemm, device).is_available;
-         });
+  return !plan.fused.empty() && std::ranges::all_of(plan.fused, [&](const Step& gemm) {
+    return fused_step_fits(gemm, device.target) && automatic_answer(gemm, device).is_available;
+  });
 }
 
 GemmSchedule choose_schedule(const Step& gemm, const DeviceInfo& device) {

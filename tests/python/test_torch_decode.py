@@ -10,11 +10,9 @@ import tilecast.torch as tc
 EXPERTS, HIDDEN, WIDTH = 24, 384, 128
 LAYERS = {
     "fp8-block": ("fp8-block", None),
-    "fp8-row": ("fp8-row", None),
     "bf16": (None, None),
     "mxfp4": ("mxfp4", "bf16"),
-    "int4-fp8-row": ("int4", "fp8-row"),
-    "mxfp4-fp8-group": ("mxfp4", "fp8-group"),
+    "int4": ("int4", "bf16"),
 }
 ROUTERS = {
     "qwen": {},

@@ -79,7 +79,7 @@ bool is_staple(const KernelSpec& spec, const Geometry& g, const GemmProblem& pro
     if (!is_second) return !light && among({{8, 128, 4, 1}});
     return light && among({problem.k > 2048 ? Shape{8, 64, 4, 1} : Shape{8, 128, 2, 1}});
   }
-  if (spec.gemm.is_fed() && !spec.gemm.repacked) {
+  if (spec.gemm.is_fed()) {
     if (s.splits > 2) return light && among({{8, 64, 2, 1}});
     return !light && among({{8, 64, 4, 1}});
   }

@@ -60,12 +60,10 @@ void check_feeding(const KernelSpec& spec) {
               (gemm.repacked || !gemm.expands()) && !is_paired(spec.output),
           "quantizes and batches=few go with no routed, transposed operand, channel-blocks, "
           "weights that are expanded in the standard order, or FP4 output");
-  const bool by_rows = gemm.token_scales == Vector::fp32;
-  require(gemm.quantizes == Vector::none
-              ? is_plain(spec.input) && gemm.token_scales == Vector::none
-              : spec.input == Format::e4m3 &&
-                    (gemm.block_scaled ? gemm.token_scales == Vector::none : by_rows),
-          "quantizes needs in=e4m3, and either block-scaled or token-scales=fp32; batches=few "
+  const bool takes_groups = spec.input == Format::e4m3 && gemm.block_scaled && !gemm.expands();
+  require(gemm.token_scales == Vector::none &&
+              (gemm.quantizes == Vector::none ? is_plain(spec.input) : takes_groups),
+          "quantizes needs in=e4m3, block-scaled, and no expanded or token-scales; batches=few "
           "needs it for FP8");
   if (gemm.batches != Batches::few) {
     return require(gemm.batches == Batches::one, "quantizes needs batches=one or few");

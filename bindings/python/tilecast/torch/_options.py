@@ -61,7 +61,7 @@ class Epilogue(_options.Epilogue[Tensor, Tensor], _Product, _Scaling, total=Fals
     gate_scale: Tensor | None
     #: The result is added to `out`, in FP32.
     accumulate: bool | None
-    #: `gemm` first quantizes `x` to this; with few rows, in the same kernel.
+    #: `gemm` first quantizes `x` to this.
     activation_format: Literal["fp8-row", "fp8-group"] | None
 
 
