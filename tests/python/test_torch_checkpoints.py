@@ -273,8 +273,11 @@ def test_a_config_of_other_sizes_is_refused(tmp_path, field, factor):
     with edited(PEERS / "llmcompressor-fp8-dynamic", tmp_path) as (_, config):
         config[field] = int(config[field] * factor)
         config["num_experts_per_tok"] = 1
-    with pytest.raises(tilecast.FileError, match="shape"):
+    # Later releases of transformers are the first to refuse an unquantized weight of another shape.
+    with pytest.raises((tilecast.FileError, RuntimeError), match="has shape|mismatched_sizes"):
         tc.from_pretrained(tmp_path)
+    with pytest.raises(tilecast.FileError, match="shape"):
+        tc.from_pretrained(tmp_path, ignore_mismatched_sizes=True)
 
 
 @pytest.mark.parametrize("format", [None, "fp8-row"])

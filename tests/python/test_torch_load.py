@@ -1,6 +1,7 @@
 """from_pretrained() gives an ordinary transformers model, which save_pretrained() writes back."""
 
 import functools
+import pickle
 import shutil
 import subprocess
 import sys
@@ -70,7 +71,14 @@ def test_pickled_weights_load(tmp_path, folder, as_zip):
     path = tmp_path / "pytorch_model.bin"
     torch.save(tensors_of(folder), path, _use_new_zipfile_serialization=as_zip)
     original().config.save_pretrained(tmp_path)
-    same_bytes(tc.from_pretrained(tmp_path, "nvfp4"), replaced("nvfp4"))
+    try:
+        torch.load(path, weights_only=True)
+    except pickle.UnpicklingError:
+        assert not as_zip
+        with pytest.raises(tilecast.FileError, match="cannot read .*pytorch_model.bin safely"):
+            tc.from_pretrained(tmp_path, "nvfp4")
+    else:
+        same_bytes(tc.from_pretrained(tmp_path, "nvfp4"), replaced("nvfp4"))
 
 
 def test_without_a_format_an_unquantized_model_is_left_to_transformers(tmp_path, folder):

@@ -349,6 +349,18 @@ def test_each_layout_of_experts_is_replaced(device, kind, format):
     assert relative_error(tiny_models.output(model), expected) < limit
 
 
+def test_experts_that_a_norm_follows_are_left_or_refused(device):
+    model = tiny_models.build("qwen3_moe").to(device)
+    experts = model.model.layers[0].mlp.experts
+    experts.has_post_expert_norm = True
+    with pytest.warns(UserWarning, match="0.mlp.experts: a norm follows each expert"):
+        tc.replace_modules(model, "fp8-block")
+    assert model.model.layers[0].mlp.experts is experts
+    model.set_experts_implementation("tilecast")
+    with pytest.raises(tilecast.UnsupportedError, match="a norm follows each expert"):
+        tiny_models.output(model)
+
+
 class MixtureOfExperts(nn.Module):
     def __init__(self):
         super().__init__()

@@ -5,6 +5,7 @@ import random
 import pytest
 import sweep
 import tiny_models
+import transformers
 
 #: Each was once converted, replaced or saved wrongly.
 PAST_FAULTS = [
@@ -18,6 +19,7 @@ PAST_FAULTS = [
     ("phimoe", "fp8-row"),
     ("qwen3_moe", "nvfp4"),
     ("roberta", "fp8-row"),
+    ("sarvam_moe", "fp8-block"),
     ("t5", "nvfp4"),
     ("whisper", "fp8-row"),
 ]
@@ -28,6 +30,8 @@ SAMPLE = list(
 
 @pytest.mark.parametrize(("kind", "format"), PAST_FAULTS + SAMPLE)
 def test_a_model_is_replaced_saved_converted_and_loaded_rightly(kind, format):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip("needs a later transformers")
     outcomes = list(sweep.check(kind, format))
     assert [each.split()[0].rstrip(",:") for each in outcomes] == ["saved", "converted"], outcomes
     assert "raises" not in outcomes[1].partition(":")[0]

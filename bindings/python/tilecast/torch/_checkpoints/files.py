@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 from zipfile import is_zipfile
 
 import torch
@@ -77,16 +78,20 @@ def read_entries(paths: Iterable[Path]) -> dict[str, Entry]:
     """Of safetensors files, or of those that `torch.save` wrote."""
     entries: dict[str, Entry] = {}
     for path in paths:
-        if path.suffix == ".safetensors":
-            found = _read_header(path)
-        else:
-            # What PyTorch wrote before 1.6 is no archive, and cannot be mapped.
-            mapped = torch.load(path, map_location="cpu", mmap=is_zipfile(path), weights_only=True)
-            found = {key: Entry.of(tensor) for key, tensor in mapped.items()}
+        found = _read_header(path) if path.suffix == ".safetensors" else _read_pickle(path)
         if twice := found.keys() & entries.keys():
             raise FileError(f"{path} holds {min(twice)}, which another shard holds too")
         entries |= found
     return entries
+
+
+def _read_pickle(path: Path) -> dict[str, Entry]:
+    try:
+        # What PyTorch wrote before 1.6 is no archive, and cannot be mapped. 2.16 refuses it.
+        mapped = torch.load(path, map_location="cpu", mmap=is_zipfile(path), weights_only=True)
+    except UnpicklingError as error:
+        raise FileError(f"PyTorch cannot read {path} safely: {error}") from error
+    return {key: Entry.of(tensor) for key, tensor in mapped.items()}
 
 
 def _read_header(path: Path) -> dict[str, Entry]:

@@ -11,6 +11,7 @@ from .. import training
 from .._experts import moe
 from .._quantized import QuantizedTensor
 from ..modules._activations import find_activation
+from ..modules._layouts import POST_NORM
 from ..training._function import needs_gradient
 
 
@@ -67,6 +68,8 @@ def _prepare(module: Any) -> tuple[tuple[str, Any], ...]:
 
 
 def _check(module: Any) -> None:
+    if getattr(module, "has_post_expert_norm", False):
+        _refuse(module, POST_NORM)
     dtype = module.down_proj.dtype
     if dtype == torch.float32:
         _refuse(module, "they are FP32; load the model with dtype=torch.bfloat16")

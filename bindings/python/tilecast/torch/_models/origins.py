@@ -11,6 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -107,6 +108,8 @@ class Origins:
         self._numbered: tuple[Group, dict[str, Tensor | None]] | None = None
 
         state = model.state_dict()
+        # Conversions ask for parameters' shapes, even after our modules have replaced those.
+        self._model = SimpleNamespace(get_parameter=state.__getitem__)
         converters = [each for each in conversions if isinstance(each, WeightConverter)]
         by_pattern = {pattern: each for each in converters for pattern in each.source_patterns}
         for name, target, pattern in _targets(model, weights, conversions):
@@ -144,7 +147,7 @@ class Origins:
         for (name, pattern), tensor in zip(group.sources, tensors, strict=True):
             converter.add_tensor(group.first_target, name, pattern, tensor)
         try:
-            made = converter.convert(group.first_target, config=self._config)
+            made = converter.convert(group.first_target, model=self._model, config=self._config)
         except (RuntimeError, ValueError) as error:
             raise FileError(
                 f"{group.names[0]} and its like do not make {group.first_target}: {error}"

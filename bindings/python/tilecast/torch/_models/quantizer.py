@@ -82,7 +82,9 @@ class TilecastQuantizer(HfQuantizer):  # type: ignore[misc]
             raise UnsupportedError("load this model with tilecast.torch.from_pretrained()")
         self._load: _Load | None = _Load(model, self.quantization_config, checkpoint_files)
 
-    def update_weight_conversions(self, weight_conversions: list[Any]) -> list[Any]:
+    def update_weight_conversions(
+        self, weight_conversions: list[Any], model: Any = None
+    ) -> list[Any]:
         if self._load is None:
             return weight_conversions
         return [_Hiding(self._load.hidden), *self._load.conversions]
@@ -201,7 +203,7 @@ class _Load:
             setattr(model, attribute, {*(getattr(model, attribute) or ()), *patterns})
 
     def finish(self, model: Any) -> None:
-        # With any quantizer, transformers leaves out its own check. Our weights are still hidden.
+        # With a quantizer, transformers 5.17 leaves out its check. Our weights are still hidden.
         for name, tensor in model.state_dict().items():
             self._check_shape(name, tensor)
         for site in self._selection.sites:

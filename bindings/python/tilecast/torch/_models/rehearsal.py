@@ -6,7 +6,7 @@ import dis
 import inspect
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -73,14 +73,16 @@ def rehearse(
                     state_dict=dict(tensors),
                     device_map="meta",
                     output_loading_info=True,
+                    use_kernels=False,  # The hub has none for the meta device.
                 )
+                held = list(model.state_dict())
                 if method == "compressed-tensors":
                     _decompress(model)
         except Exception as error:  # Its loaders and the models' initializers raise all kinds.
             return Failure(
                 f"it raises {type(error).__name__}: {' '.join(str(error).split())[:200]}", True
             )
-        if cause := _loss(loading, absent) or _difference(plain, model):
+        if cause := _loss(loading, absent) or _ignored(tensors, held) or _difference(plain, model):
             return Failure(f"on a GPU {cause}" if method == "fp8" and not dequantize else cause)
     return None
 
@@ -99,6 +101,14 @@ def _loss(loading: Mapping[str, Any], absent: set[str]) -> str | None:
         return f"it finds no {min(missing)}"
     if loading["unexpected_keys"]:
         return f"it drops {min(loading['unexpected_keys'])}"
+    return None
+
+
+def _ignored(given: Collection[str], held: Collection[str]) -> str | None:
+    """To stack experts, transformers dequantizes them. It accepts these, but does not use them."""
+    for ending in ("weight_global_scale", "weight_zero_point"):
+        if sum(key.endswith(ending) for key in given) > sum(key.endswith(ending) for key in held):
+            return f"it ignores the {ending} of the matrices that it joins"
     return None
 
 

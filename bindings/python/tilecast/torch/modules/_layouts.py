@@ -23,6 +23,7 @@ Kind = Literal["linear", "grouped", "experts", "batched", "dense", "shared", "id
 #: What a subclass of nn.Linear may define and still be nothing else.
 _LINEAR_METHODS = {"forward", "reset_parameters", "extra_repr"}
 UNKNOWN_EXPERTS = "these experts have a layout of their own"
+POST_NORM = "a norm follows each expert, which the kernels do not have"
 _COMPUTED = "a weight is computed, as by a parametrization or pruning"
 
 
@@ -130,6 +131,8 @@ def layout_of(module: nn.Module) -> Layout | str | None:
     if describe is None and not hasattr(module, "_apply_gate"):
         has_stacks = any(each.ndim > 1 for each in module.parameters(recurse=False))
         return UNKNOWN_EXPERTS if has_stacks and "expert" in classes[0].__name__.lower() else None
+    if getattr(module, "has_post_expert_norm", False):
+        return POST_NORM
     if any(map(_computes_a_weight, module.modules())):
         return _COMPUTED
     if sum("forward" in vars(each) for each in classes if each is not nn.Module) > 1:
