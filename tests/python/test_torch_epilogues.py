@@ -1,5 +1,6 @@
 """Users' epilogues in GEMMs and layers, against plain PyTorch."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -234,7 +235,8 @@ def test_a_layer_is_recorded_with_its_text_and_tuned_from_that(device, tmp_path)
     assert lines[at - 1].startswith("gemm ") and "epilogue" not in lines[at - 1]
 
     line = lines[at - 1].replace("rows=all", "rows=8").replace("8,16,32,64,128", "8")
-    manifest.write_text("\n".join([line, *(each for each in lines if each[0] == "|")]))
+    text = itertools.takewhile(lambda each: each[0] == "|", lines[at:])
+    manifest.write_text("\n".join([line, *text]))
     command = [sys.executable, "-m", "tilecast", "tune", manifest, "-o", tuning, "--schedules", "2"]
     emulated = {"TILECAST_DEVICE": "emulator"} if device == "cpu" else {}
     subprocess.run(command, env=os.environ | emulated, check=True)
