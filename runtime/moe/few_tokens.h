@@ -10,7 +10,7 @@ namespace tilecast::runtime {
 struct FewTokensMemory {
   FewTokensMemory() = default;
   FewTokensMemory(WorkspaceTensors& workspace, const RoutingShape& shape, std::int64_t hidden,
-                  std::int64_t intermediate, codegen::Recipe activations);
+                  std::int64_t width, codegen::Recipe activations);
 
   std::uint64_t arrivals = 0;
   /// The first GEMM's result in FP32, where the second quantizes it in groups.

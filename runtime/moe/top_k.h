@@ -9,7 +9,7 @@ namespace tilecast::runtime {
 /// Allocates nothing, and looks at no address: `call.device()` checks them all.
 class TopK {
  public:
-  TopK(NamedSlot logits, std::int64_t top_k, const Config& config);
+  TopK(NamedSlot given, std::int64_t top_k, const Config& config);
 
   [[nodiscard]] std::int64_t slots() const { return router.top_k + router.shared_experts; }
 
