@@ -119,6 +119,10 @@ ManifestLines lines_of(const Plan& plan) {
   if (const std::string line = layer_line(plan); !line.empty()) return {line};
   ManifestLines lines;
   for (const Step& step : plan.steps) lines.push_back(step_line(step, plan));
+  const auto is_ruled_out = [](const Step& step) {
+    return step.spec.gemm.schedule != codegen::GemmSchedule() && !fused_step_fits(step, {90, 'a'});
+  };
+  if (std::ranges::any_of(plan.fused, is_ruled_out)) return lines;
   for (const Step& step : plan.fused) lines.push_back(step_line(step, plan));
   return lines;
 }

@@ -208,6 +208,7 @@ Spoilt expanded(tilecast_recipe which, tilecast_scale_layout order = TILECAST_SC
 }
 
 TEST(GemmRefusals, PairsWithMxAndNvfp4) {
+  end_without_fp8_mma();
   for (const tilecast_recipe which : {mxfp8, mxfp4, nvfp4}) {
     EXPECT_TRUE(Spoilt(dense)
                     .quantized(a, which, {37, 272})

@@ -135,7 +135,10 @@ TEST(RunnerValidSizes, ReachTheQueries) {
     return runner.getValidConfigIndices(64, 512, k, {}, 64, 8, 8, valid_m, valid_n, valid_k);
   };
   EXPECT_EQ(listed(4096, 64, 512, 64), listed(64, 0, 0, 0));
-  EXPECT_NE(listed(4096, -1, -1, -1), listed(64, 0, 0, 0));
+  // The portable loop has one order for both.
+  if (has_hopper_loop()) {
+    EXPECT_NE(listed(4096, -1, -1, -1), listed(64, 0, 0, 0));
+  }
   const int64_t index = runner.getDefaultValidConfigIndex(64, 512, 4096, {}, 64, 8, 8, 64, 500, 64);
   EXPECT_EQ(index, listed(4096, 64, 500, 64).front());
   for (const auto& [m, n, k, words] : {std::tuple{65, 0, 0, "validM is 65"},

@@ -410,6 +410,7 @@ const Scenario batches("batches", [] {
 });
 
 TEST_F(Tuning, PaddingRowsDoNotCountAndANumberedScheduleIsNotTuned) {
+  end_without_fp8_mma();
   use_suite();
   EXPECT_THAT(run(batches), Passed());
 }

@@ -114,6 +114,8 @@ bool is_staple(const KernelSpec& spec, const Geometry& g, const GemmProblem& pro
     if (g.has_table && among({{16, 128, 4, 1}})) return !light;
     return among({{16, 64, 2, 1}, {64, 64, 1, 1}, {128, 128, 1, 1}, {128, 256, 1, 1}});
   }
+  // Half the SMs fetch at nearly the full rate, and leave room for the next kernel's blocks.
+  if (g.swapped && s.splits != 1 && problem.n >= 4096) return false;
   if (g.swapped)
     return light && (among({{16, 64, 2, 1}}) || (s.splits != 1 && among({{32, 64, 2, 1}})));
   return !light &&
