@@ -75,8 +75,8 @@ TILECAST_API tilecast_status tilecast_batched_gemm(tilecast_tensor activations,
  */
 
 /**
- * Gives the bytes of TILECAST_CONFIG_WORKSPACE needed: 0 unless the call dequantizes activations or
- * repacks weights.
+ * Gives the bytes of TILECAST_CONFIG_WORKSPACE needed: 0 unless the call quantizes or dequantizes
+ * activations, or repacks weights.
  */
 TILECAST_API tilecast_status tilecast_gemm_workspace_size(tilecast_tensor activations,
                                                           tilecast_tensor weights,

@@ -193,7 +193,7 @@ def _as_format(call: str, format: Format | str, takes_custom: bool = False) -> F
         if format.definition is not None and not takes_custom:
             raise UnsupportedError(
                 f"{call}: {format.name} is a custom format, which is for PyTorch's quantize, "
-                "Linear and GroupedLinear, and the weights of its GEMMs"
+                "linear modules, and the weights of its GEMMs"
             )
         return format
     if not isinstance(format, str) or format not in _NAMED:

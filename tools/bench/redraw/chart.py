@@ -21,7 +21,7 @@ BARS = {
     "W4A8 MoE layer, over Humming": ("low_bit_layers", "W4A8", "Sustained"),
     "W4A16 linear layer, over Humming": ("low_bit_linears", "", "Humming"),
     "W4A16 linear layer, over PyTorch in BF16": ("low_bit_linears", "", "BF16"),
-    "FP8 training step, over PyTorch in BF16": ("training", "(linear|experts).*fp8", "Sustained"),
+    "Training a layer in FP8, over BF16": ("training", "(linear|experts).*fp8", "Sustained"),
     "Kernels in Python, over tuned Triton": ("kernels", "", "Triton"),
 }
 

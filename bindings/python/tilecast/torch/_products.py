@@ -73,8 +73,8 @@ def gemm(
     """Multiplies `x` [..., k] by the transpose of `weights` [n, k], as `F.linear` does.
 
     The result has `dtype`, by default that of x's values, or is quantized to `format`. It is
-    new, or is written to `out`, or with `accumulate=True` added to that. Operands are not
-    converted; docs/formats.md lists the pairs that go together.
+    new, or is written to `out`, or with `accumulate=True` added to that. Only
+    `activation_format` converts an operand; docs/formats.md lists the pairs that go together.
 
     An `epilogue` takes the place of the activation. Its extra outputs follow the result in a tuple.
     """
