@@ -44,6 +44,7 @@ def test_constants_are_those_of_the_headers():
         "scaling": {name: number for number, name in enumerate(_abi.SCALINGS)},
         **{option.removesuffix("_layout"): values for option, values in _abi.CHOICES.items()},
     }
+    assert tables.pop("activation_format") == tables["moe_format"]
     for prefix, table in tables.items():
         for name, value in table.items():
             assert in_c[f"{prefix}_{name}".upper().replace("-", "_")] == value, name
