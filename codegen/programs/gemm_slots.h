@@ -14,8 +14,7 @@ void build_decode(const KernelSpec& spec, mlir::ModuleOp module);
 /// side, and the `column_scale` of its N side.
 void build_promote(const KernelSpec& spec, mlir::ModuleOp module);
 
-/// A warp's program for four rows of a slice of the activations, from registers to registers. The
-/// amax of a whole row can come as its epsilon.
+/// A warp's program for four rows of a slice of the activations, from registers to registers.
 void build_feed(const KernelSpec& spec, mlir::ModuleOp module);
 
 /// Its tile is one step of the main loop's output, in the layout that the tensor cores leave.

@@ -227,8 +227,8 @@ struct Gemm {
   bool transposed_weights = false;
   bool restores = false;  ///< Operation::repack: back to the standard order.
   bool padded_n = false;  ///< The accumulator's last columns count as zeros.
-  /// The activations lie in this format, and the kernel quantizes them: in groups if it is
-  /// block-scaled, and else by rows.
+  /// The activations lie in this format, and the kernel quantizes them in groups of 128. It is then
+  /// block-scaled, and its weights are in FP8.
   Vector quantizes = Vector::none;
   bool quantizes_to_powers = false;  ///< With scales that are powers of two.
   /// Batches::few: it is the second GEMM, and also writes the layer's output, in this format.

@@ -29,8 +29,7 @@ struct LayerRequest {
   const Choices* choices = nullptr;  ///< If the ids and routing weights are those.
 
   [[nodiscard]] std::int64_t all_experts() const {
-    if (choices == nullptr) return config.all_experts;
-    return choices->top_k.router.experts + choices->top_k.router.shared_experts;
+    return choices != nullptr ? choices->top_k.all_experts() : config.all_experts;
   }
 };
 

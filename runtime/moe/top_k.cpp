@@ -100,7 +100,7 @@ void TopK::bind_results(NamedSlot ids, NamedSlot weights) {
 }
 
 void TopK::check_experts(std::int64_t experts, const Config& config) const {
-  const std::int64_t all = router.experts + router.shared_experts;
+  const std::int64_t all = all_experts();
   if (config.first_expert == 0 && experts == all &&
       (config.all_experts == 0 || config.all_experts == all)) {
     return;
@@ -126,8 +126,7 @@ void TopK::check_experts(std::int64_t experts, const Config& config) const {
 }
 
 void TopK::add_step(Plan& plan) const {
-  plan.add(top_k_spec(plain_format(logits), router.experts + router.shared_experts, int64_),
-           {{logits->rows, 1}}, call);
+  plan.add(top_k_spec(plain_format(logits), all_experts(), int64_), {{logits->rows, 1}}, call);
 }
 
 codegen::KernelSpec top_k_spec(codegen::Format logits, std::int64_t experts, bool int64) {

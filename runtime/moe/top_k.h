@@ -11,6 +11,7 @@ class TopK {
  public:
   TopK(NamedSlot given, std::int64_t top_k, const Config& config);
 
+  [[nodiscard]] std::int64_t all_experts() const { return router.experts + router.shared_experts; }
   [[nodiscard]] std::int64_t slots() const { return router.top_k + router.shared_experts; }
 
   void bind_results(NamedSlot ids, NamedSlot weights);

@@ -112,11 +112,7 @@ def run_moe(
     options: Options,
     sources: Sources | None = None,
 ) -> Tensor:
-    operands = (
-        *as_operand("moe", "x", x),
-        *as_operand("moe", "fc1_weights", fc1_weights),
-        *as_operand("moe", "fc2_weights", fc2_weights),
-    )
+    operands = layer_operands("moe", x, fc1_weights, fc2_weights)
     check_tensor("moe", "expert_ids", expert_ids)
     check_tensor("moe", "routing_weights", routing_weights)
     dtype = result_dtype("moe", x, dtype, out)
@@ -185,13 +181,33 @@ def table_options(tile_size: int, tables: dict[str, Tensor]) -> _abi.Config:
     return config + [(_abi.OPTIONS[name], plain(name, table)) for name, table in tables.items()]
 
 
-def _allocate_layer(x: Tensor, *arguments: Any) -> Tensor:
+def layer_operands(
+    call: str,
+    x: Tensor | QuantizedTensor,
+    fc1_weights: Tensor | QuantizedTensor,
+    fc2_weights: Tensor | QuantizedTensor,
+) -> tuple[Any, ...]:
+    """The first twelve arguments of a layer's ops."""
+    return (
+        *as_operand(call, "x", x),
+        *as_operand(call, "fc1_weights", fc1_weights),
+        *as_operand(call, "fc2_weights", fc2_weights),
+    )
+
+
+def describe_layer_operands(work: Work, arguments: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+    x = describe_activations(work, *arguments[:4])
+    fc1, fc2 = (describe_weights("moe", *arguments[at : at + 4]) for at in (4, 8))
+    return x, fc1, fc2
+
+
+def allocate_layer(x: Tensor, *arguments: Any) -> Tensor:
     *_, dtype, _ = arguments
     return x.new_empty(logical_shape(x), dtype=dtype)
 
 
 def _moe(work: Work, *arguments: Any) -> Tensor:
-    return _call_moe(work, _allocate_layer(*arguments), arguments)
+    return _call_moe(work, allocate_layer(*arguments), arguments)
 
 
 def _moe_into(work: Work, out: Tensor, *arguments: Any) -> None:
@@ -200,8 +216,7 @@ def _moe_into(work: Work, out: Tensor, *arguments: Any) -> None:
 
 
 def _call_moe(work: Work, out: Tensor, arguments: tuple[Any, ...]) -> Tensor:
-    x = describe_activations(work, *arguments[:4])
-    fc1, fc2 = (describe_weights("moe", *arguments[at : at + 4]) for at in (4, 8))
+    x, fc1, fc2 = describe_layer_operands(work, arguments)
     expert_ids, routing_weights, _, options = arguments[12:]
     ids = plain("expert_ids", expert_ids.contiguous())
     tensors = x, ids, plain("routing_weights", routing_weights), fc1, fc2, plain("out", out, True)
@@ -255,7 +270,7 @@ def _combine(work: Work, *arguments: Any) -> Tensor:
 
 _LAYER = ", ".join(map(operand_schema, ("x", "fc1", "fc2")))
 _LAYER += ", Tensor expert_ids, Tensor routing_weights, ScalarType dtype"
-_moe_op = Op("moe", _LAYER, "Tensor", _moe, _allocate_layer, MOE_OPTIONS, call="moe")
+_moe_op = Op("moe", _LAYER, "Tensor", _moe, allocate_layer, MOE_OPTIONS, call="moe")
 _moe_into_op = Op(
     "moe_into", f"Tensor(a!) out, {_LAYER}", "()", _moe_into, no_result, MOE_OPTIONS, call="moe"
 )
@@ -264,7 +279,7 @@ _moe_with_epilogue = WithEpilogue(
     _LAYER,
     MOE_OPTIONS,
     _site_in_layer,
-    lambda *arguments: [_allocate_layer(*arguments)],
+    lambda *arguments: [allocate_layer(*arguments)],
     lambda *arguments: [_moe(*arguments)],
     lambda work, out, *arguments: _moe_into(work, out[0], *arguments),
 )

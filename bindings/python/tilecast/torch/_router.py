@@ -9,12 +9,11 @@ from .. import _native
 from .._options import Options, check_calibrations
 from ..errors import InvalidArgumentError
 from ._buffers import check_tensor, check_type, plain, plain_format
-from ._experts import GATE_LAYOUT
-from ._operands import describe_activations, describe_weights
+from ._experts import GATE_LAYOUT, allocate_layer, describe_layer_operands, layer_operands
 from ._ops import Op
 from ._options import LOGITS_OPTIONS, ROUTER_OPTIONS, LogitsOptions, RouterOptions
-from ._parts import logical_shape, operand_schema
-from ._quantized import QuantizedTensor, as_operand, result_dtype
+from ._parts import operand_schema
+from ._quantized import QuantizedTensor, result_dtype
 from ._work import Work
 
 _MOST_SLOTS = 32
@@ -47,11 +46,7 @@ def moe_from_logits(
     `all_experts` is the router's count.
     """
     call = "moe_from_logits"
-    operands = (
-        *as_operand(call, "x", x),
-        *as_operand(call, "fc1_weights", fc1_weights),
-        *as_operand(call, "fc2_weights", fc2_weights),
-    )
+    operands = layer_operands(call, x, fc1_weights, fc2_weights)
     dtype = result_dtype(call, x, dtype)
     plain_format(call, dtype)
     given = LOGITS_OPTIONS.given(f"tilecast.torch.{call}", options)
@@ -85,14 +80,9 @@ def _top_k(work: Work, logits: Tensor, k: int, options: Options) -> list[Tensor]
     return [ids, weights]
 
 
-def _allocate_layer(x: Tensor, *arguments: Any) -> Tensor:
-    return x.new_empty(logical_shape(x), dtype=arguments[-2])
-
-
 def _layer(work: Work, *arguments: Any) -> Tensor:
-    out, (logits, k, _, options) = _allocate_layer(*arguments), arguments[12:]
-    x = describe_activations(work, *arguments[:4])
-    fc1, fc2 = (describe_weights("moe", *arguments[at : at + 4]) for at in (4, 8))
+    out, (logits, k, _, options) = allocate_layer(*arguments), arguments[12:]
+    x, fc1, fc2 = describe_layer_operands(work, arguments)
     tensors = x, plain("logits", logits), k, fc1, fc2, plain("out", out, True)
     config = [GATE_LAYOUT, *LOGITS_OPTIONS.config("moe_from_logits", options)]
     size = _native.moe_from_logits_workspace_size(work.device, *tensors, config)
@@ -111,6 +101,6 @@ _layer_op = Op(
     ),
     "Tensor",
     _layer,
-    _allocate_layer,
+    allocate_layer,
     LOGITS_OPTIONS,
 )

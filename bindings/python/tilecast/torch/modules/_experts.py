@@ -186,7 +186,7 @@ class Experts(QuantizedModule):
                 return results[0]
         # The layer quantizes them itself, while it routes.
         in_fp8 = self.activations != "unquantized"
-        x = hidden_states if in_fp8 else self._activations(hidden_states)
+        x = hidden_states if in_fp8 else self._unquantized(hidden_states)
         return self._run(x, top_k_index, top_k_weights, hidden_states.dtype)
 
     @property
